@@ -1,0 +1,17 @@
+"""The exceptions that dynexplore adds. Each subclasses the built-in that a caller would catch."""
+
+
+class DatasetError(ValueError):
+    """A dataset is damaged, is of no known layout, or points outside its folder."""
+
+
+class DatasetChangedError(DatasetError):
+    """A file was deleted, replaced or edited after its dataset was opened."""
+
+
+class TrajectoryError(ValueError):
+    """A store cannot hold this trajectory. The writer that refused it is as it was."""
+
+
+class StoreLockedError(FileExistsError, RuntimeError):
+    """Another writer has the folder open."""

@@ -1,0 +1,1 @@
+"""Datasets of other tools, read in place. Each format is one module, listed in ``detect``."""

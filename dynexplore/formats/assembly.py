@@ -1,0 +1,129 @@
+"""The rules that every outside format shares: from arrays per episode to the fields of a dataset."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dynexplore.catalog import Catalog, Field, Problem
+from dynexplore.jsontext import Json
+from dynexplore.wording import count, some
+
+
+@dataclass(frozen=True, slots=True)
+class Array:
+    """An array as a format found it. ``where`` is whatever that format needs to read it again."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    where: Any
+
+
+@dataclass
+class Episode:
+    """An episode as a format found it, with its arrays under the source's names."""
+
+    id: str
+    length: int
+    arrays: dict[str, Array]
+    metadata: Json = field(default_factory=dict)
+    split: str | None = None
+
+
+def natural_key(name: str) -> list[Any]:
+    """Sorts ``demo_2`` before ``demo_10``."""
+    parts = re.split(r"([0-9]{1,100})", name)
+    return [[int(part) if position % 2 else part for position, part in enumerate(parts)], name]
+
+
+def is_numeric(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "biuf" and dtype.itemsize <= 8
+
+
+def assemble(
+    format: str,
+    path: Path,
+    episodes: Sequence[Episode],
+    metadata: Json,
+    problems: Sequence[Problem],
+    channel_names: Mapping[str, Sequence[str]] | None = None,
+) -> tuple[Catalog, dict[str, list[Any]]]:
+    """The catalog, and for each field the ``where`` of its array in each trajectory.
+
+    An array becomes a field if every episode has it, numeric and with one row shape, on the episode's own
+    clock. Every other array is named in the problems.
+    """
+    problems = [*problems, *(Problem(e.id, "left out: it has no steps") for e in episodes if e.length < 1)]
+    episodes = [episode for episode in episodes if episode.length >= 1]
+    found: dict[str, list[Array]] = defaultdict(list)
+    for episode in episodes:
+        for name, array in episode.arrays.items():
+            found[name].append(array)
+    fields: dict[str, Field] = {}
+    places: dict[str, list[Any]] = {}
+    for name in sorted(found, key=natural_key):
+        arrays = found[name]
+        reason = _misfit(name, arrays, episodes)
+        if reason is None:
+            kind = "states" if arrays[0].shape[0] > episodes[0].length else "transitions"
+            full_name = f"{kind}/{name.replace('/', '.')}"
+            if full_name in fields:
+                reason = f"another array is called {full_name} too"
+        if reason:
+            problems.append(Problem(name, f"left out: {reason}"))
+            continue
+        form = Field(arrays[0].shape[1:], _widest(arrays))
+        names = tuple((channel_names or {}).get(name, ()))
+        if names and len(names) != form.channels:
+            problems.append(
+                Problem(name, f"{count(len(names), 'name')} for {count(form.channels, 'channel')}")
+            )
+        fields[full_name] = Field(
+            form.shape, form.dtype, names if names and len(names) == form.channels else None
+        )
+        places[full_name] = [array.where for array in arrays]
+    if not episodes:
+        problems.append(Problem(path.name, "the dataset has no episodes"))
+    splits = [episode.split for episode in episodes if episode.split]
+    catalog = Catalog(
+        format=format,
+        path=path,
+        ids=[episode.id for episode in episodes],
+        lengths=np.array([episode.length for episode in episodes], np.int64),
+        splits=splits or None,
+        fields=dict(sorted(fields.items(), key=lambda item: natural_key(item[0]))),
+        metadata=metadata,
+        trajectory_metadata=[episode.metadata for episode in episodes],
+        problems=problems,
+    )
+    return catalog, places
+
+
+def _widest(arrays: Sequence[Array]) -> np.dtype[Any]:
+    return np.dtype(np.result_type(*{array.dtype for array in arrays}).name)
+
+
+def _misfit(name: str, arrays: Sequence[Array], episodes: Sequence[Episode]) -> str | None:
+    """Why these arrays, one per episode that has ``name``, do not make a field."""
+    if len(arrays) < len(episodes):
+        lacking = [episode.id for episode in episodes if name not in episode.arrays]
+        return f"absent from {len(lacking):,} of {count(len(episodes), 'episode')} ({some(lacking, 3)})"
+    dtypes = {array.dtype for array in arrays}
+    if not all(map(is_numeric, dtypes)):
+        return "it is not numeric"
+    if not all(array.shape for array in arrays):
+        return "it is a single value, not a row per step"
+    extra = min(1, max(0, arrays[0].shape[0] - episodes[0].length))
+    for episode, array in zip(episodes, arrays, strict=True):
+        if array.shape[0] != episode.length + extra:
+            rows, steps = count(array.shape[0], "row"), count(episode.length, "step")
+            return f"it runs on another clock ({rows} for {steps} in {episode.id})"
+        if array.shape[1:] != arrays[0].shape[1:]:
+            return f"its rows are {array.shape[1:]} in {episode.id}, and {arrays[0].shape[1:]} before"
+    if _widest(arrays).kind == "f" and any(dtype.kind in "iu" and dtype.itemsize == 8 for dtype in dtypes):
+        return f"no one dtype holds all of {some(sorted(dtype.name for dtype in dtypes))} exactly"
+    return None

@@ -1,0 +1,84 @@
+"""``open_dataset``: recognising a dataset by its content."""
+
+import os
+from pathlib import Path
+
+from dynexplore import files
+from dynexplore.catalog import Reader
+from dynexplore.errors import DatasetError
+from dynexplore.formats import robomimic
+from dynexplore.hdf5 import Hdf5File
+from dynexplore.store.manifest import MANIFEST
+from dynexplore.store.reader import StoreReader
+from dynexplore.trajectories import TrajectorySet
+from dynexplore.wording import count, some
+
+DatasetLike = files.PathLike | TrajectorySet
+
+HDF5_LAYOUTS = (robomimic.read,)
+_HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+
+
+def open_dataset(path: DatasetLike) -> TrajectorySet:
+    """Open a store or another tool's dataset in place, from its file or its folder.
+
+    Only the index is read. Nothing is copied, changed or left locked. A TrajectorySet is returned as it is.
+
+    Raises:
+        FileNotFoundError: Nothing is at ``path``.
+        DatasetError: It is damaged or of no known layout. The message says what was found.
+    """
+    if isinstance(path, TrajectorySet):
+        return path
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"A dataset is a path or a TrajectorySet; got {type(path).__name__}.")
+    path = files.absolute(path)
+    if not path.exists():
+        raise FileNotFoundError(f"There is no file or folder at {path}.")
+    return TrajectorySet(_open_folder(path) if path.is_dir() else _open_file(path))
+
+
+def _open_folder(folder: Path) -> Reader:
+    if (folder / MANIFEST).exists():
+        return StoreReader(folder)
+    entries = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    if any(path.match("shard-*.h5") for path in entries):
+        raise DatasetError(f"{folder} has a store's shards but no {MANIFEST}, which says what they hold.")
+    candidates = [
+        path for path in entries if path.is_file() and (path.suffix in (".h5", ".hdf5") or _is_hdf5(path))
+    ]
+    if len(candidates) == 1:
+        return _open_file(candidates[0])
+    if candidates:
+        names = [path.name for path in candidates]
+        raise DatasetError(
+            f"{folder} holds {count(len(names), 'HDF5 file')} ({some(names)}). Open one of them."
+        )
+    raise DatasetError(
+        f"{folder} holds no dataset of a known layout. Found: {some([p.name for p in entries])}."
+    )
+
+
+def _open_file(path: Path) -> Reader:
+    if path.name == MANIFEST:
+        return StoreReader(path.parent)
+    watched = files.WatchedFile(path)
+    files.refuse_placeholder(path)
+    if not _is_hdf5(path):
+        with watched.open() as stream:
+            raise DatasetError(f"{path} is of no known format. It starts with {stream.read(16)!r}.")
+    file = Hdf5File(watched, path.parent)
+    with file.open() as tree:
+        for layout in HDF5_LAYOUTS:
+            if reader := layout(file, tree):
+                return reader
+        found = some(tree.root.children())
+    hint = " If it is a shard of a store, open its folder." if path.match("shard-*.h5") else ""
+    raise DatasetError(f"{path} is an HDF5 file of no known layout. At its root: {found}.{hint}")
+
+
+def _is_hdf5(path: Path) -> bool:
+    """HDF5's signature stands at byte 0, or after a user block of 512, 1024, ... bytes."""
+    with path.open("rb") as stream:
+        starts = [0, *(512 << n for n in range(16))]
+        return any(os.pread(stream.fileno(), 8, start) == _HDF5_SIGNATURE for start in starts)

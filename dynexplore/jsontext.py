@@ -1,0 +1,85 @@
+"""JSON as the store keeps it: plain values, in one canonical spelling."""
+
+import hashlib
+import json
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dynexplore.errors import DatasetError
+
+Json = dict[str, Any]
+
+MAX_DEPTH = 64
+MAX_FILE_BYTES = 1 << 30
+
+
+def canonical(value: object) -> str:
+    """Sorted keys, no spaces, ASCII escapes and no NaN."""
+    return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False)
+
+
+def digest(value: object) -> str:
+    """SHA-256, in hex, of the canonical spelling."""
+    return hashlib.sha256(canonical(value).encode()).hexdigest()
+
+
+def load(path: Path, **options: Any) -> Any:
+    """The content of a JSON file, or a DatasetError that says where it is malformed."""
+    if (size := path.stat().st_size) > MAX_FILE_BYTES:
+        raise DatasetError(f"{path} has {size:,} bytes; the limit for a JSON file is {MAX_FILE_BYTES:,}.")
+    try:
+        return json.loads(path.read_bytes(), **options)
+    except (ValueError, RecursionError) as error:
+        raise DatasetError(f"{path} is malformed JSON: {error}.") from error
+
+
+def plain(value: Any, place: str, *, foreign: bool = False, _depth: int = 0) -> Any:
+    """A deep copy of ``value`` made of JSON's own types. Arrays, tensors and paths are converted.
+
+    What JSON cannot say is an error that names its ``place``. In ``foreign`` values, which another
+    tool stored and the user cannot correct, it becomes text.
+    """
+    if _depth > MAX_DEPTH:
+        raise ValueError(f"{place[:80]}... is nested more than {MAX_DEPTH} deep, or contains itself.")
+    if isinstance(value, np.generic) or hasattr(value, "tolist"):
+        value = value.tolist()
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, float):
+        if math.isfinite(value):
+            return value
+        if not foreign:
+            raise ValueError(f"{place} is {value}, which JSON cannot hold. Use None or a string.")
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, list | tuple):
+        return [plain(v, f"{place}[{i}]", foreign=foreign, _depth=_depth + 1) for i, v in enumerate(value)]
+    if isinstance(value, Mapping):
+        copy = {
+            _key(key, place): plain(item, f"{place}[{key!r}]", foreign=foreign, _depth=_depth + 1)
+            for key, item in value.items()
+        }
+        if len(copy) != len(value):
+            raise ValueError(f"{place} has an integer key and a string key that are spelled alike.")
+        return copy
+    if foreign:
+        return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    raise TypeError(f"{place} is of type {type(value).__name__}, which JSON cannot hold.")
+
+
+def plain_mapping(value: object, place: str) -> Json:
+    """Like ``plain``, for a value that must be a mapping. None stands for an empty one."""
+    if value is not None and not isinstance(value, Mapping):
+        raise TypeError(f"{place} must be a mapping; got {type(value).__name__}.")
+    return {} if value is None else dict(plain(value, place))
+
+
+def _key(key: object, place: str) -> str:
+    if isinstance(key, str | int | np.integer) and not isinstance(key, bool):
+        return str(key)
+    raise TypeError(f"{place} has the key {key!r}; JSON keys are strings.")

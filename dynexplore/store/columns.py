@@ -1,0 +1,126 @@
+"""From the arrays that people have in hand to the columns that a store can hold."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dynexplore.catalog import Field, extra_rows
+from dynexplore.errors import TrajectoryError
+from dynexplore.store.manifest import MAX_AXES, is_plain_name
+from dynexplore.wording import count, some
+
+
+@dataclass(frozen=True)
+class Column:
+    """The rows of one field. ``read(start, stop)`` lets a column larger than memory be copied."""
+
+    field: Field
+    rows: int
+    read: Callable[[int, int], NDArray[Any]]
+
+
+def as_array(value: Any) -> NDArray[Any]:
+    """An array from an array, a tensor on any device, or a list of any of them."""
+    if hasattr(value, "detach"):
+        if value.is_floating_point() and value.element_size() < 4 and str(value.dtype) != "torch.float16":
+            value = value.float()  # NumPy has no bfloat16 or float8; float32 holds them exactly.
+        return np.asarray(value.numpy(force=True))
+    if isinstance(value, list | tuple) and value and hasattr(value[0], "detach"):
+        return np.asarray([as_array(row) for row in value])
+    return np.asarray(value)
+
+
+def as_columns(states: object, transitions: object) -> tuple[dict[str, Column], int]:
+    """The columns by full name, in stored order, and the trajectory's length T."""
+    columns: dict[str, Column] = {}
+    for kind, arrays in (("states", {} if states is None else states), ("transitions", transitions)):
+        if not isinstance(arrays, Mapping):
+            raise TrajectoryError(f"{kind} must map names to arrays; got {type(arrays).__name__}.")
+        for name in arrays.keys():  # noqa: SIM118 (iterating a TensorDict gives rows, not names)
+            if not is_plain_name(name):
+                raise TrajectoryError(
+                    f"a field's name is a nonempty string, not '.', without '/'; got {name!r}."
+                )
+            columns[f"{kind}/{name}"] = _as_column(f"{kind}/{name}", arrays[name])
+    columns = dict(sorted(columns.items()))
+    return columns, _length(columns)
+
+
+def check_alike(columns: Mapping[str, Column], fields: Mapping[str, Field]) -> None:
+    """Refuse columns whose names, shapes or dtypes are not the store's."""
+    if columns.keys() != fields.keys():
+        raise TrajectoryError(
+            f"its fields differ from the store's. Missing: {some(sorted(fields.keys() - columns.keys()))}. "
+            f"Not in the store: {some(sorted(columns.keys() - fields.keys()))}."
+        )
+    for name, column in columns.items():
+        found, wanted = column.field, fields[name]
+        if found.shape != wanted.shape:
+            raise TrajectoryError(f"{name} has rows of shape {found.shape}; the store's are {wanted.shape}.")
+        if found.dtype != wanted.dtype.newbyteorder("<"):
+            raise TrajectoryError(
+                f"{name} has dtype {found.dtype.name}; the store's is {wanted.dtype.name}. Cast it first."
+            )
+
+
+def finite_blocks(columns: Mapping[str, Column], fields: Mapping[str, Field]) -> Iterator[NDArray[Any]]:
+    """All rows as contiguous blocks in the store's byte order, up to the first non-finite value."""
+    for name, column in columns.items():
+        for start, stop in column.field.blocks(column.rows):
+            block = np.ascontiguousarray(column.read(start, stop), fields[name].dtype)
+            if found := first_nonfinite(block):
+                step, channel, value = found
+                raise TrajectoryError(
+                    f"{name} is non-finite ({value}) at step {start + step}, channel {channel}. "
+                    "Repair the value or leave the trajectory out."
+                )
+            yield block
+
+
+def first_nonfinite(rows: NDArray[Any]) -> tuple[int, int, float] | None:
+    """The step, flat channel and value of the first NaN or infinity in ``[T, ...]``, if there is one."""
+    if rows.dtype.kind != "f" or (finite := np.isfinite(rows)).all():
+        return None
+    first = int(finite.argmin())
+    step, channel = divmod(first, rows[0].size)
+    return step, channel, float(rows.flat[first])
+
+
+def _as_column(name: str, value: Any) -> Column:
+    if isinstance(value, Column):
+        return value
+    try:
+        array = as_array(value)
+    except ValueError as error:
+        raise TrajectoryError(f"{name} has rows of different shapes.") from error
+    if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
+        raise TrajectoryError(
+            f"{name} must be numeric (bool, integer or float of up to 64 bits); it holds {array.dtype}."
+        )
+    if not 1 <= array.ndim <= MAX_AXES + 1:
+        raise TrajectoryError(f"{name} needs a row per step; it has {array.ndim} axes.")
+    field = Field(array.shape[1:], array.dtype.newbyteorder("<"))
+    return Column(field, len(array), lambda start, stop: array[start:stop])
+
+
+def _length(columns: Mapping[str, Column]) -> int:
+    if all(extra_rows(name) for name in columns):
+        raise TrajectoryError("it has no transitions. Give at least one field with a row per step.")
+    first, leader = next(iter(columns.items()))
+    length = leader.rows - extra_rows(first)
+    if length < 1:
+        raise TrajectoryError(f"it needs at least one step, but {first} has {count(leader.rows, 'row')}.")
+    for name, column in columns.items():
+        wanted = length + extra_rows(name)
+        if column.rows != wanted:
+            advice = ""
+            if column.rows == wanted + 1 and not extra_rows(name):
+                advice = " Drop its last row or move it to states."
+            raise TrajectoryError(
+                f"{first} has {count(leader.rows, 'row')}, so {name} needs {wanted:,}; "
+                f"it has {column.rows:,}.{advice}"
+            )
+    return length

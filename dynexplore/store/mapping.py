@@ -1,0 +1,82 @@
+"""A store's shards side by side in one range of addresses, so that one gather spans them all."""
+
+import ctypes
+import mmap
+import os
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dynexplore import files
+from dynexplore.store.reader import StoreReader
+
+MAX_MAPPED_SHARDS = 20_000  # Linux allows a process 65,530 mappings in all. The rest are read plainly.
+
+# Python's mmap cannot choose an address, and before 3.13 it keeps a descriptor per mapping.
+_MAP_FIXED = 0x10
+_libc = ctypes.CDLL(None)
+_libc.mmap.restype = ctypes.c_void_p
+_libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64)
+
+
+class MappedStore:
+    """Reserves addresses for every shard and maps each on first use. OSError if none can be reserved.
+
+    Attributes:
+        memory: uint8, the whole range. It must only be read, at addresses that ``addresses`` just gave.
+    """
+
+    def __init__(self, reader: StoreReader) -> None:
+        self._reader = reader
+        self._paths = [os.fsencode(shard.file.path) for shard in reader.shards]
+        pages = [-(-shard.file.size // mmap.PAGESIZE) for shard in reader.shards]
+        self._bases = np.cumsum([0, *pages]) * mmap.PAGESIZE
+        self._stamps: list[files.Stamp | None] = [None] * len(pages)
+        self._mapped = np.zeros(len(pages), bool)
+        size = int(self._bases[-1])
+        reserved = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE, prot=mmap.PROT_READ)
+        self._address = np.frombuffer(reserved, np.uint8).ctypes.data
+        # torch wraps only buffers that claim to be writable. The array keeps the reservation alive.
+        claim: Any = _Claim(reserved, self._address, size)
+        self.memory: NDArray[np.uint8] = np.asarray(claim)
+
+    def addresses(self, rows: NDArray[np.int64], columns: list[int]) -> NDArray[np.int64]:
+        """``[field, row]``: where each array starts in ``memory``, or a negative number if it is not there.
+
+        Touching a truncated file through a mapping kills the process, so each shard is checked every time.
+        """
+        shards = self._reader.shard_of[rows]
+        touched = np.zeros(len(self._paths), bool)
+        touched[shards] = True
+        for shard in np.flatnonzero(touched).tolist():
+            try:
+                current = files.stamp(os.stat(self._paths[shard])) == self._stamps[shard]  # noqa: PTH116
+            except OSError:
+                current = False
+            if not current:
+                self._map(shard)
+        offsets = self._reader.offsets.take(rows, axis=1)[columns]
+        return np.where((offsets >= 0) & self._mapped[shards], offsets + self._bases[shards], -1)
+
+    def _map(self, shard: int) -> None:
+        self._reader.locate(shard)
+        file = self._reader.shards[shard].file
+        with file.open() as stream:
+            if self._mapped[shard] or np.count_nonzero(self._mapped) < MAX_MAPPED_SHARDS:
+                address, flags = self._address + int(self._bases[shard]), mmap.MAP_SHARED | _MAP_FIXED
+                placed = _libc.mmap(address, file.size, mmap.PROT_READ, flags, stream.fileno(), 0)
+                self._mapped[shard] = placed == address
+            stamp = files.stamp(os.fstat(stream.fileno()))
+        self._stamps[shard] = stamp
+
+
+class _Claim:
+    def __init__(self, owner: mmap.mmap, address: int, size: int) -> None:
+        self.owner = owner
+        self.__array_interface__ = {
+            "data": (address, False),
+            "shape": (size,),
+            "typestr": "|u1",
+            "version": 3,
+        }

@@ -1,0 +1,161 @@
+"""Reading one committed snapshot of a store."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from h5py import h5d
+from numpy.typing import NDArray
+
+from dynexplore import files, hdf5
+from dynexplore.catalog import Catalog, Field, Piece, Problem, bare_name, extra_rows
+from dynexplore.errors import DatasetChangedError, DatasetError
+from dynexplore.jsontext import Json
+from dynexplore.store import offsets
+from dynexplore.store.manifest import MANIFEST, dataset_fingerprint, load_manifest, stored_fields
+
+# An entry of `StoreReader.offsets` is a byte offset in the shard, or one of these.
+UNCHECKED = -1
+THROUGH_HDF5 = -2  # It agrees with the manifest and is in the shard itself, but is not plain bytes.
+
+
+class StoreReader:
+    """The store at ``root`` as of now. Later commits are not seen, and changed shards are errors.
+
+    Attributes:
+        shard_of: int64 ``[N]``, the shard of each trajectory.
+        offsets: int64 ``[field, N]``, where each array starts in its shard, as far as is known yet.
+    """
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.manifest, self.shards = _snapshot(root)
+        listed = [shard["trajectories"] for shard in self.manifest["shards"]]
+        self._entries = list(itertools.chain.from_iterable(listed))
+        self._first_rows = np.cumsum([0, *map(len, listed)]).tolist()
+        self._stored = stored_fields(self.manifest)
+        self._table_tried = [False] * len(listed)
+        self.columns = {name: column for column, name in enumerate(self._stored)}
+        self.shard_of = np.repeat(np.arange(len(listed)), [len(entries) for entries in listed])
+        self.offsets = np.full((len(self._stored), len(self._entries)), UNCHECKED, np.int64)
+        fields, problems = _labelled(self._stored, self.manifest["metadata"])
+        self.catalog = Catalog(
+            format="store",
+            path=root,
+            ids=[entry["id"] for entry in self._entries],
+            lengths=np.array([entry["length"] for entry in self._entries], np.int64),
+            splits=[entry["split"] for entry in self._entries],
+            fields=fields,
+            metadata=self.manifest["metadata"],
+            trajectory_metadata=[entry["metadata"] for entry in self._entries],
+            problems=problems,
+            checksum=dataset_fingerprint(self.manifest),
+        )
+
+    def locate(self, shard: int) -> None:
+        """Learn all of a shard's offsets from its table, if it has a current one."""
+        if self._table_tried[shard]:
+            return
+        rows = slice(self._first_rows[shard], self._first_rows[shard + 1])
+        with self.shards[shard].open() as tree:
+            node = tree.get(offsets.TABLE)
+            position = node.id.get_offset() if node and node.is_array else None
+        if position is not None:
+            with self.shards[shard].file.open() as stream:
+                table = offsets.read_table(stream, position, self._stored, self._entries[rows])
+            if table is not None:
+                native = [[field.dtype.isnative] for field in self._stored.values()]
+                self.offsets[:, rows] = np.where(native, table.T, THROUGH_HDF5)
+        self._table_tried[shard] = True
+
+    def read(self, pieces: Sequence[Piece]) -> Iterator[NDArray[Any]]:
+        for shard, group in itertools.groupby(pieces, lambda piece: int(self.shard_of[piece.row])):
+            self.locate(shard)
+            run = list(group)
+            starts = [int(self.offsets[self.columns[piece.field], piece.row]) for piece in run]
+            if min(starts) < 0:
+                with self.shards[shard].open() as tree:
+                    yield from (self._read_hdf5(tree, shard, piece) for piece in run)
+                continue
+            with self.shards[shard].file.open() as stream:
+                for piece, start in zip(run, starts, strict=True):
+                    field = self.catalog.fields[piece.field]
+                    rows = np.empty((piece.stop - piece.start, *field.shape), field.dtype)
+                    files.read_into(stream, files.bytes_of(rows), start + piece.start * field.row_bytes)
+                    yield rows
+
+    def _read_hdf5(self, tree: hdf5.Tree, shard: int, piece: Piece) -> NDArray[Any]:
+        entry, field = self._entries[piece.row], self.catalog.fields[piece.field]
+        name, place = f"/{entry['group']}/{piece.field}", (self.columns[piece.field], piece.row)
+        if self.offsets[place] != UNCHECKED:
+            shape = (piece.stop - piece.start, *field.shape)
+            return hdf5.read_rows(h5d.open(tree.root.id, name.encode()), piece.start, shape, field.dtype)
+        node, file = tree.get(name), self.shards[shard].file
+        shape, dtype = (
+            (entry["length"] + extra_rows(piece.field), *field.shape),
+            self._stored[piece.field].dtype,
+        )
+        if node is None or not node.is_array or (node.id.shape, node.id.dtype) != (shape, dtype):
+            found = f"{node.id.dtype} {node.id.shape}" if node and node.is_array else "no such array"
+            raise DatasetError(
+                f"{file.path}: the manifest lists {piece.field} of trajectory {entry['id']!r} as "
+                f"{dtype} {shape}, but the shard has {found}. Run `dynexplore verify`."
+            )
+        if (node.file, node.name) == (file.path, name) and not tree.borrows(node):
+            self.offsets[place] = _plain_offset(node.id, shape[0] * field.row_bytes, file.size)
+        return tree.read(node, piece.start, piece.stop, field.dtype)
+
+
+def _plain_offset(array: Any, size: int, file_size: int) -> int:
+    """Where an array lies, if the bytes there are exactly what NumPy would hold in memory."""
+    if size == 0:
+        return 0
+    offset = array.get_offset()
+    is_plain = (
+        array.get_create_plist().get_layout() == h5d.CONTIGUOUS
+        and array.dtype.isnative
+        and array.get_type() == hdf5.file_type(array.dtype)
+        and array.get_storage_size() == size
+        and offset is not None
+        and offset + size <= file_size
+    )
+    return int(offset) if is_plain else THROUGH_HDF5
+
+
+def _snapshot(root: Path) -> tuple[Json, list[hdf5.Hdf5File]]:
+    """The manifest, and its shards as they were while it was current."""
+    before = files.stamp((root / MANIFEST).stat())
+    manifest = load_manifest(root)
+    listed = manifest["shards"]
+    shards = [hdf5.Hdf5File(files.WatchedFile(root / s["file"], s["sha256"]), root) for s in listed]
+    republished = files.stamp((root / MANIFEST).stat()) != before
+    if republished and load_manifest(root)["shards"][: len(listed)] != listed:  # More than an append.
+        raise DatasetChangedError(f"{root} was replaced while it was being opened. Open it again.")
+    return manifest, shards
+
+
+def _labelled(stored: dict[str, Field], metadata: Json) -> tuple[dict[str, Field], list[Problem]]:
+    """The fields as readers see them: in native byte order, with the metadata's names and units."""
+
+    def label(key: str, name: str) -> Any:
+        labels = metadata.get(key)
+        return labels.get(name, labels.get(bare_name(name))) if isinstance(labels, dict) else None
+
+    fields, problems = {}, []
+    for name, field in stored.items():
+        names, unit = label("channel_names", name), label("units", name)
+        if names is not None and not (isinstance(names, list) and len(names) == field.channels):
+            problems.append(
+                Problem(name, f"channel_names is not a list of {field.channels}, so it is unused")
+            )
+            names = None
+        fields[name] = dataclasses.replace(
+            field,
+            dtype=field.dtype.newbyteorder("="),
+            names=tuple(map(str, names)) if names else None,
+            unit=unit if isinstance(unit, str) else None,
+        )
+    return fields, problems

@@ -1,0 +1,103 @@
+"""Turning the spool of pending trajectories into one HDF5 shard. The same input gives the same bytes."""
+
+import io
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from h5py import h5d, h5g, h5p, h5s, h5t
+
+from dynexplore import files, hdf5
+from dynexplore.catalog import Field, extra_rows
+from dynexplore.jsontext import Json
+from dynexplore.store import offsets
+from dynexplore.store.manifest import KINDS
+from dynexplore.store.sink import Sink, signals_deferred
+
+COMPRESSIONS = (None, "lzf", "gzip")
+ALIGNMENT = 8
+CHUNK_BYTES = 256 << 10
+CHUNK_ROWS = 256
+
+
+def write_shard(
+    path: Path,
+    spool: io.FileIO,
+    fields: Mapping[str, Field],
+    entries: Sequence[Json],
+    compression: str | None,
+) -> str:
+    """Create ``path`` and return its SHA-256. ``spool`` holds each entry's fields in order, back to back."""
+    layout = {"libver": ("v108", "v108"), "alignment_threshold": 1, "alignment_interval": ALIGNMENT}
+    with path.open("x+b", buffering=0) as stream:
+        sink = Sink(stream)
+        with signals_deferred(), h5py.File(sink, "x", **layout) as file:
+            table = np.array(_Copier(spool, sink, fields, compression).copy_all(file, entries), np.int64)
+            if compression is None:
+                unsealed = np.append(table, 0).astype(offsets.DTYPE)
+                position = file.create_dataset(
+                    offsets.TABLE, data=unsealed, track_times=False
+                ).id.get_offset()
+        sink.check()
+        if compression is None:
+            offsets.write_seal(stream, position, table, fields, entries)
+        return files.sha256(stream)
+
+
+class _Copier:
+    """Creates arrays through the low-level API, with property lists and types made once per shard."""
+
+    def __init__(
+        self, spool: io.FileIO, sink: Sink, fields: Mapping[str, Field], compression: str | None
+    ) -> None:
+        self._spool, self._position, self._sink = spool, 0, sink
+        self._fields, self._compression = fields, compression
+        self._types = {name: hdf5.file_type(field.dtype) for name, field in fields.items()}
+        self._utf8 = h5p.create(h5p.LINK_CREATE)
+        self._utf8.set_char_encoding(h5t.CSET_UTF8)
+        self._group = _undated(h5p.GROUP_CREATE)
+        self._contiguous = _undated(h5p.DATASET_CREATE)
+
+    def copy_all(self, file: Any, entries: Sequence[Json]) -> list[list[int]]:
+        """Write every trajectory, and return the offset of each of its arrays."""
+        table = []
+        for entry in entries:
+            group = h5g.create(file.id, entry["group"].encode(), gcpl=self._group)
+            for kind in KINDS:
+                h5g.create(group, kind.encode(), gcpl=self._group)
+            table.append([self._copy(group, name, entry["length"]) for name in self._fields])
+        return table
+
+    def _copy(self, group: Any, name: str, length: int) -> int:
+        field, rows = self._fields[name], length + extra_rows(name)
+        space = h5s.create_simple((rows, *field.shape))
+        creation = self._chunked(field, rows) if self._compression and field.row_bytes else self._contiguous
+        array = h5d.create(group, name.encode(), self._types[name], space, dcpl=creation, lcpl=self._utf8)
+        if not field.row_bytes:
+            return 0
+        for start, stop in field.blocks(rows):
+            block = np.empty((stop - start, *field.shape), field.dtype)
+            files.read_into(self._spool, files.bytes_of(block), self._position)
+            self._position += block.nbytes
+            whole = stop - start == rows
+            spaces = (h5s.ALL, h5s.ALL) if whole else hdf5.row_spaces(array, start, block.shape)
+            array.write(*spaces, block, self._types[name])
+            self._sink.check()
+        return array.get_offset() or 0
+
+    def _chunked(self, field: Field, rows: int) -> Any:
+        creation = _undated(h5p.DATASET_CREATE)
+        creation.set_chunk((max(1, min(rows, CHUNK_ROWS, CHUNK_BYTES // field.row_bytes)), *field.shape))
+        if self._compression == "lzf":
+            creation.set_filter(h5py.h5z.FILTER_LZF, h5py.h5z.FLAG_OPTIONAL)
+        else:
+            creation.set_deflate(4)
+        return creation
+
+
+def _undated(kind: Any) -> Any:
+    properties = h5p.create(kind)
+    properties.set_obj_track_times(False)
+    return properties

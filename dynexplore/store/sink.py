@@ -1,0 +1,85 @@
+"""Keeping failures away from HDF5, which does not survive them.
+
+Once a write of its own has failed, the library cannot close the file, and it crashes the process later.
+So it writes through a stream that never raises, and the failure is raised where HDF5 is not involved.
+"""
+
+import io
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from dynexplore import files
+
+
+class Sink:
+    """A file for h5py. After the first failure it keeps writes in memory; ``check`` raises that failure."""
+
+    def __init__(self, stream: io.FileIO) -> None:
+        self._stream = stream
+        self._position = self._size = 0
+        self._failure: OSError | None = None
+        self._unwritten: list[tuple[int, bytes]] = []
+
+    def check(self) -> None:
+        if self._failure:
+            raise self._failure
+
+    def write(self, data: memoryview) -> int:
+        try:
+            if not self._failure:
+                files.write_at(self._stream, memoryview(data), self._position)
+        except OSError as error:
+            self._failure = error.with_traceback(None)  # Its frames hold a view of HDF5's memory.
+        if self._failure:
+            self._unwritten.append((self._position, bytes(data)))
+        self._position += len(data)
+        self._size = max(self._size, self._position)
+        return len(data)
+
+    def read(self, size: int) -> bytes:
+        """HDF5 reads back metadata that has left its cache."""
+        start, self._position = self._position, self._position + size
+        found = bytearray(os.pread(self._stream.fileno(), size, start).ljust(size, b"\0"))
+        for offset, data in self._unwritten:
+            low, high = max(start, offset), min(start + size, offset + len(data))
+            if low < high:
+                found[low - start : high - start] = data[low - offset : high - offset]
+        return bytes(found)
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def tell(self) -> int:
+        return self._position
+
+    def truncate(self, size: int) -> None:
+        self._size = size
+        try:
+            os.ftruncate(self._stream.fileno(), size)
+        except OSError as error:
+            self._failure = self._failure or error
+
+    def flush(self) -> None:
+        """Nothing is buffered."""
+
+
+@contextmanager
+def signals_deferred() -> Iterator[None]:
+    """Run Python's signal handlers after the block: Ctrl-C inside a ``Sink`` method would reach HDF5."""
+    on_main = threading.current_thread() is threading.main_thread()
+    handled = [number for number in signal.valid_signals() if on_main and callable(signal.getsignal(number))]
+    arrived: list[int] = []
+    handlers = {number: signal.getsignal(number) for number in handled}
+    try:
+        for number in handled:
+            signal.signal(number, lambda number, _: arrived.append(number))
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for number in dict.fromkeys(arrived):
+            signal.raise_signal(number)

@@ -1,0 +1,181 @@
+"""DynamicsShardWriter: adds trajectories to a store."""
+
+import threading
+import weakref
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from dynexplore import checks, files, jsontext
+from dynexplore.errors import TrajectoryError
+from dynexplore.jsontext import Json
+from dynexplore.store import columns
+from dynexplore.store.journal import Journal
+from dynexplore.store.lock import FolderLock
+from dynexplore.store.manifest import MANIFEST, SCHEMA_VERSION, load_manifest, write_manifest
+from dynexplore.store.shard_writing import COMPRESSIONS
+from dynexplore.store.splits import SPLITS, trajectory_split
+from dynexplore.wording import shorten, some
+
+
+class DynamicsShardWriter:
+    """Writes the store at ``root``. After a crash at any moment, the store is as of its last commit.
+
+    Leaving a ``with`` block, even by an exception, commits; so does dropping the writer. Only ``abort``
+    discards.
+
+    Args:
+        root: The store's folder, created if need be.
+        metadata: JSON about the dataset. Views use ``dt``, ``channel_names`` and ``units``.
+        trajectories_per_shard: How many trajectories are pending before they are committed.
+        resume: Add to an existing store, whose checksums, metadata and seed are verified first.
+        split_seed: Assigns a split to each trajectory that is given none.
+        compression: None, ``"lzf"`` or ``"gzip"``. Only uncompressed shards read at memory speed.
+
+    Raises:
+        FileExistsError: The folder holds a store or shards already, or another writer has it open.
+        FileNotFoundError: There is no store to resume.
+    """
+
+    def __init__(
+        self,
+        root: files.PathLike,
+        metadata: Mapping[str, Any] | None,
+        trajectories_per_shard: int = 64,
+        *,
+        resume: bool = False,
+        split_seed: int = 0,
+        compression: str | None = None,
+    ) -> None:
+        self.root = files.absolute(root)
+        self.trajectories_per_shard = checks.integer("trajectories_per_shard", trajectories_per_shard, 1)
+        self._split_seed = checks.integer("split_seed", split_seed)
+        checks.one_of("compression", compression, COMPRESSIONS)
+        settings = {"metadata": jsontext.plain_mapping(metadata, "metadata"), "split_seed": self._split_seed}
+        if resume and not (self.root / MANIFEST).exists():
+            raise FileNotFoundError(f"{self.root} has no {MANIFEST} to resume. Leave out resume=True.")
+        files.make_folder(self.root)
+        lock = FolderLock(self.root)
+        try:
+            manifest = _resume(self.root, settings) if resume else _create(self.root, settings)
+            self._journal = Journal(self.root, manifest, lock, compression)
+        except BaseException:
+            lock.release()
+            raise
+        self._turn = threading.RLock()
+        weakref.finalize(self, self._journal.close)
+
+    @property
+    def manifest(self) -> Json:
+        """The manifest as last committed. Its ``generation_progress`` is the caller's to edit."""
+        return self._journal.manifest
+
+    @property
+    def committed_ids(self) -> frozenset[str]:
+        """The IDs that would survive a crash now."""
+        return self._journal.committed_ids
+
+    @property
+    def pending_bytes(self) -> int:
+        """The size of the arrays that wait for a commit."""
+        return self._journal.pending_bytes
+
+    def add_trajectory(
+        self,
+        id: str,
+        states: Mapping[str, Any] | None,
+        transitions: Mapping[str, Any],
+        *,
+        split: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Write one trajectory of T steps, and commit if that fills the shard.
+
+        ``states`` maps names to ``[T+1, ...]`` and ``transitions`` to ``[T, ...]``: arrays, lists or tensors
+        on any device. They are not referred to after the call.
+
+        Raises:
+            TrajectoryError: The store cannot hold it. The writer is as it was.
+        """
+        with self._turn:
+            self._journal.check_open()
+            try:
+                self._spool(id, states, transitions, split, metadata)
+            except TrajectoryError as error:
+                raise TrajectoryError(f"trajectory {id!r}: {error}") from None
+            if self._journal.pending >= self.trajectories_per_shard:
+                self._journal.commit()
+
+    def commit(self) -> None:
+        """Publish what is pending, with ``manifest["generation_progress"]``. A failure can be retried."""
+        with self._turn:
+            self._journal.check_open()
+            self._journal.commit()
+
+    def close(self) -> None:
+        """Commit, and release the folder."""
+        with self._turn:
+            self._journal.close()
+
+    def abort(self) -> None:
+        """Discard what is pending, and release the folder."""
+        with self._turn:
+            self._journal.abort()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _spool(
+        self, id: str, states: object, transitions: object, split: str | None, metadata: object
+    ) -> None:
+        if not isinstance(id, str) or not id or id.encode(errors="replace").decode() != id:
+            raise TrajectoryError("an ID must be a nonempty string of valid text.")
+        if id in self._journal:
+            raise TrajectoryError("duplicate ID; the store has it already.")
+        if split is not None and split not in SPLITS:
+            raise TrajectoryError(f"split must be one of {some(SPLITS)}; got {split!r}.")
+        given, length = columns.as_columns(states, transitions)
+        fields = self._journal.fields or {name: column.field for name, column in given.items()}
+        columns.check_alike(given, fields)
+        entry = {
+            "id": str(id),
+            "length": length,
+            "split": str(split or trajectory_split(id, self._split_seed)),
+            "metadata": jsontext.plain_mapping(metadata, f"trajectory {id!r}: metadata"),
+        }
+        self._journal.spool(entry, fields, columns.finite_blocks(given, fields))
+
+
+def _create(root: Path, settings: Json) -> Json:
+    if (root / MANIFEST).exists():
+        raise FileExistsError(f"{root} holds a store already. Pass resume=True, or choose another folder.")
+    if shards := sorted(path.name for path in root.glob("shard-*.h5")):
+        raise FileExistsError(
+            f"{root} has shards ({some(shards, 3)}) but no {MANIFEST}. Restore the manifest, or choose "
+            "another folder."
+        )
+    manifest = {"schema_version": SCHEMA_VERSION, **settings, "fields": None, "shards": []}
+    write_manifest(root, manifest, [])
+    return manifest
+
+
+def _resume(root: Path, settings: Json) -> Json:
+    manifest = load_manifest(root, verify=True)
+    saved, given = manifest["metadata"], settings["metadata"]
+    differences = [
+        f"metadata[{key!r}] is {_shown(saved, key)} in the store and {_shown(given, key)} here"
+        for key in sorted(saved.keys() | given.keys())
+        if key not in saved or key not in given or saved[key] != given[key]
+    ]
+    if manifest["split_seed"] != settings["split_seed"]:
+        differences.append(f"split_seed is {manifest['split_seed']} there and {settings['split_seed']} here")
+    if differences:
+        raise ValueError(f"{root} cannot be resumed with other settings: {some(differences, 4)}.")
+    return manifest
+
+
+def _shown(metadata: Json, key: str) -> str:
+    return shorten(repr(metadata[key]), 60) if key in metadata else "absent"

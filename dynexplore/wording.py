@@ -1,0 +1,28 @@
+"""Pieces of sentences that errors, reports and views share."""
+
+from collections.abc import Collection
+from itertools import islice
+
+
+def count(number: int, noun: str) -> str:
+    """``count(1200, "trajectory")`` is ``"1,200 trajectories"``."""
+    if number != 1:
+        if noun.endswith("y") and noun[-2] not in "aeiou":
+            noun = noun[:-1] + "ie"
+        noun += "es" if noun.endswith("ch") else "s"
+    return f"{number:,} {noun}"
+
+
+def some(items: Collection[object], limit: int = 8) -> str:
+    """The first few items, and how many more there are."""
+    shown = ", ".join(str(item) for item in islice(items, limit)) or "none"
+    return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
+
+
+def shorten(text: str, limit: int) -> str:
+    """``text`` on one line of at most ``limit`` characters, cut in the middle, where names differ least."""
+    text = " ".join(text.splitlines())
+    if len(text) <= limit:
+        return text
+    head = (limit - 1) // 2
+    return f"{text[:head]}…{text[head + 1 - limit :]}"
