@@ -1,0 +1,88 @@
+"""Timing, memory, and the rows of the table."""
+
+import json
+import statistics
+import subprocess
+import sys
+import textwrap
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+
+def seconds(job: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    job()
+    return time.perf_counter() - start
+
+
+def medians(*jobs: Callable[[], object], rounds: int = 6, calls: int = 50) -> list[float]:
+    """The median seconds of each job. They take turns, so that a change in the machine's load hits all."""
+    times: list[list[float]] = [[] for _ in jobs]
+    for turn in range(rounds + 1):
+        for job, own in zip(jobs, times, strict=True):
+            taken = [seconds(job) for _ in range(calls)]
+            own += taken if turn else []  # The first round warms up.
+    return [statistics.median(own) for own in times]
+
+
+def in_fresh_process(imports: str, job: str) -> dict[str, float]:
+    """The ``seconds`` that ``job`` takes, and its ``private`` and ``peak`` bytes above the imports (Linux)."""
+    source = f"""
+import json, pathlib, re, time
+{textwrap.dedent(imports)}
+def memory(name):
+    return 1024 * int(re.search(name + r":\\s+(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
+before, start = (memory("RssAnon"), memory("VmRSS")), time.perf_counter()
+{textwrap.dedent(job)}
+print(json.dumps(dict(
+    seconds=time.perf_counter() - start, private=memory("RssAnon") - before[0], peak=memory("VmHWM") - before[1]
+)))"""
+    root = Path(__file__).parent.parent
+    output = subprocess.run(
+        [sys.executable, "-c", source], stdout=subprocess.PIPE, check=True, cwd=root
+    ).stdout
+    return json.loads(output.splitlines()[-1])
+
+
+def duration(value: float) -> str:
+    return f"{value * 1000:.3g} ms" if value < 0.9995 else f"{value:.3g} s"
+
+
+def megabytes(value: float) -> str:
+    return f"{value / 1e6:.0f} MB"
+
+
+def faster(measure: str, ours: float, peer: str, theirs: float, target: float) -> str:
+    ratio = theirs / ours
+    shown = f"{ratio:,.0f}" if ratio >= 100 else f"{ratio:.2f}"
+    return _row(
+        measure,
+        duration(ours),
+        f"{peer}, {duration(theirs)}",
+        f"{shown}× as fast",
+        f"≥ {target:g}×",
+        ratio >= target,
+    )
+
+
+def costs(measure: str, ours: float, peer: str, theirs: float, target: float) -> str:
+    ratio = ours / theirs
+    return _row(
+        measure,
+        duration(ours),
+        f"{peer}, {duration(theirs)}",
+        f"{ratio:.2f}× the time",
+        f"≤ {target:g}×",
+        ratio <= target,
+    )
+
+
+def within(measure: str, value: float, limit: float, spell: Callable[[float], str] = duration) -> str:
+    return _row(
+        measure, spell(value), "", f"{value / limit:.2f} of the limit", f"≤ {spell(limit)}", value <= limit
+    )
+
+
+def _row(measure: str, result: str, peer: str, ratio: str, target: str, met: bool) -> str:
+    return f"| {measure} | {result} | {peer} | {ratio} | {target} | {'yes' if met else '**no**'} |"

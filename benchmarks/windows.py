@@ -1,0 +1,138 @@
+"""Workload W: random batches of 1,024 windows of 10 steps, 9.5 MB each."""
+
+import itertools
+import logging
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+import h5py
+import numpy as np
+import torch
+from tensordict import TensorDict
+from torchrl.data import LazyMemmapStorage, LazyTensorStorage, ReplayBuffer, SliceSampler
+
+import dynexplore as dx
+from benchmarks.measure import costs, faster, in_fresh_process, medians, megabytes, seconds, within
+from benchmarks.workloads import BATCH, HISTORY, PER_SHARD, STEPS, Arrays, workload_w, write_w
+
+PER_TRAJECTORY = STEPS - HISTORY + 1
+random = np.random.default_rng(1)
+logging.getLogger("torchrl").setLevel(logging.WARNING)
+
+
+def write_plain(root: Path, w: dict[str, Arrays]) -> None:
+    """The obvious h5py code: one LZF dataset per trajectory and field."""
+    root.mkdir()
+    count = len(w["states"]["s0"])
+    for first in range(0, count, PER_SHARD):
+        with h5py.File(root / f"{first // PER_SHARD}.h5", "w") as file:
+            for number in range(first, min(first + PER_SHARD, count)):
+                for kind, arrays in w.items():
+                    for name, array in arrays.items():
+                        file.create_dataset(f"{number}/{kind}/{name}", data=array[number], compression="lzf")
+
+
+def read_plain(shards: list[h5py.File], w: dict[str, Arrays], indices: np.ndarray) -> dict[str, Arrays]:
+    """One slice per window and field, from files that are open already."""
+    windows = [divmod(int(index), PER_TRAJECTORY) for index in indices]
+    return {
+        kind: {
+            name: np.stack(
+                [
+                    shards[n // PER_SHARD][f"{n}/{kind}/{name}"][k : k + HISTORY + (kind == "states")]
+                    for n, k in windows
+                ]
+            )
+            for name in arrays
+        }
+        for kind, arrays in w.items()
+    }
+
+
+def torchrl_sampler(w: dict[str, Arrays], storage: Callable[[int], object]) -> Callable[[], TensorDict]:
+    fields = {
+        name: torch.from_numpy(a[:, :STEPS]).flatten(0, 1) for kind in w.values() for name, a in kind.items()
+    }
+    rows = len(fields["s0"])
+    sampler = SliceSampler(slice_len=HISTORY, traj_key="episode", cache_values=True)
+    buffer = ReplayBuffer(storage=storage(rows), sampler=sampler, batch_size=BATCH * HISTORY)
+    buffer.extend(TensorDict({**fields, "episode": torch.arange(rows) // STEPS}, [rows]))
+    return buffer.sample
+
+
+def checked(windows: dx.DynamicsWindowDataset, w: dict[str, Arrays]) -> Callable[[], object]:
+    """A job that draws a batch, once a batch has been seen to equal slices of the arrays written."""
+    indices = random.integers(len(windows), size=BATCH)
+    batch, (numbers, starts) = windows.get_batch(indices), np.divmod(indices, PER_TRAJECTORY)
+    for kind, arrays in w.items():
+        for name, array in arrays.items():
+            rows = starts[:, None] + np.arange(HISTORY + (kind == "states"))
+            assert np.array_equal(batch[kind][name].cpu(), array[numbers[:, None] % len(array), rows])
+    return lambda: windows.get_batch(random.integers(len(windows), size=BATCH))
+
+
+def open_w(root: Path) -> dx.DynamicsWindowDataset:
+    return dx.DynamicsWindowDataset(root, "train", HISTORY)
+
+
+def run(folder: Path) -> Iterator[str]:
+    w = workload_w()
+    writing = seconds(lambda: write_w(folder / "w", w))
+    plain_writing = seconds(lambda: write_plain(folder / "plain", w))
+    windows, cached = open_w(folder / "w"), open_w(folder / "w")
+    cached.enable_device_cache("cpu", 2**30)
+    torchrl = torchrl_sampler(w, lambda rows: LazyMemmapStorage(rows, scratch_dir=folder / "torchrl"))
+    size = sum(t.nbytes for kind in w for t in windows.get_batch(range(BATCH))[kind].values())
+    source, target = np.ones(size, np.uint8), np.ones(size, np.uint8)
+    batches = itertools.chain.from_iterable(itertools.repeat(windows.loader(BATCH)))
+    lzf = checked(open_w(write_w(folder / "lzf", w, compression="lzf")), w)
+    os.sync()
+
+    ours, theirs, limit, loader, cache = medians(
+        checked(windows, w),
+        torchrl,
+        lambda: np.copyto(target, source),
+        lambda: next(batches),
+        checked(cached, w),
+    )
+    with ExitStack() as stack:
+        paths = sorted((folder / "plain").iterdir(), key=lambda path: int(path.stem))
+        shards = [stack.enter_context(h5py.File(path)) for path in paths]
+        plain, compressed = medians(
+            lambda: read_plain(shards, w, random.integers(len(windows), size=BATCH)), lzf, rounds=3, calls=5
+        )
+    yield faster("W from disk", ours, "plain h5py", plain, 200)
+    yield faster("W from disk", ours, "TorchRL", theirs, 2)
+    yield costs("W from disk", ours, "one copy of the batch", limit, 3)
+    yield costs("W through `loader()`", loader, "`get_batch`", ours, 1.3)
+    yield faster("W, LZF shards", compressed, "plain h5py", plain, 3)
+    yield faster("W, CPU cache", cache, "from disk", ours, 1)
+    if torch.cuda.is_available():
+        yield on_gpu(folder / "w", w)
+    yield faster("W, writing with fsync and checksums", writing, "plain h5py", plain_writing, 3)
+    yield from at_ten_times(folder / "w10", w, checked(windows, w), writing)
+
+
+def on_gpu(root: Path, w: dict[str, Arrays]) -> str:
+    windows = open_w(root)
+    windows.enable_device_cache("cuda", 2**30)
+    jobs = checked(windows, w), torchrl_sampler(w, lambda rows: LazyTensorStorage(rows, device="cuda"))
+    ours, theirs = medians(*(lambda job=job: (job(), torch.cuda.synchronize()) for job in jobs))
+    return faster("W, GPU cache", ours, "TorchRL on the GPU", theirs, 2)
+
+
+def at_ten_times(
+    root: Path, w: dict[str, Arrays], small: Callable[[], object], writing: float
+) -> Iterator[str]:
+    yield costs("W × 10, writing", seconds(lambda: write_w(root, w, 10)), "W", writing, 12)
+    large, base = medians(checked(open_w(root), w), small)
+    yield costs("W × 10, a batch", large, "W", base, 2.5)
+    imports = "from dynexplore import DynamicsWindowDataset"
+    job = f"batches = iter(DynamicsWindowDataset({str(root)!r}, 'train', {HISTORY}).loader({BATCH}))\n"
+    yield within(
+        "W × 10, open to first batch", in_fresh_process(imports, job + "next(batches)")["seconds"], 2
+    )
+    epoch = in_fresh_process(imports, job + "for batch in batches: pass")
+    yield within("W × 10, private memory after an epoch", epoch["private"], 200e6, megabytes)

@@ -1,0 +1,34 @@
+"""The data that the benchmarks run on."""
+
+from pathlib import Path
+
+import numpy as np
+
+import dynexplore as dx
+
+STEPS, HISTORY, BATCH, PER_SHARD = 100, 10, 1024, 64
+STATES, TRANSITIONS = (15, 14, 7), (14, 3, 75, 25, 75)
+
+Arrays = dict[str, np.ndarray]
+
+
+def workload_w(trajectories: int = 4000) -> dict[str, Arrays]:
+    """``{kind: {name: [trajectory, row, width]}}`` of random float32."""
+    random = np.random.default_rng(0)
+    return {
+        kind: {
+            f"{kind[0]}{n}": random.random((trajectories, rows, width), "f4")
+            for n, width in enumerate(widths)
+        }
+        for kind, rows, widths in (("states", STEPS + 1, STATES), ("transitions", STEPS, TRANSITIONS))
+    }
+
+
+def write_w(root: Path, w: dict[str, Arrays], times: int = 1, **options: str) -> Path:
+    """A store of ``w``, ``times`` over, all in the training split."""
+    count = len(w["states"]["s0"])
+    with dx.DynamicsShardWriter(root, {}, PER_SHARD, **options) as writer:
+        for number in range(count * times):
+            arrays = [{name: array[number % count] for name, array in kind.items()} for kind in w.values()]
+            writer.add_trajectory(str(number), *arrays, split="train")
+    return root

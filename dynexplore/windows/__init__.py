@@ -1,0 +1,1 @@
+"""Fixed-length windows of unbroken time, for training dynamics models."""
