@@ -1,0 +1,102 @@
+"""Channels over time, ready to be drawn."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dynexplore.catalog import Field, bare_name, extra_rows
+from dynexplore.trajectories import TrajectorySet
+from dynexplore.wording import some
+
+Channels = Mapping[str, tuple[int, ...]]
+FieldChoice = str | Iterable[str] | Mapping[str, Sequence[int | str]] | None
+
+DEFAULT_FIELDS = 3
+DEFAULT_CHANNELS = 8
+# The usual names of what a researcher looks at first, best first: what the robot senses, then what it does.
+_SENSED = ("q", "observation.state", "observations.qpos", "obs", "observations", "state", "states", "dps")
+_DONE = ("action", "actions", "joint_acts")
+_CLOCKS = ("timestamp", "index", "frame_index", "episode_index", "task_index")
+
+
+@dataclass(frozen=True)
+class Signal:
+    """Some ``channels`` of one field of one trajectory. ``values`` is ``[rows, len(channels)]``."""
+
+    name: str
+    field: Field
+    channels: tuple[int, ...]
+    values: NDArray[Any]
+
+    @property
+    def labels(self) -> list[str]:
+        return [self.field.label(channel) for channel in self.channels]
+
+
+def plottable(fields: Mapping[str, Field]) -> list[str]:
+    return [name for name, field in fields.items() if field.channels and not field.is_image]
+
+
+def choose_channels(data: TrajectorySet, choice: FieldChoice = None) -> Channels:
+    """Full field names with flat channel numbers, from fields, or fields with channel names or numbers."""
+    if isinstance(choice, Mapping):
+        named = {data.full_name(name): wanted for name, wanted in choice.items()}
+        return {
+            name: tuple(channel_number(name, data.fields[name], c) for c in named[name]) for name in named
+        }
+    names = _first_look(data.fields) if choice is None else data.full_names(choice)
+    return {name: tuple(range(min(data.fields[name].channels, DEFAULT_CHANNELS))) for name in names}
+
+
+def channel_number(name: str, field: Field, channel: int | str) -> int:
+    if isinstance(channel, str) and channel in (field.names or ()):
+        return (field.names or ()).index(channel)
+    if not isinstance(channel, str) and 0 <= channel < field.channels:
+        return int(channel)
+    raise KeyError(f"{name} has no channel {channel!r}; it has {some(field.names or range(field.channels))}.")
+
+
+def read_signals(data: TrajectorySet, id: str, channels: Channels) -> list[Signal]:
+    """Reads block by block, so that only the chosen channels are ever held whole."""
+    signals = []
+    for name, chosen in channels.items():
+        if chosen:
+            field, rows = data.fields[name], data.length_of(id) + extra_rows(name)
+            blocks = (data.read(id, name, *bounds) for bounds in field.blocks(rows))
+            values = np.concatenate([block.reshape(len(block), -1)[:, list(chosen)] for block in blocks])
+            signals.append(Signal(name, field, chosen, values))
+    return signals
+
+
+def bucket_starts(rows: int, buckets: int) -> NDArray[np.int64]:
+    """The first row of each of at most ``buckets`` nearly equal runs that cover ``rows`` rows."""
+    buckets = min(rows, buckets)
+    return np.arange(buckets) * rows // max(buckets, 1)
+
+
+def envelope(values: NDArray[Any], buckets: int) -> tuple[NDArray[Any], NDArray[np.float64]]:
+    """Rows and values ``[N, C]`` that draw like ``values`` on ``buckets`` pixels: every extreme is kept.
+
+    Non-finite values become gaps.
+    """
+    values = values.astype(np.float64)
+    values[np.isinf(values)] = np.nan
+    if len(values) <= 2 * buckets:
+        return np.arange(len(values)), values
+    starts = bucket_starts(len(values), buckets)
+    extremes = np.stack([np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)], axis=1)
+    middles = (starts + np.append(starts[1:], len(values)) - 1) / 2
+    return np.repeat(middles, 2), extremes.reshape(-1, values.shape[1])
+
+
+def _first_look(fields: Mapping[str, Field]) -> list[str]:
+    names = plottable(fields)
+    usual = [
+        next((name for wanted in group for name in names if bare_name(name) == wanted), None)
+        for group in (_SENSED, ("qd",), _DONE)
+    ]
+    rest = sorted(names, key=lambda name: (bare_name(name) in _CLOCKS, fields[name].dtype.kind != "f"))
+    return list(dict.fromkeys(name for name in [*usual, *rest] if name))[:DEFAULT_FIELDS]

@@ -1,0 +1,45 @@
+"""How the splits compare."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from dynexplore import checks
+from dynexplore.formats.detect import DatasetLike, open_dataset
+from dynexplore.store.splits import SPLITS
+from dynexplore.windows.arithmetic import WindowRule
+
+SAMPLED_TRAJECTORIES = 300
+SAMPLED_VALUES = 1_000_000
+
+
+def split_summary(
+    data: DatasetLike, history_length: int = 1, *, include_prefix: bool = False
+) -> pd.DataFrame:
+    """A row per split: its ``trajectories``, ``steps`` and ``windows``, and how many are ``too_short``."""
+    data = open_dataset(data)
+    rule = WindowRule(checks.integer("history_length", history_length, 1), include_prefix)
+    splits = np.array(data.splits, str)
+    rows = []
+    for split in SPLITS:
+        lengths = data.lengths[splits == split]
+        windows = rule.count(lengths)
+        rows.append((len(lengths), int(lengths.sum()), int(windows.sum()), int((windows == 0).sum())))
+    columns = ["trajectories", "steps", "windows", "too_short"]
+    return pd.DataFrame(rows, index=pd.Index(SPLITS, name="split"), columns=columns)
+
+
+def channel_values(data: DatasetLike, field: str, channel: int = 0) -> dict[str, NDArray[Any]]:
+    """Each split's finite values of one channel. A large split is thinned evenly, not at random."""
+    data = open_dataset(data)
+    values = {}
+    for split in SPLITS:
+        part = data.select(split=split)
+        part = part.select(part.ids[:: max(1, -(-len(part) // SAMPLED_TRAJECTORIES))])
+        stride = max(1, int(part.lengths.sum()) // SAMPLED_VALUES)
+        blocks = [b.reshape(len(b), -1)[::stride, channel].astype(float) for _, b in part.stream([field])]
+        joined = np.concatenate([np.empty(0), *blocks])
+        values[split] = joined[np.isfinite(joined)]
+    return values

@@ -1,0 +1,120 @@
+"""The ``dynexplore`` command."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import click
+
+import dynexplore as dx
+from dynexplore import files
+from dynexplore.wording import count, some
+
+PATH = click.Path(path_type=Path, readable=False)
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        """Bad input ends in its message, not in a traceback."""
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except (ValueError, OSError, KeyError, ImportError) as error:
+            message = str(error.args[0]) if isinstance(error, KeyError) else str(error)
+            raise click.ClickException(_printable(message)) from error
+
+
+@click.group(cls=_Commands)
+@click.version_option(package_name="dynexplore")
+def main() -> None:
+    """See what your robot-learning model is fed."""
+
+
+@main.command()
+@click.argument("path", type=PATH, required=False)
+@click.option(
+    "--dir", "folder", type=PATH, default="dynexplore-lab", show_default=True, help="Working folder."
+)
+@click.option("--port", type=click.IntRange(0, 65535), help="Port to try first.")
+@click.option("--browser/--no-browser", default=True, help="Open a browser, or only print the address.")
+def lab(path: Path | None, folder: Path, port: int | None, browser: bool) -> None:
+    """Start JupyterLab at the tour, on the samples or on the dataset at PATH.
+
+    Notebooks and samples are copied to the working folder, never over what is there.
+    """
+    from dynexplore.lab import prepare, start
+
+    try:
+        dataset = dx.open_dataset(path).path if path else None
+    except (FileNotFoundError, dx.DatasetError) as error:
+        raise ValueError(f"{error} PATH is a dataset; to choose the working folder, use --dir.") from error
+    folder = files.absolute(folder)
+    tour = prepare(folder, dataset)
+    _say([f"Working folder: {folder}"])
+    start(folder, tour, port=port, browser=browser)
+
+
+@main.command()
+@click.argument("path", type=PATH)
+def info(path: Path) -> None:
+    """Describe the dataset at PATH."""
+    data = dx.open_dataset(path)
+    lengths = f" ({data.lengths.min():,} to {data.lengths.max():,} each)" if len(data) else ""
+    splits = some([f"{data.splits.count(split):,} {split}" for split in ("train", "validation", "test")])
+    assigned = "" if data.split_seed is None else f" (assigned with seed {data.split_seed})"
+    width = max(map(len, data.fields), default=0)
+    _say(
+        [
+            f"{data.path} ({data.format})",
+            f"{count(len(data), 'trajectory')}, {count(int(data.lengths.sum()), 'step')}{lengths}",
+            f"Splits: {splits}{assigned}",
+            f"Rate: {1 / data.dt:.6g} Hz" if data.dt else "Rate: not stored",
+            "Fields:",
+            *(
+                f"  {name:<{width}}  {field.dtype.name:<7}  {field.shape}"
+                + f"  {some(field.names or ())}" * bool(field.names)
+                for name, field in data.fields.items()
+            ),
+            *([f"{count(len(data.problems), 'problem')}:"] if data.problems else []),
+            *(f"  {problem}" for problem in data.problems),
+        ]
+    )
+
+
+@main.command()
+@click.argument("path", type=PATH)
+def verify(path: Path) -> None:
+    """Check every byte of the store at PATH against its manifest."""
+    root = path.parent if path.name == "manifest.json" else path
+    shards = dx.load_manifest(root, verify=True)["shards"]
+    data = dx.open_dataset(root)
+    for _ in data.stream(list(data.fields)):  # The checksums do not cover the manifest's own account.
+        pass
+    _say(
+        [
+            f"OK: {count(len(data), 'trajectory')} in {count(len(shards), 'shard')}",
+            f"Fingerprint: {data.fingerprint}",
+        ]
+    )
+
+
+@main.command()
+@click.argument("source", type=PATH)
+@click.argument("destination", type=PATH)
+@click.option("--field", "fields", multiple=True, help="Keep only this field. Can be repeated.")
+@click.option("--split-seed", type=int, help="Assign new splits with this seed.")
+@click.option("--compression", type=click.Choice(["lzf", "gzip"]), help="Smaller, but slower to read.")
+@click.option("--reject-invalid", is_flag=True, help="Enter trajectories with NaNs in the ledger, and go on.")
+def convert(source: Path, destination: Path, fields: tuple[str, ...], **options: Any) -> None:
+    """Copy the dataset at SOURCE into a new store at DESTINATION."""
+    _say(repr(dx.convert(source, destination, fields=fields or None, **options)).split("\n"))
+
+
+def _say(lines: Iterable[str]) -> None:
+    click.echo("\n".join(map(_printable, lines)))
+
+
+def _printable(text: str) -> str:
+    """A dataset's text must not reach the terminal as control codes."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

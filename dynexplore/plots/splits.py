@@ -1,0 +1,95 @@
+"""The splits side by side."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+from numpy.typing import NDArray
+
+from dynexplore.analysis.signals import channel_number
+from dynexplore.analysis.splits import channel_values, split_summary
+from dynexplore.formats.detect import DatasetLike, open_dataset
+from dynexplore.plots import style
+from dynexplore.plots.signals import HUGE
+from dynexplore.plots.stack import Legend
+from dynexplore.plots.style import LIGHT, SPLIT_LOOKS, Theme
+
+
+def split_sizes(
+    data: DatasetLike,
+    history_length: int = 1,
+    *,
+    include_prefix: bool = False,
+    ax: Axes | None = None,
+    theme: Theme = LIGHT,
+) -> Figure:
+    """Each split's share of the trajectories, the steps and the windows."""
+    table = split_summary(data, history_length, include_prefix=include_prefix).drop(columns="too_short")
+    shares = table / table.sum().clip(lower=1)
+    ax = style.axes_or_new(ax, 560, 170, theme)
+    style.dress(ax, theme, "Share of each split", "share of the dataset")
+    left = np.zeros(len(table.columns))
+    entries: Legend = []
+    for split, look in SPLIT_LOOKS.items():
+        widths = np.asarray(shares.loc[split], float)
+        bars = ax.barh(
+            range(3), widths, 0.7, left, color=look.colour, hatch=look.hatch, edgecolor=theme.paper
+        )
+        entries.append((bars[0], split))
+        left += widths
+    ax.set_yticks(range(3), ["trajectories", "steps", f"windows of {history_length}"])
+    ax.set(xlim=(0, 1), ylim=(2.5, -0.5))
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    style.legend(ax, entries, theme, loc="center left", bbox_to_anchor=(1.01, 0.5))
+    return style.figure_of(ax)
+
+
+def split_lengths(data: DatasetLike, *, ax: Axes | None = None, theme: Theme = LIGHT) -> Figure:
+    """The distribution of trajectory lengths in each split."""
+    data = open_dataset(data)
+    splits = np.array(data.splits, str)
+    ax = style.axes_or_new(ax, 460, 260, theme)
+    style.dress(ax, theme, "Lengths", "steps per trajectory", "share of the split")
+    lengths = {split: data.lengths[splits == split] for split in SPLIT_LOOKS}
+    _overlay(ax, lengths, theme, min(30, max(8, len(data) // 6)))
+    return style.figure_of(ax)
+
+
+def split_channel(
+    data: DatasetLike, field: str, channel: int | str = 0, *, ax: Axes | None = None, theme: Theme = LIGHT
+) -> Figure:
+    """The distribution of one channel in each split, from up to 300 evenly spaced trajectories of each."""
+    data = open_dataset(data)
+    field = data.full_name(field)
+    form = data.fields[field]
+    channel = channel_number(field, form, channel)
+    ax = style.axes_or_new(ax, 460, 260, theme)
+    label = form.label(channel) if form.names or not form.shape else f"channel {form.label(channel)}"
+    style.dress(ax, theme, field, label + (f" ({form.unit})" if form.unit else ""), "share of the split")
+    _overlay(ax, channel_values(data, field, channel), theme, 40)
+    return style.figure_of(ax)
+
+
+def _overlay(ax: Axes, samples: Mapping[str, NDArray[Any]], theme: Theme, bins: int) -> None:
+    samples = {split: values.clip(-HUGE, HUGE) for split, values in samples.items() if len(values)}
+    if not samples:
+        ax.text(0.5, 0.5, "no finite values", ha="center", transform=ax.transAxes, **style.literal(theme))
+        return
+    low, high = min(v.min() for v in samples.values()), max(v.max() for v in samples.values())
+    margin = max(0.5 * (high == low), 1e-9 * abs(high))
+    edges = np.linspace(low - margin, high + margin, bins + 1)
+    entries: Legend = []
+    for split, values in samples.items():
+        look, shares = SPLIT_LOOKS[split], np.histogram(values, edges)[0] / len(values)
+        ax.stairs(shares, edges, fill=True, color=look.colour, alpha=0.15)
+        outline = ax.stairs(shares, edges, color=look.colour, linestyle=look.dash, linewidth=1.5)
+        entries.append((outline, f"{split} ({len(values):,})"))
+    ax.margins(y=0.3)  # Room for the legend.
+    ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    style.legend(
+        ax, entries, theme, loc="upper right", ncols=3, columnspacing=0.8, handletextpad=0.4, borderaxespad=0
+    )

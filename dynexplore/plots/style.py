@@ -1,0 +1,144 @@
+"""Colours, and the plain figure that everything is drawn on."""
+
+import io
+import threading
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from matplotlib import font_manager
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, ScalarFormatter
+
+from dynexplore.wording import shorten
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart, with grey and wine for black and yellow.
+BLUE, ORANGE, GREEN, RED, PINK, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
+GREY, WINE, SAND = "#8C8C8C", "#A03A78", "#C9B92E"
+CHANNEL_COLOURS = (BLUE, ORANGE, GREEN, RED, PINK, SKY, GREY, SAND)
+CHANNEL_DASHES = ("solid", "dashed", "dotted")
+
+FONT_SIZE = 8.5
+PIXELS_PER_INCH = 100
+_WIDE_SCRIPT_FONTS = (
+    "Noto Sans CJK JP",
+    "Noto Sans CJK SC",
+    "PingFang SC",
+    "Hiragino Sans",
+    "Arial Unicode MS",
+)
+
+# Widget callbacks may run on other threads, and matplotlib is not safe in them.
+DRAWING = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Look:
+    """How one category is drawn everywhere. The hatch, dash and words carry it where colour cannot."""
+
+    colour: str
+    words: str
+    hatch: str = ""
+    dash: str = "solid"
+
+
+SPLIT_LOOKS = {
+    "train": Look(BLUE, "train"),
+    "validation": Look(ORANGE, "validation", "///", "dashed"),
+    "test": Look(GREEN, "test", "...", "dotted"),
+}
+REASON_LOOKS = {
+    "real": Look(BLUE, "real"),
+    "prefix_padding": Look(GREY, "repeated", "///"),
+}
+
+
+@dataclass(frozen=True)
+class Theme:
+    paper: str
+    ink: str
+    rule: str
+
+
+LIGHT = Theme("#ffffff", "#262626", "#e4e4e4")
+DARK = Theme("#111111", "#dddddd", "#333333")
+
+
+class Picture(Figure):
+    """A Figure that shows itself in a notebook without pyplot. Sizes are in CSS pixels."""
+
+    def __init__(self, width: float, height: float, theme: Theme = LIGHT, **options: Any) -> None:
+        size = (width / PIXELS_PER_INCH, height / PIXELS_PER_INCH)
+        super().__init__(figsize=size, dpi=PIXELS_PER_INCH, facecolor=theme.paper, **options)
+        FigureCanvasAgg(self)
+
+    def png(self, pixel_ratio: float = 2) -> bytes:
+        buffer = io.BytesIO()
+        with DRAWING:
+            # The canvas is called directly, since savefig would apply the user's savefig.bbox.
+            self.set_dpi(PIXELS_PER_INCH * pixel_ratio)
+            FigureCanvasAgg(self).print_png(buffer, pil_kwargs={"compress_level": 1})  # type: ignore[no-untyped-call]
+            self.set_dpi(PIXELS_PER_INCH)
+        return buffer.getvalue()
+
+    def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
+        return self.png(), {"width": round(self.get_figwidth() * PIXELS_PER_INCH)}
+
+
+def channel_look(number: int) -> tuple[str, str]:
+    """The colour and dash of the ``number``-th line of a panel."""
+    lap, colour = divmod(number, len(CHANNEL_COLOURS))
+    return CHANNEL_COLOURS[colour], CHANNEL_DASHES[lap % len(CHANNEL_DASHES)]
+
+
+def literal(theme: Theme = LIGHT, size: float = FONT_SIZE) -> dict[str, Any]:
+    """Text options under which a user's words stay as written: ``$`` starts no mathematics."""
+    return {"parse_math": False, "usetex": False, "color": theme.ink, "size": size, "family": _families()}
+
+
+def axes_or_new(ax: Axes | None, width: float, height: float, theme: Theme = LIGHT) -> Axes:
+    return ax or Picture(width, height, theme, layout="constrained").add_subplot()
+
+
+def figure_of(ax: Axes) -> Figure:
+    figure = ax.figure.figure  # A subfigure's own `figure` is the root.
+    assert isinstance(figure, Figure)
+    return figure
+
+
+def dress(ax: Axes, theme: Theme, title: str = "", xlabel: str = "", ylabel: str = "") -> None:
+    """Give axes the common look."""
+    ax.set_facecolor(theme.paper)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.spines[["left", "bottom"]].set_color(GREY)
+    ax.tick_params(colors=GREY, labelcolor=theme.ink, labelsize=FONT_SIZE - 0.5, length=2.5, pad=2)
+    ax.set_axisbelow(True)
+    ax.set_title(shorten(title, 110), loc="left", y=1, pad=4, weight="bold", **literal(theme))
+    ax.set_xlabel(shorten(xlabel, 60), **literal(theme))
+    ax.set_ylabel(shorten(ylabel, 24), **literal(theme))
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_formatter(ScalarFormatter(useMathText=False))
+        axis.get_offset_text().set(**literal(theme, FONT_SIZE - 1))
+    ax.yaxis.get_offset_text().set(x=1, horizontalalignment="right")  # Clear of the title.
+    ax.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+
+
+def whole_numbers(bins: int = 4) -> MaxNLocator:
+    return MaxNLocator(bins, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10])
+
+
+def legend(ax: Axes, entries: list[tuple[Artist, str]], theme: Theme, **options: Any) -> None:
+    if entries:
+        handles = [handle for handle, _ in entries]
+        box = ax.legend(handles, ["-"] * len(handles), frameon=False, fontsize=FONT_SIZE - 1, **options)
+        for text, (_, label) in zip(box.get_texts(), entries, strict=True):
+            text.set(text=shorten(label, 28), **literal(theme, FONT_SIZE - 1))
+
+
+@cache
+def _families() -> list[str]:
+    installed = {font.name for font in font_manager.fontManager.ttflist}
+    return ["DejaVu Sans", *[name for name in _WIDE_SCRIPT_FONTS if name in installed][:1]]

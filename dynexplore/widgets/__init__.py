@@ -1,0 +1,1 @@
+"""The explorer: ipywidgets controls wired to ``analysis`` and ``plots``."""

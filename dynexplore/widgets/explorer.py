@@ -1,0 +1,103 @@
+"""``explore``: every view of a dataset in one widget."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import ipywidgets
+
+import dynexplore
+from dynexplore.store.splits import SPLITS
+from dynexplore.widgets import markup
+from dynexplore.widgets.markup import Markup, tag
+from dynexplore.widgets.view import View, html
+from dynexplore.wording import count
+
+TABS = ("Trajectories", "Windows", "Splits")
+
+
+def explore(subject: Any) -> "Explorer":
+    """A widget that shows a dataset and what a model is fed from it. Looking changes nothing.
+
+    Args:
+        subject: A path, a TrajectorySet or a window dataset.
+    """
+    return Explorer(subject)
+
+
+class Explorer(View):
+    """The tabs that apply to one dataset, over one ``trajectory``, ``step`` and ``selection``.
+
+    Attributes:
+        titles: The tabs' names.
+    """
+
+    def build(self) -> Sequence[ipywidgets.Widget]:
+        self.titles = TABS
+        self._built: dict[str, View] = {}
+        self._header = html(css="dx-header")
+        self._tabs = ipywidgets.Tab([ipywidgets.VBox() for _ in self.titles], titles=self.titles)
+        self._tabs.selected_index = self.titles.index(
+            "Windows" if hasattr(self.state.subject, "rule") else "Trajectories"
+        )
+        self._tabs.observe(lambda _: self.act(self._show_current), "selected_index")
+        self._show_current()
+        return [self._header, self._tabs]
+
+    @property
+    def tab(self) -> Any:
+        """The tab on show."""
+        return self._built[self.titles[self._tabs.selected_index]]
+
+    @property
+    def code(self) -> str:
+        """The line of Python that reproduces what the tab on show displays."""
+        return str(self.tab.code)
+
+    def open_tab(self, title: str) -> Any:
+        """Show the tab called ``title`` and return it. A tab computes nothing until it is first opened."""
+        if title not in self.titles:
+            raise KeyError(f"There is no tab {title!r} here. The tabs are {', '.join(self.titles)}.")
+        self._tabs.selected_index = self.titles.index(title)
+        return self.tab
+
+    def render(self) -> None:
+        self._header.value = self.memo("header", self.state.listing, self._describe)
+
+    def _show_current(self) -> None:
+        index = self._tabs.selected_index
+        current = self.titles[index]
+        for title, tab in self._built.items():
+            tab.shown = title == current
+        if current in self._built:
+            self._built[current].refresh()
+        else:
+            # Looked up by name, so that a tab's imports, PyTorch among them, wait until it is opened.
+            self._built[current] = getattr(dynexplore, f"{current}Tab")(self.state)
+            self._tabs.children[index].children = [self._built[current]]
+
+    def _describe(self) -> Markup:
+        data, selected = self.state.data, len(self.selection)
+        splits = " / ".join(f"{data.splits.count(split):,} {split}" for split in SPLITS)
+        assigned = None if data.split_seed is None else f" (assigned here with seed {data.split_seed})"
+        problems = data.problems
+        return markup.join(
+            tag(
+                "div",
+                tag("b", data.name, title=data.path),
+                tag("span", data.format),
+                tag("span", f"{count(len(data), 'trajectory')}, {count(int(data.lengths.sum()), 'step')}"),
+                tag("span", f"{1 / data.dt:.4g} Hz" if data.dt else "rate not stored"),
+                tag("span", splits, assigned),
+                tag("mark", f"{selected:,} selected") if selected < len(data) else None,
+                css="dx-facts",
+            ),
+            markup.warning(
+                markup.details(
+                    f"{count(len(problems), 'problem')}: left out or inconsistent",
+                    markup.bullets(problems, len(problems)),
+                    open=len(problems) <= 4,
+                )
+            )
+            if problems
+            else None,
+        )

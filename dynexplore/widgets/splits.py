@@ -1,0 +1,163 @@
+"""The Splits tab: is my validation set fair?"""
+
+from collections.abc import Sequence
+
+import ipywidgets
+from matplotlib.figure import Figure
+
+from dynexplore.analysis.listing import varying_columns
+from dynexplore.analysis.signals import plottable
+from dynexplore.analysis.splits import SAMPLED_TRAJECTORIES, split_summary
+from dynexplore.plots import splits as plots
+from dynexplore.plots.style import SPLIT_LOOKS, Picture
+from dynexplore.trajectories import TrajectorySet
+from dynexplore.widgets import markup
+from dynexplore.widgets.canvas import Canvas
+from dynexplore.widgets.markup import Markup
+from dynexplore.widgets.timeline import LISTED_CHANNELS
+from dynexplore.widgets.view import View, button, classed, column, heading, html, offer, row, show
+from dynexplore.widgets.window_controls import WindowControls
+from dynexplore.wording import count, shorten
+
+
+class SplitsTab(View):
+    """The selection's splits compared by size, length and one channel, with other seeds to preview.
+
+    Attributes:
+        history_length, include_prefix, field, channel: What is counted and drawn.
+        preview, seed, group_by, apply: Another split to look at, and the button that adopts it.
+    """
+
+    def build(self) -> Sequence[ipywidgets.Widget]:
+        self._controls = WindowControls(self)
+        self.history_length, self.include_prefix = (
+            self._controls.history_length,
+            self._controls.include_prefix,
+        )
+        self.field = self.on(ipywidgets.Dropdown(description="Field"))
+        self.channel = self.on(ipywidgets.Dropdown(description="Channel"))
+        preview = ipywidgets.Checkbox(description="Preview another split", indent=False)
+        self.preview = self.on(classed(preview, "dx-preview"))
+        self.seed = self.on(classed(ipywidgets.IntText(1, description="Seed"), "dx-seed"))
+        self.group_by = self.on(ipywidgets.Dropdown(description="Group by"))
+        self.group_by.tooltip = "Trajectories that share this metadata value stay in one split"
+        self.apply = self.on(
+            button("Use this split", "Make it the explorer's. No file changes."), self._adopt
+        )
+        self._title, self._table, self._code = html(css="dx-title"), html(css="dx-summary"), html()
+        self._canvas = Canvas(self)
+        side = column(
+            *(heading("Count windows of"), self.history_length, self.include_prefix),
+            *(heading("Compare a channel"), self.field, self.channel),
+            *(heading("Split anew"), self.preview, self.seed, self.group_by, self.apply),
+            css="dx-side dx-form",
+        )
+        self._main = column(self._title, self._table, self._canvas, self._code, css="dx-main")
+        return [row(side, self._main, css="dx-body")]
+
+    @property
+    def code(self) -> str:
+        """The line of Python that gives the splits on show."""
+        if not self.preview.value:
+            return self.state.data_code(selected=True)
+        group = f", group_by={self.group_by.value!r}" if self.group_by.value else ""
+        return f"{self.state.data_code(selected=True)}.resplit(seed={self.seed.value}{group})"
+
+    @property
+    def compared(self) -> TrajectorySet:
+        """The set on show: the selection, or its preview."""
+        if not self.preview.value:
+            return self.selection
+        key = (self.selection, self.seed.value, self.group_by.value or None)
+        data: TrajectorySet = self.memo("preview", key, lambda: key[0].resplit(*key[1:]))
+        return data
+
+    def render(self) -> None:
+        state = self.state
+        self._controls.render()
+        self._render_choices()
+        for control in (self.seed, self.group_by, self.apply):
+            control.disabled = not self.preview.value
+        data = self.compared
+        show(self._table, len(data))
+        if not len(data):
+            self._title.value = markup.warning("The selection has no trajectories. Loosen its filters.")
+            self._canvas.clear()
+            return
+        key = (data, state.history_length, state.include_prefix)
+        self._title.value = self.memo("title", data, lambda: self._describe(data))
+        self._table.value = self.memo("table", key, lambda: self._summarise(data))
+        self._canvas.draw((key, self.field.value, self.channel.value), lambda: self._figure(data))
+        self._code.value = markup.code(self.code)
+
+    def _render_choices(self) -> None:
+        listing, fields = self.state.listing, self.state.data.fields
+        names = plottable(fields)
+        first = next((name for name in self.state.channels if name in names), next(iter(names), None))
+        offer(self.field, names, self.field.value or first)
+        if field := fields.get(self.field.value):
+            channels = range(min(field.channels, LISTED_CHANNELS))
+            channel = self.channel.value if self.channel.value in channels else 0
+            offer(self.channel, [(field.label(number), number) for number in channels], channel)
+
+        def keys() -> list[str]:
+            return [key for key in varying_columns(listing.table) if listing.table[key].notna().all()]
+
+        options = [
+            ("nothing", ""),
+            *((shorten(key, 40), key) for key in self.memo("keys", listing.data, keys)),
+        ]
+        offer(self.group_by, options, self.group_by.value or "")
+
+    def _describe(self, data: TrajectorySet) -> Markup:
+        if self.preview.value:
+            moved = sum(new != old for new, old in zip(data.splits, self.selection.splits, strict=True))
+            text = f"seed {self.seed.value} would move {moved:,} of {count(len(data), 'trajectory')}"
+            return markup.join(markup.tag("b", "Preview"), markup.tag("span", text))
+        origin = (
+            "as stored in the dataset" if data.split_seed is None else f"assigned with seed {data.split_seed}"
+        )
+        return markup.join(markup.tag("b", "Splits"), markup.tag("span", origin))
+
+    def _summarise(self, data: TrajectorySet) -> Markup:
+        table = split_summary(data, self.state.history_length, include_prefix=self.state.include_prefix)
+        rows = [
+            [markup.chip(SPLIT_LOOKS[str(split)]), *(f"{number:,}" for number in numbers)]
+            for split, numbers in table.iterrows()
+        ]
+        total = ["all", *(f"{number:,}" for number in table.sum())]
+        empty = table.index[table["trajectories"] == 0].tolist()
+        thinned = table["trajectories"].max() > SAMPLED_TRAJECTORIES
+        return markup.join(
+            markup.table(
+                ("split", "trajectories", "steps", "windows", "too short"), [*rows, total], "dx-numbers"
+            ),
+            markup.warning(f"No trajectory is in {' or '.join(empty)}. Preview another seed.")
+            if empty
+            else None,
+            markup.note(f"The channel is drawn from up to {SAMPLED_TRAJECTORIES} trajectories a split.")
+            if thinned
+            else None,
+        )
+
+    def _figure(self, data: TrajectorySet) -> Figure:
+        state, theme, wide = self.state, self._canvas.theme, self._canvas.width >= 640
+        figure = Picture(self._canvas.width, 400 if wide else 620, theme, layout="constrained")
+        top, bottom = figure.subfigures(  # type: ignore[misc]
+            2, 1, height_ratios=(140, 260 if wide else 480), facecolor=theme.paper
+        )
+        sizes = top.add_subplot()
+        plots.split_sizes(
+            data, state.history_length, include_prefix=state.include_prefix, ax=sizes, theme=theme
+        )
+        lengths, channel = bottom.subplots(*((1, 2) if wide else (2, 1)))
+        plots.split_lengths(data, ax=lengths, theme=theme)
+        if self.field.value:
+            plots.split_channel(data, self.field.value, self.channel.value, ax=channel, theme=theme)
+        else:
+            channel.set_visible(False)
+        return figure
+
+    def _adopt(self, _: object) -> None:
+        self.state.replace_data(self.state.data.resplit(self.seed.value, self.group_by.value or None))
+        self.preview.value = False

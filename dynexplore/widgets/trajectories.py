@@ -1,0 +1,97 @@
+"""The Trajectories tab: what is in here?"""
+
+from collections.abc import Sequence
+
+import ipywidgets
+
+from dynexplore.catalog import bare_name
+from dynexplore.plots.signals import signal_panels
+from dynexplore.plots.style import SPLIT_LOOKS
+from dynexplore.widgets import markup
+from dynexplore.widgets.browser import Browser
+from dynexplore.widgets.markup import Markup, tag
+from dynexplore.widgets.timeline import TimelineTab
+from dynexplore.widgets.view import column, html, row, show
+from dynexplore.wording import count, shorten
+
+
+class TrajectoriesTab(TimelineTab):
+    """A list to search, sort and filter, and the chosen trajectory's fields over time.
+
+    Attributes:
+        browser: The controls ``search``, ``split``, ``shortest``, ``longest``, ``key``, ``condition``,
+            ``sort``, ``descending``, ``list``, ``previous`` and ``next``.
+    """
+
+    def build(self) -> Sequence[ipywidgets.Widget]:
+        self.browser = Browser(self)
+        self._title, self._values, self._metadata = html(css="dx-title"), html(css="dx-values"), html()
+        self._nothing = html()
+        self._detail = column(self._title, self.build_timeline("Step"), self._values, self._metadata)
+        side = column(self.browser.pages, self.build_picker(), css="dx-side")
+        return [
+            self.browser.filters,
+            row(side, column(self._nothing, self._detail, css="dx-main"), css="dx-body"),
+        ]
+
+    @property
+    def code(self) -> str:
+        """The line of Python that reads what is plotted first."""
+        field = next(iter(self.state.channels), next(iter(self.state.data.fields), ""))
+        return f"{self.state.data_code()}.read({self.state.trajectory!r}, {field!r})"
+
+    def order(self) -> Sequence[str]:
+        return self.browser.ordered()[1]
+
+    def render(self) -> None:
+        state, id = self.state, self.state.trajectory
+        self.browser.render()
+        show(self._detail, len(self.selection))
+        if id is None or not len(self.selection):
+            why = (
+                "No trajectory passes the filters. Loosen them above."
+                if id
+                else "The dataset has no trajectories."
+            )
+            self._nothing.value = markup.warning(why)
+            return
+        self._title.value = self._describe(id)
+        self.memo("metadata", (state.data, id), lambda: self._render_metadata(id))
+        with self.canvas.cleared_on_error(self._values):
+            signals = state.signals()
+        self._nothing.value = "" if signals else markup.note("Choose a field and its channels to plot them.")
+        self.render_timeline(None, signal_panels(signals), self.readouts())
+        exact = [
+            (
+                shorten(bare_name(s.name), 22),
+                ", ".join(map(str, s.values[state.step])) if state.step < len(s.values) else "–",
+            )
+            for s in signals
+        ]
+        self._values.value = markup.table((f"step {state.step:,}", "exact values"), exact, "dx-exact")
+
+    def _describe(self, id: str) -> Markup:
+        data, step = self.state.data, self.state.step
+        length = data.length_of(id)
+        task = data.reader.catalog.trajectory_metadata[data.rows[data.index(id)]].get("task")
+        return markup.join(
+            tag("b", id),
+            markup.chip(SPLIT_LOOKS[data.splits[data.index(id)]]),
+            tag("span", count(length, "step"), f", {length * data.dt:.4g} s" if data.dt else None),
+            tag("span", f"cursor at step {step:,}", f", {step * data.dt:.6g} s" if data.dt else None),
+            tag("q", task) if isinstance(task, str) else None,
+        )
+
+    def _render_metadata(self, id: str) -> None:
+        data = self.state.data
+        fields = [
+            (name, field.shape, field.dtype.name, field.unit or "") for name, field in data.fields.items()
+        ]
+        forms = markup.table(
+            ("field", "row", "dtype", "unit"), ([str(cell) for cell in row] for row in fields)
+        )
+        self._metadata.value = markup.join(
+            markup.details("Metadata of this trajectory", markup.json_tree(data.metadata_of(id)), open=True),
+            markup.details("Metadata of the dataset", markup.json_tree(data.reader.catalog.metadata)),
+            markup.details(count(len(fields), "field"), forms),
+        )

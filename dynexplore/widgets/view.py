@@ -1,0 +1,185 @@
+"""The base of the explorer and of each tab.
+
+A view has one way to change what it shows: ``render`` sets every widget from the shared state. Controls
+only change that state. So Python, the pointer and the stock controls cannot disagree.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib.resources import files
+from typing import Any
+
+import ipywidgets
+import traitlets
+
+from dynexplore.trajectories import TrajectorySet
+from dynexplore.widgets import markup
+from dynexplore.widgets.state import Memo, State
+
+STYLE = f"<style>{files(__package__).joinpath('style.css').read_text('utf-8')}</style>"
+
+
+class View(ipywidgets.VBox):
+    """A widget over a dataset, or over the state of the explorer that it is part of.
+
+    Attributes:
+        trajectory: The ID being looked at. A trait, like ``step``; both can be set and observed.
+        errors: The exceptions of failed callbacks, which the widget shows as well.
+    """
+
+    trajectory = traitlets.Unicode(None, allow_none=True)
+    step = traitlets.CInt(0)
+
+    def __init__(self, subject: Any) -> None:
+        self._owns_state = not isinstance(subject, State)
+        self.state: State = State(subject) if self._owns_state else subject
+        super().__init__()
+        self.memo = Memo()
+        self.shown = True
+        self._rendering = False
+        self._banner = html()
+        self.add_class("dx")
+        body = self.build()
+        self.children = [*([html(STYLE, "dx-hidden")] if self._owns_state else []), self._banner, *body]
+        self.state.listeners.append(self.refresh)
+        self.refresh()
+
+    def build(self) -> Sequence[ipywidgets.Widget]:
+        """Create the view's widgets, once."""
+        raise NotImplementedError
+
+    def render(self) -> None:
+        """Make the widgets show the state. It must not change the state."""
+        raise NotImplementedError
+
+    @property
+    def errors(self) -> list[Exception]:
+        return self.state.errors
+
+    @property
+    def selection(self) -> TrajectorySet:
+        """The trajectories that pass the filters, in their current splits: ready to train on."""
+        return self.state.selection
+
+    def refresh(self) -> None:
+        with self.state.lock:
+            if self._rendering:
+                return
+            self._rendering = True
+            try:
+                with self.hold_trait_notifications():
+                    self.trajectory, self.step = self.state.trajectory, self.state.step
+                if self.shown:
+                    self._banner.value = ""
+                    with self._reporting():
+                        self.render()
+            finally:
+                self._rendering = False
+
+    def act(self, action: Callable[[], object]) -> None:
+        """Run what a control asked for. A failure is shown and kept, never swallowed."""
+        with self.state.lock:
+            if not self._rendering:
+                with self._reporting():
+                    action()
+
+    def on(self, control: Any, action: Callable[[Any], object] | None = None) -> Any:
+        """Call ``action`` with a control's new value, or for a click. The default only renders again."""
+        run = action or (lambda _: self.refresh())
+        if isinstance(control, ipywidgets.Button):
+            control.on_click(lambda _: self.act(lambda: run(None)))
+        else:
+            control.observe(lambda change: self.act(lambda: run(change["new"])), "value")
+        return control
+
+    def close(self) -> None:
+        """Free the view and every widget in it."""
+        if self.comm is not None and hasattr(self, "_banner"):
+            if self.refresh in self.state.listeners:
+                self.state.listeners.remove(self.refresh)
+            self.memo.clear()
+            if self._owns_state:
+                self.state.memo.clear()
+            for widget in [self.layout, *self.children]:
+                _close(widget)
+        super().close()
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        return super()._repr_mimebundle_(**options) if self.comm else {"text/plain": repr(self)}
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {self.state.data.name!r}: run this cell in JupyterLab to use it>"
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.state.record(error)
+            self._banner.value = markup.tag(
+                "div", f"{type(error).__name__}: {error}", css="dx-error", role="alert"
+            )
+
+    @traitlets.validate("trajectory")
+    def _known_trajectory(self, proposal: Any) -> Any:
+        if proposal["value"] != self.state.trajectory:
+            self.state.data.index(proposal["value"])
+        return proposal["value"]
+
+    @traitlets.validate("step")
+    def _clamped_step(self, proposal: Any) -> int:
+        return int(max(0, min(proposal["value"], self.state.last_step)))
+
+    @traitlets.observe("trajectory", "step")
+    def _go(self, change: Any) -> None:
+        self.state.go(**{change["name"]: change["new"]})
+
+
+def html(value: str = "", css: str = "") -> ipywidgets.HTML:
+    return classed(ipywidgets.HTML(value), css)
+
+
+def row(*children: ipywidgets.Widget, css: str = "") -> ipywidgets.HBox:
+    return classed(ipywidgets.HBox(children), f"dx-row {css}")
+
+
+def column(*children: ipywidgets.Widget, css: str = "") -> ipywidgets.VBox:
+    return classed(ipywidgets.VBox(children), css)
+
+
+def heading(text: str) -> ipywidgets.HTML:
+    return html(markup.escape(text), "dx-heading")
+
+
+def button(description: str, tooltip: str = "", css: str = "") -> ipywidgets.Button:
+    return classed(ipywidgets.Button(description=description, tooltip=tooltip or description), css)
+
+
+def classed(widget: Any, css: str) -> Any:
+    for name in css.split():
+        widget.add_class(name)
+    return widget
+
+
+def show(widget: ipywidgets.Widget, visible: object) -> None:
+    widget.layout.display = None if visible else "none"
+
+
+def offer(control: Any, options: Sequence[Any], value: Any) -> None:
+    """Set a list control's options and value, sending the options only if they changed."""
+    with control.hold_sync():
+        if control.options != tuple(options):
+            control.options = tuple(options)
+        control.value = value
+
+
+def _close(widget: Any) -> None:
+    if not isinstance(widget, View):
+        for part in [
+            *getattr(widget, "children", ()),
+            getattr(widget, "layout", None),
+            getattr(widget, "style", None),
+        ]:
+            if isinstance(part, ipywidgets.Widget):
+                _close(part)
+    widget.close()
