@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: lab test bench
+
+lab: .venv/ready
+	$(BIN)/dynexplore lab $(ARGS)
+
+test: .venv/ready browser
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup $(ARGS)
+
+bench: .venv/ready browser
+	$(BIN)/python -m benchmarks $(ARGS)
+
+.venv/ready: pyproject.toml constraints-dev.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --constraint constraints-dev.txt --editable '.[formats,sim,dev]'
+	touch $@
+
+# The system's Chromium is used if there is one. Otherwise Playwright fetches its own.
+.PHONY: browser
+browser: .venv/ready
+	@(command -v chromium || command -v chromium-browser || command -v google-chrome) >/dev/null \
+		|| $(BIN)/playwright install chromium

@@ -1,0 +1,59 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from tests.data import write_store
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail any skipped test that does not need a GPU")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips") and not item.get_closest_marker("gpu"):
+        report.outcome, report.longrepr = "failed", f"skipped under --no-skips: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def outside_data():
+    """The folder of golden and public datasets, which are not part of the repository."""
+    if "DYNEXPLORE_TEST_DATA" not in os.environ:
+        pytest.skip("DYNEXPLORE_TEST_DATA does not name the folder of golden and public datasets")
+    return Path(os.environ["DYNEXPLORE_TEST_DATA"]).resolve()
+
+
+@pytest.fixture
+def lift(outside_data):
+    return outside_data / "real/robomimic/robosuite-lift/demo.hdf5"
+
+
+@pytest.fixture
+def store(tmp_path):
+    """Five training trajectories that count, of 5, 1, 9, 3 and 12 steps, in three shards."""
+    return write_store(tmp_path / "store", [5, 1, 9, 3, 12])

@@ -1,0 +1,163 @@
+"""The explorer in a real JupyterLab."""
+
+import io
+
+import h5py
+import numpy as np
+import pytest
+from PIL import Image
+from playwright.sync_api import expect
+
+import dynexplore as dx
+from tests.lab import open_tab, running_lab, settled, type_into, use_dark_theme, visible
+
+pytestmark = pytest.mark.xdist_group("browser")
+
+HOSTILE = "<img src=x onerror=alert(1)> $x_ and $y \\(z\\)"
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    with running_lab(tmp_path_factory.mktemp("lab")) as lab:
+        yield lab
+
+
+def explore(path):
+    return f"import dynexplore as dx\nexplorer = dx.explore({str(path)!r})\nexplorer"
+
+
+def axes_box(page):
+    """Where the first panel's axes are on the page, read from the picture's own pixels."""
+    image = settled(page)
+    box = image.bounding_box()
+    pixels = np.asarray(Image.open(io.BytesIO(bytes(image.evaluate(FETCH)))).convert("RGB"), int)
+    spine = np.abs(pixels - 140).max(axis=2) < 30
+    row = np.flatnonzero(spine.sum(axis=1) > pixels.shape[1] / 2)[0]
+    columns, scale = np.flatnonzero(spine[row]), box["width"] / pixels.shape[1]
+    left = np.flatnonzero(spine[:row].sum(axis=0) > 0.5 * row)[0]
+    return box["x"] + left * scale, box["x"] + (columns[-1] + 1) * scale, box["y"] + (row - 20) * scale
+
+
+FETCH = "async (image) => [...new Uint8Array(await (await fetch(image.src)).arrayBuffer())]"
+
+
+def x_of(box, step, steps):
+    return box[0] + (step + 0.5) / steps * (box[1] - box[0])
+
+
+def drag(page, box, first, last, steps):
+    page.mouse.move(x_of(box, first, steps), box[2])
+    page.mouse.down()
+    page.mouse.move(x_of(box, last, steps), box[2], steps=12)
+    page.mouse.up()
+
+
+def cells(page, row):
+    return visible(page, f'.dx-grid tr[data-row="{row}"]').locator("td")
+
+
+def cursor(page):
+    return visible(page, ".dx-cursor").first
+
+
+def test_pick_drag_change_h_and_read_the_slots_of_a_real_file(lab, lift):
+    with h5py.File(lift) as file:
+        actions = file["data/demo_3/actions"][()]
+    with lab.notebook(explore(lift), scale=2) as page:
+        settled(page)
+        page.locator(".dx-ids select").select_option(index=2)
+        expect(visible(page, ".dx-title")).to_contain_text("392 steps")
+        drag(page, axes_box(page), 20, 200, 392)
+        expect(cursor(page)).to_have_attribute("data-step", "200")
+        expect(page.locator(".dx-exact")).to_contain_text(", ".join(map(str, actions[200])))
+
+        open_tab(page, "Windows")
+        type_into(page, ".dx-history", 4)
+        expect(cells(page, "step")).to_have_text(["197", "198", "199", "200"])
+        expect(cells(page, "actions [0]")).to_have_text([f"{value:.4g}" for value in actions[197:201, 0]])
+
+        visible(page, ".dx-prefix input").check()
+        visible(page, ".dx-pointer").press("Home")
+        page.keyboard.press("ArrowRight")
+        expect(cells(page, "step")).to_have_text(["0", "1", "1", "1"])
+        expect(cells(page, "holds")).to_have_text(["real", "real", "repeated", "repeated"])
+        expect(cells(page, "step").last).to_have_attribute(
+            "title", "Padding: the window ends at step 1, which is repeated"
+        )
+
+        open_tab(page, "Splits")
+        expect(visible(page, ".dx-summary")).to_contain_text("1,384")
+        expect(page.locator(".dx-error")).to_have_count(0)
+
+
+@pytest.mark.parametrize("width", [700, 1700])
+def test_the_overlay_lines_up_with_the_picture_and_keys_and_zoom_work(lab, store, width):
+    with lab.notebook(
+        explore(store), "explorer.trajectory, explorer.step", width=width, height=1700, scale=2
+    ) as page:
+        box = axes_box(page)
+        page.mouse.click(x_of(box, 2, 6), box[2])
+        expect(cursor(page)).to_have_attribute("data-step", "2")
+        assert cursor(page).bounding_box()["x"] + 0.5 == pytest.approx(x_of(box, 2, 6), abs=1)
+
+        for key in ["ArrowDown"] * 4 + ["ArrowUp"] * 2:
+            page.keyboard.press(key)
+        page.keyboard.press("End")
+        page.keyboard.press("ArrowLeft")
+        expect(cursor(page)).to_have_attribute("data-step", "8")
+        page.keyboard.down("Shift")
+        drag(page, box, 3, 6, 10)
+        page.keyboard.up("Shift")
+        expect(visible(page, ".dx-zoom .widget-readout")).to_have_text("3 – 6")
+        page.mouse.dblclick(x_of(box, 1, 4), box[2])
+        expect(visible(page, ".dx-zoom .widget-readout")).to_have_text("0 – 9")
+
+        page.locator(".jp-Cell .jp-InputPrompt").nth(1).click()
+        page.keyboard.press("Control+Enter")
+        expect(page.get_by_text("('e2', 4)")).to_be_visible()
+
+
+@pytest.mark.parametrize("threaded", [False, True])
+def test_it_can_be_used_while_a_cell_is_plotting(lab, store, tmp_path, threaded):
+    """Most front ends hold callbacks until the cell ends. Some run them meanwhile, as the thread does here."""
+    plotting = f"""
+import pathlib, threading, matplotlib.pyplot as plt
+def plot():
+    while not pathlib.Path({str(tmp_path / "stop")!r}).exists():
+        figure, ax = plt.subplots()
+        ax.semilogy([1, 10, 100])
+        figure.canvas.draw()
+        plt.close(figure)
+print("plotting")
+{"threading.Thread(target=plot).start()" if threaded else "plot()"}"""
+    with lab.notebook(explore(store), plotting, "print('errors:', explorer.errors)", run=2) as page:
+        expect(page.locator(".jp-OutputArea-output", has_text="plotting")).to_be_visible()
+        for index, steps in [(2, 9), (4, 12), (0, 5), (3, 3)]:
+            page.locator(".dx-ids select").select_option(index=index)
+            if threaded:
+                expect(visible(page, ".dx-title")).to_contain_text(f"{steps} steps")
+        (tmp_path / "stop").touch()
+        expect(visible(page, ".dx-title")).to_contain_text("3 steps")
+        page.locator(".jp-Cell .jp-InputPrompt").nth(2).click()
+        page.keyboard.press("Control+Enter")
+        expect(page.get_by_text("errors: []")).to_be_visible()
+
+
+def test_users_text_stays_text_nothing_is_fetched_and_the_dark_theme_is_followed(lab, tmp_path):
+    with dx.DynamicsShardWriter(tmp_path, {"channel_names": {"u": [HOSTILE]}}) as writer:
+        writer.add_trajectory(HOSTILE, {}, {"u": [1.0, 2.0]}, metadata={"task": HOSTILE, HOSTILE: 1})
+    with lab.notebook("pass", explore(tmp_path)) as page:
+        requests = []
+        page.on("request", lambda request: requests.append(request.url))
+        page.keyboard.press("Shift+Enter")
+        image = settled(page)
+        expect(visible(page, ".dx-title").locator("b")).to_have_text(HOSTILE)
+        expect(visible(page, ".dx-title").locator("q")).to_have_text(HOSTILE)
+        expect(page.locator(".dx img:not(.dx-picture), .dx mjx-container, .dx-error")).to_have_count(0)
+        light = image.get_attribute("src")
+        use_dark_theme(page)
+        expect(image).not_to_have_attribute("src", light)
+        assert Image.open(io.BytesIO(bytes(image.evaluate(FETCH)))).getpixel((0, 0))[:3] == (17, 17, 17)
+        assert [
+            url for url in requests if not url.removeprefix("blob:").startswith((lab.origin, "data:"))
+        ] == []
