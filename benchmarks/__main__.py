@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-GROUPS = ("windows",)
+GROUPS = ("windows", "contexts")
 
 
 def main(names: list[str]) -> None:

@@ -27,7 +27,7 @@ def medians(*jobs: Callable[[], object], rounds: int = 6, calls: int = 50) -> li
 
 
 def in_fresh_process(imports: str, job: str) -> dict[str, float]:
-    """The ``seconds`` that ``job`` takes, and its ``private`` and ``peak`` bytes above the imports (Linux)."""
+    """The ``seconds`` of ``job``, and its ``private`` and ``peak`` bytes above the imports (Linux)."""
     source = f"""
 import json, pathlib, re, time
 {textwrap.dedent(imports)}
@@ -36,7 +36,9 @@ def memory(name):
 before, start = (memory("RssAnon"), memory("VmRSS")), time.perf_counter()
 {textwrap.dedent(job)}
 print(json.dumps(dict(
-    seconds=time.perf_counter() - start, private=memory("RssAnon") - before[0], peak=memory("VmHWM") - before[1]
+    seconds=time.perf_counter() - start,
+    private=memory("RssAnon") - before[0],
+    peak=memory("VmHWM") - before[1],
 )))"""
     root = Path(__file__).parent.parent
     output = subprocess.run(

@@ -3,6 +3,8 @@
 from pathlib import Path
 
 import numpy as np
+import torch
+from tensordict import TensorDict
 
 import dynexplore as dx
 
@@ -32,3 +34,15 @@ def write_w(root: Path, w: dict[str, Arrays], times: int = 1, **options: str) ->
             arrays = [{name: array[number % count] for name, array in kind.items()} for kind in w.values()]
             writer.add_trajectory(str(number), *arrays, split="train")
     return root
+
+
+def workload_c(episodes: int = 1000, steps: int = 500) -> TensorDict:
+    """1% of frames are invalid, and continuity breaks every 200 steps."""
+    generator = torch.Generator().manual_seed(0)
+    fields = {
+        "obs": torch.rand(episodes, steps, 48, generator=generator),
+        "actions": torch.rand(episodes, steps, 14, generator=generator),
+        "valid": torch.rand(episodes, steps, generator=generator) >= 0.01,
+        "continuity_id": (torch.arange(steps) // 200).repeat(episodes, 1),
+    }
+    return TensorDict(fields, [episodes, steps])

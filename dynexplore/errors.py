@@ -15,3 +15,11 @@ class TrajectoryError(ValueError):
 
 class StoreLockedError(FileExistsError, RuntimeError):
     """Another writer has the folder open."""
+
+
+class DataUnavailableError(RuntimeError):
+    """No frame is eligible under the spec."""
+
+
+class DataBudgetExhaustedError(RuntimeError):
+    """The eligible episodes have too little credit left for a whole batch. Nothing was charged."""

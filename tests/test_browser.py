@@ -1,6 +1,7 @@
 """The explorer in a real JupyterLab."""
 
 import io
+import re
 
 import h5py
 import numpy as np
@@ -119,7 +120,7 @@ def test_the_overlay_lines_up_with_the_picture_and_keys_and_zoom_work(lab, store
 
 @pytest.mark.parametrize("threaded", [False, True])
 def test_it_can_be_used_while_a_cell_is_plotting(lab, store, tmp_path, threaded):
-    """Most front ends hold callbacks until the cell ends. Some run them meanwhile, as the thread does here."""
+    """Most front ends hold callbacks until the cell ends. Some run them meanwhile, as with this thread."""
     plotting = f"""
 import pathlib, threading, matplotlib.pyplot as plt
 def plot():
@@ -161,3 +162,47 @@ def test_users_text_stays_text_nothing_is_fetched_and_the_dark_theme_is_followed
         assert [
             url for url in requests if not url.removeprefix("blob:").startswith((lab.origin, "data:"))
         ] == []
+
+
+def test_a_click_on_the_map_selects_that_anchor_and_the_page_gives_each_reason(lab):
+    cell = """
+import torch, tensordict, dynexplore as dx
+frames = torch.arange(40)[None]
+data = {"obs": frames[..., None].sin(), "actions": frames[..., None].cos(), "valid": frames != 17}
+data = tensordict.TensorDict({**data, "continuity_id": frames // 22}, [1, 40])
+source = dx.TensorDataSource(data, schema={"action": {"semantics": "u", "step_dt": 0.1}}, source_id="s")
+source.configure_sampling_budget(50, 50)
+dx.explore(source, dx.SequenceSpecCfg(4, 5))"""
+    with lab.notebook(cell, "_ = source.sample_context(30, dx.SequenceSpecCfg())", height=1700) as page:
+        left, right, _ = axes_box(page)
+        on_map = visible(page, ".dx-cursor").nth(-2).bounding_box()
+        page.mouse.click(x_of((left, right), 19, 40), on_map["y"] + on_map["height"] / 2)
+        expect(visible(page, ".dx-title")).to_contain_text("Anchor at frame 19")
+        expect(cells(page, "valid")).to_have_text(list("00111100"))
+        expect(cells(page, "loss_mask")).to_have_text(list("00011100"))
+        expect(cells(page, "reason")).to_have_text(["invalid frame", "history", "target", "continuity break"])
+        expect(page.locator(".dx-why").first).to_contain_text(
+            "(-3 to -2) are padding, because frame 17 is marked not valid"
+        )
+        expect(cells(page, "frame").last).to_have_attribute(
+            "title", re.compile("frame 22 lies across a break")
+        )
+
+        page.locator(".dx-draw").click()
+        batch = page.locator(".dx-batch .dx-pointer")
+        expect(page.get_by_text("Click a row")).to_be_visible()
+        settled(page)
+        third = (
+            page.locator(".widget-dropdown", has_text="Open")
+            .locator("option", has_text="at")
+            .nth(2)
+            .inner_text()
+        )
+        batch.click(position={"x": 300, "y": 24 + 15 * 2.5})
+        expect(visible(page, ".dx-title")).to_contain_text(f"Anchor at frame {third.split()[-1]}")
+
+        open_tab(page, "Quotas")
+        expect(page.locator(".dx-quota td").nth(1)).to_have_text("50")
+        page.locator(".jp-Cell .jp-InputPrompt").nth(1).click()
+        page.keyboard.press("Control+Enter")
+        expect(page.locator(".dx-quota td").nth(1)).to_have_text("20")

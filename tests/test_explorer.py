@@ -154,8 +154,8 @@ def test_widgets_level_off_and_close_frees_them(store):
     assert counts[0] == counts[-1] > before == open_widgets()
 
 
-@pytest.mark.parametrize("tab", ["TrajectoriesTab", "WindowsTab", "SplitsTab"])
+@pytest.mark.parametrize("tab", ["TrajectoriesTab", "WindowsTab", "MasksTab", "SplitsTab"])
 def test_each_tab_is_a_widget_of_its_own(store, tab):
     widget = getattr(dx, tab)(store)
     widget.trajectory = "e2"
-    assert "train" in text_of(widget) and not widget.errors
+    assert ("train" if tab == "SplitsTab" else "e2") in text_of(widget) and not widget.errors

@@ -1,5 +1,6 @@
 """Channels over time, ready to be drawn."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +20,7 @@ DEFAULT_CHANNELS = 8
 # The usual names of what a researcher looks at first, best first: what the robot senses, then what it does.
 _SENSED = ("q", "observation.state", "observations.qpos", "obs", "observations", "state", "states", "dps")
 _DONE = ("action", "actions", "joint_acts")
-_CLOCKS = ("timestamp", "index", "frame_index", "episode_index", "task_index")
+_BOOKKEEPING = re.compile(r"timestamp|index|valid|generations|segment_accepted|.*_(index|ids?|ns)")
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,11 @@ class Signal:
 
 def plottable(fields: Mapping[str, Field]) -> list[str]:
     return [name for name, field in fields.items() if field.channels and not field.is_image]
+
+
+def is_bookkeeping(field: str) -> bool:
+    """Whether a field is named like an index, a clock or a mask, and so says nothing of the robot."""
+    return bool(_BOOKKEEPING.fullmatch(bare_name(field)))
 
 
 def choose_channels(data: TrajectorySet, choice: FieldChoice = None) -> Channels:
@@ -98,5 +104,7 @@ def _first_look(fields: Mapping[str, Field]) -> list[str]:
         next((name for wanted in group for name in names if bare_name(name) == wanted), None)
         for group in (_SENSED, ("qd",), _DONE)
     ]
-    rest = sorted(names, key=lambda name: (bare_name(name) in _CLOCKS, fields[name].dtype.kind != "f"))
-    return list(dict.fromkeys(name for name in [*usual, *rest] if name))[:DEFAULT_FIELDS]
+    rest = sorted(
+        (name for name in names if not is_bookkeeping(name)), key=lambda n: fields[n].dtype.kind != "f"
+    )
+    return list(dict.fromkeys(name for name in [*usual, *(rest or names)] if name))[:DEFAULT_FIELDS]

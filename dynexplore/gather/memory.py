@@ -38,6 +38,11 @@ def typed(raw: torch.Tensor, slots: int, field: Field) -> torch.Tensor:
     return raw.view(dtype).view(shape) if raw.numel() else torch.empty(shape, dtype=dtype, device=raw.device)
 
 
+def as_it_is(batch: Any) -> Any:
+    """The ``collate_fn`` for batches that are whole already."""
+    return batch
+
+
 @cache
 def torch_dtype(dtype: np.dtype[Any]) -> torch.dtype:
     return torch.from_numpy(np.empty(0, dtype)).dtype

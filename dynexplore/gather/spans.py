@@ -44,6 +44,11 @@ class Spans:
         return real
 
     @cached_property
+    def masked_slots(self) -> Indices:
+        """The flat places in ``[B, width]`` of the slots that are not real."""
+        return np.flatnonzero(~self.real)
+
+    @cached_property
     def padded(self) -> Indices:
         """The spans that have a repeat."""
         return np.flatnonzero(self.last - self.first < self.width - 1)

@@ -1,3 +1,9 @@
+from .contexts import context_batch as context_batch
+from .contexts import context_slots as context_slots
+from .contexts import masks as masks
+from .contexts import padding as padding
+from .quotas import quota as quota
+from .quotas import quota_plan as quota_plan
 from .signals import trajectory as trajectory
 from .splits import split_channel as split_channel
 from .splits import split_lengths as split_lengths

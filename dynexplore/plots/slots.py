@@ -1,16 +1,22 @@
-"""A sample's slots as a row of boxes, coloured and hatched by reason."""
+"""Slots as boxes, coloured and hatched by reason: of one sample, or of many."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgba
+from matplotlib.colors import to_rgb, to_rgba
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
+from numpy.typing import NDArray
 
+from dynexplore.analysis.signals import bucket_starts
 from dynexplore.plots import style
-from dynexplore.plots.stack import PAPER_WIDTH, Legend
+from dynexplore.plots.stack import PAPER_WIDTH, Frame, Legend
+from dynexplore.wording import shorten
 
 LABELLED_SLOTS = 32
+BATCH_LEFT, BATCH_TOP, BATCH_ROW, BATCH_BOTTOM = 130, 24, 15, 40
 
 
 def reason_patch(reason: str) -> Patch:
@@ -51,3 +57,88 @@ def draw_slots(
     entries = reason_legend(reason for _, _, reason in slots)
     style.legend(ax, entries, style.LIGHT, loc="center left", bbox_to_anchor=(1.005, 0.5))
     return style.figure_of(ax)
+
+
+def paint_reasons(
+    ax: Axes,
+    grid: NDArray[Any],
+    names: NDArray[Any],
+    extent: tuple[float, float, float, float],
+    size: tuple[int, int],
+    theme: style.Theme,
+    solid: NDArray[np.bool_] | None = None,
+) -> None:
+    """Show ``grid``, whose values index ``names``, as colours and stripes over about ``size`` pixels.
+
+    Row 0 is at the bottom of ``extent``. Columns that are ``solid`` get their full colour.
+    """
+    down, across = _cells(grid.shape[0], 2 * size[1]), _cells(grid.shape[1], 2 * size[0])
+    codes = grid[down][:, across]
+    y, x = np.ogrid[: len(down), : len(across)]
+    y, x = y * size[1] // len(down), x * size[0] // len(across)
+    patterns = {
+        "/": (x - y) % 6 < 2,
+        "\\": (x + y) % 6 < 2,
+        "|": x % 5 < 2,
+        "-": y % 5 < 2,
+        ".": (x % 5 < 2) & (y % 5 < 2),
+    }
+    patterns["x"] = ((x - y) % 7 < 1) | ((x + y) % 7 < 1)
+    looks = [style.REASON_LOOKS[name] for name in names]
+    strong = (
+        np.zeros(codes.shape, bool) if solid is None else np.broadcast_to(solid[across], codes.shape).copy()
+    )
+    for code in np.unique(grid):
+        if hatch := looks[code].hatch:
+            strong |= (codes == code) & patterns[hatch[0]]
+    colours = np.array([to_rgb(look.colour) for look in looks])
+    palette = np.concatenate([0.4 * colours + 0.6 * np.array(to_rgb(theme.paper)), colours])
+    image = (255 * palette).astype(np.uint8)[codes + strong * len(looks)]
+    ax.imshow(image, extent=extent, origin="lower", aspect="auto", interpolation="nearest")
+
+
+def _cells(cells: int, pixels: int) -> NDArray[Any]:
+    """The cell under each of about ``pixels`` pixels, with equally many for every cell."""
+    return np.arange(cells).repeat(round(pixels / cells)) if cells <= pixels else bucket_starts(cells, pixels)
+
+
+def draw_batch(
+    ax: Axes | None,
+    labels: Sequence[str],
+    grid: NDArray[Any],
+    names: NDArray[Any],
+    first_slot: int,
+    titles: tuple[str, str],
+    frame: Frame,
+) -> Figure:
+    """A row of slots per sample, the first on top. A new figure has the geometry that ``batch_row`` reads."""
+    height = BATCH_ROW * len(labels)
+    if ax is None:
+        total = BATCH_TOP + height + BATCH_BOTTOM
+        figure = style.Picture(frame.width, total, frame.theme, layout="none")
+        width = (frame.width - BATCH_LEFT - frame.right) / frame.width
+        ax = figure.add_axes((BATCH_LEFT / frame.width, BATCH_BOTTOM / total, width, height / total))
+    style.dress(ax, frame.theme, *titles)
+    extent = (first_slot - 0.5, first_slot + grid.shape[1] - 0.5, len(labels) - 0.5, -0.5)
+    paint_reasons(
+        ax, grid[::-1], names, extent, (frame.width - BATCH_LEFT - frame.right, height), frame.theme
+    )
+    ax.hlines(np.arange(1, len(labels)) - 0.5, *extent[:2], color=frame.theme.paper, linewidth=1.5)
+    if grid.shape[1] <= 2 * LABELLED_SLOTS:
+        ax.vlines(
+            np.arange(1, grid.shape[1]) + extent[0], *extent[2:], color=frame.theme.paper, linewidth=0.6
+        )
+    ax.set_yticks(
+        range(len(labels)), [shorten(label, 20) for label in labels], **style.literal(frame.theme, 7.5)
+    )
+    ax.set(xlim=extent[:2], ylim=extent[2:])
+    ax.xaxis.set_major_locator(style.whole_numbers(12))
+    entries = reason_legend(names[np.unique(grid)])
+    style.legend(ax, entries, frame.theme, loc="upper left", bbox_to_anchor=(1.005, 1), borderaxespad=0.3)
+    return style.figure_of(ax)
+
+
+def batch_row(down: float, rows: int) -> int:
+    """The row at a fraction of the way down a figure from ``draw_batch``."""
+    y = down * (BATCH_TOP + BATCH_ROW * rows + BATCH_BOTTOM) - BATCH_TOP
+    return max(0, min(int(y // BATCH_ROW), rows - 1))

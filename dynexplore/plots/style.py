@@ -15,11 +15,12 @@ from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
 from dynexplore.wording import shorten
 
-# Okabe and Ito's palette, which colour-blind readers can tell apart, with grey and wine for black and yellow.
+# Okabe and Ito's palette, which colour-blind readers can tell apart, with grey and sand for black and yellow.
 BLUE, ORANGE, GREEN, RED, PINK, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
-GREY, WINE, SAND = "#8C8C8C", "#A03A78", "#C9B92E"
+GREY, SAND = "#8C8C8C", "#C9B92E"
 CHANNEL_COLOURS = (BLUE, ORANGE, GREEN, RED, PINK, SKY, GREY, SAND)
 CHANNEL_DASHES = ("solid", "dashed", "dotted")
+COVERAGE_LINES = ((SKY, "dashed"), (BLUE, "solid"))
 
 FONT_SIZE = 8.5
 PIXELS_PER_INCH = 100
@@ -53,6 +54,15 @@ SPLIT_LOOKS = {
 REASON_LOOKS = {
     "real": Look(BLUE, "real"),
     "prefix_padding": Look(GREY, "repeated", "///"),
+    "history": Look(SKY, "history"),
+    "target": Look(BLUE, "target"),
+    "before_start": Look(GREY, "before the start", "///"),
+    "after_end": Look(GREY, "after the end", "\\\\\\"),
+    "invalid_frame": Look(RED, "invalid frame", "xxx"),
+    "generation_filtered": Look(SAND, "generation filtered", "..."),
+    "continuity_break": Look(ORANGE, "continuity break", "///"),
+    "segment_boundary": Look(GREEN, "segment boundary", "---"),
+    "segment_rejected": Look(PINK, "segment rejected", "|||"),
 }
 
 
@@ -61,10 +71,11 @@ class Theme:
     paper: str
     ink: str
     rule: str
+    shade: str
 
 
-LIGHT = Theme("#ffffff", "#262626", "#e4e4e4")
-DARK = Theme("#111111", "#dddddd", "#333333")
+LIGHT = Theme("#ffffff", "#262626", "#e4e4e4", "#c4c4c4")
+DARK = Theme("#111111", "#dddddd", "#333333", "#555555")
 
 
 class Picture(Figure):

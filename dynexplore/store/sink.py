@@ -81,5 +81,5 @@ def signals_deferred() -> Iterator[None]:
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
-        for number in dict.fromkeys(arrived):
-            signal.raise_signal(number)
+        for pending in dict.fromkeys(arrived):
+            signal.raise_signal(pending)

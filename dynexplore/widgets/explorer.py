@@ -12,16 +12,15 @@ from dynexplore.widgets.markup import Markup, tag
 from dynexplore.widgets.view import View, html
 from dynexplore.wording import count
 
-TABS = ("Trajectories", "Windows", "Splits")
 
-
-def explore(subject: Any) -> "Explorer":
+def explore(subject: Any, spec: Any = None) -> "Explorer":
     """A widget that shows a dataset and what a model is fed from it. Looking changes nothing.
 
     Args:
-        subject: A path, a TrajectorySet or a window dataset.
+        subject: A path, a TrajectorySet, a window dataset, a source or an engine.
+        spec: The SequenceSpecCfg that the Masks and Quotas tabs start from.
     """
-    return Explorer(subject)
+    return Explorer(subject, spec)
 
 
 class Explorer(View):
@@ -32,13 +31,18 @@ class Explorer(View):
     """
 
     def build(self) -> Sequence[ipywidgets.Widget]:
-        self.titles = TABS
+        state = self.state
+        self.titles = (
+            "Trajectories",
+            *(("Masks", "Quotas") if state.sampler else ("Windows", "Masks", "Splits")),
+        )
         self._built: dict[str, View] = {}
         self._header = html(css="dx-header")
         self._tabs = ipywidgets.Tab([ipywidgets.VBox() for _ in self.titles], titles=self.titles)
-        self._tabs.selected_index = self.titles.index(
-            "Windows" if hasattr(self.state.subject, "rule") else "Trajectories"
+        first = (
+            "Masks" if state.sampler or state.spec else "Trajectories" if state.windows is None else "Windows"
         )
+        self._tabs.selected_index = self.titles.index(first)
         self._tabs.observe(lambda _: self.act(self._show_current), "selected_index")
         self._show_current()
         return [self._header, self._tabs]
@@ -69,7 +73,7 @@ class Explorer(View):
         for title, tab in self._built.items():
             tab.shown = title == current
         if current in self._built:
-            self._built[current].refresh()
+            self.state.update()
         else:
             # Looked up by name, so that a tab's imports, PyTorch among them, wait until it is opened.
             self._built[current] = getattr(dynexplore, f"{current}Tab")(self.state)

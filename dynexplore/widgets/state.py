@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,9 @@ from dynexplore.analysis.signals import Channels, Signal, choose_channels, read_
 from dynexplore.formats.detect import open_dataset
 from dynexplore.plots.signals import last_step
 from dynexplore.trajectories import TrajectorySet
+
+if TYPE_CHECKING:
+    from dynexplore.contexts.spec import SequenceSpecCfg
 
 MAX_ERRORS = 100
 
@@ -66,13 +69,23 @@ class State:
     """The dataset, its filter and the place being looked at. Views change it only through its methods.
 
     Attributes:
-        subject: What was given to ``explore``.
+        windows, sampler: What was given to ``explore``, if it was a window dataset; a source or an engine.
+        source: The source whose episodes are on show. For an engine, a snapshot of it.
         lock: Held while anything changes or is drawn, since callbacks may come from several threads.
     """
 
-    def __init__(self, subject: Any) -> None:
-        self.subject = subject
-        data = open_dataset(getattr(subject, "data", subject) if hasattr(subject, "rule") else subject)
+    def __init__(self, subject: Any, spec: "SequenceSpecCfg | None" = None) -> None:
+        # Subjects are told apart by their attributes, since importing their classes would import PyTorch.
+        subject = getattr(subject, "engine", subject)
+        self.spec = spec
+        self.windows = subject if hasattr(subject, "rule") else None
+        self.sampler: Any = subject if hasattr(subject, "ledger_copy") else None
+        self.source: Any = subject.snapshot() if hasattr(subject, "snapshot") else self.sampler
+        data = (
+            self.source.trajectories
+            if self.source
+            else open_dataset(subject.data if self.windows is not None else subject)
+        )
         self.lock = threading.RLock()
         self.listeners: list[Callable[[], None]] = []
         self.errors: list[Exception] = []
@@ -81,7 +94,7 @@ class State:
         self.screen = Screen()
         self.history_length: int = getattr(subject, "history_length", _fitting_history(data))
         self.include_prefix: bool = getattr(subject, "include_prefix", False)
-        split = getattr(subject, "split", None)
+        split = getattr(subject, "split", "train")
         first = data.splits.index(split) if split in data.splits else 0
         self.trajectory: str | None = data.ids[first] if len(data) else None
         self.step = 0
@@ -95,6 +108,11 @@ class State:
     @property
     def selection(self) -> TrajectorySet:
         return self.listing.selection
+
+    @property
+    def position(self) -> int:
+        """The current trajectory's place in ``data``, which is also its row in a source."""
+        return self.data.index(self.trajectory or "")
 
     @property
     def last_step(self) -> int:
@@ -154,12 +172,22 @@ class State:
 
     def replace_data(self, data: TrajectorySet) -> None:
         """Take the same trajectories in other splits, or a live source's newer ones."""
-        self._relist(Listing(data, data.table(), self.listing.filter))
+        table, filter = data.table(), self.listing.filter
+        self._relist(
+            Listing(data, table, filter if filter.key in table else dataclasses.replace(filter, key=""))
+        )
 
     def update(self, **changes: Any) -> None:
         with self.lock:
             for name, value in changes.items():
                 setattr(self, name, value)
+            if self.source and (data := self.source.trajectories).reader is not self.data.reader:
+                self.channels = {
+                    name: chosen for name, chosen in self.channels.items() if name in data.fields
+                }
+                self.zoom = None
+                self.replace_data(data)  # The source was edited, or an engine has newer episodes.
+                return
             for listener in list(self.listeners):
                 listener()
 
@@ -172,8 +200,8 @@ class State:
         selection = listing.selection  # A condition that makes no sense raises here, before any change.
         with self.lock:
             self.listing = listing
-            if len(selection) and self.trajectory not in selection:
-                self.trajectory, self.zoom = selection.ids[0], None
+            if self.trajectory not in (pool := selection if len(selection) else listing.data) and len(pool):
+                self.trajectory, self.zoom = pool.ids[0], None
             self.update(step=min(self.step, self.last_step))
 
 

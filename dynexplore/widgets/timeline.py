@@ -17,16 +17,18 @@ from dynexplore.widgets.view import View, button, classed, column, heading, html
 from dynexplore.wording import shorten
 
 LISTED_CHANNELS = 512
+NEARBY = 100  # A chooser offers at least this many trajectories on either side.
 HINT = "Drag to move the cursor · Shift-drag to zoom, double-click to undo · ← → step · ↑ ↓ trajectory"
 
 
 @dataclass(frozen=True)
 class Band:
-    """Steps ``first`` to ``last``, tinted over every panel."""
+    """Steps ``first`` to ``last``, tinted over the first ``panels`` panels."""
 
     first: int
     last: int
     colour: str = style.SKY
+    panels: int = 1000
 
 
 class TimelineTab(View):
@@ -56,6 +58,19 @@ class TimelineTab(View):
         controls_row = row(*controls, self.cursor, row(self.zoom, self.unzoom, css="dx-zooming"))
         return column(controls_row, self.canvas, html(markup.note(HINT), "dx-hint"))
 
+    def build_chooser(self) -> ipywidgets.Widget:
+        """A short way to another trajectory, for the tabs that have no list."""
+        chooser = classed(ipywidgets.Dropdown(description="Trajectory"), "dx-chooser")
+        self.chooser = self.on(chooser, lambda id: self.state.go(id))
+        return self.chooser
+
+    def render_chooser(self) -> None:
+        data, id = self.selection, self.state.trajectory
+        here = data.index(id) if id and id in data else 0
+        first = max(0, here // NEARBY * NEARBY - NEARBY)
+        ids = data.ids[first : first + 3 * NEARBY]
+        offer(self.chooser, ids, id if id in ids else None)
+
     def order(self) -> Sequence[str]:
         """The trajectories that the up and down keys go through."""
         return self.selection.ids
@@ -84,7 +99,7 @@ class TimelineTab(View):
     ) -> None:
         """Draw ``panels`` if ``key`` changed, and lay the cursor, bands and each panel's margin over them."""
         state = self.state
-        self.memo("picker", state.channels, self.render_picker)
+        self.memo("picker", (state.data.reader, state.channels), self.render_picker)
         with self.cursor.hold_sync(), self.zoom.hold_sync():
             self.cursor.max = self.zoom.max = state.last_step
             self.cursor.value, self.zoom.value = state.step, state.shown_steps
@@ -151,11 +166,11 @@ def _overlay(
         return f"top:{100 * top / height:.3f}%;height:{100 * pixels / height:.3f}%"
 
     parts = []
-    for panel, top, margin in zip(panels, places, margins, strict=True):
+    for number, (panel, top, margin) in enumerate(zip(panels, places, margins, strict=True)):
         place = rows(top, panel.height)
         for band in bands:
             left, right = x(band.first - 0.5), x(band.last + 0.5)
-            if left < right:
+            if left < right and number < band.panels:
                 sides = f"left:{left:.3f}%;right:{100 - right:.3f}%"
                 parts.append(tag("div", css="dx-band", style=f"{place};{sides};--tint:{band.colour}"))
         parts.append(tag("div", css="dx-cursor", style=f"{place};left:{x(step):.3f}%", data_step=step))

@@ -4,6 +4,7 @@ A view has one way to change what it shows: ``render`` sets every widget from th
 only change that state. So Python, the pointer and the stock controls cannot disagree.
 """
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.resources import files
@@ -16,6 +17,7 @@ from dynexplore.trajectories import TrajectorySet
 from dynexplore.widgets import markup
 from dynexplore.widgets.state import Memo, State
 
+FOLLOW_SECONDS = 1
 STYLE = f"<style>{files(__package__).joinpath('style.css').read_text('utf-8')}</style>"
 
 
@@ -30,13 +32,14 @@ class View(ipywidgets.VBox):
     trajectory = traitlets.Unicode(None, allow_none=True)
     step = traitlets.CInt(0)
 
-    def __init__(self, subject: Any) -> None:
+    def __init__(self, subject: Any, spec: Any = None) -> None:
         self._owns_state = not isinstance(subject, State)
-        self.state: State = State(subject) if self._owns_state else subject
+        self.state: State = State(subject, spec) if self._owns_state else subject
         super().__init__()
         self.memo = Memo()
         self.shown = True
         self._rendering = False
+        self._closing = threading.Event()
         self._banner = html()
         self.add_class("dx")
         body = self.build()
@@ -61,9 +64,14 @@ class View(ipywidgets.VBox):
         """The trajectories that pass the filters, in their current splits: ready to train on."""
         return self.state.selection
 
+    @property
+    def source(self) -> Any:
+        """The source on show, if one was given. For an engine, the snapshot of its episodes."""
+        return self.state.source
+
     def refresh(self) -> None:
         with self.state.lock:
-            if self._rendering:
+            if self._rendering or self._closing.is_set():
                 return
             self._rendering = True
             try:
@@ -92,9 +100,25 @@ class View(ipywidgets.VBox):
             control.observe(lambda change: self.act(lambda: run(change["new"])), "value")
         return control
 
+    def follow(self, probe: Callable[[], object]) -> None:
+        """Render again whenever ``probe()`` changes, also while a cell runs, until the view is closed."""
+
+        def watch(seen: object) -> None:
+            while not self._closing.wait(FOLLOW_SECONDS):
+                try:
+                    now = probe() if self.shown else seen
+                except Exception as error:  # Rendering meets it too, and reports it once.
+                    now = repr(error)
+                if now != seen:
+                    seen = now
+                    self.act(self.refresh)
+
+        threading.Thread(target=watch, args=(probe(),), name="dynexplore-follow", daemon=True).start()
+
     def close(self) -> None:
         """Free the view and every widget in it."""
         if self.comm is not None and hasattr(self, "_banner"):
+            self._closing.set()
             if self.refresh in self.state.listeners:
                 self.state.listeners.remove(self.refresh)
             self.memo.clear()

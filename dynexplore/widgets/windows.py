@@ -40,7 +40,7 @@ class WindowsTab(TimelineTab):
         self._summary, self._title = html(), html(css="dx-title")
         self._grid, self._code = html(css="dx-slots"), html()
         self._timeline = self.build_timeline("Last step")
-        controls = (self.split, self.sample, self.history_length, self.include_prefix)
+        controls = (self.split, self.build_chooser(), self.sample, self.history_length, self.include_prefix)
         side = column(*controls, self._summary, self.build_picker(), css="dx-side dx-form")
         main = column(self._title, self._timeline, self._grid, self._code, css="dx-main")
         return [row(side, main, css="dx-body")]
@@ -61,6 +61,7 @@ class WindowsTab(TimelineTab):
     def render(self) -> None:
         state, id = self.state, self.state.trajectory
         self._controls.render()
+        self.render_chooser()
         offer(
             self.split,
             [s for s in SPLITS if s in self.selection.splits or s == self._current_split()],

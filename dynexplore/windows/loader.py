@@ -9,6 +9,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from dynexplore import checks
+from dynexplore.gather.memory import as_it_is
 from dynexplore.jsontext import Json
 from dynexplore.windows.sampler import Indices, WindowSampler
 
@@ -27,10 +28,6 @@ class _Batches(Dataset["Batch"]):
 
     def __getitem__(self, indices: Indices) -> Batch:
         return self.windows.get_batch(indices) if len(indices) else self.windows.empty_batch()
-
-
-def _as_it_is(batch: Any) -> Any:
-    return batch
 
 
 class WindowLoader(DataLoader["Batch"]):
@@ -71,7 +68,7 @@ class WindowLoader(DataLoader["Batch"]):
             raise ValueError(f"There is nothing to load: {windows.summary()}{dropped}.")
         if not options.get("in_order", True):
             raise ValueError("in_order=False would make the order of batches, and so resuming, inexact.")
-        options.setdefault("collate_fn", _as_it_is)
+        options.setdefault("collate_fn", as_it_is)
         options.setdefault("generator", torch.Generator().manual_seed((seed * 65_537 + sampler.rank) % 2**63))
         super().__init__(_Batches(windows), batch_size=None, sampler=sampler, **options)
         self.windows = windows

@@ -4,11 +4,11 @@ import hashlib
 from collections.abc import Iterator
 
 import numpy as np
-import torch.distributed as dist
 from numpy.typing import NDArray
 from torch.utils.data import Sampler
 
 from dynexplore import checks
+from dynexplore.distributed.ranks import placement
 
 Indices = NDArray[np.int64]
 
@@ -42,7 +42,7 @@ class WindowSampler(Sampler[Indices]):
         self.batch_size = checks.integer("batch_size", batch_size, 1)
         self.seed = checks.integer("seed", seed)
         self.shuffle, self.drop_last = bool(shuffle), bool(drop_last)
-        self.rank, self.world_size = _placement(rank, world_size)
+        self.rank, self.world_size = placement(rank, world_size)
         if self.batch_size % self.world_size:
             raise ValueError(
                 f"batch_size is the global one, and {self.world_size} ranks do not divide {self.batch_size}."
@@ -67,18 +67,6 @@ class WindowSampler(Sampler[Indices]):
                 batch = order[offset : offset + size]
                 low, high = (-(-len(batch) * rank // self.world_size) for rank in (self.rank, self.rank + 1))
                 yield batch[low:high]
-
-
-def _placement(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    if (rank is None) != (world_size is None):
-        raise ValueError("Give both rank and world_size, or neither.")
-    if rank is None:
-        grouped = dist.is_available() and dist.is_initialized()
-        return (dist.get_rank(), dist.get_world_size()) if grouped else (0, 1)
-    rank, world_size = checks.integer("rank", rank, 0), checks.integer("world_size", world_size, 1)
-    if rank >= world_size:
-        raise ValueError(f"rank must be below world_size, which is {world_size}; got {rank}.")
-    return rank, world_size
 
 
 def _permute(positions: Indices, count: int, keys: NDArray[np.uint32]) -> Indices:

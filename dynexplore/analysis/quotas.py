@@ -1,0 +1,117 @@
+"""Where a quota's credit has gone, and where the rest would go."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+
+from dynexplore import checks
+from dynexplore.contexts.draws import episode_chances
+from dynexplore.contexts.layout import Layout
+from dynexplore.contexts.quota import Quota
+from dynexplore.contexts.spec import SequenceSpecCfg
+
+MAX_PLANNED_DRAWS = 20_000_000
+CHECKPOINTS = 200
+
+
+@dataclass(frozen=True, repr=False)
+class QuotaPlan:
+    """A what-if run on a copy of a ledger.
+
+    Attributes:
+        batches: The whole batches that it drew.
+        exhausted: Whether it ended for lack of credit.
+        table: The accounts at its end, as from ``quota_table``.
+        history: ``open_episodes``, those that still had credit, by ``batch``.
+    """
+
+    batches: int
+    exhausted: bool
+    table: pd.DataFrame
+    history: pd.DataFrame
+
+    def __repr__(self) -> str:
+        end = "until the credit ran out" if self.exhausted else "with credit to spare"
+        return (
+            f"<QuotaPlan: {self.batches:,} batches {end}; {sum(self.table['remaining'].tolist()):,} unspent>"
+        )
+
+
+def quota_table(source: Any, spec: SequenceSpecCfg) -> pd.DataFrame:
+    """A row per episode with a quota: ``episode_id``, ``assigned``, ``delivered``, ``remaining``.
+
+    ``reachable`` says whether the spec can draw from it. ``expected`` is its even share of what the reachable
+    ones have delivered: in proportion to its chance per draw, and no more than its budget.
+    """
+    layout, quota = source.ledger_copy()
+    if quota is None:
+        raise ValueError(
+            "This source has no quota. Call configure_sampling_budget, or plan one with plan_quota."
+        )
+    return _accounts(layout, quota, spec)
+
+
+def plan_quota(
+    source: Any,
+    spec: SequenceSpecCfg,
+    batch_size: int,
+    *,
+    budget: int | None = None,
+    batches: int | None = None,
+    seed: int = 0,
+) -> QuotaPlan:
+    """Draw from a copy of the ledger, with the real sampler and no payload. The source is not touched.
+
+    Args:
+        budget: Start from this much fresh credit per episode. By default, from what the source has left.
+        batches: Stop after this many. By default it runs until the credit ends, or for 20 million draws.
+    """
+    batch_size = checks.integer("batch_size", batch_size, 1)
+    layout, quota = source.ledger_copy()
+    if budget is not None:
+        quota = Quota(layout, budget, budget)
+    if quota is None:
+        raise ValueError("This source has no quota. Pass budget= to plan one.")
+    runs, generator = layout.runs(spec), torch.Generator().manual_seed(seed)
+    possible = sum(quota.remaining[runs.episodes].tolist()) // batch_size
+    total = min(possible, MAX_PLANNED_DRAWS // batch_size)
+    total = total if batches is None else min(total, checks.integer("batches", batches, 0))
+    marks = np.unique(np.linspace(0, total, CHECKPOINTS + 1).astype(int))
+    still_open = []
+    for step in np.diff(marks, prepend=0).tolist():
+        if step:  # Draws are one by one, so many batches at once are the same process.
+            quota.charge(quota.draw(runs, step * batch_size, spec, generator).rows)
+        still_open.append(np.count_nonzero(quota.remaining[runs.episodes]))
+    history = pd.DataFrame({"open_episodes": still_open}, index=pd.Index(marks, name="batch"))
+    return QuotaPlan(total, total == possible, _accounts(layout, quota, spec), history)
+
+
+def _accounts(layout: Layout, quota: Quota, spec: SequenceSpecCfg) -> pd.DataFrame:
+    rows = np.flatnonzero(quota.assigned)
+    chances, delivered = (
+        episode_chances(layout.runs(spec), spec.weighting)[rows],
+        quota.budget - quota.remaining[rows],
+    )
+    columns = {
+        "episode_id": quota.identities[rows, 1],
+        "assigned": quota.budget,
+        "delivered": delivered,
+        "remaining": quota.remaining[rows],
+        "expected": _even_shares(chances, float(delivered[chances > 0].sum()), float(quota.budget)),
+        "reachable": chances > 0,
+    }
+    return pd.DataFrame(columns, index=pd.Index(rows, name="row"))
+
+
+def _even_shares(chances: NDArray[Any], total: float, cap: float) -> NDArray[Any]:
+    """``min(cap, level * chance)``, at the level where the shares add up to ``total``."""
+    falling = np.sort(chances[chances > 0])[::-1]
+    levels = (total - cap * np.arange(len(falling))) / np.cumsum(falling[::-1])[
+        ::-1
+    ]  # With 0, 1, ... capped.
+    shares: NDArray[Any] = np.minimum(cap, levels.max(initial=0) * chances)
+    return shares

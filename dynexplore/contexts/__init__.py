@@ -1,0 +1,1 @@
+"""Masked contexts around an anchor frame, for training policies, under optional quotas."""

@@ -1,0 +1,29 @@
+"""Task texts for a batch."""
+
+from collections.abc import Mapping
+from typing import Any
+
+KINDS = ("task", "subtask")
+
+
+def resolve_language(language: object, batch: Any) -> dict[str, Any]:
+    """Nested lists of text for each kind that has both a dictionary and an index. Padding gives None."""
+    dictionaries = language if isinstance(language, Mapping) else {}
+    if not any(dictionaries.get(kind) for kind in KINDS):
+        raise ValueError(
+            'This source has no texts. Give it metadata={"language": {"task": {0: "lift the cube"}}}.'
+        )
+    texts = {}
+    for kind in KINDS:
+        if dictionaries.get(kind) and (index := batch.get(f"{kind}_index", None)) is not None:
+            known = {str(number): text for number, text in dictionaries[kind].items()} | {"-1": None}
+            texts[kind] = _look_up(index.masked_fill(~batch["valid"], -1).tolist(), known, kind)
+    return texts
+
+
+def _look_up(numbers: Any, known: Mapping[str, Any], kind: str) -> Any:
+    if isinstance(numbers, list):
+        return [_look_up(number, known, kind) for number in numbers]
+    if str(numbers) not in known:
+        raise ValueError(f"{kind}_index {numbers} is unknown to metadata['language'][{kind!r}].")
+    return known[str(numbers)]

@@ -1,0 +1,1 @@
+"""Many processes: ranks, failure that reaches all of them, and the motion index."""

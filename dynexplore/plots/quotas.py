@@ -1,0 +1,73 @@
+"""A quota's accounts, and a what-if run."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
+from matplotlib.figure import Figure
+
+from dynexplore.analysis.quotas import QuotaPlan
+from dynexplore.plots import style
+from dynexplore.plots.stack import Legend
+from dynexplore.plots.style import LIGHT, Theme
+
+MAX_BARS = 400
+
+
+def quota(
+    table: pd.DataFrame, *, title: str = "Credit per episode", ax: Axes | None = None, theme: Theme = LIGHT
+) -> Figure:
+    """A ``quota_table``: delivered, remaining and unreachable credit, against the expected.
+
+    With more than 400 episodes, each bar is the mean of neighbouring rows.
+    """
+    ax = style.axes_or_new(ax, 760, 240, theme)
+    group = -(-len(table) // MAX_BARS)
+    style.dress(
+        ax,
+        theme,
+        title,
+        "episode, by row" if group <= 1 else f"episode, by row (means of {group})",
+        "contexts",
+    )
+    parts = table[["delivered", "expected"]].astype(float)
+    parts["remaining"] = table["remaining"] * table["reachable"].astype(float)
+    parts["stranded"] = table["remaining"] - parts["remaining"]
+    means = parts.groupby(table.index // max(group, 1)).mean()
+    means = means.reindex(range(int(means.index.max()) + 1 if len(means) else 1), fill_value=0)
+    edges = np.arange(len(means) + 1) * max(group, 1) - 0.5
+    looks = [
+        ("delivered", "delivered", style.BLUE, None),
+        ("remaining", "remaining", to_rgba(style.SKY, 0.35), None),
+        ("stranded", "out of this spec's reach", to_rgba(style.RED, 0.25), "///"),
+    ]
+    entries: Legend = []
+    base = np.zeros(len(means))
+    for column, label, colour, hatch in looks:
+        top = base + means[column].to_numpy()
+        look = {"facecolor": colour, "hatch": hatch, "edgecolor": style.RED, "linewidth": 0}
+        area = ax.stairs(top, edges, baseline=base, fill=True, **look)  # type: ignore[arg-type]
+        entries += [(area, label)] if column != "stranded" or means[column].any() else []
+        base = top
+    if len(means) <= 100:
+        ax.vlines(edges, 0, base.max(), color=theme.paper, linewidth=1)
+    expected = ax.stairs(
+        means["expected"], edges, baseline=None, color=theme.ink, linewidth=1.1, linestyle="dashed"
+    )
+    ax.set(xlim=(edges[0], edges[-1]), ylim=(0, max(1, base.max()) * 1.03))
+    ax.xaxis.set_major_locator(style.whole_numbers(10))
+    style.legend(
+        ax, [*entries, (expected, "expected")], theme, loc="center left", bbox_to_anchor=(1.005, 0.5)
+    )
+    return style.figure_of(ax)
+
+
+def quota_plan(plan: QuotaPlan, *, ax: Axes | None = None, theme: Theme = LIGHT) -> Figure:
+    """How many episodes still have credit as a planned run goes on. Late batches come from those alone."""
+    ax = style.axes_or_new(ax, 560, 200, theme)
+    style.dress(ax, theme, "Episodes that still have credit", "batch", "episodes")
+    ax.plot(plan.history.index, plan.history["open_episodes"], color=style.BLUE)
+    ax.set(xlim=(0, max(1, plan.batches)), ylim=(0, max(1, plan.history["open_episodes"].max()) * 1.05))
+    ax.xaxis.set_major_locator(style.whole_numbers(8))
+    ax.yaxis.set_major_locator(style.whole_numbers())
+    return style.figure_of(ax)
