@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-GROUPS = ("windows", "contexts")
+GROUPS = ("windows", "contexts", "recording")
 
 
 def main(names: list[str]) -> None:

@@ -17,30 +17,20 @@ LABELS = {
 
 def hold(q: np.ndarray, qd: np.ndarray, random: np.random.Generator, noise: float) -> np.ndarray:
     """A noisy controller that holds the joints straight."""
-    return (-2 * q[3:] - 0.05 * qd[3:] + noise * random.normal(size=3)).clip(-1, 1).astype(np.float32)
+    return (-2 * q - 0.05 * qd + noise * random.normal(size=3)).clip(-1, 1).astype(np.float32)
 
 
 def hopper(root: Path) -> None:
-    env = gymnasium.make("Hopper-v5", max_episode_steps=300)
-    body = env.unwrapped
-    with dx.DynamicsShardWriter(root, {"env": "Hopper-v5", "dt": body.dt, **LABELS}, 16) as writer:
-        for seed in range(48):
-            random = np.random.default_rng(seed)
-            noise = round(random.uniform(0.05, 0.6), 2)
-            env.reset(seed=seed)
-            q, qd, actions, rewards, done = [body.data.qpos.copy()], [body.data.qvel.copy()], [], [], False
-            while not done:
-                action = -2 * q[-1][3:] - 0.05 * qd[-1][3:] + noise * random.normal(size=3)
-                actions.append(action.clip(-1, 1).astype(np.float32))
-                _, reward, fell, timed_out, _ = env.step(actions[-1])
-                q.append(body.data.qpos.copy())
-                qd.append(body.data.qvel.copy())
-                rewards.append(reward)
-                done = fell or timed_out
-            metadata = {"seed": seed, "noise": noise, "fell": fell}
-            writer.add_trajectory(
-                f"0:{seed}", {"q": q, "qd": qd}, {"action": actions, "reward": rewards}, metadata=metadata
-            )
+    """A noisy balance, recorded with checks that reject early falls and violent motion."""
+    dx.record(
+        lambda: gymnasium.make("Hopper-v5", max_episode_steps=300),
+        root,
+        episodes=60,
+        policy=lambda obs, random: hold(obs[2:5], obs[8:11], random, 0.45),
+        checks=[dx.checks.min_length(28), dx.checks.bounded("qd", 3.9)],
+        num_envs=8,
+        trajectories_per_shard=20,
+    )
 
 
 def faulty(root: Path) -> None:
@@ -59,7 +49,7 @@ def faulty(root: Path) -> None:
             log, continuity, segment, rejected = [], 0, 0, set()
             for step in range(steps):
                 q, qd, generation = env.data.qpos.copy(), env.data.qvel.copy(), 1 + (step >= takeover)
-                action = hold(q, qd, random, 0.5 if generation == 1 else 0.1)
+                action = hold(q[3:], qd[3:], random, 0.5 if generation == 1 else 0.1)
                 log.append((q, qd, action, continuity, segment, generation))
                 if env.step(action)[2]:
                     env.set_state(*start)

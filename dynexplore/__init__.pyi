@@ -1,3 +1,4 @@
+from . import checks as checks
 from . import plots as plots
 from .analysis.contexts import ContextCoverage as ContextCoverage
 from .analysis.contexts import explain_context as explain_context
@@ -5,6 +6,9 @@ from .analysis.coverage import coverage as coverage
 from .analysis.quotas import QuotaPlan as QuotaPlan
 from .analysis.quotas import plan_quota as plan_quota
 from .analysis.quotas import quota_table as quota_table
+from .analysis.rejections import check_grid as check_grid
+from .analysis.rejections import rejected_episode as rejected_episode
+from .analysis.rejections import rejections as rejections
 from .analysis.splits import split_summary as split_summary
 from .analysis.windows import WindowCoverage as WindowCoverage
 from .analysis.windows import explain_window as explain_window
@@ -21,10 +25,20 @@ from .errors import DataBudgetExhaustedError as DataBudgetExhaustedError
 from .errors import DatasetChangedError as DatasetChangedError
 from .errors import DatasetError as DatasetError
 from .errors import DataUnavailableError as DataUnavailableError
+from .errors import ProducerError as ProducerError
 from .errors import StoreLockedError as StoreLockedError
 from .errors import TrajectoryError as TrajectoryError
 from .formats.detect import open_dataset as open_dataset
 from .losses import masked_mean as masked_mean
+from .online.config import OnlineDataEngineCfg as OnlineDataEngineCfg
+from .online.config import ProducedEpisode as ProducedEpisode
+from .online.engine import OnlineDataEngine as OnlineDataEngine
+from .online.gymnasium_producer import GymnasiumProducer as GymnasiumProducer
+from .online.source import OnlineDataSource as OnlineDataSource
+from .recording.context import EpisodeContext as EpisodeContext
+from .recording.record import record as record
+from .recording.recorder import EpisodeRecorder as EpisodeRecorder
+from .recording.recorder import RecordingSummary as RecordingSummary
 from .store.convert import Conversion as Conversion
 from .store.convert import convert as convert
 from .store.manifest import dataset_fingerprint as dataset_fingerprint
@@ -36,6 +50,7 @@ from .widgets.explorer import Explorer as Explorer
 from .widgets.explorer import explore as explore
 from .widgets.masks import MasksTab as MasksTab
 from .widgets.quotas import QuotasTab as QuotasTab
+from .widgets.rejections import RejectionsTab as RejectionsTab
 from .widgets.splits import SplitsTab as SplitsTab
 from .widgets.trajectories import TrajectoriesTab as TrajectoriesTab
 from .widgets.windows import WindowsTab as WindowsTab

@@ -23,3 +23,7 @@ class DataUnavailableError(RuntimeError):
 
 class DataBudgetExhaustedError(RuntimeError):
     """The eligible episodes have too little credit left for a whole batch. Nothing was charged."""
+
+
+class ProducerError(RuntimeError):
+    """An engine's producer raised, ended, hung or was killed."""

@@ -46,7 +46,7 @@ class Node:
 
     def attributes(self) -> jsontext.Json:
         attributes = h5py.HLObject(self.id).attrs
-        return {name: jsontext.plain(attributes[name], name, foreign=True) for name in attributes}
+        return {name: jsontext.plain(attributes[name], name, accepting="anything") for name in attributes}
 
 
 class Hdf5File:

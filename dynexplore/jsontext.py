@@ -6,13 +6,14 @@ import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from dynexplore.errors import DatasetError
 
 Json = dict[str, Any]
+Accepting = Literal["scalars", "arrays", "anything"]
 
 MAX_DEPTH = 64
 MAX_FILE_BYTES = 1 << 30
@@ -38,36 +39,38 @@ def load(path: Path, **options: Any) -> Any:
         raise DatasetError(f"{path} is malformed JSON: {error}.") from error
 
 
-def plain(value: Any, place: str, *, foreign: bool = False, _depth: int = 0) -> Any:
-    """A deep copy of ``value`` made of JSON's own types. Arrays, tensors and paths are converted.
+def plain(value: Any, place: str, *, accepting: Accepting = "arrays", _depth: int = 0) -> Any:
+    """A deep copy of ``value`` made of JSON's own types. Anything else is an error that names its ``place``.
 
-    What JSON cannot say is an error that names its ``place``. In ``foreign`` values, which another
-    tool stored and the user cannot correct, it becomes text.
+    ``accepting`` says what is converted: NumPy's ``"scalars"``; also ``"arrays"``, tensors and paths; or
+    ``"anything"``, as text, for values that another tool stored and the user cannot correct.
     """
     if _depth > MAX_DEPTH:
         raise ValueError(f"{place[:80]}... is nested more than {MAX_DEPTH} deep, or contains itself.")
-    if isinstance(value, np.generic) or hasattr(value, "tolist"):
+    if isinstance(value, np.generic) or (accepting != "scalars" and hasattr(value, "tolist")):
         value = value.tolist()
     if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, float):
         if math.isfinite(value):
             return value
-        if not foreign:
+        if accepting != "anything":
             raise ValueError(f"{place} is {value}, which JSON cannot hold. Use None or a string.")
-    if isinstance(value, os.PathLike):
+    if isinstance(value, os.PathLike) and accepting != "scalars":
         return os.fspath(value)
     if isinstance(value, list | tuple):
-        return [plain(v, f"{place}[{i}]", foreign=foreign, _depth=_depth + 1) for i, v in enumerate(value)]
+        return [
+            plain(v, f"{place}[{i}]", accepting=accepting, _depth=_depth + 1) for i, v in enumerate(value)
+        ]
     if isinstance(value, Mapping):
         copy = {
-            _key(key, place): plain(item, f"{place}[{key!r}]", foreign=foreign, _depth=_depth + 1)
+            _key(key, place): plain(item, f"{place}[{key!r}]", accepting=accepting, _depth=_depth + 1)
             for key, item in value.items()
         }
         if len(copy) != len(value):
             raise ValueError(f"{place} has an integer key and a string key that are spelled alike.")
         return copy
-    if foreign:
+    if accepting == "anything":
         return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
     raise TypeError(f"{place} is of type {type(value).__name__}, which JSON cannot hold.")
 

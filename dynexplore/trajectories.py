@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore import checks, jsontext
+from dynexplore import arguments, jsontext
 from dynexplore.catalog import (
     MAX_READ_BYTES,
     Field,
@@ -210,7 +210,7 @@ class TrajectorySet:
             if len(unique) < len(positions):
                 raise ValueError(f"ids names {self.ids[unique[times.argmax()]]!r} more than once.")
         if split is not None:
-            checks.one_of("split", split, SPLITS)
+            arguments.one_of("split", split, SPLITS)
             positions = [position for position in positions if self.splits[position] == split]
         splits = [self.splits[position] for position in positions]
         return TrajectorySet(self.reader, self.rows[list(positions)].tolist(), splits, self.split_seed)
@@ -218,7 +218,7 @@ class TrajectorySet:
     def resplit(self, seed: int = 0, group_by: str | None = None) -> TrajectorySet:
         """The same trajectories in new splits. Those that share the metadata value ``group_by`` share one."""
         keys = self.ids if group_by is None else self.groups(group_by)
-        seed = checks.integer("seed", seed)
+        seed = arguments.integer("seed", seed)
         return TrajectorySet(self.reader, self.rows.tolist(), [trajectory_split(k, seed) for k in keys], seed)
 
     def groups(self, key: str) -> list[str]:

@@ -18,7 +18,7 @@ def widgets_in(widget):
 
 def markup_of(widget):
     parts = (w.value for w in widgets_in(widget) if isinstance(w, ipywidgets.HTML))
-    return "".join(part for part in parts if not part.startswith("<style>"))
+    return re.sub("<style>.*?</style>", "", "".join(parts), flags=re.DOTALL)
 
 
 def plain(markup):

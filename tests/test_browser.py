@@ -206,3 +206,36 @@ dx.explore(source, dx.SequenceSpecCfg(4, 5))"""
         page.locator(".jp-Cell .jp-InputPrompt").nth(1).click()
         page.keyboard.press("Control+Enter")
         expect(page.locator(".dx-quota td").nth(1)).to_have_text("20")
+
+
+def test_a_reason_lists_its_episodes_and_one_shows_its_evidence_and_signal(lab, tmp_path):
+    reason = "<img src=x onerror=alert(1)> $x_"
+
+    def hostile(episode):
+        return (
+            dx.checks.Rejection(reason, step=5, metadata={"length": episode.length})
+            if episode.length > 25
+            else None
+        )
+
+    dx.record("Hopper-v5", tmp_path, episodes=8, checks=[hostile, dx.checks.min_length(14)], progress=False)
+    ids = dx.rejections(tmp_path).query("source == 'hostile'")["id"].tolist()
+    length = dx.rejected_episode(tmp_path, ids[-1]).lengths[0]
+    with lab.notebook(explore(tmp_path)) as page:
+        open_tab(page, "Rejections")
+        options = page.locator(".dx-reason option")
+        expect(options).to_have_count(3)
+        texts = [text.replace("\xa0", " ") for text in options.all_inner_texts()]
+        page.locator(".dx-reason select").select_option(index=[reason in text for text in texts].index(True))
+        expect(page.locator(".dx-episode option")).to_contain_text(ids)
+        expect(page.locator(".dx-episode option")).to_have_count(len(ids))
+        page.locator(".dx-episode select").select_option(index=len(ids) - 1)
+        expect(visible(page, ".dx-title")).to_contain_text(f"{ids[-1]}{reason} at step 5")
+        expect(page.locator(".dx-evidence")).to_contain_text(f"length = {length}, step = 5")
+        expect(page.locator(".dx img:not(.dx-picture), .dx mjx-container, .dx-error")).to_have_count(0)
+
+        settled(page)
+        picture = Image.open(io.BytesIO(bytes(page.locator(".dx-rejected img").evaluate(FETCH))))
+        pixels = np.asarray(picture.convert("RGB"), int)
+        marked = (np.abs(pixels - [213, 94, 0]).max(axis=2) < 40).sum(axis=0).argmax()
+        assert marked == pytest.approx(x_of((68, picture.width - 190), 5, length + 1), abs=2)

@@ -55,6 +55,7 @@ def test_a_datasets_text_cannot_steer_the_terminal(tmp_path):
 def test_the_sample_is_small_named_and_has_every_split():
     data = dx.open_dataset(HOPPER)
     assert set(data.splits) == {"train", "validation", "test"} and len(set(data.lengths)) > 10
+    assert dx.rejections(data)["source"].nunique() > 1
     assert all(data.fields[name].names for name in data.full_names(["q", "qd", "action"]))
     assert sum(path.stat().st_size for path in HOPPER.parent.rglob("*")) < 3e6
 

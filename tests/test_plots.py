@@ -13,9 +13,9 @@ from tests.data import HOPPER, run_python
 def test_a_trajectory_is_drawn_with_its_names_units_and_time():
     data = dx.open_dataset(HOPPER)
     id = data.ids[0]
-    [ax] = dx.plots.trajectory(data, id, {"q": ["height", 2]}, steps=(4, 15)).axes
+    [ax] = dx.plots.trajectory(data, id, {"q": ["rootz", 2]}, steps=(4, 15)).axes
     np.testing.assert_array_equal(ax.lines[0].get_xydata(), np.c_[4:16, data.read(id, "q", 4, 16)[:, 1]])
-    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["height", "pitch"]
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["rootz", "rooty"]
     assert (ax.get_ylabel(), ax.xaxis.get_major_formatter()(10)) == ("m, rad", "10\n0.08 s")
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
-from dynexplore import checks
+from dynexplore import arguments
 from dynexplore.contexts.draws import episode_chances
 from dynexplore.contexts.layout import Layout
 from dynexplore.contexts.quota import Quota
@@ -70,7 +70,7 @@ def plan_quota(
         budget: Start from this much fresh credit per episode. By default, from what the source has left.
         batches: Stop after this many. By default it runs until the credit ends, or for 20 million draws.
     """
-    batch_size = checks.integer("batch_size", batch_size, 1)
+    batch_size = arguments.integer("batch_size", batch_size, 1)
     layout, quota = source.ledger_copy()
     if budget is not None:
         quota = Quota(layout, budget, budget)
@@ -79,7 +79,7 @@ def plan_quota(
     runs, generator = layout.runs(spec), torch.Generator().manual_seed(seed)
     possible = sum(quota.remaining[runs.episodes].tolist()) // batch_size
     total = min(possible, MAX_PLANNED_DRAWS // batch_size)
-    total = total if batches is None else min(total, checks.integer("batches", batches, 0))
+    total = total if batches is None else min(total, arguments.integer("batches", batches, 0))
     marks = np.unique(np.linspace(0, total, CHECKPOINTS + 1).astype(int))
     still_open = []
     for step in np.diff(marks, prepend=0).tolist():

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from dynexplore import checks
+from dynexplore import arguments
 from dynexplore.formats.detect import DatasetLike, open_dataset
 from dynexplore.store.splits import SPLITS
 from dynexplore.windows.arithmetic import WindowRule
@@ -20,7 +20,7 @@ def split_summary(
 ) -> pd.DataFrame:
     """A row per split: its ``trajectories``, ``steps`` and ``windows``, and how many are ``too_short``."""
     data = open_dataset(data)
-    rule = WindowRule(checks.integer("history_length", history_length, 1), include_prefix)
+    rule = WindowRule(arguments.integer("history_length", history_length, 1), include_prefix)
     splits = np.array(data.splits, str)
     rows = []
     for split in SPLITS:

@@ -9,7 +9,7 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
-from dynexplore import checks
+from dynexplore import arguments
 from dynexplore.contexts.layout import padding_of
 from dynexplore.contexts.source import BatchSource
 from dynexplore.contexts.spec import SequenceSpecCfg
@@ -50,8 +50,8 @@ class SequenceDataset(IterableDataset[TensorDict]):
                 f"A source has schema, source_id and sample_context; {type(source).__name__} has not."
             )
         self.source, self.spec, self.transform, self.generator = source, spec, transform, generator
-        self.batch_size = None if batch_size is None else checks.integer("batch_size", batch_size, 1)
-        self.max_batches = None if max_batches is None else checks.integer("max_batches", max_batches, 0)
+        self.batch_size = None if batch_size is None else arguments.integer("batch_size", batch_size, 1)
+        self.max_batches = None if max_batches is None else arguments.integer("max_batches", max_batches, 0)
 
     def loader(self, **options: Any) -> DataLoader[TensorDict]:
         """A DataLoader that passes the items on as they are, since torch's own collation fails on TensorDicts."""

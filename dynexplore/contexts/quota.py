@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from dynexplore import checks
+from dynexplore import arguments
 from dynexplore.contexts.draws import Pool
 from dynexplore.contexts.layout import Layout
 from dynexplore.contexts.runs import Anchors, Runs
@@ -19,7 +19,10 @@ from dynexplore.jsontext import Json
 
 
 def checked_budget(budget: object, hard_limit: object) -> tuple[int, int]:
-    budget, hard_limit = checks.integer("budget", budget, 1), checks.integer("hard_limit", hard_limit, 1)
+    budget, hard_limit = (
+        arguments.integer("budget", budget, 1),
+        arguments.integer("hard_limit", hard_limit, 1),
+    )
     if not budget <= hard_limit < 2**63:
         raise ValueError(f"A quota needs budget <= hard_limit < 2**63; got {budget} and {hard_limit}.")
     return budget, hard_limit

@@ -1,7 +1,7 @@
 """Episodes held in memory as ``[episode, time, ...]`` tensors: their rules, and copying from them."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from tensordict import TensorDictBase, is_leaf_nontensor
 
 from dynexplore import files
-from dynexplore.catalog import Catalog, Field, Piece
+from dynexplore.catalog import Catalog, Field
 from dynexplore.contexts.layout import FLAG_KEYS, INTEGER_KEYS, MASK_KEYS, Layout, identities_from
 from dynexplore.contexts.source import Key, pad
+from dynexplore.formats.memory import MemoryReader
 from dynexplore.gather.spans import Indices, Spans
 from dynexplore.jsontext import Json
 from dynexplore.store.columns import as_array
@@ -129,14 +130,6 @@ def _bits(leaf: torch.Tensor) -> NDArray[Any]:
     return (leaf.view(_SAME_SIZE[leaf.element_size()]) if is_exotic else leaf).numpy()
 
 
-class _ResidentReader:
-    def __init__(self, catalog: Catalog, leaves: Mapping[str, torch.Tensor]) -> None:
-        self.catalog, self._leaves = catalog, leaves
-
-    def read(self, pieces: Sequence[Piece]) -> Iterator[NDArray[Any]]:
-        return (as_array(self._leaves[field][row, start:stop]).copy() for row, field, start, stop in pieces)
-
-
 def as_trajectories(frames: ResidentFrames, schema: Json, metadata: Json) -> TrajectorySet:
     """The episodes as a dataset for the views, each up to its last valid frame."""
     layout = frames.layout
@@ -162,10 +155,10 @@ def as_trajectories(frames: ResidentFrames, schema: Json, metadata: Json) -> Tra
         lengths=np.maximum(layout.ends, 1),
         splits=["train"] * len(layout),
         fields=fields,
-        metadata={**metadata, "dt": schema["action"]["step_dt"], "schema": schema},
+        metadata={"dt": schema["action"]["step_dt"], "schema": schema, **metadata},
         trajectory_metadata=[
             {"row": row} | ({} if generation is None else {"generation": generation})
             for row, generation in enumerate(layout.generations)
         ],
     )
-    return TrajectorySet(_ResidentReader(catalog, leaves))
+    return TrajectorySet(MemoryReader(catalog, leaves))

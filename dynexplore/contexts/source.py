@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from tensordict import TensorDict
 
-from dynexplore import checks, jsontext
+from dynexplore import arguments, jsontext
 from dynexplore.contexts import language
 from dynexplore.contexts.draws import Pool
 from dynexplore.contexts.layout import Layout, padding_of
@@ -64,7 +64,7 @@ def pad(values: NDArray[Any], spans: Spans, key: Key) -> NDArray[Any]:
 
 def eligible_anchors(layout: Layout, spec: SequenceSpecCfg, rows: Any, frames: Any) -> Anchors:
     """The given frames as anchors. One that is not eligible is a ValueError that gives the reason."""
-    rows, frames = checks.integers("rows", np.ravel(rows)), checks.integers("anchors", np.ravel(frames))
+    rows, frames = arguments.integers("rows", np.ravel(rows)), arguments.integers("anchors", np.ravel(frames))
     if 1 not in (len(rows), len(frames)) and len(rows) != len(frames):
         raise ValueError(f"There are {len(rows)} rows for {len(frames)} anchors.")
     rows, frames = np.broadcast_arrays(rows, frames)
@@ -84,6 +84,8 @@ class ContextSource:
     Attributes:
         quota: The ledger, once a budget is configured.
     """
+
+    makes_frame_ids = True  # For data that brings none.
 
     def __init__(self, schema: Mapping[str, Any], source_id: str, metadata: Mapping[str, Any] | None) -> None:
         if not isinstance(source_id, str) or not source_id.strip():
@@ -127,18 +129,18 @@ class ContextSource:
             DataUnavailableError: No frame is eligible.
             DataBudgetExhaustedError: The quota cannot pay for the whole batch.
         """
-        size, frames = checks.integer("batch_size", batch_size, 1), self.frames()
+        size, frames = arguments.integer("batch_size", batch_size, 1), self.frames()
         runs = frames.layout.runs(spec)
         if size * spec.slots > MAX_BATCH_SLOTS:
             raise ValueError(f"A batch may have {MAX_BATCH_SLOTS:,} slots; this has {size * spec.slots:,}.")
         if (quota := self.quota) is None:
             anchors = runs.nth(*Pool.of(runs, spec).draw(runs, size, spec.weighting, generator))
-            batch = _assemble(frames, runs, anchors, spec)
+            batch = self._assemble(frames, runs, anchors, spec)
         else:
             quota.check(frames.layout)
             with quota.lock:
                 anchors = quota.draw(runs, size, spec, generator)
-                batch = _assemble(frames, runs, anchors, spec)
+                batch = self._assemble(frames, runs, anchors, spec)
                 quota.charge(anchors.rows)
         self._sampled = True
         return batch
@@ -146,7 +148,7 @@ class ContextSource:
     def peek_context(self, rows: Any, anchors: Any, spec: SequenceSpecCfg) -> TensorDict:
         """What ``sample_context`` would return for these anchors. It charges nothing and draws nothing."""
         frames = self.frames()
-        return _assemble(
+        return self._assemble(
             frames, frames.layout.runs(spec), eligible_anchors(frames.layout, spec, rows, anchors), spec
         )
 
@@ -206,7 +208,7 @@ class ContextSource:
             ValueError: The state is malformed, or was saved with other data or another budget.
         """
         limits = {"budget": self.quota.budget, "hard_limit": self.quota.hard_limit} if self.quota else {}
-        checks.same_settings("This source", state, self._identity() | limits)
+        arguments.same_settings("This source", state, self._identity() | limits)
         if state.get("budget") is None:
             return
         layout = self.layout
@@ -219,6 +221,19 @@ class ContextSource:
             quota.restore([row in delivered for row in rows], remaining, sum(delivered.values()))
         self.quota = quota
 
+    def _assemble(self, frames: Frames, runs: Runs, anchors: Anchors, spec: SequenceSpecCfg) -> TensorDict:
+        spans = runs.spans(anchors, spec)
+        batch = frames.copy(anchors.rows, spans)
+        if self.makes_frame_ids and "frame_ids" not in batch:
+            ids = np.empty((len(spans), spans.width, 3), np.int64)
+            ids[..., 0], ids[..., 1] = frames.layout.identities[anchors.rows].T[..., None]
+            ids[..., 2] = spans.steps
+            batch["frame_ids"] = torch.from_numpy(pad(ids, spans, "frame_ids"))
+        supervised = spans.real.copy()
+        supervised[:, : spec.history_length - 1] = False
+        batch["valid"], batch["loss_mask"] = torch.from_numpy(spans.real), torch.from_numpy(supervised)
+        return TensorDict(batch, batch_size=[len(spans), spans.width])
+
     def _identity(self) -> Json:
         return {
             "source_id": self.source_id,
@@ -229,7 +244,7 @@ class ContextSource:
 
 def _checked_deliveries(pairs: Any, rows: int, budget: int) -> dict[int, int]:
     try:
-        delivered = {checks.integer("row", row, 0): checks.integer("count", n, 0) for row, n in pairs}
+        delivered = {arguments.integer("row", row, 0): arguments.integer("count", n, 0) for row, n in pairs}
         if len(delivered) == len(pairs) and all(row < rows and n <= budget for row, n in delivered.items()):
             return delivered
     except (TypeError, ValueError):
@@ -237,17 +252,3 @@ def _checked_deliveries(pairs: Any, rows: int, budget: int) -> dict[int, int]:
     raise ValueError(
         f"The state's delivered must pair distinct rows below {rows} with counts up to {budget}."
     )
-
-
-def _assemble(frames: Frames, runs: Runs, anchors: Anchors, spec: SequenceSpecCfg) -> TensorDict:
-    spans = runs.spans(anchors, spec)
-    batch = frames.copy(anchors.rows, spans)
-    if "frame_ids" not in batch:
-        ids = np.empty((len(spans), spans.width, 3), np.int64)
-        ids[..., 0], ids[..., 1] = frames.layout.identities[anchors.rows].T[..., None]
-        ids[..., 2] = spans.steps
-        batch["frame_ids"] = torch.from_numpy(pad(ids, spans, "frame_ids"))
-    supervised = spans.real.copy()
-    supervised[:, : spec.history_length - 1] = False
-    batch["valid"], batch["loss_mask"] = torch.from_numpy(spans.real), torch.from_numpy(supervised)
-    return TensorDict(batch, batch_size=[len(spans), spans.width])

@@ -2,7 +2,7 @@
 
 from dataclasses import KW_ONLY, dataclass
 
-from dynexplore import checks
+from dynexplore import arguments
 
 MAX_SLOTS = 1 << 20
 
@@ -28,15 +28,17 @@ class SequenceSpecCfg:
 
     def __post_init__(self) -> None:
         for name in ("history_length", "prediction_horizon"):
-            object.__setattr__(self, name, checks.integer(name, getattr(self, name), 1))
+            object.__setattr__(self, name, arguments.integer(name, getattr(self, name), 1))
         if self.slots > MAX_SLOTS:
             raise ValueError(f"A context may have {MAX_SLOTS:,} slots; H + F - 1 is {self.slots:,}.")
-        checks.one_of("sampling_mode", self.sampling_mode, ("episode", "segment"))
-        checks.one_of("weighting", self.weighting, ("episode", "frame"))
+        arguments.one_of("sampling_mode", self.sampling_mode, ("episode", "segment"))
+        arguments.one_of("weighting", self.weighting, ("episode", "frame"))
         if self.generations is not None:
             if not isinstance(self.generations, tuple) or not self.generations:
                 raise ValueError(f"generations must be None or a nonempty tuple; got {self.generations!r}.")
-            numbers = tuple(checks.integer("Each of generations", number, 1) for number in self.generations)
+            numbers = tuple(
+                arguments.integer("Each of generations", number, 1) for number in self.generations
+            )
             object.__setattr__(self, "generations", numbers)
 
     @property

@@ -2,7 +2,7 @@
 
 import torch.distributed as dist
 
-from dynexplore import checks
+from dynexplore import arguments
 
 
 def placement(rank: int | None, world_size: int | None) -> tuple[int, int]:
@@ -12,7 +12,7 @@ def placement(rank: int | None, world_size: int | None) -> tuple[int, int]:
     if rank is None:
         grouped = dist.is_available() and dist.is_initialized()
         return (dist.get_rank(), dist.get_world_size()) if grouped else (0, 1)
-    rank, world_size = checks.integer("rank", rank, 0), checks.integer("world_size", world_size, 1)
+    rank, world_size = arguments.integer("rank", rank, 0), arguments.integer("world_size", world_size, 1)
     if rank >= world_size:
         raise ValueError(f"rank must be below world_size, which is {world_size}; got {rank}.")
     return rank, world_size

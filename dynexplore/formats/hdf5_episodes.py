@@ -93,7 +93,7 @@ def attributes(node: Node) -> Json:
     for key, value in found.items():
         if isinstance(value, str) and value.lstrip().startswith("{"):
             try:
-                found[key] = jsontext.plain(json.loads(value), key, foreign=True)
+                found[key] = jsontext.plain(json.loads(value), key, accepting="anything")
             except (ValueError, RecursionError):
                 continue  # It is text after all.
     return found
@@ -104,7 +104,7 @@ def values(tree: Tree, node: Node) -> Any:
     array = h5py.Dataset(node.id)
     if tree.borrows(node) or (array.size or 0) * array.dtype.itemsize > 64 << 20:
         raise DatasetError(f"{node.name} is too large for metadata, or is stored in another file")
-    return None if array.shape is None else jsontext.plain(array[()], node.name, foreign=True)
+    return None if array.shape is None else jsontext.plain(array[()], node.name, accepting="anything")
 
 
 def dig(metadata: Any, *keys: str) -> Any:

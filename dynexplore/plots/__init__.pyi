@@ -4,6 +4,9 @@ from .contexts import masks as masks
 from .contexts import padding as padding
 from .quotas import quota as quota
 from .quotas import quota_plan as quota_plan
+from .rejections import rejected_episode as rejected_episode
+from .rejections import rejection_counts as rejection_counts
+from .rejections import rejection_rate as rejection_rate
 from .signals import trajectory as trajectory
 from .splits import split_channel as split_channel
 from .splits import split_lengths as split_lengths

@@ -1,6 +1,5 @@
 """Copying any dataset into a store."""
 
-import copy
 import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from dynexplore.catalog import Field, Problem, extra_rows
 from dynexplore.errors import TrajectoryError
 from dynexplore.formats.detect import DatasetLike, open_dataset
 from dynexplore.jsontext import Json
+from dynexplore.store import ledger
 from dynexplore.store.columns import Column
 from dynexplore.store.manifest import KINDS, PROGRESS
 from dynexplore.store.reader import StoreReader
@@ -85,10 +85,7 @@ def convert(
                         advice = "To leave such ones out, pass reject_invalid=True (--reject-invalid)."
                         raise TrajectoryError(f"{error} Nothing was converted. {advice}") from None
                     rejected[id] = str(error).removeprefix(f"trajectory {id!r}: ")
-            inherited = (
-                origin.get(PROGRESS) if origin and data.ids == tuple(data.reader.catalog.ids) else None
-            )
-            writer.manifest[PROGRESS] = _ledger(data, rejected) if rejected else copy.deepcopy(inherited)
+            writer.manifest[PROGRESS] = _ledger(data, rejected, draft)
             writer.close()
         finally:
             writer.abort()
@@ -123,10 +120,14 @@ def _metadata(data: TrajectorySet, kept: list[str]) -> Json:
     return metadata
 
 
-def _ledger(data: TrajectorySet, rejected: dict[str, str]) -> Json:
-    return {
-        "next_candidate": len(data),
-        "accepted": len(data) - len(rejected),
-        "rejected": len(rejected),
-        "rejections": [{"id": id, "source": "convert", "reason": why} for id, why in rejected.items()],
-    }
+def _ledger(data: TrajectorySet, rejected: dict[str, str], draft: Path) -> Json | None:
+    """A whole store keeps its ledger and evidence. Otherwise there is one only if something was rejected."""
+    reader = data.reader
+    if isinstance(reader, StoreReader) and len(data) == len(reader.catalog.ids) and not rejected:
+        if ledger.has_ledger(reader.manifest):
+            ids = [entry.get("id") for entry in reader.manifest[PROGRESS]["rejections"]]
+            ledger.copy_evidence(reader.root, draft, {id: id for id in ids})
+        return reader.manifest.get(PROGRESS)
+    entries = [ledger.ledger_entry(id, data.index(id), "convert", why, {}) for id, why in rejected.items()]
+    totals = {"next_candidate": len(data), "accepted": len(data) - len(rejected), "rejected": len(rejected)}
+    return {**totals, "rejections": entries} if rejected else None

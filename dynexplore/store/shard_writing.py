@@ -11,10 +11,11 @@ from h5py import h5d, h5g, h5p, h5s, h5t
 
 from dynexplore import files, hdf5
 from dynexplore.catalog import Field, extra_rows
+from dynexplore.interrupts import signals_deferred
 from dynexplore.jsontext import Json
 from dynexplore.store import offsets
 from dynexplore.store.manifest import KINDS
-from dynexplore.store.sink import Sink, signals_deferred
+from dynexplore.store.sink import Sink
 
 COMPRESSIONS = (None, "lzf", "gzip")
 ALIGNMENT = 8

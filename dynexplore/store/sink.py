@@ -2,14 +2,11 @@
 
 Once a write of its own has failed, the library cannot close the file, and it crashes the process later.
 So it writes through a stream that never raises, and the failure is raised where HDF5 is not involved.
+Ctrl-C inside that stream would reach HDF5 too, so its user defers signals.
 """
 
 import io
 import os
-import signal
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from dynexplore import files
 
@@ -65,21 +62,3 @@ class Sink:
 
     def flush(self) -> None:
         """Nothing is buffered."""
-
-
-@contextmanager
-def signals_deferred() -> Iterator[None]:
-    """Run Python's signal handlers after the block: Ctrl-C inside a ``Sink`` method would reach HDF5."""
-    on_main = threading.current_thread() is threading.main_thread()
-    handled = [number for number in signal.valid_signals() if on_main and callable(signal.getsignal(number))]
-    arrived: list[int] = []
-    handlers = {number: signal.getsignal(number) for number in handled}
-    try:
-        for number in handled:
-            signal.signal(number, lambda number, _: arrived.append(number))
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-        for pending in dict.fromkeys(arrived):
-            signal.raise_signal(pending)

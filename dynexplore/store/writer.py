@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from dynexplore import checks, files, jsontext
+from dynexplore import arguments, files, jsontext
 from dynexplore.errors import TrajectoryError
 from dynexplore.jsontext import Json
 from dynexplore.store import columns
@@ -48,9 +48,9 @@ class DynamicsShardWriter:
         compression: str | None = None,
     ) -> None:
         self.root = files.absolute(root)
-        self.trajectories_per_shard = checks.integer("trajectories_per_shard", trajectories_per_shard, 1)
-        self._split_seed = checks.integer("split_seed", split_seed)
-        checks.one_of("compression", compression, COMPRESSIONS)
+        self.trajectories_per_shard = arguments.integer("trajectories_per_shard", trajectories_per_shard, 1)
+        self._split_seed = arguments.integer("split_seed", split_seed)
+        arguments.one_of("compression", compression, COMPRESSIONS)
         settings = {"metadata": jsontext.plain_mapping(metadata, "metadata"), "split_seed": self._split_seed}
         if resume and not (self.root / MANIFEST).exists():
             raise FileNotFoundError(f"{self.root} has no {MANIFEST} to resume. Leave out resume=True.")
@@ -121,6 +121,10 @@ class DynamicsShardWriter:
         """Discard what is pending, and release the folder."""
         with self._turn:
             self._journal.abort()
+
+    def __contains__(self, id: str) -> bool:
+        """Whether a trajectory is committed or pending."""
+        return id in self._journal
 
     def __enter__(self) -> Self:
         return self

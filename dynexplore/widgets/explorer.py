@@ -6,20 +6,27 @@ from typing import Any
 import ipywidgets
 
 import dynexplore
+from dynexplore.analysis.rejections import rejection_log
 from dynexplore.store.splits import SPLITS
 from dynexplore.widgets import markup
+from dynexplore.widgets.check_grid import CheckGrid
 from dynexplore.widgets.markup import Markup, tag
 from dynexplore.widgets.view import View, html
 from dynexplore.wording import count
 
 
-def explore(subject: Any, spec: Any = None) -> "Explorer":
+def explore(subject: Any, spec: Any = None) -> Any:
     """A widget that shows a dataset and what a model is fed from it. Looking changes nothing.
 
     Args:
-        subject: A path, a TrajectorySet, a window dataset, a source or an engine.
+        subject: A path, a TrajectorySet, a window dataset, a source or an engine. An EpisodeContext, or its
+            snapshots, gives a grid of rows by checks.
         spec: The SequenceSpecCfg that the Masks and Quotas tabs start from.
     """
+    if hasattr(subject, "filter_recordable"):
+        subject = subject.snapshot()
+    if isinstance(subject, list) and subject and isinstance(subject[0], dict):
+        return CheckGrid(subject)
     return Explorer(subject, spec)
 
 
@@ -32,10 +39,12 @@ class Explorer(View):
 
     def build(self) -> Sequence[ipywidgets.Widget]:
         state = self.state
-        self.titles = (
+        self.titles: tuple[str, ...] = (
             "Trajectories",
             *(("Masks", "Quotas") if state.sampler else ("Windows", "Masks", "Splits")),
         )
+        if state.engine or rejection_log(state.data):
+            self.titles += ("Rejections",)
         self._built: dict[str, View] = {}
         self._header = html(css="dx-header")
         self._tabs = ipywidgets.Tab([ipywidgets.VBox() for _ in self.titles], titles=self.titles)
@@ -91,7 +100,7 @@ class Explorer(View):
                 tag("span", data.format),
                 tag("span", f"{count(len(data), 'trajectory')}, {count(int(data.lengths.sum()), 'step')}"),
                 tag("span", f"{1 / data.dt:.4g} Hz" if data.dt else "rate not stored"),
-                tag("span", splits, assigned),
+                tag("span", splits, assigned) if data.path else None,
                 tag("mark", f"{selected:,} selected") if selected < len(data) else None,
                 css="dx-facts",
             ),

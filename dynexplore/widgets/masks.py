@@ -36,6 +36,7 @@ class MasksTab(TimelineTab):
     Attributes:
         controls: The spec's controls.
         previous_masked, next_masked: Buttons that go to where other slots are masked.
+        fetch: For an engine, the button that takes a new snapshot.
         batch: ``draw``, a button, and ``sample``, which opens one of the rows drawn.
     """
 
@@ -51,7 +52,12 @@ class MasksTab(TimelineTab):
         self._grid, self._padding, self._code = html(css="dx-slots dx-masks"), html(), html()
         timeline = self.build_timeline("Anchor", self.previous_masked, self.next_masked)
         self._detail = column(self._why, self._grid, timeline, self._code, self.batch.box)
-        controls = self.build_chooser(), self.controls.reach, self.controls.eligibility
+        self.fetch = self.on(
+            button("Fetch the newest episodes", "The view holds a copy of the ring"),
+            lambda _: self.state.fetch(),
+        )
+        show(self.fetch, self.state.engine)
+        controls = self.fetch, self.build_chooser(), self.controls.reach, self.controls.eligibility
         side = column(*controls, self._padding, self.build_picker(), css="dx-side dx-form")
         return [row(side, column(self._title, self._detail, css="dx-main"), css="dx-body")]
 
@@ -89,7 +95,9 @@ class MasksTab(TimelineTab):
         show(self._detail, True)
         coverage = self.memo("coverage", (episode, spec), lambda: ContextCoverage(episode, spec))
         self._padding.value = self.memo("padding", coverage, lambda: self._summarise(coverage))
-        self._title.value = markup.join(tag("b", f"Anchor at frame {state.step:,}"), tag("span", f"of {id}"))
+        self._title.value = markup.join(
+            tag("b", f"Anchor at frame {state.step:,}"), tag("span", f"of trajectory {id}")
+        )
         reason = Reason(refused[state.step]) if state.step < len(refused) else Reason.after_end
         bands = self._render_context(episode, reason)
         margins = [*self.readouts(), self._flags(episode), self._legend(episode), self._chances(coverage)]

@@ -69,18 +69,20 @@ class State:
     """The dataset, its filter and the place being looked at. Views change it only through its methods.
 
     Attributes:
-        windows, sampler: What was given to ``explore``, if it was a window dataset; a source or an engine.
+        windows, sampler, engine: What was given, if it was a window dataset; a source or engine; an engine.
         source: The source whose episodes are on show. For an engine, a snapshot of it.
         lock: Held while anything changes or is drawn, since callbacks may come from several threads.
     """
 
     def __init__(self, subject: Any, spec: "SequenceSpecCfg | None" = None) -> None:
         # Subjects are told apart by their attributes, since importing their classes would import PyTorch.
-        subject = getattr(subject, "engine", subject)
+        engine = getattr(subject, "engine", subject)
+        self.engine: Any = engine if hasattr(engine, "rejection_log") else None
+        self._live = subject
         self.spec = spec
         self.windows = subject if hasattr(subject, "rule") else None
-        self.sampler: Any = subject if hasattr(subject, "ledger_copy") else None
-        self.source: Any = subject.snapshot() if hasattr(subject, "snapshot") else self.sampler
+        self.sampler: Any = engine if hasattr(engine, "ledger_copy") else None
+        self.source: Any = subject.snapshot() if self.engine else self.sampler
         data = (
             self.source.trajectories
             if self.source
@@ -176,6 +178,10 @@ class State:
         self._relist(
             Listing(data, table, filter if filter.key in table else dataclasses.replace(filter, key=""))
         )
+
+    def fetch(self) -> None:
+        """Take a new snapshot of the engine."""
+        self.update(source=self._live.snapshot())
 
     def update(self, **changes: Any) -> None:
         with self.lock:

@@ -98,7 +98,7 @@ class WindowsTab(TimelineTab):
         repeated = windows.history_length - item["length"]
         self._title.value = markup.join(
             tag("b", f"Sample {index:,}"),
-            tag("span", f"steps {first:,} to {last:,} of {id}"),
+            tag("span", f"steps {first:,} to {last:,} of trajectory {id}"),
             markup.chip(REASON_LOOKS["real"], f"{item['length']:,} real"),
             markup.chip(REASON_LOOKS["prefix_padding"], f"{repeated:,} repeated") if repeated else None,
         )

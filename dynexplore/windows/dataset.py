@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from dynexplore import checks
+from dynexplore import arguments
 from dynexplore.catalog import bare_name, extra_rows
 from dynexplore.formats.detect import DatasetLike, open_dataset
 from dynexplore.gather.cache import DeviceCache, cache_bytes
@@ -64,11 +64,11 @@ class DynamicsWindowDataset(Dataset[Batch]):
         read_page_steps: int = 256,
         verify: bool = False,
     ) -> None:
-        checks.one_of("split", split, SPLITS)
-        checks.integer("max_open_shards", max_open_shards, 1)
-        self._page_steps = checks.integer("read_page_steps", read_page_steps, 1)
+        arguments.one_of("split", split, SPLITS)
+        arguments.integer("max_open_shards", max_open_shards, 1)
+        self._page_steps = arguments.integer("read_page_steps", read_page_steps, 1)
         self.split, self.include_prefix = split, bool(include_prefix)
-        self.history_length = checks.integer("history_length", history_length, 1)
+        self.history_length = arguments.integer("history_length", history_length, 1)
         if self.history_length > MAX_HISTORY:
             raise ValueError(f"history_length must be at most {MAX_HISTORY:,}; got {history_length:,}.")
         self.rule = WindowRule(self.history_length, self.include_prefix)
@@ -123,7 +123,7 @@ class DynamicsWindowDataset(Dataset[Batch]):
 
     def locate(self, indices: Any) -> tuple[Indices, Spans]:
         """For each index, its trajectory's position in ``trajectories``, and the steps in its slots."""
-        indices = checks.integers("indices", indices)
+        indices = arguments.integers("indices", indices)
         low, high = int(indices.min()), int(indices.max())
         if low < -len(self) or high >= len(self):
             outside = high if high >= len(self) else low
@@ -188,10 +188,10 @@ class DynamicsWindowDataset(Dataset[Batch]):
             ValueError: They take more than ``max_bytes``, or a cache is enabled already.
         """
         device = torch.device(device)
-        checks.one_of("The cache's device type", device.type, ("cpu", "cuda"))
+        arguments.one_of("The cache's device type", device.type, ("cpu", "cuda"))
         if isinstance(max_bytes, float) and max_bytes.is_integer():  # As in max_bytes=2e9.
             max_bytes = int(max_bytes)
-        budget = checks.integer("max_bytes", max_bytes, 0)
+        budget = arguments.integer("max_bytes", max_bytes, 0)
         if cache := self._own_cache():
             raise ValueError(f"A cache is already enabled on {cache.device}. Call close() to release it.")
         used = self.trajectories.select(self._ids[self.counts > 0])

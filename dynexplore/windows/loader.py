@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from dynexplore import checks
+from dynexplore import arguments
 from dynexplore.gather.memory import as_it_is
 from dynexplore.jsontext import Json
 from dynexplore.windows.sampler import Indices, WindowSampler
@@ -102,8 +102,10 @@ class WindowLoader(DataLoader["Batch"]):
         Raises:
             ValueError: The state was saved with other data or settings.
         """
-        checks.same_settings("This loader", state, self._settings())
-        epoch, batch = (checks.integer(f"The state's {key}", state.get(key), 0) for key in ("epoch", "batch"))
+        arguments.same_settings("This loader", state, self._settings())
+        epoch, batch = (
+            arguments.integer(f"The state's {key}", state.get(key), 0) for key in ("epoch", "batch")
+        )
         if batch >= len(self):
             raise ValueError(f"The state is at batch {batch:,}, but an epoch has {len(self):,}.")
         self._consumed = self._upcoming = (epoch, batch)

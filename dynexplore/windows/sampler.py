@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch.utils.data import Sampler
 
-from dynexplore import checks
+from dynexplore import arguments
 from dynexplore.distributed.ranks import placement
 
 Indices = NDArray[np.int64]
@@ -38,9 +38,9 @@ class WindowSampler(Sampler[Indices]):
         rank: int | None = None,
         world_size: int | None = None,
     ) -> None:
-        self.count = checks.integer("count", count, 0)
-        self.batch_size = checks.integer("batch_size", batch_size, 1)
-        self.seed = checks.integer("seed", seed)
+        self.count = arguments.integer("count", count, 0)
+        self.batch_size = arguments.integer("batch_size", batch_size, 1)
+        self.seed = arguments.integer("seed", seed)
         self.shuffle, self.drop_last = bool(shuffle), bool(drop_last)
         self.rank, self.world_size = placement(rank, world_size)
         if self.batch_size % self.world_size:

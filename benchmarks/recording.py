@@ -1,0 +1,43 @@
+"""A check over many rows, and live against resident sampling."""
+
+import functools
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+
+import dynexplore as dx
+from benchmarks.contexts import SCHEMA, checked, resident
+from benchmarks.measure import costs, medians, within
+from benchmarks.workloads import workload_c
+
+ROWS = 4096
+
+
+def episodes() -> Iterator[object]:
+    return itertools.cycle(workload_c())
+
+
+def run(_: Path) -> Iterator[str]:
+    context, accepted = dx.EpisodeContext(ROWS), torch.arange(ROWS) % 10 != 0
+    with context.reset():
+        pass
+
+    def check() -> None:
+        with context.check("reach", torch.arange(ROWS)) as finish:
+            finish(accepted=accepted, metadata={"limit": 0.5, "joints": [1, 2, 3]}, reasons="too far")
+
+    [taken] = medians(check)
+    assert torch.equal(context.filter_recordable(), accepted.nonzero()[:, 0])
+    yield within("One `check` over 4,096 rows", taken, 0.002)
+
+    data = workload_c()
+    cfg = dx.OnlineDataEngineCfg(*data.shape, refill_policy="manual")
+    with dx.OnlineDataEngine(episodes, cfg) as engine:
+        live = checked(dx.OnlineDataSource(engine, schema=SCHEMA), data)
+        same = dx.TensorDataSource(engine.snapshot().data, schema=SCHEMA, source_id="C", copy_data=False)
+        ours, alike, plain = medians(live, checked(same, data), checked(resident(data), data), calls=100)
+    compare = functools.partial(costs, "C from a live engine", ours, target=1.5)
+    yield compare("resident, with the same keys", alike)
+    yield compare("C", plain)

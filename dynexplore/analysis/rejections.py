@@ -1,0 +1,105 @@
+"""What was thrown away, and why."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dynexplore.catalog import Catalog, Field, extra_rows
+from dynexplore.formats.detect import open_dataset
+from dynexplore.formats.memory import MemoryReader
+from dynexplore.store import ledger
+from dynexplore.store.manifest import PROGRESS
+from dynexplore.store.reader import StoreReader
+from dynexplore.trajectories import TrajectorySet
+
+COLUMNS = ["id", "source", "reason", "step"]
+UNKNOWN_SOURCE = "not recorded"
+
+
+def rejection_log(subject: Any) -> ledger.RejectionLog | None:
+    """The log of an engine or a store, or None for a dataset that has no ledger."""
+    if isinstance(subject, ledger.RejectionLog):
+        return subject
+    if hasattr(subject, "rejection_log"):
+        return rejection_log(subject.rejection_log())
+    reader = open_dataset(subject).reader
+    if isinstance(reader, StoreReader) and ledger.has_ledger(reader.manifest):
+        return ledger.RejectionLog(
+            reader.manifest[PROGRESS], functools.partial(ledger.read_evidence, reader.root)
+        )
+    return None
+
+
+def rejections(subject: Any) -> pd.DataFrame:
+    """A store's or an engine's ledger: ``id``, ``source`` (the check), ``reason``, ``step`` and what else it has.
+
+    The table is empty if there is no ledger.
+    """
+    log = rejection_log(subject)
+    entries = [entry for entry in log.ledger["rejections"] if isinstance(entry, dict)] if log else []
+    table = pd.DataFrame(
+        entries, columns=list(dict.fromkeys([*COLUMNS, *(key for e in entries for key in e)]))
+    )
+    table["source"] = table["source"].astype(object).fillna(UNKNOWN_SOURCE)
+    return table.astype({"id": str, "source": str, "reason": str, "step": "Int64"})
+
+
+def reason_counts(table: pd.DataFrame) -> pd.Series:
+    """How many rejections each check made for each reason, most first."""
+    return table.groupby(["source", "reason"]).size().sort_values(ascending=False, kind="stable")
+
+
+def rejection_rate(subject: Any, bins: int = 24) -> pd.Series:
+    """The share rejected in equal stretches of candidates, by the stretch's interval. Empty if unknown.
+
+    A ledger without candidate numbers is placed by the number that ends each ID.
+    """
+    log, table = rejection_log(subject), rejections(subject)
+    total = log.ledger.get("next_candidate") if log else None
+    numbers = table["candidate"] if "candidate" in table else table["id"].str.extract(r"(\d{1,18})$")[0]
+    numbers = pd.to_numeric(numbers, errors="coerce")
+    if not log or type(total) is not int or total < 1 or not numbers.between(0, total - 1).all():
+        return pd.Series([], index=pd.IntervalIndex.from_breaks([0]), dtype=float)
+    first = (
+        int(numbers.min()) if 0 < len(table) < log.ledger.get("rejected", 0) else 0
+    )  # The oldest were dropped.
+    edges = np.unique(np.linspace(first, total, max(1, min(bins, (total - first) // 8)) + 1).astype(int))
+    return pd.Series(
+        np.histogram(numbers, edges)[0] / np.diff(edges), pd.IntervalIndex.from_breaks(edges, closed="left")
+    )
+
+
+def rejected_episode(subject: Any, id: str) -> TrajectorySet | None:
+    """The kept data of one rejected episode, NaNs included, as a dataset. None if it was not kept."""
+    log = rejection_log(subject)
+    record, arrays = log.evidence(id) if log else (None, None)
+    if not arrays:
+        return None
+    like = None if hasattr(subject, "rejection_log") or subject is log else open_dataset(subject)
+    known = like.fields if like is not None else {}
+    fields = {name: Field(array.shape[1:], array.dtype) for name, array in arrays.items()}
+    fields |= {
+        name: known[name] for name in fields if name in known and known[name].shape == fields[name].shape
+    }
+    length = np.array([min(len(array) - extra_rows(name) for name, array in arrays.items())])
+    metadata = like.metadata if like is not None else {}
+    catalog = Catalog("rejected", None, [id], length, None, fields, metadata, [record or {}])
+    return TrajectorySet(MemoryReader(catalog, {name: [array] for name, array in arrays.items()}))
+
+
+def check_grid(snapshots: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
+    """EpisodeContext snapshots as rows by checks: ``accepted``, ``rejected``, ``open``, or empty for no verdict."""
+
+    def verdicts(snapshot: Mapping[str, Any]) -> dict[str, str]:
+        return (
+            {"reset": "accepted" if snapshot["initialized"] else "open"}
+            | dict.fromkeys(snapshot["sources"], "accepted")
+            | dict.fromkeys(snapshot["pending_sources"], "open")
+            | dict.fromkeys(snapshot["rejections"], "rejected")
+        )
+
+    rows = pd.Index([snapshot["env_id"] for snapshot in snapshots], name="row")
+    return pd.DataFrame(list(map(verdicts, snapshots)), index=rows).fillna("")

@@ -1,0 +1,21 @@
+"""A dataset whose arrays are in memory, or mapped."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from dynexplore.catalog import Catalog, Piece
+from dynexplore.store.columns import as_array
+
+
+@dataclass(frozen=True, eq=False)
+class MemoryReader:
+    """``arrays[field][row]`` is one trajectory's array or tensor."""
+
+    catalog: Catalog
+    arrays: Mapping[str, Any]
+
+    def read(self, pieces: Sequence[Piece]) -> Iterator[NDArray[Any]]:
+        return (as_array(self.arrays[field][row][start:stop]).copy() for row, field, start, stop in pieces)

@@ -1,0 +1,24 @@
+"""Holding Ctrl-C back for a moment."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def signals_deferred() -> Iterator[None]:
+    """Run Python's signal handlers after the block, so that none can raise inside it."""
+    on_main = threading.current_thread() is threading.main_thread()
+    handled = [number for number in signal.valid_signals() if on_main and callable(signal.getsignal(number))]
+    arrived: list[int] = []
+    handlers = {number: signal.getsignal(number) for number in handled}
+    try:
+        for number in handled:
+            signal.signal(number, lambda number, _: arrived.append(number))
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for pending in dict.fromkeys(arrived):
+            signal.raise_signal(pending)

@@ -1,0 +1,1 @@
+"""Sampling from episodes that another process is still producing."""

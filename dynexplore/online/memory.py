@@ -1,0 +1,37 @@
+"""The shared memory of a ring. It has no name, so it ends with the last process that holds it."""
+
+import math
+import mmap
+import os
+import tempfile
+from collections.abc import Mapping
+
+import torch
+
+from dynexplore.contexts.schema import Form
+from dynexplore.contexts.source import Key
+
+ALIGNMENT = 64
+
+
+def nameless_file() -> int:
+    if hasattr(os, "memfd_create"):  # Unlike /dev/shm, which containers keep small.
+        return os.memfd_create("dynexplore-ring")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
+def map_ring(descriptor: int, forms: Mapping[Key, Form], places: int, steps: int) -> dict[Key, torch.Tensor]:
+    """A tensor ``[places, steps, ...]`` per key, over the same bytes in every process that calls this."""
+    sizes = [places * steps * math.prod(shape) * dtype.itemsize for shape, dtype in forms.values()]
+    total = sum(size + ALIGNMENT for size in sizes)
+    if total > (memory := os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE):
+        raise ValueError(
+            f"The ring would take {total:,} bytes, and this machine has {memory:,}. Make cfg smaller."
+        )
+    os.ftruncate(descriptor, total)
+    raw, start, leaves = torch.frombuffer(mmap.mmap(descriptor, total), dtype=torch.uint8), 0, {}
+    for (key, (shape, dtype)), size in zip(forms.items(), sizes, strict=True):
+        leaves[key] = raw[start : start + size].view(dtype).view(places, steps, *shape)
+        start += -(-size // ALIGNMENT) * ALIGNMENT
+    return leaves

@@ -1,0 +1,108 @@
+"""The ring as a source: which place in shared memory each slot stands for, and where its episode came from.
+
+There is one place more than there are slots. The producer fills the spare one, and publishing swaps it in
+under a lock of this process alone. So no sampler sees half an episode, and a dead producer holds no lock.
+"""
+
+import threading
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from tensordict import TensorDict
+
+from dynexplore.contexts.layout import MASK_KEYS, Layout
+from dynexplore.contexts.quota import Quota
+from dynexplore.contexts.resident import ResidentFrames
+from dynexplore.contexts.source import ContextSource, Key
+from dynexplore.gather.spans import Indices, Spans
+from dynexplore.online.config import OnlineDataEngineCfg
+from dynexplore.online.memory import map_ring
+
+ORIGIN_KEYS = (
+    "ods_run_id",
+    "ods_episode_id",
+    "ods_generation",
+    "ods_accepted_at_ns",
+    "ods_published_at_monotonic_ns",
+)
+UNKNOWN_SCHEMA = {"action": {"semantics": "as_produced", "step_dt": 1}}
+
+
+@dataclass(frozen=True)
+class _LiveFrames:
+    resident: ResidentFrames
+    origins: Indices  # [len(ORIGIN_KEYS), slot]
+
+    @property
+    def layout(self) -> Layout:
+        return self.resident.layout
+
+    def copy(self, rows: Indices, spans: Spans) -> dict[Key, torch.Tensor]:
+        batch = self.resident.copy(rows, spans)
+        origins = np.where(spans.real, self.origins[:, rows, None], -1)
+        batch.update(zip(ORIGIN_KEYS, map(torch.from_numpy, origins), strict=True))
+        batch["ods_frame_index"] = torch.from_numpy(np.where(spans.real, spans.steps, -1))
+        return batch
+
+
+class Ring(ContextSource):
+    """Use it under ``lock``, and only once every slot has been filled."""
+
+    makes_frame_ids = False
+
+    def __init__(self, cfg: OnlineDataEngineCfg, run_id: int, descriptor: int) -> None:
+        super().__init__(UNKNOWN_SCHEMA, str(run_id), {"language": {"task": {}, "subtask": {}}})
+        self.lock = threading.RLock()
+        self.spare = cfg.buffer_size
+        self._cfg, self._run_id, self._descriptor = cfg, run_id, descriptor
+        self._places = np.arange(cfg.buffer_size)
+        self._origins = np.full((len(ORIGIN_KEYS), cfg.buffer_size), -1)
+        self._leaves: dict[Key, torch.Tensor] = {}
+        self._frames: _LiveFrames | None = None
+
+    def publish(self, slot: int, generation: int, news: dict[str, Any]) -> None:
+        """Swap the spare place, which the producer has filled, into ``slot``."""
+        cfg = self._cfg
+        with self.lock:
+            if not self._leaves:
+                self._leaves = map_ring(
+                    self._descriptor, news["forms"], cfg.buffer_size + 1, cfg.max_episode_steps
+                )
+            for kind, texts in news["language"].items():
+                self.metadata["language"][kind].update(texts)
+            self._places[slot], self.spare = self.spare, int(self._places[slot])
+            identity = self._run_id, news["number"]
+            self._origins[:, slot] = *identity, generation, news["accepted_at_ns"], time.monotonic_ns()
+            self._frames = None
+            if self.quota:
+                self.quota.renew(slot, identity)
+            elif cfg.quota and slot == cfg.buffer_size - 1:
+                self.quota = Quota(self.layout, *cfg.quota)
+
+    def release(self) -> None:
+        with self.lock:
+            self._leaves, self._frames = {}, None
+
+    def frames(self) -> _LiveFrames:
+        if self._frames is None:
+            steps, places = self._cfg.max_episode_steps, self._places.copy()
+            columns = {
+                key: self._leaves[key].numpy()[places].reshape(-1) for key in MASK_KEYS if key in self._leaves
+            }
+            columns["generations"] = self._origins[ORIGIN_KEYS.index("ods_generation")].repeat(steps)
+            layout = Layout(np.full(len(places), steps), columns, self._origins[:2].T.copy())
+            self._frames = _LiveFrames(ResidentFrames(self._leaves, layout, places), self._origins.copy())
+        return self._frames
+
+    def copy_episodes(self) -> TensorDict:
+        """Every slot as ``[slot, time]``, padded like a batch, up to the end of the longest episode."""
+        frames = self.frames()
+        slots, ends = np.arange(len(frames.layout)), frames.layout.ends
+        spans = Spans(np.zeros_like(ends), np.zeros_like(ends), ends - 1, int(ends.max()))
+        valid = frames.layout.columns["valid"].reshape(len(slots), -1)[:, : spans.width].copy()
+        return TensorDict(
+            {**frames.copy(slots, spans), "valid": torch.from_numpy(valid)}, [len(slots), spans.width]
+        )

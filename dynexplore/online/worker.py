@@ -1,0 +1,158 @@
+"""The producer's process. It writes each episode into the one place that no sampler can be reading."""
+
+import sys
+import time
+import traceback
+from collections.abc import Iterator, Mapping
+from multiprocessing.connection import Connection
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import torch
+from tensordict import TensorDictBase
+
+from dynexplore import jsontext
+from dynexplore.checks import Episode, Rejection, finite
+from dynexplore.contexts.language import KINDS
+from dynexplore.contexts.resident import check_leaves, dotted, layout_of, leaves_of
+from dynexplore.contexts.schema import Form
+from dynexplore.contexts.source import Key
+from dynexplore.online.config import ProducedEpisode, Texts
+from dynexplore.online.memory import map_ring
+from dynexplore.recording.buffer import first_rejection
+from dynexplore.store import ledger
+from dynexplore.store.columns import as_array
+from dynexplore.wording import some
+
+KEPT_PER_REASON = 4
+
+
+class _Dictionary:
+    """Numbers that never change their text, so that an old batch can still be resolved."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[str, int] = {}
+        self._taken: set[int] = set()
+        self._next = 0
+
+    def renumber(
+        self, texts: Mapping[int, str], index: torch.Tensor, kind: str
+    ) -> tuple[torch.Tensor, dict[int, str]]:
+        """The index under the engine's numbers, which are the producer's own where they are free."""
+        known, renumbered, used = {int(number): text for number, text in texts.items()}, index.clone(), {}
+        for own in index[index >= 0].unique().tolist():
+            if own not in known:
+                raise ValueError(f"{kind}_index {own} has no text in the episode's {kind}.")
+            if (text := known[own]) not in self._numbers:
+                self._numbers[text] = number = self._next if own in self._taken else own
+                self._taken.add(number)
+                self._next = max(self._next, number + 1)
+            renumbered[index == own] = self._numbers[text]
+            used[self._numbers[text]] = text
+        return renumbered, used
+
+
+class _Worker:
+    def __init__(self, connection: Connection, descriptor: int, places: int, steps: int) -> None:
+        self._connection, self._descriptor, self._places, self._steps = connection, descriptor, places, steps
+        self._ring: dict[Key, torch.Tensor] = {}
+        self._forms: dict[Key, Form] = {}
+        self._dictionaries = {kind: _Dictionary() for kind in KINDS}
+        self._keeper = ledger.Keeper(KEPT_PER_REASON, [])
+
+    def serve(self, episodes: Iterator[Any]) -> None:
+        place = self._connection.recv()
+        for number, produced in enumerate(episodes):
+            episode = produced if isinstance(produced, ProducedEpisode) else ProducedEpisode(produced)
+            leaves = _leaves(episode.data)
+            if not self._rejects(number, episode, leaves):
+                self._connection.send(("accepted", self._write(place, number, episode, leaves)))
+                place = self._connection.recv()
+        self._connection.send(("ended", None))
+
+    def _rejects(self, number: int, episode: ProducedEpisode, leaves: dict[Key, torch.Tensor]) -> bool:
+        arrays = {f"transitions/{dotted(key)}": as_array(leaf) for key, leaf in leaves.items()}
+        snapshot = episode.snapshot and jsontext.plain(episode.snapshot, "snapshot")
+        rejection = (first_rejection(snapshot) if snapshot else None) or _own_rejection(arrays)
+        if rejection:
+            entry = ledger.ledger_entry(str(number), number, *rejection)
+            record = {"snapshot": snapshot, "metadata": rejection[2]}
+            self._connection.send(
+                ("rejected", (entry, record, arrays if self._keeper.keeps(entry) else None))
+            )
+        return bool(rejection)
+
+    def _write(
+        self, place: int, number: int, episode: ProducedEpisode, leaves: dict[Key, torch.Tensor]
+    ) -> dict[str, Any]:
+        length = len(leaves["valid"])
+        if length > self._steps:
+            raise ValueError(f"An episode has {length} steps, but cfg.max_episode_steps is {self._steps}.")
+        language = {kind: self._texts(kind, getattr(episode, kind), leaves) for kind in KINDS}
+        batched = {key: leaf[None] for key, leaf in leaves.items()}
+        check_leaves(batched)
+        layout_of(batched, 0)
+        forms = {key: (tuple(leaf.shape[1:]), leaf.dtype) for key, leaf in leaves.items()}
+        if not self._ring:
+            self._forms, self._ring = forms, map_ring(self._descriptor, forms, self._places, self._steps)
+        if odd := [dotted(key) for key in {*forms, *self._forms} if forms.get(key) != self._forms.get(key)]:
+            raise ValueError(
+                f"Episode {number} differs from the first in the presence, shape or dtype of {some(odd)}."
+            )
+        for key, leaf in leaves.items():
+            self._ring[key][place, :length] = leaf
+        self._ring["valid"][place, length:] = False
+        return {
+            "number": number,
+            "forms": self._forms,
+            "language": language,
+            "accepted_at_ns": time.time_ns(),
+        }
+
+    def _texts(self, kind: str, texts: Texts, leaves: dict[Key, torch.Tensor]) -> dict[int, str]:
+        key = f"{kind}_index"
+        if isinstance(texts, str):
+            texts, leaves[key] = {0: texts}, torch.zeros(len(leaves["valid"]), dtype=torch.int64)
+        if not texts:
+            return {}
+        if key not in leaves:
+            raise ValueError(f"An episode has {kind} texts by number, but no {key}.")
+        leaves[key], used = self._dictionaries[kind].renumber(
+            texts, leaves[key].masked_fill(~leaves["valid"], -1), kind
+        )
+        return used
+
+
+def _leaves(data: object) -> dict[Key, torch.Tensor]:
+    if not isinstance(data, TensorDictBase) or len(data.batch_size) != 1:
+        raise TypeError(f"A producer yields TensorDicts with one batch axis, time; got {data!r}.")
+    leaves = leaves_of(data.detach().cpu())
+    leaves.setdefault("valid", torch.ones(len(data), dtype=torch.bool))
+    return leaves
+
+
+def _own_rejection(arrays: dict[str, Any]) -> tuple[str, str, dict[str, Any]] | None:
+    valid = arrays["transitions/valid"].astype(bool)
+    if not valid.any():
+        return "length", "no valid frame", {}
+    judged = {
+        name: np.where(valid.reshape(-1, *[1] * (array.ndim - 1)), array, 0)
+        for name, array in arrays.items()
+        if name.split("/")[1].split(".")[0] in ("obs", "actions")
+    }
+    verdict = finite()(Episode(judged, len(valid)))
+    return ("finite", verdict.reason, verdict.evidence()) if isinstance(verdict, Rejection) else None
+
+
+def main(connection: Connection) -> None:
+    try:
+        descriptor, places, steps, pickled = connection.recv()
+        producer = cloudpickle.loads(pickled)
+        connection.send(("started", None))
+        _Worker(connection, descriptor, places, steps).serve(iter(producer()))
+    except EOFError:
+        pass  # The engine has stopped.
+    except BaseException:
+        sys.stdout.flush()
+        connection.send(("failed", traceback.format_exc()))

@@ -1,0 +1,113 @@
+"""Rejections by reason and over time, and one rejected episode."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from dynexplore.analysis import rejections as analysis
+from dynexplore.analysis.signals import FieldChoice, choose_channels, plottable, read_signals
+from dynexplore.plots import style
+from dynexplore.plots.signals import last_step, signal_panels
+from dynexplore.plots.stack import PAPER_WIDTH, Frame, draw_stack
+from dynexplore.plots.style import LIGHT, Theme
+from dynexplore.wording import shorten
+
+SHOWN_REASONS = 8
+
+
+def rejection_counts(subject: Any, *, ax: Axes | None = None, theme: Theme = LIGHT) -> Figure:
+    """How many episodes of a store or an engine each check rejected, for each reason."""
+    counts = analysis.reason_counts(analysis.rejections(subject))
+    bars = [
+        (f"{shorten(key[1], 30)}\n({shorten(key[0], 28)})", n)
+        for key, n in zip(counts.index, counts, strict=True)
+    ]
+    if len(bars) > SHOWN_REASONS:
+        bars[SHOWN_REASONS - 1 :] = [("all others", int(counts.iloc[SHOWN_REASONS - 1 :].sum()))]
+    ax = style.axes_or_new(ax, 520, 80 + 34 * len(bars), theme)
+    style.dress(ax, theme, "By reason and check", "episodes")
+    drawn = ax.barh(range(len(bars)), [n for _, n in bars], 0.6, color=style.RED)
+    ax.bar_label(drawn, padding=3, **style.literal(theme, 7.5))
+    ax.set_yticks(range(len(bars)), [label for label, _ in bars], **style.literal(theme, 7.5))
+    ax.set_ylim(max(len(bars), 2) - 0.5, -0.5)
+    ax.margins(x=0.15)
+    ax.xaxis.set_major_locator(style.whole_numbers())
+    return style.figure_of(ax)
+
+
+def rejection_rate(subject: Any, *, ax: Axes | None = None, theme: Theme = LIGHT) -> Figure:
+    """The share of candidates rejected as the recording went on."""
+    rate = analysis.rejection_rate(subject)
+    ax = style.axes_or_new(ax, 520, 200, theme)
+    style.dress(ax, theme, "Over time", "candidate, in order of starting", "rejected")
+    if len(rate):
+        edges = [rate.index[0].left, *(stretch.right for stretch in rate.index)]
+        ax.stairs(rate.to_numpy(), edges, fill=True, color=style.RED, alpha=0.6)
+        ax.set_xlim(edges[0], edges[-1])
+    else:
+        ax.text(
+            0.5, 0.5, "the ledger gives no order", ha="center", transform=ax.transAxes, **style.literal(theme)
+        )
+    ax.set_ylim(0, 1)
+    ax.xaxis.set_major_locator(style.whole_numbers(6))
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    return style.figure_of(ax)
+
+
+def rejected_episode(
+    subject: Any,
+    id: str,
+    fields: FieldChoice = None,
+    *,
+    axes: Axes | Sequence[Axes] | None = None,
+    theme: Theme = LIGHT,
+    width: int = PAPER_WIDTH,
+) -> Figure:
+    """The kept data of a rejected episode, with the offending step marked and the offending field first."""
+    data = analysis.rejected_episode(subject, id)
+    if data is None:
+        raise KeyError(f"The data of {id!r} was not kept, or it is not in the ledger.")
+    table = analysis.rejections(subject)
+    entry = table[table["id"] == id].iloc[-1].dropna()
+    channels = dict(choose_channels(data, fields))
+    culprits = [
+        name for name in plottable(data.fields) if entry.get("field") in (name, name.partition("/")[2])
+    ]
+    if fields is None and culprits:
+        record = data.metadata_of(id)
+        rejection = (record.get("snapshot") or {}).get("rejections", {}).get(entry["source"], record)
+        chosen, channel = (
+            choose_channels(data, culprits[0])[culprits[0]],
+            rejection.get("metadata", {}).get("channel"),
+        )
+        if channel in range(len(chosen), data.fields[culprits[0]].channels):
+            chosen = (channel, *chosen[:-1])
+        channels = {culprits[0]: chosen} | {
+            name: own for name, own in list(channels.items())[:3] if name != culprits[0]
+        }
+    panels = signal_panels(read_signals(data, id, channels), 96, f"{id} · ")
+    last = max(last_step(data, id), int(entry.get("step", 0)))
+    figure = draw_stack(panels, Frame(0, last, data.dt, width, theme), axes)
+    if "step" in entry:
+        drawn = figure.axes if axes is None else np.ravel(np.array(axes, object)).tolist()
+        for ax in drawn:
+            ax.axvline(
+                entry["step"], color=style.RED, linewidth=1.4, linestyle="dashed", gid="offending step"
+            )
+        side, shift = ("right", -4) if entry["step"] > last / 2 else ("left", 4)
+        drawn[0].annotate(
+            f"rejected at step {entry['step']}",
+            (entry["step"], 0.97),
+            (shift, 0),
+            xycoords=drawn[0].get_xaxis_transform(),
+            textcoords="offset points",
+            ha=side,
+            va="top",
+            bbox={"facecolor": theme.paper, "edgecolor": style.RED, "linewidth": 0.6, "pad": 1.5},
+            **style.literal(theme, 7.5),
+        )
+    return figure

@@ -1,0 +1,1 @@
+"""Recording from a simulator: which episodes may be kept, why the others were not, and Gymnasium."""

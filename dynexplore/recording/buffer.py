@@ -1,0 +1,182 @@
+"""Collecting each row's steps until its episode ends, and judging it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dynexplore import jsontext
+from dynexplore.catalog import extra_rows
+from dynexplore.checks import Check, Episode, Rejection, finite
+from dynexplore.jsontext import Json
+from dynexplore.recording.context import EpisodeContext
+from dynexplore.recording.reports import Rows
+from dynexplore.store.columns import as_array
+from dynexplore.wording import some
+
+Checks = Iterable[Check] | Mapping[str, Check] | None
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A finished episode, with its row's snapshot from the moment it was judged."""
+
+    id: str | None
+    episode: Episode
+    snapshot: Json
+    metadata: Json
+
+
+def first_rejection(snapshot: Mapping[str, Any]) -> tuple[str, str, Json] | None:
+    """The source, reason and evidence that keep a snapshot's episode out, or None if it is recordable."""
+    for source, rejection in snapshot["rejections"].items():
+        return source, rejection["reason"], rejection.get("metadata", {})
+    if snapshot["pending_sources"]:
+        return snapshot["pending_sources"][0], "the check was still open", {}
+    return None if snapshot["recordable"] else ("reset", "not initialised", {})
+
+
+class EpisodeBuffer:
+    """The episodes in progress on the rows of ``context``. Batches have a row per entry of ``env_ids``."""
+
+    def __init__(self, context: EpisodeContext, checks: Checks = None) -> None:
+        self.context = context
+        self._checks = _named(checks)
+        self._arrays: dict[str, NDArray[Any]] = {}  # [row, step, ...], grown by doubling.
+        self._steps = np.full(context.num_envs, -1)  # -1 where no episode is in progress.
+        self._numbers = np.zeros(context.num_envs, np.int64)
+        self._labels: dict[int, tuple[str | None, Json]] = {}
+
+    @property
+    def in_progress(self) -> int:
+        return int(np.count_nonzero(self._steps >= 0))
+
+    def start(
+        self,
+        states: Mapping[str, Any] | None = None,
+        env_ids: Any = None,
+        *,
+        ids: Sequence[str] | None = None,
+        metadata: Sequence[Mapping[str, Any]] | None = None,
+    ) -> None:
+        """Begin an episode on each row, after its reset, from ``states`` ``[n, ...]``."""
+        rows = self.context.rows(env_ids)
+        if (busy := self._steps[rows] >= 0).any():
+            raise RuntimeError(f"Row {rows[busy][0]} is in an episode. Call finish before its reset.")
+        if any(given is not None and len(given) != len(rows) for given in (ids, metadata)):
+            raise ValueError(f"ids and metadata need an entry for each of the {len(rows)} rows.")
+        plain = [
+            jsontext.plain_mapping(metadata[n] if metadata else None, "metadata") for n in range(len(rows))
+        ]
+        self._put(
+            rows,
+            np.zeros(len(rows), np.int64),
+            self._checked(rows, "states", {} if states is None else states),
+        )
+        self._labels.update({row: (ids[n] if ids else None, plain[n]) for n, row in enumerate(rows.tolist())})
+        self._steps[rows], self._numbers[rows] = 0, self.context.episodes(rows)
+
+    def step(
+        self, transitions: Mapping[str, Any], states: Mapping[str, Any] | None = None, env_ids: Any = None
+    ) -> None:
+        """Add a step to each row: its ``transitions``, and the ``states`` that it led to, before any reset."""
+        rows = self._running(env_ids)
+        if not transitions.keys():
+            raise ValueError("A step needs at least one transition.")
+        batch = self._checked(rows, "transitions", transitions) | self._checked(
+            rows, "states", {} if states is None else states
+        )
+        self._put(rows, self._steps[rows], batch, stepped=True)
+        self._steps[rows] += 1
+
+    def judge(self, row: int) -> Candidate:
+        """End a row's episode, and run the checks on it. One that raises leaves the episode in progress."""
+        self._running([row])
+        length = int(self._steps[row])
+        arrays = {
+            name: array[row, : length + extra_rows(name)].copy() for name, array in self._arrays.items()
+        }
+        for array in arrays.values():
+            array.flags.writeable = False
+        episode = Episode(arrays, length)
+        if not length:
+            self._run("length", lambda _: "no steps", episode, row)
+        elif self._run("finite", finite(), episode, row):  # Users' checks never have to cope with a NaN.
+            for name, check in self._checks.items():
+                self._run(name, check, episode, row)
+        self._steps[row] = -1
+        id, metadata = self._labels.pop(row)
+        return Candidate(id, episode, self.context.snapshot([row])[0], metadata)
+
+    def _run(self, name: str, check: Check, episode: Episode, row: int) -> bool:
+        with self.context.check(name, [row]) as finish:
+            verdict = check(episode)
+            if isinstance(verdict, Rejection):
+                finish(
+                    accepted=False,
+                    metadata=jsontext.plain(verdict.evidence(), name, accepting="anything"),
+                    reasons=verdict.reason,
+                )
+            elif isinstance(verdict, str):
+                finish(accepted=False, reasons=verdict)
+            else:
+                finish(accepted=True if verdict is None else verdict)
+        return verdict is None
+
+    def _running(self, env_ids: Any) -> Rows:
+        rows = self.context.rows(env_ids)
+        if (idle := self._steps[rows] < 0).any():
+            raise RuntimeError(f"Row {rows[idle][0]} is in no episode. Call start after its reset.")
+        if (moved := self._numbers[rows] != self.context.episodes(rows)).any():
+            raise RuntimeError(
+                f"Row {rows[moved][0]} was reset in mid-episode. Call finish before the reset."
+            )
+        return rows
+
+    def _checked(self, rows: Rows, kind: str, given: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
+        batch = {f"{kind}/{name}": as_array(value) for name, value in given.items()}
+        known = {name for name in self._arrays if name.startswith(kind)}
+        if (known or (kind == "states" and (self._steps >= 0).any())) and known != batch.keys():
+            raise ValueError(
+                f"The {kind} were {some(sorted(known))} so far, and are now {some(sorted(batch))}."
+            )
+        for name, values in batch.items():
+            if values.shape[:1] != rows.shape or values.dtype.kind not in "biuf":
+                raise ValueError(
+                    f"{name} must be numeric with {len(rows)} rows; it is {values.dtype} {values.shape}."
+                )
+            if (array := self._arrays.get(name)) is not None and (values.shape[1:], values.dtype) != (
+                array.shape[2:],
+                array.dtype,
+            ):
+                raise ValueError(
+                    f"{name} was {array.dtype} {array.shape[2:]}, and is now {values.dtype} {values.shape[1:]}."
+                )
+        return batch
+
+    def _put(
+        self, rows: Rows, steps: Rows, batch: Mapping[str, NDArray[Any]], *, stepped: bool = False
+    ) -> None:
+        needed = int(steps.max(initial=0)) + 2
+        for name, values in batch.items():
+            array = self._arrays.get(name)
+            if array is None or array.shape[1] < needed:
+                grown = np.zeros((self.context.num_envs, 2 * needed, *values.shape[1:]), values.dtype)
+                if array is not None:
+                    grown[:, : array.shape[1]] = array
+                array = self._arrays[name] = grown
+            array[rows, steps + stepped * extra_rows(name)] = values
+
+
+def _named(checks: Checks) -> dict[str, Check]:
+    if isinstance(checks, Mapping):
+        return dict(checks)
+    named: dict[str, Check] = {}
+    for check in checks or ():
+        if not callable(check):
+            raise TypeError(f"A check is a function of an episode; got {type(check).__name__}.")
+        name = getattr(check, "__name__", type(check).__name__)
+        named[name if name not in named else f"{name} {len(named) + 1}"] = check
+    return named

@@ -1,0 +1,124 @@
+"""EpisodeRecorder: each finished episode goes into the store or into its ledger, once."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from dynexplore import arguments
+from dynexplore.catalog import bare_name
+from dynexplore.interrupts import signals_deferred
+from dynexplore.recording.buffer import Candidate, Checks, EpisodeBuffer, first_rejection
+from dynexplore.recording.context import EpisodeContext
+from dynexplore.store import ledger
+from dynexplore.store.manifest import KINDS, PROGRESS
+from dynexplore.store.writer import DynamicsShardWriter
+
+KEPT_PER_REASON = 8
+
+
+@dataclass(frozen=True)
+class RecordingSummary:
+    """A store's totals when its recorder closed. Episodes ``in_progress`` were neither judged nor written."""
+
+    accepted: int
+    rejected: int
+    in_progress: int
+
+
+class Bookkeeper:
+    """Enters candidates so that the ledger's totals and the data agree at every commit."""
+
+    def __init__(self, writer: DynamicsShardWriter, keep_rejected: int) -> None:
+        self._writer = writer
+        stored = len(writer.committed_ids)
+        self.ledger = writer.manifest[PROGRESS] = {
+            **ledger.new_ledger(),
+            "next_candidate": stored,
+            "accepted": stored,
+            **(writer.manifest.get(PROGRESS) or {}),
+        }
+        self._rejected = {entry["id"] for entry in self.ledger["rejections"]}
+        self._keeper = ledger.Keeper(
+            arguments.integer("keep_rejected", keep_rejected, 0), self.ledger["rejections"]
+        )
+
+    def enter(self, candidate: Candidate) -> bool:
+        """Whether it was accepted."""
+        number = self.ledger["next_candidate"]
+        id = f"episode_{number}" if candidate.id is None else candidate.id
+        if id in self._rejected or id in self._writer:
+            raise ValueError(f"Candidate {id!r} has been judged already. Each needs an ID of its own.")
+        with signals_deferred():  # Ctrl-C between the totals and the data would part them.
+            if rejection := first_rejection(candidate.snapshot):
+                self._reject(ledger.ledger_entry(id, number, *rejection), candidate)
+            else:
+                self._accept(id, candidate)
+        return rejection is None
+
+    def _accept(self, id: str, candidate: Candidate) -> None:
+        arrays = [
+            {bare_name(n): a for n, a in candidate.episode.items() if n.startswith(kind)} for kind in KINDS
+        ]
+        self._count("accepted", 1)  # First, since adding may commit.
+        try:
+            self._writer.add_trajectory(
+                id, *arrays, metadata={**candidate.metadata, "provenance": candidate.snapshot}
+            )
+        finally:
+            if id not in self._writer:
+                self._count("accepted", -1)
+
+    def _reject(self, entry: dict[str, Any], candidate: Candidate) -> None:
+        arrays = candidate.episode if self._keeper.keeps(entry) else None
+        record = {"snapshot": candidate.snapshot, "metadata": candidate.metadata}
+        ledger.write_evidence(self._writer.root, entry["id"], record, arrays)
+        self.ledger["rejections"].append(entry)
+        self._rejected.add(entry["id"])
+        self._count("rejected", 1)
+
+    def _count(self, outcome: str, change: int) -> None:
+        self.ledger[outcome] += change
+        self.ledger["next_candidate"] += change
+
+
+class EpisodeRecorder(EpisodeBuffer):
+    """Joins a context to a writer, for any batched simulator.
+
+    Call ``start`` after a reset, ``step`` after each step, and ``finish`` on the rows that ended, before
+    they are reset. Tensors may be on any device.
+
+    Args:
+        checks: Run on each finished episode; see ``dx.checks``. Non-finite data is always rejected.
+        keep_rejected: How many rejected episodes keep their data, for each check and reason.
+    """
+
+    def __init__(
+        self,
+        context: EpisodeContext,
+        writer: DynamicsShardWriter,
+        *,
+        checks: Checks = None,
+        keep_rejected: int = KEPT_PER_REASON,
+    ) -> None:
+        super().__init__(context, checks)
+        self.writer, self._books = writer, Bookkeeper(writer, keep_rejected)
+
+    def finish(self, env_ids: Any = None) -> list[bool]:
+        """End the rows' episodes, and return whether each was accepted.
+
+        A recordable one is written with its snapshot under ``metadata["provenance"]``. Any other is
+        entered in the ledger.
+        """
+        return [self._books.enter(self.judge(row)) for row in self._running(env_ids).tolist()]
+
+    def close(self) -> RecordingSummary:
+        """Close the writer, and say how many rows were still in progress."""
+        self.writer.close()
+        return RecordingSummary(
+            self._books.ledger["accepted"], self._books.ledger["rejected"], self.in_progress
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,205 @@
+"""Playing seeded episodes in Gymnasium environments.
+
+The environments are plain ones, stepped side by side and reset here. No vector wrapper resets them
+unasked, so a reset is never taken for a transition and the last state is the true one.
+"""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dynexplore import arguments, extras
+from dynexplore.jsontext import Json
+from dynexplore.recording.buffer import Candidate, Checks, EpisodeBuffer, first_rejection
+from dynexplore.recording.context import EpisodeContext
+from dynexplore.store.columns import as_array
+
+EnvLike = str | Callable[[], Any]
+Policy = Callable[..., Any]
+
+SEEDS_PER_RUN = 10**9
+MAX_EPISODE_STEPS = 1_000_000
+# What each number of a MuJoCo joint means, by the joint's type: free, ball. The others have one number.
+_POSITIONS = {0: ("x", "y", "z", "qw", "qx", "qy", "qz"), 1: ("qw", "qx", "qy", "qz")}
+_VELOCITIES = {0: ("vx", "vy", "vz", "wx", "wy", "wz"), 1: ("wx", "wy", "wz")}
+
+
+@dataclass
+class _Game:
+    number: int
+    observation: Any
+    random: np.random.Generator
+    steps: int = 0
+
+
+class Rollouts:
+    """Candidate n of run ``seed`` is played from the seed ``seed * 10**9 + n``, whatever ``num_envs`` is."""
+
+    def __init__(
+        self,
+        env: EnvLike,
+        policy: Policy | None,
+        checks: Checks,
+        num_envs: int,
+        seed: int,
+        batched: bool = False,
+    ) -> None:
+        self._gymnasium = gymnasium = extras.require("gymnasium", "sim")
+        if not isinstance(env, str) and (isinstance(env, gymnasium.Env) or not callable(env)):
+            raise TypeError(
+                f"env must be an ID, or a function that makes an environment; got {type(env).__name__}."
+            )
+        self._seed, self._policy, self._batched = arguments.integer("seed", seed, 0), policy, batched
+        self._takes_random = policy is not None and _required_arguments(policy) >= 2
+        self._buffer = EpisodeBuffer(EpisodeContext(num_envs), checks)
+        self._envs = [gymnasium.make(env) if isinstance(env, str) else env() for _ in range(num_envs)]
+        if not isinstance(self._envs[0], gymnasium.Env):
+            raise TypeError("env must make one plain gymnasium.Env. For several, pass num_envs.")
+        if len({id(env.unwrapped) for env in self._envs}) < num_envs:
+            raise ValueError("env gave the same environment twice. It must make a new one at each call.")
+
+    def describe(self) -> Json:
+        """The dataset's metadata. It leaves the seed out, so that runs with different seeds can be merged."""
+        env, body = self._envs[0], self._envs[0].unwrapped
+        metadata: Json = {"env": env.spec.id if env.spec else type(body).__name__}
+        if isinstance(dt := getattr(body, "dt", None), int | float):
+            metadata["dt"] = float(dt)
+        if _is_mujoco(body):
+            names = _mujoco_names(body.model)
+            if env.action_space.shape != (len(names["action"]),):
+                del names["action"]
+            metadata |= {"channel_names": names, "units": {"q": "m, rad", "qd": "m/s, rad/s"}}
+        return metadata
+
+    def play(self, first: int, wanted: float) -> Iterator[Candidate]:
+        """Candidates in order of starting, from number ``first`` until ``wanted`` have been accepted."""
+        games: dict[int, _Game] = {}
+        finished: dict[int, Candidate] = {}
+        started = due = first
+        hopeful = 0  # Those accepted or still playing. No episode is started that could be one too many.
+        while games or hopeful < wanted:
+            for row in range(len(self._envs)):
+                if row not in games and hopeful < wanted:
+                    games[row] = self._start(row, started)
+                    started, hopeful = started + 1, hopeful + 1
+            for row in self._step(games):
+                finished[games.pop(row).number] = candidate = self._buffer.judge(row)
+                hopeful -= first_rejection(candidate.snapshot) is not None
+            while due in finished:
+                yield finished.pop(due)
+                due += 1
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+    def _start(self, row: int, number: int) -> _Game:
+        env, seed = self._envs[row], self._seed * SEEDS_PER_RUN + number
+        with self._buffer.context.reset([row]):
+            observation, _ = env.reset(seed=seed)
+        # The environment has used `seed` itself, and the actions must not repeat its noise.
+        random = np.random.default_rng([seed, 1])
+        env.action_space.seed(int(random.integers(2**63)))
+        states = _stack([self._states(env, observation)])
+        self._buffer.start(states, [row], ids=[f"seed_{seed}"], metadata=[{"seed": seed}])
+        return _Game(number, observation, random)
+
+    def _step(self, games: dict[int, _Game]) -> list[int]:
+        """Advance every game by a step, and return the rows that ended."""
+        transitions, states, ended = [], [], []
+        for (row, game), wish in zip(games.items(), self._actions(games), strict=True):
+            env = self._envs[row]
+            action = self._cast(env.action_space, wish)  # What is stored is exactly what was applied.
+            recorded = _flatten("action", action)
+            game.observation, reward, terminated, truncated, _ = env.step(action)
+            outcome = {
+                "reward": np.float64(reward),
+                "terminated": bool(terminated),
+                "truncated": bool(truncated),
+            }
+            transitions.append(recorded | outcome)
+            states.append(self._states(env, game.observation))
+            game.steps += 1
+            if terminated or truncated:
+                ended.append(row)
+            elif game.steps >= MAX_EPISODE_STEPS:
+                raise RuntimeError(
+                    f"An episode has run for {game.steps:,} steps. Wrap the environment in TimeLimit."
+                )
+        self._buffer.step(_stack(transitions), _stack(states), list(games))
+        return ended
+
+    def _actions(self, games: dict[int, _Game]) -> Any:
+        if self._policy is None:
+            return [self._envs[row].action_space.sample() for row in games]
+        if self._batched:
+            return as_array(self._policy(np.stack([game.observation for game in games.values()])))
+        return [
+            self._policy(game.observation, *[game.random] * self._takes_random) for game in games.values()
+        ]
+
+    def _cast(self, space: Any, action: Any) -> Any:
+        if isinstance(space, self._gymnasium.spaces.Dict):
+            return {key: self._cast(part, action[key]) for key, part in space.items()}
+        if isinstance(space, self._gymnasium.spaces.Tuple):
+            return tuple(self._cast(part, own) for part, own in zip(space, action, strict=True))
+        values = as_array(action).astype(space.dtype)
+        if values.shape != space.shape:
+            raise ValueError(
+                f"The policy gave an action of shape {values.shape}; the space's is {space.shape}."
+            )
+        return values[()]
+
+    def _states(self, env: Any, observation: Any) -> dict[str, NDArray[Any]]:
+        body, states = env.unwrapped, _flatten("obs", observation, env.observation_space)
+        return states | (
+            {"q": body.data.qpos.copy(), "qd": body.data.qvel.copy()} if _is_mujoco(body) else {}
+        )
+
+
+def _is_mujoco(body: Any) -> bool:
+    return hasattr(getattr(body, "data", None), "qpos") and hasattr(body, "model")
+
+
+def _mujoco_names(model: Any) -> dict[str, list[str]]:
+    joints = [(model.joint(n).name or f"joint{n}", int(model.jnt_type[n])) for n in range(model.njnt)]
+    names = {
+        key: [f"{name}.{part}" if part else name for name, kind in joints for part in parts.get(kind, ("",))]
+        for key, parts in (("q", _POSITIONS), ("qd", _VELOCITIES))
+    }
+    driven = [
+        joints[model.actuator_trnid[n, 0]][0] if model.actuator_trntype[n] == 0 else f"actuator{n}"
+        for n in range(model.nu)
+    ]
+    return names | {"action": [model.actuator(n).name or driven[n] for n in range(model.nu)]}
+
+
+def _flatten(name: str, value: Any, space: Any = None) -> dict[str, NDArray[Any]]:
+    """Copies of the arrays in a Dict or Tuple value, under dotted names. Environments reuse their buffers."""
+    if not isinstance(value, Mapping | tuple):
+        array = np.array(value)
+        is_integer = (
+            array.dtype.kind in "iu" and space is not None
+        )  # A reset may give int where a step gives int32.
+        return {name: array.astype(space.dtype) if is_integer else array}
+    parts = value.items() if isinstance(value, Mapping) else enumerate(value)
+    return {
+        k: v
+        for key, part in parts
+        for k, v in _flatten(f"{name}.{key}", part, None if space is None else space[key]).items()
+    }
+
+
+def _stack(rows: list[dict[str, Any]]) -> dict[str, NDArray[Any]]:
+    return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+
+
+def _required_arguments(policy: Policy) -> int:
+    parameters = inspect.signature(getattr(policy, "forward", policy)).parameters.values()
+    return sum(
+        p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters
+    )
