@@ -1,6 +1,5 @@
 """A check over many rows, and live against resident sampling."""
 
-import functools
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
@@ -36,8 +35,5 @@ def run(_: Path) -> Iterator[str]:
     cfg = dx.OnlineDataEngineCfg(*data.shape, refill_policy="manual")
     with dx.OnlineDataEngine(episodes, cfg) as engine:
         live = checked(dx.OnlineDataSource(engine, schema=SCHEMA), data)
-        same = dx.TensorDataSource(engine.snapshot().data, schema=SCHEMA, source_id="C", copy_data=False)
-        ours, alike, plain = medians(live, checked(same, data), checked(resident(data), data), calls=100)
-    compare = functools.partial(costs, "C from a live engine", ours, target=1.5)
-    yield compare("resident, with the same keys", alike)
-    yield compare("C", plain)
+        ours, plain = medians(live, checked(resident(data), data), calls=100)
+    yield costs("C from a live engine", ours, "C", plain, 1.5)

@@ -35,16 +35,6 @@ def inside(folder: Path, written: str, *, start: Path | None = None) -> Path:
     return folder / target.relative_to(home)
 
 
-def refuse_placeholder(path: Path) -> None:
-    """Raise if the file is only what an unfinished download leaves."""
-    with path.open("rb") as stream:
-        head = stream.read(64)
-    if not head:
-        raise DatasetError(f"{path} is empty: it was truncated, or never written.")
-    if head.startswith(b"version ") and b"git-lfs" in head:
-        raise DatasetError(f"{path} is a Git LFS pointer, not the data. Run `git lfs pull` to fetch it.")
-
-
 def stamp(status: os.stat_result) -> Stamp:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
@@ -98,6 +88,16 @@ class WatchedFile:
 
     def _changed(self, how: str) -> DatasetChangedError:
         return DatasetChangedError(f"{self.path} {how} after the dataset was opened. Open the dataset again.")
+
+
+def open_whole(path: Path) -> WatchedFile:
+    """The file, unless it is only what an unfinished download leaves."""
+    file = WatchedFile(path)
+    if file.size == 0:
+        raise DatasetError(f"{path} is empty: it was truncated, or never written.")
+    if file.size < 1024 and (head := path.read_bytes()).startswith(b"version ") and b"git-lfs" in head:
+        raise DatasetError(f"{path} is a Git LFS pointer, not the data. Run `git lfs pull` to fetch it.")
+    return file
 
 
 def bytes_of(array: NDArray[Any]) -> memoryview:

@@ -22,6 +22,8 @@ from dynexplore.errors import DatasetError
 
 MAX_LINK_HOPS = 16
 
+Corner = tuple[int, ...]  # Where a block starts along the leading axes.
+
 
 @dataclass(frozen=True, slots=True)
 class Node:
@@ -87,9 +89,8 @@ class Tree:
                 node = self._child(node, part, _hops)
         return node
 
-    def read(self, node: Node, start: int, stop: int, dtype: np.dtype[Any]) -> NDArray[Any]:
-        """Rows ``start:stop`` of an array, converted to ``dtype``."""
-        shape = (stop - start, *node.id.shape[1:])
+    def read(self, node: Node, start: Corner, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+        """A block of an array, converted to ``dtype``."""
         if not self.borrows(node):
             return read_rows(node.id, start, shape, dtype)
         # HDF5 finds the other files of such an array only when it knows this one by name.
@@ -156,14 +157,14 @@ def file_type(dtype: np.dtype[Any]) -> Any:
     return h5t.py_create(dtype, logical=True)
 
 
-def row_spaces(array: Any, start: int, shape: tuple[int, ...]) -> tuple[Any, Any]:
-    """The memory and file spaces that select a block of ``shape`` from row ``start``."""
+def row_spaces(array: Any, start: Corner, shape: tuple[int, ...]) -> tuple[Any, Any]:
+    """The memory and file spaces that select a block of ``shape`` from ``start``."""
     space = array.get_space()
-    space.select_hyperslab((start,) + (0,) * (len(shape) - 1), shape)
+    space.select_hyperslab(start + (0,) * (len(shape) - len(start)), shape)
     return h5s.create_simple(shape), space
 
 
-def read_rows(array: Any, start: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+def read_rows(array: Any, start: Corner, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     rows = np.empty(shape, dtype)
     if rows.size:
         array.read(*row_spaces(array, start, shape), rows)

@@ -101,3 +101,21 @@ def run_python(source, *arguments):
         output = process.stdout.read()
     assert process.returncode == 0, output
     return output.strip()
+
+
+def problems(data):
+    return {problem.place: problem.reason for problem in data.problems}
+
+
+def everything(data):
+    return {id: {name: data.read(id, name) for name in data.fields} for id in data.ids}
+
+
+class Payload:
+    """Creates ``path`` if it is ever unpickled."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)

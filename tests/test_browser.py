@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 
 import dynexplore as dx
 from tests.lab import open_tab, running_lab, settled, type_into, use_dark_theme, visible
+from tests.lerobot import picture, write_lerobot
 
 pytestmark = pytest.mark.xdist_group("browser")
 
@@ -218,7 +219,7 @@ def test_a_reason_lists_its_episodes_and_one_shows_its_evidence_and_signal(lab, 
             else None
         )
 
-    dx.record("Hopper-v5", tmp_path, episodes=8, checks=[hostile, dx.checks.min_length(14)], progress=False)
+    dx.record("Hopper-v5", tmp_path, episodes=6, checks=[hostile, dx.checks.min_length(20)], progress=False)
     ids = dx.rejections(tmp_path).query("source == 'hostile'")["id"].tolist()
     length = dx.rejected_episode(tmp_path, ids[-1]).lengths[0]
     with lab.notebook(explore(tmp_path)) as page:
@@ -235,7 +236,19 @@ def test_a_reason_lists_its_episodes_and_one_shows_its_evidence_and_signal(lab, 
         expect(page.locator(".dx img:not(.dx-picture), .dx mjx-container, .dx-error")).to_have_count(0)
 
         settled(page)
-        picture = Image.open(io.BytesIO(bytes(page.locator(".dx-rejected img").evaluate(FETCH))))
-        pixels = np.asarray(picture.convert("RGB"), int)
+        plot = Image.open(io.BytesIO(bytes(page.locator(".dx-rejected img").evaluate(FETCH))))
+        pixels = np.asarray(plot.convert("RGB"), int)
         marked = (np.abs(pixels - [213, 94, 0]).max(axis=2) < 40).sum(axis=0).argmax()
-        assert marked == pytest.approx(x_of((68, picture.width - 190), 5, length + 1), abs=2)
+        assert marked == pytest.approx(x_of((68, plot.width - 190), 5, length + 1), abs=2)
+
+
+def test_cameras_stand_side_by_side_and_play_in_step_with_the_cursor(lab, tmp_path):
+    with lab.notebook(explore(write_lerobot(tmp_path, [15]))) as page:
+        settled(page)
+        first, second = (visible(page, ".dx-frame").nth(n).bounding_box() for n in (0, 1))
+        assert first["y"] == second["y"] and first["x"] + first["width"] <= second["x"]
+        page.locator(".dx-play button").first.click()
+        expect(cursor(page)).to_have_attribute("data-step", "14")
+        expect(page.locator(".dx-caption [data-step='14']")).to_have_count(2)
+        shown = Image.open(io.BytesIO(bytes(visible(page, ".dx-frame").last.evaluate(FETCH))))
+        assert np.array_equal(shown, picture(0, 14))

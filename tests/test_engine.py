@@ -121,9 +121,7 @@ def test_any_engine_with_the_four_members_is_adapted(live):
         run_id=7, cfg=live.cfg, sample_batch_with_context=sample, resolve_language=None
     )
     source = dx.OnlineDataSource(other, schema=SCHEMA)
-    assert source.source_id == "7" and not any(
-        key.startswith("ods_") for key in source.sample_context(2, SPEC).keys()
-    )
+    assert source.source_id == "7" and "ods_" not in str(source.sample_context(2, SPEC).sorted_keys)
 
 
 def test_sampling_during_constant_refills_never_mixes_episodes():
@@ -167,7 +165,7 @@ def test_quotas_renew_rejections_are_kept_and_the_tabs_work():
         ]
         assert "7 3 4" in text_of(explorer.open_tab("Rejections")) and "one of three" in text_of(explorer)
         quotas = explorer.open_tab("Quotas")
-        assert engine.sample_batch_with_context(20, 1, 1)["ods_episode_id"].bincount().tolist() == [
+        assert engine.sample_batch_with_context(20, 1, 1)["ods_episode_id"][:, 0].bincount().tolist() == [
             5,
             0,
             0,

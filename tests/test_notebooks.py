@@ -44,3 +44,8 @@ def test_a_notebook_gives_the_cpus_values_on_cuda(name, tmp_path):
 
 def test_the_tour_runs_on_a_public_dataset(lift, tmp_path):
     assert run("01-tour.ipynb", tmp_path, dataset=str(lift))["windows"] > 0
+
+
+def test_your_own_dataset_may_be_a_public_one_with_video(outside_data, tmp_path):
+    dataset = str(outside_data / "real/lerobot/v30-cosmos-droid")
+    assert run("07-your-own-dataset.ipynb", tmp_path, dataset=dataset)["steps"] == 722

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import dynexplore as dx
-from tests.data import HOPPER, assert_same, python
+from tests.data import HOPPER, assert_same, everything, python
 from tests.page import text_of
 
 CHECKS = [dx.checks.min_length(14), dx.checks.bounded("qd", 7)]
@@ -18,10 +18,6 @@ CHECKS = [dx.checks.min_length(14), dx.checks.bounded("qd", 7)]
 
 def record(root, episodes=12, **options):
     return dx.record("Hopper-v5", root, episodes=episodes, **{"checks": CHECKS, "progress": False, **options})
-
-
-def everything(data):
-    return {id: {name: data.read(id, name) for name in data.fields} for id in data.ids}
 
 
 def assert_reconciles(root):

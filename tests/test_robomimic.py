@@ -8,16 +8,12 @@ import numpy as np
 import pytest
 
 import dynexplore as dx
-from tests.data import assert_same, contents, counting, slow_windows, write_robomimic
+from tests.data import assert_same, contents, counting, problems, slow_windows, write_robomimic
 
 
 @pytest.fixture
 def path(tmp_path):
     return write_robomimic(tmp_path / "demo.hdf5", [4, 6, 5, 3])
-
-
-def problems(data):
-    return {problem.place: problem.reason for problem in data.problems}
 
 
 @pytest.mark.parametrize("prefix", [False, True])
@@ -181,7 +177,7 @@ def test_paths_as_people_give_them(path, monkeypatch):
     with pytest.raises(FileNotFoundError, match="no file or folder"):
         dx.open_dataset(path.with_name("typo"))
     write_robomimic(path.with_name("second.hdf5"), [2])
-    with pytest.raises(dx.DatasetError, match="2 HDF5 files"):
+    with pytest.raises(dx.DatasetError, match="2 datasets"):
         dx.open_dataset(path.parent)
 
 

@@ -18,7 +18,17 @@ FieldChoice = str | Iterable[str] | Mapping[str, Sequence[int | str]] | None
 DEFAULT_FIELDS = 3
 DEFAULT_CHANNELS = 8
 # The usual names of what a researcher looks at first, best first: what the robot senses, then what it does.
-_SENSED = ("q", "observation.state", "observations.qpos", "obs", "observations", "state", "states", "dps")
+_SENSED = (
+    "q",
+    "observation.state",
+    "observations.qpos",
+    "obs",
+    "observations",
+    "state",
+    "states",
+    "dps",
+    "dof_pos",
+)
 _DONE = ("action", "actions", "joint_acts")
 _BOOKKEEPING = re.compile(r"timestamp|index|valid|generations|segment_accepted|.*_(index|ids?|ns)")
 
@@ -101,7 +111,10 @@ def envelope(values: NDArray[Any], buckets: int) -> tuple[NDArray[Any], NDArray[
 def _first_look(fields: Mapping[str, Field]) -> list[str]:
     names = plottable(fields)
     usual = [
-        next((name for wanted in group for name in names if bare_name(name) == wanted), None)
+        next(
+            (name for wanted in group for name in names if f"{bare_name(name)}.".startswith(f"{wanted}.")),
+            None,
+        )
         for group in (_SENSED, ("qd",), _DONE)
     ]
     rest = sorted(

@@ -1,22 +1,30 @@
 """The rules that every outside format shares: from arrays per episode to the fields of a dataset."""
 
+import json
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from dynexplore import jsontext
 from dynexplore.catalog import Catalog, Field, Problem
+from dynexplore.errors import DatasetChangedError, DatasetError
+from dynexplore.formats.places import PlacedReader, Shifted
 from dynexplore.jsontext import Json
 from dynexplore.wording import count, some
+
+MAX_EPISODES = 1_000_000
 
 
 @dataclass(frozen=True, slots=True)
 class Array:
-    """An array as a format found it. ``where`` is whatever that format needs to read it again."""
+    """An array as a format found it. ``where`` is its Place."""
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -44,6 +52,90 @@ def is_numeric(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "biuf" and dtype.itemsize <= 8
 
 
+def dig(metadata: Any, *keys: str) -> Any:
+    """``metadata[a][b]...``, or None where the path ends early."""
+    for key in keys:
+        metadata = metadata.get(key) if isinstance(metadata, dict) else None
+    return metadata
+
+
+def positive(value: Any) -> float | None:
+    return float(value) if isinstance(value, int | float) and value > 0 else None
+
+
+def parsed(metadata: Json) -> Json:
+    """The metadata, with values that hold a JSON object as text parsed."""
+    for key, value in metadata.items():
+        if isinstance(value, str) and value.lstrip().startswith("{"):
+            try:
+                metadata[key] = jsontext.plain(json.loads(value), key, accepting="anything")
+            except (ValueError, RecursionError):
+                continue  # It is text after all.
+    return metadata
+
+
+def sidecar(path: Path, problems: list[Problem]) -> Json:
+    """The object in a JSON file beside the data. The data can be read without it."""
+    with left_out_if_damaged(path.name, problems, (ValueError,)):
+        if path.exists():
+            if not isinstance(
+                content := jsontext.plain(jsontext.load(path), path.name, accepting="anything"), dict
+            ):
+                raise DatasetError("it is not a JSON object")
+            return content
+    return {}
+
+
+@contextmanager
+def left_out_if_damaged(
+    place: str, problems: list[Problem], also: tuple[type[Exception], ...] = ()
+) -> Iterator[None]:
+    """One damaged part among many leaves the rest readable."""
+    damage: tuple[type[Exception], ...] = (DatasetError, FileNotFoundError, PermissionError, *also)
+    try:
+        yield
+    except DatasetChangedError:
+        raise
+    except damage as error:
+        problems.append(Problem(place, f"left out: {error}"))
+
+
+def check_declared(place: str, metadata: Json, key: str, found: int, problems: list[Problem]) -> None:
+    if metadata.get(key, found) not in (found, str(found)):
+        problems.append(Problem(place, f"{key} says {metadata[key]}, but the data has {found:,}"))
+
+
+def check_episode_count(episodes: int) -> None:
+    if episodes > MAX_EPISODES:
+        raise DatasetError(
+            f"The dataset has {episodes:,} episodes; the limit outside a store is {MAX_EPISODES:,}."
+        )
+
+
+def cut_episodes(
+    arrays: Mapping[str, Array], starts: NDArray[Any], stops: NDArray[Any], rows: int, problems: list[Problem]
+) -> list[Episode]:
+    """Numbered episodes from arrays of ``rows`` rows that hold them back to back."""
+    check_episode_count(len(starts))
+    flat = {name: array for name, array in arrays.items() if array.shape[:1] == (rows,)}
+    problems += [
+        Problem(n, f"left out: it is {a.shape}, not {rows:,} rows")
+        for n, a in arrays.items()
+        if n not in flat
+    ]
+    return [
+        Episode(
+            str(number),
+            stop - start,
+            {
+                name: Array((stop - start, *a.shape[1:]), a.dtype, Shifted(a.where, start))
+                for name, a in flat.items()
+            },
+        )
+        for number, (start, stop) in enumerate(zip(starts.tolist(), stops.tolist(), strict=True))
+    ]
+
+
 def assemble(
     format: str,
     path: Path,
@@ -51,8 +143,8 @@ def assemble(
     metadata: Json,
     problems: Sequence[Problem],
     channel_names: Mapping[str, Sequence[str]] | None = None,
-) -> tuple[Catalog, dict[str, list[Any]]]:
-    """The catalog, and for each field the ``where`` of its array in each trajectory.
+) -> PlacedReader:
+    """The dataset that these episodes make.
 
     An array becomes a field if every episode has it, numeric and with one row shape, on the episode's own
     clock. Every other array is named in the problems.
@@ -98,9 +190,9 @@ def assemble(
         fields=dict(sorted(fields.items(), key=lambda item: natural_key(item[0]))),
         metadata=metadata,
         trajectory_metadata=[episode.metadata for episode in episodes],
-        problems=problems,
+        problems=list(dict.fromkeys(problems)),
     )
-    return catalog, places
+    return PlacedReader(catalog, places)
 
 
 def _widest(arrays: Sequence[Array]) -> np.dtype[Any]:

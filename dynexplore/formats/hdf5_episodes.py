@@ -1,8 +1,9 @@
 """What the HDF5 layouts share: listing an episode's arrays, and reading them again later."""
 
-import itertools
-import json
-from collections.abc import Iterator, Sequence
+import re
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore import jsontext
-from dynexplore.catalog import Catalog, Piece, Problem
+from dynexplore.catalog import BLOCK_BYTES, Field, Problem
 from dynexplore.errors import DatasetError
-from dynexplore.formats.assembly import Array
+from dynexplore.formats.assembly import Array, Episode, left_out_if_damaged, natural_key, parsed
+from dynexplore.formats.places import Encoded, decode_image
 from dynexplore.hdf5 import Hdf5File, Node, Tree
 from dynexplore.jsontext import Json
 
@@ -22,35 +24,69 @@ MAX_OBJECTS = 10_000  # In one episode.
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
-    """An array of ``file``. If there is a ``head``, that one-row array comes first."""
+class Hdf5Place:
+    """An array of ``file``. With a ``column``, that index of its second axis."""
 
     file: Hdf5File
     name: str
-    head: str | None = None
+    column: int | None = None
 
-    def read(self, tree: Tree, start: int, stop: int, dtype: np.dtype[Any]) -> NDArray[Any]:
-        def rows(name: str, first: int, last: int) -> NDArray[Any]:
-            node = tree.get(name)
-            assert node is not None  # The file is as it was when it was listed, or `tree` would not be open.
-            return tree.read(node, first, last, dtype)
-
-        if self.head is None:
-            return rows(self.name, start, stop)
-        body = rows(self.name, max(start - 1, 0), max(stop - 1, 0))
-        return np.concatenate([rows(self.head, 0, 1), body]) if start == 0 < stop else body
+    def read(self, handle: Tree, start: int, stop: int, field: Field) -> NDArray[Any]:
+        node = handle.get(self.name)
+        assert node is not None  # The file is as it was when it was listed, or it would not have opened.
+        if self.column is None:
+            return handle.read(node, (start,), (stop - start, *field.shape), field.dtype)
+        return handle.read(node, (start, self.column), (stop - start, 1, *field.shape), field.dtype)[:, 0]
 
 
-@dataclass(frozen=True)
-class Hdf5Reader:
-    catalog: Catalog
-    places: dict[str, list[Place]]
+def list_episodes(
+    file: Hdf5File, tree: Tree, groups: Mapping[str, str], problems: list[Problem]
+) -> list[Episode]:
+    """An episode for each ID in ``groups``, from its group. A damaged one is left out and reported."""
+    episodes = []
+    for id in sorted(groups, key=natural_key):
+        with left_out_if_damaged(id, problems, (OSError, RuntimeError, KeyError)):
+            arrays, metadata = list_arrays(file, tree, groups[id], problems)
+            episodes.append(
+                Episode(id, _length(arrays), {n: _decoded(tree, a) for n, a in arrays.items()}, metadata)
+            )
+    return episodes
 
-    def read(self, pieces: Sequence[Piece]) -> Iterator[NDArray[Any]]:
-        for file, run in itertools.groupby(pieces, lambda piece: self.places[piece.field][piece.row].file):
-            with file.open() as tree:
-                for row, field, start, stop in run:
-                    yield self.places[field][row].read(tree, start, stop, self.catalog.fields[field].dtype)
+
+def numbered_groups(tree: Tree, prefix: str, problems: list[Problem]) -> dict[str, str]:
+    """The root's ``<prefix><number>`` members. If there are any, the others are reported."""
+    names = tree.root.children()
+    groups = {name: name for name in names if re.fullmatch(rf"{prefix}\d+", name)}
+    problems += [
+        Problem(name, "left out: it is outside the episodes")
+        for name in names
+        if groups and name not in groups
+    ]
+    return groups
+
+
+def _length(arrays: Mapping[str, Array]) -> int:
+    """The number of actions or, where there are none, of frames."""
+    for wanted in ("actions", "action", "rewards"):
+        for name, array in arrays.items():
+            if name.split("/")[0] == wanted:
+                return array.shape[0]
+    rows = Counter(array.shape[0] for name, array in arrays.items() if not name.startswith("initial_state"))
+    return rows.most_common(1)[0][0] if rows else 0
+
+
+def _decoded(tree: Tree, array: Array) -> Array:
+    """The array as pictures, if each of its rows is an encoded one."""
+    stored = Field(array.shape[1:], array.dtype)
+    is_padded = array.dtype == np.uint8 and len(array.shape) == 2 and array.shape[1] >= 64
+    is_ragged = len(array.shape) == 1 and (
+        array.dtype.kind == "S" or h5py.check_vlen_dtype(array.dtype) == np.uint8
+    )
+    if (is_padded or is_ragged) and array.shape[0] and stored.row_bytes <= BLOCK_BYTES:
+        with suppress(DatasetError):
+            picture = decode_image(array.where.read(tree, 0, 1, stored)[0])
+            return Array((array.shape[0], *picture.shape), picture.dtype, Encoded(array.where, stored))
+    return array
 
 
 def list_arrays(
@@ -81,7 +117,7 @@ def list_arrays(
         if node.is_group:
             waiting += [(node, child, f"{name}/{child}") for child in node.children()]
         elif node.is_array and node.id.shape:
-            arrays[name] = Array(node.id.shape, node.id.dtype, Place(file, f"{group}/{name}"))
+            arrays[name] = Array(node.id.shape, node.id.dtype, Hdf5Place(file, f"{group}/{name}"))
         elif node.is_array:
             metadata[name.replace("/", ".")] = values(tree, node)
     return arrays, metadata
@@ -89,14 +125,7 @@ def list_arrays(
 
 def attributes(node: Node) -> Json:
     """A node's attributes. Those that hold a JSON object as text are parsed."""
-    found = node.attributes()
-    for key, value in found.items():
-        if isinstance(value, str) and value.lstrip().startswith("{"):
-            try:
-                found[key] = jsontext.plain(json.loads(value), key, accepting="anything")
-            except (ValueError, RecursionError):
-                continue  # It is text after all.
-    return found
+    return parsed(node.attributes())
 
 
 def values(tree: Tree, node: Node) -> Any:
@@ -105,14 +134,3 @@ def values(tree: Tree, node: Node) -> Any:
     if tree.borrows(node) or (array.size or 0) * array.dtype.itemsize > 64 << 20:
         raise DatasetError(f"{node.name} is too large for metadata, or is stored in another file")
     return None if array.shape is None else jsontext.plain(array[()], node.name, accepting="anything")
-
-
-def dig(metadata: Any, *keys: str) -> Any:
-    """``metadata[a][b]...``, or None where the path ends early."""
-    for key in keys:
-        metadata = metadata.get(key) if isinstance(metadata, dict) else None
-    return metadata
-
-
-def positive(value: Any) -> float | None:
-    return float(value) if isinstance(value, int | float) and value > 0 else None

@@ -1,41 +1,35 @@
 """robomimic's HDF5 layout, which robosuite, MimicGen, LIBERO and Isaac Lab share."""
 
-import dataclasses
-from collections import Counter
-
 import numpy as np
 
 from dynexplore.catalog import Problem
-from dynexplore.errors import DatasetChangedError, DatasetError
-from dynexplore.formats.assembly import Array, Episode, assemble, natural_key
-from dynexplore.formats.hdf5_episodes import Hdf5Reader, attributes, dig, list_arrays, positive, values
+from dynexplore.formats.assembly import Array, Episode, assemble, check_declared, dig, positive
+from dynexplore.formats.hdf5_episodes import attributes, list_episodes, values
+from dynexplore.formats.places import Joined, PlacedReader
 from dynexplore.hdf5 import Hdf5File, Tree
 from dynexplore.jsontext import Json
-from dynexplore.wording import count, some
+from dynexplore.wording import some
 
 
-def read(file: Hdf5File, tree: Tree) -> Hdf5Reader | None:
+def read(file: Hdf5File, tree: Tree) -> PlacedReader | None:
     """The file's demos, or None if it has another layout."""
     data = tree.get("data")
     if data is None or not data.is_group:
         return None
-    names = sorted((name for name in data.children() if name != "mask"), key=natural_key)
+    names = [name for name in data.children() if name != "mask"]
     problems: list[Problem] = []
-    episodes = []
-    for name in names:
-        try:
-            episodes.append(_demo(file, tree, name, problems))
-        except DatasetChangedError:
-            raise
-        except (DatasetError, OSError, RuntimeError, KeyError) as error:
-            problems.append(Problem(name, f"left out: {error}"))
+    episodes = list_episodes(file, tree, {name: f"data/{name}" for name in names}, problems)
     if names and not episodes and not any(name.startswith("demo") for name in names):
         return None
-    if any("actions" in episode.arrays for episode in episodes):
-        problems += [
-            Problem(e.id, "left out: it has no actions") for e in episodes if "actions" not in e.arrays
-        ]
-        episodes = [episode for episode in episodes if "actions" in episode.arrays]
+    acting = [e for e in episodes if any(name.split("/")[0] == "actions" for name in e.arrays)]
+    if acting:
+        ids = {episode.id for episode in acting}
+        problems += [Problem(e.id, "left out: it has no actions") for e in episodes if e.id not in ids]
+        episodes = acting
+    for episode in episodes:
+        _join_initial_state(episode.arrays, episode.length)
+        if acting:
+            check_declared(episode.id, episode.metadata, "num_samples", episode.length, problems)
     others = [name for name in tree.root.children() if name not in ("data", "mask")]
     problems += [Problem(name, "left out: it is outside the demos") for name in others]
     metadata = {**attributes(tree.root), **attributes(data)}
@@ -43,21 +37,7 @@ def read(file: Hdf5File, tree: Tree) -> Hdf5Reader | None:
     if masks := _masks(tree, problems):
         metadata["masks"] = masks
         _apply_masks(masks, episodes, problems)
-    return Hdf5Reader(*assemble("robomimic", file.file.path, episodes, metadata, problems))
-
-
-def _demo(file: Hdf5File, tree: Tree, name: str, problems: list[Problem]) -> Episode:
-    arrays, metadata = list_arrays(file, tree, f"data/{name}", problems)
-    if "actions" in arrays:
-        length = arrays["actions"].shape[0]
-    else:
-        rows = Counter(array.shape[0] for key, array in arrays.items() if not key.startswith("initial_state"))
-        length = rows.most_common(1)[0][0] if rows else 0
-    declared = metadata.get("num_samples", length)
-    if "actions" in arrays and declared != length:
-        problems.append(Problem(name, f"num_samples says {declared}, but it has {count(length, 'step')}"))
-    _join_initial_state(arrays, length)
-    return Episode(name, length, arrays, metadata)
+    return assemble("robomimic", file.file.path, episodes, metadata, problems)
 
 
 def _join_initial_state(arrays: dict[str, Array], length: int) -> None:
@@ -66,7 +46,7 @@ def _join_initial_state(arrays: dict[str, Array], length: int) -> None:
         key = "states" + name.removeprefix("initial_state")
         head, body = arrays[name], arrays.get(key)
         if body and body.shape[0] == length and head.shape == (1, *body.shape[1:]):
-            where = dataclasses.replace(body.where, head=head.where.name)
+            where = Joined(head.where, body.where)
             arrays[key] = Array((length + 1, *body.shape[1:]), np.result_type(head.dtype, body.dtype), where)
             del arrays[name]
 
@@ -84,9 +64,7 @@ def _describe(metadata: Json, episodes: list[Episode], problems: list[Problem]) 
     for episode in episodes:
         if task := dig(episode.metadata, "ep_meta", "lang") or instruction:
             episode.metadata.setdefault("task", task)
-    steps = sum(episode.length for episode in episodes)
-    if metadata.get("total", steps) != steps:
-        problems.append(Problem("data", f"total says {metadata['total']}, but there are {steps:,} steps"))
+    check_declared("data", metadata, "total", sum(episode.length for episode in episodes), problems)
 
 
 def _masks(tree: Tree, problems: list[Problem]) -> dict[str, list[str]]:

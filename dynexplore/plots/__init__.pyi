@@ -1,3 +1,4 @@
+from .cameras import frames as frames
 from .contexts import context_batch as context_batch
 from .contexts import context_slots as context_slots
 from .contexts import masks as masks

@@ -1,6 +1,6 @@
 """From the arrays that people have in hand to the columns that a store can hold."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,11 +15,11 @@ from dynexplore.wording import count, some
 
 @dataclass(frozen=True)
 class Column:
-    """The rows of one field. ``read(start, stop)`` lets a column larger than memory be copied."""
+    """The rows of one field. ``blocks()`` yields them in order, which lets a column larger than memory be copied."""
 
     field: Field
     rows: int
-    read: Callable[[int, int], NDArray[Any]]
+    blocks: Callable[[], Iterable[NDArray[Any]]]
 
 
 def as_array(value: Any) -> NDArray[Any]:
@@ -69,8 +69,9 @@ def check_alike(columns: Mapping[str, Column], fields: Mapping[str, Field]) -> N
 def finite_blocks(columns: Mapping[str, Column], fields: Mapping[str, Field]) -> Iterator[NDArray[Any]]:
     """All rows as contiguous blocks in the store's byte order, up to the first non-finite value."""
     for name, column in columns.items():
-        for start, stop in column.field.blocks(column.rows):
-            block = np.ascontiguousarray(column.read(start, stop), fields[name].dtype)
+        start = 0
+        for rows in column.blocks():
+            block = np.ascontiguousarray(rows, fields[name].dtype)
             if found := first_nonfinite(block):
                 step, channel, value = found
                 raise TrajectoryError(
@@ -78,6 +79,7 @@ def finite_blocks(columns: Mapping[str, Column], fields: Mapping[str, Field]) ->
                     "Repair the value or leave the trajectory out."
                 )
             yield block
+            start += len(block)
 
 
 def first_nonfinite(rows: NDArray[Any]) -> tuple[int, int, float] | None:
@@ -103,7 +105,7 @@ def _as_column(name: str, value: Any) -> Column:
     if not 1 <= array.ndim <= MAX_AXES + 1:
         raise TrajectoryError(f"{name} needs a row per step; it has {array.ndim} axes.")
     field = Field(array.shape[1:], array.dtype.newbyteorder("<"))
-    return Column(field, len(array), lambda start, stop: array[start:stop])
+    return Column(field, len(array), lambda: (array[start:stop] for start, stop in field.blocks(len(array))))
 
 
 def _length(columns: Mapping[str, Column]) -> int:

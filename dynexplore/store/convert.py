@@ -8,7 +8,7 @@ from pathlib import Path
 from tqdm.auto import tqdm
 
 from dynexplore import files
-from dynexplore.catalog import Field, Problem, extra_rows
+from dynexplore.catalog import Field, Piece, Problem, extra_rows
 from dynexplore.errors import TrajectoryError
 from dynexplore.formats.detect import DatasetLike, open_dataset
 from dynexplore.jsontext import Json
@@ -99,7 +99,8 @@ def _copy(data: TrajectorySet, id: str, fields: list[str], writer: DynamicsShard
     for full_name in fields:
         kind, _, name = full_name.partition("/")
         field, rows = data.fields[full_name], data.length_of(id) + extra_rows(full_name)
-        read = functools.partial(data.read, id, full_name)
+        pieces = [Piece(int(data.rows[data.index(id)]), full_name, *block) for block in field.blocks(rows)]
+        read = functools.partial(data.read_pieces, pieces)
         columns[kind][name] = Column(Field(field.shape, field.dtype), rows, read)
     split = data.splits[data.index(id)]
     writer.add_trajectory(id, *columns.values(), split=split, metadata=data.metadata_of(id))

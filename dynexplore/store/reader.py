@@ -90,9 +90,9 @@ class StoreReader:
     def _read_hdf5(self, tree: hdf5.Tree, shard: int, piece: Piece) -> NDArray[Any]:
         entry, field = self._entries[piece.row], self.catalog.fields[piece.field]
         name, place = f"/{entry['group']}/{piece.field}", (self.columns[piece.field], piece.row)
+        block = (piece.start,), (piece.stop - piece.start, *field.shape), field.dtype
         if self.offsets[place] != UNCHECKED:
-            shape = (piece.stop - piece.start, *field.shape)
-            return hdf5.read_rows(h5d.open(tree.root.id, name.encode()), piece.start, shape, field.dtype)
+            return hdf5.read_rows(h5d.open(tree.root.id, name.encode()), *block)
         node, file = tree.get(name), self.shards[shard].file
         shape, dtype = (
             (entry["length"] + extra_rows(piece.field), *field.shape),
@@ -106,7 +106,7 @@ class StoreReader:
             )
         if (node.file, node.name) == (file.path, name) and not tree.borrows(node):
             self.offsets[place] = _plain_offset(node.id, shape[0] * field.row_bytes, file.size)
-        return tree.read(node, piece.start, piece.stop, field.dtype)
+        return tree.read(node, *block)
 
 
 def _plain_offset(array: Any, size: int, file_size: int) -> int:

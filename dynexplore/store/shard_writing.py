@@ -83,7 +83,7 @@ class _Copier:
             files.read_into(self._spool, files.bytes_of(block), self._position)
             self._position += block.nbytes
             whole = stop - start == rows
-            spaces = (h5s.ALL, h5s.ALL) if whole else hdf5.row_spaces(array, start, block.shape)
+            spaces = (h5s.ALL, h5s.ALL) if whole else hdf5.row_spaces(array, (start,), block.shape)
             array.write(*spaces, block, self._types[name])
             self._sink.check()
         return array.get_offset() or 0

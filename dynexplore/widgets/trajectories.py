@@ -9,10 +9,13 @@ from dynexplore.plots.signals import signal_panels
 from dynexplore.plots.style import SPLIT_LOOKS
 from dynexplore.widgets import markup
 from dynexplore.widgets.browser import Browser
+from dynexplore.widgets.cameras import Cameras
 from dynexplore.widgets.markup import Markup, tag
 from dynexplore.widgets.timeline import TimelineTab
-from dynexplore.widgets.view import column, html, row, show
+from dynexplore.widgets.view import classed, column, html, row, show
 from dynexplore.wording import count, shorten
+
+FRAME_SECONDS = 0.04
 
 
 class TrajectoriesTab(TimelineTab):
@@ -21,14 +24,26 @@ class TrajectoriesTab(TimelineTab):
     Attributes:
         browser: The controls ``search``, ``split``, ``shortest``, ``longest``, ``key``, ``condition``,
             ``sort``, ``descending``, ``list``, ``previous`` and ``next``.
+        cameras, play: The frames at the cursor, and the control that moves it in real time.
     """
 
     def build(self) -> Sequence[ipywidgets.Widget]:
         self.browser = Browser(self)
         self._title, self._values, self._metadata = html(css="dx-title"), html(css="dx-values"), html()
         self._nothing = html()
-        self._detail = column(self._title, self.build_timeline("Step"), self._values, self._metadata)
-        side = column(self.browser.pages, self.build_picker(), css="dx-side")
+        self.cameras = Cameras(self)
+        dt = self.state.data.dt or 0.1
+        stride = max(1, round(FRAME_SECONDS / dt))  # Faster data plays in real time, by skipping steps.
+        play = ipywidgets.Play(step=stride, interval=round(1000 * dt * stride), show_repeat=False)
+        self.play = self.on(classed(play, "dx-play"), lambda step: self.state.go(step=step))
+        self._detail = column(
+            self._title,
+            self.cameras.box,
+            self.build_timeline("Step", self.play),
+            self._values,
+            self._metadata,
+        )
+        side = column(self.browser.pages, self.cameras.picker, self.build_picker(), css="dx-side")
         return [
             self.browser.filters,
             row(side, column(self._nothing, self._detail, css="dx-main"), css="dx-body"),
@@ -59,6 +74,9 @@ class TrajectoriesTab(TimelineTab):
         self.memo("metadata", (state.data, id), lambda: self._render_metadata(id))
         with self.canvas.cleared_on_error(self._values):
             signals = state.signals()
+        self.play.max = state.last_step
+        self.play.value = state.step
+        self.cameras.render(id)
         self._nothing.value = "" if signals else markup.note("Choose a field and its channels to plot them.")
         self.render_timeline(None, signal_panels(signals), self.readouts())
         exact = [

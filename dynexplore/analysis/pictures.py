@@ -1,0 +1,47 @@
+"""Camera frames of any dtype, ready to be shown."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dynexplore.trajectories import TrajectorySet
+
+
+@dataclass(frozen=True)
+class Shown:
+    """``pixels`` is uint8 ``[H, W, 3]``, or for one channel floats from 0 to 1 with NaN for no value."""
+
+    pixels: NDArray[Any]
+    remark: str
+
+
+def cameras(data: TrajectorySet) -> list[str]:
+    return [name for name, field in data.fields.items() if field.is_image]
+
+
+def as_shown(data: TrajectorySet, frame: NDArray[Any]) -> Shown:
+    """The remark says whatever was done to the stored values."""
+    if frame.ndim == 3 and frame.shape[2] not in (1, 3, 4):
+        frame = np.moveaxis(frame, 0, 2)
+    remarks = []
+    if data.reader.catalog.metadata.get("macros_image_convention") == "opengl":
+        frame, remarks = frame[::-1], ["stored upside down"]
+    colour = frame.ndim == 3 and frame.shape[2] > 1
+    frame = frame[..., :3] if colour else frame.reshape(frame.shape[:2])
+    if frame.dtype == np.uint8 and (colour or frame.max() > 32):  # Small numbers are labels, not brightness.
+        return Shown(frame if colour else np.dstack([frame] * 3), ", ".join(remarks))
+    values = frame.astype(np.float64)
+    finite = np.isfinite(values)
+    low, high = (values[finite].min(), values[finite].max()) if finite.any() else (0, 1)
+    if colour and low >= 0 and high <= 255:
+        low, high = 0, 1 if high <= 1 else 255
+    remarks += [
+        f"{low:.4g} to {high:.4g}",
+        *([f"{np.count_nonzero(~finite):,} not finite"] * (not finite.all())),
+    ]
+    scaled = np.where(finite, (values - low) / ((high - low) or 1), np.nan)
+    return Shown(
+        (255 * np.nan_to_num(scaled)).round().astype(np.uint8) if colour else scaled, ", ".join(remarks)
+    )

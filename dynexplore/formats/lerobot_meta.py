@@ -1,0 +1,149 @@
+"""The ``meta`` folder of a LeRobot dataset. Any of it can be wrong, so none of it locates a row."""
+
+import json
+import math
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from dynexplore import files, jsontext
+from dynexplore.catalog import Problem
+from dynexplore.errors import DatasetError
+from dynexplore.formats.assembly import Array, Episode, dig, left_out_if_damaged
+from dynexplore.formats.tables import TableFile
+from dynexplore.jsontext import Json
+from dynexplore.wording import count, some
+
+INFO = "meta/info.json"
+SPLIT_NAMES = {"train": "train", "test": "test"} | dict.fromkeys(
+    ("validation", "valid", "val", "eval"), "validation"
+)
+
+
+def load_info(root: Path) -> Json:
+    files.open_whole(root / INFO)
+    info = jsontext.plain(jsontext.load(root / INFO), INFO, accepting="anything")
+    if not isinstance(dig(info, "features"), dict):
+        raise DatasetError(f"{root / INFO} has no features, as a LeRobot dataset's would.")
+    for template in (info.get("data_path"), info.get("video_path")):
+        if isinstance(template, str):
+            _refuse_escape(template)
+    return dict(info)
+
+
+def fill_template(root: Path, template: str, key: str, chunk: int, file: int, episode: int) -> Path:
+    """Variables go by what their names contain, since datasets spell them differently.
+
+    ``str.format`` is not used: it would let a template reach into the objects that it is given.
+    """
+
+    def value(match: re.Match[str]) -> str:
+        name, width = match.groups()
+        number = chunk if "chunk" in name else file if "file" in name else episode
+        return key if "key" in name else f"{number:0{width or 1}d}"
+
+    path = re.sub(r"\{(\w+)(?::0?(\d)d)?\}", value, template)
+    _refuse_escape(path)
+    return root / path
+
+
+def records(root: Path, name: str, key: str, problems: list[Problem]) -> dict[int, Json]:
+    """``meta/<name>`` by the number under ``key``, from JSON lines or Parquet, whichever there is."""
+    found: list[Any] = []
+    meta = root / "meta"
+    for path in [
+        *meta.glob(f"{name}.jsonl"),
+        *meta.glob(f"{name}.parquet"),
+        *sorted(meta.glob(f"{name}/*/*.parquet")),
+    ]:
+        with left_out_if_damaged(str(path.relative_to(root)), problems, (ValueError, RecursionError)):
+            if path.suffix == ".parquet":
+                found += TableFile(path).records()
+            elif path.stat().st_size <= jsontext.MAX_FILE_BYTES:
+                found += [
+                    json.loads(line) for line in path.read_text("utf-8-sig").split("\n") if line.strip()
+                ]
+    plain = (jsontext.plain(record, name, accepting="anything") for record in found)
+    return {int(record[key]): record for record in plain if isinstance(dig(record, key), int | float)}
+
+
+def task_texts(root: Path, problems: list[Problem]) -> dict[str, dict[str, str]]:
+    """The dictionaries that ``resolve_language`` uses."""
+    language = {}
+    for kind in ("task", "subtask"):
+        entries = records(root, f"{kind}s", f"{kind}_index", problems)
+        texts = {
+            str(number): entry.get(kind, entry.get("__index_level_0__")) for number, entry in entries.items()
+        }
+        language[kind] = {number: text for number, text in texts.items() if isinstance(text, str)}
+    return {kind: texts for kind, texts in language.items() if texts}
+
+
+def channel_names(features: Json) -> dict[str, list[str]]:
+    """``names`` is a list, a list in a list, a mapping to lists such as ``{"motors": [...]}``, or one to indices."""
+
+    def flat(names: Any) -> list[str]:
+        if isinstance(names, dict):
+            return (
+                sorted(names, key=names.__getitem__)
+                if all(type(v) is int for v in names.values())
+                else flat(list(names.values()))
+            )
+        return (
+            [name for part in names for name in flat(part)]
+            if isinstance(names, list)
+            else [str(names)] * (names is not None)
+        )
+
+    return {
+        key: flat(dig(f, "names")) for key, f in features.items() if dig(f, "dtype") not in ("video", "image")
+    }
+
+
+def compare_features(features: Json, arrays: Mapping[str, Array], problems: list[Problem]) -> None:
+    retyped = []
+    for key, feature in features.items():
+        dtype, shape, array = dig(feature, "dtype"), dig(feature, "shape"), arrays.get(key)
+        if array is None:
+            if dtype != "video" and not any(name.startswith(f"{key}/") for name in arrays):
+                problems.append(Problem(key, "it is declared, but is not in the data"))
+        elif array.dtype != object:
+            sizes = [size for size in shape if type(size) is int] if isinstance(shape, list) else []
+            if math.prod(sizes) != math.prod(array.shape[1:]):
+                problems.append(
+                    Problem(key, f"it is declared as {shape}, and stored as {list(array.shape[1:])}")
+                )
+            if dtype not in ("video", "image", array.dtype.name):
+                retyped.append(f"{key} ({dtype} as {array.dtype.name})")
+    if retyped:
+        problems.append(
+            Problem(INFO, f"{count(len(retyped), 'feature')} not stored as declared: {some(retyped, 20)}")
+        )
+
+
+def apply_splits(declared: Any, episodes: Sequence[Episode], problems: list[Problem]) -> None:
+    """Ranges such as ``"0:50"``. Nearly every dataset declares only ``train``, which holds nothing out."""
+    ranges: list[tuple[str, range]] = []
+    end = max((int(episode.id) + 1 for episode in episodes), default=0)
+    for name, text in declared.items() if isinstance(declared, dict) else ():
+        match = re.fullmatch(r"\s*(\d{1,18})\s*:\s*(\d{1,18})\s*", str(text))
+        if match and int(match[2]) > end:
+            problems.append(Problem(INFO, f"split {name} is {text}, but the episodes end at {end}"))
+        if match and name in SPLIT_NAMES:
+            ranges.append((SPLIT_NAMES[name], range(int(match[1]), int(match[2]))))
+        else:
+            problems.append(Problem(INFO, f"split {name!r}: {text!r} is not understood, and is unused"))
+    if all(split == "train" for split, _ in ranges):
+        return
+    for episode in episodes:
+        splits = {split for split, numbers in ranges if int(episode.id) in numbers}
+        episode.split = splits.pop() if len(splits) == 1 else None
+        if episode.split is None:
+            episode.split = "test"
+            problems.append(Problem(episode.id, "it is in no split, or in several, so it is put in test"))
+
+
+def _refuse_escape(path: str) -> None:
+    if PurePosixPath(path).is_absolute() or ".." in PurePosixPath(path).parts:
+        raise DatasetError(f"{INFO} gives the path {path!r}, which could lead outside the dataset's folder.")

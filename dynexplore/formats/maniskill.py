@@ -1,0 +1,38 @@
+"""ManiSkill: an HDF5 file of ``traj_<n>`` groups, with a JSON file of the same stem beside it."""
+
+from dynexplore.catalog import Problem
+from dynexplore.formats.assembly import assemble, check_declared, dig, positive, sidecar
+from dynexplore.formats.hdf5_episodes import attributes, list_episodes, numbered_groups
+from dynexplore.formats.places import PlacedReader
+from dynexplore.hdf5 import Hdf5File, Tree
+from dynexplore.wording import some
+
+
+def read(file: Hdf5File, tree: Tree) -> PlacedReader | None:
+    problems: list[Problem] = []
+    groups, beside = numbered_groups(tree, "traj_", problems), file.file.path.with_suffix(".json")
+    if not groups and (tree.root.children() or not beside.exists()):
+        return None
+    if not beside.exists():
+        problems.append(Problem(beside.name, "it is absent, so seeds and the environment are unknown"))
+    metadata = attributes(tree.root) | sidecar(beside, problems)
+    listed = metadata.pop("episodes", None)
+    entries = {
+        f"traj_{dig(entry, 'episode_id')}": entry
+        for entry in (listed if isinstance(listed, list) else ())
+        if isinstance(entry, dict)
+    }
+    if absent := sorted(entries.keys() - groups.keys()):
+        problems.append(Problem(beside.name, f"it lists episodes that are not there: {some(absent, 3)}"))
+    if listed is not None and (unlisted := sorted(groups.keys() - entries.keys())):
+        problems.append(Problem(beside.name, f"it does not list {some(unlisted, 3)}"))
+    episodes = list_episodes(file, tree, groups, problems)
+    for episode in episodes:
+        episode.metadata |= entries.get(episode.id, {})
+        check_declared(episode.id, episode.metadata, "elapsed_steps", episode.length, problems)
+    settings = dig(metadata, "env_info", "env_kwargs")
+    if rate := positive(dig(settings, "sim_config", "control_freq")) or positive(
+        dig(settings, "control_freq")
+    ):
+        metadata.setdefault("dt", 1 / rate)
+    return assemble("maniskill", file.file.path, episodes, metadata, problems)

@@ -1,0 +1,96 @@
+"""Minari, with its HDF5, Arrow and Parquet backends."""
+
+import dataclasses
+import math
+from pathlib import Path
+from typing import Any
+
+from dynexplore.catalog import Problem
+from dynexplore.formats.assembly import (
+    Episode,
+    assemble,
+    check_declared,
+    dig,
+    left_out_if_damaged,
+    natural_key,
+    parsed,
+    sidecar,
+)
+from dynexplore.formats.hdf5_episodes import attributes, list_episodes, numbered_groups
+from dynexplore.formats.places import PlacedReader
+from dynexplore.formats.tables import Segment, TableFile, Tables
+from dynexplore.hdf5 import Hdf5File, Tree
+from dynexplore.jsontext import Json
+
+HDF5_FILE, METADATA = "main_data.hdf5", "metadata.json"
+PADDED = ("actions", "rewards", "terminations", "truncations")  # To T + 1 rows, in the Arrow backends.
+
+
+def data_folder(folder: Path) -> Path | None:
+    """The ``data`` folder of the Minari dataset at ``folder``, which may be that folder itself."""
+    for data in (folder / "data", folder):
+        if (data / HDF5_FILE).exists() or (data.name == "data" and (data / METADATA).exists()):
+            return data
+    return None
+
+
+def read(file: Hdf5File, tree: Tree) -> PlacedReader | None:
+    problems: list[Problem] = []
+    path, groups = file.file.path, numbered_groups(tree, "episode_", problems)
+    if not groups and (path.name != HDF5_FILE or tree.root.children()):
+        return None
+    metadata = attributes(tree.root) | parsed(sidecar(path.with_name(METADATA), problems))
+    home = path.parent.parent if (path.parent.name, path.name) == ("data", HDF5_FILE) else path
+    return _assemble(home, list_episodes(file, tree, groups, problems), metadata, problems)
+
+
+def read_tables(data: Path) -> PlacedReader:
+    """The backends that keep a folder per episode."""
+    problems: list[Problem] = []
+    metadata, tables, episodes = parsed(sidecar(data / METADATA, problems)), Tables(), []
+    for name in sorted((path.name for path in data.iterdir() if path.name.isdecimal()), key=natural_key):
+        with left_out_if_damaged(f"episode_{name}", problems):
+            parts = [
+                TableFile(path)
+                for path in sorted((data / name).glob("part-*"), key=lambda p: natural_key(p.name))
+            ]
+            arrays = tables.arrays([Segment(part, 0, part.rows) for part in parts]) if parts else {}
+            length = sum(part.rows for part in parts) - 1
+            for key, array in arrays.items():
+                top, *within = key.split("/")
+                shape = _space_shape(
+                    metadata.get(
+                        {"observations": "observation_space", "actions": "action_space"}.get(top, "")
+                    ),
+                    within,
+                )
+                row = (
+                    shape
+                    if shape is not None and math.prod(shape) == math.prod(array.shape[1:])
+                    else array.shape[1:]
+                )
+                arrays[key] = dataclasses.replace(array, shape=(length + (top not in PADDED), *row))
+            episodes.append(
+                Episode(f"episode_{name}", length, arrays, sidecar(data / name / METADATA, problems))
+            )
+    return _assemble(data.parent, episodes, metadata, problems)
+
+
+def _space_shape(space: Any, within: list[str]) -> tuple[int, ...] | None:
+    """Arrow holds each row flat, and the serialised space says what shape it had."""
+    for key in within:
+        parts = dig(space, "subspaces")
+        space = dig(
+            dict(zip(map(str, range(len(parts))), parts, strict=True)) if isinstance(parts, list) else parts,
+            key,
+        )
+    shape = dig(space, "shape")
+    return tuple(shape) if isinstance(shape, list) and all(type(size) is int for size in shape) else None
+
+
+def _assemble(path: Path, episodes: list[Episode], metadata: Json, problems: list[Problem]) -> PlacedReader:
+    check_declared(path.name, metadata, "total_episodes", len(episodes), problems)
+    check_declared(path.name, metadata, "total_steps", sum(episode.length for episode in episodes), problems)
+    for episode in episodes:
+        check_declared(episode.id, episode.metadata, "total_steps", episode.length, problems)
+    return assemble("minari", path, episodes, metadata, problems)

@@ -1,0 +1,47 @@
+"""NeRD: time-major arrays ``[T, B, ...]`` that hold B trajectories side by side."""
+
+import dataclasses
+
+from dynexplore.catalog import Problem
+from dynexplore.errors import DatasetError
+from dynexplore.formats.assembly import Array, Episode, assemble, check_declared, check_episode_count
+from dynexplore.formats.hdf5_episodes import list_arrays, values
+from dynexplore.formats.places import PlacedReader
+from dynexplore.hdf5 import Hdf5File, Tree
+
+
+def read(file: Hdf5File, tree: Tree) -> PlacedReader | None:
+    data, states = tree.get("data"), tree.get("data/states")
+    if data is None or states is None or not states.is_array or "mode" not in data.attributes():
+        return None
+    problems: list[Problem] = []
+    path, (arrays, metadata) = file.file.path, list_arrays(file, tree, "data", problems)
+    if metadata["mode"] != "trajectory" or len(states.id.shape) < 2:
+        problems.append(Problem("data", f"mode {metadata['mode']!r} holds single samples, not trajectories"))
+        return assemble("nerd", path, [], metadata, problems)
+    steps, count = states.id.shape[:2]
+    check_episode_count(count)
+    lengths = (
+        values(tree, node)
+        if arrays.pop("traj_lengths", None) and (node := tree.get("data/traj_lengths"))
+        else [steps] * count
+    )
+    if len(lengths) != count or not all(length in range(steps + 1) for length in lengths):
+        raise DatasetError(f"{path}: traj_lengths must hold {count} whole numbers from 0 to {steps}.")
+    for name in [name for name, array in arrays.items() if array.shape[:2] != (steps, count)]:
+        problems.append(
+            Problem(name, f"left out: it is {arrays.pop(name).shape}, not ({steps}, {count}, ...)")
+        )
+    episodes = [
+        Episode(
+            str(column),
+            length,
+            {
+                name: Array((length, *a.shape[2:]), a.dtype, dataclasses.replace(a.where, column=column))
+                for name, a in arrays.items()
+            },
+        )
+        for column, length in enumerate(map(int, lengths))
+    ]
+    check_declared("data", metadata, "total_trajectories", count, problems)
+    return assemble("nerd", path, episodes, metadata, problems)

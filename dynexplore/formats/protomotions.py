@@ -1,0 +1,143 @@
+"""ProtoMotions: a packaged library (``.pt``) of motions back to back, or single clips (``.motion``)."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dynexplore import files, jsontext, torch_files
+from dynexplore.catalog import Field, Problem
+from dynexplore.errors import DatasetError
+from dynexplore.formats.assembly import (
+    Array,
+    Episode,
+    assemble,
+    cut_episodes,
+    left_out_if_damaged,
+    natural_key,
+    positive,
+)
+from dynexplore.formats.places import PlacedReader
+from dynexplore.jsontext import Json
+from dynexplore.store.columns import as_array
+from dynexplore.wording import some
+
+PER_MOTION = (
+    "length_starts",
+    "motion_num_frames",
+    "motion_dt",
+    "motion_weights",
+    "motion_files",
+    "motion_lengths",
+)
+
+
+@dataclass(frozen=True, eq=False)
+class _TorchFile:
+    file: files.WatchedFile
+
+    @contextmanager
+    def open(self) -> Iterator[dict[Any, Any]]:
+        with self.file.open():
+            yield torch_files.load_dict(self.file.path)
+
+
+@dataclass(frozen=True, slots=True)
+class _TensorPlace:
+    file: _TorchFile
+    key: str
+
+    def read(self, handle: dict[Any, Any], start: int, stop: int, field: Field) -> NDArray[Any]:
+        return as_array(handle[self.key][start:stop]).copy()
+
+
+def read(path: Path, members: Sequence[Path]) -> PlacedReader:
+    """The motions of ``members``: the file at ``path``, or the clips or shards in that folder."""
+    problems: list[Problem] = []
+    episodes: list[Episode] = []
+    forms = {}
+    for member in sorted(members, key=lambda member: natural_key(member.name)):
+        with left_out_if_damaged(member.name, problems):
+            found = _motions(member, f"{member.stem}/" * (len(members) > 1), problems)
+            forms[member.name] = {
+                found[0].arrays[key].shape[1:]
+                for key in ("gts", "rigid_body_pos")
+                if found and key in found[0].arrays
+            }
+            episodes += found
+    if not forms:
+        raise DatasetError(problems[0].reason.removeprefix("left out: "))
+    if len(set().union(*forms.values())) > 1:
+        raise DatasetError(
+            f"{path} holds motions of different robots ({some(forms)}). Open one of the files."
+        )
+    periods = {episode.metadata.get("dt") for episode in episodes}
+    if len(periods) > 1:
+        problems.append(
+            Problem(
+                "dt", "it differs between motions, so the dataset has no one rate; see each one's metadata"
+            )
+        )
+    metadata = {"dt": periods.pop()} if len(periods) == 1 and None not in periods else {}
+    return assemble("protomotions", path, episodes, metadata, problems)
+
+
+def _motions(path: Path, prefix: str, problems: list[Problem]) -> list[Episode]:
+    file = _TorchFile(files.open_whole(path))
+    with file.open() as content:
+        tensors = {
+            key: value
+            for key, value in content.items()
+            if getattr(value, "ndim", 0) and key not in PER_MOTION
+        }
+        arrays = {
+            str(key): Array(tuple(t.shape), as_array(t[:0]).dtype, _TensorPlace(file, key))
+            for key, t in tensors.items()
+        }
+        rest: Json = jsontext.plain(
+            {str(k): v for k, v in content.items() if k not in tensors}, path.name, accepting="anything"
+        )
+        if "contacts" in tensors and not tensors["contacts"].any():
+            problems.append(Problem("contacts", "all are false, which in ProtoMotions means unlabelled"))
+    if "rigid_body_pos" in arrays:
+        rate = positive(rest.get("fps"))
+        return [
+            Episode(
+                path.stem,
+                arrays["rigid_body_pos"].shape[0],
+                arrays,
+                rest | ({"dt": 1 / rate} if rate else {}),
+            )
+        ]
+    if "gts" not in arrays or not all(isinstance(rest.get(key), list) for key in PER_MOTION[:2]):
+        raise DatasetError(
+            f"{path} is a PyTorch file, but no motion library or clip. Its keys: {some(content)}."
+        )
+    starts, frames, rows = (
+        np.array(rest["length_starts"]),
+        np.array(rest["motion_num_frames"]),
+        arrays["gts"].shape[0],
+    )
+    if (
+        starts.shape != frames.shape
+        or starts.ndim != 1
+        or (starts < 0).any()
+        or (starts + frames > rows).any()
+    ):
+        raise DatasetError(f"{path}: length_starts and motion_num_frames do not fit its {rows:,} frames.")
+    episodes = cut_episodes(arrays, starts.astype(int), (starts + frames).astype(int), rows, problems)
+    columns = {
+        key: value for key, value in rest.items() if isinstance(value, list) and len(value) == len(episodes)
+    }
+    for number, episode in enumerate(episodes):
+        episode.id = prefix + episode.id
+        episode.metadata = {
+            key: columns[key][number] if key in columns else value for key, value in rest.items()
+        }
+        if dt := positive(episode.metadata.get("motion_dt")):
+            episode.metadata["dt"] = dt
+    return episodes

@@ -1,0 +1,252 @@
+"""Parquet and Arrow files with a row per frame, read a column and a row group at a time."""
+
+import bisect
+import itertools
+import threading
+from collections import OrderedDict
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dynexplore import extras, files
+from dynexplore.catalog import MAX_READ_BYTES, Field
+from dynexplore.errors import DatasetError
+from dynexplore.formats.assembly import Array
+from dynexplore.formats.places import Encoded, decode_image
+
+CACHE_BYTES = 256 << 20
+BLOBS = Field((), np.dtype(object))
+
+Column = tuple[str, ...]  # A column's name, then the members to take where it is a struct.
+
+
+class TableFile:
+    """One file's row groups, and the form that each column has in its first row."""
+
+    def __init__(self, path: Path) -> None:
+        self.file = files.open_whole(path)
+        with self._open() as table:
+            if self._is_parquet:
+                sizes = [table.metadata.row_group(n).num_rows for n in range(table.num_row_groups)]
+                schema = table.schema_arrow
+            else:
+                sizes = [table.get_batch(n).num_rows for n in range(table.num_record_batches)]
+                schema = table.schema
+            self.starts, self.rows = [0, *itertools.accumulate(sizes)], sum(sizes)
+            self.types = {
+                column: kind for field in schema for column, kind in _leaves((field.name,), field.type)
+            }
+            numeric = {column[0] for column, kind in self.types.items() if not _is_bytes(kind)}
+            first = self._first_row(table, sorted(numeric)) if self.rows and numeric else {}
+        self.forms = {column: _form(_member(first.get(column[0]), column)) for column in self.types}
+
+    def group(self, column: Column, number: int) -> Any:
+        """One row group of one column, as an Arrow array."""
+        with self._open() as table:
+            if not self._is_parquet:
+                return _member(table.get_batch(number).column(column[0]), column)
+            if (size := table.metadata.row_group(number).total_byte_size) > MAX_READ_BYTES:
+                raise DatasetError(
+                    f"{self.file.path} has a row group of {size:,} bytes, over {MAX_READ_BYTES:,}."
+                )
+            chunks = table.read_row_group(number, [column[0]], use_threads=False).column(column[0])
+            return _member(chunks.combine_chunks(), column)
+
+    def whole(self, names: Collection[str]) -> dict[str, NDArray[Any]]:
+        """Those of the named columns that hold one number per row."""
+        present = [name for name in names if (form := self.forms.get((name,))) and form.channels == 1]
+        with self._open() as table:
+            columns = table.read(present, use_threads=False)
+            return {name: _numbers(columns[name].combine_chunks()).reshape(-1) for name in present}
+
+    def records(self) -> list[dict[str, Any]]:
+        """A small table's rows, without statistics and without bytes."""
+        names = {
+            c[0]
+            for c, kind in self.types.items()
+            if not c[0].startswith("stats") and "binary" not in str(kind)
+        }
+        with self._open() as table:
+            return list(
+                table.read([n for n in table.schema_arrow.names if n in names], use_threads=False).to_pylist()
+            )
+
+    @property
+    def _is_parquet(self) -> bool:
+        return self.file.path.suffix == ".parquet"
+
+    def _first_row(self, table: Any, names: list[str]) -> dict[str, Any]:
+        batches = (
+            table.iter_batches(1, columns=names, use_threads=False)
+            if self._is_parquet
+            else map(table.get_batch, itertools.count())
+        )
+        batch = next(batch for batch in batches if batch.num_rows)
+        return {name: batch.column(name)[:1] for name in names}
+
+    @contextmanager
+    def _open(self) -> Iterator[Any]:
+        arrow = extras.require("pyarrow", "formats")
+        opener = (
+            extras.require("pyarrow.parquet", "formats").ParquetFile
+            if self._is_parquet
+            else arrow.ipc.open_file
+        )
+        with self.file.open() as stream, arrow.OSFile(str(self.file.path)) as native:
+            try:
+                yield opener(native)
+            except (arrow.ArrowException, OSError) as error:
+                stream.seek(max(0, self.file.size - 4))
+                if self._is_parquet and stream.read(4) != b"PAR1":
+                    raise DatasetError(
+                        f"{self.file.path} has no Parquet footer: it was never finalised, or is truncated."
+                    ) from error
+                raise DatasetError(f"{self.file.path} is damaged. Arrow says: {error}") from error
+
+
+class Segment(NamedTuple):
+    """Rows ``start:stop`` of one file."""
+
+    table: TableFile
+    start: int
+    stop: int
+
+
+class Tables:
+    """The tables of one dataset. The latest row groups are kept, since a small read decodes a whole one."""
+
+    def __init__(self) -> None:
+        self._kept: OrderedDict[tuple[TableFile, Column, int], tuple[Any, int]] = OrderedDict()
+        self._bytes = 0
+        self._lock = threading.Lock()
+        self._pictures: dict[Column, Field | None] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tables, ()
+
+    def open(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def arrays(
+        self, segments: Sequence[Segment], pictures: Collection[str] | None = None
+    ) -> dict[str, Array]:
+        """The columns of an episode. Bytes are decoded only if they are among ``pictures``; None tries all."""
+        rows, table, arrays = sum(stop - start for _, start, stop in segments), segments[0].table, {}
+        for column, kind in table.types.items():
+            name, place = "/".join(column), TablePlace(self, column, tuple(segments))
+            forms = {segment.table.forms.get(column) for segment in segments}
+            form = forms.pop() if len(forms) == 1 else None
+            if pictures and column[0] in pictures and column[1:] == ("path",):
+                continue  # The name that an embedded picture had.
+            if (
+                "binary" in str(kind)
+                and (pictures is None or column[0] in pictures)
+                and (picture := self._picture(place))
+            ):
+                arrays[name.removesuffix("/bytes")] = Array(
+                    (rows, *picture.shape), picture.dtype, Encoded(place, BLOBS)
+                )
+            else:
+                arrays[name] = Array((rows, *(form or BLOBS).shape), (form or BLOBS).dtype, place)
+        return arrays
+
+    def group(self, table: TableFile, column: Column, number: int) -> Any:
+        key = table, column, number
+        if (kept := self._kept.get(key)) is not None:
+            with table.file.open():  # Only to see that it has not changed.
+                return kept[0]
+        array = table.group(column, number)
+        if self._lock.acquire(blocking=False):  # A thread, or a fork's copy of one, is never waited for.
+            self._bytes += array.nbytes - self._kept.pop(key, (None, 0))[1]
+            self._kept[key] = array, array.nbytes
+            while self._bytes > CACHE_BYTES and len(self._kept) > 1:
+                self._bytes -= self._kept.popitem(last=False)[1][1]
+            self._lock.release()
+        return array
+
+    def _picture(self, place: "TablePlace") -> Field | None:
+        if self._pictures.get(place.column) is None:
+            self._pictures[place.column] = None
+            with suppress(DatasetError):
+                picture = decode_image(place.read(None, 0, 1, BLOBS)[0])
+                self._pictures[place.column] = Field(picture.shape, picture.dtype)
+        return self._pictures[place.column]
+
+
+@dataclass(frozen=True, slots=True)
+class TablePlace:
+    file: Tables
+    column: Column
+    segments: tuple[Segment, ...]
+
+    def read(self, handle: None, start: int, stop: int, field: Field) -> NDArray[Any]:
+        parts = []
+        for table, first, last in self.segments:
+            low, high = first + max(start, 0), min(first + stop, last)
+            while low < high:
+                number = bisect.bisect_right(table.starts, low) - 1
+                size = min(high, table.starts[number + 1]) - low
+                rows = self.file.group(table, self.column, number).slice(low - table.starts[number], size)
+                parts.append(
+                    np.array(rows.to_pylist(), object) if field == BLOBS else _shaped(rows, field, table)
+                )
+                low += size
+            start, stop = start - (last - first), stop - (last - first)
+        return np.concatenate(parts)
+
+
+def _is_bytes(kind: Any) -> bool:
+    return "binary" in str(kind) or "string" in str(kind)
+
+
+def _leaves(column: Column, kind: Any) -> Iterator[tuple[Column, Any]]:
+    if str(kind).startswith("struct"):
+        for member in kind:
+            yield from _leaves((*column, member.name), member.type)
+    else:
+        yield column, kind
+
+
+def _member(array: Any, column: Column) -> Any:
+    for name in column[1:] if array is not None else ():
+        array = array.field(name)
+    return array
+
+
+def _numbers(array: Any) -> NDArray[Any]:
+    """Nested lists of equal lengths as one array. A missing float is NaN; any other gap is an error."""
+    shape = [len(array)]
+    array = getattr(array, "storage", array)
+    while hasattr(array, "value_lengths"):
+        sizes = np.unique(array.value_lengths().to_numpy(zero_copy_only=False))
+        if array.null_count or len(sizes) > 1:
+            raise DatasetError("its lists are missing or of different lengths")
+        shape.append(int(sizes.max(initial=0)))
+        array = array.flatten()
+    kind = str(array.type)
+    if not kind.startswith(("int", "uint", "bool", "float", "double", "halffloat")):
+        raise DatasetError(f"it holds {kind}")
+    if array.null_count and kind.startswith(("int", "uint", "bool")):
+        raise DatasetError("some of its values are missing")
+    return np.asarray(array.to_numpy(zero_copy_only=False)).reshape(shape)
+
+
+def _form(first_row: Any) -> Field | None:
+    with suppress(DatasetError):
+        if first_row is not None:
+            row = _numbers(first_row)
+            return Field(row.shape[1:], row.dtype)
+    return None
+
+
+def _shaped(rows: Any, field: Field, table: TableFile) -> NDArray[Any]:
+    try:
+        values = _numbers(rows)
+    except DatasetError as error:
+        raise DatasetError(f"{table.file.path}: {error}.") from None
+    return values.reshape(len(rows), *field.shape) if values[0].size == field.channels else values
