@@ -55,10 +55,11 @@ class Field:
 
 @dataclass(frozen=True)
 class Problem:
-    """Something that was left out or found inconsistent."""
+    """Something that was left out or found inconsistent, and how many whole ``episodes`` it cost."""
 
     place: str
     reason: str
+    episodes: int = 0
 
     def __str__(self) -> str:
         return f"{self.place}: {self.reason}"

@@ -30,7 +30,9 @@ _SENSED = (
     "dof_pos",
 )
 _DONE = ("action", "actions", "joint_acts")
-_BOOKKEEPING = re.compile(r"timestamp|index|valid|generations|segment_accepted|.*_(index|ids?|ns)")
+_BOOKKEEPING = re.compile(
+    r"valid|generations|segment_accepted|(.*[._])?(time|timestamps?|index|ids?|ns|counters?|step)"
+)
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore.catalog import bare_name
 from dynexplore.contexts.layout import FLAG_KEYS, MASK_KEYS, Layout, identities_from
+from dynexplore.frame_columns import GAP_PERIODS, read_column
 from dynexplore.trajectories import TrajectorySet
-
-GAP_PERIODS = 1.5
 
 
 def dataset_layout(
@@ -28,17 +26,6 @@ def dataset_layout(
     if "frame_ids" in columns:
         identities = identities_from(data.lengths, columns, lambda row: f"trajectory {data.ids[row]!r}")
     return Layout(data.lengths, columns, identities)
-
-
-def read_column(data: TrajectorySet, key: str) -> NDArray[Any] | None:
-    """The field called ``key`` at every step, back to back, or None if there is none."""
-    name = max((name for name in data.fields if bare_name(name) == key), default=None)  # A transition first.
-    if name is None:
-        return None
-    field, lengths = data.fields[name], data.reader.catalog.lengths
-    blocks = [block[: lengths[piece.row] - piece.start] for piece, block in data.stream([name])]
-    values = np.concatenate([np.empty((0, *field.shape), field.dtype), *blocks])
-    return values.reshape(-1) if field.channels == 1 else values
 
 
 def _typed(data: TrajectorySet, key: str, values: NDArray[Any]) -> NDArray[Any]:

@@ -27,7 +27,7 @@ def read_folder(folder: Path, paths: Sequence[Path], others: Sequence[Path]) -> 
     problems = [Problem(path.name, "left out: it is not named like an episode") for path in others]
     episodes = []
     for path in sorted(paths, key=lambda path: natural_key(path.name)):
-        with left_out_if_damaged(path.name, problems):
+        with left_out_if_damaged(path.name, problems, episodes=1):
             file = Hdf5File(files.open_whole(path), folder)
             with file.open() as tree:
                 if not _fits(tree):

@@ -88,7 +88,7 @@ def sidecar(path: Path, problems: list[Problem]) -> Json:
 
 @contextmanager
 def left_out_if_damaged(
-    place: str, problems: list[Problem], also: tuple[type[Exception], ...] = ()
+    place: str, problems: list[Problem], also: tuple[type[Exception], ...] = (), *, episodes: int = 0
 ) -> Iterator[None]:
     """One damaged part among many leaves the rest readable."""
     damage: tuple[type[Exception], ...] = (DatasetError, FileNotFoundError, PermissionError, *also)
@@ -97,7 +97,7 @@ def left_out_if_damaged(
     except DatasetChangedError:
         raise
     except damage as error:
-        problems.append(Problem(place, f"left out: {error}"))
+        problems.append(Problem(place, f"left out: {error}", episodes))
 
 
 def check_declared(place: str, metadata: Json, key: str, found: int, problems: list[Problem]) -> None:
@@ -149,7 +149,7 @@ def assemble(
     An array becomes a field if every episode has it, numeric and with one row shape, on the episode's own
     clock. Every other array is named in the problems.
     """
-    problems = [*problems, *(Problem(e.id, "left out: it has no steps") for e in episodes if e.length < 1)]
+    problems = [*problems, *(Problem(e.id, "left out: it has no steps", 1) for e in episodes if e.length < 1)]
     episodes = [episode for episode in episodes if episode.length >= 1]
     found: dict[str, list[Array]] = defaultdict(list)
     for episode in episodes:

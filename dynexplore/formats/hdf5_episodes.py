@@ -45,7 +45,7 @@ def list_episodes(
     """An episode for each ID in ``groups``, from its group. A damaged one is left out and reported."""
     episodes = []
     for id in sorted(groups, key=natural_key):
-        with left_out_if_damaged(id, problems, (OSError, RuntimeError, KeyError)):
+        with left_out_if_damaged(id, problems, (OSError, RuntimeError, KeyError), episodes=1):
             arrays, metadata = list_arrays(file, tree, groups[id], problems)
             episodes.append(
                 Episode(id, _length(arrays), {n: _decoded(tree, a) for n, a in arrays.items()}, metadata)

@@ -122,7 +122,11 @@ def _compare(info: Json, episodes: list[Episode], listed: dict[int, Json], probl
     ):
         if odd:
             problems.append(
-                Problem("meta/episodes", f"it {what} {count(len(odd), 'episode')}: {some(sorted(odd))}")
+                Problem(
+                    "meta/episodes",
+                    f"it {what} {count(len(odd), 'episode')}: {some(sorted(odd))}",
+                    len(odd - numbers),
+                )
             )
     if episodes:
         meta.compare_features(info["features"], episodes[0].arrays, problems)

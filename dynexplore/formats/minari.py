@@ -49,7 +49,7 @@ def read_tables(data: Path) -> PlacedReader:
     problems: list[Problem] = []
     metadata, tables, episodes = parsed(sidecar(data / METADATA, problems)), Tables(), []
     for name in sorted((path.name for path in data.iterdir() if path.name.isdecimal()), key=natural_key):
-        with left_out_if_damaged(f"episode_{name}", problems):
+        with left_out_if_damaged(f"episode_{name}", problems, episodes=1):
             parts = [
                 TableFile(path)
                 for path in sorted((data / name).glob("part-*"), key=lambda p: natural_key(p.name))

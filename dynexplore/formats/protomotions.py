@@ -61,7 +61,7 @@ def read(path: Path, members: Sequence[Path]) -> PlacedReader:
     episodes: list[Episode] = []
     forms = {}
     for member in sorted(members, key=lambda member: natural_key(member.name)):
-        with left_out_if_damaged(member.name, problems):
+        with left_out_if_damaged(member.name, problems, episodes=int(member.suffix == ".motion")):
             found = _motions(member, f"{member.stem}/" * (len(members) > 1), problems)
             forms[member.name] = {
                 found[0].arrays[key].shape[1:]

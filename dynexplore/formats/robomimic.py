@@ -24,7 +24,7 @@ def read(file: Hdf5File, tree: Tree) -> PlacedReader | None:
     acting = [e for e in episodes if any(name.split("/")[0] == "actions" for name in e.arrays)]
     if acting:
         ids = {episode.id for episode in acting}
-        problems += [Problem(e.id, "left out: it has no actions") for e in episodes if e.id not in ids]
+        problems += [Problem(e.id, "left out: it has no actions", 1) for e in episodes if e.id not in ids]
         episodes = acting
     for episode in episodes:
         _join_initial_state(episode.arrays, episode.length)

@@ -1,8 +1,11 @@
+from .audits import batch_audit as batch_audit
+from .audits import finding as finding
 from .cameras import frames as frames
 from .contexts import context_batch as context_batch
 from .contexts import context_slots as context_slots
 from .contexts import masks as masks
 from .contexts import padding as padding
+from .motions import motion_index as motion_index
 from .quotas import quota as quota
 from .quotas import quota_plan as quota_plan
 from .rejections import rejected_episode as rejected_episode

@@ -106,6 +106,10 @@ def draw_stack(
 def _label_time(ax: Axes, frame: Frame) -> None:
     dt = frame.dt
     ax.xaxis.set_major_formatter(
-        FuncFormatter(lambda x, _: f"{x:,.0f}" + (f"\n{round(x * dt, 1 - math.floor(math.log10(dt))):.10g} s" if dt else ""))
+        FuncFormatter(
+            lambda x, _: (
+                f"{x:,.0f}" + (f"\n{round(x * dt, 1 - math.floor(math.log10(dt))):.10g} s" if dt else "")
+            )
+        )
     )
     ax.set_xlabel("step and time" if dt else "step", labelpad=2, **style.literal(frame.theme))

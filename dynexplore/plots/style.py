@@ -54,6 +54,13 @@ SPLIT_LOOKS = {
 REASON_LOOKS = {
     "real": Look(BLUE, "real"),
     "prefix_padding": Look(GREY, "repeated", "///"),
+    "masked": Look(GREY, "masked", "///"),
+    "crosses_episode": Look(RED, "crosses an episode", "xxx"),
+    "skips_steps": Look(ORANGE, "skips steps", "///"),
+    "padding_marked_real": Look(PINK, "padding marked real", "|||"),
+    "real_marked_padding": Look(GREEN, "real marked padding", "---"),
+    "wrong_split": Look(SAND, "wrong split", "..."),
+    "not_found": Look(RED, "not found", "..."),
     "history": Look(SKY, "history"),
     "target": Look(BLUE, "target"),
     "before_start": Look(GREY, "before the start", "///"),

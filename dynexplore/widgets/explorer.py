@@ -19,8 +19,8 @@ def explore(subject: Any, spec: Any = None) -> Any:
     """A widget that shows a dataset and what a model is fed from it. Looking changes nothing.
 
     Args:
-        subject: A path, a TrajectorySet, a window dataset, a source or an engine. An EpisodeContext, or its
-            snapshots, gives a grid of rows by checks.
+        subject: A path, a TrajectorySet, a window dataset, a source, an engine or an audited batch.
+            An EpisodeContext, or its snapshots, gives a grid of rows by checks.
         spec: The SequenceSpecCfg that the Masks and Quotas tabs start from.
     """
     if hasattr(subject, "filter_recordable"):
@@ -45,13 +45,15 @@ class Explorer(View):
         )
         if state.engine or rejection_log(state.data):
             self.titles += ("Rejections",)
+        self.titles += () if state.sampler else ("Audit",)
+        state.open_tab = self.open_tab
         self._built: dict[str, View] = {}
         self._header = html(css="dx-header")
         self._tabs = ipywidgets.Tab([ipywidgets.VBox() for _ in self.titles], titles=self.titles)
         first = (
             "Masks" if state.sampler or state.spec else "Trajectories" if state.windows is None else "Windows"
         )
-        self._tabs.selected_index = self.titles.index(first)
+        self._tabs.selected_index = self.titles.index("Audit" if state.batch else first)
         self._tabs.observe(lambda _: self.act(self._show_current), "selected_index")
         self._show_current()
         return [self._header, self._tabs]
@@ -71,6 +73,8 @@ class Explorer(View):
         if title not in self.titles:
             raise KeyError(f"There is no tab {title!r} here. The tabs are {', '.join(self.titles)}.")
         self._tabs.selected_index = self.titles.index(title)
+        if title not in self._built:  # It could not be built, and the caller should see why.
+            raise self.errors[-1]
         return self.tab
 
     def render(self) -> None:

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import ipywidgets
 from matplotlib.figure import Figure
 
-from dynexplore.analysis.listing import varying_columns
+from dynexplore.analysis.audits.report import AuditReport
 from dynexplore.analysis.signals import plottable
 from dynexplore.analysis.splits import SAMPLED_TRAJECTORIES, split_summary
 from dynexplore.plots import splits as plots
 from dynexplore.plots.style import SPLIT_LOOKS, Picture
 from dynexplore.trajectories import TrajectorySet
 from dynexplore.widgets import markup
+from dynexplore.widgets.auditor import Auditor
 from dynexplore.widgets.canvas import Canvas
 from dynexplore.widgets.markup import Markup
 from dynexplore.widgets.timeline import LISTED_CHANNELS
@@ -45,14 +46,16 @@ class SplitsTab(View):
             button("Use this split", "Make it the explorer's. No file changes."), self._adopt
         )
         self._title, self._table, self._code = html(css="dx-title"), html(css="dx-summary"), html()
-        self._canvas = Canvas(self)
+        self._canvas, self.auditor, self._leaks = Canvas(self), Auditor(self), html(css="dx-leaks")
         side = column(
             *(heading("Count windows of"), self.history_length, self.include_prefix),
             *(heading("Compare a channel"), self.field, self.channel),
             *(heading("Split anew"), self.preview, self.seed, self.group_by, self.apply),
             css="dx-side dx-form",
         )
-        self._main = column(self._title, self._table, self._canvas, self._code, css="dx-main")
+        self._main = column(
+            self._title, self._table, self._leaks, self.auditor.box, self._canvas, self._code, css="dx-main"
+        )
         return [row(side, self._main, css="dx-body")]
 
     @property
@@ -83,12 +86,14 @@ class SplitsTab(View):
         if not len(data):
             self._title.value = markup.warning("The selection has no trajectories. Loosen its filters.")
             self._canvas.clear()
+            self._leaks.value = ""
             return
         key = (data, state.history_length, state.include_prefix)
         self._title.value = self.memo("title", data, lambda: self._describe(data))
         self._table.value = self.memo("table", key, lambda: self._summarise(data))
         self._canvas.draw((key, self.field.value, self.channel.value), lambda: self._figure(data))
         self._code.value = markup.code(self.code)
+        self._leaks.value = _leaks(self.auditor.report(data))
 
     def _render_choices(self) -> None:
         listing, fields = self.state.listing, self.state.data.fields
@@ -100,13 +105,7 @@ class SplitsTab(View):
             channel = self.channel.value if self.channel.value in channels else 0
             offer(self.channel, [(field.label(number), number) for number in channels], channel)
 
-        def keys() -> list[str]:
-            return [key for key in varying_columns(listing.table) if listing.table[key].notna().all()]
-
-        options = [
-            ("nothing", ""),
-            *((shorten(key, 40), key) for key in self.memo("keys", listing.data, keys)),
-        ]
+        options = [("nothing", ""), *((shorten(key, 40), key) for key in listing.group_keys)]
         offer(self.group_by, options, self.group_by.value or "")
 
     def _describe(self, data: TrajectorySet) -> Markup:
@@ -161,3 +160,14 @@ class SplitsTab(View):
     def _adopt(self, _: object) -> None:
         self.state.replace_data(self.state.data.resplit(self.seed.value, self.group_by.value or None))
         self.preview.value = False
+
+
+def _leaks(report: AuditReport | None) -> Markup:
+    if report is None:
+        return markup.note("This selection is large, so it is searched for leaks on request.")
+    if leaks := [finding.message for finding in report.findings if finding.code == "split_leak"]:
+        said = (
+            f"{count(len(leaks), 'leak')} between splits. The Audit tab shows them, and can leave them out."
+        )
+        return markup.warning(markup.details(said, markup.bullets(leaks, len(leaks)), open=len(leaks) <= 3))
+    return markup.note("The audit found no run of frames that is in two splits.")

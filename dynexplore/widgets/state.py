@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from dynexplore.analysis.listing import Filter
+from dynexplore.analysis.listing import Filter, varying_columns
 from dynexplore.analysis.signals import Channels, Signal, choose_channels, read_signals
 from dynexplore.formats.detect import open_dataset
 from dynexplore.plots.signals import last_step
@@ -45,6 +45,11 @@ class Listing:
         return self.table if self.filter == Filter() else self.table[self.filter.keeps(self.table)]
 
     @cached_property
+    def group_keys(self) -> list[str]:
+        """The metadata that every trajectory has, and that could group them."""
+        return [key for key in varying_columns(self.table) if self.table[key].notna().all()]
+
+    @cached_property
     def selection(self) -> TrajectorySet:
         return self.data if len(self.rows) == len(self.data) else self.data.select(self.rows["id"].tolist())
 
@@ -56,10 +61,13 @@ class Memo:
         self._kept: dict[str, tuple[object, Any]] = {}
 
     def __call__(self, name: str, key: object, compute: Callable[[], Any]) -> Any:
-        if name not in self._kept or self._kept[name][0] != key:
+        if not self.has(name, key):
             self._kept.pop(name, None)
             self._kept[name] = (key, compute())
         return self._kept[name][1]
+
+    def has(self, name: str, key: object) -> bool:
+        return name in self._kept and self._kept[name][0] == key
 
     def clear(self) -> None:
         self._kept.clear()
@@ -70,12 +78,17 @@ class State:
 
     Attributes:
         windows, sampler, engine: What was given, if it was a window dataset; a source or engine; an engine.
+        batch: What was given, if it was the audit of a batch.
+        open_tab: Shows another tab, where there is an explorer.
         source: The source whose episodes are on show. For an engine, a snapshot of it.
         lock: Held while anything changes or is drawn, since callbacks may come from several threads.
     """
 
     def __init__(self, subject: Any, spec: "SequenceSpecCfg | None" = None) -> None:
         # Subjects are told apart by their attributes, since importing their classes would import PyTorch.
+        self.batch: Any = subject if hasattr(subject, "findings") and hasattr(subject, "data") else None
+        self.open_tab: Callable[[str], object] | None = None
+        subject = subject.data if self.batch else subject
         engine = getattr(subject, "engine", subject)
         self.engine: Any = engine if hasattr(engine, "rejection_log") else None
         self._live = subject

@@ -1,0 +1,1 @@
+"""Checks for the faults that train without an error and give a worse robot."""

@@ -1,0 +1,216 @@
+"""``audit_batch``: is a batch from the user's own loader what its mask says it is?"""
+
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from dynexplore import arguments
+from dynexplore.analysis.audits.hashing import Hashes, hash_rows
+from dynexplore.analysis.audits.locating import PADDING, UNKNOWN, Origins, RowIndex
+from dynexplore.analysis.audits.report import AuditReport, Finding
+from dynexplore.catalog import Field, extra_rows
+from dynexplore.formats.detect import DatasetLike, open_dataset
+from dynexplore.store.columns import as_array
+from dynexplore.store.splits import SPLITS
+from dynexplore.trajectories import TrajectorySet
+from dynexplore.wording import count, some
+
+MASK_CODES = ("padding_marked_real", "real_marked_padding")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class BatchAudit(AuditReport):
+    """A report that also says where every slot came from. ``dx.explore`` opens it.
+
+    Attributes:
+        slots: A row per ``sample`` and ``slot``: ``trajectory``, ``step``, ``marked_real``, what it ``holds``
+            (``real``, ``padding`` or ``unknown``), and the code of its ``fault``, if any.
+    """
+
+    _: KW_ONLY
+    slots: pd.DataFrame
+    data: TrajectorySet
+    field: str
+
+
+def audit_batch(
+    values: Any,
+    data: DatasetLike,
+    *,
+    field: str,
+    mask: Any = None,
+    mask_means: str = "real",
+    split: str | None = "train",
+) -> BatchAudit:
+    """Find each slot's source row by content, and compare that with the mask and the split.
+
+    The codes are ``crosses_episode``, ``skips_steps``, ``padding_marked_real``, ``real_marked_padding``,
+    ``mask_inverted``, ``wrong_split`` and ``not_found``. Edge repeats and zeros count as padding.
+
+    Args:
+        values: ``[B, W, ...]`` of ``field``, before normalisation. A cast to float32 does no harm.
+        mask: ``[B, W]``. For a state it may be ``[B, W - 1]``, one entry per step. By default all is real.
+        mask_means: ``"real"`` or ``"padding"``: what a true entry stands for.
+        split: The split that the batch should come from, or None for any.
+    """
+    data = open_dataset(data)
+    arguments.one_of("mask_means", mask_means, ("real", "padding"))
+    arguments.one_of("split", split, (*SPLITS, None))
+    field = data.full_name(field)
+    hashes = _hashes(as_array(values), field, data.fields[field])
+    judge = _Judge(data, field, split)
+    marked = _marked(mask, mask_means == "real", hashes.shape, field)
+    origins, findings = judge.run(hashes, marked)
+    if mask is not None and (faults := sum(finding.code in MASK_CODES for finding in findings)):
+        flipped = _marked(mask, mask_means != "real", hashes.shape, field)
+        other_origins, other_findings = judge.run(hashes, flipped)
+        if 4 * sum(finding.code in MASK_CODES for finding in other_findings) < faults:
+            meaning = "padding" if mask_means == "real" else "real slots"
+            inverted = Finding(
+                "mask_inverted", f"The mask is true for {meaning}, but mask_means is {mask_means!r}."
+            )
+            origins, findings, marked = other_origins, [inverted, *other_findings], flipped
+    rows, notes = np.stack([own.rows for own in origins]), []
+    if ambiguous := sum(own.ambiguous for own in origins):
+        notes.append(
+            f"{count(ambiguous, 'sample')} fit several places, so the source and split could not be decided."
+        )
+    if hidden := int(np.count_nonzero((rows == UNKNOWN) & ~marked)):
+        notes.append(
+            f"{count(hidden, 'masked slot')} hold neither zeros nor repeats. The model must ignore them."
+        )
+    subject = f"a batch of {len(hashes):,} × {hashes.shape[1]:,} from {field}"
+    return BatchAudit(
+        subject,
+        tuple(findings),
+        tuple(notes),
+        slots=judge.table(rows, marked, findings),
+        data=data,
+        field=field,
+    )
+
+
+def _hashes(values: NDArray[Any], name: str, field: Field) -> Hashes:
+    if field.is_image and values.ndim == 5 and values.shape[2:] != field.shape:
+        values = (
+            np.moveaxis(values, 2, 4) if values.shape[3:] == field.shape[:2] else values
+        )  # Colours first.
+    if (
+        values.ndim < 2
+        or not values.size
+        or values[0, 0].size != field.channels
+        or values.dtype.kind not in "biuf"
+    ):
+        raise ValueError(
+            f"values must be numbers [B, W, ...] with rows of {field.shape}, like {name}; got {values.shape}."
+        )
+    return np.stack([hash_rows(sample.reshape(len(sample), -1)) for sample in values])
+
+
+def _marked(mask: Any, true_is_real: bool, shape: tuple[int, ...], field: str) -> NDArray[np.bool_]:
+    if mask is None:
+        return np.ones(shape, bool)
+    given = as_array(mask)
+    given = given[..., 0] if given.shape[2:] == (1,) else given
+    if not np.isin(given, (0, 1)).all():
+        raise ValueError("mask must hold only true and false, or 1 and 0.")
+    marked: NDArray[np.bool_] = (given != 0) == true_is_real
+    if extra_rows(field) and marked.shape == (
+        shape[0],
+        shape[1] - 1,
+    ):  # A real step has a state on either side.
+        marked = np.pad(marked, ((0, 0), (1, 0))) | np.pad(marked, ((0, 0), (0, 1)))
+    if marked.shape != shape:
+        raise ValueError(f"mask is {given.shape}, but values has {shape[0]} samples of {shape[1]} slots.")
+    return marked
+
+
+class _Judge:
+    def __init__(self, data: TrajectorySet, field: str, split: str | None) -> None:
+        self._data, self._field, self._split = data, field, split
+        self._index = RowIndex(data, field, split)
+
+    def run(self, hashes: Hashes, marked: NDArray[np.bool_]) -> tuple[list[Origins], list[Finding]]:
+        origins = [self._index.explain(*pair) for pair in zip(hashes, marked, strict=True)]
+        return origins, [f for n, own in enumerate(origins) for f in self._findings(n, own.rows, marked[n])]
+
+    def table(self, rows: NDArray[Any], marked: NDArray[np.bool_], findings: list[Finding]) -> pd.DataFrame:
+        faults = np.full(rows.shape, "", object)
+        for finding in reversed(findings):
+            if finding.sample is not None:
+                faults[finding.sample, list(finding.slots)] = finding.code
+        places = [self._place(row) if row >= 0 else (None, None) for row in rows.flat]
+        columns = {
+            "trajectory": np.array([id for id, _ in places], object),
+            "step": pd.array([step for _, step in places], "Int64"),
+            "marked_real": marked.reshape(-1),
+            "holds": np.select([rows >= 0, rows == PADDING], ["real", "padding"], "unknown").reshape(-1),
+            "fault": faults.reshape(-1),
+        }
+        return pd.DataFrame(
+            columns, pd.MultiIndex.from_product(list(map(range, rows.shape)), names=["sample", "slot"])
+        )
+
+    def _place(self, row: int) -> tuple[str, int]:
+        episode = self._index.episodes[row]
+        return self._data.ids[episode], int(row - self._index.starts[episode])
+
+    def _findings(self, sample: int, rows: NDArray[Any], marked: NDArray[np.bool_]) -> Iterator[Finding]:
+        index, located = self._index, np.flatnonzero(rows >= 0)
+        used = located[marked[located]]
+
+        def finding(code: str, slots: Any, text: str, pair: Any = ()) -> Finding:
+            shown = [
+                self._place(rows[slot])
+                for slot in (pair if len(pair) else [*slots, *located])
+                if rows[slot] >= 0
+            ]
+            place: dict[str, Any] = {"trajectory": shown[0][0], "steps": (shown[0][1],) * 2} if shown else {}
+            place |= {"other": shown[1][0], "other_steps": (shown[1][1],) * 2} if len(pair) else {}
+            message = f"Sample {sample}, slot{'s' * (len(slots) > 1)} {some(slots, 6)}: {text}."
+            return Finding(
+                code, message, field=self._field, sample=sample, slots=tuple(map(int, slots)), **place
+            )
+
+        episodes = index.episodes[rows[used]]
+        crossings, strides = np.diff(episodes) != 0, np.diff(rows[used]) / np.diff(used)
+        if crossings.any():
+            pair = used[crossings.argmax() :][:2]
+            (id, step), (other, other_step) = (self._place(rows[slot]) for slot in pair)
+            text = f"after step {step} of {id!r} it goes on with step {other_step} of {other!r}"
+            yield finding("crosses_episode", used[crossings.argmax() + 1 :], text, pair)
+        forward = strides[~crossings & (strides > 0)]
+        if (uneven := ~crossings & (strides != (forward.min() if len(forward) else 1))).any():
+            pair = used[uneven.argmax() :][:2]
+            (id, step), (_, other_step) = (self._place(rows[slot]) for slot in pair)
+            yield finding(
+                "skips_steps", used[1:][uneven], f"step {other_step} of {id!r} follows step {step}", pair
+            )
+        if len(slots := np.flatnonzero(marked & (rows == PADDING))):
+            yield finding("padding_marked_real", slots, "zeros or a repeated edge, but counted as real")
+        neighbour = rows[used[0] if len(used) else located[0]] if len(located) else 0
+        lost = [
+            s
+            for s in located[~marked[located]]
+            if index.episodes[rows[s]] == index.episodes[neighbour]
+            and not index.is_excused(rows[s], neighbour)
+        ]
+        if lost:
+            yield finding("real_marked_padding", lost, "real steps, but masked as padding")
+        if len(slots := used[~index.wanted[episodes]]):
+            id = self._place(rows[slots[0]])[0]
+            yield finding(
+                "wrong_split",
+                slots,
+                f"from {id!r}, which is in {self._data.splits[self._data.index(id)]}, not {self._split}",
+            )
+        if len(slots := np.flatnonzero(marked & (rows == UNKNOWN))):
+            yield finding(
+                "not_found",
+                slots,
+                f"in no row of {self._field}. Pass the values before normalising or augmenting",
+            )

@@ -1,0 +1,294 @@
+"""``audit_dataset``: leaks, duplicates, gaps in time, NaNs and dead channels, in one pass."""
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tqdm.auto import tqdm
+
+from dynexplore.analysis.audits import copies
+from dynexplore.analysis.audits.hashing import hash_rows
+from dynexplore.analysis.audits.report import AuditReport, Finding
+from dynexplore.analysis.pictures import cameras
+from dynexplore.analysis.signals import is_bookkeeping
+from dynexplore.catalog import Field, Piece, bare_name
+from dynexplore.formats.detect import DatasetLike, open_dataset
+from dynexplore.frame_columns import GAP_PERIODS, read_column
+from dynexplore.store.columns import first_nonfinite
+from dynexplore.store.splits import SPLITS
+from dynexplore.trajectories import TrajectorySet
+from dynexplore.wording import count, some
+
+_FLAG = re.compile(
+    r"(.*[._])?(dones?|terminals?|terminated|terminations?|truncated|truncations?|timeouts?|success|fail)"
+)
+CLOCK_SAMPLE = 16
+CODEC_ERROR = 3  # The mean difference in levels that encoding a picture again can make.
+
+
+def audit_dataset(
+    data: DatasetLike, *, group_by: str | None = None, progress: bool | Callable[[float], object] = True
+) -> AuditReport:
+    """Stream through a dataset and report its faults.
+
+    The codes are ``split_leak``, ``duplicate``, ``time_gap``, ``empty_split``, ``nonfinite`` and
+    ``constant_channel``. Frames that a ``valid`` field masks are passed over.
+
+    Args:
+        group_by: A metadata key, such as a scene or an operator, whose values must not span two splits.
+        progress: Show a progress bar, or call this with the share that is done.
+    """
+    data = open_dataset(data)
+    grouped = list(_group_leaks(data, group_by)) if group_by else []
+    scan = _Scan(data)
+    blocks = itertools.groupby(data.stream(list(scan.fields)), lambda item: item[0].row)
+    for _, pieces in tqdm(
+        blocks, "Auditing", len(data), unit=" trajectories", disable=progress is not True, delay=0.5
+    ):
+        scan.add(pieces)
+        if callable(progress):
+            progress(scan.position / len(data))
+    notes = [*scan.notes(), *scan.finder.notes()]
+    empty = [
+        Finding("empty_split", f"No trajectory is in {split}.")
+        for split in SPLITS
+        if split not in data.splits
+    ]
+    findings = [
+        *_seen_alike(data, scan.finder.findings(), notes),
+        *grouped,
+        *_time_gaps(data, notes),
+        *empty,
+        *scan.nonfinite,
+        *scan.constants(notes),
+    ]
+    if data.split_seed is not None:
+        notes.append(
+            f"The splits were assigned here with seed {data.split_seed}; they are not stored in the dataset."
+        )
+    if data.problems:
+        notes.append(
+            f"Opening it met {count(len(data.problems), 'problem')}. What was left out is not audited."
+        )
+    found = len(data.reader.catalog.ids) + sum(problem.episodes for problem in data.problems)
+    accounting = {"found": found, "left_out": found - len(data), **{s: data.splits.count(s) for s in SPLITS}}
+    return AuditReport(data.name, tuple(findings), tuple(notes), accounting)
+
+
+def audited_fields(data: TrajectorySet) -> dict[str, Field]:
+    """Cameras of whole numbers cannot hold a NaN, and are read only if there is nothing else to compare."""
+    fields = {name: field for name, field in data.fields.items() if field.channels}
+    has_signal = any(not field.is_image and _is_content(name, field) for name, field in fields.items())
+    return {n: f for n, f in fields.items() if not has_signal or not f.is_image or f.dtype.kind == "f"}
+
+
+def _is_content(name: str, field: Field) -> bool:
+    return field.dtype.kind != "b" and not is_bookkeeping(name) and not _FLAG.fullmatch(bare_name(name))
+
+
+class _Scan:
+    """What is kept from one trajectory to the next: run hashes, and each channel's range in each split."""
+
+    def __init__(self, data: TrajectorySet) -> None:
+        self._data, self.fields, self.position = data, audited_fields(data), 0
+        self._content = {
+            n: _without_clocks(data, n) for n, field in self.fields.items() if _is_content(n, field)
+        }
+        has_floats = any(self.fields[name].dtype.kind == "f" for name in self._content)
+        self.finder = copies.CopyFinder(data, copies.RUN_FRAMES if has_floats else copies.DISCRETE_RUN_FRAMES)
+        self.nonfinite: list[Finding] = []
+        self._ranges: dict[tuple[str, bool], tuple[NDArray[Any], NDArray[Any]]] = {}
+        self._valid, self._starts = read_column(data, "valid"), np.cumsum(data.lengths) - data.lengths
+
+    def add(self, pieces: Iterator[tuple[Piece, NDArray[Any]]]) -> None:
+        id, length = self._data.ids[self.position], int(self._data.lengths[self.position])
+        frames, faulty = np.zeros(length + 1, np.uint64), set()
+        for (_, name, start, stop), block in pieces:
+            rows = self._masked(block.reshape(len(block), -1), self.position, start)
+            if name not in faulty and (
+                found := first_nonfinite(rows.filled(0) if np.ma.isMA(rows) else rows)
+            ):
+                faulty.add(name)
+                step, label = start + found[0], self.fields[name].label(found[1])
+                message = f"{name} of {id!r} is {found[2]} at step {step}, channel {label}."
+                self.nonfinite.append(
+                    Finding("nonfinite", message, id, (step, step), name, (found[1],), offenders=(id,))
+                )
+            if name in self._content:
+                frames[start:stop] += hash_rows(np.ma.filled(rows, 0)[:, self._content[name]], name)
+                if not self.fields[name].is_image:
+                    self._widen(
+                        name,
+                        np.ma.getdata(rows)[~np.ma.getmaskarray(rows)[:, 0]] if np.ma.isMA(rows) else rows,
+                    )
+        self.finder.add(self.position, frames[:length])
+        self.position += 1
+
+    def notes(self) -> Iterator[str]:
+        if unread := [
+            name for name, field in self._data.fields.items() if field.is_image and name not in self.fields
+        ]:
+            yield f"Cameras were compared only where all else matched: {some(unread, 4)}."
+        if len(self._data) and not self._content:
+            yield "It has only index, clock and flag columns, so leaks and duplicates could not be decided."
+
+    def constants(self, notes: list[str]) -> Iterator[Finding]:
+        everywhere = []
+        for name in self._content:
+            if (name, True) in self._ranges:
+                low, high = self._ranges[name, True]
+                other_low, other_high = self._ranges.get((name, False), (low, high))
+                moves = (other_low < low) | (other_high > high)
+                everywhere += [
+                    f"{name} {self.fields[name].label(c)}"
+                    for c in np.flatnonzero((low == high) & ~moves).tolist()
+                ]
+                if len(channels := np.flatnonzero((low == high) & moves)):
+                    yield self._first_change(name, channels, low[channels])
+        if everywhere:
+            notes.append(
+                f"{count(len(everywhere), 'channel')} constant in every split: {some(everywhere, 6)}."
+            )
+
+    def _masked(self, rows: NDArray[Any], position: int, start: int) -> Any:
+        if self._valid is None or self._valid.ndim != 1:
+            return rows
+        steps = np.minimum(np.arange(start, start + len(rows)), self._data.lengths[position] - 1)
+        invalid = self._valid[self._starts[position] + steps] == 0
+        return (
+            np.ma.array(rows, mask=np.broadcast_to(invalid[:, None], rows.shape)) if invalid.any() else rows
+        )
+
+    def _widen(self, name: str, rows: NDArray[Any]) -> None:
+        if len(rows):
+            key, low, high = (
+                (name, self._data.splits[self.position] == "train"),
+                np.fmin.reduce(rows),
+                np.fmax.reduce(rows),
+            )
+            old_low, old_high = self._ranges.get(key, (low, high))
+            self._ranges[key] = np.fmin(low, old_low), np.fmax(high, old_high)
+
+    def _first_change(self, name: str, channels: NDArray[Any], values: NDArray[Any]) -> Finding:
+        data = self._data
+        held_out = data.select(
+            [id for id, split in zip(data.ids, data.splits, strict=True) if split != "train"]
+        )
+        for piece, block in held_out.stream([name]):
+            id = data.reader.catalog.ids[piece.row]
+            rows = self._masked(block.reshape(len(block), -1), data.index(id), piece.start)[:, channels]
+            if (moved := np.ma.filled((rows < values) | (rows > values), False).any(axis=1)).any():
+                break
+        step, labels = (
+            piece.start + int(moved.argmax()),
+            [self.fields[name].label(c) for c in channels.tolist()],
+        )
+        message = (
+            f"{name} {some(labels)} never changes in train, but does in {data.splits[data.index(id)]}, from step "
+            f"{step} of {id!r}. Normalising divides that by zero."
+        )
+        return Finding("constant_channel", message, id, (step, step), name, tuple(channels.tolist()))
+
+
+def _without_clocks(data: TrajectorySet, name: str) -> Any:
+    """The field's channels, less any that ticks evenly from near zero, as a simulator's time does in its state."""
+    if data.fields[name].is_image:
+        return slice(None)
+    votes = []
+    for position in np.flatnonzero(data.lengths >= 4)[:CLOCK_SAMPLE]:
+        rows = data.read(data.ids[position], name, 0, 32)
+        values = np.nan_to_num(rows.reshape(len(rows), -1).astype(np.float64), posinf=0, neginf=0)
+        ticks = np.diff(values, axis=0)
+        votes.append(
+            (ticks[0] > 0)
+            & (np.ptp(ticks, axis=0) <= 1e-3 * ticks[0])
+            & (np.abs(values[0]) <= 1.5 * ticks[0])
+        )
+    clocks = np.mean(votes, axis=0) > 0.6 if len(votes) > 1 else np.zeros(1, bool)
+    return np.flatnonzero(~clocks) if clocks.any() and not clocks.all() else slice(None)
+
+
+def _seen_alike(data: TrajectorySet, findings: Iterator[Finding], notes: list[str]) -> list[Finding]:
+    """The copies that the cameras bear out. The same motion in another scene is a different episode."""
+    unread = [name for name in cameras(data) if name not in audited_fields(data)]
+    confirmed, restaged = [], []
+    for finding in findings:
+        assert finding.trajectory and finding.other and finding.steps and finding.other_steps
+        places = (finding.trajectory, sum(finding.steps) // 2), (finding.other, sum(finding.other_steps) // 2)
+        pairs = (
+            [data.read(id, name, step, step + 1).astype(float) for id, step in places] for name in unread
+        )
+        if all(np.abs(own - other).mean() <= CODEC_ERROR for own, other in pairs):
+            confirmed.append(finding)
+        else:
+            restaged.append(f"{finding.trajectory} and {finding.other}")
+    if restaged:
+        notes.append(
+            f"These have the same signals but other pictures, and are not counted as copies: {some(restaged, 4)}."
+        )
+    return confirmed
+
+
+def _group_leaks(data: TrajectorySet, key: str) -> Iterator[Finding]:
+    groups: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for id, split, value in zip(data.ids, data.splits, data.groups(key), strict=True):
+        groups[value][split].append(id)
+    for value, members in groups.items():
+        first, *others = [split for split in SPLITS if split in members]
+        if offenders := tuple(id for split in others for id in members[split]):
+            where = " and ".join(f"{split} ({some(members[split], 3)})" for split in (first, *others))
+            yield Finding(
+                "split_leak",
+                f"{key} = {value} is in {where}.",
+                offenders[0],
+                other=members[first][0],
+                offenders=offenders,
+            )
+
+
+def _time_gaps(data: TrajectorySet, notes: list[str]) -> list[Finding]:
+    times = read_column(data, "timestamp")
+    if times is None or times.ndim != 1:
+        notes.append("It has no timestamp field, so gaps in time could not be decided.")
+        return []
+    starts = np.cumsum(data.lengths) - data.lengths
+    ticks: NDArray[Any] = np.diff(
+        times.astype(np.float64) if times.dtype.kind == "f" else times.astype(np.int64), prepend=0
+    )
+    judged = np.isfinite(ticks)
+    judged[starts] = False
+    if (valid := read_column(data, "valid")) is not None and valid.ndim == 1:
+        judged[1:] &= (valid[1:] != 0) & (valid[:-1] != 0)
+    if (continuity := read_column(data, "continuity_id")) is not None and continuity.ndim == 1:
+        judged[1:] &= continuity[1:] == continuity[:-1]  # A declared break is masked in training.
+    forward = ticks[judged & (ticks > 0)]
+    period = usual = float(np.median(forward)) if len(forward) else data.dt or 0
+    if data.dt and usual < 100 * data.dt:  # Further off, the timestamps are not in seconds.
+        period = data.dt
+    else:
+        notes.append(f"The timestamps were judged against their median period, {usual:.6g}.")
+    bad = np.flatnonzero(judged & ((ticks <= 0) | (ticks > GAP_PERIODS * period)))
+    positions, firsts, totals = np.unique(
+        starts.searchsorted(bad, side="right") - 1, return_index=True, return_counts=True
+    )
+    findings = []
+    for position, frame, total in zip(positions, bad[firsts], totals.tolist(), strict=True):
+        id, step, tick = data.ids[position], int(frame - starts[position]), ticks[frame]
+        what = (
+            "repeats"
+            if tick == 0
+            else "runs backwards"
+            if tick < 0
+            else f"jumps by {tick / period:.3g} periods"
+        )
+        message = (
+            f"The timestamp of {id!r} {what} from step {step - 1} to {step}"
+            + f", the first of {total:,} such places" * (total > 1)
+        )
+        field = max(name for name in data.fields if bare_name(name) == "timestamp")
+        findings.append(Finding("time_gap", f"{message}.", id, (step - 1, step), field, offenders=(id,)))
+    return findings

@@ -1,0 +1,163 @@
+"""``audit_loss``: does a masked loss treat padding as it should?"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from dynexplore import arguments
+from dynexplore.analysis.audits.report import AuditReport, Finding
+
+Loss = Callable[[torch.Tensor, torch.Tensor, torch.Tensor], Any]
+
+TOLERANCE = 2e-3  # Leaves room for an epsilon in the denominator.
+
+
+def audit_loss(
+    loss_fn: Loss, *, shape: Sequence[int], mask_means: str = "real", device: str | torch.device = "cpu"
+) -> AuditReport:
+    """Probe ``loss_fn(prediction, target, mask)`` with float32 values of ``shape`` and a bool mask.
+
+    The codes are ``padding_affects_loss``, ``mask_inverted``, ``padding_in_denominator`` and
+    ``nonfinite_when_all_masked``. No random state and no parameter's gradient is changed.
+
+    Args:
+        shape: ``(B, W, D)``, with W of at least 2. The mask is ``[B, W]``.
+        mask_means: ``"real"`` or ``"padding"``: what a true entry stands for.
+    """
+    arguments.one_of("mask_means", mask_means, ("real", "padding"))
+    if len(shape) != 3 or shape[1] < 2:
+        raise ValueError(f"shape must be (B, W, D) with W of at least 2; got {tuple(shape)}.")
+    samples, slots, channels = (arguments.integer("Each size of shape", size, 1) for size in shape)
+    probe = _Probe(loss_fn, mask_means == "real", torch.device(device))
+    real = torch.arange(slots) <= (torch.arange(samples) % (slots - 1))[:, None]
+    findings: list[Finding] = []
+    notes: list[str] = []
+    by_padding, by_real = probe.reacts(real, ~real, channels), probe.reacts(real, real, channels)
+    if by_padding and not by_real:
+        findings.append(
+            Finding(
+                "mask_inverted",
+                f"Only padding reaches the loss. It reads the mask as the opposite of mask_means={mask_means!r}.",
+            )
+        )
+        probe.true_is_real = not probe.true_is_real
+    elif by_padding:
+        findings.append(
+            Finding("padding_affects_loss", f"Changing only the padded slots changes {by_padding}.")
+        )
+    if not by_padding and not by_real:
+        notes.append("The loss did not react to any slot, so its use of the mask could not be decided.")
+    elif not (by_padding and by_real):
+        findings += _denominator(probe, real, channels, notes)
+        poisoned = torch.where(real[..., None], 1.0, torch.nan).expand(samples, slots, channels)
+        if not probe.is_finite(poisoned, real):
+            notes.append(
+                "A NaN in the padding would reach the loss or its gradient. That is safe while padding is finite."
+            )
+    if not probe.is_finite(torch.ones(samples, slots, channels), torch.zeros_like(real)):
+        findings.append(
+            Finding(
+                "nonfinite_when_all_masked", "With every slot masked, the loss or its gradient is not finite."
+            )
+        )
+    if not probe.has_gradient:
+        notes.append(
+            "The loss has no gradient with respect to the prediction, so only its value was checked."
+        )
+    return AuditReport(
+        f"the loss {getattr(loss_fn, '__name__', type(loss_fn).__name__)}", tuple(findings), tuple(notes)
+    )
+
+
+class _Probe:
+    def __init__(self, loss_fn: Loss, true_is_real: bool, device: torch.device) -> None:
+        self._loss_fn, self.true_is_real, self._device = loss_fn, true_is_real, device
+        self.has_gradient = False
+
+    def __call__(
+        self, prediction: torch.Tensor, target: torch.Tensor, real: torch.Tensor
+    ) -> tuple[float, torch.Tensor]:
+        """The loss and its gradient. A loss that draws noise gets the same noise every time."""
+        leaf = prediction.to(self._device, torch.float32, copy=True).requires_grad_()
+        mask = (real == self.true_is_real).to(self._device)
+        with (
+            torch.random.fork_rng([self._device] if self._device.type == "cuda" else []),
+            torch.enable_grad(),
+        ):
+            loss = torch.as_tensor(
+                self._loss_fn(leaf.clone(), target.to(self._device, torch.float32, copy=True), mask)
+            )
+            if loss.numel() != 1:
+                raise ValueError(f"loss_fn must return one number; it returned the shape {list(loss.shape)}.")
+            gradient = torch.autograd.grad(loss, leaf, allow_unused=True)[0] if loss.requires_grad else None
+        self.has_gradient |= gradient is not None
+        return loss.item(), torch.zeros(prediction.shape) if gradient is None else gradient.cpu()
+
+    def reacts(self, real: torch.Tensor, changed: torch.Tensor, channels: int) -> str | None:
+        """What moves when the ``changed`` slots get other values."""
+        prediction, target, *others = 0.1 + 0.8 * torch.rand(
+            (4, *real.shape, channels), generator=torch.Generator().manual_seed(0)
+        )
+        value, gradient = self(prediction, target, real)
+        if not math.isfinite(value):
+            raise ValueError(
+                "loss_fn is not finite for ordinary values between 0 and 1, so it cannot be probed."
+            )
+        moved = (
+            torch.where(changed[..., None], new, old)
+            for new, old in zip(others, (prediction, target), strict=True)
+        )
+        new_value, new_gradient = self(*moved, real)  # type: ignore[call-arg]
+        if not math.isclose(value, new_value, rel_tol=1e-6):
+            return f"the loss, from {value:.6g} to {new_value:.6g}"
+        return (
+            "the gradient"
+            if gradient[changed].any() or not torch.allclose(gradient, new_gradient, atol=0)
+            else None
+        )
+
+    def with_unit_error(self, real: torch.Tensor, channels: int) -> float:
+        return self(torch.ones(*real.shape, channels), torch.zeros(*real.shape, channels), real)[0]
+
+    def resized(self, real: torch.Tensor, channels: int) -> float | None:
+        """Like ``with_unit_error``, at a shape that the loss need not accept."""
+        try:
+            return self.with_unit_error(real, channels)
+        except (RuntimeError, ValueError, IndexError, AssertionError):
+            return None
+
+    def is_finite(self, values: torch.Tensor, real: torch.Tensor) -> bool:
+        value, gradient = self(values, values * 0, real)
+        return math.isfinite(value) and bool(gradient.isfinite().all())
+
+
+def _denominator(probe: _Probe, real: torch.Tensor, channels: int, notes: list[str]) -> list[Finding]:
+    """With an error of 1 everywhere, a mean over real values is the same whatever is masked."""
+    partial, full = (
+        probe.with_unit_error(real, channels),
+        probe.with_unit_error(torch.ones_like(real), channels),
+    )
+    if not math.isclose(partial, full, rel_tol=TOLERANCE):
+        longer = probe.resized(torch.cat([real, torch.zeros_like(real)], dim=1), channels)
+        if longer is not None and math.isclose(longer, partial, rel_tol=TOLERANCE):
+            notes.append("The loss is a sum over real slots, not a mean, so its scale follows their number.")
+            return []
+        said = (
+            f"With an error of 1 everywhere, the loss is {partial:.4g} with padding and {full:.4g} without. "
+            "Divide by the number of real values."
+        )
+        return [Finding("padding_in_denominator", said)]
+    narrow = probe.resized(real, 1) if channels > 1 else partial
+    if narrow is None:
+        notes.append(
+            "The loss takes only this number of channels, so whether it divides by them could not be decided."
+        )
+    elif channels > 1 and narrow and math.isclose(partial, channels * narrow, rel_tol=TOLERANCE):
+        said = (
+            f"With an error of 1 everywhere, the loss is {partial:.4g}, not {narrow:.4g}: the denominator "
+            f"counts the mask's slots, and not the {channels} channels of each."
+        )
+        return [Finding("padding_in_denominator", said)]
+    return []

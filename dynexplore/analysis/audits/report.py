@@ -1,0 +1,113 @@
+"""What an audit returns."""
+
+import dataclasses
+import html
+import json
+from collections import Counter
+from dataclasses import dataclass
+
+import pandas as pd
+
+from dynexplore.errors import AuditError
+from dynexplore.jsontext import Json
+from dynexplore.wording import count
+
+SHOWN = 50
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A fault: its stable ``code``, a sentence, and whichever evidence applies.
+
+    Attributes:
+        steps: The first and last step, in ``trajectory``.
+        other, other_steps: The same for the second place that is involved.
+        sample, slots: The row of an audited batch, and its slots.
+        offenders: The trajectories to leave out, where that would end the fault.
+    """
+
+    code: str
+    message: str
+    trajectory: str | None = None
+    steps: tuple[int, int] | None = None
+    field: str | None = None
+    channels: tuple[int, ...] = ()
+    other: str | None = None
+    other_steps: tuple[int, int] | None = None
+    sample: int | None = None
+    slots: tuple[int, ...] = ()
+    offenders: tuple[str, ...] = ()
+
+    @property
+    def evidence(self) -> Json:
+        entries = dataclasses.asdict(self).items()
+        return {
+            key: value for key, value in entries if key not in ("code", "message") and value not in (None, ())
+        }
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class AuditReport:
+    """``findings`` are faults. ``notes`` are remarks that are none, and what could not be decided.
+
+    Attributes:
+        accounting: For a dataset, the episodes ``found``, ``left_out`` and in each split.
+    """
+
+    subject: str
+    findings: tuple[Finding, ...]
+    notes: tuple[str, ...] = ()
+    accounting: Json | None = None
+
+    @property
+    def ok(self) -> bool:
+        return not self.findings
+
+    def raise_if_failed(self) -> None:
+        """Raise AuditError, with the findings, unless there are none."""
+        if self.findings:
+            raise AuditError(repr(self))
+
+    def to_dict(self) -> Json:
+        findings = [{"code": f.code, "message": f.message, "evidence": f.evidence} for f in self.findings]
+        whole = {"subject": self.subject, "ok": self.ok, "findings": findings, "notes": self.notes}
+        return dict(json.loads(json.dumps(whole | {"accounting": self.accounting})))
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), indent=2)
+
+    def table(self) -> pd.DataFrame:
+        """A row per finding, with its evidence."""
+        return pd.DataFrame(self.findings, columns=[field.name for field in dataclasses.fields(Finding)])
+
+    def headline(self) -> str:
+        codes = ", ".join(
+            f"{times:,} {code}" for code, times in Counter(f.code for f in self.findings).items()
+        )
+        return f"{count(len(self.findings), 'finding')} in {self.subject}" + f": {codes}" * bool(codes)
+
+    def remarks(self) -> list[str]:
+        """The accounting as a sentence, and the notes."""
+        if self.accounting is None:
+            return list(self.notes)
+        found, *parts = (f"{number:,} {name.replace('_', ' ')}" for name, number in self.accounting.items())
+        return [f"Episodes: {found} = {' + '.join(parts)}.", *self.notes]
+
+    def __repr__(self) -> str:
+        lines = [f"  {finding.code}: {finding.message}" for finding in self.findings[:SHOWN]]
+        return "\n".join(
+            [self.headline(), *lines, *(f"  {line}" for line in [*self._rest(), *self.remarks()])]
+        )
+
+    def _repr_html_(self) -> str:
+        found = "".join(
+            f"<li><code>{f.code}</code> {html.escape(f.message)}</li>" for f in self.findings[:SHOWN]
+        )
+        remarks = "".join(f"<li>{html.escape(line)}</li>" for line in [*self._rest(), *self.remarks()])
+        body = f'<b>{html.escape(self.headline())}</b><ul>{found}</ul><ul style="opacity:0.7">{remarks}</ul>'
+        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
+
+    def _rest(self) -> list[str]:
+        return [f"{len(self.findings) - SHOWN:,} more findings are not listed here."] * (
+            len(self.findings) > SHOWN
+        )

@@ -1,0 +1,172 @@
+"""Per-channel statistics of one split, for normalising."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from dynexplore.catalog import Field, extra_rows
+from dynexplore.formats.detect import DatasetLike, open_dataset
+from dynexplore.frame_columns import read_column
+from dynexplore.trajectories import TrajectorySet
+from dynexplore.wording import count
+
+EXACT_VALUES = 32_000_000  # Of one field, held for its quantiles.
+CHUNK_VALUES = 1 << 21
+
+
+@dataclass(frozen=True, eq=False)
+class FieldStatistics:
+    """Each array has the shape of a row or, for a camera, one entry per colour. ``std`` is the population's.
+
+    Attributes:
+        count: The finite values, which are the only ones that count.
+        rank_error: 0 if the quantiles are exact. Otherwise they come from a random sample of the rows, and
+            each is the true quantile of a share that is off by less than this, but for a chance of 1e-9.
+    """
+
+    count: NDArray[np.int64]
+    mean: NDArray[np.float64]
+    std: NDArray[np.float64]
+    min: NDArray[np.float64]
+    max: NDArray[np.float64]
+    q01: NDArray[np.float64]
+    q50: NDArray[np.float64]
+    q99: NDArray[np.float64]
+    rank_error: float
+
+
+class Statistics(Mapping[str, FieldStatistics]):
+    """Maps each field's full name to its statistics.
+
+    Attributes:
+        dataset, split, fingerprint: Where they came from. The fingerprint is that of the split's trajectories.
+    """
+
+    def __init__(self, data: TrajectorySet, split: str | None, fields: Mapping[str, FieldStatistics]) -> None:
+        self._data, self._fields = data, fields
+        self.dataset, self.split, self.fingerprint = str(data.path or data.name), split, data.fingerprint
+
+    def __getitem__(self, field: str) -> FieldStatistics:
+        return self._fields[self._data.full_name(field)]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fields)
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
+    def __repr__(self) -> str:
+        return f"<Statistics of {count(len(self), 'field')} in {self.split or 'every split'} of {self._data.name!r}>"
+
+    def table(self) -> pd.DataFrame:
+        """A row per field and channel."""
+        parts = {}
+        for name, own in self._fields.items():
+            field, columns = self._data.fields[name], dataclasses.asdict(own)
+            labels = [f"colour {c}" if field.is_image else field.label(c) for c in range(own.count.size)]
+            parts[name] = pd.DataFrame(
+                {key: np.ravel(v) for key, v in columns.items() if key != "rank_error"}, labels
+            )
+        return pd.concat(parts, names=["field", "channel"]) if parts else pd.DataFrame()
+
+    def to_json(self) -> str:
+        """A channel without a finite value has null statistics."""
+        fields = {
+            name: {key: _with_nulls(v) for key, v in dataclasses.asdict(own).items()}
+            for name, own in self._fields.items()
+        }
+        return json.dumps(
+            {"dataset": self.dataset, "split": self.split, "fingerprint": self.fingerprint, "fields": fields}
+        )
+
+
+def statistics(
+    data: DatasetLike, *, split: str | None = "train", fields: Iterable[str] | None = None
+) -> Statistics:
+    """Count, mean, deviation, range and quantiles per channel, over all rows of ``split`` together.
+
+    Steps that a ``valid`` field masks are left out. Quantiles are exact up to 32 million values a field.
+    """
+    data = open_dataset(data).select(split=split)
+    if not len(data):
+        raise ValueError(f"{data.name} has no trajectory in {split or 'any split'}, so it has no statistics.")
+    valid = read_column(data, "valid")
+    valid = None if valid is None or valid.ndim != 1 else valid != 0
+    names = [name for name in data.full_names(fields) if data.fields[name].channels]
+    return Statistics(data, split, {name: _describe(data, name, valid) for name in names})
+
+
+def _with_nulls(values: Any) -> Any:
+    plain = np.array(values, object)
+    plain[~np.isfinite(values)] = None
+    return plain.tolist()
+
+
+def _describe(data: TrajectorySet, name: str, valid: NDArray[np.bool_] | None) -> FieldStatistics:
+    field = data.fields[name]
+    shape = _channel_shape(field)
+    share = min(1, EXACT_VALUES / (int((data.lengths + extra_rows(name)).sum()) * field.channels))
+    number, mean, squares = (np.zeros(math.prod(shape)) for _ in range(3))
+    low, high = np.full_like(mean, np.nan), np.full_like(mean, np.nan)
+    kept, random = [np.empty((0, len(mean)))], np.random.default_rng(0)
+    for chunk in _chunks(data, name, valid):
+        finite = np.isfinite(chunk)
+        own = finite.sum(axis=0)
+        own_mean = chunk.sum(axis=0, where=finite) / np.maximum(own, 1)
+        # Chunks are merged by their means and squared deviations, which cannot cancel as raw sums do.
+        shift, weight = own_mean - mean, own / np.maximum(number + own, 1)
+        squares += np.square(chunk - own_mean).sum(axis=0, where=finite) + shift**2 * number * weight
+        mean, number = mean + shift * weight, number + own
+        chunk[~finite] = np.nan
+        low, high = np.fmin(low, np.fmin.reduce(chunk)), np.fmax(high, np.fmax.reduce(chunk))
+        kept.append(chunk if share == 1 else chunk[random.random(len(chunk)) < share])
+    quantiles = np.full((3, len(mean)), np.nan)
+    for channel in np.flatnonzero(number):
+        values = np.concatenate([chunk[:, channel] for chunk in kept])
+        if len(values := values[~np.isnan(values)]):
+            quantiles[:, channel] = np.quantile(values, (0.01, 0.5, 0.99))
+    sampled = max(1, share * number[number > 0].min(initial=math.inf))
+    error = (
+        0 if share == 1 else math.sqrt(math.log(2 / 1e-9) / (2 * sampled))
+    )  # Dvoretzky, Kiefer and Wolfowitz.
+    mean, std = (
+        np.where(number > 0, value, np.nan) for value in (mean, np.sqrt(squares / np.maximum(number, 1)))
+    )
+    arrays: list[Any] = [
+        array.reshape(shape) for array in (number.astype(np.int64), mean, std, low, high, *quantiles)
+    ]
+    return FieldStatistics(*arrays, rank_error=error)  # type: ignore[misc]
+
+
+def _channel_shape(field: Field) -> tuple[int, ...]:
+    if not field.is_image:
+        return field.shape
+    return () if len(field.shape) == 2 else (field.shape[2 if field.shape[2] in (1, 3, 4) else 0],)
+
+
+def _chunks(data: TrajectorySet, name: str, valid: NDArray[np.bool_] | None) -> Iterator[NDArray[np.float64]]:
+    """The field's valid rows as float64 ``[N, channel]``, with short trajectories joined."""
+    field, width = data.fields[name], math.prod(_channel_shape(data.fields[name]))
+    starts = dict(zip(data.rows.tolist(), (np.cumsum(data.lengths) - data.lengths).tolist(), strict=True))
+    waiting: list[NDArray[Any]] = []
+    size = 0
+    for piece, block in data.stream([name]):
+        if valid is not None:
+            steps = np.minimum(np.arange(piece.start, piece.stop), data.reader.catalog.lengths[piece.row] - 1)
+            block = block[valid[starts[piece.row] + steps]]
+        if field.is_image and len(field.shape) == 3 and field.shape[2] not in (1, 3, 4):
+            block = np.moveaxis(block, 1, 3)
+        waiting.append(block.reshape(-1, width))
+        size += block.size
+        if size >= CHUNK_VALUES:
+            yield np.concatenate(waiting, dtype=np.float64)
+            waiting, size = [], 0
+    if size:
+        yield np.concatenate(waiting, dtype=np.float64)

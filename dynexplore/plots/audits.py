@@ -1,0 +1,111 @@
+"""A finding's evidence, and an audited batch."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from dynexplore.analysis.audits.batch import BatchAudit
+from dynexplore.analysis.audits.report import Finding
+from dynexplore.analysis.signals import DEFAULT_CHANNELS, choose_channels, read_signals
+from dynexplore.formats.detect import DatasetLike, open_dataset
+from dynexplore.plots import style
+from dynexplore.plots.signals import last_step, signal_panels
+from dynexplore.plots.slots import LABELLED_SLOTS, draw_batch
+from dynexplore.plots.stack import PAPER_WIDTH, Frame, draw_stack
+from dynexplore.plots.style import LIGHT, Theme
+from dynexplore.wording import shorten
+
+SHOWN_SAMPLES = 16
+
+
+def finding(
+    data: DatasetLike,
+    finding: Finding,
+    *,
+    axes: Sequence[Axes] | None = None,
+    theme: Theme = LIGHT,
+    width: int = PAPER_WIDTH,
+) -> Figure:
+    """A panel for each trajectory that a finding names, with its steps marked."""
+    data = open_dataset(data)
+    channels = dict(list(choose_channels(data, finding.field).items())[:1])
+    if finding.field and finding.channels:
+        channels = {finding.field: finding.channels[:DEFAULT_CHANNELS]}
+    places = [
+        (id, steps)
+        for id, steps in ((finding.trajectory, finding.steps), (finding.other, finding.other_steps))
+        if id
+    ]
+    panels = [
+        panel
+        for id, _ in places
+        for panel in signal_panels(
+            read_signals(data, id, channels), 104, f"{id} ({data.splits[data.index(id)]}) · "
+        )
+    ]
+    frame = Frame(0, max((last_step(data, id) for id, _ in places), default=0), data.dt, width, theme)
+    figure = draw_stack(panels, frame, axes)
+    for ax, (_, steps) in zip(figure.axes if axes is None else axes, places, strict=True):
+        if steps:
+            ax.axvspan(
+                steps[0] - 0.5,
+                steps[1] + 0.5,
+                facecolor=(style.RED, 0.15),
+                edgecolor=style.RED,
+                linestyle="dashed",
+            )
+    return figure
+
+
+def batch_audit(
+    report: BatchAudit,
+    samples: Sequence[int] | None = None,
+    *,
+    ax: Axes | None = None,
+    theme: Theme = LIGHT,
+    width: int = PAPER_WIDTH,
+) -> Figure:
+    """An audited batch as a mask grid, with each slot's source step. By default 16 samples, faulty ones first.
+
+    A row is labelled with its episode. A slot from another episode names that one too.
+    """
+    samples = shown_samples(report) if samples is None else samples
+    rows = [pd.DataFrame(report.slots.xs(sample)) for sample in samples]
+    kinds = [
+        row["fault"].where(row["fault"] != "", np.where(row["marked_real"], "real", "masked")) for row in rows
+    ]
+    names, grid = np.unique(np.array(kinds, str), return_inverse=True)
+    homes = [next(iter(row["trajectory"].dropna()), "?") for row in rows]
+    labels = [f"{sample}: {home}" for sample, home in zip(samples, homes, strict=True)]
+    titles = "sample and episode, with each slot's step", "slot"
+    figure = draw_batch(
+        ax, labels, grid.reshape(len(rows), -1), names, 0, titles, Frame(0, 0, None, width, theme)
+    )
+    ax = ax or figure.axes[0]
+    for y, (row, home) in enumerate(zip(rows, homes, strict=True) if len(rows[0]) <= LABELLED_SLOTS else ()):
+        for x, (id, step) in enumerate(zip(row["trajectory"], row["step"], strict=True)):
+            if step is not pd.NA:
+                text = f"{step}" if id == home else f"{shorten(id, max(3, 96 // len(row) - 2))}:{step}"
+                backing = {
+                    "facecolor": theme.paper,
+                    "alpha": 0.75 * bool(row["fault"].iloc[x]),
+                    "linewidth": 0,
+                    "pad": 0.4,
+                }
+                ax.text(
+                    x, y + 0.05, text, ha="center", va="center", bbox=backing, **style.literal(theme, 6.5)
+                )
+                home = id
+    return figure
+
+
+def shown_samples(report: BatchAudit, around: int | None = None) -> list[int]:
+    faulty = list(dict.fromkeys(f.sample for f in report.findings if f.sample is not None))
+    first = faulty.index(around) // SHOWN_SAMPLES * SHOWN_SAMPLES if around in faulty else 0
+    total = int(report.slots.index[-1][0]) + 1
+    return list(dict.fromkeys([*faulty[first : first + SHOWN_SAMPLES], *range(min(total, SHOWN_SAMPLES))]))[
+        :SHOWN_SAMPLES
+    ]

@@ -1,0 +1,47 @@
+"""Which rows each shard of a motion library holds."""
+
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from dynexplore.analysis.motions import motion_index_table
+from dynexplore.distributed.motion_index import MotionIndex
+from dynexplore.plots import style
+from dynexplore.plots.stack import Legend
+from dynexplore.wording import shorten, some
+
+
+def motion_index(index: MotionIndex, saved: Any = None, *, ax: Axes | None = None) -> Figure:
+    """A bar over each shard's rows, with its ranks. With ``saved``, also its earlier rows and what changed."""
+    table = motion_index_table(index, saved)
+    ax = style.axes_or_new(ax, 720, 90 + min(34 * len(table), 1400))
+    style.dress(ax, style.LIGHT, f"{index.num_motions:,} motions by shard", "row")
+    layers = [("now", "", -0.19 * (saved is not None), {"color": style.BLUE})]
+    layers += [("saved", "saved_", 0.19, {"color": style.GREY, "hatch": "///", "edgecolor": "white"})] * (
+        saved is not None
+    )
+    entries: Legend = []
+    for label, prefix, shift, look in layers:
+        known = table.dropna(subset=f"{prefix}offset")
+        left, sizes = (known[prefix + key].to_numpy(float) for key in ("offset", "count"))
+        bars = ax.barh(known.index + shift, sizes, 0.7 / len(layers), left - 0.5, **look)  # type: ignore[arg-type]
+        entries.append((bars[0], label))
+    remarks = [
+        ", ".join(
+            [f"rank {some(row['ranks'], 4)}"] * bool(row["ranks"])
+            + [row.get("change", "")] * (saved is not None)
+        )
+        for row in table.to_dict("records")
+    ]
+    labels = [
+        shorten(name, 30) + f"\n{remark}" * bool(remark)
+        for name, remark in zip(table["shard"], remarks, strict=True)
+    ]
+    ax.set_yticks(table.index, labels, **style.literal(size=7.5))
+    ax.set_ylim(len(table) - 0.5, -0.5)
+    ax.xaxis.set_major_locator(style.whole_numbers(10))
+    style.legend(
+        ax, entries * (saved is not None), style.LIGHT, loc="center left", bbox_to_anchor=(1.005, 0.5)
+    )
+    return style.figure_of(ax)
