@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-GROUPS = ("windows", "contexts", "recording", "formats", "explorer")
+GROUPS = ("windows", "contexts", "recording", "formats", "audits", "motions", "explorer")
 
 
 def main(names: list[str]) -> None:

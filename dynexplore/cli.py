@@ -1,5 +1,6 @@
 """The ``dynexplore`` command."""
 
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,10 @@ from dynexplore.wording import count, some
 PATH = click.Path(path_type=Path, readable=False)
 
 
+class _Refusal(click.ClickException):
+    exit_code = 2  # 1 is for an audit's findings.
+
+
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         """Bad input ends in its message, not in a traceback."""
@@ -22,7 +27,7 @@ class _Commands(click.Group):
             raise
         except (ValueError, OSError, KeyError, ImportError) as error:
             message = str(error.args[0]) if isinstance(error, KeyError) else str(error)
-            raise click.ClickException(_printable(message)) from error
+            raise _Refusal(_printable(message)) from error
 
 
 @click.group(cls=_Commands)
@@ -109,6 +114,45 @@ def verify(path: Path) -> None:
 def convert(source: Path, destination: Path, fields: tuple[str, ...], **options: Any) -> None:
     """Copy the dataset at SOURCE into a new store at DESTINATION."""
     _say(repr(dx.convert(source, destination, fields=fields or None, **options)).split("\n"))
+
+
+@main.command()
+@click.argument("sources", type=PATH, nargs=-1, required=True)
+@click.argument("destination", type=PATH)
+@click.option("--prefix-ids", is_flag=True, help="Put each source's folder name before its IDs.")
+def merge(sources: tuple[Path, ...], destination: Path, prefix_ids: bool) -> None:
+    """Join the stores at SOURCES into a new one at DESTINATION."""
+    merged = dx.merge(sources, destination, prefix_ids=prefix_ids)
+    _say(
+        [f"Merged {count(len(merged), 'trajectory')} from {count(len(sources), 'store')} into {merged.path}."]
+    )
+
+
+@main.command()
+@click.argument("path", type=PATH)
+@click.option("--json", "as_json", is_flag=True, help="Print the whole report as JSON.")
+@click.option("--group-by", metavar="KEY", help="A metadata key whose values must not span two splits.")
+def audit(path: Path, as_json: bool, group_by: str | None) -> None:
+    """Search the dataset at PATH for leaks, duplicates, gaps and NaNs.
+
+    The exit status is 0 if it is clean, 1 if there are findings, and 2 if it could not be audited.
+    """
+    report = dx.audit_dataset(path, group_by=group_by, progress=sys.stderr.isatty())
+    _say((report.to_json() if as_json else repr(report)).split("\n"))
+    sys.exit(0 if report.ok else 1)
+
+
+@main.command()
+@click.argument("path", type=PATH)
+@click.option(
+    "-o", "--output", type=PATH, default="report.html", show_default=True, help="The page to write."
+)
+def report(path: Path, output: Path) -> None:
+    """Write one self-contained web page about the dataset at PATH."""
+    from dynexplore.report import write_report
+
+    write_report(dx.open_dataset(path).path or path, files.absolute(output))
+    _say([f"Wrote {files.absolute(output)}."])
 
 
 def _say(lines: Iterable[str]) -> None:

@@ -27,3 +27,11 @@ class DataBudgetExhaustedError(RuntimeError):
 
 class ProducerError(RuntimeError):
     """An engine's producer raised, ended, hung or was killed."""
+
+
+class AuditError(AssertionError):
+    """An audit that had to be clean has findings."""
+
+
+class RankError(RuntimeError, ValueError):
+    """A step that all ranks take together failed on at least one. Every rank raises the same message."""

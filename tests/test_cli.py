@@ -1,5 +1,6 @@
 """The ``dynexplore`` command, also as installed outside the checkout."""
 
+import json
 import shutil
 import site
 import subprocess
@@ -43,7 +44,7 @@ def test_convert_info_and_verify(tmp_path):
         (["convert", source, tmp_path / "new", "--field", "x"], "no field 'x'"),
     ]:
         status, text = command(*arguments)
-        assert status == 1 and message in text
+        assert status == 2 and message in text
 
 
 def test_a_datasets_text_cannot_steer_the_terminal(tmp_path):
@@ -114,3 +115,30 @@ def test_an_installed_copy_reaches_a_working_explorer(tmp_path, way):
         run_cells(page, 3)
         settled(page)
         expect(visible(page, ".dx-facts")).to_contain_text("hopper")
+
+
+def test_merge_and_audit_with_its_exit_status(tmp_path):
+    assert command("audit", HOPPER)[0] == 0 and command("audit", tmp_path)[0] == 2
+    assert command("merge", HOPPER, HOPPER, tmp_path / "twice")[0] == 2
+    assert (
+        "Merged 120 trajectories" in command("merge", HOPPER, HOPPER, tmp_path / "twice", "--prefix-ids")[1]
+    )
+    status, text = command("audit", tmp_path / "twice", "--json")
+    assert status == 1 and [finding["code"] for finding in json.loads(text)["findings"]] == ["duplicate"] * 60
+
+
+@pytest.mark.xdist_group("browser")
+def test_the_report_is_one_page_that_needs_no_network_and_keeps_text_as_text(tmp_path):
+    hostile = "<img src=x onerror=alert(1)> {x} $_"
+    source = dx.merge([HOPPER, HOPPER], tmp_path / hostile, prefix_ids=[hostile, ""]).path
+    assert command("report", source, "-o", source / "manifest.json")[0] == 2
+    assert command("report", source, "-o", tmp_path / "report.html")[0] == 0
+    with chromium() as browser:
+        page, requests = browser.new_context(offline=True).new_page(), []
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto((tmp_path / "report.html").as_uri())
+        expect(page.locator("h1")).to_have_text(hostile)
+        expect(page.get_by_text("60 findings")).to_be_visible()
+        widths = page.locator("img").evaluate_all("(images) => images.map((image) => image.naturalWidth)")
+        assert len(widths) == 5 and all(widths) and page.locator("script").count() == 0
+    assert [url for url in requests if not url.startswith("data:")] == [page.url]

@@ -137,7 +137,9 @@ def test_a_failed_callback_is_shown_and_kept_and_the_old_picture_goes(store):
 def test_an_empty_dataset_says_so_in_every_tab(tmp_path):
     explorer = dx.explore(write_robomimic(tmp_path / "empty.hdf5", []))
     for title in explorer.titles:
-        assert "dx-warning" in markup_of(explorer.open_tab(title))
+        assert ("No trajectory is in" if title == "Audit" else "dx-warning") in markup_of(
+            explorer.open_tab(title)
+        )
     assert not explorer.errors
 
 

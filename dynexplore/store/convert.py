@@ -21,6 +21,7 @@ from dynexplore.store.writer import DynamicsShardWriter
 from dynexplore.trajectories import TrajectorySet
 from dynexplore.wording import count
 
+ORIGIN = "converted_from"
 SHARD_BYTES = 1 << 30  # Camera data fills a shard long before 64 trajectories do.
 
 
@@ -117,7 +118,7 @@ def _metadata(data: TrajectorySet, kept: list[str]) -> Json:
     if units := {name: data.fields[name].unit for name in kept if data.fields[name].unit}:
         metadata["units"] = units
     problems = [str(problem) for problem in data.problems]
-    metadata["converted_from"] = {"format": data.format, "name": data.name, "problems": problems}
+    metadata[ORIGIN] = {"format": data.format, "name": data.name, "problems": problems}
     return metadata
 
 

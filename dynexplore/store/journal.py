@@ -20,7 +20,7 @@ from dynexplore import files, jsontext
 from dynexplore.catalog import Field
 from dynexplore.jsontext import Json
 from dynexplore.store.lock import FolderLock
-from dynexplore.store.manifest import PROGRESS, describe_fields, stored_fields, write_manifest
+from dynexplore.store.manifest import PROGRESS, describe_fields, shard_name, stored_fields, write_manifest
 from dynexplore.store.shard_writing import write_shard
 from dynexplore.wording import count, some
 
@@ -160,7 +160,7 @@ class Journal:
 
     def _next_path(self) -> Path:
         taken = {shard["file"] for shard, _ in self._sealed}
-        names = (f"shard-{number:06d}.h5" for number in itertools.count(len(taken)))
+        names = map(shard_name, itertools.count(len(taken)))
         path = self._root / next(name for name in names if name not in taken)
         if path.name in self._strays:  # Left by a crash, or by a newer manifest: not ours to destroy.
             if path.exists():

@@ -85,6 +85,10 @@ def describe_fields(fields: Mapping[str, Field]) -> Json:
     return described
 
 
+def shard_name(number: int) -> str:
+    return f"shard-{number:06d}.h5"
+
+
 def is_plain_name(name: object) -> bool:
     """Whether ``name`` can stand for one file in a folder, or one array in a group."""
     return isinstance(name, str) and name not in ("", ".") and not re.search("[/\0\ud800-\udfff]", name)
