@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: lab test bench
+.PHONY: lab test faults bench
 
 lab: .venv/ready
 	$(BIN)/dynexplore lab $(ARGS)
@@ -12,6 +12,10 @@ test: .venv/ready browser
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup $(ARGS)
+
+# The fault tests at their full counts.
+faults: .venv/ready
+	DYNEXPLORE_FULL=1 $(BIN)/pytest --timeout 1800 -rP tests/faults tests/test_recording.py $(ARGS)
 
 bench: .venv/ready browser
 	$(BIN)/python -m benchmarks $(ARGS)

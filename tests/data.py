@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import subprocess
 import sys
 import textwrap
@@ -15,6 +16,11 @@ import dynexplore as dx
 
 REPOSITORY = Path(__file__).parent.parent
 HOPPER = REPOSITORY / "data_samples" / "hopper"
+
+
+def repeats(quick, full):
+    """How often to try a fault: a few times, or with ``make faults`` many."""
+    return full if os.environ.get("DYNEXPLORE_FULL") else quick
 
 
 def counting(episode, length):

@@ -1,0 +1,160 @@
+"""Damaged manifests, offset tables and shards give right values or a clear error, and never a crash."""
+
+import json
+import random
+import resource
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+import dynexplore as dx
+from tests.data import counting, repeats, run_python, write_store
+
+LENGTHS = [4, 4, 7]
+ODD_VALUES = [
+    None,
+    True,
+    -1,
+    0,
+    1,
+    5,
+    2**31,
+    2**40,
+    2**64,
+    1.5,
+    "",
+    "1",
+    "<f8",
+    ">f4",
+    "../x",
+    [],
+    [2**31 - 1] * 3,
+    [0],
+    {},
+]
+
+
+def is_read_rightly(root):
+    """True for right values by every way of reading, False for a clear error. Anything else fails."""
+    try:
+        data = dx.open_dataset(root)
+        for id in data.ids:
+            episode = data.metadata_of(id).get("episode")
+            rows = {name: data.read(id, name) for name in data.fields}
+            [episode] = {int(array.flat[0]) // 100 for array in rows.values()} or [episode]
+            states, transitions = counting(episode, LENGTHS[episode])
+            assert all(
+                np.array_equal(a, (states | transitions)[name.partition("/")[2]]) for name, a in rows.items()
+            )
+            assert id == f"e{episode}" or id not in ("e0", "e1", "e2")
+        windows = dx.DynamicsWindowDataset(data, "train", 3)
+        for item in windows.__getitems__(range(len(windows))) if len(windows) else ():
+            for name, values in item["transitions"].items():
+                assert np.array_equal(
+                    values, data.read(item["trajectory_id"], name, item["start"], item["start"] + 3)
+                )
+    except ValueError as error:
+        assert isinstance(error, dx.DatasetError) or "the limit" in str(error), repr(error)  # noqa: PT017
+        return False
+    return True
+
+
+def places_in(value):
+    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+        yield value, key
+        yield from places_in(value[key])
+
+
+def mutate_manifest(text, chance):
+    if chance.random() < 0.4:
+        at = chance.randrange(len(text))
+        return text[:at] + bytes([text[at] ^ 1 << chance.randrange(8)]) + text[at + 1 :]
+    manifest = json.loads(text)
+    parent, key = chance.choice(list(places_in(manifest)))
+    if chance.random() < 0.2:
+        del parent[key]
+    else:
+        parent[key] = chance.choice(ODD_VALUES)
+    return json.dumps(manifest).encode()
+
+
+def regions(path):
+    """The places of the offset table's bytes, and of all bytes that are not array data."""
+    structure, table = set(range(path.stat().st_size)), []
+    with h5py.File(path) as file:
+
+        def visit(name, node):
+            if isinstance(node, h5py.Dataset):
+                own = range(node.id.get_offset(), node.id.get_offset() + node.nbytes)
+                table.extend(own) if "/" not in name else structure.difference_update(own)
+
+        file.visititems(visit)
+    return table, sorted(structure)
+
+
+def mutate(root, kind, times):
+    """Runs in a process of its own, with little memory to spare."""
+    root, times = Path(root), int(times)
+    path = write_store(root, LENGTHS) / ("manifest.json" if kind == "manifest" else "shard-000000.h5")
+    original, chance, (table, structure) = (
+        path.read_bytes(),
+        random.Random(0),
+        regions(root / "shard-000000.h5"),
+    )
+    assert is_read_rightly(root)
+    resource.setrlimit(resource.RLIMIT_DATA, (4 << 30, -1))
+    right = 0
+    for _ in range(times):
+        changed = bytearray(original)
+        if kind == "manifest":
+            changed = mutate_manifest(original, chance)
+        elif kind == "table":
+            at = chance.choice(table[::8])
+            changed[at : at + 8] = (
+                chance.choice([0, 8, 2**40, 2**63, 2**64 - 8, chance.randrange(len(original))])
+            ).to_bytes(8, "little")
+        elif chance.random() < 0.1:
+            changed = changed[: chance.randrange(len(changed))]
+        else:
+            for at in chance.sample(structure, chance.choice([1, 1, 4])):
+                changed[at] = chance.randrange(256)
+        path.write_bytes(changed)
+        right += is_read_rightly(root)
+    print(right)
+
+
+@pytest.mark.parametrize("kind", ["manifest", "table", "shard"])
+def test_right_values_or_a_clear_error(tmp_path, kind):
+    source = "import sys, tests.faults.test_mutations as here; here.mutate(*sys.argv[1:])"
+    right = int(run_python(source, tmp_path, kind, times := repeats(300, 5000)))
+    print(f"{times} mutations: {right} read rightly, {times - right} refused")
+    assert right == times if kind == "table" else 0 < right < times
+
+
+@pytest.mark.parametrize("compression", [None, "lzf"])
+def test_verify_finds_every_flipped_byte_of_a_shard(tmp_path, compression):
+    path = write_store(tmp_path, [2], compression=compression) / "shard-000000.h5"
+    original = path.read_bytes()
+    with path.open("r+b", buffering=0) as shard:
+        for at in range(0, len(original), repeats(7, 1)):
+            shard.seek(at)
+            shard.write(bytes([original[at] ^ 1 << at % 8]))
+            with pytest.raises(dx.DatasetError, match="checksum mismatch"):
+                dx.load_manifest(tmp_path, verify=True)
+            shard.seek(at)
+            shard.write(original[at : at + 1])
+    print(f"{len(original)} bytes")
+    dx.load_manifest(tmp_path, verify=True)
+
+
+def test_a_flipped_byte_of_the_manifest_is_refused_or_changes_the_fingerprint(store):
+    path, fingerprint = store / "manifest.json", dx.open_dataset(store).fingerprint
+    original = path.read_bytes()
+    for at in range(0, len(original), repeats(3, 1)):
+        path.write_bytes(original[:at] + bytes([original[at] ^ 1 << at % 8]) + original[at + 1 :])
+        try:
+            assert dx.dataset_fingerprint(dx.load_manifest(store, verify=True)) != fingerprint
+        except dx.DatasetError:
+            continue
