@@ -39,7 +39,7 @@ class Field:
         if len(shape) == 3 and (shape[2] in (1, 3, 4) or shape[0] in (1, 3, 4)):
             shape = shape[:2] if shape[2] in (1, 3, 4) else shape[1:]
             return min(shape) >= (2 if self.dtype == np.uint8 else 16)
-        return len(shape) == 2 and min(shape) >= 16
+        return len(shape) == 2 and min(shape) >= (48 if self.dtype.kind == "f" else 16)  # Not a mass matrix.
 
     def label(self, channel: int) -> str:
         """A channel's name, or else its index in the row, such as ``[2, 0]``."""

@@ -89,11 +89,16 @@ def info(path: Path) -> None:
 
 @main.command()
 @click.argument("path", type=PATH)
-def verify(path: Path) -> None:
-    """Check every byte of the store at PATH against its manifest."""
+@click.option(
+    "--fingerprint", help="The fingerprint that it must have. This also checks the manifest's own text."
+)
+def verify(path: Path, fingerprint: str | None) -> None:
+    """Check every byte of the shards at PATH against their manifest."""
     root = path.parent if path.name == "manifest.json" else path
     shards = dx.load_manifest(root, verify=True)["shards"]
     data = dx.open_dataset(root)
+    if fingerprint not in (None, data.fingerprint):
+        raise ValueError(f"{root} has the fingerprint {data.fingerprint}, not {fingerprint}.")
     for _ in data.stream(list(data.fields)):  # The checksums do not cover the manifest's own account.
         pass
     _say(

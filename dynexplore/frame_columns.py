@@ -20,3 +20,33 @@ def read_column(data: TrajectorySet, key: str) -> NDArray[Any] | None:
     blocks = [block[: lengths[piece.row] - piece.start] for piece, block in data.stream([name])]
     values = np.concatenate([np.empty((0, *field.shape), field.dtype), *blocks])
     return values.reshape(-1) if field.channels == 1 else values
+
+
+def read_flag(data: TrajectorySet, key: str) -> NDArray[Any] | None:
+    """Like ``read_column``, but None also for a field that is not one number per step."""
+    values = read_column(data, key)
+    return values if values is not None and values.ndim == 1 else None
+
+
+def read_ticks(data: TrajectorySet, key: str = "timestamp") -> NDArray[np.float64] | None:
+    """At every step, the ``timestamp`` less the one before. NaN at the first step of a trajectory."""
+    if (times := read_flag(data, key)) is None:
+        return None
+    ticks: NDArray[Any] = np.diff(
+        times.astype(np.float64 if times.dtype.kind == "f" else np.int64), prepend=0
+    )
+    ticks = ticks.astype(np.float64)  # Only now, since a float cannot tell nanoseconds since 1970 apart.
+    ticks[np.cumsum(data.lengths) - data.lengths] = np.nan
+    return ticks
+
+
+def usual_tick(ticks: NDArray[np.float64]) -> float | None:
+    """The median step forward, where there are enough to tell."""
+    forward = ticks[ticks > 0]
+    return float(np.median(forward)) if len(forward) >= 8 else None
+
+
+def period_in_ticks(ticks: NDArray[np.float64], dt: float | None) -> float | None:
+    """``dt``, unless it is unknown or the timestamps are plainly not in seconds. Then, their usual tick."""
+    usual = usual_tick(ticks)
+    return usual if usual and not (dt and usual < 100 * dt) else dt

@@ -21,6 +21,7 @@ from dynexplore import files, jsontext
 from dynexplore.errors import DatasetError
 
 MAX_LINK_HOPS = 16
+LIBRARY_ERRORS = (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError)  # h5py's, on damage.
 
 Corner = tuple[int, ...]  # Where a block starts along the leading axes.
 
@@ -64,8 +65,9 @@ class Hdf5File:
         with ExitStack() as stack:
             try:
                 yield Tree(self.file.path, self._folder, self._watched, stack)
-            except (OSError, RuntimeError, KeyError) as error:
-                if getattr(error, "filename", None):  # The system's own refusal, such as a permission.
+            except LIBRARY_ERRORS as error:
+                # An error with a file name is the system's own refusal, such as a permission.
+                if isinstance(error, DatasetError) or getattr(error, "filename", None):
                     raise
                 cause = "is truncated" if "truncated" in str(error) else "is damaged, or still being written"
                 raise DatasetError(f"{self.file.path} {cause}. HDF5 says: {error}") from error

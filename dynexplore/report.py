@@ -20,7 +20,8 @@ body {{ font: 14px/1.5 system-ui, sans-serif; color: #262626; max-width: 900px; 
 h1 {{ overflow-wrap: anywhere; }}
 h2 {{ margin: 28px 0 8px; border-bottom: 1px solid #ddd; }}
 table {{ border-collapse: collapse; border: 0; margin: 8px 0; font-size: 13px; font-variant-numeric: tabular-nums; }}
-th, td {{ border: 0; border-bottom: 1px solid #eee; padding: 2px 16px 2px 0; text-align: left; vertical-align: top; }}
+th, td {{ border: 0; border-bottom: 1px solid #eee; padding: 2px 16px 2px 0; }}
+th, td {{ text-align: left !important; vertical-align: top; }}
 tbody th {{ font-weight: normal; color: #666; }}
 img {{ max-width: 100%; height: auto; }}
 pre {{ white-space: pre-wrap; font: inherit; }}
@@ -40,7 +41,13 @@ def write_report(dataset: Path, output: Path) -> None:
     if not output.parent.is_dir():
         raise FileNotFoundError(f"There is no folder {output.parent} for the report.")
     try:
-        notebook = papermill.execute_notebook(NOTEBOOK, None, {"dataset": str(dataset)}, progress_bar=False)
+        notebook = papermill.execute_notebook(
+            NOTEBOOK,
+            None,
+            {"dataset": str(dataset)},
+            progress_bar=False,
+            extra_arguments=["--log-level=ERROR"],
+        )
     except papermill.PapermillExecutionError as error:
         raise ValueError(f"The report failed. {error.ename}: {error.evalue}") from error
     for cell in notebook.cells:

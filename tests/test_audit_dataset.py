@@ -247,3 +247,26 @@ def test_cameras_are_described_per_colour_within_the_stated_error(tmp_path):
     found = statistics_of(tmp_path, [frames[:7], frames[7:]])["x"]
     np.testing.assert_allclose(found.mean, frames.mean(axis=(0, 1, 2)))
     assert 0 < found.rank_error < 0.002 and np.abs(found.q50 - [49.5, 99.5, 127.5]).max() <= 1
+
+
+@pytest.mark.parametrize("name", ["tick", "obs/time_stamp", "episode"])
+def test_a_counter_under_any_name_does_not_hide_a_copy(tmp_path, demos, name):
+    demos[4] = {key: rows[5:35] for key, rows in demos[1].items()}
+    for number, demo in enumerate(demos):
+        demo[name] = 1000 * number + np.arange(len(demo["q"])) * (name != "episode")
+    assert [finding.code for finding in audit(tmp_path, demos).findings] == ["split_leak"]
+
+
+def test_flags_and_matrices_can_be_constant_and_any_clock_can_jump(tmp_path, demos):
+    for number, demo in enumerate(demos):
+        demo["grip"], demo["mass"] = np.full(40, number == 4), np.full((40, 18, 18), 1.0 + (number == 5))
+    with h5py.File(path := write(tmp_path, demos), "r+") as file:
+        for demo in file["data"].values():
+            demo["obs/time"] = demo.pop("timestamp")[()]
+        file["data/d0/obs/time"][30:] += 1
+    found = [(f.code, f.field, f.trajectory) for f in dx.audit_dataset(path).findings]
+    constants = [
+        ("constant_channel", "transitions/grip", "d4"),
+        ("constant_channel", "transitions/mass", "d5"),
+    ]
+    assert found == [("time_gap", "transitions/obs.time", "d0"), *constants]

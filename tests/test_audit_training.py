@@ -128,9 +128,10 @@ def test_an_audited_batch_opens_as_a_grid_of_origins():
     last = DATA.length_of(A)
     assert [text.get_text() for text in dx.plots.batch_audit(report).axes[0].texts][2:5] == [
         str(last),
-        f"{B}:0",
+        "0",
         "1",
     ]
+    assert dx.plots.batch_audit(report).axes[0].get_yticklabels()[0].get_text() == f"1: {A} → {B}"
     explorer = dx.explore(report)
     assert f"goes on with step 0 of '{B}'" in text_of(explorer)
     explorer.tab.open_place.click()
@@ -154,6 +155,10 @@ LOSSES = {
     "per sample": (lambda p, t, m: (((p - t).abs().mean(-1) * m).sum(1) / m.sum(1).clamp(min=1)).mean(), []),
     "a sum": (lambda p, t, m: squared(p, t)[m].sum(), []),
     "noisy": (lambda p, t, m: dx.masked_mean(squared(p + 1e-4 * torch.randn_like(p), t), m), []),
+    "cross entropy over all": (
+        lambda p, t, m: (-(t * p.log_softmax(-1)).sum(-1) * m).mean(),
+        ["padding_in_denominator"],
+    ),
     "unmasked": (lambda p, t, m: squared(p, t).mean(), ["padding_affects_loss"]),
     "gradient": (leaky_gradient, ["padding_affects_loss"]),
     "inverted": (lambda p, t, m: dx.masked_mean(squared(p, t), ~m), ["mask_inverted"]),
@@ -176,6 +181,19 @@ def test_losses(name, shape, device):
     assert [finding.code for finding in flipped.findings] == codes and torch.equal(
         torch.get_rng_state(), before
     )
+
+
+def test_losses_with_a_fixed_width_a_narrow_domain_or_one_samples_mask():
+    assert dx.audit_loss(
+        lambda p, t, m: squared(p, t)[m].sum() / (m.sum() * 7).clamp(min=1), shape=(4, 8, 7)
+    ).ok
+    entropy = dx.audit_loss(
+        lambda p, t, m: dx.masked_mean(functional.binary_cross_entropy(p, t, reduction="none"), m),
+        shape=(4, 8, 7),
+    )
+    assert entropy.ok and "NaN in the padding" in entropy.notes[0]
+    shared = dx.audit_loss(lambda p, t, m: dx.masked_mean(squared(p, t), m[:1].expand_as(m)), shape=(4, 8, 7))
+    assert [finding.code for finding in shared.findings] == ["padding_affects_loss"]
 
 
 def test_the_two_common_faults_are_reported_with_their_numbers():

@@ -33,6 +33,7 @@ def test_convert_info_and_verify(tmp_path):
         0,
         f"OK: 2 trajectories in 1 shard\nFingerprint: {dx.open_dataset(store).fingerprint}\n",
     )
+    assert command("verify", store, "--fingerprint", "0" * 64)[0] == 2
     with (store / "shard-000000.h5").open("ab") as shard:
         shard.write(b"x")
     for arguments, message in [

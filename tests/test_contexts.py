@@ -417,3 +417,23 @@ def test_every_reason_occurs_in_the_sample():
     found = {*coverage.padding.index[coverage.padding > 0], *coverage.never_trained["reason"]}
     unfiltered = dx.coverage(REPOSITORY / "data_samples/faulty", SPEC).padding
     assert found | set(unfiltered.index[unfiltered > 0]) == set(coverage.padding.index)
+
+
+def test_a_seeded_stream_is_repeatable_with_workers():
+    def anchors():
+        stream = dx.SequenceDataset(source_of(episodes([[1] * 90])), SPEC, generator=seeded(), max_batches=6)
+        return [item["obs"][1].item() for item in stream.loader(num_workers=1)]
+
+    assert anchors() == anchors()
+
+
+def test_timestamps_in_nanoseconds_a_wrong_rate_and_a_datasets_own_task_index(tmp_path):
+    seconds = np.r_[0:10, 12:15] / 10
+    for name, times in (("ns", (seconds * 1e9).round().astype(int) + 17 * 10**17), ("s", seconds)):
+        with dx.DynamicsShardWriter(tmp_path / name, {"dt": 0.1, "language": "en"}) as writer:
+            steps = {"u": seconds, "timestamp": times, "task_index": [7] * 13}
+            writer.add_trajectory("a", {}, steps, split="train", metadata={"task": "lift"})
+        source = dx.TrajectorySource(tmp_path / name, obs="u", actions="u")
+        assert source.resolve_language(source.peek_context(0, 8, SPEC)) == {"task": [["lift"] * 3 + [None]]}
+    with pytest.raises(ValueError, match="usually advance by 0.1, but step_dt is 0.05"):
+        dx.TrajectorySource(tmp_path / "s", obs="u", actions="u", step_dt=0.05)

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import pickle
 import signal
 import subprocess
 import time
@@ -209,11 +210,12 @@ def crash():
         (crash, "(?s)raised an exception.*in crash.*ZeroDivisionError"),
         (lambda: [os.kill(os.getpid(), signal.SIGKILL)], "killed by signal 9"),
         (lambda: [time.sleep(600)], r"no recordable episode in 2 s"),
+        (lambda: [pickle.loads(b"")], "EOFError"),
         (list, "ended after 4 episodes"),
         (lambda: [torch.cat([episode(6)] * 2)], "18 steps, but cfg.max_episode_steps is 9"),
         (lambda: [episode(0, width=2)], "differs from the first .* obs"),
     ],
-    ids=["crash", "killed", "hang", "end", "too long", "other shape"],
+    ids=["crash", "killed", "hang", "eof", "end", "too long", "other shape"],
 )
 def test_a_failing_producer_is_a_clear_error_and_leaves_no_process(then, message):
     def producer():

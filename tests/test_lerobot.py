@@ -224,3 +224,22 @@ def test_an_empty_dataset_opens_and_an_unfinalised_one_says_so(tmp_path, monkeyp
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(ImportError, match=r"pip install .*\[formats\]"):
         dx.open_dataset(root)
+
+
+def test_a_damaged_episode_is_a_finding_and_can_be_rejected(tmp_path):
+    root = write_lerobot(
+        tmp_path / "set", LENGTHS, 2, columns={"u": lambda n, step: None if (n, step) == (1, 0) else [1.0]}
+    )
+    assert [f.offenders for f in dx.audit_dataset(root).findings if f.code == "unreadable"] == [("1",)]
+    with pytest.raises(dx.DatasetError, match="'1', transitions/u"):
+        dx.convert(root, tmp_path / "store")
+    assert dx.rejections(dx.convert(root, tmp_path / "store", reject_invalid=True))["id"].tolist() == ["1"]
+
+
+def test_files_that_store_a_column_differently_still_share_it(tmp_path):
+    columns = {"u": lambda n, step: [0.5] if n else 0.5, "index": lambda n, step: float(step) if n else step}
+    data = dx.open_dataset(
+        write_lerobot(tmp_path, LENGTHS, 2, columns=columns, splits={"train": "0:2", "holdout": "2:3"})
+    )
+    assert data.read("0", "u")[:5].tolist() == data.read("1", "u").tolist() == [0.5] * 5
+    assert data.read("0", "index").dtype == np.float64 and data.splits == ("train", "train", "test")

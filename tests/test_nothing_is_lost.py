@@ -178,7 +178,8 @@ def test_a_write_that_fails_midway_lists_no_half_trajectory_and_can_be_resumed(t
     assert_whole(write_store(tmp_path, [90], first=committed, resume=True), range(committed + 1), 90)
 
 
-def test_a_commit_that_failed_for_lack_of_room_can_be_retried(tmp_path):
+@pytest.mark.parametrize("call", ["commit", "close"])
+def test_a_commit_that_failed_for_lack_of_room_can_be_retried(tmp_path, call):
     source = """
         import resource, sys, dynexplore as dx
         from tests.data import counting
@@ -186,12 +187,25 @@ def test_a_commit_that_failed_for_lack_of_room_can_be_retried(tmp_path):
             writer.add_trajectory("e0", *counting(0, 3))
             resource.setrlimit(resource.RLIMIT_FSIZE, (1000, -1))
             try:
-                writer.commit()
+                getattr(writer, sys.argv[2])()
             except OSError:
                 print("refused")
             resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))
     """
-    assert run_python(source, tmp_path) == "refused"
+    assert run_python(source, tmp_path, call) == "refused"
+    assert_whole(tmp_path, [0])
+
+
+def test_a_failed_close_does_not_overwrite_a_writer_that_came_after(tmp_path, monkeypatch):
+    writer = dx.DynamicsShardWriter(tmp_path, {})
+    writer.add_trajectory("late", *counting(9, 3))
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", lambda _: os.close(-1))
+        with pytest.raises(OSError, match=r"Not committed: 1 trajectory \(late\). Call close"):
+            writer.close()
+    write_store(tmp_path, [3], resume=True)
+    with pytest.raises(dx.DatasetChangedError, match="changed since"):
+        writer.close()
     assert_whole(tmp_path, [0])
 
 

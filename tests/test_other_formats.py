@@ -114,7 +114,7 @@ def test_d4rl_is_cut_at_flags_and_jumps_and_keeps_its_tail(tmp_path):
     assert data.lengths.tolist() == [2, 1, 4, 3] and data.metadata == {"metadata.algorithm": "SAC"}
     assert data.table()["ended_by"].tolist() == ["terminals", "timeouts", "next_observations", "nothing"]
     assert_same(data.read("2", "observations", 1), observations[4:7])
-    assert set(problems(data)) == {"episode 3", "metadata/policy/w"}
+    assert set(problems(data)) == {"episode 3", "next_observations", "metadata/policy/w"}
     with pytest.raises(dx.DatasetError, match="no terminals or timeouts"):
         dx.open_dataset(
             write_hdf5(tmp_path / "d.hdf5", {"observations": observations, "actions": observations})
@@ -317,3 +317,13 @@ def test_cameras_of_every_kind_follow_the_cursor_and_another_process_can_write(t
         ]["transitions/obs.a_rgb"],
         frames,
     )
+
+
+def test_a_nan_or_a_coarser_dtype_is_no_boundary_in_d4rl(tmp_path):
+    observations = ramp(101, 2) / 7
+    arrays = {"observations": observations[:-1].copy(), "next_observations": observations[1:].astype("f2")}
+    arrays["observations"][20] = np.nan
+    path = write_hdf5(
+        tmp_path / "episode_0.hdf5", arrays | {"actions": ramp(100, 1), "timeouts": np.arange(100) % 50 == 49}
+    )
+    assert dx.open_dataset(path.parent).lengths.tolist() == [50, 50]

@@ -1,6 +1,5 @@
 """The recorder, its ledger, and Gymnasium with real MuJoCo."""
 
-import os
 import random
 import time
 
@@ -10,7 +9,7 @@ import pytest
 import torch
 
 import dynexplore as dx
-from tests.data import HOPPER, assert_same, everything, python
+from tests.data import HOPPER, assert_same, everything, python, repeats
 from tests.page import text_of
 
 CHECKS = [dx.checks.min_length(14), dx.checks.bounded("qd", 7)]
@@ -79,7 +78,7 @@ def test_a_recording_killed_at_random_moments_resumes_to_the_unbroken_one(tmp_pa
                   trajectories_per_shard=3, progress=False)
     """
     delays, sizes = random.Random(0), []
-    for _ in range(int(os.environ.get("DYNEXPLORE_KILLS", 4))):
+    for _ in range(repeats(4, 16)):
         with python(source, tmp_path / "killed") as process:
             process.stdout.readline()
             time.sleep(delays.uniform(0.05, 0.35))
@@ -184,9 +183,45 @@ def test_misuse_of_the_recorder_is_refused(tmp_path):
                 recorder.step(transitions)
         context.begin_episode([0])
         with pytest.raises(RuntimeError, match="reset in mid-episode"):
-            recorder.finish()
-        assert recorder.finish([1]) == [False]
-    assert dx.rejections(tmp_path)["reason"].tolist() == ["not initialised"]
+            recorder.step({"u": [1, 2]})
+        assert recorder.finish() == [False, False]
+        for ids in (["a", "a"], ["a", "episode_0"], [1, 2]):
+            with pytest.raises(ValueError, match="string of its own"):
+                recorder.start(ids=ids)
+        with pytest.raises(ValueError, match="without '/'"):
+            recorder.start({"robot/q": [1, 2]})
+        recorder.start(ids=np.array(["a", "b"]))
+    with pytest.raises(RuntimeError, match="closed"):
+        recorder.finish()
+    assert recorder.close() == dx.RecordingSummary(accepted=0, rejected=2, in_progress=2)
+    assert dx.rejections(tmp_path)["reason"].tolist() == ["reset before it was finished", "not initialised"]
+
+
+def test_two_recorders_of_one_writer_keep_one_ledger(tmp_path):
+    with dx.DynamicsShardWriter(tmp_path, {}) as writer:
+        recorders = [dx.EpisodeRecorder(dx.EpisodeContext(2), writer) for _ in range(2)]
+        for number, recorder in enumerate(recorders):
+            recorder.context.finish_initialization([0])
+            recorder.start(ids=[f"seed_{2 * number}", f"seed_{2 * number + 1}"])
+            recorder.step({"u": [1, 2]})
+            assert recorder.finish() == [True, False]
+    assert_reconciles(tmp_path)
+
+
+def test_a_fractional_discrete_action_is_refused_and_the_call_can_be_put_right(tmp_path):
+    options = {"episodes": 2, "checks": dx.checks.min_length(2), "progress": False}
+    with pytest.raises(ValueError, match="gave 0.9, but .* whole numbers"):
+        dx.record("CartPole-v1", tmp_path, policy=lambda _: 0.9, **options)
+    data = dx.record(
+        "CartPole-v1",
+        tmp_path,
+        policy=lambda _, rngs: [rng.integers(2) for rng in rngs],
+        batched=True,
+        **options,
+    )
+    assert len(data) == 2
+    with pytest.raises(FileExistsError):
+        dx.record("CartPole-v1", tmp_path, **options)
 
 
 def test_the_golden_stores_own_ledger_displays(outside_data):

@@ -244,3 +244,14 @@ def test_a_training_job_imports_no_plotting_library(store):
         print(sorted({"matplotlib", "pandas", "ipywidgets", "IPython"} & sys.modules.keys()))
     """
     assert run_python(source, store) == "[]"
+
+
+def test_a_subclass_that_changes_its_items_is_never_bypassed(store):
+    class Negated(dx.DynamicsWindowDataset):
+        def __getitem__(self, index):
+            return -super().__getitem__(index)["transitions"]["gear"]
+
+    windows = Negated(store, "train", 2)
+    assert next(iter(DataLoader(windows, batch_size=2))).tolist() == [[0, -1], [-1, -2]]
+    with pytest.raises(TypeError, match="Override get_batch"):
+        windows.loader(2)

@@ -31,7 +31,7 @@ _SENSED = (
 )
 _DONE = ("action", "actions", "joint_acts")
 _BOOKKEEPING = re.compile(
-    r"valid|generations|segment_accepted|(.*[._])?(time|timestamps?|index|ids?|ns|counters?|step)"
+    r"valid|generations|segment_accepted|(.*[._])?(t|time|time_?stamps?|(time)?steps?|index|ids?|ns|count(ers?)?|episode)"
 )
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from dynexplore.catalog import Field, extra_rows
 from dynexplore.formats.detect import DatasetLike, open_dataset
-from dynexplore.frame_columns import read_column
+from dynexplore.frame_columns import read_flag
 from dynexplore.trajectories import TrajectorySet
 from dynexplore.wording import count
 
@@ -97,8 +97,8 @@ def statistics(
     data = open_dataset(data).select(split=split)
     if not len(data):
         raise ValueError(f"{data.name} has no trajectory in {split or 'any split'}, so it has no statistics.")
-    valid = read_column(data, "valid")
-    valid = None if valid is None or valid.ndim != 1 else valid != 0
+    valid = read_flag(data, "valid")
+    valid = None if valid is None else valid != 0
     names = [name for name in data.full_names(fields) if data.fields[name].channels]
     return Statistics(data, split, {name: _describe(data, name, valid) for name in names})
 

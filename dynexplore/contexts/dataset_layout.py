@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore.contexts.layout import FLAG_KEYS, MASK_KEYS, Layout, identities_from
-from dynexplore.frame_columns import GAP_PERIODS, read_column
+from dynexplore.frame_columns import GAP_PERIODS, period_in_ticks, read_column, read_ticks
 from dynexplore.trajectories import TrajectorySet
 
 
@@ -19,8 +19,8 @@ def dataset_layout(
         key: _typed(data, key, values) for key in keys if (values := read_column(data, key)) is not None
     }
     columns.setdefault("valid", np.ones(int(data.lengths.sum()), bool))
-    if dt and (times := read_column(data, "timestamp")) is not None and times.ndim == 1:
-        gaps = ~(np.abs(np.diff(times.astype(np.float64), prepend=0)) <= GAP_PERIODS * dt)
+    if dt and (ticks := read_ticks(data)) is not None:
+        gaps = ~(np.abs(ticks) <= GAP_PERIODS * (period_in_ticks(ticks, dt) or dt))
         columns["continuity_id"] = _parted(columns.get("continuity_id"), gaps, data.lengths)
     identities = np.stack([np.full(len(data), run), data.rows], axis=1)
     if "frame_ids" in columns:

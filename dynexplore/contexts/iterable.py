@@ -24,6 +24,10 @@ def restore_padding(batch: TensorDictBase, valid: torch.Tensor) -> None:
             batch[key] = torch.where(real, leaf, leaf.new_full((), padding_of(key) * leaf.dtype.is_signed))
 
 
+def _drawn_seed(generator: torch.Generator | None) -> int:
+    return int(torch.randint(2**62, (), generator=generator, device="cpu"))
+
+
 class SequenceDataset(IterableDataset[TensorDict]):
     """An endless stream of contexts. ``loader`` puts it under a DataLoader.
 
@@ -55,6 +59,8 @@ class SequenceDataset(IterableDataset[TensorDict]):
 
     def loader(self, **options: Any) -> DataLoader[TensorDict]:
         """A DataLoader that passes the items on as they are, since torch's own collation fails on TensorDicts."""
+        if self.generator and options.get("num_workers") and "generator" not in options:
+            options["generator"] = torch.Generator().manual_seed(_drawn_seed(self.generator))
         return DataLoader(self, batch_size=None, **{"collate_fn": as_it_is, **options})
 
     def __getstate__(self) -> dict[str, object]:
@@ -69,7 +75,7 @@ class SequenceDataset(IterableDataset[TensorDict]):
     def __iter__(self) -> Iterator[TensorDict]:
         generator, first, stride = self.generator, 0, 1
         if worker := get_worker_info():
-            own = int(torch.randint(2**62, (), generator=generator, device="cpu"))
+            own = _drawn_seed(generator)
             seed = np.random.SeedSequence([own, worker.seed, worker.id]).generate_state(1, np.uint64)[0]
             generator, first, stride = torch.Generator().manual_seed(int(seed)), worker.id, worker.num_workers
         for _ in itertools.count() if self.max_batches is None else range(first, self.max_batches, stride):

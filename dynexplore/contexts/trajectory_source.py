@@ -16,6 +16,7 @@ from dynexplore.contexts.schema import check_against, checked_schema
 from dynexplore.contexts.source import ContextSource, Key, pad
 from dynexplore.distributed.ranks import placement
 from dynexplore.formats.detect import DatasetLike, open_dataset
+from dynexplore.frame_columns import GAP_PERIODS, period_in_ticks, read_ticks, usual_tick
 from dynexplore.gather.disk import DiskGather
 from dynexplore.gather.memory import torch_dtype
 from dynexplore.gather.spans import Indices, Spans
@@ -98,6 +99,7 @@ class TrajectorySource(ContextSource):
         check_against(
             self._schema, {key: (form.shape, torch_dtype(form.dtype)) for key, form in forms.items()}
         )
+        _check_rate(part, schema["action"]["step_dt"])
         keys = (*FLAG_KEYS, *INTEGER_KEYS)
         layout = dataset_layout(part, schema["action"]["step_dt"], run_number(self.source_id), keys)
         self._frames = _DiskFrames(self._with_tasks(layout, part), part, fields, DiskGather(part, PAGE_STEPS))
@@ -130,10 +132,18 @@ class TrajectorySource(ContextSource):
         """Number the trajectories' task texts over the whole dataset, so that every subset agrees."""
         tasks = [metadata.get("task") for metadata in part.reader.catalog.trajectory_metadata]
         texts = dict.fromkeys(task for task in tasks if isinstance(task, str))
-        if "task_index" in layout.columns or not texts:
+        language = self.metadata.get("language")
+        language = language if isinstance(language, dict) else {}
+        if not texts or ("task_index" in layout.columns and "task" in language):
+            return layout
+        if "task_index" in layout.columns:  # Each trajectory's text is that of its first frame's index.
+            firsts = layout.columns["task_index"][layout.starts[:-1]].tolist()
+            self.metadata["language"] = language | {
+                "task": {n: tasks[row] for n, row in zip(firsts, part.rows, strict=True) if tasks[row]}
+            }
             return layout
         numbers = {text: number for number, text in enumerate(texts)}
-        self.metadata["language"] = {**self.metadata.get("language", {}), "task": dict(enumerate(texts))}
+        self.metadata["language"] = language | {"task": dict(enumerate(texts))}
         index = np.array(
             [numbers[tasks[row]] if isinstance(tasks[row], str) else -1 for row in part.rows], np.int64
         )
@@ -163,6 +173,19 @@ def _describe(data: TrajectorySet, fields: Mapping[Key, str], step_dt: float | N
             if field.names and all(map(str.strip, field.names)) and len(set(field.names)) == len(field.names):
                 schema[section]["names"] = list(field.names)
     return checked_schema(schema)
+
+
+def _check_rate(data: TrajectorySet, step_dt: float) -> None:
+    ticks = read_ticks(data)
+    if (
+        ticks is not None
+        and (usual := usual_tick(ticks))
+        and usual > GAP_PERIODS * (period_in_ticks(ticks, step_dt) or 0)
+    ):
+        raise ValueError(
+            f"The timestamps of {data.name} usually advance by {usual:.6g}, but step_dt is {step_dt:.6g}, so nearly "
+            "every step would count as a gap. Pass the true step_dt."
+        )
 
 
 def _source_id(data: TrajectorySet) -> str:

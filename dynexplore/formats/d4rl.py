@@ -11,7 +11,7 @@ from dynexplore.formats.assembly import Array, assemble, cut_episodes, is_numeri
 from dynexplore.formats.hdf5_episodes import list_arrays
 from dynexplore.formats.places import PlacedReader
 from dynexplore.hdf5 import Hdf5File, Tree
-from dynexplore.wording import count
+from dynexplore.wording import count, some
 
 MAX_ROWS = MAX_READ_BYTES // 8
 
@@ -56,6 +56,13 @@ def read(file: Hdf5File, tree: Tree) -> PlacedReader | None:
         episode.metadata["ended_by"] = next(
             (name for name, flags in endings.items() if flags[end - 1]), "nothing"
         )
+    if unflagged := [
+        episode.id for episode in episodes if episode.metadata["ended_by"] == "next_observations"
+    ]:
+        said = (
+            f"{count(len(unflagged), 'episode')} with no flag were cut where it jumps: {some(unflagged, 4)}"
+        )
+        problems.append(Problem("next_observations", said))
     return assemble("d4rl", file.file.path, episodes, metadata, problems)
 
 
@@ -72,8 +79,16 @@ def _flags(tree: Tree, array: Array) -> NDArray[np.bool_]:
 
 def _jumps(tree: Tree, observations: Array, following: Array) -> NDArray[np.bool_]:
     """The rows whose next observation is not the observation of the next row."""
+    tolerance = max(
+        [1e-5, *(2 * np.finfo(a.dtype).eps for a in (observations, following) if a.dtype.kind == "f")]
+    )
     jumps = np.zeros(observations.shape[0], bool)
     for start, stop in Field(observations.shape[1:], observations.dtype).blocks(len(jumps) - 1):
         pair = _rows(tree, following, start, stop), _rows(tree, observations, start + 1, stop + 1)
-        jumps[start:stop] = ~np.isclose(*pair, rtol=1e-5, atol=1e-7, equal_nan=True).all(axis=1)
+        same = (
+            np.isclose(*pair, rtol=tolerance, atol=tolerance / 100)
+            | ~np.isfinite(pair[0])
+            | ~np.isfinite(pair[1])
+        )
+        jumps[start:stop] = ~same.all(axis=1)
     return jumps

@@ -71,7 +71,8 @@ def _open_folder(folder: Path) -> Reader:
         for path in entries
         if path.suffix in SUFFIXES or _is_zarr(path) or (path.is_file() and _is_hdf5(path))
     ]
-    if episodes := [path for path in candidates if path.match("episode_*.h*5")]:
+    episodes = [path for path in candidates if path.match("episode_[0-9]*.h*5")]
+    if episodes and len(candidates) > 1:
         return aloha.read_folder(folder, episodes, [path for path in candidates if path not in episodes])
     if len(candidates) == 1:
         return _open_folder(candidates[0]) if candidates[0].is_dir() else _open_file(candidates[0])

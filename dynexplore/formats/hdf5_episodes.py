@@ -16,7 +16,7 @@ from dynexplore.catalog import BLOCK_BYTES, Field, Problem
 from dynexplore.errors import DatasetError
 from dynexplore.formats.assembly import Array, Episode, left_out_if_damaged, natural_key, parsed
 from dynexplore.formats.places import Encoded, decode_image
-from dynexplore.hdf5 import Hdf5File, Node, Tree
+from dynexplore.hdf5 import LIBRARY_ERRORS, Hdf5File, Node, Tree
 from dynexplore.jsontext import Json
 
 MAX_DEPTH = 16
@@ -45,7 +45,7 @@ def list_episodes(
     """An episode for each ID in ``groups``, from its group. A damaged one is left out and reported."""
     episodes = []
     for id in sorted(groups, key=natural_key):
-        with left_out_if_damaged(id, problems, (OSError, RuntimeError, KeyError), episodes=1):
+        with left_out_if_damaged(id, problems, LIBRARY_ERRORS, episodes=1):
             arrays, metadata = list_arrays(file, tree, groups[id], problems)
             episodes.append(
                 Episode(id, _length(arrays), {n: _decoded(tree, a) for n, a in arrays.items()}, metadata)

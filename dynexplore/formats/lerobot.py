@@ -57,13 +57,15 @@ def read(root: Path) -> PlacedReader:
             for key, value in entry.items()
             if not _LOCATOR.match(key) and key not in ("length", "episode_index")
         }
+        tasks = entry.get("tasks") or [None]
         first_task = rows.columns.get("task_index", [np.nan])[0]
-        if task := language.get("task", {}).get(f"{first_task:.0f}") or next(
-            iter(entry.get("tasks") or ()), None
+        if task := language.get("task", {}).get(f"{first_task:.0f}") or (
+            tasks[0] if isinstance(tasks, list) else tasks
         ):
             metadata["task"] = task
         check_declared(str(number), entry, "length", length, problems)
         episodes.append(Episode(str(number), length, tables.arrays(rows.segments, pictures), metadata))
+    _widen_indices(episodes)
     for key in pictures:
         if episodes and dig(features[key], "dtype") == "video" and key not in episodes[0].arrays:
             _Camera(root, info, key, problems).attach(episodes, found, listed)
@@ -105,17 +107,27 @@ def _find_episodes(root: Path, problems: list[Problem]) -> dict[int, _Rows]:
             and not (np.diff(columns["frame_index"].astype(float)) > 0).all()
         ):
             problems.append(
-                Problem(str(number), "left out: its frame_index repeats, as if it were stored twice")
+                Problem(str(number), "left out: its frame_index repeats, as if it were stored twice", 1)
             )
         else:
             found[number] = _Rows([segment for segment, _ in runs], columns)
     return found
 
 
+def _widen_indices(episodes: list[Episode]) -> None:
+    """Indices that some files store as floats are small enough for float64 to hold them all."""
+    for name in ("index", "episode_index", "frame_index", "task_index"):
+        holders = [episode.arrays for episode in episodes if name in episode.arrays]
+        if {arrays[name].dtype.kind for arrays in holders} == {"i", "f"}:
+            for arrays in holders:
+                arrays[name] = Array(arrays[name].shape, np.dtype(np.float64), arrays[name].where)
+
+
 def _compare(info: Json, episodes: list[Episode], listed: dict[int, Json], problems: list[Problem]) -> None:
     check_declared(meta.INFO, info, "total_episodes", len(episodes), problems)
     check_declared(meta.INFO, info, "total_frames", sum(episode.length for episode in episodes), problems)
     numbers = {int(episode.id) for episode in episodes}
+    dropped = {int(problem.place) for problem in problems if problem.episodes}
     for odd, what in (
         (numbers - listed.keys(), "does not list"),
         (listed.keys() - numbers, "lists the absent"),
@@ -125,7 +137,7 @@ def _compare(info: Json, episodes: list[Episode], listed: dict[int, Json], probl
                 Problem(
                     "meta/episodes",
                     f"it {what} {count(len(odd), 'episode')}: {some(sorted(odd))}",
-                    len(odd - numbers),
+                    len(odd - numbers - dropped),
                 )
             )
     if episodes:

@@ -123,7 +123,7 @@ def compare_features(features: Json, arrays: Mapping[str, Array], problems: list
 
 
 def apply_splits(declared: Any, episodes: Sequence[Episode], problems: list[Problem]) -> None:
-    """Ranges such as ``"0:50"``. Nearly every dataset declares only ``train``, which holds nothing out."""
+    """Ranges such as ``"0:50"``. Nearly every dataset declares all as ``train``, which holds nothing out."""
     ranges: list[tuple[str, range]] = []
     end = max((int(episode.id) + 1 for episode in episodes), default=0)
     for name, text in declared.items() if isinstance(declared, dict) else ():
@@ -134,7 +134,7 @@ def apply_splits(declared: Any, episodes: Sequence[Episode], problems: list[Prob
             ranges.append((SPLIT_NAMES[name], range(int(match[1]), int(match[2]))))
         else:
             problems.append(Problem(INFO, f"split {name!r}: {text!r} is not understood, and is unused"))
-    if all(split == "train" for split, _ in ranges):
+    if all(split == "train" and all(int(e.id) in numbers for e in episodes) for split, numbers in ranges):
         return
     for episode in episodes:
         splits = {split for split, numbers in ranges if int(episode.id) in numbers}

@@ -14,7 +14,9 @@ def read(file: Hdf5File, tree: Tree) -> PlacedReader | None:
     data, states = tree.get("data"), tree.get("data/states")
     if data is None or states is None or not states.is_array or "mode" not in data.attributes():
         return None
-    problems: list[Problem] = []
+    problems = [
+        Problem(name, "left out: it is outside data") for name in tree.root.children() if name != "data"
+    ]
     path, (arrays, metadata) = file.file.path, list_arrays(file, tree, "data", problems)
     if metadata["mode"] != "trajectory" or len(states.id.shape) < 2:
         problems.append(Problem("data", f"mode {metadata['mode']!r} holds single samples, not trajectories"))
@@ -44,4 +46,5 @@ def read(file: Hdf5File, tree: Tree) -> PlacedReader | None:
         for column, length in enumerate(map(int, lengths))
     ]
     check_declared("data", metadata, "total_trajectories", count, problems)
+    check_declared("data", metadata, "total_transitions", int(sum(lengths)), problems)
     return assemble("nerd", path, episodes, metadata, problems)

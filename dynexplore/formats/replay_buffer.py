@@ -95,6 +95,7 @@ def read(path: Path) -> PlacedReader:
             Problem(
                 ENDS,
                 f"it ends at {ends.max(initial=0):,}, but there are {rows:,} rows; only whole episodes are kept",
+                int((ends > rows).sum()),
             )
         )
     ends = ends[ends <= rows]

@@ -20,6 +20,7 @@ from dynexplore.formats.assembly import Array
 from dynexplore.formats.places import Encoded, decode_image
 
 CACHE_BYTES = 256 << 20
+PROBED_ROWS = 64  # To find one that is not null.
 BLOBS = Field((), np.dtype(object))
 
 Column = tuple[str, ...]  # A column's name, then the members to take where it is a struct.
@@ -82,12 +83,12 @@ class TableFile:
 
     def _first_row(self, table: Any, names: list[str]) -> dict[str, Any]:
         batches = (
-            table.iter_batches(1, columns=names, use_threads=False)
+            table.iter_batches(PROBED_ROWS, columns=names, use_threads=False)
             if self._is_parquet
             else map(table.get_batch, itertools.count())
         )
         batch = next(batch for batch in batches if batch.num_rows)
-        return {name: batch.column(name)[:1] for name in names}
+        return {name: batch.column(name).drop_null()[:1] for name in names}
 
     @contextmanager
     def _open(self) -> Iterator[Any]:
@@ -124,6 +125,7 @@ class Tables:
         self._kept: OrderedDict[tuple[TableFile, Column, int], tuple[Any, int]] = OrderedDict()
         self._bytes = 0
         self._lock = threading.Lock()
+        self._single_shapes: dict[Column, tuple[int, ...]] = {}
         self._pictures: dict[Column, Field | None] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -141,6 +143,8 @@ class Tables:
             name, place = "/".join(column), TablePlace(self, column, tuple(segments))
             forms = {segment.table.forms.get(column) for segment in segments}
             form = forms.pop() if len(forms) == 1 else None
+            if form and form.channels == 1:  # One file may store a number, and the next a list of one.
+                form = Field(self._single_shapes.setdefault(column, form.shape), form.dtype)
             if pictures and column[0] in pictures and column[1:] == ("path",):
                 continue  # The name that an embedded picture had.
             if (
@@ -238,7 +242,7 @@ def _numbers(array: Any) -> NDArray[Any]:
 
 def _form(first_row: Any) -> Field | None:
     with suppress(DatasetError):
-        if first_row is not None:
+        if first_row is not None and len(first_row):
             row = _numbers(first_row)
             return Field(row.shape[1:], row.dtype)
     return None

@@ -110,7 +110,8 @@ class Supervisor:
             with self.changed:
                 if kind == "ended":
                     raise ProducerError(
-                        f"The producer ended after {self.accepted} episodes, before generation {self.filling} was full."
+                        f"The producer ended after {self.accepted} episodes, before generation {self.filling} was "
+                        'full. For a producer that ends, set refill_policy="manual".'
                     )
                 if kind == "accepted":
                     self.accepted += 1

@@ -4,6 +4,7 @@ import sys
 import time
 import traceback
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -151,8 +152,7 @@ def main(connection: Connection) -> None:
         producer = cloudpickle.loads(pickled)
         connection.send(("started", None))
         _Worker(connection, descriptor, places, steps).serve(iter(producer()))
-    except EOFError:
-        pass  # The engine has stopped.
     except BaseException:
         sys.stdout.flush()
-        connection.send(("failed", traceback.format_exc()))
+        with suppress(OSError):  # The engine may have stopped.
+            connection.send(("failed", traceback.format_exc()))

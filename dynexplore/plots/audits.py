@@ -70,7 +70,7 @@ def batch_audit(
 ) -> Figure:
     """An audited batch as a mask grid, with each slot's source step. By default 16 samples, faulty ones first.
 
-    A row is labelled with its episode. A slot from another episode names that one too.
+    A row is labelled with its episode, or with the two that it crosses between.
     """
     samples = shown_samples(report) if samples is None else samples
     rows = [pd.DataFrame(report.slots.xs(sample)) for sample in samples]
@@ -78,27 +78,20 @@ def batch_audit(
         row["fault"].where(row["fault"] != "", np.where(row["marked_real"], "real", "masked")) for row in rows
     ]
     names, grid = np.unique(np.array(kinds, str), return_inverse=True)
-    homes = [next(iter(row["trajectory"].dropna()), "?") for row in rows]
-    labels = [f"{sample}: {home}" for sample, home in zip(samples, homes, strict=True)]
+    homes = [" → ".join(shorten(id, 14) for id in row["trajectory"].dropna().unique()[:2]) for row in rows]
+    labels = [f"{sample}: {home or 'unknown'}" for sample, home in zip(samples, homes, strict=True)]
     titles = "sample and episode, with each slot's step", "slot"
     figure = draw_batch(
         ax, labels, grid.reshape(len(rows), -1), names, 0, titles, Frame(0, 0, None, width, theme)
     )
     ax = ax or figure.axes[0]
-    for y, (row, home) in enumerate(zip(rows, homes, strict=True) if len(rows[0]) <= LABELLED_SLOTS else ()):
-        for x, (id, step) in enumerate(zip(row["trajectory"], row["step"], strict=True)):
+    for y, row in enumerate(rows if len(rows[0]) <= LABELLED_SLOTS else ()):
+        for x, (step, fault) in enumerate(zip(row["step"], row["fault"], strict=True)):
             if step is not pd.NA:
-                text = f"{step}" if id == home else f"{shorten(id, max(3, 96 // len(row) - 2))}:{step}"
-                backing = {
-                    "facecolor": theme.paper,
-                    "alpha": 0.75 * bool(row["fault"].iloc[x]),
-                    "linewidth": 0,
-                    "pad": 0.4,
-                }
+                backing = {"facecolor": theme.paper, "alpha": 0.8 * bool(fault), "linewidth": 0, "pad": 0.4}
                 ax.text(
-                    x, y + 0.05, text, ha="center", va="center", bbox=backing, **style.literal(theme, 6.5)
+                    x, y + 0.05, step, ha="center", va="center", bbox=backing, **style.literal(theme, 6.5)
                 )
-                home = id
     return figure
 
 

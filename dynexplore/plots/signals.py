@@ -58,7 +58,7 @@ def _panel(signal: Signal, height: int, prefix: str) -> Panel:
     def draw(ax: Axes, frame: Frame) -> Legend:
         shown = signal.values[frame.first : frame.last + 1]
         rows, values = envelope(shown, frame.pixels)
-        marker = "o" if len(shown) <= MARKED_POINTS else ""
+        marker = "o" if frame.last - frame.first < MARKED_POINTS else ""
         entries: Legend = []
         for number, label in enumerate(signal.labels):
             colour, dash = style.channel_look(number)

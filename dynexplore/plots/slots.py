@@ -16,7 +16,7 @@ from dynexplore.plots.stack import PAPER_WIDTH, Frame, Legend
 from dynexplore.wording import shorten
 
 LABELLED_SLOTS = 32
-BATCH_LEFT, BATCH_TOP, BATCH_ROW, BATCH_BOTTOM = 130, 24, 15, 40
+BATCH_LEFT, BATCH_TOP, BATCH_ROW, BATCH_BOTTOM = 160, 24, 15, 40
 
 
 def reason_patch(reason: str) -> Patch:
@@ -129,7 +129,7 @@ def draw_batch(
             np.arange(1, grid.shape[1]) + extent[0], *extent[2:], color=frame.theme.paper, linewidth=0.6
         )
     ax.set_yticks(
-        range(len(labels)), [shorten(label, 20) for label in labels], **style.literal(frame.theme, 7.5)
+        range(len(labels)), [shorten(label, 26) for label in labels], **style.literal(frame.theme, 7.5)
     )
     ax.set(xlim=extent[:2], ylim=extent[2:])
     ax.xaxis.set_major_locator(style.whole_numbers(12))

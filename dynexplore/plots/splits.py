@@ -74,13 +74,19 @@ def split_channel(
 
 
 def _overlay(ax: Axes, samples: Mapping[str, NDArray[Any]], theme: Theme, bins: int) -> None:
-    samples = {split: values.clip(-HUGE, HUGE) for split, values in samples.items() if len(values)}
+    samples = {
+        split: values.clip(-HUGE, HUGE) if values.dtype.kind == "f" else values
+        for split, values in samples.items()
+        if len(values)
+    }
     if not samples:
         ax.text(0.5, 0.5, "no finite values", ha="center", transform=ax.transAxes, **style.literal(theme))
         return
     low, high = min(v.min() for v in samples.values()), max(v.max() for v in samples.values())
     margin = max(0.5 * (high == low), 1e-9 * abs(high))
     edges = np.linspace(low - margin, high + margin, bins + 1)
+    if all(values.dtype.kind in "iu" for values in samples.values()) and high - low < bins:
+        edges = np.arange(low - 1, high + 3) - 0.5  # A bin for each whole number.
     entries: Legend = []
     for split, values in samples.items():
         look, shares = SPLIT_LOOKS[split], np.histogram(values, edges)[0] / len(values)
@@ -88,7 +94,7 @@ def _overlay(ax: Axes, samples: Mapping[str, NDArray[Any]], theme: Theme, bins: 
         outline = ax.stairs(shares, edges, color=look.colour, linestyle=look.dash, linewidth=1.5)
         entries.append((outline, f"{split} ({len(values):,})"))
     ax.margins(y=0.3)  # Room for the legend.
-    ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=bool(edges[1] - edges[0] == 1)))
     ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     style.legend(
         ax, entries, theme, loc="upper right", ncols=3, columnspacing=0.8, handletextpad=0.4, borderaxespad=0

@@ -14,9 +14,10 @@ from dynexplore.jsontext import Json
 from dynexplore.recording.context import EpisodeContext
 from dynexplore.recording.reports import Rows
 from dynexplore.store.columns import as_array
+from dynexplore.store.manifest import is_plain_name
 from dynexplore.wording import some
 
-Checks = Iterable[Check] | Mapping[str, Check] | None
+Checks = Check | Iterable[Check] | Mapping[str, Check] | None
 
 
 @dataclass(frozen=True)
@@ -67,8 +68,10 @@ class EpisodeBuffer:
             raise RuntimeError(f"Row {rows[busy][0]} is in an episode. Call finish before its reset.")
         if any(given is not None and len(given) != len(rows) for given in (ids, metadata)):
             raise ValueError(f"ids and metadata need an entry for each of the {len(rows)} rows.")
+        ids = None if ids is None else self._checked_ids(ids)
         plain = [
-            jsontext.plain_mapping(metadata[n] if metadata else None, "metadata") for n in range(len(rows))
+            jsontext.plain_mapping(None if metadata is None else metadata[n], "metadata")
+            for n in range(len(rows))
         ]
         self._put(
             rows,
@@ -92,23 +95,51 @@ class EpisodeBuffer:
         self._steps[rows] += 1
 
     def judge(self, row: int) -> Candidate:
-        """End a row's episode, and run the checks on it. One that raises leaves the episode in progress."""
-        self._running([row])
+        """Run the checks on a row's episode. It stays in progress until ``release``."""
+        self._running([row], reset_allowed=True)
         length = int(self._steps[row])
         arrays = {
             name: array[row, : length + extra_rows(name)].copy() for name, array in self._arrays.items()
         }
         for array in arrays.values():
             array.flags.writeable = False
-        episode = Episode(arrays, length)
+        episode, (id, metadata) = Episode(arrays, length), self._labels[row]
+        if (
+            self._numbers[row] != self.context.episodes([row])[0]
+        ):  # Its verdicts are gone; the row's are the next one's.
+            lost = {
+                "recordable": False,
+                "rejections": {"reset": {"reason": "reset before it was finished"}},
+                "sources": {},
+            }
+            return Candidate(
+                id,
+                episode,
+                self.context.snapshot([row])[0] | lost | {"episode": int(self._numbers[row])},
+                metadata,
+            )
         if not length:
             self._run("length", lambda _: "no steps", episode, row)
         elif self._run("finite", finite(), episode, row):  # Users' checks never have to cope with a NaN.
             for name, check in self._checks.items():
                 self._run(name, check, episode, row)
-        self._steps[row] = -1
-        id, metadata = self._labels.pop(row)
         return Candidate(id, episode, self.context.snapshot([row])[0], metadata)
+
+    def release(self, row: int) -> None:
+        """Free a row for its next episode."""
+        self._steps[row] = -1
+        del self._labels[row]
+
+    def _is_taken(self, id: str) -> bool:
+        return False
+
+    def _checked_ids(self, ids: Sequence[str]) -> list[str]:
+        taken = {id for id, _ in self._labels.values()}
+        for id in ids:
+            if not isinstance(id, str) or not id or id in taken or self._is_taken(id):
+                raise ValueError(f"Each episode needs a nonempty string of its own as its ID; got {id!r}.")
+            taken.add(id)
+        return list(map(str, ids))
 
     def _run(self, name: str, check: Check, episode: Episode, row: int) -> bool:
         with self.context.check(name, [row]) as finish:
@@ -125,18 +156,20 @@ class EpisodeBuffer:
                 finish(accepted=True if verdict is None else verdict)
         return verdict is None
 
-    def _running(self, env_ids: Any) -> Rows:
+    def _running(self, env_ids: Any, *, reset_allowed: bool = False) -> Rows:
         rows = self.context.rows(env_ids)
         if (idle := self._steps[rows] < 0).any():
             raise RuntimeError(f"Row {rows[idle][0]} is in no episode. Call start after its reset.")
-        if (moved := self._numbers[rows] != self.context.episodes(rows)).any():
+        if (moved := self._numbers[rows] != self.context.episodes(rows)).any() and not reset_allowed:
             raise RuntimeError(
-                f"Row {rows[moved][0]} was reset in mid-episode. Call finish before the reset."
+                f"Row {rows[moved][0]} was reset in mid-episode. Call finish, which rejects it."
             )
         return rows
 
     def _checked(self, rows: Rows, kind: str, given: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
         batch = {f"{kind}/{name}": as_array(value) for name, value in given.items()}
+        if odd := [name for name in given.keys() if not is_plain_name(name)]:  # noqa: SIM118 (a TensorDict too)
+            raise ValueError(f"A field's name is a nonempty string without '/'; got {odd[0]!r}.")
         known = {name for name in self._arrays if name.startswith(kind)}
         if (known or (kind == "states" and (self._steps >= 0).any())) and known != batch.keys():
             raise ValueError(
@@ -174,7 +207,7 @@ def _named(checks: Checks) -> dict[str, Check]:
     if isinstance(checks, Mapping):
         return dict(checks)
     named: dict[str, Check] = {}
-    for check in checks or ():
+    for check in [checks] if callable(checks) else checks or ():
         if not callable(check):
             raise TypeError(f"A check is a function of an episode; got {type(check).__name__}.")
         name = getattr(check, "__name__", type(check).__name__)

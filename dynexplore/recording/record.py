@@ -7,10 +7,11 @@ from tqdm.auto import tqdm
 
 from dynexplore import arguments, files
 from dynexplore.formats.detect import open_dataset
+from dynexplore.jsontext import Json
 from dynexplore.recording.buffer import Checks
 from dynexplore.recording.recorder import KEPT_PER_REASON, Bookkeeper
 from dynexplore.recording.rollouts import EnvLike, Policy, Rollouts
-from dynexplore.store.manifest import MANIFEST
+from dynexplore.store.manifest import MANIFEST, PROGRESS, load_manifest
 from dynexplore.store.writer import DynamicsShardWriter
 from dynexplore.trajectories import TrajectorySet
 
@@ -44,26 +45,26 @@ def record(
         num_envs: Environments played side by side. The episodes do not depend on it.
         seed: Runs with different seeds share no episode.
         resume: Go on from what ``root`` has committed, if anything.
-        batched: Call the policy once a step, with the stacked observations of the running environments.
+        batched: Call the policy once a step, with the running environments' stacked observations and generators.
         max_rejections: Stop with a RuntimeError after this many rejections in a row.
         keep_rejected: How many rejected episodes keep their data, for each check and reason.
         trajectories_per_shard: How many accepted episodes a kill can cost.
     """
     episodes, root = arguments.integer("episodes", episodes, 1), files.absolute(root)
     patience = arguments.integer("max_rejections", max_rejections, 1)
+    # A store that never judged a candidate is what a policy that failed at once leaves behind.
+    resume = (root / MANIFEST).exists() and (resume or _is_untouched(load_manifest(root)))
     with (
         closing(Rollouts(env, policy, checks, num_envs, seed, batched)) as rollouts,
-        DynamicsShardWriter(
-            root, rollouts.describe(), trajectories_per_shard, resume=resume and (root / MANIFEST).exists()
-        ) as writer,
+        DynamicsShardWriter(root, rollouts.describe(), trajectories_per_shard, resume=resume) as writer,
     ):
         books = Bookkeeper(writer, keep_rejected)
         ledger = books.ledger
-        if ledger.setdefault("seed", seed) != seed:
+        if ledger.get("seed", seed) != seed and ledger["next_candidate"]:
             raise ValueError(
                 f"{root} was recorded with seed {ledger['seed']}, not {seed}. Record apart and merge."
             )
-        streak = 0
+        ledger["seed"], streak = seed, 0
         with tqdm(
             desc="Recording",
             total=episodes,
@@ -87,3 +88,7 @@ def record(
                         f"({reason}). See dx.explore({str(root)!r}), or raise max_rejections."
                     )
     return open_dataset(root)
+
+
+def _is_untouched(manifest: Json) -> bool:
+    return not manifest["shards"] and not manifest.get(PROGRESS, {}).get("next_candidate")

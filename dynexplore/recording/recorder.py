@@ -29,23 +29,26 @@ class Bookkeeper:
 
     def __init__(self, writer: DynamicsShardWriter, keep_rejected: int) -> None:
         self._writer = writer
+        if not writer.manifest.get(PROGRESS):
+            writer.manifest[PROGRESS] = {}
+        self.ledger = writer.manifest[PROGRESS]  # The same dict for every recorder of this writer.
         stored = len(writer.committed_ids)
-        self.ledger = writer.manifest[PROGRESS] = {
-            **ledger.new_ledger(),
-            "next_candidate": stored,
-            "accepted": stored,
-            **(writer.manifest.get(PROGRESS) or {}),
-        }
+        for key, value in (ledger.new_ledger() | {"next_candidate": stored, "accepted": stored}).items():
+            self.ledger.setdefault(key, value)
         self._rejected = {entry["id"] for entry in self.ledger["rejections"]}
         self._keeper = ledger.Keeper(
             arguments.integer("keep_rejected", keep_rejected, 0), self.ledger["rejections"]
         )
 
+    def knows(self, id: str) -> bool:
+        return id in self._rejected or id in self._writer
+
     def enter(self, candidate: Candidate) -> bool:
         """Whether it was accepted."""
+        self._writer.check_open()
         number = self.ledger["next_candidate"]
         id = f"episode_{number}" if candidate.id is None else candidate.id
-        if id in self._rejected or id in self._writer:
+        if self.knows(id):
             raise ValueError(f"Candidate {id!r} has been judged already. Each needs an ID of its own.")
         with signals_deferred():  # Ctrl-C between the totals and the data would part them.
             if rejection := first_rejection(candidate.snapshot):
@@ -108,7 +111,18 @@ class EpisodeRecorder(EpisodeBuffer):
         A recordable one is written with its snapshot under ``metadata["provenance"]``. Any other is
         entered in the ledger.
         """
-        return [self._books.enter(self.judge(row)) for row in self._running(env_ids).tolist()]
+        verdicts = []
+        for row in self._running(env_ids, reset_allowed=True).tolist():
+            candidate, judged = self.judge(row), self._books.ledger["next_candidate"]
+            try:
+                verdicts.append(self._books.enter(candidate))
+            finally:  # One that could not be entered stays in progress.
+                if self._books.ledger["next_candidate"] > judged:
+                    self.release(row)
+        return verdicts
+
+    def _is_taken(self, id: str) -> bool:
+        return self._books.knows(id)
 
     def close(self) -> RecordingSummary:
         """Close the writer, and say how many rows were still in progress."""

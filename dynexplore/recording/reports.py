@@ -29,7 +29,7 @@ def selected_rows(env_ids: Any, count: int) -> Rows:
         return np.empty(0, np.int64)
     has_flag = is_list and not {bool, np.bool_}.isdisjoint(map(type, env_ids))
     if rows.ndim != 1 or rows.dtype.kind not in "iu" or has_flag:
-        advice = " For a mask, pass mask.nonzero()." * (has_flag or rows.dtype == bool)
+        advice = " For a mask, pass torch.where(mask)[0]." * (has_flag or rows.dtype == bool)
         raise ValueError(f"env_ids must be integers along one axis; got {rows.dtype} {rows.shape}.{advice}")
     if (outside := (rows < 0) | (rows >= count)).any():
         raise ValueError(f"env_ids holds {rows[outside][0]}, but the rows are 0 to {count - 1}.")

@@ -88,6 +88,7 @@ class Rollouts:
                     started, hopeful = started + 1, hopeful + 1
             for row in self._step(games):
                 finished[games.pop(row).number] = candidate = self._buffer.judge(row)
+                self._buffer.release(row)
                 hopeful -= first_rejection(candidate.snapshot) is not None
             while due in finished:
                 yield finished.pop(due)
@@ -137,7 +138,10 @@ class Rollouts:
         if self._policy is None:
             return [self._envs[row].action_space.sample() for row in games]
         if self._batched:
-            return as_array(self._policy(np.stack([game.observation for game in games.values()])))
+            observations, randoms = zip(
+                *((game.observation, game.random) for game in games.values()), strict=True
+            )
+            return as_array(self._policy(np.stack(observations), *[randoms] * self._takes_random))
         return [
             self._policy(game.observation, *[game.random] * self._takes_random) for game in games.values()
         ]
@@ -147,7 +151,11 @@ class Rollouts:
             return {key: self._cast(part, action[key]) for key, part in space.items()}
         if isinstance(space, self._gymnasium.spaces.Tuple):
             return tuple(self._cast(part, own) for part, own in zip(space, action, strict=True))
-        values = as_array(action).astype(space.dtype)
+        given = as_array(action)
+        with np.errstate(invalid="ignore"):
+            values = given.astype(space.dtype)
+        if values.dtype.kind != "f" and (values != given).any():
+            raise ValueError(f"The policy gave {given}, but the actions of {space} are whole numbers.")
         if values.shape != space.shape:
             raise ValueError(
                 f"The policy gave an action of shape {values.shape}; the space's is {space.shape}."

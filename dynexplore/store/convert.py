@@ -9,7 +9,7 @@ from tqdm.auto import tqdm
 
 from dynexplore import files
 from dynexplore.catalog import Field, Piece, Problem, extra_rows
-from dynexplore.errors import TrajectoryError
+from dynexplore.errors import DatasetChangedError, DatasetError, TrajectoryError
 from dynexplore.formats.detect import DatasetLike, open_dataset
 from dynexplore.jsontext import Json
 from dynexplore.store import ledger
@@ -61,7 +61,7 @@ def convert(
         fields: The fields to keep; all by default.
         split_seed: Assign new splits with this seed, in place of the source's.
         compression: None, ``"lzf"`` or ``"gzip"``.
-        reject_invalid: Enter a trajectory that a store cannot hold, such as one with a NaN, in the
+        reject_invalid: Enter a trajectory that a store cannot hold, such as a damaged one or one with a NaN, in the
             rejection ledger. By default it stops the conversion.
         progress: Show a progress bar.
     """
@@ -81,10 +81,12 @@ def convert(
             for id in tqdm(data.ids, "Converting", unit=" trajectories", disable=not progress, delay=0.5):
                 try:
                     _copy(data, id, kept, writer)
-                except TrajectoryError as error:
+                except DatasetChangedError:
+                    raise
+                except (TrajectoryError, DatasetError) as error:
                     if not reject_invalid:
                         advice = "To leave such ones out, pass reject_invalid=True (--reject-invalid)."
-                        raise TrajectoryError(f"{error} Nothing was converted. {advice}") from None
+                        raise type(error)(f"{error} Nothing was converted. {advice}") from None
                     rejected[id] = str(error).removeprefix(f"trajectory {id!r}: ")
             writer.manifest[PROGRESS] = _ledger(data, rejected, draft)
             writer.close()

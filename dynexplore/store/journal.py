@@ -10,6 +10,7 @@ import os
 import tempfile
 import uuid
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,9 +19,17 @@ from numpy.typing import NDArray
 
 from dynexplore import files, jsontext
 from dynexplore.catalog import Field
+from dynexplore.errors import DatasetChangedError
 from dynexplore.jsontext import Json
 from dynexplore.store.lock import FolderLock
-from dynexplore.store.manifest import PROGRESS, describe_fields, shard_name, stored_fields, write_manifest
+from dynexplore.store.manifest import (
+    MANIFEST,
+    PROGRESS,
+    describe_fields,
+    shard_name,
+    stored_fields,
+    write_manifest,
+)
 from dynexplore.store.shard_writing import write_shard
 from dynexplore.wording import count, some
 
@@ -56,6 +65,7 @@ class Journal:
         self._spool = tempfile.TemporaryFile(dir=root, buffering=0)  # noqa: SIM115 (ends with the journal)
         self._committed = {entry["id"] for shard in manifest["shards"] for entry in shard["trajectories"]}
         self._pid = os.getpid()
+        self._left_at: files.Stamp | None = None  # The manifest's, after a close that failed.
         self.manifest = _Manifest(jsontext.plain(self._published, "manifest"), shards=manifest["shards"])
         self.closed = False
 
@@ -100,9 +110,15 @@ class Journal:
         self._commit(self._head())
 
     def close(self) -> None:
-        """Commit and release the folder. The folder is released even if the commit fails."""
-        if self.closed or os.getpid() != self._pid:
+        """Commit and release the folder.
+
+        If the commit fails, the folder is released all the same, so that another writer can resume. What was
+        pending is kept, and until another writer commits, closing again tries once more.
+        """
+        if os.getpid() != self._pid or (self.closed and self._left_at is None):
             return
+        if self.closed:
+            self._return()
         try:
             head = self._published
             try:
@@ -110,17 +126,43 @@ class Journal:
             finally:  # Progress that is not JSON must not cost the trajectories.
                 self._commit_despite_interrupt(head)
         except BaseException as error:
-            if lost := [*self._sealed_unlisted(), *self._pending]:
-                error.add_note(f"Not committed: {count(len(lost), 'trajectory')} ({some(lost)}).")
+            if waiting := [*self._sealed_unlisted(), *self._pending]:
+                with suppress(OSError):
+                    self._left_at = (
+                        files.stamp((self._root / MANIFEST).stat()) if self._lock.is_ours() else None
+                    )
+                again = " Call close() again once that is put right." * bool(self._left_at)
+                error.add_note(
+                    f"Not committed: {count(len(waiting), 'trajectory')} ({some(waiting)}).{again}"
+                )
             raise
+        finally:
+            self.closed = True
+            self._lock.release()
+            if self._left_at is None:
+                self.abort()
+
+    def abort(self) -> None:
+        if os.getpid() == self._pid:
+            self.closed, self._pending, self._left_at = True, {}, None
+            self._spool.close()
+            self._lock.release()
+
+    def drop(self) -> None:
+        """The writer is gone. One that was never closed commits."""
+        try:
+            if not self.closed:
+                self.close()
         finally:
             self.abort()
 
-    def abort(self) -> None:
-        if not self.closed and os.getpid() == self._pid:
-            self.closed, self._pending = True, {}
-            self._spool.close()
-            self._lock.release()
+    def _return(self) -> None:
+        """Take the folder again after a failed close."""
+        self._lock = FolderLock(self._root)
+        left_at, self._left_at = self._left_at, None
+        if files.stamp((self._root / MANIFEST).stat()) != left_at:
+            self.abort()
+            raise DatasetChangedError(f"{self._root} has changed since this writer failed to close.")
 
     def _head(self) -> Json:
         """The published manifest's small entries, with the caller's progress as it stands now."""

@@ -28,7 +28,7 @@ class FolderLock:
 
     def check(self) -> None:
         """Raise if the folder was deleted or replaced, in which case it may be another writer's by now."""
-        if not self._is_ours():
+        if not self.is_ours():
             raise DatasetChangedError(
                 f"{self._path.parent} was deleted or replaced under this writer; nothing was written."
             )
@@ -37,5 +37,5 @@ class FolderLock:
         self._witness.close()
         self._lock.release()
 
-    def _is_ours(self) -> bool:
+    def is_ours(self) -> bool:
         return self._path.exists() and os.path.samestat(self._path.stat(), os.fstat(self._witness.fileno()))

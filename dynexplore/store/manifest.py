@@ -101,8 +101,8 @@ def write_manifest(root: Path, manifest: Json, shards: Iterable[str]) -> None:
     text = ",".join(f"{jsontext.canonical(key)}:{values[key]}" for key in sorted(values))
     if len(text) + 2 > jsontext.MAX_FILE_BYTES:
         raise ValueError(f"{root}: the manifest would pass its limit of {jsontext.MAX_FILE_BYTES:,} bytes.")
-    with files.replacing(root / MANIFEST) as draft:
-        draft.write_bytes(f"{{{text}}}".encode())
+    with files.replacing(root / MANIFEST) as draft, draft.open("xb", buffering=0) as stream:
+        files.write_at(stream, memoryview(f"{{{text}}}".encode()), 0)
 
 
 def _finite(text: str) -> float:

@@ -39,7 +39,11 @@ class Sink:
     def read(self, size: int) -> bytes:
         """HDF5 reads back metadata that has left its cache."""
         start, self._position = self._position, self._position + size
-        found = bytearray(os.pread(self._stream.fileno(), size, start).ljust(size, b"\0"))
+        found = bytearray(size)
+        try:
+            os.preadv(self._stream.fileno(), [found], start)
+        except OSError as error:
+            self._failure = self._failure or error
         for offset, data in self._unwritten:
             low, high = max(start, offset), min(start + size, offset + len(data))
             if low < high:

@@ -63,7 +63,7 @@ class DynamicsShardWriter:
             lock.release()
             raise
         self._turn = threading.RLock()
-        weakref.finalize(self, self._journal.close)
+        weakref.finalize(self, self._journal.drop)
 
     @property
     def manifest(self) -> Json:
@@ -113,7 +113,7 @@ class DynamicsShardWriter:
             self._journal.commit()
 
     def close(self) -> None:
-        """Commit, and release the folder."""
+        """Commit, and release the folder. If the commit fails, this can be called again."""
         with self._turn:
             self._journal.close()
 
@@ -121,6 +121,10 @@ class DynamicsShardWriter:
         """Discard what is pending, and release the folder."""
         with self._turn:
             self._journal.abort()
+
+    def check_open(self) -> None:
+        """Raise RuntimeError if the writer is closed, or belongs to another process."""
+        self._journal.check_open()
 
     def __contains__(self, id: str) -> bool:
         """Whether a trajectory is committed or pending."""

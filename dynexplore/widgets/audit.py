@@ -78,6 +78,7 @@ class AuditTab(View):
         excluded = sorted(state.listing.filter.excluded)
         self._excluded.value = markup.note(f"Left out of the selection: {some(excluded)}") if excluded else ""
         show(self.restore, excluded)
+        show(self._detail, False)  # Until there is a report for its buttons to act on.
         self.report = report = state.batch or self.auditor.report(self.selection, self.group_by.value or None)
         findings = self._findings()
         show(self._list, findings)

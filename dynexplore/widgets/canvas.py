@@ -57,6 +57,8 @@ class Canvas(ipywidgets.Box):
             picture = figure()
             assert isinstance(picture, style.Picture)
             self.image.value = picture.png(screen.pixel_ratio)
+            # A figure is all cycles, so megabytes of pixels would wait for a full garbage collection.
+            vars(picture.canvas.renderer).clear()  # type: ignore[attr-defined]
         self._drawn = (key, self.width, screen)
         show(self, True)
 

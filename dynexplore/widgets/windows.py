@@ -149,6 +149,7 @@ class WindowsTab(TimelineTab):
     def _explain_absence(self, why: str) -> None:
         self._title.value = markup.warning(why)
         self._summary.value = self._grid.value = self._code.value = ""
+        self.sample.max, self.sample.disabled = 0, True
         show(self._timeline, False)
 
     def _current_split(self) -> str:

@@ -103,6 +103,12 @@ class DynamicsWindowDataset(Dataset[Batch]):
         cache = self._own_cache()
         return cache.device if cache else torch.device("cpu")
 
+    @property
+    def has_own_items(self) -> bool:
+        """Whether a subclass changes its items and not its batches, so that the two disagree."""
+        own, base = type(self), DynamicsWindowDataset
+        return own.__getitem__ is not base.__getitem__ and own.get_batch is base.get_batch
+
     def __len__(self) -> int:
         return int(self._firsts[-1])
 
@@ -142,10 +148,15 @@ class DynamicsWindowDataset(Dataset[Batch]):
         return int(self._firsts[position]) + self.rule.ending_at(step, length)
 
     def __getitem__(self, index: int) -> Batch:
-        return self.__getitems__([operator.index(index)])[0]
+        return self._items([operator.index(index)])[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Batch]:
         """Many items from one gather. A plain DataLoader finds this method by its name."""
+        if type(self).__getitem__ is not DynamicsWindowDataset.__getitem__:  # A subclass changes its items.
+            return [self[index] for index in indices]
+        return self._items(indices)
+
+    def _items(self, indices: Sequence[int]) -> list[Batch]:
         batch = self.get_batch(indices)
         rows = {kind: {name: values.unbind() for name, values in batch[kind].items()} for kind in KINDS}
         heads = (

@@ -66,6 +66,10 @@ class WindowLoader(DataLoader["Batch"]):
         if not len(sampler):
             dropped = f", and drop_last drops a batch of under {batch_size:,}" if len(windows) else ""
             raise ValueError(f"There is nothing to load: {windows.summary()}{dropped}.")
+        if windows.has_own_items:
+            raise TypeError(
+                "loader() reads whole batches. Override get_batch too, or use a plain DataLoader."
+            )
         if not options.get("in_order", True):
             raise ValueError("in_order=False would make the order of batches, and so resuming, inexact.")
         options.setdefault("collate_fn", as_it_is)

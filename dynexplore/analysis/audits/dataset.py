@@ -15,9 +15,10 @@ from dynexplore.analysis.audits.hashing import hash_rows
 from dynexplore.analysis.audits.report import AuditReport, Finding
 from dynexplore.analysis.pictures import cameras
 from dynexplore.analysis.signals import is_bookkeeping
-from dynexplore.catalog import Field, Piece, bare_name
+from dynexplore.catalog import Field, Piece, bare_name, extra_rows
+from dynexplore.errors import DatasetChangedError, DatasetError
 from dynexplore.formats.detect import DatasetLike, open_dataset
-from dynexplore.frame_columns import GAP_PERIODS, read_column
+from dynexplore.frame_columns import GAP_PERIODS, period_in_ticks, read_flag, read_ticks
 from dynexplore.store.columns import first_nonfinite
 from dynexplore.store.splits import SPLITS
 from dynexplore.trajectories import TrajectorySet
@@ -26,6 +27,7 @@ from dynexplore.wording import count, some
 _FLAG = re.compile(
     r"(.*[._])?(dones?|terminals?|terminated|terminations?|truncated|truncations?|timeouts?|success|fail)"
 )
+_CLOCK = re.compile(r"(.*\.)?(time|time_?stamps?)")
 CLOCK_SAMPLE = 16
 CODEC_ERROR = 3  # The mean difference in levels that encoding a picture again can make.
 
@@ -35,8 +37,8 @@ def audit_dataset(
 ) -> AuditReport:
     """Stream through a dataset and report its faults.
 
-    The codes are ``split_leak``, ``duplicate``, ``time_gap``, ``empty_split``, ``nonfinite`` and
-    ``constant_channel``. Frames that a ``valid`` field masks are passed over.
+    The codes are ``split_leak``, ``duplicate``, ``time_gap``, ``empty_split``, ``nonfinite``,
+    ``constant_channel`` and ``unreadable``. Frames that a ``valid`` field masks are passed over.
 
     Args:
         group_by: A metadata key, such as a scene or an operator, whose values must not span two splits.
@@ -45,13 +47,13 @@ def audit_dataset(
     data = open_dataset(data)
     grouped = list(_group_leaks(data, group_by)) if group_by else []
     scan = _Scan(data)
-    blocks = itertools.groupby(data.stream(list(scan.fields)), lambda item: item[0].row)
-    for _, pieces in tqdm(
-        blocks, "Auditing", len(data), unit=" trajectories", disable=progress is not True, delay=0.5
-    ):
-        scan.add(pieces)
-        if callable(progress):
-            progress(scan.position / len(data))
+    with tqdm(
+        desc="Auditing", total=len(data), unit=" trajectories", disable=progress is not True, delay=0.5
+    ) as bar:
+        for _ in scan.run():
+            bar.update()
+            if callable(progress):
+                progress(scan.position / len(data))
     notes = [*scan.notes(), *scan.finder.notes()]
     empty = [
         Finding("empty_split", f"No trajectory is in {split}.")
@@ -63,7 +65,7 @@ def audit_dataset(
         *grouped,
         *_time_gaps(data, notes),
         *empty,
-        *scan.nonfinite,
+        *scan.faults,
         *scan.constants(notes),
     ]
     if data.split_seed is not None:
@@ -86,8 +88,12 @@ def audited_fields(data: TrajectorySet) -> dict[str, Field]:
     return {n: f for n, f in fields.items() if not has_signal or not f.is_image or f.dtype.kind == "f"}
 
 
+def _is_measured(name: str) -> bool:
+    return not is_bookkeeping(name) and not _FLAG.fullmatch(bare_name(name))
+
+
 def _is_content(name: str, field: Field) -> bool:
-    return field.dtype.kind != "b" and not is_bookkeeping(name) and not _FLAG.fullmatch(bare_name(name))
+    return field.dtype.kind != "b" and _is_measured(name)
 
 
 class _Scan:
@@ -95,16 +101,41 @@ class _Scan:
 
     def __init__(self, data: TrajectorySet) -> None:
         self._data, self.fields, self.position = data, audited_fields(data), 0
-        self._content = {
-            n: _without_clocks(data, n) for n, field in self.fields.items() if _is_content(n, field)
+        content = {
+            name: _without_clocks(data, name) for name, f in self.fields.items() if _is_content(name, f)
+        }
+        self._content = {name: own for name, own in content.items() if own is not None} or dict.fromkeys(
+            content, slice(None)
+        )
+        self._measured = {
+            name for name, field in self.fields.items() if _is_measured(name) and not field.is_image
         }
         has_floats = any(self.fields[name].dtype.kind == "f" for name in self._content)
         self.finder = copies.CopyFinder(data, copies.RUN_FRAMES if has_floats else copies.DISCRETE_RUN_FRAMES)
-        self.nonfinite: list[Finding] = []
+        self.faults: list[Finding] = []
         self._ranges: dict[tuple[str, bool], tuple[NDArray[Any], NDArray[Any]]] = {}
-        self._valid, self._starts = read_column(data, "valid"), np.cumsum(data.lengths) - data.lengths
+        self._valid, self._starts = read_flag(data, "valid"), np.cumsum(data.lengths) - data.lengths
 
-    def add(self, pieces: Iterator[tuple[Piece, NDArray[Any]]]) -> None:
+    def run(self) -> Iterator[None]:
+        """Scan a trajectory per step. One that cannot be read is a finding, and the rest are still scanned."""
+        data = self._data
+        while self.position < len(data) and self.fields:
+            stream = data.select(data.ids[self.position :]).stream(list(self.fields))
+            try:
+                for length in data.lengths[self.position :].tolist():
+                    # Counted, not grouped: looking ahead would blame this one for the next one's damage.
+                    blocks = sum(len(list(f.blocks(length + extra_rows(n)))) for n, f in self.fields.items())
+                    self._add(itertools.islice(stream, blocks))
+                    yield
+            except DatasetChangedError:
+                raise
+            except DatasetError as error:
+                id = data.ids[self.position]
+                self.faults.append(Finding("unreadable", f"{id!r} cannot be read: {error}", offenders=(id,)))
+                self.position += 1
+                yield
+
+    def _add(self, pieces: Iterator[tuple[Piece, NDArray[Any]]]) -> None:
         id, length = self._data.ids[self.position], int(self._data.lengths[self.position])
         frames, faulty = np.zeros(length + 1, np.uint64), set()
         for (_, name, start, stop), block in pieces:
@@ -115,16 +146,16 @@ class _Scan:
                 faulty.add(name)
                 step, label = start + found[0], self.fields[name].label(found[1])
                 message = f"{name} of {id!r} is {found[2]} at step {step}, channel {label}."
-                self.nonfinite.append(
+                self.faults.append(
                     Finding("nonfinite", message, id, (step, step), name, (found[1],), offenders=(id,))
                 )
             if name in self._content:
                 frames[start:stop] += hash_rows(np.ma.filled(rows, 0)[:, self._content[name]], name)
-                if not self.fields[name].is_image:
-                    self._widen(
-                        name,
-                        np.ma.getdata(rows)[~np.ma.getmaskarray(rows)[:, 0]] if np.ma.isMA(rows) else rows,
-                    )
+            if name in self._measured:
+                self._widen(
+                    name,
+                    np.ma.getdata(rows)[~np.ma.getmaskarray(rows)[:, 0]] if np.ma.isMA(rows) else rows,
+                )
         self.finder.add(self.position, frames[:length])
         self.position += 1
 
@@ -138,7 +169,7 @@ class _Scan:
 
     def constants(self, notes: list[str]) -> Iterator[Finding]:
         everywhere = []
-        for name in self._content:
+        for name in self.fields:
             if (name, True) in self._ranges:
                 low, high = self._ranges[name, True]
                 other_low, other_high = self._ranges.get((name, False), (low, high))
@@ -155,7 +186,7 @@ class _Scan:
             )
 
     def _masked(self, rows: NDArray[Any], position: int, start: int) -> Any:
-        if self._valid is None or self._valid.ndim != 1:
+        if self._valid is None:
             return rows
         steps = np.minimum(np.arange(start, start + len(rows)), self._data.lengths[position] - 1)
         invalid = self._valid[self._starts[position] + steps] == 0
@@ -195,21 +226,24 @@ class _Scan:
 
 
 def _without_clocks(data: TrajectorySet, name: str) -> Any:
-    """The field's channels, less any that ticks evenly from near zero, as a simulator's time does in its state."""
+    """The field's channels, less any that ticks evenly like a counter or a simulator's time. None if all do."""
     if data.fields[name].is_image:
         return slice(None)
     votes = []
     for position in np.flatnonzero(data.lengths >= 4)[:CLOCK_SAMPLE]:
-        rows = data.read(data.ids[position], name, 0, 32)
+        try:
+            rows = data.read(data.ids[position], name, 0, 32)
+        except DatasetError:
+            continue  # The scan reports it.
         values = np.nan_to_num(rows.reshape(len(rows), -1).astype(np.float64), posinf=0, neginf=0)
         ticks = np.diff(values, axis=0)
         votes.append(
             (ticks[0] > 0)
             & (np.ptp(ticks, axis=0) <= 1e-3 * ticks[0])
-            & (np.abs(values[0]) <= 1.5 * ticks[0])
+            & ((np.abs(values[0]) <= 1.5 * ticks[0]) | (rows.dtype.kind != "f" and rows.ndim == 1))
         )
     clocks = np.mean(votes, axis=0) > 0.6 if len(votes) > 1 else np.zeros(1, bool)
-    return np.flatnonzero(~clocks) if clocks.any() and not clocks.all() else slice(None)
+    return None if clocks.all() else np.flatnonzero(~clocks) if clocks.any() else slice(None)
 
 
 def _seen_alike(data: TrajectorySet, findings: Iterator[Finding], notes: list[str]) -> list[Finding]:
@@ -251,27 +285,24 @@ def _group_leaks(data: TrajectorySet, key: str) -> Iterator[Finding]:
 
 
 def _time_gaps(data: TrajectorySet, notes: list[str]) -> list[Finding]:
-    times = read_column(data, "timestamp")
-    if times is None or times.ndim != 1:
+    clocks = [
+        name for name, form in data.fields.items() if form.channels == 1 and _CLOCK.fullmatch(bare_name(name))
+    ]
+    field = min(clocks, key=lambda name: bare_name(name) != "timestamp", default=None)
+    if field is None or (ticks := read_ticks(data, bare_name(field))) is None:
         notes.append("It has no timestamp field, so gaps in time could not be decided.")
         return []
     starts = np.cumsum(data.lengths) - data.lengths
-    ticks: NDArray[Any] = np.diff(
-        times.astype(np.float64) if times.dtype.kind == "f" else times.astype(np.int64), prepend=0
-    )
-    judged = np.isfinite(ticks)
-    judged[starts] = False
-    if (valid := read_column(data, "valid")) is not None and valid.ndim == 1:
-        judged[1:] &= (valid[1:] != 0) & (valid[:-1] != 0)
-    if (continuity := read_column(data, "continuity_id")) is not None and continuity.ndim == 1:
-        judged[1:] &= continuity[1:] == continuity[:-1]  # A declared break is masked in training.
-    forward = ticks[judged & (ticks > 0)]
-    period = usual = float(np.median(forward)) if len(forward) else data.dt or 0
-    if data.dt and usual < 100 * data.dt:  # Further off, the timestamps are not in seconds.
-        period = data.dt
-    else:
-        notes.append(f"The timestamps were judged against their median period, {usual:.6g}.")
-    bad = np.flatnonzero(judged & ((ticks <= 0) | (ticks > GAP_PERIODS * period)))
+    if (valid := read_flag(data, "valid")) is not None:
+        ticks[1:][(valid[1:] == 0) | (valid[:-1] == 0)] = np.nan
+    if (continuity := read_flag(data, "continuity_id")) is not None:
+        ticks[1:][continuity[1:] != continuity[:-1]] = np.nan  # A declared break is masked in training.
+    period = period_in_ticks(ticks, data.dt) or np.inf
+    if period == np.inf:
+        notes.append("It has no rate and too few timestamps, so jumps in time could not be decided.")
+    elif period != data.dt:
+        notes.append(f"The timestamps were judged against their median period, {period:.6g}.")
+    bad = np.flatnonzero((ticks <= 0) | (ticks > GAP_PERIODS * period))
     positions, firsts, totals = np.unique(
         starts.searchsorted(bad, side="right") - 1, return_index=True, return_counts=True
     )
@@ -289,6 +320,5 @@ def _time_gaps(data: TrajectorySet, notes: list[str]) -> list[Finding]:
             f"The timestamp of {id!r} {what} from step {step - 1} to {step}"
             + f", the first of {total:,} such places" * (total > 1)
         )
-        field = max(name for name in data.fields if bare_name(name) == "timestamp")
         findings.append(Finding("time_gap", f"{message}.", id, (step - 1, step), field, offenders=(id,)))
     return findings

@@ -13,9 +13,8 @@ Hashes = NDArray[np.uint64]
 def hash_rows(rows: NDArray[Any], salt: str = "") -> Hashes:
     """One hash per row of ``[N, C]``, of its values as float32, so that a cast copy matches. Zeros give 0."""
     with np.errstate(over="ignore", invalid="ignore"):
-        words = (rows.astype(np.float32, order="C") + np.float32(0)).view(
-            np.uint32
-        )  # Adding 0 turns -0 into 0.
+        floats = rows.astype(np.float32, order="C") + np.float32(0)  # Adding 0 turns -0 into 0.
+    words = floats.view(np.uint32)
     hashes: Hashes = np.einsum("nc,c->n", words, _weights(salt, rows.shape[1]), dtype=np.uint64)
     return hashes
 
@@ -30,4 +29,7 @@ def scramble(hashes: Hashes) -> Hashes:
 
 @lru_cache(256)
 def _weights(salt: str, channels: int) -> Hashes:
-    return np.frombuffer(hashlib.shake_128(salt.encode()).digest(8 * channels), "<u8") | np.uint64(1)
+    weights: Hashes = np.frombuffer(hashlib.shake_128(salt.encode()).digest(8 * channels), "<u8") | np.uint64(
+        1
+    )
+    return weights

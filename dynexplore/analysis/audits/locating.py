@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from dynexplore.analysis.audits.hashing import Hashes, hash_rows
 from dynexplore.catalog import extra_rows
-from dynexplore.frame_columns import read_column
+from dynexplore.frame_columns import read_flag
 from dynexplore.trajectories import TrajectorySet
 
 Indices = NDArray[np.int64]
@@ -40,10 +40,8 @@ class RowIndex:
             np.arange(len(self.episodes)) - self.starts[self.episodes], data.lengths[self.episodes] - 1
         )
         frames = (np.cumsum(data.lengths) - data.lengths)[self.episodes] + steps
-        flags = [read_column(data, key) for key in ("valid", "continuity_id")]
-        self._valid, self._continuity = (
-            None if flag is None or flag.ndim != 1 else flag[frames] for flag in flags
-        )
+        flags = [read_flag(data, key) for key in ("valid", "continuity_id")]
+        self._valid, self._continuity = (None if flag is None else flag[frames] for flag in flags)
 
     def explain(self, hashes: Hashes, marked: NDArray[np.bool_]) -> Origins:
         """The reading of a sample that is kindest to its mask, so that repeated rows raise no false alarm."""

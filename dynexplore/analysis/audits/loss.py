@@ -12,6 +12,7 @@ from dynexplore.analysis.audits.report import AuditReport, Finding
 Loss = Callable[[torch.Tensor, torch.Tensor, torch.Tensor], Any]
 
 TOLERANCE = 2e-3  # Leaves room for an epsilon in the denominator.
+UNIT_LOSSES = (1, 0.5)  # What the mean squared, absolute and Huber losses give for an error of 1.
 
 
 def audit_loss(
@@ -31,7 +32,7 @@ def audit_loss(
         raise ValueError(f"shape must be (B, W, D) with W of at least 2; got {tuple(shape)}.")
     samples, slots, channels = (arguments.integer("Each size of shape", size, 1) for size in shape)
     probe = _Probe(loss_fn, mask_means == "real", torch.device(device))
-    real = torch.arange(slots) <= (torch.arange(samples) % (slots - 1))[:, None]
+    real = torch.arange(slots) <= (torch.arange(samples) % (slots - 1)).roll(1)[:, None]
     findings: list[Finding] = []
     notes: list[str] = []
     by_padding, by_real = probe.reacts(real, ~real, channels), probe.reacts(real, real, channels)
@@ -52,7 +53,7 @@ def audit_loss(
     elif not (by_padding and by_real):
         findings += _denominator(probe, real, channels, notes)
         poisoned = torch.where(real[..., None], 1.0, torch.nan).expand(samples, slots, channels)
-        if not probe.is_finite(poisoned, real):
+        if not probe.survives(poisoned, real):
             notes.append(
                 "A NaN in the padding would reach the loss or its gradient. That is safe while padding is finite."
             )
@@ -74,7 +75,7 @@ def audit_loss(
 class _Probe:
     def __init__(self, loss_fn: Loss, true_is_real: bool, device: torch.device) -> None:
         self._loss_fn, self.true_is_real, self._device = loss_fn, true_is_real, device
-        self.has_gradient = False
+        self.has_gradient = self.uneven = False
 
     def __call__(
         self, prediction: torch.Tensor, target: torch.Tensor, real: torch.Tensor
@@ -119,7 +120,11 @@ class _Probe:
         )
 
     def with_unit_error(self, real: torch.Tensor, channels: int) -> float:
-        return self(torch.ones(*real.shape, channels), torch.zeros(*real.shape, channels), real)[0]
+        """The loss with the same error in every slot: 1, or a fixed random one if the loss is blind to that."""
+        rows = torch.tensor([[1.0], [0.0]])
+        if self.uneven:
+            rows = 0.1 + 0.8 * torch.rand(2, channels, generator=torch.Generator().manual_seed(0))
+        return self(rows[0].expand(*real.shape, channels), rows[1].expand(*real.shape, channels), real)[0]
 
     def resized(self, real: torch.Tensor, channels: int) -> float | None:
         """Like ``with_unit_error``, at a shape that the loss need not accept."""
@@ -128,33 +133,54 @@ class _Probe:
         except (RuntimeError, ValueError, IndexError, AssertionError):
             return None
 
+    def survives(self, values: torch.Tensor, real: torch.Tensor) -> bool:
+        try:
+            return self.is_finite(values, real) if self._device.type == "cpu" else True
+        except (RuntimeError, ValueError, AssertionError):  # On a GPU such a refusal would end the process.
+            return False
+
     def is_finite(self, values: torch.Tensor, real: torch.Tensor) -> bool:
         value, gradient = self(values, values * 0, real)
         return math.isfinite(value) and bool(gradient.isfinite().all())
 
 
 def _denominator(probe: _Probe, real: torch.Tensor, channels: int, notes: list[str]) -> list[Finding]:
-    """With an error of 1 everywhere, a mean over real values is the same whatever is masked."""
+    """With the same error everywhere, a mean over real values is the same whatever is masked."""
+    probe.uneven = not probe.with_unit_error(torch.ones_like(real), channels)
+    error = "the same error" if probe.uneven else "an error of 1"
     partial, full = (
         probe.with_unit_error(real, channels),
         probe.with_unit_error(torch.ones_like(real), channels),
     )
+    if not full:
+        notes.append(
+            "The loss is 0 when every slot has the same error, so its denominator could not be decided."
+        )
+        return []
     if not math.isclose(partial, full, rel_tol=TOLERANCE):
         longer = probe.resized(torch.cat([real, torch.zeros_like(real)], dim=1), channels)
         if longer is not None and math.isclose(longer, partial, rel_tol=TOLERANCE):
             notes.append("The loss is a sum over real slots, not a mean, so its scale follows their number.")
             return []
         said = (
-            f"With an error of 1 everywhere, the loss is {partial:.4g} with padding and {full:.4g} without. "
+            f"With {error} everywhere, the loss is {partial:.4g} with padding and {full:.4g} without. "
             "Divide by the number of real values."
         )
         return [Finding("padding_in_denominator", said)]
-    narrow = probe.resized(real, 1) if channels > 1 else partial
+    if (
+        channels == 1
+        or probe.uneven
+        or any(math.isclose(partial, unit, rel_tol=TOLERANCE) for unit in UNIT_LOSSES)
+    ):
+        return []
+    narrow = probe.resized(real, 1)
     if narrow is None:
         notes.append(
             "The loss takes only this number of channels, so whether it divides by them could not be decided."
         )
-    elif channels > 1 and narrow and math.isclose(partial, channels * narrow, rel_tol=TOLERANCE):
+    elif narrow >= min(UNIT_LOSSES) - TOLERANCE and math.isclose(
+        partial, channels * narrow, rel_tol=TOLERANCE
+    ):
         said = (
             f"With an error of 1 everywhere, the loss is {partial:.4g}, not {narrow:.4g}: the denominator "
             f"counts the mask's slots, and not the {channels} channels of each."
