@@ -97,22 +97,37 @@ def run(folder: Path) -> Iterator[str]:
         lambda: next(batches),
         checked(cached, w),
     )
-    with ExitStack() as stack:
-        paths = sorted((folder / "plain").iterdir(), key=lambda path: int(path.stem))
-        shards = [stack.enter_context(h5py.File(path)) for path in paths]
-        plain, compressed = medians(
-            lambda: read_plain(shards, w, random.integers(len(windows), size=BATCH)), lzf, rounds=3, calls=5
-        )
+    plain, compressed = against_plain(folder / "plain", w, lzf)
     yield faster("W from disk", ours, "plain h5py", plain, 200)
     yield faster("W from disk", ours, "TorchRL", theirs, 2)
     yield costs("W from disk", ours, "one copy of the batch", limit, 3)
     yield costs("W through `loader()`", loader, "`get_batch`", ours, 1.3)
     yield faster("W, LZF shards", compressed, "plain h5py", plain, 3)
+    rounded = {
+        kind: {name: array[:2000].round(1) for name, array in arrays.items()} for kind, arrays in w.items()
+    }
+    write_plain(folder / "plain-rounded", rounded)
+    decoding = checked(open_w(write_w(folder / "lzf-rounded", rounded, compression="lzf")), rounded)
+    plain, compressed = against_plain(folder / "plain-rounded", rounded, decoding)
+    yield faster("Half of W, rounded so that LZF shrinks it", compressed, "plain h5py", plain, 3)
     yield faster("W, CPU cache", cache, "from disk", ours, 1)
     if torch.cuda.is_available():
         yield on_gpu(folder / "w", w)
     yield faster("W, writing with fsync and checksums", writing, "plain h5py", plain_writing, 3)
     yield from at_ten_times(folder / "w10", w, checked(windows, w), writing)
+
+
+def against_plain(root: Path, w: dict[str, Arrays], ours: Callable[[], object]) -> list[float]:
+    for _ in range(16):  # So that nearly every array has been met once.
+        ours()
+    with ExitStack() as stack:
+        shards = [
+            stack.enter_context(h5py.File(path)) for path in sorted(root.iterdir(), key=lambda p: int(p.stem))
+        ]
+        count = len(w["states"]["s0"]) * PER_TRAJECTORY
+        return medians(
+            lambda: read_plain(shards, w, random.integers(count, size=BATCH)), ours, rounds=2, calls=3
+        )
 
 
 def on_gpu(root: Path, w: dict[str, Arrays]) -> str:

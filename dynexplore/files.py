@@ -2,9 +2,10 @@
 
 import hashlib
 import io
+import operator
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -35,8 +36,9 @@ def inside(folder: Path, written: str, *, start: Path | None = None) -> Path:
     return folder / target.relative_to(home)
 
 
-def stamp(status: os.stat_result) -> Stamp:
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+stamp: Callable[[os.stat_result], Stamp] = operator.attrgetter(
+    "st_ino", "st_size", "st_mtime_ns", "st_ctime_ns"
+)
 
 
 def sha256(stream: io.FileIO | io.BufferedIOBase) -> str:

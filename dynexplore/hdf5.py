@@ -9,6 +9,7 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -154,6 +155,7 @@ class Tree:
         return self._roots[path]
 
 
+@cache
 def file_type(dtype: np.dtype[Any]) -> Any:
     """The HDF5 type that h5py stores ``dtype`` as."""
     return h5t.py_create(dtype, logical=True)
@@ -169,5 +171,9 @@ def row_spaces(array: Any, start: Corner, shape: tuple[int, ...]) -> tuple[Any, 
 def read_rows(array: Any, start: Corner, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     rows = np.empty(shape, dtype)
     if rows.size:
-        array.read(*row_spaces(array, start, shape), rows)
+        array.read(
+            *row_spaces(array, start, shape),
+            rows,
+            file_type(dtype) if dtype.kind in "biuf" and not dtype.metadata else None,
+        )
     return rows

@@ -178,6 +178,22 @@ def test_a_write_that_fails_midway_lists_no_half_trajectory_and_can_be_resumed(t
     assert_whole(write_store(tmp_path, [90], first=committed, resume=True), range(committed + 1), 90)
 
 
+def test_a_large_shard_that_fails_midway_does_not_crash_hdf5(tmp_path):
+    source = """
+        import resource, sys, numpy, dynexplore as dx
+        with dx.DynamicsShardWriter(sys.argv[1], {}) as writer:
+            writer.add_trajectory("a", {}, {"u": numpy.arange(8_000_000)})
+            resource.setrlimit(resource.RLIMIT_FSIZE, (40_000_000, -1))
+            try:
+                writer.commit()
+            except OSError:
+                print("refused")
+            resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))
+    """
+    assert run_python(source, tmp_path) == "refused"
+    assert (dx.open_dataset(tmp_path).read("a", "u") == range(8_000_000)).all()
+
+
 @pytest.mark.parametrize("call", ["commit", "close"])
 def test_a_commit_that_failed_for_lack_of_room_can_be_retried(tmp_path, call):
     source = """

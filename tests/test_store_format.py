@@ -223,3 +223,15 @@ def test_a_big_endian_store_reads_in_native_order_and_can_be_resumed(tmp_path):
     write_store(root, [5], first=1, resume=True)
     batch = dx.DynamicsWindowDataset(root, "train", 5).get_batch([0, 1])
     assert_same(batch["states"]["q"], np.stack([counting(episode, 5)[0]["q"] for episode in (0, 1)]))
+
+
+@pytest.mark.parametrize("compression", ["lzf", "gzip"])
+def test_arrays_that_did_and_did_not_shrink_read_alike(tmp_path, compression):
+    noise = np.random.default_rng(0).random((6, 40, 3), "f4")
+    noise[::2] = noise[::2].round()
+    with dx.DynamicsShardWriter(tmp_path, {}, compression=compression) as writer:
+        for number, rows in enumerate(noise):
+            writer.add_trajectory(str(number), {}, {"u": rows}, split="train")
+    windows = dx.DynamicsWindowDataset(tmp_path, "train", 40)
+    for _ in range(2):
+        assert_same(windows.get_batch(range(6))["transitions"]["u"], noise)

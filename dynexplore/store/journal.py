@@ -55,7 +55,7 @@ class Journal:
     def __init__(self, root: Path, manifest: Json, lock: FolderLock, compression: str | None) -> None:
         self._root, self._lock, self._compression = root, lock, compression
         self._published = {key: value for key, value in manifest.items() if key != "shards"}
-        self._sealed = [(shard, jsontext.canonical(shard)) for shard in manifest["shards"]]
+        self._sealed = [(shard, jsontext.canonical(shard).encode()) for shard in manifest["shards"]]
         self._sealed_fields: Mapping[str, Field] = stored_fields(manifest)
         self._listed = len(self._sealed)
         self._strays = {path.name for path in root.iterdir()} - {
@@ -197,7 +197,7 @@ class Journal:
         with files.replacing(path) as draft:
             checksum = write_shard(draft, self._spool, fields, entries, self._compression)
         shard = {"file": path.name, "sha256": checksum, "trajectories": entries}
-        sealed = [*self._sealed, (shard, jsontext.canonical(shard))]
+        sealed = [*self._sealed, (shard, jsontext.canonical(shard).encode())]
         self._sealed, self._sealed_fields, self._pending = sealed, fields, {}
 
     def _next_path(self) -> Path:

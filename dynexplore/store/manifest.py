@@ -94,15 +94,18 @@ def is_plain_name(name: object) -> bool:
     return isinstance(name, str) and name not in ("", ".") and not re.search("[/\0\ud800-\udfff]", name)
 
 
-def write_manifest(root: Path, manifest: Json, shards: Iterable[str]) -> None:
+def write_manifest(root: Path, manifest: Json, shards: Iterable[bytes]) -> None:
     """Publish ``manifest`` with ``shards`` already spelled, so that no commit spells old ones again."""
-    values = {key: jsontext.canonical(value) for key, value in manifest.items() if key != "shards"}
-    values["shards"] = f"[{','.join(shards)}]"
-    text = ",".join(f"{jsontext.canonical(key)}:{values[key]}" for key in sorted(values))
-    if len(text) + 2 > jsontext.MAX_FILE_BYTES:
+    before = {key: value for key, value in manifest.items() if key < "shards"}
+    after = {key: value for key, value in manifest.items() if key > "shards"}
+    head, tail = jsontext.canonical(before)[:-1] + ',"shards":[', "]," + jsontext.canonical(after)[1:]
+    parts = head.encode(), b",".join(shards), tail.encode()
+    if sum(map(len, parts)) > jsontext.MAX_FILE_BYTES:
         raise ValueError(f"{root}: the manifest would pass its limit of {jsontext.MAX_FILE_BYTES:,} bytes.")
     with files.replacing(root / MANIFEST) as draft, draft.open("xb", buffering=0) as stream:
-        files.write_at(stream, memoryview(f"{{{text}}}".encode()), 0)
+        end = 0
+        for part in parts:
+            end = files.write_at(stream, memoryview(part), end)
 
 
 def _finite(text: str) -> float:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from dynexplore import files
 from dynexplore.store.reader import StoreReader
 
+HUGE_PAGE = 2 << 20
 MAX_MAPPED_SHARDS = 20_000  # Linux allows a process 65,530 mappings in all. The rest are read plainly.
 
 # Python's mmap cannot choose an address, and before 3.13 it keeps a descriptor per mapping.
@@ -29,14 +30,18 @@ class MappedStore:
 
     def __init__(self, reader: StoreReader) -> None:
         self._reader = reader
-        self._paths = [os.fsencode(shard.file.path) for shard in reader.shards]
-        pages = [-(-shard.file.size // mmap.PAGESIZE) for shard in reader.shards]
-        self._bases = np.cumsum([0, *pages]) * mmap.PAGESIZE
-        self._stamps: list[files.Stamp | None] = [None] * len(pages)
-        self._mapped = np.zeros(len(pages), bool)
-        size = int(self._bases[-1])
+        self._names = [os.fsencode(shard.file.path.name) for shard in reader.shards]
+        sizes = [shard.file.size for shard in reader.shards]
+        grain = (
+            HUGE_PAGE if max(sizes, default=0) >= HUGE_PAGE else mmap.PAGESIZE
+        )  # So that huge pages can map as such.
+        self._bases = np.cumsum([0, *(-(-size // grain) * grain for size in sizes)])
+        self._stamps: list[files.Stamp | None] = [None] * len(sizes)
+        self._mapped = np.zeros(len(sizes), bool)
+        size = int(self._bases[-1]) + grain
         reserved = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE, prot=mmap.PROT_READ)
         self._address = np.frombuffer(reserved, np.uint8).ctypes.data
+        self._bases += -self._address % grain
         # torch wraps only buffers that claim to be writable. The array keeps the reservation alive.
         claim: Any = _Claim(reserved, self._address, size)
         self.memory: NDArray[np.uint8] = np.asarray(claim)
@@ -47,17 +52,21 @@ class MappedStore:
         Touching a truncated file through a mapping kills the process, so each shard is checked every time.
         """
         shards = self._reader.shard_of[rows]
-        touched = np.zeros(len(self._paths), bool)
-        touched[shards] = True
-        for shard in np.flatnonzero(touched).tolist():
-            try:
-                current = files.stamp(os.stat(self._paths[shard])) == self._stamps[shard]  # noqa: PTH116
-            except OSError:
-                current = False
-            if not current:
-                self._map(shard)
+        for shard in self._stale(np.flatnonzero(np.bincount(shards)).tolist()):
+            self._map(shard)
         offsets = self._reader.offsets.take(rows, axis=1)[columns]
         return np.where((offsets >= 0) & self._mapped[shards], offsets + self._bases[shards], -1)
+
+    def _stale(self, shards: list[int]) -> list[int]:
+        names, stamps = self._names, self._stamps
+        try:
+            folder = os.open(self._reader.root, os.O_RDONLY)  # Saves walking the whole path for each shard.
+            try:
+                return [s for s in shards if files.stamp(os.stat(names[s], dir_fd=folder)) != stamps[s]]
+            finally:
+                os.close(folder)
+        except OSError:
+            return shards
 
     def _map(self, shard: int) -> None:
         self._reader.locate(shard)

@@ -76,7 +76,7 @@ def merge(
             )
         if any(store.manifest.get(PROGRESS) for store in stores):
             manifest[PROGRESS] = _joined_ledger(stores, prefixes)
-        write_manifest(draft, manifest, map(jsontext.canonical, manifest["shards"]))
+        write_manifest(draft, manifest, (jsontext.canonical(shard).encode() for shard in manifest["shards"]))
     return open_dataset(destination)
 
 

@@ -113,16 +113,18 @@ def _plain_offset(array: Any, size: int, file_size: int) -> int:
     """Where an array lies, if the bytes there are exactly what NumPy would hold in memory."""
     if size == 0:
         return 0
-    offset = array.get_offset()
-    is_plain = (
-        array.get_create_plist().get_layout() == h5d.CONTIGUOUS
-        and array.dtype.isnative
-        and array.get_type() == hdf5.file_type(array.dtype)
-        and array.get_storage_size() == size
-        and offset is not None
-        and offset + size <= file_size
+    creation, offset, stored = array.get_create_plist(), None, array.get_storage_size()
+    if creation.get_layout() == h5d.CONTIGUOUS:
+        offset = array.get_offset()
+    elif creation.get_layout() == h5d.CHUNKED and creation.get_chunk() == array.shape and stored == size:
+        chunk = array.get_chunk_info(0)  # Noisy floats do not compress, and LZF then stores them as they are.
+        offset = chunk.byte_offset if chunk.filter_mask == 2 ** creation.get_nfilters() - 1 else None
+    is_native = array.dtype.isnative and array.get_type() == hdf5.file_type(array.dtype)
+    return (
+        int(offset)
+        if is_native and offset is not None and stored == size <= file_size - offset
+        else THROUGH_HDF5
     )
-    return int(offset) if is_plain else THROUGH_HDF5
 
 
 def _snapshot(root: Path) -> tuple[Json, list[hdf5.Hdf5File]]:

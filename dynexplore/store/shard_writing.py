@@ -19,6 +19,7 @@ from dynexplore.store.sink import Sink
 
 COMPRESSIONS = (None, "lzf", "gzip")
 ALIGNMENT = 8
+BUFFERED_BYTES = 32 << 20
 CHUNK_BYTES = 256 << 10
 CHUNK_ROWS = 256
 
@@ -31,9 +32,12 @@ def write_shard(
     compression: str | None,
 ) -> str:
     """Create ``path`` and return its SHA-256. ``spool`` holds each entry's fields in order, back to back."""
+    size = sum(
+        (e["length"] + extra_rows(name)) * field.row_bytes for e in entries for name, field in fields.items()
+    )
     layout = {"libver": ("v108", "v108"), "alignment_threshold": 1, "alignment_interval": ALIGNMENT}
     with path.open("x+b", buffering=0) as stream:
-        sink = Sink(stream)
+        sink = Sink(stream, buffered=min(size + size // 4 + (1 << 16), BUFFERED_BYTES))
         with signals_deferred(), h5py.File(sink, "x", **layout) as file:
             table = np.array(_Copier(spool, sink, fields, compression).copy_all(file, entries), np.int64)
             if compression is None:
@@ -41,7 +45,7 @@ def write_shard(
                 position = file.create_dataset(
                     offsets.TABLE, data=unsealed, track_times=False
                 ).id.get_offset()
-        sink.check()
+        sink.finish()
         if compression is None:
             offsets.write_seal(stream, position, table, fields, entries)
         return files.sha256(stream)
@@ -56,6 +60,7 @@ class _Copier:
         self._spool, self._position, self._sink = spool, 0, sink
         self._fields, self._compression = fields, compression
         self._types = {name: hdf5.file_type(field.dtype) for name, field in fields.items()}
+        self._spaces: dict[tuple[str, int], Any] = {}
         self._utf8 = h5p.create(h5p.LINK_CREATE)
         self._utf8.set_char_encoding(h5t.CSET_UTF8)
         self._group = _undated(h5p.GROUP_CREATE)
@@ -73,7 +78,9 @@ class _Copier:
 
     def _copy(self, group: Any, name: str, length: int) -> int:
         field, rows = self._fields[name], length + extra_rows(name)
-        space = h5s.create_simple((rows, *field.shape))
+        if (name, rows) not in self._spaces:
+            self._spaces[name, rows] = h5s.create_simple((rows, *field.shape))
+        space = self._spaces[name, rows]
         creation = self._chunked(field, rows) if self._compression and field.row_bytes else self._contiguous
         array = h5d.create(group, name.encode(), self._types[name], space, dcpl=creation, lcpl=self._utf8)
         if not field.row_bytes:

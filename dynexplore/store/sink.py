@@ -12,39 +12,53 @@ from dynexplore import files
 
 
 class Sink:
-    """A file for h5py. After the first failure it keeps writes in memory; ``check`` raises that failure."""
+    """A file for h5py. After the first failure it keeps writes in memory; ``check`` raises that failure.
 
-    def __init__(self, stream: io.FileIO) -> None:
-        self._stream = stream
+    The first ``buffered`` bytes wait for ``finish``. Written at once, they enter the page cache as huge pages,
+    which makes random reads through a mapping much faster.
+    """
+
+    def __init__(self, stream: io.FileIO, buffered: int) -> None:
+        self._stream, self._head = stream, memoryview(bytearray(buffered))
         self._position = self._size = 0
         self._failure: OSError | None = None
-        self._unwritten: list[tuple[int, bytes]] = []
+        self._unwritten: list[tuple[int, bytes | memoryview]] = []
+
+    def finish(self) -> None:
+        self.check()
+        files.write_at(self._stream, self._head[: self._size], 0)
+        os.ftruncate(self._stream.fileno(), self._size)
 
     def check(self) -> None:
         if self._failure:
             raise self._failure
 
     def write(self, data: memoryview) -> int:
-        try:
-            if not self._failure:
-                files.write_at(self._stream, memoryview(data), self._position)
-        except OSError as error:
-            self._failure = error.with_traceback(None)  # Its frames hold a view of HDF5's memory.
-        if self._failure:
-            self._unwritten.append((self._position, bytes(data)))
-        self._position += len(data)
+        view, start = memoryview(data), self._position
+        self._position += len(view)
         self._size = max(self._size, self._position)
-        return len(data)
+        early = max(0, min(len(view), len(self._head) - start))
+        self._head[start : start + early] = view[:early]
+        if early < len(view):
+            try:
+                if not self._failure:
+                    files.write_at(self._stream, view[early:], start + early)
+            except OSError as error:
+                self._failure = error.with_traceback(None)  # Its frames hold a view of HDF5's memory.
+            if self._failure:
+                self._unwritten.append((start, bytes(view)))
+        return len(view)
 
     def read(self, size: int) -> bytes:
         """HDF5 reads back metadata that has left its cache."""
         start, self._position = self._position, self._position + size
         found = bytearray(size)
         try:
-            os.preadv(self._stream.fileno(), [found], start)
+            if start + size > len(self._head):
+                os.preadv(self._stream.fileno(), [found], start)
         except OSError as error:
             self._failure = self._failure or error
-        for offset, data in self._unwritten:
+        for offset, data in [*self._unwritten, (0, self._head)]:
             low, high = max(start, offset), min(start + size, offset + len(data))
             if low < high:
                 found[low - start : high - start] = data[low - offset : high - offset]
@@ -59,10 +73,6 @@ class Sink:
 
     def truncate(self, size: int) -> None:
         self._size = size
-        try:
-            os.ftruncate(self._stream.fileno(), size)
-        except OSError as error:
-            self._failure = self._failure or error
 
     def flush(self) -> None:
         """Nothing is buffered."""
