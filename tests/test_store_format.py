@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import dynexplore as dx
-from tests.data import assert_same, contents, counting, edit_manifest, write_store
+from tests.data import REPOSITORY, assert_same, contents, counting, edit_manifest, write_store
 
 
 def test_golden_store_gives_the_golden_fingerprint_splits_and_windows(outside_data):
@@ -235,3 +235,16 @@ def test_arrays_that_did_and_did_not_shrink_read_alike(tmp_path, compression):
     windows = dx.DynamicsWindowDataset(tmp_path, "train", 40)
     for _ in range(2):
         assert_same(windows.get_batch(range(6))["transitions"]["u"], noise)
+
+
+def test_a_store_of_format_1_opens_whole():
+    root = REPOSITORY / "tests/released/format-1"
+    assert dx.dataset_fingerprint(dx.load_manifest(root, verify=True)) == (
+        "18c5b2da2808fae57df0a37f7e5614c53ba0eccad92e8d89ff83fd04359378bd"
+    )
+    data, rejected = dx.open_dataset(root), dx.rejected_episode(root, "e1")
+    assert (data.ids, data.fields["states/q"].names) == (("e0", "e2", "e3"), ("x", "y"))
+    for episode, length in enumerate([4, 2, 3, 5]):
+        states, transitions = counting(episode, length)
+        for name, rows in (states | transitions).items():
+            assert_same((rejected if episode == 1 else data).read(f"e{episode}", name), rows)
