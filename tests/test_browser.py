@@ -10,6 +10,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import dynexplore as dx
+from tests.data import HOPPER
 from tests.lab import open_tab, running_lab, settled, type_into, use_dark_theme, visible
 from tests.lerobot import picture, write_lerobot
 
@@ -252,3 +253,15 @@ def test_cameras_stand_side_by_side_and_play_in_step_with_the_cursor(lab, tmp_pa
         expect(page.locator(".dx-caption [data-step='14']")).to_have_count(2)
         shown = Image.open(io.BytesIO(bytes(visible(page, ".dx-frame").last.evaluate(FETCH))))
         assert np.array_equal(shown, picture(0, 14))
+
+
+def test_a_finding_is_left_out_of_the_selection_with_a_click(lab, tmp_path):
+    doubled = dx.merge([HOPPER, HOPPER], tmp_path / "doubled", prefix_ids=["a/", "b/"]).path
+    with lab.notebook(explore(doubled)) as page:
+        open_tab(page, "Audit")
+        expect(page.locator(".dx-finding")).to_contain_text("'b/seed_0' (train) are the same as")
+        page.locator(".dx-leave").click()
+        expect(page.locator(".dx-facts mark")).to_have_text("119 selected")
+        expect(visible(page, ".dx-title")).to_contain_text("59 findings")
+        page.locator(".dx-open").click()
+        expect(visible(page, ".dx-title").locator("b")).to_have_text("b/seed_1")

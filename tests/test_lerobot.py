@@ -103,6 +103,8 @@ def test_metadata_with_a_byte_order_mark_crlf_and_blank_lines_reads_the_same(v2)
     clean = dx.open_dataset(v2)
     for path in (v2 / "meta").iterdir():
         path.write_text("\n" + path.read_text("utf-8").replace("\n", "\n \n"), "utf-8-sig", newline="\r\n")
+    tasks = v2 / "meta/tasks.jsonl"
+    tasks.write_bytes(tasks.read_bytes().replace(b": 1,", b': "1",'))
     saved = dx.open_dataset(v2)
     assert (saved.metadata, saved.problems) == (clean.metadata, ()) and saved.table().equals(clean.table())
 

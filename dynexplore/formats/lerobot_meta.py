@@ -64,8 +64,12 @@ def records(root: Path, name: str, key: str, problems: list[Problem]) -> dict[in
                 found += [
                     json.loads(line) for line in path.read_text("utf-8-sig").split("\n") if line.strip()
                 ]
-    plain = (jsontext.plain(record, name, accepting="anything") for record in found)
-    return {int(record[key]): record for record in plain if isinstance(dig(record, key), int | float)}
+    numbered = [record for record in found if re.fullmatch(r"\s*\d{1,18}(\.0*)?\s*", str(dig(record, key)))]
+    if odd := len(found) - len(numbered):
+        problems.append(Problem(f"meta/{name}", f"left out: {count(odd, 'entry')} without a whole {key}"))
+    return {
+        int(float(record[key])): jsontext.plain(record, name, accepting="anything") for record in numbered
+    }
 
 
 def task_texts(root: Path, problems: list[Problem]) -> dict[str, dict[str, str]]:

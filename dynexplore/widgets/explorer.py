@@ -11,7 +11,7 @@ from dynexplore.store.splits import SPLITS
 from dynexplore.widgets import markup
 from dynexplore.widgets.check_grid import CheckGrid
 from dynexplore.widgets.markup import Markup, tag
-from dynexplore.widgets.view import View, html
+from dynexplore.widgets.view import View, column, html, show
 from dynexplore.wording import count
 
 
@@ -49,7 +49,9 @@ class Explorer(View):
         state.open_tab = self.open_tab
         self._built: dict[str, View] = {}
         self._header = html(css="dx-header")
-        self._tabs = ipywidgets.Tab([ipywidgets.VBox() for _ in self.titles], titles=self.titles)
+        self._tabs = ipywidgets.Tab(
+            [column(html(markup.note("Loading…"))) for _ in self.titles], titles=self.titles
+        )
         first = (
             "Masks" if state.sampler or state.spec else "Trajectories" if state.windows is None else "Windows"
         )
@@ -90,7 +92,9 @@ class Explorer(View):
         else:
             # Looked up by name, so that a tab's imports, PyTorch among them, wait until it is opened.
             self._built[current] = getattr(dynexplore, f"{current}Tab")(self.state)
-            self._tabs.children[index].children = [self._built[current]]
+            page = self._tabs.children[index]
+            show(page.children[0], False)
+            page.children += (self._built[current],)
 
     def _describe(self) -> Markup:
         data, selected = self.state.data, len(self.selection)
