@@ -29,7 +29,7 @@ def test_a_merged_store_verifies_equals_its_sources_and_merges_again(tmp_path, s
 def test_ledgers_and_their_evidence_are_joined(tmp_path):
     options = {"episodes": 3, "checks": [dx.checks.min_length(20)], "progress": False}
     parts = [dx.record("Hopper-v5", tmp_path / str(seed), seed=seed, **options) for seed in (0, 1)]
-    merged = dx.merge([part.path for part in parts], tmp_path / "merged", prefix_ids=["", "b-"])
+    merged = dx.merge(parts, tmp_path / "merged", prefix_ids=["", "b-"])
     table, ledger = dx.rejections(merged), dx.load_manifest(merged.path)["generation_progress"]
     assert table["id"].tolist() == [*dx.rejections(parts[0])["id"], *("b-" + dx.rejections(parts[1])["id"])]
     assert (ledger["accepted"], ledger["rejected"], ledger["next_candidate"]) == (
@@ -87,5 +87,7 @@ def test_a_refused_merge_names_the_cause_and_leaves_nothing(tmp_path, store, mak
 def test_the_destination_must_be_free_and_outside_the_sources(store, other):
     with pytest.raises(FileExistsError):
         dx.merge([store], other)
+    with pytest.raises(ValueError, match="is a selection"):
+        dx.merge([dx.open_dataset(store).select(["e0"])], store.with_name("new"))
     with pytest.raises(ValueError, match="inside the source"):
         dx.merge([store, other], store / "merged")

@@ -8,7 +8,7 @@ from pathlib import Path
 from dynexplore import files, jsontext
 from dynexplore.catalog import Piece
 from dynexplore.errors import DatasetError
-from dynexplore.formats.detect import open_dataset
+from dynexplore.formats.detect import DatasetLike, open_dataset
 from dynexplore.jsontext import Json
 from dynexplore.store import ledger
 from dynexplore.store.convert import ORIGIN
@@ -28,7 +28,7 @@ from dynexplore.wording import shorten, some
 
 
 def merge(
-    sources: Iterable[files.PathLike],
+    sources: Iterable[DatasetLike],
     destination: files.PathLike,
     *,
     prefix_ids: bool | Sequence[str] = False,
@@ -43,9 +43,7 @@ def merge(
     Raises:
         ValueError: The fields, metadata or split seeds differ, an ID is in two sources, or a checksum fails.
     """
-    if isinstance(sources, str | os.PathLike) or not (
-        roots := [files.absolute(source) for source in sources]
-    ):
+    if isinstance(sources, str | os.PathLike) or not (roots := [_root(source) for source in sources]):
         raise ValueError("sources must be a nonempty list of stores.")
     destination = files.absolute(destination)
     for root in roots:
@@ -78,6 +76,16 @@ def merge(
             manifest[PROGRESS] = _joined_ledger(stores, prefixes)
         write_manifest(draft, manifest, (jsontext.canonical(shard).encode() for shard in manifest["shards"]))
     return open_dataset(destination)
+
+
+def _root(source: DatasetLike) -> Path:
+    if not isinstance(source, TrajectorySet):
+        return files.absolute(source)
+    if source.path is None or not source.is_whole:
+        raise ValueError(
+            f"Shards are merged whole, and {source!r} is a selection or a new split. Convert it first."
+        )
+    return source.path
 
 
 def _prefixes(roots: list[Path], prefix_ids: bool | Sequence[str]) -> list[str]:

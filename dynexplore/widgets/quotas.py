@@ -74,6 +74,11 @@ class QuotasTab(View):
 
     def render(self) -> None:
         sampler, spec, spent = self.state.sampler, self.controls.spec, self._spent()
+        self.simulate.disabled = spent is None
+        if spent is None:
+            self._facts.value = markup.warning("The engine has been stopped, and its quota ended with it.")
+            self._ledger.clear()
+            return
         layout, quota = sampler.ledger_copy()
         self.controls.render(layout)
         if quota is None:
@@ -96,6 +101,9 @@ class QuotasTab(View):
         self._planned.draw(id(plan), lambda: self._plan_figure(plan))
 
     def _spent(self) -> object:
+        """Something that changes whenever the ledger does. None once an engine has been stopped."""
+        if self.state.engine and self.state.engine.get_stats()["state"] == "stopped":
+            return None
         layout, quota = self.state.sampler.ledger_copy()
         return layout, quota and (quota.total_delivered, quota.budget)
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tqdm.auto import tqdm
 
 from dynexplore.analysis.audits import copies
+from dynexplore.analysis.audits.clocks import time_gaps, without_clocks
 from dynexplore.analysis.audits.hashing import hash_rows
 from dynexplore.analysis.audits.report import AuditReport, Finding
 from dynexplore.analysis.pictures import cameras
@@ -18,7 +19,7 @@ from dynexplore.analysis.signals import is_bookkeeping
 from dynexplore.catalog import Field, Piece, bare_name, extra_rows
 from dynexplore.errors import DatasetChangedError, DatasetError
 from dynexplore.formats.detect import DatasetLike, open_dataset
-from dynexplore.frame_columns import GAP_PERIODS, period_in_ticks, read_flag, read_ticks
+from dynexplore.frame_columns import read_flag
 from dynexplore.store.columns import first_nonfinite
 from dynexplore.store.splits import SPLITS
 from dynexplore.trajectories import TrajectorySet
@@ -27,8 +28,6 @@ from dynexplore.wording import count, some
 _FLAG = re.compile(
     r"(.*[._])?(dones?|terminals?|terminated|terminations?|truncated|truncations?|timeouts?|success|fail)"
 )
-_CLOCK = re.compile(r"(.*\.)?(time|time_?stamps?)")
-CLOCK_SAMPLE = 16
 CODEC_ERROR = 3  # The mean difference in levels that encoding a picture again can make.
 
 
@@ -63,7 +62,7 @@ def audit_dataset(
     findings = [
         *_seen_alike(data, scan.finder.findings(), notes),
         *grouped,
-        *_time_gaps(data, notes),
+        *time_gaps(data, notes),
         *empty,
         *scan.faults,
         *scan.constants(notes),
@@ -102,7 +101,7 @@ class _Scan:
     def __init__(self, data: TrajectorySet) -> None:
         self._data, self.fields, self.position = data, audited_fields(data), 0
         content = {
-            name: _without_clocks(data, name) for name, f in self.fields.items() if _is_content(name, f)
+            name: without_clocks(data, name) for name, f in self.fields.items() if _is_content(name, f)
         }
         self._content = {name: own for name, own in content.items() if own is not None} or dict.fromkeys(
             content, slice(None)
@@ -225,27 +224,6 @@ class _Scan:
         return Finding("constant_channel", message, id, (step, step), name, tuple(channels.tolist()))
 
 
-def _without_clocks(data: TrajectorySet, name: str) -> Any:
-    """The field's channels, less any that ticks evenly like a counter or a simulator's time. None if all do."""
-    if data.fields[name].is_image:
-        return slice(None)
-    votes = []
-    for position in np.flatnonzero(data.lengths >= 4)[:CLOCK_SAMPLE]:
-        try:
-            rows = data.read(data.ids[position], name, 0, 32)
-        except DatasetError:
-            continue  # The scan reports it.
-        values = np.nan_to_num(rows.reshape(len(rows), -1).astype(np.float64), posinf=0, neginf=0)
-        ticks = np.diff(values, axis=0)
-        votes.append(
-            (ticks[0] > 0)
-            & (np.ptp(ticks, axis=0) <= 1e-3 * ticks[0])
-            & ((np.abs(values[0]) <= 1.5 * ticks[0]) | (rows.dtype.kind != "f" and rows.ndim == 1))
-        )
-    clocks = np.mean(votes, axis=0) > 0.6 if len(votes) > 1 else np.zeros(1, bool)
-    return None if clocks.all() else np.flatnonzero(~clocks) if clocks.any() else slice(None)
-
-
 def _seen_alike(data: TrajectorySet, findings: Iterator[Finding], notes: list[str]) -> list[Finding]:
     """The copies that the cameras bear out. The same motion in another scene is a different episode."""
     unread = [name for name in cameras(data) if name not in audited_fields(data)]
@@ -282,43 +260,3 @@ def _group_leaks(data: TrajectorySet, key: str) -> Iterator[Finding]:
                 other=members[first][0],
                 offenders=offenders,
             )
-
-
-def _time_gaps(data: TrajectorySet, notes: list[str]) -> list[Finding]:
-    clocks = [
-        name for name, form in data.fields.items() if form.channels == 1 and _CLOCK.fullmatch(bare_name(name))
-    ]
-    field = min(clocks, key=lambda name: bare_name(name) != "timestamp", default=None)
-    if field is None or (ticks := read_ticks(data, bare_name(field))) is None:
-        notes.append("It has no timestamp field, so gaps in time could not be decided.")
-        return []
-    starts = np.cumsum(data.lengths) - data.lengths
-    if (valid := read_flag(data, "valid")) is not None:
-        ticks[1:][(valid[1:] == 0) | (valid[:-1] == 0)] = np.nan
-    if (continuity := read_flag(data, "continuity_id")) is not None:
-        ticks[1:][continuity[1:] != continuity[:-1]] = np.nan  # A declared break is masked in training.
-    period = period_in_ticks(ticks, data.dt) or np.inf
-    if period == np.inf:
-        notes.append("It has no rate and too few timestamps, so jumps in time could not be decided.")
-    elif period != data.dt:
-        notes.append(f"The timestamps were judged against their median period, {period:.6g}.")
-    bad = np.flatnonzero((ticks <= 0) | (ticks > GAP_PERIODS * period))
-    positions, firsts, totals = np.unique(
-        starts.searchsorted(bad, side="right") - 1, return_index=True, return_counts=True
-    )
-    findings = []
-    for position, frame, total in zip(positions, bad[firsts], totals.tolist(), strict=True):
-        id, step, tick = data.ids[position], int(frame - starts[position]), ticks[frame]
-        what = (
-            "repeats"
-            if tick == 0
-            else "runs backwards"
-            if tick < 0
-            else f"jumps by {tick / period:.3g} periods"
-        )
-        message = (
-            f"The timestamp of {id!r} {what} from step {step - 1} to {step}"
-            + f", the first of {total:,} such places" * (total > 1)
-        )
-        findings.append(Finding("time_gap", f"{message}.", id, (step - 1, step), field, offenders=(id,)))
-    return findings
