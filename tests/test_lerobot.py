@@ -233,6 +233,9 @@ def test_a_damaged_episode_is_a_finding_and_can_be_rejected(tmp_path):
         tmp_path / "set", LENGTHS, 2, columns={"u": lambda n, step: None if (n, step) == (1, 0) else [1.0]}
     )
     assert [f.offenders for f in dx.audit_dataset(root).findings if f.code == "unreadable"] == [("1",)]
+    splits = dx.SplitsTab(root)
+    splits.field.value = "transitions/u"
+    assert not splits.errors
     with pytest.raises(dx.DatasetError, match="'1', transitions/u"):
         dx.convert(root, tmp_path / "store")
     assert dx.rejections(dx.convert(root, tmp_path / "store", reject_invalid=True))["id"].tolist() == ["1"]

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 
 import ipywidgets
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from dynexplore.analysis.audits.report import AuditReport
 from dynexplore.analysis.signals import plottable
 from dynexplore.analysis.splits import SAMPLED_TRAJECTORIES, split_summary
+from dynexplore.errors import DatasetChangedError, DatasetError
 from dynexplore.plots import splits as plots
-from dynexplore.plots.style import SPLIT_LOOKS, Picture
+from dynexplore.plots.style import SPLIT_LOOKS, Picture, literal
 from dynexplore.trajectories import TrajectorySet
 from dynexplore.widgets import markup
 from dynexplore.widgets.auditor import Auditor
@@ -152,10 +154,21 @@ class SplitsTab(View):
         lengths, channel = bottom.subplots(*((1, 2) if wide else (2, 1)))
         plots.split_lengths(data, ax=lengths, theme=theme)
         if self.field.value:
-            plots.split_channel(data, self.field.value, self.channel.value, ax=channel, theme=theme)
+            self._draw_channel(data, channel)
         else:
             channel.set_visible(False)
         return figure
+
+    def _draw_channel(self, data: TrajectorySet, ax: Axes) -> None:
+        theme = self._canvas.theme
+        try:
+            plots.split_channel(data, self.field.value, self.channel.value, ax=ax, theme=theme)
+        except DatasetChangedError:
+            raise
+        except DatasetError:  # One damaged trajectory must not hide the rest of the tab.
+            ax.set_axis_off()
+            why = "A trajectory cannot be read.\nThe Audit tab names it, and can leave it out."
+            ax.text(0.5, 0.5, why, ha="center", va="center", transform=ax.transAxes, **literal(theme))
 
     def _adopt(self, _: object) -> None:
         self.state.replace_data(self.state.data.resplit(self.seed.value, self.group_by.value or None))

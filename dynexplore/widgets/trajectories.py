@@ -74,11 +74,10 @@ class TrajectoriesTab(TimelineTab):
         self.memo("metadata", (state.data, id), lambda: self._render_metadata(id))
         with self.canvas.cleared_on_error(self._values):
             signals = state.signals()
-        self.play.max = state.last_step
-        self.play.value = state.step
         self.cameras.render(id)
         self._nothing.value = "" if signals else markup.note("Choose a field and its channels to plot them.")
         self.render_timeline(None, signal_panels(signals), self.readouts())
+        self.play.max, self.play.value = state.last_step, state.step
         exact = [
             (
                 shorten(bare_name(s.name), 22),
