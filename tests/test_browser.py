@@ -192,7 +192,7 @@ dx.explore(source, dx.SequenceSpecCfg(4, 5))"""
 
         page.locator(".dx-draw").click()
         batch = page.locator(".dx-batch .dx-pointer")
-        expect(page.get_by_text("Click a row")).to_be_visible()
+        expect(page.locator(".dx-batch .dx-picture")).to_be_visible()
         settled(page)
         third = (
             page.locator(".widget-dropdown", has_text="Open")
