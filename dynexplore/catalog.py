@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from dynexplore.jsontext import Json
 
+Indices = NDArray[np.int64]
+
 MAX_READ_BYTES = 4 << 30
 BLOCK_BYTES = 16 << 20
 

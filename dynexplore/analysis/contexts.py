@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from dynexplore.catalog import Indices
 from dynexplore.contexts.dataset_layout import dataset_layout
 from dynexplore.contexts.draws import episode_chances
 from dynexplore.contexts.layout import Layout
@@ -14,7 +15,6 @@ from dynexplore.contexts.runs import Reason
 from dynexplore.contexts.source import eligible_anchors
 from dynexplore.contexts.spec import SequenceSpecCfg
 from dynexplore.formats.detect import open_dataset
-from dynexplore.gather.spans import Indices
 from dynexplore.wording import count
 
 REASON_NAMES = np.array([reason.name for reason in Reason])

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from dynexplore.catalog import Indices
 from dynexplore.trajectories import TrajectorySet
-from dynexplore.windows.arithmetic import Indices, WindowRule
+from dynexplore.windows.arithmetic import WindowRule
 from dynexplore.wording import count, some
 
 if TYPE_CHECKING:

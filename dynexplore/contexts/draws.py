@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from dynexplore.catalog import Indices
 from dynexplore.contexts.runs import Runs
 from dynexplore.contexts.spec import SequenceSpecCfg
 from dynexplore.errors import DataUnavailableError
-from dynexplore.gather.spans import Indices
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dynexplore.catalog import Indices
 from dynexplore.contexts.runs import Runs
 from dynexplore.contexts.spec import SequenceSpecCfg
-
-Indices = NDArray[np.int64]
 
 FLAG_KEYS = ("valid", "segment_accepted")
 # Padding is -1 in these, since 0 would be a real ID or time.

@@ -9,12 +9,12 @@ import torch
 from numpy.typing import ArrayLike
 
 from dynexplore import arguments
+from dynexplore.catalog import Indices
 from dynexplore.contexts.draws import Pool
 from dynexplore.contexts.layout import Layout
 from dynexplore.contexts.runs import Anchors, Runs
 from dynexplore.contexts.spec import SequenceSpecCfg
 from dynexplore.errors import DataBudgetExhaustedError
-from dynexplore.gather.spans import Indices
 from dynexplore.jsontext import Json
 
 

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from tensordict import TensorDictBase, is_leaf_nontensor
 
 from dynexplore import files
-from dynexplore.catalog import Catalog, Field
+from dynexplore.catalog import Catalog, Field, Indices
 from dynexplore.contexts.layout import FLAG_KEYS, INTEGER_KEYS, MASK_KEYS, Layout, identities_from
 from dynexplore.contexts.source import Key, pad
 from dynexplore.formats.memory import MemoryReader
-from dynexplore.gather.spans import Indices, Spans
+from dynexplore.gather.spans import Spans
 from dynexplore.jsontext import Json
 from dynexplore.store.columns import as_array
 from dynexplore.trajectories import TrajectorySet

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dynexplore.catalog import Indices
 from dynexplore.contexts.spec import SequenceSpecCfg
-from dynexplore.gather.spans import Indices, Spans
+from dynexplore.gather.spans import Spans
 
 
 class Reason(IntEnum):

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tensordict import TensorDict
 
 from dynexplore import arguments, jsontext
+from dynexplore.catalog import Indices
 from dynexplore.contexts import language
 from dynexplore.contexts.draws import Pool
 from dynexplore.contexts.layout import Layout, padding_of
@@ -18,7 +19,7 @@ from dynexplore.contexts.quota import Quota
 from dynexplore.contexts.runs import Anchors, Reason, Runs
 from dynexplore.contexts.schema import checked_schema
 from dynexplore.contexts.spec import SequenceSpecCfg
-from dynexplore.gather.spans import Indices, Spans
+from dynexplore.gather.spans import Spans
 from dynexplore.jsontext import Json
 from dynexplore.trajectories import TrajectorySet
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from dynexplore import jsontext
-from dynexplore.catalog import bare_name
+from dynexplore.catalog import Indices, bare_name
 from dynexplore.contexts.dataset_layout import dataset_layout
 from dynexplore.contexts.layout import FLAG_KEYS, INTEGER_KEYS, Layout, run_number
 from dynexplore.contexts.schema import check_against, checked_schema
@@ -19,7 +19,7 @@ from dynexplore.formats.detect import DatasetLike, open_dataset
 from dynexplore.frame_columns import GAP_PERIODS, period_in_ticks, read_ticks, usual_tick
 from dynexplore.gather.disk import DiskGather
 from dynexplore.gather.memory import torch_dtype
-from dynexplore.gather.spans import Indices, Spans
+from dynexplore.gather.spans import Spans
 from dynexplore.jsontext import Json
 from dynexplore.trajectories import TrajectorySet
 from dynexplore.wording import count

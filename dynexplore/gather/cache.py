@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from dynexplore import files
-from dynexplore.catalog import BLOCK_BYTES, extra_rows
+from dynexplore.catalog import BLOCK_BYTES, Indices, extra_rows
 from dynexplore.gather import memory
-from dynexplore.gather.spans import Indices, Spans, copy_spans
+from dynexplore.gather.spans import Spans, copy_spans
 from dynexplore.trajectories import TrajectorySet
 
 _WORDS = {8: torch.int64, 4: torch.int32, 2: torch.int16, 1: torch.uint8}

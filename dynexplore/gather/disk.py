@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from dynexplore.catalog import MAX_READ_BYTES, Piece
+from dynexplore.catalog import MAX_READ_BYTES, Indices, Piece
 from dynexplore.gather import memory
-from dynexplore.gather.spans import Indices, Spans, copy_spans
+from dynexplore.gather.spans import Spans, copy_spans
 from dynexplore.store.mapping import MappedStore
 from dynexplore.store.reader import StoreReader
 from dynexplore.trajectories import TrajectorySet

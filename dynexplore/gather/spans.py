@@ -8,9 +8,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from dynexplore.catalog import Indices
 from dynexplore.gather import memory
-
-Indices = NDArray[np.int64]
 
 
 @dataclass(frozen=True)

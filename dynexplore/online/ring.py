@@ -13,11 +13,12 @@ import numpy as np
 import torch
 from tensordict import TensorDict
 
+from dynexplore.catalog import Indices
 from dynexplore.contexts.layout import MASK_KEYS, Layout
 from dynexplore.contexts.quota import Quota
 from dynexplore.contexts.resident import ResidentFrames
 from dynexplore.contexts.source import ContextSource, Key
-from dynexplore.gather.spans import Indices, Spans
+from dynexplore.gather.spans import Spans
 from dynexplore.online.config import OnlineDataEngineCfg
 from dynexplore.online.memory import map_ring
 

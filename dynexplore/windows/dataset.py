@@ -10,11 +10,11 @@ import torch
 from torch.utils.data import Dataset
 
 from dynexplore import arguments
-from dynexplore.catalog import bare_name, extra_rows
+from dynexplore.catalog import Indices, bare_name, extra_rows
 from dynexplore.formats.detect import DatasetLike, open_dataset
 from dynexplore.gather.cache import DeviceCache, cache_bytes
 from dynexplore.gather.disk import DiskGather
-from dynexplore.gather.spans import Indices, Spans
+from dynexplore.gather.spans import Spans
 from dynexplore.jsontext import Json
 from dynexplore.store.manifest import KINDS, verify_shards
 from dynexplore.store.reader import StoreReader

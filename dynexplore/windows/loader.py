@@ -9,9 +9,10 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from dynexplore import arguments
+from dynexplore.catalog import Indices
 from dynexplore.gather.memory import as_it_is
 from dynexplore.jsontext import Json
-from dynexplore.windows.sampler import Indices, WindowSampler
+from dynexplore.windows.sampler import WindowSampler
 
 if TYPE_CHECKING:
     from dynexplore.windows.dataset import Batch, DynamicsWindowDataset

@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 from torch.utils.data import Sampler
 
 from dynexplore import arguments
+from dynexplore.catalog import Indices
 from dynexplore.distributed.ranks import placement
-
-Indices = NDArray[np.int64]
 
 ROUNDS = 8
 INDICES_AT_ONCE = 1 << 15

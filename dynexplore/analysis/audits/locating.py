@@ -7,11 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore.analysis.audits.hashing import Hashes, hash_rows
-from dynexplore.catalog import extra_rows
+from dynexplore.catalog import Indices, extra_rows
 from dynexplore.frame_columns import read_flag
 from dynexplore.trajectories import TrajectorySet
-
-Indices = NDArray[np.int64]
 
 MAX_STRIDE = 64
 PADDING, UNKNOWN = -1, -2
