@@ -1,6 +1,7 @@
 """A real JupyterLab, started by ``dynexplore lab``, and a real Chromium to drive it."""
 
 import contextlib
+import io
 import itertools
 import os
 import re
@@ -11,12 +12,16 @@ import time
 from pathlib import Path
 
 import nbformat
+import numpy as np
+from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 DYNEXPLORE = Path(sys.executable).with_name("dynexplore")
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
-expect.set_options(timeout=40_000)
+PATIENCE_SECONDS = 40
+
+expect.set_options(timeout=1000 * PATIENCE_SECONDS)
 
 
 @contextlib.contextmanager
@@ -127,6 +132,20 @@ def settled(page):
             (image) => Math.abs(image.naturalWidth / devicePixelRatio - image.offsetWidth) <= 1)"""
     )
     return visible(page, ".dx-picture").first
+
+
+def pixels_of(image):
+    """The RGB pixels ``[row, column, 3]`` that an ``img`` holds at this moment."""
+    fetch = "async (image) => [...new Uint8Array(await (await fetch(image.src)).arrayBuffer())]"
+    return np.asarray(Image.open(io.BytesIO(bytes(image.evaluate(fetch)))).convert("RGB"), int)
+
+
+def eventually(read, expected):
+    """``expect`` for pixels and geometry. Widgets update one by one, so words can arrive before their picture."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while (found := read()) != expected and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert found == expected, f"The page still gives {found}, not {expected}."
 
 
 def use_dark_theme(page):

@@ -1,17 +1,24 @@
 """The explorer in a real JupyterLab."""
 
-import io
 import re
 
 import h5py
 import numpy as np
 import pytest
-from PIL import Image
 from playwright.sync_api import expect
 
 import dynexplore as dx
 from tests.data import HOPPER
-from tests.lab import open_tab, running_lab, settled, type_into, use_dark_theme, visible
+from tests.lab import (
+    eventually,
+    open_tab,
+    pixels_of,
+    running_lab,
+    settled,
+    type_into,
+    use_dark_theme,
+    visible,
+)
 from tests.lerobot import picture, write_lerobot
 
 pytestmark = pytest.mark.xdist_group("browser")
@@ -33,7 +40,7 @@ def axes_box(page):
     """Where the first panel's axes are on the page, read from the picture's own pixels."""
     image = settled(page)
     box = image.bounding_box()
-    pixels = np.asarray(Image.open(io.BytesIO(bytes(image.evaluate(FETCH)))).convert("RGB"), int)
+    pixels = pixels_of(image)
     spine = np.abs(pixels - 140).max(axis=2) < 30
     row = np.flatnonzero(spine.sum(axis=1) > pixels.shape[1] / 2)[0]
     columns, scale = np.flatnonzero(spine[row]), box["width"] / pixels.shape[1]
@@ -41,7 +48,11 @@ def axes_box(page):
     return box["x"] + left * scale, box["x"] + (columns[-1] + 1) * scale, box["y"] + (row - 20) * scale
 
 
-FETCH = "async (image) => [...new Uint8Array(await (await fetch(image.src)).arrayBuffer())]"
+def rectangles(page, selector):
+    """Where the visible matches are, read in one go, since an update replaces the elements."""
+    return visible(page, selector).evaluate_all(
+        "(all) => all.map((one) => one.getBoundingClientRect().toJSON())"
+    )
 
 
 def x_of(box, step, steps):
@@ -101,7 +112,9 @@ def test_the_overlay_lines_up_with_the_picture_and_keys_and_zoom_work(lab, store
         box = axes_box(page)
         page.mouse.click(x_of(box, 2, 6), box[2])
         expect(cursor(page)).to_have_attribute("data-step", "2")
-        assert cursor(page).bounding_box()["x"] + 0.5 == pytest.approx(x_of(box, 2, 6), abs=1)
+        eventually(
+            lambda: rectangles(page, ".dx-cursor")[0]["x"] + 0.5, pytest.approx(x_of(box, 2, 6), abs=1)
+        )
 
         for key in ["ArrowDown"] * 4 + ["ArrowUp"] * 2:
             page.keyboard.press(key)
@@ -157,10 +170,9 @@ def test_users_text_stays_text_nothing_is_fetched_and_the_dark_theme_is_followed
         expect(visible(page, ".dx-title").locator("b")).to_have_text(HOSTILE)
         expect(visible(page, ".dx-title").locator("q")).to_have_text(HOSTILE)
         expect(page.locator(".dx img:not(.dx-picture), .dx mjx-container, .dx-error")).to_have_count(0)
-        light = image.get_attribute("src")
+        assert pixels_of(image)[0, 0].tolist() == [255, 255, 255]
         use_dark_theme(page)
-        expect(image).not_to_have_attribute("src", light)
-        assert Image.open(io.BytesIO(bytes(image.evaluate(FETCH)))).getpixel((0, 0))[:3] == (17, 17, 17)
+        eventually(lambda: pixels_of(image)[0, 0].tolist(), [17, 17, 17])
         assert [
             url for url in requests if not url.removeprefix("blob:").startswith((lab.origin, "data:"))
         ] == []
@@ -177,7 +189,7 @@ source.configure_sampling_budget(50, 50)
 dx.explore(source, dx.SequenceSpecCfg(4, 5))"""
     with lab.notebook(cell, "_ = source.sample_context(30, dx.SequenceSpecCfg())", height=1700) as page:
         left, right, _ = axes_box(page)
-        on_map = visible(page, ".dx-cursor").nth(-2).bounding_box()
+        on_map = rectangles(page, ".dx-cursor")[-2]
         page.mouse.click(x_of((left, right), 19, 40), on_map["y"] + on_map["height"] / 2)
         expect(visible(page, ".dx-title")).to_contain_text("Anchor at frame 19")
         expect(cells(page, "valid")).to_have_text(list("00111100"))
@@ -236,23 +248,29 @@ def test_a_reason_lists_its_episodes_and_one_shows_its_evidence_and_signal(lab, 
         expect(page.locator(".dx-evidence")).to_contain_text(f"length = {length}, step = 5")
         expect(page.locator(".dx img:not(.dx-picture), .dx mjx-container, .dx-error")).to_have_count(0)
 
-        settled(page)
-        plot = Image.open(io.BytesIO(bytes(page.locator(".dx-rejected img").evaluate(FETCH))))
-        pixels = np.asarray(plot.convert("RGB"), int)
-        marked = (np.abs(pixels - [213, 94, 0]).max(axis=2) < 40).sum(axis=0).argmax()
-        assert marked == pytest.approx(x_of((68, plot.width - 190), 5, length + 1), abs=2)
+        def marked_step():
+            pixels = pixels_of(page.locator(".dx-rejected img"))
+            column = (np.abs(pixels - [213, 94, 0]).max(axis=2) < 40).sum(axis=0).argmax()
+            return (column - 68) / (pixels.shape[1] - 190 - 68) * (length + 1) - 0.5
+
+        eventually(marked_step, pytest.approx(5, abs=0.1))
 
 
 def test_cameras_stand_side_by_side_and_play_in_step_with_the_cursor(lab, tmp_path):
     with lab.notebook(explore(write_lerobot(tmp_path, [15]))) as page:
         settled(page)
-        first, second = (visible(page, ".dx-frame").nth(n).bounding_box() for n in (0, 1))
-        assert first["y"] == second["y"] and first["x"] + first["width"] <= second["x"]
+
+        def side_by_side():
+            frames = rectangles(page, ".dx-frame")
+            return (
+                len(frames) == 2 and frames[0]["y"] == frames[1]["y"] and frames[0]["right"] <= frames[1]["x"]
+            )
+
+        eventually(side_by_side, True)
         page.locator(".dx-play button").first.click()
         expect(cursor(page)).to_have_attribute("data-step", "14")
         expect(page.locator(".dx-caption [data-step='14']")).to_have_count(2)
-        shown = Image.open(io.BytesIO(bytes(visible(page, ".dx-frame").last.evaluate(FETCH))))
-        assert np.array_equal(shown, picture(0, 14))
+        eventually(lambda: pixels_of(visible(page, ".dx-frame").last).tolist(), picture(0, 14).tolist())
 
 
 def test_a_finding_is_left_out_of_the_selection_with_a_click(lab, tmp_path):
