@@ -1,13 +1,14 @@
 """Turning the spool of pending trajectories into one HDF5 shard. The same input gives the same bytes."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 from h5py import h5d, h5g, h5p, h5s, h5t
+from numpy.typing import NDArray
 
 from dynexplore import files, hdf5
 from dynexplore.catalog import Field, extra_rows
@@ -65,6 +66,8 @@ class _Copier:
         self._utf8.set_char_encoding(h5t.CSET_UTF8)
         self._group = _undated(h5p.GROUP_CREATE)
         self._contiguous = _undated(h5p.DATASET_CREATE)
+        self._contiguous.set_alloc_time(h5d.ALLOC_TIME_EARLY)
+        self._contiguous.set_fill_time(h5d.FILL_TIME_NEVER)
 
     def copy_all(self, file: Any, entries: Sequence[Json]) -> list[list[int]]:
         """Write every trajectory, and return the offset of each of its arrays."""
@@ -85,15 +88,25 @@ class _Copier:
         array = h5d.create(group, name.encode(), self._types[name], space, dcpl=creation, lcpl=self._utf8)
         if not field.row_bytes:
             return 0
+        if self._compression:
+            for start, block in self._blocks(field, rows):
+                array.write(*hdf5.row_spaces(array, (start,), block.shape), block, self._types[name])
+            return 0
+        offset = self._sink.seek(
+            array.get_offset()
+        )  # HDF5 has set the room aside, and need not see the bytes.
+        for _, block in self._blocks(field, rows):
+            self._sink.write(files.bytes_of(block))
+        return offset
+
+    def _blocks(self, field: Field, rows: int) -> Iterator[tuple[int, NDArray[Any]]]:
+        """The spool's next array, as blocks with their first rows."""
         for start, stop in field.blocks(rows):
             block = np.empty((stop - start, *field.shape), field.dtype)
             files.read_into(self._spool, files.bytes_of(block), self._position)
             self._position += block.nbytes
-            whole = stop - start == rows
-            spaces = (h5s.ALL, h5s.ALL) if whole else hdf5.row_spaces(array, (start,), block.shape)
-            array.write(*spaces, block, self._types[name])
+            yield start, block
             self._sink.check()
-        return array.get_offset() or 0
 
     def _chunked(self, field: Field, rows: int) -> Any:
         creation = _undated(h5p.DATASET_CREATE)

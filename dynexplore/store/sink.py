@@ -75,4 +75,4 @@ class Sink:
         self._size = size
 
     def flush(self) -> None:
-        """Nothing is buffered."""
+        """HDF5 calls this at will. The bytes wait for ``finish``."""
