@@ -22,7 +22,7 @@ from dynexplore.formats.assembly import (
     natural_key,
     positive,
 )
-from dynexplore.formats.places import PlacedReader
+from dynexplore.formats.places import Lost, Place, PlacedReader
 from dynexplore.formats.tables import Segment, TableFile, Tables
 from dynexplore.formats.video import VideoFile, VideoPlace
 from dynexplore.jsontext import Json
@@ -157,18 +157,25 @@ class _Camera:
         if not fps or not isinstance(template, str):
             self._problems.append(Problem(self._key, f"left out: {meta.INFO} has no fps or no video_path"))
             return
-        failures: list[Problem] = []
-        for episode, (number, rows) in zip(episodes, found.items(), strict=True):
-            path, start, rows_in_file = self._locate(template, number, rows, listed.get(number, {}), fps)
-            with left_out_if_damaged(self._key, failures):
-                video, shape = self._video(path, rows_in_file)
-                times = start + rows.columns.get("timestamp", np.arange(episode.length) / fps).astype(
-                    np.float64
-                )
-                episode.arrays[self._key] = Array(
-                    (episode.length, *shape), np.dtype(np.uint8), VideoPlace(video, times, 1 / fps)
-                )
-        self._problems += failures[:1]
+        places = [self._place(template, n, rows, listed.get(n, {}), fps) for n, rows in found.items()]
+        lost = {
+            e.id: place.reason for e, place in zip(episodes, places, strict=True) if isinstance(place, Lost)
+        }
+        if lost:
+            extent = f"no frames in {len(lost):,} of {count(len(episodes), 'episode')} ({some(lost, 3)})"
+            extent = "left out" if len(lost) == len(episodes) else extent
+            self._problems.append(Problem(self._key, f"{extent}: {next(iter(lost.values()))}"))
+        if self._shape and len(lost) < len(episodes):
+            for episode, place in zip(episodes, places, strict=True):
+                episode.arrays[self._key] = Array((episode.length, *self._shape), np.dtype(np.uint8), place)
+
+    def _place(self, template: str, number: int, rows: _Rows, entry: Json, fps: float) -> Place:
+        path, start, frames = self._locate(template, number, rows, entry, fps)
+        times = rows.columns.get("timestamp", np.arange(len(rows.columns["episode_index"])) / fps)
+        try:
+            return VideoPlace(self._video(path, frames), start + times.astype(np.float64), 1 / fps)
+        except (DatasetError, PermissionError) as error:
+            return Lost(str(error))
 
     def _locate(
         self, template: str, number: int, rows: _Rows, entry: Json, fps: float
@@ -193,16 +200,15 @@ class _Camera:
             chunk, file, start, must = int(digits[-2]), int(digits[-1]), first / fps, table.rows
         return meta.fill_template(self._root, template, self._key, int(chunk), int(file), number), start, must
 
-    def _video(self, path: Path, frames: int | None) -> tuple[VideoFile, tuple[int, ...]]:
+    def _video(self, path: Path, frames: int | None) -> VideoFile:
         if path not in self._files:
             if not path.is_file():
-                raise DatasetError(f"its video {path.relative_to(self._root)} is missing")
+                raise DatasetError(f"its video {path.relative_to(self._root)} is missing.")
             video = VideoFile(path)
             if self._shape is None or frames is not None:
                 with video.open() as decoder:
                     self._shape = self._shape or decoder.shape
                     if frames not in (None, decoder.count):
-                        raise DatasetError(f"meta does not say where its episodes are in {path.name}")
+                        raise DatasetError(f"meta does not say where its episodes are in {path.name}.")
             self._files[path] = video
-        assert self._shape
-        return self._files[path], self._shape
+        return self._files[path]

@@ -3,7 +3,7 @@
 import io
 import itertools
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -53,6 +53,23 @@ class PlacedReader:
         except DatasetError as error:
             raise type(error)(f"trajectory {self.catalog.ids[row]!r}, {name}: {error}") from error
         return rows.astype(field.dtype, copy=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Lost:
+    """An episode's array whose file is missing or damaged, where other episodes have theirs."""
+
+    reason: str
+
+    @property
+    def file(self) -> Openable:
+        return self
+
+    def open(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def read(self, handle: Any, start: int, stop: int, field: Field) -> NDArray[Any]:
+        raise DatasetError(self.reason)
 
 
 @dataclass(frozen=True, slots=True)
