@@ -49,6 +49,14 @@ def write_robomimic(path, lengths, **attributes):
     return path
 
 
+def damage_array(path, name):
+    """Leave an HDF5 array listed as it was, but with bytes that cannot be decompressed."""
+    with h5py.File(path, "r+") as file:
+        rows = file.pop(name)[()]
+        array = file.create_dataset(name, rows.shape, rows.dtype, chunks=rows.shape, compression="gzip")
+        array.id.write_direct_chunk((0,) * rows.ndim, b"not deflate")
+
+
 def edit_manifest(root, change):
     manifest = json.loads((root / "manifest.json").read_text())
     change(manifest)

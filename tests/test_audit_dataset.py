@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dynexplore as dx
-from tests.data import HOPPER
+from tests.data import HOPPER, damage_array
 from tests.lerobot import picture
 from tests.page import text_of
 
@@ -270,3 +270,17 @@ def test_flags_and_matrices_can_be_constant_and_any_clock_can_jump(tmp_path, dem
         ("constant_channel", "transitions/mass", "d5"),
     ]
     assert found == [("time_gap", "transitions/obs.time", "d0"), *constants]
+
+
+@pytest.mark.parametrize("field", ["actions", "q", "timestamp", "valid"])
+def test_damage_to_any_one_array_is_a_finding_and_hides_no_other(tmp_path, demos, field):
+    for number, demo in enumerate(demos):
+        demo |= {"valid": np.ones(40, bool), "grip": (np.arange(40) > 20) * (number >= 4) * 1.0}
+    demos[2]["timestamp"] = (np.arange(40) + 3 * (np.arange(40) > 9)) / 10
+    path = write(tmp_path, demos)
+    damage_array(path, f"data/d4/{field}")
+    assert [(f.code, f.trajectory or f.offenders[0]) for f in dx.audit_dataset(path).findings] == [
+        ("time_gap", "d2"),
+        ("unreadable", "d4"),
+        ("constant_channel", "d5"),
+    ]

@@ -16,6 +16,8 @@ from playwright.sync_api import expect
 import dynexplore as dx
 from tests.data import HOPPER, REPOSITORY, write_robomimic
 from tests.lab import DYNEXPLORE, chromium, run_cells, serving, settled, visible
+from tests.lerobot import CAMERA, write_lerobot
+from tests.page import plain
 
 
 def command(*arguments):
@@ -143,3 +145,15 @@ def test_the_report_is_one_page_that_needs_no_network_and_keeps_text_as_text(tmp
         widths = page.locator("img").evaluate_all("(images) => images.map((image) => image.naturalWidth)")
         assert len(widths) == 5 and all(widths) and page.locator("script").count() == 0
     assert [url for url in requests if not url.startswith("data:")] == [page.url]
+
+
+def test_the_report_describes_the_rest_of_a_damaged_dataset(tmp_path):
+    columns = {"u": lambda n, step: None if (n, step) == (1, 3) else [float(n)]}
+    root = write_lerobot(
+        tmp_path / "set", [6, 9, 7], 2, columns=columns, splits={"train": "0:3", "test": "3:3"}
+    )
+    (root / f"videos/chunk-001/{CAMERA}/episode_000002.mp4").unlink()
+    assert command("report", root, "-o", tmp_path / "report.html")[0] == 0
+    text = plain((tmp_path / "report.html").read_text())
+    assert "'1' cannot be read" in text and "episode_000002.mp4 is missing" in text
+    assert "transitions/u [0] 13 1.077" in text  # The count and mean of six 0s and seven 2s.

@@ -15,7 +15,7 @@ from PIL import Image
 
 import dynexplore as dx
 from tests.data import Payload, assert_same, everything, problems
-from tests.lerobot import CAMERA, decode_in_order, picture, write_lerobot
+from tests.lerobot import CAMERA, decode_in_order, picture, png, write_lerobot
 from tests.page import text_of
 
 LENGTHS = [17, 5, 31]
@@ -186,10 +186,25 @@ def test_one_damaged_file_leaves_the_rest_readable(v2):
         (lambda path: path.write_text("ffconcat version 1.0\nfile episode_000001.mp4\n"), "damaged"),
     ],
 )
-def test_an_absent_video_is_a_problem_by_name(v2, damage, message):
-    damage(v2 / f"videos/chunk-000/{CAMERA}/episode_000000.mp4")
+def test_an_absent_video_is_a_problem_by_name_and_costs_only_its_own_frames(v2, tmp_path, damage, message):
+    first, *others = sorted(v2.glob(f"videos/*/{CAMERA}/*.mp4"))
+    expected = dx.open_dataset(v2).read("2", CAMERA)
+    damage(first)
+    data = pickle.loads(pickle.dumps(dx.open_dataset(v2)))
+    assert "no frames in 1 of 3 episodes (0)" in problems(data)[CAMERA] and message in problems(data)[CAMERA]
+    assert_same(data.read("2", CAMERA), expected)
+    assert len(data.read("0", "action")) == 17
+    with pytest.raises(dx.DatasetError, match=f"trajectory '0', transitions/{CAMERA}: .*{message}"):
+        data.read("0", CAMERA, 0, 1)
+    explorer = dx.explore(data.select(["0"]))
+    assert "trajectory '0'" in text_of(explorer.tab) and not explorer.errors
+    converted = dx.convert(data, tmp_path / "store", reject_invalid=True)
+    assert dx.open_dataset(converted).ids == ("1", "2")
+
+    for path in others:
+        damage(path)
     data = dx.open_dataset(v2)
-    assert f"transitions/{CAMERA}" not in data.fields and message in str(data.problems) and len(data) == 3
+    assert f"transitions/{CAMERA}" not in data.fields and message in problems(data)[CAMERA] and len(data) == 3
 
 
 @pytest.mark.parametrize(
@@ -239,6 +254,16 @@ def test_a_damaged_episode_is_a_finding_and_can_be_rejected(tmp_path):
     with pytest.raises(dx.DatasetError, match="'1', transitions/u"):
         dx.convert(root, tmp_path / "store")
     assert dx.rejections(dx.convert(root, tmp_path / "store", reject_invalid=True))["id"].tolist() == ["1"]
+
+
+def test_a_copy_whose_video_is_lost_is_still_a_finding(tmp_path):
+    columns = {"action": lambda n, step: [float(step**2), 1.5]}
+    root = write_lerobot(tmp_path, [12, 12], 2, columns=columns | {"wrist": lambda *_: png(picture(0, 0))})
+    assert {f.code for f in dx.audit_dataset(root).findings} == {"empty_split"}  # The videos differ.
+    os.truncate(root / f"videos/chunk-000/{CAMERA}/episode_000001.mp4", 900)
+    report = dx.audit_dataset(root)
+    assert [{f.trajectory, f.other} for f in report.findings if f.other] == [{"0", "1"}]
+    assert "pictures cannot be read" in str(report.notes)
 
 
 def test_files_that_store_a_column_differently_still_share_it(tmp_path):

@@ -62,7 +62,7 @@ def audit_dataset(
     findings = [
         *_seen_alike(data, scan.finder.findings(), notes),
         *grouped,
-        *time_gaps(data, notes),
+        *time_gaps(scan.readable(), notes),
         *empty,
         *scan.faults,
         *scan.constants(notes),
@@ -113,7 +113,7 @@ class _Scan:
         self.finder = copies.CopyFinder(data, copies.RUN_FRAMES if has_floats else copies.DISCRETE_RUN_FRAMES)
         self.faults: list[Finding] = []
         self._ranges: dict[tuple[str, bool], tuple[NDArray[Any], NDArray[Any]]] = {}
-        self._valid, self._starts = read_flag(data, "valid"), np.cumsum(data.lengths) - data.lengths
+        self._has_valid = "valid" in map(bare_name, data.fields)
 
     def run(self) -> Iterator[None]:
         """Scan a trajectory per step. One that cannot be read is a finding, and the rest are still scanned."""
@@ -134,11 +134,17 @@ class _Scan:
                 self.position += 1
                 yield
 
+    def readable(self) -> TrajectorySet:
+        """The trajectories that the scan could read whole."""
+        damaged = {fault.offenders[0] for fault in self.faults if fault.code == "unreadable"}
+        return self._data.select([id for id in self._data.ids if id not in damaged])
+
     def _add(self, pieces: Iterator[tuple[Piece, NDArray[Any]]]) -> None:
         id, length = self._data.ids[self.position], int(self._data.lengths[self.position])
-        frames, faulty = np.zeros(length + 1, np.uint64), set()
+        frames, valid, faulty = np.zeros(length + 1, np.uint64), self._valid(id), set()
+        ranges = []  # They count only once the whole trajectory has been read.
         for (_, name, start, stop), block in pieces:
-            rows = self._masked(block.reshape(len(block), -1), self.position, start)
+            rows = _masked(block, valid, start)
             if name not in faulty and (
                 found := first_nonfinite(rows.filled(0) if np.ma.isMA(rows) else rows)
             ):
@@ -150,11 +156,13 @@ class _Scan:
                 )
             if name in self._content:
                 frames[start:stop] += hash_rows(np.ma.filled(rows, 0)[:, self._content[name]], name)
-            if name in self._measured:
-                self._widen(
-                    name,
-                    np.ma.getdata(rows)[~np.ma.getmaskarray(rows)[:, 0]] if np.ma.isMA(rows) else rows,
-                )
+            real = rows.data[~np.ma.getmaskarray(rows)[:, 0]] if np.ma.isMA(rows) else rows
+            if name in self._measured and len(real):
+                ranges.append((name, np.fmin.reduce(real), np.fmax.reduce(real)))
+        for name, low, high in ranges:
+            key = name, self._data.splits[self.position] == "train"
+            old_low, old_high = self._ranges.get(key, (low, high))
+            self._ranges[key] = np.fmin(low, old_low), np.fmax(high, old_high)
         self.finder.add(self.position, frames[:length])
         self.position += 1
 
@@ -184,33 +192,17 @@ class _Scan:
                 f"{count(len(everywhere), 'channel')} constant in every split: {some(everywhere, 6)}."
             )
 
-    def _masked(self, rows: NDArray[Any], position: int, start: int) -> Any:
-        if self._valid is None:
-            return rows
-        steps = np.minimum(np.arange(start, start + len(rows)), self._data.lengths[position] - 1)
-        invalid = self._valid[self._starts[position] + steps] == 0
-        return (
-            np.ma.array(rows, mask=np.broadcast_to(invalid[:, None], rows.shape)) if invalid.any() else rows
-        )
-
-    def _widen(self, name: str, rows: NDArray[Any]) -> None:
-        if len(rows):
-            key, low, high = (
-                (name, self._data.splits[self.position] == "train"),
-                np.fmin.reduce(rows),
-                np.fmax.reduce(rows),
-            )
-            old_low, old_high = self._ranges.get(key, (low, high))
-            self._ranges[key] = np.fmin(low, old_low), np.fmax(high, old_high)
+    def _valid(self, id: str) -> NDArray[Any] | None:
+        return read_flag(self._data.select([id]), "valid") if self._has_valid else None
 
     def _first_change(self, name: str, channels: NDArray[Any], values: NDArray[Any]) -> Finding:
-        data = self._data
+        data = self.readable()
         held_out = data.select(
             [id for id, split in zip(data.ids, data.splits, strict=True) if split != "train"]
         )
         for piece, block in held_out.stream([name]):
             id = data.reader.catalog.ids[piece.row]
-            rows = self._masked(block.reshape(len(block), -1), data.index(id), piece.start)[:, channels]
+            rows = _masked(block, self._valid(id), piece.start)[:, channels]
             if (moved := np.ma.filled((rows < values) | (rows > values), False).any(axis=1)).any():
                 break
         step, labels = (
@@ -224,24 +216,39 @@ class _Scan:
         return Finding("constant_channel", message, id, (step, step), name, tuple(channels.tolist()))
 
 
+def _masked(block: NDArray[Any], valid: NDArray[Any] | None, start: int) -> Any:
+    """The block as ``[row, channel]``, masked where the trajectory's steps are not valid."""
+    rows = block.reshape(len(block), -1)
+    if valid is None:
+        return rows
+    invalid = valid.take(np.arange(start, start + len(rows)), mode="clip") == 0
+    return np.ma.array(rows, mask=np.broadcast_to(invalid[:, None], rows.shape)) if invalid.any() else rows
+
+
 def _seen_alike(data: TrajectorySet, findings: Iterator[Finding], notes: list[str]) -> list[Finding]:
     """The copies that the cameras bear out. The same motion in another scene is a different episode."""
     unread = [name for name in cameras(data) if name not in audited_fields(data)]
-    confirmed, restaged = [], []
+    confirmed, restaged, unseen = [], [], []
     for finding in findings:
         assert finding.trajectory and finding.other and finding.steps and finding.other_steps
         places = (finding.trajectory, sum(finding.steps) // 2), (finding.other, sum(finding.other_steps) // 2)
-        pairs = (
-            [data.read(id, name, step, step + 1).astype(float) for id, step in places] for name in unread
-        )
-        if all(np.abs(own - other).mean() <= CODEC_ERROR for own, other in pairs):
+        pair, differences = f"{finding.trajectory} and {finding.other}", []
+        for name in unread:
+            try:
+                own, other = (data.read(id, name, step, step + 1).astype(float) for id, step in places)
+                differences.append(np.abs(own - other).mean())
+            except DatasetError:
+                unseen.append(f"{name} of {pair}")
+        if max(differences, default=0) <= CODEC_ERROR:
             confirmed.append(finding)
         else:
-            restaged.append(f"{finding.trajectory} and {finding.other}")
+            restaged.append(pair)
     if restaged:
         notes.append(
             f"These have the same signals but other pictures, and are not counted as copies: {some(restaged, 4)}."
         )
+    if unseen:
+        notes.append(f"These pictures cannot be read, and were not compared: {some(unseen, 4)}.")
     return confirmed
 
 
