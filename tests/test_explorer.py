@@ -1,6 +1,7 @@
 """The explorer, driven from Python."""
 
 import shutil
+from unittest import mock
 
 import pytest
 
@@ -46,6 +47,18 @@ def test_the_picture_is_drawn_again_only_for_another_trajectory_field_or_zoom(ex
     explorer.open_tab("Splits")
     explorer.trajectory = "e0"
     assert len(pictures) == 4  # A hidden tab waits until it is shown.
+
+
+def test_a_new_title_is_not_sent_while_the_old_picture_is_on_show(explorer):
+    image, under_the_title = explorer.tab.canvas.image, []
+
+    def send(_, data, **__):
+        if "<b>e2</b>" in str(data):
+            under_the_title.append(image.value)
+
+    with mock.patch.object(type(image.comm), "send", send):
+        explorer.trajectory = "e2"
+    assert under_the_title == [image.value]
 
 
 @pytest.mark.parametrize(
@@ -109,6 +122,13 @@ def test_a_trajectory_that_is_too_short_says_so(explorer):
     )
 
 
+def test_where_there_is_no_sample_the_line_of_python_gives_none(explorer):
+    explorer.open_tab("Windows").history_length.value = 6
+    assert isinstance(eval(explorer.code), dx.DynamicsWindowDataset)
+    explorer.trajectory = "e2"
+    assert eval(explorer.code)["trajectory_id"] == "e2"
+
+
 def test_a_previewed_split_becomes_the_selection_only_when_adopted(explorer):
     tab, data = explorer.open_tab("Splits"), explorer.selection
     assert "No trajectory is in validation or test" in text_of(tab)
@@ -140,6 +160,7 @@ def test_an_empty_dataset_says_so_in_every_tab(tmp_path):
         assert ("No trajectory is in" if title == "Audit" else "dx-warning") in markup_of(
             explorer.open_tab(title)
         )
+        assert eval(explorer.code) is not None
     assert not explorer.errors
 
 

@@ -13,10 +13,10 @@ UNASKED_ARRAYS = 20_000
 
 class Auditor:
     def __init__(self, view: View) -> None:
-        self._state = view.state
+        self._view, self._state = view, view.state
         self._asked: TrajectorySet | None = None
         self._waiting: TrajectorySet | None = None
-        self.run = view.on(button("Run the audit", "It reads the whole selection"), lambda _: self._ask(view))
+        self.run = view.on(button("Run the audit", "It reads the whole selection"), self._ask)
         self._progress = ipywidgets.FloatProgress(max=1, description="Auditing")
         self.box = row(self.run, self._progress)
         show(self._progress, False)
@@ -34,11 +34,12 @@ class Auditor:
         )
         return report
 
-    def _ask(self, view: View) -> None:
+    def _ask(self, _: object) -> None:
         self._asked = self._waiting
-        view.refresh()
+        self._view.refresh()
 
     def _audit(self, data: TrajectorySet, group_by: str | None) -> AuditReport:
+        self._view.flush()
         show(self._progress, True)
         try:
             return audit_dataset(

@@ -69,6 +69,8 @@ class MasksTab(TimelineTab):
     def code(self) -> str:
         """The line of Python that gives the context on show or, on a plain dataset, its table."""
         state, spec = self.state, self.spec
+        if state.trajectory is None:
+            return state.data_code()
         settings = [spec.history_length, spec.prediction_horizon, spec.sampling_mode, spec.generations]
         written = f"dx.SequenceSpecCfg({', '.join(map(repr, settings))})"
         if state.source is not None:

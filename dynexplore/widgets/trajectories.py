@@ -51,7 +51,9 @@ class TrajectoriesTab(TimelineTab):
 
     @property
     def code(self) -> str:
-        """The line of Python that reads what is plotted first."""
+        """The line of Python that reads what is plotted first or, if nothing is, opens the dataset."""
+        if self.state.trajectory is None:
+            return self.state.data_code()
         field = next(iter(self.state.channels), next(iter(self.state.data.fields), ""))
         return f"{self.state.data_code()}.read({self.state.trajectory!r}, {field!r})"
 

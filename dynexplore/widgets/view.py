@@ -1,12 +1,13 @@
 """The base of the explorer and of each tab.
 
 A view has one way to change what it shows: ``render`` sets every widget from the shared state. Controls
-only change that state. So Python, the pointer and the stock controls cannot disagree.
+only change that state. So Python, the pointer and the stock controls cannot disagree. Words and pictures
+are sent together when ``render`` ends, so no new title stands over an old picture while the next is drawn.
 """
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.resources import files
 from typing import Any
 
@@ -18,6 +19,7 @@ from dynexplore.widgets import markup
 from dynexplore.widgets.state import Memo, State
 
 FOLLOW_SECONDS = 1
+_HELD = (ipywidgets.HTML, ipywidgets.Image, ipywidgets.IntSlider, ipywidgets.BoundedIntText, ipywidgets.Play)
 STYLE = f"<style>{files(__package__).joinpath('style.css').read_text('utf-8')}</style>"
 
 
@@ -39,11 +41,13 @@ class View(ipywidgets.VBox):
         self.memo = Memo()
         self.shown = True
         self._rendering = False
+        self._holding = ExitStack()
         self._closing = threading.Event()
         self._banner = html()
         self.add_class("dx")
         body = self.build()
         self.children = [*([html(STYLE, "dx-hidden")] if self._owns_state else []), self._banner, *body]
+        self._held = [part for part in _parts(self) if isinstance(part, _HELD)]
         self.state.listeners.append(self.refresh)
         self.refresh()
 
@@ -78,11 +82,17 @@ class View(ipywidgets.VBox):
                 with self.hold_trait_notifications():
                     self.trajectory, self.step = self.state.trajectory, self.state.step
                 if self.shown:
-                    self._banner.value = ""
-                    with self._reporting():
+                    with self._holding, self._reporting():
+                        for widget in self._held:
+                            self._holding.enter_context(widget.hold_sync())
+                        self._banner.value = ""
                         self.render()
             finally:
                 self._rendering = False
+
+    def flush(self) -> None:
+        """Send what this render has changed so far, ahead of some long work."""
+        self._holding.close()
 
     def act(self, action: Callable[[], object]) -> None:
         """Run what a control asked for. A failure is shown and kept, never swallowed."""
@@ -124,8 +134,8 @@ class View(ipywidgets.VBox):
             self.memo.clear()
             if self._owns_state:
                 self.state.memo.clear()
-            for widget in [self.layout, *self.children]:
-                _close(widget)
+            for part in list(_parts(self)):
+                part.close()
         super().close()
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
@@ -197,13 +207,11 @@ def offer(control: Any, options: Sequence[Any], value: Any) -> None:
         control.value = value
 
 
-def _close(widget: Any) -> None:
-    if not isinstance(widget, View):
-        for part in [
-            *getattr(widget, "children", ()),
-            getattr(widget, "layout", None),
-            getattr(widget, "style", None),
-        ]:
-            if isinstance(part, ipywidgets.Widget):
-                _close(part)
-    widget.close()
+def _parts(widget: ipywidgets.Widget) -> Iterator[ipywidgets.Widget]:
+    """Every widget in ``widget``. An inner view counts as one, since it looks after its own."""
+    own = *getattr(widget, "children", ()), getattr(widget, "layout", None), getattr(widget, "style", None)
+    for part in own:
+        if isinstance(part, ipywidgets.Widget):
+            if not isinstance(part, View):
+                yield from _parts(part)
+            yield part

@@ -28,6 +28,7 @@ class WindowsTab(TimelineTab):
     """
 
     def build(self) -> Sequence[ipywidgets.Widget]:
+        self._index: int | None = None
         self._controls = WindowControls(self)
         self.history_length, self.include_prefix = (
             self._controls.history_length,
@@ -52,14 +53,15 @@ class WindowsTab(TimelineTab):
 
     @property
     def code(self) -> str:
-        """The line of Python that gives the sample on show."""
+        """The line of Python that gives the sample on show or, if there is none, the dataset."""
         state = self.state
         prefix = ", include_prefix=True" if state.include_prefix else ""
         arguments = f"{state.selection_code()}, {self._current_split()!r}, {state.history_length}{prefix}"
-        return f"dx.DynamicsWindowDataset({arguments})[{self.sample.value}]"
+        return f"dx.DynamicsWindowDataset({arguments})" + ("" if self._index is None else f"[{self._index}]")
 
     def render(self) -> None:
         state, id = self.state, self.state.trajectory
+        self._index = None
         self._controls.render()
         self.render_chooser()
         offer(
@@ -92,7 +94,7 @@ class WindowsTab(TimelineTab):
         self.render_timeline(windows.rule, panels, [*self.readouts(), margin], bands)
 
     def _render_sample(self, windows: DynamicsWindowDataset, id: str) -> list[Band]:
-        self.sample.value = index = windows.index_of(id, self.state.step)
+        self.sample.value = self._index = index = windows.index_of(id, self.state.step)
         item = windows[index]
         first, last = item["start"], item["start"] + item["length"] - 1
         repeated = windows.history_length - item["length"]
