@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore.catalog import bare_name
+from dynexplore.catalog import Indices, bare_name, extra_rows
 from dynexplore.trajectories import TrajectorySet
 
 GAP_PERIODS = 1.5  # A longer step between two timestamps is a gap.
@@ -28,15 +28,23 @@ def read_flag(data: TrajectorySet, key: str) -> NDArray[Any] | None:
     return values if values is not None and values.ndim == 1 else None
 
 
-def read_ticks(data: TrajectorySet, key: str = "timestamp") -> NDArray[np.float64] | None:
-    """At every step, the ``timestamp`` less the one before. NaN at the first step of a trajectory."""
-    if (times := read_flag(data, key)) is None:
-        return None
-    ticks: NDArray[Any] = np.diff(
-        times.astype(np.float64 if times.dtype.kind == "f" else np.int64), prepend=0
-    )
-    ticks = ticks.astype(np.float64)  # Only now, since a float cannot tell nanoseconds since 1970 apart.
-    ticks[np.cumsum(data.lengths) - data.lengths] = np.nan
+def steps_of_rows(data: TrajectorySet, field: str) -> Indices:
+    """For every row of a field, back to back, its step's place in a column. A last state takes the last step's."""
+    steps, ends = np.arange(data.lengths.sum()), np.cumsum(data.lengths)
+    return np.insert(steps, ends, ends - 1) if extra_rows(field) else steps
+
+
+def read_ticks(data: TrajectorySet) -> NDArray[np.float64] | None:
+    """The ticks of the ``timestamp`` at every step, or None if there is none."""
+    times = read_flag(data, "timestamp")
+    return None if times is None else ticks_of(times, data.lengths)
+
+
+def ticks_of(times: NDArray[Any], sizes: Indices) -> NDArray[np.float64]:
+    """Each time less the one before, for trajectories of ``sizes`` rows. NaN at the first row of each."""
+    exact = np.diff(times.astype(np.float64 if times.dtype.kind == "f" else np.int64), prepend=0)
+    ticks = exact.astype(np.float64)  # Only now, since a float cannot tell nanoseconds since 1970 apart.
+    ticks[np.cumsum(sizes) - sizes] = np.nan
     return ticks
 
 

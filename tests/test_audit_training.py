@@ -213,3 +213,17 @@ def test_masked_mean_is_safe_with_nan_and_with_an_empty_mask(device):
     assert dx.masked_mean(torch.full((400, 400), 2.0).half(), torch.ones(400, dtype=torch.bool)).item() == 2
     with pytest.raises(ValueError, match="leading axes"):
         dx.masked_mean(values, mask.T)
+
+
+@pytest.mark.parametrize("offsets", [(0, 1, 2, 3), (0, 2, 4, 6), (-3, 0), (-5, 0, 5, 10)])
+def test_a_strided_loader_that_clamps_at_the_edges_is_clean_unless_it_masks_a_real_step(offsets):
+    actions = DATA.read(A, "action")
+    steps = np.arange(len(actions))[:, None] + offsets
+    values, padding = actions[steps.clip(0, len(actions) - 1)], (steps < 0) | (steps >= len(actions))
+    report = dx.audit_batch(values, DATA, field="action", mask=padding, mask_means="padding")
+    assert report.ok and not report.notes
+    early = padding | (steps == len(actions) - 1) & (np.array(offsets) > 0)
+    faults = dx.audit_batch(values, DATA, field="action", mask=early, mask_means="padding").findings
+    assert [(f.code, f.sample) for f in faults] == [
+        ("real_marked_padding", sample) for sample in np.flatnonzero((early != padding).any(axis=1))
+    ]

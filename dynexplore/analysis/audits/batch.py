@@ -1,5 +1,6 @@
 """``audit_batch``: is a batch from the user's own loader what its mask says it is?"""
 
+import statistics
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -135,7 +136,11 @@ class _Judge:
         self._index = RowIndex(data, field, split)
 
     def run(self, hashes: Hashes, marked: NDArray[np.bool_]) -> tuple[list[Origins], list[Finding]]:
-        origins = [self._index.explain(*pair) for pair in zip(hashes, marked, strict=True)]
+        samples = list(zip(hashes, marked, strict=True))
+        origins = [self._index.explain(*sample) for sample in samples]
+        # A sample with one real slot shows no stride, so it is read with that of the others.
+        if (usual := statistics.mode([own.stride for own in origins if own.stride] or [1])) != 1:
+            origins = [self._index.explain(*sample, usual) for sample in samples]
         return origins, [f for n, own in enumerate(origins) for f in self._findings(n, own.rows, marked[n])]
 
     def table(self, rows: NDArray[Any], marked: NDArray[np.bool_], findings: list[Finding]) -> pd.DataFrame:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from dynexplore.analysis.audits.report import Finding
-from dynexplore.catalog import bare_name
+from dynexplore.catalog import bare_name, extra_rows
 from dynexplore.errors import DatasetError
-from dynexplore.frame_columns import GAP_PERIODS, period_in_ticks, read_flag, read_ticks
+from dynexplore.frame_columns import GAP_PERIODS, period_in_ticks, read_flag, steps_of_rows, ticks_of
 from dynexplore.trajectories import TrajectorySet
 
 CLOCK_SAMPLE = 16
@@ -41,14 +41,16 @@ def time_gaps(data: TrajectorySet, notes: list[str]) -> list[Finding]:
         name for name, form in data.fields.items() if form.channels == 1 and _CLOCK.fullmatch(bare_name(name))
     ]
     field = min(clocks, key=lambda name: bare_name(name) != "timestamp", default=None)
-    if field is None or (ticks := read_ticks(data, bare_name(field))) is None:
-        notes.append("It has no timestamp field, so gaps in time could not be decided.")
+    if field is None or not len(data):
+        notes.append("It has no timestamps, so gaps in time could not be decided.")
         return []
-    starts = np.cumsum(data.lengths) - data.lengths
+    sizes, steps = data.lengths + extra_rows(field), steps_of_rows(data, field)
+    starts = np.cumsum(sizes) - sizes
+    ticks = ticks_of(np.concatenate([block.reshape(-1) for _, block in data.stream([field])]), sizes)
     if (valid := read_flag(data, "valid")) is not None:
-        ticks[1:][(valid[1:] == 0) | (valid[:-1] == 0)] = np.nan
+        ticks[1:][(valid[steps[1:]] == 0) | (valid[steps[:-1]] == 0)] = np.nan
     if (continuity := read_flag(data, "continuity_id")) is not None:
-        ticks[1:][continuity[1:] != continuity[:-1]] = np.nan  # A declared break is masked in training.
+        ticks[1:][np.diff(continuity[steps]) != 0] = np.nan  # A declared break is masked in training.
     period = period_in_ticks(ticks, data.dt) or np.inf
     if period == np.inf:
         notes.append("It has no rate and too few timestamps, so jumps in time could not be decided.")

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from dynexplore.analysis.audits.hashing import Hashes, hash_rows
 from dynexplore.catalog import Indices, extra_rows
-from dynexplore.frame_columns import read_flag
+from dynexplore.frame_columns import read_flag, steps_of_rows
 from dynexplore.trajectories import TrajectorySet
 
 MAX_STRIDE = 64
@@ -17,10 +17,11 @@ PADDING, UNKNOWN = -1, -2
 
 @dataclass(frozen=True)
 class Origins:
-    """For each slot of a sample, its row in the index, ``PADDING`` or ``UNKNOWN``."""
+    """For each slot of a sample, its row in the index, ``PADDING`` or ``UNKNOWN``. A ``stride`` if it shows one."""
 
     rows: Indices
     ambiguous: bool = False
+    stride: int | None = None
 
 
 class RowIndex:
@@ -33,19 +34,17 @@ class RowIndex:
         self._sorted = self._hashes[self._order]
         sizes = data.lengths + extra_rows(field)
         self.starts, self.episodes = np.cumsum(sizes) - sizes, np.repeat(np.arange(len(data)), sizes)
+        self._ends = self.starts + sizes - 1
         self.wanted = np.array([split in (None, own) for own in data.splits], bool)
-        steps = np.minimum(
-            np.arange(len(self.episodes)) - self.starts[self.episodes], data.lengths[self.episodes] - 1
-        )
-        frames = (np.cumsum(data.lengths) - data.lengths)[self.episodes] + steps
+        frames = steps_of_rows(data, field)
         flags = [read_flag(data, key) for key in ("valid", "continuity_id")]
         self._valid, self._continuity = (None if flag is None else flag[frames] for flag in flags)
 
-    def explain(self, hashes: Hashes, marked: NDArray[np.bool_]) -> Origins:
+    def explain(self, hashes: Hashes, marked: NDArray[np.bool_], usual_stride: int = 1) -> Origins:
         """The reading of a sample that is kindest to its mask, so that repeated rows raise no false alarm."""
         first, last = _without_padding(hashes)
         for slots in (np.flatnonzero(marked), np.arange(first, last + 1)):
-            if len(slots) and (origins := self._as_one_run(hashes, marked, slots, first, last)):
+            if len(slots) and (origins := self._as_one_run(hashes, marked, slots, usual_stride)):
                 return origins
         return self._piece_by_piece(hashes, first, last)
 
@@ -65,14 +64,15 @@ class RowIndex:
         return holds
 
     def _as_one_run(
-        self, hashes: Hashes, marked: NDArray[np.bool_], slots: Indices, first: int, last: int
+        self, hashes: Hashes, marked: NDArray[np.bool_], slots: Indices, usual_stride: int
     ) -> Origins | None:
         """``slots`` as rows of one episode at a constant stride, with whichever other slots continue them."""
+        first, last = _without_padding(hashes)
         frequencies = self._sorted.searchsorted(hashes[slots], side="right") - self._sorted.searchsorted(
             hashes[slots]
         )
         pivot, *others = slots[frequencies.argsort(kind="stable")].tolist()
-        for stride in range(1, MAX_STRIDE + 1 if frequencies.min() else 0):
+        for stride in dict.fromkeys([usual_stride, *range(1, MAX_STRIDE + 1)]) if frequencies.min() else ():
             rows = self._candidates(hashes[pivot])
             for slot in others:
                 rows = rows[self._holds(rows + (slot - pivot) * stride, hashes[slot], self.episodes[rows])]
@@ -105,6 +105,9 @@ class RowIndex:
             PADDING,
             UNKNOWN,
         )
+        episode = self.episodes[rows[best]]
+        edges = self._hashes[[self.starts[episode], self._ends[episode]]]
+        origins[np.isin(hashes, edges) & ~marked] = PADDING  # A step past the episode, clamped to its edge.
         origins[found] = rows[best] + (np.array(found) - pivot) * stride
         for slot in (first, last):  # Of the repeats at an edge, any one may be the real slot.
             if (
@@ -114,7 +117,8 @@ class RowIndex:
                 and not marked[slot]
             ):
                 origins[slot] = PADDING
-        return Origins(origins, bool(np.count_nonzero(merit // 2 == merit[best] // 2) > 1))
+        ambiguous = bool(np.count_nonzero(merit // 2 == merit[best] // 2) > 1)
+        return Origins(origins, ambiguous, stride if others and not ambiguous else None)
 
     def _piece_by_piece(self, hashes: Hashes, first: int, last: int) -> Origins:
         """The longest runs from left to right, each as near after the one before as its content allows."""
