@@ -7,6 +7,8 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
+from tensordict import TensorDict
 
 import dynexplore as dx
 from tests.data import HOPPER, assert_same, everything, python, repeats
@@ -249,3 +251,41 @@ def test_figures_mark_the_offending_step_and_count_every_rejection():
 def test_a_store_without_a_ledger_says_so(store):
     assert dx.rejections(store).empty and "Rejections" not in dx.explore(store).titles
     assert "no ledger" in text_of(dx.RejectionsTab(store))
+
+
+def test_nested_batches_get_dotted_names_and_a_clash_is_refused(tmp_path):
+    context, nested = dx.EpisodeContext(2), TensorDict({"obs": {"arm": torch.ones(2, 3)}}, [2])
+    with dx.EpisodeRecorder(context, dx.DynamicsShardWriter(tmp_path, {})) as recorder:
+        with pytest.raises(dx.TrajectoryError, match="transitions/obs is nested"):
+            recorder.writer.add_trajectory("a", {}, nested)
+        with context.reset(), pytest.raises(ValueError, match="both be called obs.arm"):
+            recorder.start({**nested, "obs.arm": torch.ones(2)})
+        recorder.start(nested)
+        recorder.step({"push": {"left": torch.ones(2)}}, nested * 2)
+        assert recorder.finish() == [True, True]
+    expected = {
+        "states/obs.arm": np.array([[1] * 3, [2] * 3], "f4"),
+        "transitions/push.left": np.ones(1, "f4"),
+    }
+    assert_same(everything(dx.open_dataset(tmp_path))["episode_1"], expected)
+
+
+class Loose(gymnasium.Env):
+    """Has a slash in a key, gives a Box as a tuple, and adds a key that it does not declare."""
+
+    observation_space = spaces.Dict({"robot/q": spaces.Box(0, 9, (2,))})
+    action_space = spaces.Tuple([spaces.Discrete(1), spaces.Discrete(1, start=4)])
+
+    def reset(self, *, seed):
+        return {"robot/q": (1.0, 2.0), "extra": 7}, {}
+
+    def step(self, action):
+        return {"robot/q": (3.0, 4.0), "extra": 8}, 0, True, False, {}
+
+
+def test_observations_that_take_liberties_with_their_space(tmp_path):
+    [episode] = everything(dx.record(Loose, tmp_path, episodes=1)).values()
+    found = [
+        episode[name].tolist() for name in ("states/obs.robot.q", "states/obs.extra", "transitions/action.1")
+    ]
+    assert found == [[[1, 2], [3, 4]], [7, 8], [4]]

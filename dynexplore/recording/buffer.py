@@ -40,7 +40,10 @@ def first_rejection(snapshot: Mapping[str, Any]) -> tuple[str, str, Json] | None
 
 
 class EpisodeBuffer:
-    """The episodes in progress on the rows of ``context``. Batches have a row per entry of ``env_ids``."""
+    """The episodes in progress on the rows of ``context``.
+
+    Batches have a row per entry of ``env_ids``. Nested ones get dotted names, such as ``obs.camera``.
+    """
 
     def __init__(self, context: EpisodeContext, checks: Checks = None) -> None:
         self.context = context
@@ -167,9 +170,7 @@ class EpisodeBuffer:
         return rows
 
     def _checked(self, rows: Rows, kind: str, given: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
-        batch = {f"{kind}/{name}": as_array(value) for name, value in given.items()}
-        if odd := [name for name in given.keys() if not is_plain_name(name)]:  # noqa: SIM118 (a TensorDict too)
-            raise ValueError(f"A field's name is a nonempty string without '/'; got {odd[0]!r}.")
+        batch = {f"{kind}/{name}": as_array(value) for name, value in _flat(given).items()}
         known = {name for name in self._arrays if name.startswith(kind)}
         if (known or (kind == "states" and (self._steps >= 0).any())) and known != batch.keys():
             raise ValueError(
@@ -201,6 +202,23 @@ class EpisodeBuffer:
                     grown[:, : array.shape[1]] = array
                 array = self._arrays[name] = grown
             array[rows, steps + stepped * extra_rows(name)] = values
+
+
+def _flat(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The leaves of nested mappings, under dotted names."""
+    leaves: dict[str, Any] = {}
+    for name, value in given.items():
+        if not is_plain_name(name):
+            raise ValueError(f"A field's name is a nonempty string without '/'; got {name!r}.")
+        own = (
+            {f"{name}.{k}": v for k, v in _flat(value).items()}
+            if isinstance(value, Mapping)
+            else {name: value}
+        )
+        if twice := leaves.keys() & own.keys():
+            raise ValueError(f"Two arrays would both be called {some(sorted(twice))}. Rename one.")
+        leaves |= own
+    return leaves
 
 
 def _named(checks: Checks) -> dict[str, Check]:

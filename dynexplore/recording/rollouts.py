@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dynexplore import arguments, extras
 from dynexplore.jsontext import Json
 from dynexplore.recording.buffer import Candidate, Checks, EpisodeBuffer, first_rejection
 from dynexplore.recording.context import EpisodeContext
 from dynexplore.store.columns import as_array
+from dynexplore.wording import some
 
 EnvLike = str | Callable[[], Any]
 Policy = Callable[..., Any]
@@ -115,7 +115,7 @@ class Rollouts:
         for (row, game), wish in zip(games.items(), self._actions(games), strict=True):
             env = self._envs[row]
             action = self._cast(env.action_space, wish)  # What is stored is exactly what was applied.
-            recorded = _flatten("action", action)
+            recorded = {"action": _copied(action, env.action_space)}
             game.observation, reward, terminated, truncated, _ = env.step(action)
             outcome = {
                 "reward": np.float64(reward),
@@ -162,8 +162,8 @@ class Rollouts:
             )
         return values[()]
 
-    def _states(self, env: Any, observation: Any) -> dict[str, NDArray[Any]]:
-        body, states = env.unwrapped, _flatten("obs", observation, env.observation_space)
+    def _states(self, env: Any, observation: Any) -> dict[str, Any]:
+        body, states = env.unwrapped, {"obs": _copied(observation, env.observation_space)}
         return states | (
             {"q": body.data.qpos.copy(), "qd": body.data.qvel.copy()} if _is_mujoco(body) else {}
         )
@@ -186,24 +186,27 @@ def _mujoco_names(model: Any) -> dict[str, list[str]]:
     return names | {"action": [model.actuator(n).name or driven[n] for n in range(model.nu)]}
 
 
-def _flatten(name: str, value: Any, space: Any = None) -> dict[str, NDArray[Any]]:
-    """Copies of the arrays in a Dict or Tuple value, under dotted names. Environments reuse their buffers."""
-    if not isinstance(value, Mapping | tuple):
-        array = np.array(value)
-        is_integer = (
-            array.dtype.kind in "iu" and space is not None
-        )  # A reset may give int where a step gives int32.
-        return {name: array.astype(space.dtype) if is_integer else array}
-    parts = value.items() if isinstance(value, Mapping) else enumerate(value)
-    return {
-        k: v
-        for key, part in parts
-        for k, v in _flatten(f"{name}.{key}", part, None if space is None else space[key]).items()
-    }
+def _copied(value: Any, space: Any) -> Any:
+    """A space's value as an array or, for a Dict or a Tuple, a dict of such. Environments reuse their buffers."""
+    members = getattr(space, "spaces", None)
+    if isinstance(members, tuple):
+        value, members = dict(enumerate(value)), dict(enumerate(members))
+    if isinstance(value, Mapping):
+        parts = {str(k).replace("/", "."): _copied(v, (members or {}).get(k)) for k, v in value.items()}
+        if len(parts) < len(value):
+            raise ValueError(f"The keys {some(value)} are not distinct once / is written as a dot.")
+        return parts
+    array = np.array(value)
+    # A reset may give int where a step gives int32.
+    return array.astype(space.dtype) if array.dtype.kind in "iu" and space is not None else array
 
 
-def _stack(rows: list[dict[str, Any]]) -> dict[str, NDArray[Any]]:
-    return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+def _stack(rows: list[Any]) -> Any:
+    return (
+        {name: _stack([row[name] for row in rows]) for name in rows[0]}
+        if isinstance(rows[0], dict)
+        else np.stack(rows)
+    )
 
 
 def _required_arguments(policy: Policy) -> int:

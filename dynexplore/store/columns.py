@@ -25,6 +25,10 @@ class Column:
 def as_array(value: Any) -> NDArray[Any]:
     """An array from an array, a tensor on any device, or a list of any of them."""
     if hasattr(value, "detach"):
+        if isinstance(value, Mapping):
+            raise TypeError(
+                f"Expected one tensor; got a {type(value).__name__} of {some(list(value.keys()))}."
+            )
         if value.is_floating_point() and value.element_size() < 4 and str(value.dtype) != "torch.float16":
             value = value.float()  # NumPy has no bfloat16 or float8; float32 holds them exactly.
         return np.asarray(value.numpy(force=True))
@@ -94,6 +98,10 @@ def first_nonfinite(rows: NDArray[Any]) -> tuple[int, int, float] | None:
 def _as_column(name: str, value: Any) -> Column:
     if isinstance(value, Column):
         return value
+    if isinstance(value, Mapping):
+        raise TrajectoryError(
+            f"{name} is nested. Give each array a name of its own, such as {name}.position."
+        )
     try:
         array = as_array(value)
     except ValueError as error:
