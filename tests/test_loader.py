@@ -82,3 +82,11 @@ def test_a_rank_that_the_last_batch_does_not_reach_gets_an_empty_one(windows):
     assert last["states"]["q"].shape == (0, 4, 2) and last["valid_mask"].shape == (0, 3)
     with pytest.raises(ValueError, match="3 ranks do not divide 4"):
         windows.loader(4, rank=0, world_size=3)
+
+
+def test_a_numpy_seed_is_the_same_seed(store):
+    windows = dx.DynamicsWindowDataset(store, "train", 2)
+    orders = [
+        next(iter(windows.loader(16, seed=seed)))["start"].tolist() for seed in (7, np.int64(7), np.uint32(7))
+    ]
+    assert orders[0] == orders[1] == orders[2]

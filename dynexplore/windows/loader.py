@@ -74,7 +74,9 @@ class WindowLoader(DataLoader["Batch"]):
         if not options.get("in_order", True):
             raise ValueError("in_order=False would make the order of batches, and so resuming, inexact.")
         options.setdefault("collate_fn", as_it_is)
-        options.setdefault("generator", torch.Generator().manual_seed((seed * 65_537 + sampler.rank) % 2**63))
+        options.setdefault(
+            "generator", torch.Generator().manual_seed((sampler.seed * 65_537 + sampler.rank) % 2**63)
+        )
         super().__init__(_Batches(windows), batch_size=None, sampler=sampler, **options)
         self.windows = windows
         self._consumed = (0, 0)  # The epoch and batch that a resumed run would start from.
