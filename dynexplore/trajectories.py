@@ -127,12 +127,18 @@ class TrajectorySet:
 
         A store's checksums are used. Any other format is read once, except for its cameras.
         """
+        return self.fingerprint_of(self.fields)
+
+    def fingerprint_of(self, fields: Iterable[str]) -> str:
+        """Like ``fingerprint``, but outside a store only ``fields`` are read, and only they count."""
         if checksum := self.reader.catalog.checksum:
             return checksum if self.is_whole else jsontext.digest([checksum, self.ids, self.splits])
-        fields = {name: [field.shape, field.dtype.str] for name, field in self.fields.items()}
-        hasher = hashlib.sha256(jsontext.canonical([self.ids, self.splits, self.lengths.tolist()]).encode())
-        hasher.update(jsontext.canonical(fields).encode())
-        for _, block in self.stream([name for name, field in self.fields.items() if not field.is_image]):
+        chosen = {name: self.fields[name] for name in sorted(self.full_names(fields))}
+        forms = {name: [field.shape, field.dtype.str] for name, field in chosen.items()}
+        hasher = hashlib.sha256(
+            jsontext.canonical([self.ids, self.splits, self.lengths.tolist(), forms]).encode()
+        )
+        for _, block in self.stream([name for name, field in chosen.items() if not field.is_image]):
             hasher.update(block.tobytes())
         return hasher.hexdigest()
 

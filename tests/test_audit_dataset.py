@@ -284,3 +284,24 @@ def test_damage_to_any_one_array_is_a_finding_and_hides_no_other(tmp_path, demos
         ("unreadable", "d4"),
         ("constant_channel", "d5"),
     ]
+
+
+@pytest.mark.parametrize("late", [0, 5])
+def test_a_clock_that_is_a_state_is_checked_to_its_last_row(tmp_path, late):
+    with dx.DynamicsShardWriter(tmp_path, {"dt": 0.1}) as writer:
+        for id, split in zip("abc", SPLITS[3:], strict=True):
+            times = np.append(np.arange(20) / 10, 2 + late * (id == "b"))
+            writer.add_trajectory(id, {"timestamp": times}, {"valid": np.ones(20, bool)}, split=split)
+    gaps = [(f.trajectory, f.steps) for f in dx.audit_dataset(tmp_path).findings if f.code == "time_gap"]
+    assert gaps == [("b", (19, 20))] * bool(late)
+
+
+@pytest.mark.parametrize("shape", [(77, 64), (20, 16, 3)], ids=["embeddings", "point tracks"])
+def test_floats_shaped_like_a_picture_are_pooled_only_under_a_cameras_name(tmp_path, shape):
+    values = np.random.default_rng(0).normal(np.arange(shape[-1]), size=(9, *shape))
+    with dx.DynamicsShardWriter(tmp_path, {}) as writer:
+        writer.add_trajectory("a", {}, {"image_features": values, "wrist_depth": values}, split="train")
+    found = dx.statistics(tmp_path)
+    np.testing.assert_allclose(found["image_features"].mean, values.mean(axis=0))
+    np.testing.assert_allclose(found["image_features"].q99, np.quantile(values, 0.99, axis=0))
+    np.testing.assert_allclose(found["wrist_depth"].std, values.std(axis=(0, 1, 2)), strict=True)

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,7 @@ from dynexplore.wording import count
 
 EXACT_VALUES = 32_000_000  # Of one field, held for its quantiles.
 CHUNK_VALUES = 1 << 21
+_CAMERA = re.compile(r"(?i).*[/._](images\.[^.]+|(image|img|rgb|depth|pixels|camera|cam)[_\d]*)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,12 +48,13 @@ class Statistics(Mapping[str, FieldStatistics]):
     """Maps each field's full name to its statistics.
 
     Attributes:
-        dataset, split, fingerprint: Where they came from. The fingerprint is that of the split's trajectories.
+        dataset, split, fingerprint: Where they came from. The fingerprint is of these fields in that split.
     """
 
     def __init__(self, data: TrajectorySet, split: str | None, fields: Mapping[str, FieldStatistics]) -> None:
         self._data, self._fields = data, fields
-        self.dataset, self.split, self.fingerprint = str(data.path or data.name), split, data.fingerprint
+        self.dataset, self.split = str(data.path or data.name), split
+        self.fingerprint = data.fingerprint_of(fields)
 
     def __getitem__(self, field: str) -> FieldStatistics:
         return self._fields[self._data.full_name(field)]
@@ -70,7 +73,9 @@ class Statistics(Mapping[str, FieldStatistics]):
         parts = {}
         for name, own in self._fields.items():
             field, columns = self._data.fields[name], dataclasses.asdict(own)
-            labels = [f"colour {c}" if field.is_image else field.label(c) for c in range(own.count.size)]
+            labels = [
+                f"colour {c}" if _is_camera(name, field) else field.label(c) for c in range(own.count.size)
+            ]
             parts[name] = pd.DataFrame(
                 {key: np.ravel(v) for key, v in columns.items() if key != "rank_error"}, labels
             )
@@ -111,7 +116,7 @@ def _with_nulls(values: Any) -> Any:
 
 def _describe(data: TrajectorySet, name: str, valid: NDArray[np.bool_] | None) -> FieldStatistics:
     field = data.fields[name]
-    shape = _channel_shape(field)
+    shape = _channel_shape(name, field)
     share = min(1, EXACT_VALUES / (int((data.lengths + extra_rows(name)).sum()) * field.channels))
     number, mean, squares = (np.zeros(math.prod(shape)) for _ in range(3))
     low, high = np.full_like(mean, np.nan), np.full_like(mean, np.nan)
@@ -127,11 +132,7 @@ def _describe(data: TrajectorySet, name: str, valid: NDArray[np.bool_] | None) -
         chunk[~finite] = np.nan
         low, high = np.fmin(low, np.fmin.reduce(chunk)), np.fmax(high, np.fmax.reduce(chunk))
         kept.append(chunk if share == 1 else chunk[random.random(len(chunk)) < share])
-    quantiles = np.full((3, len(mean)), np.nan)
-    for channel in np.flatnonzero(number):
-        values = np.concatenate([chunk[:, channel] for chunk in kept])
-        if len(values := values[~np.isnan(values)]):
-            quantiles[:, channel] = np.quantile(values, (0.01, 0.5, 0.99))
+    quantiles = _quantiles(kept)
     sampled = max(1, share * number[number > 0].min(initial=math.inf))
     error = (
         0 if share == 1 else math.sqrt(math.log(2 / 1e-9) / (2 * sampled))
@@ -145,15 +146,34 @@ def _describe(data: TrajectorySet, name: str, valid: NDArray[np.bool_] | None) -
     return FieldStatistics(*arrays, rank_error=error)  # type: ignore[misc]
 
 
-def _channel_shape(field: Field) -> tuple[int, ...]:
-    if not field.is_image:
+def _quantiles(chunks: list[NDArray[np.float64]]) -> NDArray[np.float64]:
+    """``[3, channel]`` over the chunks' rows, without NaNs. A few channels at a time bound the memory."""
+    rows, channels = sum(map(len, chunks)), chunks[0].shape[1]
+    quantiles, stride = np.full((3, channels), np.nan), max(1, CHUNK_VALUES // max(1, rows))
+    for first in range(0, channels if rows else 0, stride):
+        values = np.concatenate([chunk[:, first : first + stride] for chunk in chunks])
+        gaps = np.isnan(values)
+        filled = np.flatnonzero(~gaps.all(axis=0))
+        quantile = np.nanquantile if gaps[:, filled].any() else np.quantile
+        quantiles[:, first + filled] = quantile(values[:, filled], (0.01, 0.5, 0.99), axis=0)
+    return quantiles
+
+
+def _is_camera(name: str, field: Field) -> bool:
+    """Embeddings and point tracks can have a picture's shape, and their channels must not be pooled."""
+    is_colour = field.dtype == np.uint8 and len(field.shape) == 3
+    return field.is_image and (is_colour or bool(_CAMERA.fullmatch(name)))
+
+
+def _channel_shape(name: str, field: Field) -> tuple[int, ...]:
+    if not _is_camera(name, field):
         return field.shape
     return () if len(field.shape) == 2 else (field.shape[2 if field.shape[2] in (1, 3, 4) else 0],)
 
 
 def _chunks(data: TrajectorySet, name: str, valid: NDArray[np.bool_] | None) -> Iterator[NDArray[np.float64]]:
     """The field's valid rows as float64 ``[N, channel]``, with short trajectories joined."""
-    field, width = data.fields[name], math.prod(_channel_shape(data.fields[name]))
+    field, width = data.fields[name], math.prod(_channel_shape(name, data.fields[name]))
     starts = dict(zip(data.rows.tolist(), (np.cumsum(data.lengths) - data.lengths).tolist(), strict=True))
     waiting: list[NDArray[Any]] = []
     size = 0
@@ -161,7 +181,7 @@ def _chunks(data: TrajectorySet, name: str, valid: NDArray[np.bool_] | None) -> 
         if valid is not None:
             steps = np.minimum(np.arange(piece.start, piece.stop), data.reader.catalog.lengths[piece.row] - 1)
             block = block[valid[starts[piece.row] + steps]]
-        if field.is_image and len(field.shape) == 3 and field.shape[2] not in (1, 3, 4):
+        if _is_camera(name, field) and len(field.shape) == 3 and field.shape[2] not in (1, 3, 4):
             block = np.moveaxis(block, 1, 3)
         waiting.append(block.reshape(-1, width))
         size += block.size
