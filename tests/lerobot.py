@@ -20,6 +20,11 @@ def picture(episode, step):
     ).astype(np.uint8)
 
 
+def uneven_in_episode_1(episode, step):
+    """Lists of 2, but for one of 1 and one of 3, so that the file's counts hide the fault."""
+    return [float(episode)] * (2 + (episode == 1) * ((step == 3) - (step == 2)))
+
+
 def write_video(path, frames, codec="libx264", options=None):
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(path, "w") as container:

@@ -16,7 +16,7 @@ from playwright.sync_api import expect
 import dynexplore as dx
 from tests.data import HOPPER, REPOSITORY, write_robomimic
 from tests.lab import DYNEXPLORE, chromium, run_cells, serving, settled, visible
-from tests.lerobot import CAMERA, write_lerobot
+from tests.lerobot import CAMERA, uneven_in_episode_1, write_lerobot
 from tests.page import plain
 
 
@@ -148,7 +148,7 @@ def test_the_report_is_one_page_that_needs_no_network_and_keeps_text_as_text(tmp
 
 
 def test_the_report_describes_the_rest_of_a_damaged_dataset(tmp_path):
-    columns = {"u": lambda n, step: None if (n, step) == (1, 3) else [float(n)]}
+    columns = {"u": uneven_in_episode_1}
     root = write_lerobot(
         tmp_path / "set", [6, 9, 7], 2, columns=columns, splits={"train": "0:3", "test": "3:3"}
     )

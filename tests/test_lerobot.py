@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import re
 import shutil
 import sys
 
@@ -15,7 +16,7 @@ from PIL import Image
 
 import dynexplore as dx
 from tests.data import Payload, assert_same, everything, problems
-from tests.lerobot import CAMERA, decode_in_order, picture, png, write_lerobot
+from tests.lerobot import CAMERA, decode_in_order, picture, png, uneven_in_episode_1, write_lerobot
 from tests.page import text_of
 
 LENGTHS = [17, 5, 31]
@@ -149,7 +150,7 @@ def test_text_pickles_and_gaps_in_columns(tmp_path):
         "note": lambda *_: "text",
         "force": lambda _, step: None if step == 2 else 1.5,
         "pose": lambda *_: [[1, 2], [3, 4]],
-        "ragged": lambda _, step: [0.0] * (1 + step // 4),
+        "grip": lambda _, step: None if step == 1 else [1.0, 2.0],
     }
     data = dx.open_dataset(write_lerobot(tmp_path / "set", [5], columns=columns))
     assert (
@@ -158,8 +159,24 @@ def test_text_pickles_and_gaps_in_columns(tmp_path):
     )
     assert np.isnan(data.read("0", "force")).tolist() == [False, False, True, False, False]
     assert data.read("0", "pose").shape == (5, 2, 2)
-    with pytest.raises(dx.DatasetError, match="'0', transitions/ragged: .* different lengths"):
-        data.read("0", "ragged")
+    assert_same(data.read("0", "grip", 0, 3), np.array([[1, 2], [np.nan, np.nan], [1, 2]]))
+    assert np.isnan(data.read("0", "grip", 1, 2)).all()
+
+
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize(
+    ("column", "reason"),
+    [
+        (lambda n, step: [1.0] * (2 + n), "different lengths|its rows are"),
+        (lambda n, step: [1.0] * (2 + (step > 6)), "different lengths"),
+        (lambda n, step: None if step > 5 else 1, "values are missing"),
+        (lambda n, step: None if (n, step) == (2, 8) else [1, 2], "lists are missing"),
+    ],
+)
+def test_a_column_that_is_no_array_is_named_and_costs_no_episode(tmp_path, version, column, reason):
+    data = dx.open_dataset(write_lerobot(tmp_path / "set", [9, 9, 9], version, columns={"odd.one": column}))
+    assert re.search(reason, problems(data)["odd.one"])
+    assert dx.convert(data, tmp_path / "store").trajectories == 3
 
 
 def test_one_damaged_file_leaves_the_rest_readable(v2):
@@ -244,9 +261,7 @@ def test_an_empty_dataset_opens_and_an_unfinalised_one_says_so(tmp_path, monkeyp
 
 
 def test_a_damaged_episode_is_a_finding_and_can_be_rejected(tmp_path):
-    root = write_lerobot(
-        tmp_path / "set", LENGTHS, 2, columns={"u": lambda n, step: None if (n, step) == (1, 0) else [1.0]}
-    )
+    root = write_lerobot(tmp_path / "set", LENGTHS, 2, columns={"u": uneven_in_episode_1})
     assert [f.offenders for f in dx.audit_dataset(root).findings if f.code == "unreadable"] == [("1",)]
     splits = dx.SplitsTab(root)
     splits.field.value = "transitions/u"

@@ -327,3 +327,15 @@ def test_a_nan_or_a_coarser_dtype_is_no_boundary_in_d4rl(tmp_path):
         tmp_path / "episode_0.hdf5", arrays | {"actions": ramp(100, 1), "timeouts": np.arange(100) % 50 == 49}
     )
     assert dx.open_dataset(path.parent).lengths.tolist() == [50, 50]
+
+
+def test_a_rate_in_a_replay_buffers_attributes_is_kept(tmp_path):
+    zarr.open_group(write_zarr(tmp_path)).attrs["fps"] = 10
+    assert dx.open_dataset(tmp_path).dt == 0.1
+
+
+def test_two_aloha_files_of_one_name_are_not_two_trajectories_of_one_id(tmp_path):
+    for name in ("episode_0.h5", "episode_0.hdf5", "episode_1.hdf5"):
+        write_hdf5(tmp_path / name, {"action": ramp(3, 2), "observations/qpos": ramp(3, 2)})
+    data = dx.open_dataset(tmp_path)
+    assert data.ids == ("episode_0", "episode_1") and "a second episode" in problems(data)["episode_0"]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import dynexplore as dx
-from tests.data import assert_same, contents, counting, problems, slow_windows, write_robomimic
+from tests.data import assert_same, contents, counting, damage_array, problems, slow_windows, write_robomimic
 
 
 @pytest.fixture
@@ -48,7 +48,8 @@ def test_whatever_is_no_field_is_named(path):
             demo["clock"], demo["words"] = np.zeros(50), [b"go"] * steps
             demo["ragged"], demo["mass"] = np.zeros((steps, number + 1)), 2.5
             demo["mixed"] = np.full(steps, 0.1, "f4" if number else "f8")
-            demo["lossy"] = np.zeros(steps, "i8" if number else "f4")
+            demo["lossy"] = np.full(steps, -(2**53) - 1, "i8" if number else "f4")
+            demo["rewards"] = [0] * steps if number else [0.5] * steps
         file["data/demo_1/rare"] = np.zeros(6)
         file["data/demo_2"].attrs.update(num_samples=9, score=np.nan)
         file["data"].attrs["total"] = 7
@@ -60,7 +61,9 @@ def test_whatever_is_no_field_is_named(path):
         "transitions/actions",
         "transitions/mixed",
         "transitions/obs.joint_pos",
+        "transitions/rewards",
     }
+    assert_same(data.read("demo_1", "rewards"), np.zeros(6))
     assert_same(data.read("demo_1", "mixed"), np.full(6, 0.1, "f4").astype("f8"))
     assert data.metadata_of("demo_2") == {"num_samples": 9, "score": "nan", "mass": 2.5}
     expected = {
@@ -201,3 +204,31 @@ def test_a_huge_read_is_refused_before_allocating(tmp_path):
     assert data.read("demo_0", "actions", 5, 7).shape == (2, 1000)
     with pytest.raises(ValueError, match="the limit for one read"):
         data.read("demo_0", "actions")
+
+
+def test_a_damaged_array_is_named_and_hinders_nothing_that_does_not_read_it(path):
+    damage_array(path, "data/demo_0/obs/joint_pos")
+    data = dx.open_dataset(path)
+    with pytest.raises(dx.DatasetError, match="'demo_0', transitions/obs.joint_pos: .* is damaged"):
+        data.read("demo_0", "obs.joint_pos")
+    assert dx.statistics(data, split=None, fields=["actions"])["actions"].count == data.lengths.sum()
+    assert dx.DynamicsWindowDataset(data, "train", 1, fields=["actions"]).loader(2).state_dict()["batch"] == 0
+    source = dx.TrajectorySource(
+        data.select(data.ids[1:]), obs="obs.joint_pos", actions="actions", step_dt=0.1
+    )
+    assert len(source.sample_context(4, dx.SequenceSpecCfg())) == 4 and source.state_dict()["data"]
+
+
+def test_a_checkpoint_notices_an_edit_of_the_fields_that_it_read(path):
+    def users():
+        windows = dx.DynamicsWindowDataset(path, "train", 1, fields=["actions"])
+        return windows.loader(2), dx.TrajectorySource(
+            path, obs="actions", actions="actions", split=None, step_dt=1
+        )
+
+    states = [user.state_dict() for user in users()]
+    with h5py.File(path, "r+") as file:
+        file["data/demo_3/actions"][-1] += 1
+    for user, state in zip(users(), states, strict=True):
+        with pytest.raises(ValueError, match="cannot take that state"):
+            user.load_state_dict(state)

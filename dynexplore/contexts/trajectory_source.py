@@ -2,7 +2,9 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from dynexplore.contexts.layout import FLAG_KEYS, INTEGER_KEYS, Layout, run_numb
 from dynexplore.contexts.schema import check_against, checked_schema
 from dynexplore.contexts.source import ContextSource, Key, pad
 from dynexplore.distributed.ranks import placement
+from dynexplore.errors import DatasetError
 from dynexplore.formats.detect import DatasetLike, open_dataset
 from dynexplore.frame_columns import GAP_PERIODS, period_in_ticks, read_ticks, usual_tick
 from dynexplore.gather.disk import DiskGather
@@ -126,7 +129,13 @@ class TrajectorySource(ContextSource):
         super().configure_sampling_budget(budget, hard_limit)
 
     def _data_digest(self) -> str:
-        return self.trajectories.fingerprint
+        return self._fingerprint
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        data, keys = self.trajectories, {*self.layout.columns, "timestamp"}
+        flags = [name for name in data.fields if bare_name(name) in keys]
+        return data.fingerprint_of([*self._frames.fields.values(), *flags])
 
     def _with_tasks(self, layout: Layout, part: TrajectorySet) -> Layout:
         """Number the trajectories' task texts over the whole dataset, so that every subset agrees."""
@@ -199,5 +208,6 @@ def _source_id(data: TrajectorySet) -> str:
     whole = TrajectorySet(data.reader)
     for id in whole.ids[:1]:
         for name, field in whole.fields.items():
-            hasher.update(b"" if field.is_image else whole.read(id, name, 0, 64).tobytes())
+            with suppress(DatasetError):  # Damage matters only where it is drawn from.
+                hasher.update(b"" if field.is_image else whole.read(id, name, 0, 64).tobytes())
     return hasher.hexdigest()

@@ -4,7 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from dynexplore import jsontext
 from dynexplore.catalog import Catalog, Field, Problem
 from dynexplore.errors import DatasetChangedError, DatasetError
-from dynexplore.formats.places import PlacedReader, Shifted
+from dynexplore.formats.places import Lost, PlacedReader, Shifted
 from dynexplore.jsontext import Json
 from dynexplore.wording import count, some
 
@@ -149,8 +149,8 @@ def assemble(
     An array becomes a field if every episode has it, numeric and with one row shape, on the episode's own
     clock. Every other array is named in the problems.
     """
-    problems = [*problems, *(Problem(e.id, "left out: it has no steps", 1) for e in episodes if e.length < 1)]
-    episodes = [episode for episode in episodes if episode.length >= 1]
+    problems = list(problems)
+    episodes = _usable(episodes, problems)
     found: dict[str, list[Array]] = defaultdict(list)
     for episode in episodes:
         for name, array in episode.arrays.items():
@@ -180,6 +180,8 @@ def assemble(
         places[full_name] = [array.where for array in arrays]
     if not episodes:
         problems.append(Problem(path.name, "the dataset has no episodes"))
+    if rate := positive(metadata.get("fps")):
+        metadata = {"dt": 1 / rate} | metadata
     splits = [episode.split for episode in episodes if episode.split]
     catalog = Catalog(
         format=format,
@@ -195,6 +197,29 @@ def assemble(
     return PlacedReader(catalog, places)
 
 
+def _usable(episodes: Sequence[Episode], problems: list[Problem]) -> list[Episode]:
+    kept: dict[str, Episode] = {}
+    for episode in episodes:
+        if episode.length < 1:
+            problems.append(Problem(episode.id, "left out: it has no steps", 1))
+        elif kept.setdefault(episode.id, episode) is not episode:
+            problems.append(Problem(episode.id, "left out: a second episode of this name", 1))
+    return list(kept.values())
+
+
+def _fits_a_float(array: Array) -> bool:
+    """Whether float64 holds the array exactly. Only 64-bit integers have to be read to tell."""
+    if array.dtype.kind not in "iu" or array.dtype.itemsize < 8:
+        return True
+    form = Field(array.shape[1:], array.dtype)
+    with suppress(DatasetError), array.where.file.open() as handle:  # Damage shows when it is read.
+        for block in form.blocks(array.shape[0]):
+            rows = array.where.read(handle, *block, form)
+            if max(int(rows.max(initial=0)), -int(rows.min(initial=0))) > 2**53:
+                return False
+    return True
+
+
 def _widest(arrays: Sequence[Array]) -> np.dtype[Any]:
     return np.dtype(np.result_type(*{array.dtype for array in arrays}).name)
 
@@ -206,7 +231,7 @@ def _misfit(name: str, arrays: Sequence[Array], episodes: Sequence[Episode]) -> 
         return f"absent from {len(lacking):,} of {count(len(episodes), 'episode')} ({some(lacking, 3)})"
     dtypes = {array.dtype for array in arrays}
     if not all(map(is_numeric, dtypes)):
-        return "it is not numeric"
+        return next((a.where.reason for a in arrays if isinstance(a.where, Lost)), "it is not numeric")
     if not all(array.shape for array in arrays):
         return "it is a single value, not a row per step"
     extra = min(1, max(0, arrays[0].shape[0] - episodes[0].length))
@@ -216,6 +241,6 @@ def _misfit(name: str, arrays: Sequence[Array], episodes: Sequence[Episode]) -> 
             return f"it runs on another clock ({rows} for {steps} in {episode.id})"
         if array.shape[1:] != arrays[0].shape[1:]:
             return f"its rows are {array.shape[1:]} in {episode.id}, and {arrays[0].shape[1:]} before"
-    if _widest(arrays).kind == "f" and any(dtype.kind in "iu" and dtype.itemsize == 8 for dtype in dtypes):
+    if _widest(arrays).kind == "f" and not all(map(_fits_a_float, arrays)):
         return f"no one dtype holds all of {some(sorted(dtype.name for dtype in dtypes))} exactly"
     return None

@@ -42,7 +42,7 @@ class _Rows:
 
 def read(root: Path) -> PlacedReader:
     info, problems = meta.load_info(root), list[Problem]()
-    features, fps = info["features"], positive(info.get("fps"))
+    features = info["features"]
     found = _find_episodes(root, problems)
     listed, language = (
         meta.records(root, "episodes", "episode_index", problems),
@@ -65,13 +65,12 @@ def read(root: Path) -> PlacedReader:
             metadata["task"] = task
         check_declared(str(number), entry, "length", length, problems)
         episodes.append(Episode(str(number), length, tables.arrays(rows.segments, pictures), metadata))
-    _widen_indices(episodes)
     for key in pictures:
         if episodes and dig(features[key], "dtype") == "video" and key not in episodes[0].arrays:
             _Camera(root, info, key, problems).attach(episodes, found, listed)
     _compare(info, episodes, listed, problems)
     meta.apply_splits(info.get("splits"), episodes, problems)
-    metadata = info | ({"dt": 1 / fps} if fps else {}) | ({"language": language} if language else {})
+    metadata = info | ({"language": language} if language else {})
     return assemble("lerobot", root, episodes, metadata, problems, meta.channel_names(features))
 
 
@@ -112,15 +111,6 @@ def _find_episodes(root: Path, problems: list[Problem]) -> dict[int, _Rows]:
         else:
             found[number] = _Rows([segment for segment, _ in runs], columns)
     return found
-
-
-def _widen_indices(episodes: list[Episode]) -> None:
-    """Indices that some files store as floats are small enough for float64 to hold them all."""
-    for name in ("index", "episode_index", "frame_index", "task_index"):
-        holders = [episode.arrays for episode in episodes if name in episode.arrays]
-        if {arrays[name].dtype.kind for arrays in holders} == {"i", "f"}:
-            for arrays in holders:
-                arrays[name] = Array(arrays[name].shape, np.dtype(np.float64), arrays[name].where)
 
 
 def _compare(info: Json, episodes: list[Episode], listed: dict[int, Json], problems: list[Problem]) -> None:

@@ -37,27 +37,30 @@ class PlacedReader:
 
     def read(self, pieces: Sequence[Piece]) -> Iterator[NDArray[Any]]:
         for file, run in itertools.groupby(pieces, lambda piece: self.places[piece.field][piece.row].file):
-            with file.open() as handle:
-                yield from (self._read(handle, piece) for piece in run)
+            waiting = list(run)
+            piece = waiting[0]
+            try:
+                with file.open() as handle:
+                    for piece in waiting:
+                        yield self._read(handle, piece)
+            except DatasetError as error:
+                raise type(error)(
+                    f"trajectory {self.catalog.ids[piece.row]!r}, {piece.field}: {error}"
+                ) from error
 
     def _read(self, handle: Any, piece: Piece) -> NDArray[Any]:
         row, name, start, stop = piece
         field = self.catalog.fields[name]
         shape = (stop - start, *field.shape)
-        try:
-            rows = (
-                self.places[name][row].read(handle, start, stop, field) if stop > start else np.empty(shape)
-            )
-            if rows.shape != shape:
-                raise DatasetError(f"rows {start} to {stop} should be {shape}, but are {rows.shape}.")
-        except DatasetError as error:
-            raise type(error)(f"trajectory {self.catalog.ids[row]!r}, {name}: {error}") from error
+        rows = self.places[name][row].read(handle, start, stop, field) if stop > start else np.empty(shape)
+        if rows.shape != shape:
+            raise DatasetError(f"rows {start} to {stop} should be {shape}, but are {rows.shape}.")
         return rows.astype(field.dtype, copy=False)
 
 
 @dataclass(frozen=True, slots=True)
 class Lost:
-    """An episode's array whose file is missing or damaged, where other episodes have theirs."""
+    """An array that is known not to be readable, such as a video that is missing."""
 
     reason: str
 

@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import re
 import threading
 from collections import OrderedDict
 from collections.abc import Collection, Iterator, Sequence
@@ -17,7 +18,7 @@ from dynexplore import extras, files
 from dynexplore.catalog import MAX_READ_BYTES, Field
 from dynexplore.errors import DatasetError
 from dynexplore.formats.assembly import Array
-from dynexplore.formats.places import Encoded, decode_image
+from dynexplore.formats.places import Encoded, Lost, decode_image
 
 CACHE_BYTES = 256 << 20
 PROBED_ROWS = 64  # To find one that is not null.
@@ -27,7 +28,11 @@ Column = tuple[str, ...]  # A column's name, then the members to take where it i
 
 
 class TableFile:
-    """One file's row groups, and the form that each column has in its first row."""
+    """One file's row groups, and the form that each column has in its first row.
+
+    Attributes:
+        flaws: Why a column of numbers is no array, as far as a Parquet footer gives that away.
+    """
 
     def __init__(self, path: Path) -> None:
         self.file = files.open_whole(path)
@@ -44,7 +49,16 @@ class TableFile:
             }
             numeric = {column[0] for column, kind in self.types.items() if not _is_bytes(kind)}
             first = self._first_row(table, sorted(numeric)) if self.rows and numeric else {}
-        self.forms = {column: _form(_member(first.get(column[0]), column)) for column in self.types}
+            self.forms = {column: _form(_member(first.get(column[0]), column)) for column in self.types}
+            suspects = list(self._uneven(table.metadata)) if self._is_parquet else []
+        self.flaws: dict[Column, str] = {}
+        for column, number in suspects:
+            if form := self.forms[column]:
+                rows = self.group(column, number)
+                try:
+                    _shaped(rows, form)
+                except DatasetError as error:
+                    self.forms[column], self.flaws[column] = None, f"{error} in {path.name}"
 
     def group(self, column: Column, number: int) -> Any:
         """One row group of one column, as an Arrow array."""
@@ -80,6 +94,18 @@ class TableFile:
     @property
     def _is_parquet(self) -> bool:
         return self.file.path.suffix == ".parquet"
+
+    def _uneven(self, footer: Any) -> Iterator[tuple[Column, int]]:
+        """The columns and row groups whose counts of values and nulls do not fit their form."""
+        formed = {".".join(column): (column, form) for column, form in self.forms.items() if form}
+        for leaf in range(footer.num_columns):
+            name = re.sub(r"(\.list\.(element|item))+$", "", footer.schema.column(leaf).path)
+            for number in range(footer.num_row_groups) if name in formed else ():
+                (column, form), group = formed[name], footer.row_group(number)
+                chunk = group.column(leaf)
+                has_gaps = form.dtype.kind != "f" and chunk.is_stats_set and chunk.statistics.null_count
+                if has_gaps or chunk.num_values != group.num_rows * max(1, form.channels):
+                    yield column, number
 
     def _first_row(self, table: Any, names: list[str]) -> dict[str, Any]:
         batches = (
@@ -156,7 +182,9 @@ class Tables:
                     (rows, *picture.shape), picture.dtype, Encoded(place, BLOBS)
                 )
             else:
-                arrays[name] = Array((rows, *(form or BLOBS).shape), (form or BLOBS).dtype, place)
+                flaw = next(filter(None, (segment.table.flaws.get(column) for segment in segments)), None)
+                form = form or BLOBS
+                arrays[name] = Array((rows, *form.shape), form.dtype, Lost(flaw) if flaw else place)
         return arrays
 
     def group(self, table: TableFile, column: Column, number: int) -> Any:
@@ -196,9 +224,12 @@ class TablePlace:
                 number = bisect.bisect_right(table.starts, low) - 1
                 size = min(high, table.starts[number + 1]) - low
                 rows = self.file.group(table, self.column, number).slice(low - table.starts[number], size)
-                parts.append(
-                    np.array(rows.to_pylist(), object) if field == BLOBS else _shaped(rows, field, table)
-                )
+                try:
+                    parts.append(
+                        np.array(rows.to_pylist(), object) if field == BLOBS else _shaped(rows, field)
+                    )
+                except DatasetError as error:
+                    raise DatasetError(f"{table.file.path}: {error}.") from None
                 low += size
             start, stop = start - (last - first), stop - (last - first)
         return np.concatenate(parts)
@@ -248,9 +279,13 @@ def _form(first_row: Any) -> Field | None:
     return None
 
 
-def _shaped(rows: Any, field: Field, table: TableFile) -> NDArray[Any]:
-    try:
-        values = _numbers(rows)
-    except DatasetError as error:
-        raise DatasetError(f"{table.file.path}: {error}.") from None
-    return values.reshape(len(rows), *field.shape) if values[0].size == field.channels else values
+def _shaped(rows: Any, field: Field) -> NDArray[Any]:
+    """The rows in the field's shape. A missing row of floats is NaN."""
+    if rows.null_count and field.dtype.kind == "f":
+        values = np.full((len(rows), *field.shape), np.nan, field.dtype)
+        values[rows.is_valid().to_numpy(zero_copy_only=False)] = _shaped(rows.drop_null(), field)
+        return values
+    values = _numbers(rows)
+    if values.size != len(rows) * field.channels:
+        raise DatasetError("its lists are of different lengths")
+    return values.reshape(len(rows), *field.shape)

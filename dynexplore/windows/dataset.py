@@ -3,6 +3,7 @@
 import operator
 import os
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -92,10 +93,10 @@ class DynamicsWindowDataset(Dataset[Batch]):
         """The store's manifest as of opening, or None for another format."""
         return self.data.reader.manifest if isinstance(self.data.reader, StoreReader) else None
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
-        """``dataset_fingerprint(manifest)`` for a whole store; see ``TrajectorySet.fingerprint``."""
-        return self.data.fingerprint
+        """``dataset_fingerprint(manifest)`` for a whole store; see ``TrajectorySet.fingerprint_of``."""
+        return self.data.fingerprint_of(self.fields)
 
     @property
     def device(self) -> torch.device:
