@@ -227,3 +227,35 @@ def test_a_strided_loader_that_clamps_at_the_edges_is_clean_unless_it_masks_a_re
     assert [(f.code, f.sample) for f in faults] == [
         ("real_marked_padding", sample) for sample in np.flatnonzero((early != padding).any(axis=1))
     ]
+
+
+def test_uneven_offsets_over_rows_that_recur_elsewhere_cross_no_episode(outside_data):
+    data = dx.open_dataset(outside_data / "real/zarr/pusht")
+    for id in ("0", "4", "6"):
+        actions = data.read(id, "action")
+        steps = np.arange(len(actions))[:, None] + [-10, -5, -2, 0]
+        report = dx.audit_batch(actions[steps.clip(0)], data, field="action", mask=steps >= 0, split=None)
+        codes = {finding.code for finding in report.findings}
+        assert "skips_steps" in codes and not codes & {"crosses_episode", "real_marked_padding"}
+
+
+def test_a_batch_that_shows_no_stride_is_not_blamed_for_its_clamped_edge():
+    assert dx.audit_batch(rows(A, -2, -1)[None], DATA, field="q", mask=[[True, False]]).ok
+
+
+def test_a_wrong_split_says_when_the_splits_are_not_the_datasets_own():
+    data = DATA.resplit(3)
+    values = rows(data.select(split="test").ids[0], 0, 1, 2)[None]
+    assert "assigned here with seed 3" in repr(dx.audit_batch(values, data, field="q"))
+    assert "assigned here" not in repr(audit(rows(HELD_OUT, *range(6))))
+
+
+@pytest.mark.parametrize("stride", [1, 2, 3])
+def test_discrete_actions_fit_many_places_and_are_read_at_the_one_that_suits_their_mask(tmp_path, stride):
+    actions = np.random.default_rng(0).integers(4, size=(20, 50))
+    with dx.DynamicsShardWriter(tmp_path, {}) as writer:
+        for number, own in enumerate(actions):
+            writer.add_trajectory(str(number), {}, {"u": own}, split="train")
+    steps = np.arange(50)[:, None] + stride * np.arange(-1, 7)
+    values, real = actions[:8, steps.clip(0, 49)].reshape(-1, 8), np.tile((steps >= 0) & (steps < 50), (8, 1))
+    assert dx.audit_batch(values, tmp_path, field="u", mask=real).ok

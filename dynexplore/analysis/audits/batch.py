@@ -84,6 +84,11 @@ def audit_batch(
         notes.append(
             f"{count(hidden, 'masked slot')} hold neither zeros nor repeats. The model must ignore them."
         )
+    if data.split_seed is not None and any(finding.code == "wrong_split" for finding in findings):
+        notes.append(
+            f"The splits were assigned here with seed {data.split_seed}; they are not stored in the dataset. If "
+            "your loader has splits of its own, pass split=None, and as data a select() of those that it should use."
+        )
     subject = f"a batch of {len(hashes):,} × {hashes.shape[1]:,} from {field}"
     return BatchAudit(
         subject,
@@ -136,11 +141,17 @@ class _Judge:
         self._index = RowIndex(data, field, split)
 
     def run(self, hashes: Hashes, marked: NDArray[np.bool_]) -> tuple[list[Origins], list[Finding]]:
-        samples = list(zip(hashes, marked, strict=True))
-        origins = [self._index.explain(*sample) for sample in samples]
-        # A sample with one real slot shows no stride, so it is read with that of the others.
-        if (usual := statistics.mode([own.stride for own in origins if own.stride] or [1])) != 1:
-            origins = [self._index.explain(*sample, usual) for sample in samples]
+        origins = [self._index.explain(*sample) for sample in zip(hashes, marked, strict=True)]
+        # A sample with one real slot shows no stride, so it is read again with that of the others.
+        telling = [
+            own.stride
+            for own, real in zip(origins, marked, strict=True)
+            if real.sum() > 1 and not own.ambiguous
+        ]
+        if usual := statistics.mode(telling or [None]):
+            for n, own in enumerate(origins):
+                if own.stride != usual or not marked[n].all():
+                    origins[n] = self._index.explain(hashes[n], marked[n], usual)
         return origins, [f for n, own in enumerate(origins) for f in self._findings(n, own.rows, marked[n])]
 
     def table(self, rows: NDArray[Any], marked: NDArray[np.bool_], findings: list[Finding]) -> pd.DataFrame:

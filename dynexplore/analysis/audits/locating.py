@@ -1,6 +1,7 @@
 """Finding where the slots of someone else's batch came from, by their content."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -35,18 +36,26 @@ class RowIndex:
         sizes = data.lengths + extra_rows(field)
         self.starts, self.episodes = np.cumsum(sizes) - sizes, np.repeat(np.arange(len(data)), sizes)
         self._ends = self.starts + sizes - 1
+        self._first_hashes = set(self._hashes[self.starts].tolist())
+        self._last_hashes = set(self._hashes[self._ends].tolist())
         self.wanted = np.array([split in (None, own) for own in data.splits], bool)
         frames = steps_of_rows(data, field)
         flags = [read_flag(data, key) for key in ("valid", "continuity_id")]
         self._valid, self._continuity = (None if flag is None else flag[frames] for flag in flags)
 
-    def explain(self, hashes: Hashes, marked: NDArray[np.bool_], usual_stride: int = 1) -> Origins:
+    def explain(self, hashes: Hashes, marked: NDArray[np.bool_], usual_stride: int | None = None) -> Origins:
         """The reading of a sample that is kindest to its mask, so that repeated rows raise no false alarm."""
         first, last = _without_padding(hashes)
-        for slots in (np.flatnonzero(marked), np.arange(first, last + 1)):
-            if len(slots) and (origins := self._as_one_run(hashes, marked, slots, usual_stride)):
+        choices = [slots for slots in (np.flatnonzero(marked), np.arange(first, last + 1)) if len(slots)]
+        for slots in choices:
+            if origins := self._as_one_run(hashes, marked, slots, usual_stride):
                 return origins
-        return self._piece_by_piece(hashes, first, last)
+        pieces = self._piece_by_piece(hashes, first, last)
+        if (np.diff(pieces.rows[pieces.rows >= 0]) != 1).any() and not self._runs_on(hashes):
+            for slots in choices:
+                if origins := self._as_uneven_steps(hashes, slots):
+                    return origins
+        return pieces
 
     def is_excused(self, row: int, neighbour: int) -> bool:
         """Whether the dataset itself marks a row as not valid, or as cut off from a neighbour."""
@@ -56,7 +65,7 @@ class RowIndex:
     def _candidates(self, hash: np.uint64) -> Indices:
         return self._order[self._sorted.searchsorted(hash) : self._sorted.searchsorted(hash, side="right")]
 
-    def _holds(self, rows: Indices, hash: np.uint64, episodes: Indices) -> NDArray[np.bool_]:
+    def _holds(self, rows: Indices, hash: np.uint64 | Hashes, episodes: Indices) -> NDArray[np.bool_]:
         clipped = np.clip(rows, 0, len(self._hashes) - 1)
         holds: NDArray[np.bool_] = (
             (clipped == rows) & (self._hashes[clipped] == hash) & (self.episodes[clipped] == episodes)
@@ -64,7 +73,7 @@ class RowIndex:
         return holds
 
     def _as_one_run(
-        self, hashes: Hashes, marked: NDArray[np.bool_], slots: Indices, usual_stride: int
+        self, hashes: Hashes, marked: NDArray[np.bool_], slots: Indices, usual_stride: int | None
     ) -> Origins | None:
         """``slots`` as rows of one episode at a constant stride, with whichever other slots continue them."""
         first, last = _without_padding(hashes)
@@ -72,7 +81,9 @@ class RowIndex:
             hashes[slots]
         )
         pivot, *others = slots[frequencies.argsort(kind="stable")].tolist()
-        for stride in dict.fromkeys([usual_stride, *range(1, MAX_STRIDE + 1)]) if frequencies.min() else ():
+        for stride in (
+            dict.fromkeys([usual_stride or 1, *range(1, MAX_STRIDE + 1)]) if frequencies.min() else ()
+        ):
             rows = self._candidates(hashes[pivot])
             for slot in others:
                 rows = rows[self._holds(rows + (slot - pivot) * stride, hashes[slot], self.episodes[rows])]
@@ -82,33 +93,21 @@ class RowIndex:
                 break
         else:
             return None
-        rest = [
-            slot
-            for slot in range(len(hashes))
-            if slot not in slots and (marked[slot] or first <= slot <= last)
-        ]
-        continued = np.array(
-            [self._holds(rows + (s - pivot) * stride, hashes[s], self.episodes[rows]) for s in rest]
-        ).reshape(len(rest), len(rows))
-        merit = 2 * continued.sum(axis=0) + self.wanted[self.episodes[rows]]
-        best = int(merit.argmax())
-        found = [
-            *slots.tolist(),
-            *(
-                slot
-                for slot, holds in zip(rest, continued[:, best], strict=True)
-                if holds and (marked[slot] or hashes[slot])
-            ),
-        ]
-        origins = np.where(
-            (np.arange(len(hashes)) < first) | (np.arange(len(hashes)) > last) | (hashes == 0),
-            PADDING,
-            UNKNOWN,
+        rest = np.setdiff1d(np.union1d(np.flatnonzero(marked), np.arange(first, last + 1)), slots)
+        episodes, wished = self.episodes[rows], rows + (rest[:, None] - pivot) * stride  # [rest, candidate]
+        continued = self._holds(wished, hashes[rest, None], episodes)
+        nearest = wished.clip(self.starts[episodes], self._ends[episodes])
+        past_the_edge = (
+            ~marked[rest, None] & (nearest != wished) & (self._hashes[nearest] == hashes[rest, None])
         )
-        episode = self.episodes[rows[best]]
-        edges = self._hashes[[self.starts[episode], self._ends[episode]]]
-        origins[np.isin(hashes, edges) & ~marked] = PADDING  # A step past the episode, clamped to its edge.
-        origins[found] = rows[best] + (np.array(found) - pivot) * stride
+        merit = 2 * (continued + 2 * past_the_edge).sum(axis=0) + self.wanted[episodes]
+        best = int(merit.argmax())
+        origins, clamped = self._unplaced(hashes, rows[best])
+        # Only the batch's stride can tell a masked step at an episode's edge from one clamped to it.
+        is_padding = ~marked & ((hashes == 0) | (clamped & (stride != usual_stride)))
+        found = np.append(slots, rest[continued[:, best] & ~is_padding[rest]])
+        origins[clamped & ~marked] = PADDING
+        origins[found] = rows[best] + (found - pivot) * stride
         for slot in (first, last):  # Of the repeats at an edge, any one may be the real slot.
             if (
                 0 <= slot < len(hashes)
@@ -119,6 +118,31 @@ class RowIndex:
                 origins[slot] = PADDING
         ambiguous = bool(np.count_nonzero(merit // 2 == merit[best] // 2) > 1)
         return Origins(origins, ambiguous, stride if others and not ambiguous else None)
+
+    def _as_uneven_steps(self, hashes: Hashes, slots: Indices) -> Origins | None:
+        """``slots`` as rising rows of one episode, as close together as they can be."""
+        paths = self._candidates(hashes[slots[0]])[None]
+        for slot in slots[1:]:
+            later = np.append(self._candidates(hashes[slot]), len(self._hashes))
+            following = later[later.searchsorted(paths[-1], side="right")]
+            paths = np.vstack([paths, following])[:, following <= self._ends[self.episodes[paths[0]]]]
+        if not paths.size:
+            return None
+        reach = paths[-1] - paths[0]
+        best = np.lexsort((~self.wanted[self.episodes[paths[0]]], reach))[0]
+        origins, clamped = self._unplaced(hashes, paths[0, best])
+        origins[clamped], origins[slots] = PADDING, paths[:, best]
+        return Origins(origins, bool(np.count_nonzero(reach == reach[best]) > 1))
+
+    def _unplaced(self, hashes: Hashes, row: int) -> tuple[Indices, NDArray[np.bool_]]:
+        """Each slot as ``PADDING`` or ``UNKNOWN``, and whether it equals an edge of the episode of ``row``."""
+        (first, last), slots, episode = _without_padding(hashes), np.arange(len(hashes)), self.episodes[row]
+        origins = np.where((slots < first) | (slots > last) | (hashes == 0), PADDING, UNKNOWN)
+        return origins, np.isin(hashes, self._hashes[[self.starts[episode], self._ends[episode]]])
+
+    def _runs_on(self, hashes: Hashes) -> bool:
+        """Whether some episode's last row is followed by some episode's first."""
+        return any(a in self._last_hashes and b in self._first_hashes for a, b in pairwise(hashes.tolist()))
 
     def _piece_by_piece(self, hashes: Hashes, first: int, last: int) -> Origins:
         """The longest runs from left to right, each as near after the one before as its content allows."""
