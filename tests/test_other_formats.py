@@ -41,6 +41,7 @@ def test_minari_equals_what_minari_reads(tmp_path, backend, jpeg):
         camera=spaces.Box(0, 255, (64, 96, 3), np.uint8),
         pair=spaces.Tuple([spaces.Discrete(9), spaces.Box(-99, 99, (2, 3))]),
         mission=spaces.Text(9),
+        gears=spaces.MultiDiscrete([[99, 99], [99, 99]]),
     )
     storage = MinariStorage.new(
         tmp_path / "data", space, spaces.Box(-99, 99, (2,)), data_format=backend, jpeg_encoding=jpeg
@@ -50,6 +51,7 @@ def test_minari_equals_what_minari_reads(tmp_path, backend, jpeg):
             "camera": np.stack([picture(steps, step * (steps > 1)) for step in range(steps + 1)]),
             "pair": (np.arange(steps + 1), ramp(steps + 1, 2, 3)),
             "mission": ["go"] * (steps + 1),
+            "gears": ramp(steps + 1, 2, 2, dtype="i8"),
         }
         flags = {"terminations": [False] * steps, "truncations": [True] * steps}
         buffer = EpisodeBuffer(
@@ -57,7 +59,7 @@ def test_minari_equals_what_minari_reads(tmp_path, backend, jpeg):
             observations=observations,
             actions=ramp(steps, 2),
             rewards=[0.5] * steps,
-            infos={"x": ramp(steps + 1, 1)},
+            infos={"x": ramp(steps + 1, 3, 2)},
             **flags,
         )
         storage.update_episodes([buffer])
@@ -75,7 +77,8 @@ def test_minari_equals_what_minari_reads(tmp_path, backend, jpeg):
         )
         assert_same(data.read(id, f"states/observations.pair.{second}"), episode["observations"]["pair"][1])
         assert_same(data.read(id, "transitions/actions"), episode["actions"])
-        assert data.read(id, "states/infos.x").size == len(episode["actions"]) + 1
+        assert_same(data.read(id, "states/infos.x"), episode["infos"]["x"])
+        assert_same(data.read(id, "observations.gears"), episode["observations"]["gears"])
 
 
 def test_old_minari_keeps_its_metadata_in_the_file(tmp_path):

@@ -2,8 +2,10 @@
 
 import dataclasses
 import math
+import re
 from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 from dynexplore.catalog import Problem
 from dynexplore.formats.assembly import (
@@ -18,7 +20,7 @@ from dynexplore.formats.assembly import (
 )
 from dynexplore.formats.hdf5_episodes import attributes, list_episodes, numbered_groups
 from dynexplore.formats.places import PlacedReader
-from dynexplore.formats.tables import Segment, TableFile, Tables
+from dynexplore.formats.tables import Column, Segment, TableFile, Tables
 from dynexplore.hdf5 import Hdf5File, Tree
 from dynexplore.jsontext import Json
 
@@ -57,13 +59,7 @@ def read_tables(data: Path) -> PlacedReader:
             arrays = tables.arrays([Segment(part, 0, part.rows) for part in parts]) if parts else {}
             length = sum(part.rows for part in parts) - 1
             for key, array in arrays.items():
-                top, *within = key.split("/")
-                shape = _space_shape(
-                    metadata.get(
-                        {"observations": "observation_space", "actions": "action_space"}.get(top, "")
-                    ),
-                    within,
-                )
+                top, shape = key.split("/")[0], _declared_shape(metadata, parts[0], tuple(key.split("/")))
                 row = (
                     shape
                     if shape is not None and math.prod(shape) == math.prod(array.shape[1:])
@@ -76,15 +72,20 @@ def read_tables(data: Path) -> PlacedReader:
     return _assemble(data.parent, episodes, metadata, problems)
 
 
-def _space_shape(space: Any, within: list[str]) -> tuple[int, ...] | None:
-    """Arrow holds each row flat, and the serialised space says what shape it had."""
+def _declared_shape(metadata: Json, table: TableFile, column: Column) -> tuple[int, ...] | None:
+    """Arrow holds each row flat. An info's own label, or else the serialised space, says what shape it had."""
+    if re.fullmatch(rb"\d{1,9}(,\d{1,9})*", label := table.labels.get(column, {}).get(b"shape", b"")):
+        return tuple(map(int, label.split(b",")))
+    top, *within = column
+    space = metadata.get({"observations": "observation_space", "actions": "action_space"}.get(top, ""))
     for key in within:
         parts = dig(space, "subspaces")
         space = dig(
             dict(zip(map(str, range(len(parts))), parts, strict=True)) if isinstance(parts, list) else parts,
             key,
         )
-    shape = dig(space, "shape")
+    shape, counts = dig(space, "shape") or dig(space, "n"), dig(space, "nvec")
+    shape = list(np.array(counts, object).shape) if counts else shape
     return tuple(shape) if isinstance(shape, list) and all(type(size) is int for size in shape) else None
 
 

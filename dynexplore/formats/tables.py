@@ -31,6 +31,7 @@ class TableFile:
     """One file's row groups, and the form that each column has in its first row.
 
     Attributes:
+        labels: The metadata of the columns that have any.
         flaws: Why a column of numbers is no array, as far as a Parquet footer gives that away.
     """
 
@@ -44,14 +45,16 @@ class TableFile:
                 sizes = [table.get_batch(n).num_rows for n in range(table.num_record_batches)]
                 schema = table.schema
             self.starts, self.rows = [0, *itertools.accumulate(sizes)], sum(sizes)
-            self.types = {
-                column: kind for field in schema for column, kind in _leaves((field.name,), field.type)
-            }
+            leaves = dict(_leaves((), schema))
+            self.types = {column: leaf.type for column, leaf in leaves.items()}
+            self.labels = {column: leaf.metadata for column, leaf in leaves.items() if leaf.metadata}
             numeric = {column[0] for column, kind in self.types.items() if not _is_bytes(kind)}
             first = self._first_row(table, sorted(numeric)) if self.rows and numeric else {}
             self.forms = {column: _form(_member(first.get(column[0]), column)) for column in self.types}
             suspects = list(self._uneven(table.metadata)) if self._is_parquet else []
-        self.flaws: dict[Column, str] = {}
+        self.flaws: dict[Column, str] = {
+            (name,): f"it starts with no values in {path.name}" for name, row in first.items() if not len(row)
+        }
         for column, number in suspects:
             if form := self.forms[column]:
                 rows = self.group(column, number)
@@ -239,12 +242,12 @@ def _is_bytes(kind: Any) -> bool:
     return "binary" in str(kind) or "string" in str(kind)
 
 
-def _leaves(column: Column, kind: Any) -> Iterator[tuple[Column, Any]]:
-    if str(kind).startswith("struct"):
-        for member in kind:
-            yield from _leaves((*column, member.name), member.type)
-    else:
-        yield column, kind
+def _leaves(parent: Column, members: Any) -> Iterator[tuple[Column, Any]]:
+    for member in members:
+        if str(member.type).startswith("struct"):
+            yield from _leaves((*parent, member.name), member.type)
+        else:
+            yield (*parent, member.name), member
 
 
 def _member(array: Any, column: Column) -> Any:
