@@ -182,3 +182,11 @@ def test_resuming_equals_an_unbroken_run_and_keeps_unlisted_files(tmp_path):
     write_store(resumed, [5, 6], first=2, resume=True)
     assert dx.load_manifest(resumed, verify=True) == dx.load_manifest(whole)
     assert [path.read_text() for path in resumed.glob("*.unlisted-*")] == ["left by a crash"]
+
+
+def test_a_masked_array_is_refused_unless_nothing_is_masked(tmp_path):
+    with dx.DynamicsShardWriter(tmp_path, {}) as writer:
+        with pytest.raises(dx.TrajectoryError, match="transitions/u has masked values"):
+            writer.add_trajectory("a", {}, {"u": np.ma.array([1.0, 2], mask=[0, 1])})
+        writer.add_trajectory("a", {}, {"u": np.ma.array([1.0, 2], mask=[0, 0])})
+    assert dx.open_dataset(tmp_path).read("a", "u").tolist() == [1, 2]

@@ -102,6 +102,10 @@ def _as_column(name: str, value: Any) -> Column:
         raise TrajectoryError(
             f"{name} is nested. Give each array a name of its own, such as {name}.position."
         )
+    if np.ma.is_masked(value):
+        raise TrajectoryError(
+            f"{name} has masked values, and a store keeps no mask. Fill them, and add a valid field."
+        )
     try:
         array = as_array(value)
     except ValueError as error:
