@@ -129,6 +129,12 @@ def test_where_there_is_no_sample_the_line_of_python_gives_none(explorer):
     assert eval(explorer.code)["trajectory_id"] == "e2"
 
 
+def test_the_line_of_python_runs_when_the_filters_leave_nothing(store):
+    explorer = dx.explore(dx.open_dataset(store).resplit(4))
+    explorer.tab.browser.shortest.value = 99
+    assert all(explorer.open_tab(title) and eval(explorer.code) is not None for title in explorer.titles)
+
+
 def test_a_previewed_split_becomes_the_selection_only_when_adopted(explorer):
     tab, data = explorer.open_tab("Splits"), explorer.selection
     assert "No trajectory is in validation or test" in text_of(tab)
@@ -139,8 +145,9 @@ def test_a_previewed_split_becomes_the_selection_only_when_adopted(explorer):
     assert explorer.selection.splits == expected and "assigned here with seed 4" in text_of(explorer)
 
 
-def test_a_window_dataset_opens_at_its_own_settings(store):
-    windows = dx.DynamicsWindowDataset(store, "train", 4, include_prefix=True)
+@pytest.mark.parametrize("fields", [None, ["gear"]])
+def test_a_window_dataset_opens_at_its_own_settings(store, fields):
+    windows = dx.DynamicsWindowDataset(store, "train", 4, include_prefix=True, fields=fields)
     explorer = dx.explore(windows)
     explorer.tab.sample.value = 20
     assert_same(eval(explorer.code), windows[20])

@@ -147,8 +147,11 @@ class State:
 
     def data_code(self, *, selected: bool = False) -> str:
         """Python for the dataset or, if ``selected``, the selection: by its path where that is enough."""
-        path = self.path_code(self.selection if selected else self.data)
-        return f"dx.open_dataset({path})" if path else "explorer.selection"
+        if path := self.path_code(self.selection if selected else self.data):
+            return f"dx.open_dataset({path})"
+        return (
+            "explorer.selection" if selected or self.trajectory in self.selection else "explorer.state.data"
+        )
 
     def selection_code(self) -> str:
         """Like ``data_code``, for the selection as an argument."""

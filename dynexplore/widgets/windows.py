@@ -57,6 +57,8 @@ class WindowsTab(TimelineTab):
         state = self.state
         prefix = ", include_prefix=True" if state.include_prefix else ""
         arguments = f"{state.selection_code()}, {self._current_split()!r}, {state.history_length}{prefix}"
+        if state.windows is not None and len(state.windows.fields) < len(state.data.fields):
+            arguments += f", fields={list(state.windows.fields)!r}"
         return f"dx.DynamicsWindowDataset({arguments})" + ("" if self._index is None else f"[{self._index}]")
 
     def render(self) -> None:
