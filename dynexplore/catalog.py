@@ -1,6 +1,7 @@
 """What a format must supply to become a TrajectorySet: a catalog, and a way to read rows."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,9 @@ Indices = NDArray[np.int64]
 
 MAX_READ_BYTES = 4 << 30
 BLOCK_BYTES = 16 << 20
+
+_SEEN = re.compile(r"(?i)(?<![a-z])(images?|img|rgbd?|depth|pixels|camera|cam)(?![a-z])")
+_DERIVED = re.compile(r"(?i)feat|emb|token|latent|point|track")
 
 
 @dataclass(frozen=True)
@@ -57,11 +61,18 @@ class Field:
 
 @dataclass(frozen=True)
 class Problem:
-    """Something that was left out or found inconsistent, and how many whole ``episodes`` it cost."""
+    """Something that was left out or found inconsistent, and how many whole ``episodes`` it cost.
+
+    Attributes:
+        is_damage: Whether a file that episodes need is lost or unreadable.
+        ids: Those episodes, if they are in the dataset all the same.
+    """
 
     place: str
     reason: str
     episodes: int = 0
+    is_damage: bool = False
+    ids: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return f"{self.place}: {self.reason}"
@@ -109,6 +120,12 @@ def extra_rows(field: str) -> int:
 
 def bare_name(field: str) -> str:
     return field.partition("/")[2]
+
+
+def is_camera(name: str, field: Field) -> bool:
+    """Whether a field that can be shown as pictures surely is some. Embeddings and tracks have such shapes too."""
+    is_colour = field.dtype == np.uint8 and len(field.shape) == 3
+    return field.is_image and (is_colour or bool(_SEEN.search(name) and not _DERIVED.search(name)))
 
 
 def step_seconds(metadata: Json) -> float | None:

@@ -23,6 +23,7 @@ from dynexplore.catalog import (
     Reader,
     bare_name,
     extra_rows,
+    is_camera,
     step_seconds,
 )
 from dynexplore.jsontext import Json
@@ -138,7 +139,7 @@ class TrajectorySet:
         hasher = hashlib.sha256(
             jsontext.canonical([self.ids, self.splits, self.lengths.tolist(), forms]).encode()
         )
-        for _, block in self.stream([name for name, field in chosen.items() if not field.is_image]):
+        for _, block in self.stream([name for name, field in chosen.items() if not is_camera(name, field)]):
             hasher.update(block.tobytes())
         return hasher.hexdigest()
 

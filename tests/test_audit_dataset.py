@@ -300,8 +300,20 @@ def test_a_clock_that_is_a_state_is_checked_to_its_last_row(tmp_path, late):
 def test_floats_shaped_like_a_picture_are_pooled_only_under_a_cameras_name(tmp_path, shape):
     values = np.random.default_rng(0).normal(np.arange(shape[-1]), size=(9, *shape))
     with dx.DynamicsShardWriter(tmp_path, {}) as writer:
-        writer.add_trajectory("a", {}, {"image_features": values, "wrist_depth": values}, split="train")
+        writer.add_trajectory("a", {}, {"image_features": values, "depth_top": values}, split="train")
     found = dx.statistics(tmp_path)
     np.testing.assert_allclose(found["image_features"].mean, values.mean(axis=0))
     np.testing.assert_allclose(found["image_features"].q99, np.quantile(values, 0.99, axis=0))
-    np.testing.assert_allclose(found["wrist_depth"].std, values.std(axis=(0, 1, 2)), strict=True)
+    np.testing.assert_allclose(found["depth_top"].std, values.std(axis=(0, 1, 2)), strict=True)
+
+
+@pytest.mark.parametrize("scale", [1, 0.25])
+def test_discrete_values_stored_as_floats_match_by_chance_but_not_for_long(tmp_path, scale):
+    actions = scale * np.random.default_rng(0).integers(-1, 2, (40, 200)).astype(float)
+    actions[39, 20:140] = actions[3, 50:170]
+    with dx.DynamicsShardWriter(tmp_path, {}) as writer:
+        for n, own in enumerate(actions):
+            writer.add_trajectory(f"e{n}", {}, {"action": own, "reward": -np.ones(200)}, split=SPLITS[n % 6])
+    assert [(f.code, f.trajectory, f.other) for f in dx.audit_dataset(tmp_path).findings] == [
+        ("duplicate", "e39", "e3")
+    ]

@@ -288,3 +288,26 @@ def test_files_that_store_a_column_differently_still_share_it(tmp_path):
     )
     assert data.read("0", "u")[:5].tolist() == data.read("1", "u").tolist() == [0.5] * 5
     assert data.read("0", "index").dtype == np.float64 and data.splits == ("train", "train", "test")
+
+
+def test_files_found_lost_at_opening_are_findings_until_a_selection_avoids_them(v2):
+    def unreadable(data):
+        return [f for f in dx.audit_dataset(data).findings if f.code == "unreadable"]
+
+    os.truncate(v2 / "data/chunk-000/episode_000001.parquet", 900)
+    (v2 / f"videos/chunk-001/{CAMERA}/episode_000002.mp4").unlink()
+    table, video = unreadable(v2)
+    assert "episode_000001.parquet" in table.message and video.offenders == ("2",)
+    assert "cannot be read" in text_of(dx.SplitsTab(v2))
+    tab = dx.AuditTab(v2)
+    tab.leave_all_out.click()
+    assert tab.selection.ids == ("0",) and not unreadable(tab.selection) and not tab.errors
+
+
+def test_a_column_without_values_in_one_file_is_named_with_that_file(v2):
+    path = v2 / "data/chunk-000/episode_000001.parquet"
+    table = pq.read_table(path)
+    pq.write_table(
+        table.drop_columns("action").append_column("action", pa.nulls(5, pa.list_(pa.float32()))), path
+    )
+    assert "no values in episode_000001.parquet" in problems(dx.open_dataset(v2))["action"]

@@ -232,3 +232,13 @@ def test_a_checkpoint_notices_an_edit_of_the_fields_that_it_read(path):
     for user, state in zip(users(), states, strict=True):
         with pytest.raises(ValueError, match="cannot take that state"):
             user.load_state_dict(state)
+
+
+def test_the_fingerprint_covers_embeddings_that_have_a_pictures_shape(path):
+    prints = set()
+    for value in (0.0, 1.0):
+        with h5py.File(path, "r+") as file:
+            for demo in file["data"].values():
+                demo.require_dataset("obs/tokens", (len(demo["actions"]), 64, 64), "f4")[...] = value
+        prints.add(dx.open_dataset(path).fingerprint)
+    assert len(prints) == 2

@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import math
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from dynexplore.catalog import Field, extra_rows
+from dynexplore.catalog import Field, extra_rows, is_camera
 from dynexplore.formats.detect import DatasetLike, open_dataset
 from dynexplore.frame_columns import read_flag
 from dynexplore.trajectories import TrajectorySet
@@ -20,7 +19,6 @@ from dynexplore.wording import count
 
 EXACT_VALUES = 32_000_000  # Of one field, held for its quantiles.
 CHUNK_VALUES = 1 << 21
-_CAMERA = re.compile(r"(?i).*[/._](images\.[^.]+|(image|img|rgb|depth|pixels|camera|cam)[_\d]*)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +72,7 @@ class Statistics(Mapping[str, FieldStatistics]):
         for name, own in self._fields.items():
             field, columns = self._data.fields[name], dataclasses.asdict(own)
             labels = [
-                f"colour {c}" if _is_camera(name, field) else field.label(c) for c in range(own.count.size)
+                f"colour {c}" if is_camera(name, field) else field.label(c) for c in range(own.count.size)
             ]
             parts[name] = pd.DataFrame(
                 {key: np.ravel(v) for key, v in columns.items() if key != "rank_error"}, labels
@@ -159,14 +157,8 @@ def _quantiles(chunks: list[NDArray[np.float64]]) -> NDArray[np.float64]:
     return quantiles
 
 
-def _is_camera(name: str, field: Field) -> bool:
-    """Embeddings and point tracks can have a picture's shape, and their channels must not be pooled."""
-    is_colour = field.dtype == np.uint8 and len(field.shape) == 3
-    return field.is_image and (is_colour or bool(_CAMERA.fullmatch(name)))
-
-
 def _channel_shape(name: str, field: Field) -> tuple[int, ...]:
-    if not _is_camera(name, field):
+    if not is_camera(name, field):
         return field.shape
     return () if len(field.shape) == 2 else (field.shape[2 if field.shape[2] in (1, 3, 4) else 0],)
 
@@ -181,7 +173,7 @@ def _chunks(data: TrajectorySet, name: str, valid: NDArray[np.bool_] | None) -> 
         if valid is not None:
             steps = np.minimum(np.arange(piece.start, piece.stop), data.reader.catalog.lengths[piece.row] - 1)
             block = block[valid[starts[piece.row] + steps]]
-        if _is_camera(name, field) and len(field.shape) == 3 and field.shape[2] not in (1, 3, 4):
+        if is_camera(name, field) and len(field.shape) == 3 and field.shape[2] not in (1, 3, 4):
             block = np.moveaxis(block, 1, 3)
         waiting.append(block.reshape(-1, width))
         size += block.size

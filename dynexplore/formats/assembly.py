@@ -88,16 +88,23 @@ def sidecar(path: Path, problems: list[Problem]) -> Json:
 
 @contextmanager
 def left_out_if_damaged(
-    place: str, problems: list[Problem], also: tuple[type[Exception], ...] = (), *, episodes: int = 0
+    place: str,
+    problems: list[Problem],
+    also: tuple[type[Exception], ...] = (),
+    *,
+    episodes: int | None = None,
 ) -> Iterator[None]:
-    """One damaged part among many leaves the rest readable."""
+    """One damaged part among many leaves the rest readable.
+
+    If it holds episodes, ``episodes`` is their number, or 0 where that is unknown.
+    """
     damage: tuple[type[Exception], ...] = (DatasetError, FileNotFoundError, PermissionError, *also)
     try:
         yield
     except DatasetChangedError:
         raise
     except damage as error:
-        problems.append(Problem(place, f"left out: {error}", episodes))
+        problems.append(Problem(place, f"left out: {error}", episodes or 0, is_damage=episodes is not None))
 
 
 def check_declared(place: str, metadata: Json, key: str, found: int, problems: list[Problem]) -> None:

@@ -46,6 +46,9 @@ def list_episodes(
     episodes = []
     for id in sorted(groups, key=natural_key):
         with left_out_if_damaged(id, problems, LIBRARY_ERRORS, episodes=1):
+            if (node := tree.get(groups[id])) and not node.is_group:
+                problems.append(Problem(id, "left out: it is not a group"))
+                continue
             arrays, metadata = list_arrays(file, tree, groups[id], problems)
             episodes.append(
                 Episode(id, _length(arrays), {n: _decoded(tree, a) for n, a in arrays.items()}, metadata)

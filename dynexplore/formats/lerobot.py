@@ -80,7 +80,7 @@ def _find_episodes(root: Path, problems: list[Problem]) -> dict[int, _Rows]:
     )
     parts: dict[int, list[tuple[Segment, dict[str, NDArray[Any]]]]] = defaultdict(list)
     for path in paths:
-        with left_out_if_damaged(str(path.relative_to(root)), problems):
+        with left_out_if_damaged(str(path.relative_to(root)), problems, episodes=0):
             table = TableFile(path)
             columns = table.whole(INDEX_COLUMNS)
             numbers = columns.get("episode_index", np.full(table.rows, np.nan))
@@ -151,13 +151,17 @@ class _Camera:
         lost = {
             e.id: place.reason for e, place in zip(episodes, places, strict=True) if isinstance(place, Lost)
         }
+        reason = next(iter(lost.values()), None)
+        if self._shape is None or len(lost) == len(episodes):
+            self._problems.append(Problem(self._key, f"left out: {reason}"))
+            return
         if lost:
-            extent = f"no frames in {len(lost):,} of {count(len(episodes), 'episode')} ({some(lost, 3)})"
-            extent = "left out" if len(lost) == len(episodes) else extent
-            self._problems.append(Problem(self._key, f"{extent}: {next(iter(lost.values()))}"))
-        if self._shape and len(lost) < len(episodes):
-            for episode, place in zip(episodes, places, strict=True):
-                episode.arrays[self._key] = Array((episode.length, *self._shape), np.dtype(np.uint8), place)
+            said = (
+                f"no frames in {len(lost):,} of {count(len(episodes), 'episode')} ({some(lost, 3)}): {reason}"
+            )
+            self._problems.append(Problem(self._key, said, is_damage=True, ids=tuple(lost)))
+        for episode, place in zip(episodes, places, strict=True):
+            episode.arrays[self._key] = Array((episode.length, *self._shape), np.dtype(np.uint8), place)
 
     def _place(self, template: str, number: int, rows: _Rows, entry: Json, fps: float) -> Place:
         path, start, frames = self._locate(template, number, rows, entry, fps)

@@ -183,4 +183,6 @@ def _leaks(report: AuditReport | None) -> Markup:
             f"{count(len(leaks), 'leak')} between splits. The Audit tab shows them, and can leave them out."
         )
         return markup.warning(markup.details(said, markup.bullets(leaks, len(leaks)), open=len(leaks) <= 3))
+    if any(finding.code == "unreadable" for finding in report.findings):
+        return markup.warning("No leak was found, but some data cannot be read. The Audit tab names it.")
     return markup.note("The audit found no run of frames that is in two splits.")

@@ -1,6 +1,7 @@
 """Finding frames that stand in two trajectories: renamed, trimmed or spliced copies."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,38 @@ from numpy.typing import NDArray
 
 from dynexplore.analysis.audits.hashing import Hashes, scramble
 from dynexplore.analysis.audits.report import Finding
+from dynexplore.errors import DatasetError
 from dynexplore.store.splits import SPLITS
 from dynexplore.trajectories import TrajectorySet
 from dynexplore.wording import count
 
 RUN_FRAMES = 8
-DISCRETE_RUN_FRAMES = 48  # With no float in a frame, short runs recur by chance.
+DISCRETE_RUN_FRAMES = 48  # Where no channel is continuous, short runs recur by chance.
+MANY_FRACTIONS, MANY_WHOLE_NUMBERS = 32, 256
+SAMPLED_TRAJECTORIES, SAMPLED_ROWS, SAMPLED_BYTES = 16, 256, 1 << 20
 MAX_KEPT_RUNS = 8_000_000
+
+
+def run_frames(data: TrajectorySet, content: Mapping[str, Any]) -> int:
+    """How many frames in a row must match to be a copy. ``content`` maps fields to the channels compared."""
+    continuous = any(_is_continuous(data, name, channels) for name, channels in content.items())
+    return RUN_FRAMES if continuous else DISCRETE_RUN_FRAMES
+
+
+def _is_continuous(data: TrajectorySet, name: str, channels: Any) -> bool:
+    """Whether some float channel takes many values, or rarely repeats one. A reward of -1.0 does neither."""
+    field, blocks = data.fields[name], []
+    size = max(1, min(SAMPLED_ROWS, SAMPLED_BYTES // field.row_bytes))
+    for id in data.ids[:: 1 + len(data) // SAMPLED_TRAJECTORIES] if field.dtype.kind == "f" else ():
+        start = max(0, data.length_of(id) - size) // 2
+        with suppress(DatasetError):  # The scan reports it.
+            blocks.append(data.read(id, name, start, start + size).reshape(-1, field.channels)[:, channels])
+    if not blocks:
+        return False
+    values = np.sort(np.concatenate(blocks), axis=0)
+    distinct = 1 + np.count_nonzero(values[1:] > values[:-1], axis=0)
+    many = np.where((values > np.floor(values)).any(axis=0), MANY_FRACTIONS, MANY_WHOLE_NUMBERS)
+    return bool((distinct >= np.minimum(many, max(RUN_FRAMES, len(values) // 3))).any())
 
 
 class CopyFinder:

@@ -64,6 +64,7 @@ def audit_dataset(
         *grouped,
         *time_gaps(scan.readable(), notes),
         *empty,
+        *_lost_files(data),
         *scan.faults,
         *scan.constants(notes),
     ]
@@ -73,7 +74,8 @@ def audit_dataset(
         )
     if data.problems:
         notes.append(
-            f"Opening it met {count(len(data.problems), 'problem')}. What was left out is not audited."
+            f"Opening it met {count(len(data.problems), 'problem')}, at {some([p.place for p in data.problems], 4)}. "
+            "What was left out is not audited."
         )
     found = len(data.reader.catalog.ids) + sum(problem.episodes for problem in data.problems)
     accounting = {"found": found, "left_out": found - len(data), **{s: data.splits.count(s) for s in SPLITS}}
@@ -109,8 +111,7 @@ class _Scan:
         self._measured = {
             name for name, field in self.fields.items() if _is_measured(name) and not field.is_image
         }
-        has_floats = any(self.fields[name].dtype.kind == "f" for name in self._content)
-        self.finder = copies.CopyFinder(data, copies.RUN_FRAMES if has_floats else copies.DISCRETE_RUN_FRAMES)
+        self.finder = copies.CopyFinder(data, copies.run_frames(data, self._content))
         self.faults: list[Finding] = []
         self._ranges: dict[tuple[str, bool], tuple[NDArray[Any], NDArray[Any]]] = {}
         self._has_valid = "valid" in map(bare_name, data.fields)
@@ -250,6 +251,17 @@ def _seen_alike(data: TrajectorySet, findings: Iterator[Finding], notes: list[st
     if unseen:
         notes.append(f"These pictures cannot be read, and were not compared: {some(unseen, 4)}.")
     return confirmed
+
+
+def _lost_files(data: TrajectorySet) -> Iterator[Finding]:
+    """The damage that opening met. A selection answers only for its own trajectories."""
+    for problem in data.problems:
+        if offenders := tuple(id for id in problem.ids if id in data):
+            yield Finding(
+                "unreadable", str(problem), field=data.full_name(problem.place), offenders=offenders
+            )
+        elif problem.is_damage and len(data) == len(data.reader.catalog.ids):
+            yield Finding("unreadable", str(problem))
 
 
 def _group_leaks(data: TrajectorySet, key: str) -> Iterator[Finding]:
