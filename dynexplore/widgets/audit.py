@@ -107,7 +107,7 @@ class AuditTab(View):
         show(self.leave_out, finding and finding.offenders)
         if finding and finding.offenders:
             first, *others = finding.offenders
-            whom = count(1 + len(others), "trajectory") if others else shorten(first, 24)
+            whom = count(1 + len(others), "trajectory") if others else f"trajectory {shorten(first, 24)}"
             self.leave_out.description = f"Leave out {whom}"
         if batch:
             samples, grid = plots.shown_samples(batch, finding.sample if finding else None), self._grid
