@@ -41,6 +41,7 @@ def test_minari_equals_what_minari_reads(tmp_path, backend, jpeg):
         camera=spaces.Box(0, 255, (64, 96, 3), np.uint8),
         pair=spaces.Tuple([spaces.Discrete(9), spaces.Box(-99, 99, (2, 3))]),
         mission=spaces.Text(9),
+        height=spaces.Box(-99, 99, ()),
         gears=spaces.MultiDiscrete([[99, 99], [99, 99]]),
     )
     storage = MinariStorage.new(
@@ -51,6 +52,7 @@ def test_minari_equals_what_minari_reads(tmp_path, backend, jpeg):
             "camera": np.stack([picture(steps, step * (steps > 1)) for step in range(steps + 1)]),
             "pair": (np.arange(steps + 1), ramp(steps + 1, 2, 3)),
             "mission": ["go"] * (steps + 1),
+            "height": ramp(steps + 1),
             "gears": ramp(steps + 1, 2, 2, dtype="i8"),
         }
         flags = {"terminations": [False] * steps, "truncations": [True] * steps}
@@ -78,6 +80,7 @@ def test_minari_equals_what_minari_reads(tmp_path, backend, jpeg):
         assert_same(data.read(id, f"states/observations.pair.{second}"), episode["observations"]["pair"][1])
         assert_same(data.read(id, "transitions/actions"), episode["actions"])
         assert_same(data.read(id, "states/infos.x"), episode["infos"]["x"])
+        assert_same(data.read(id, "observations.height"), episode["observations"]["height"])
         assert_same(data.read(id, "observations.gears"), episode["observations"]["gears"])
 
 

@@ -84,8 +84,9 @@ def _declared_shape(metadata: Json, table: TableFile, column: Column) -> tuple[i
             dict(zip(map(str, range(len(parts))), parts, strict=True)) if isinstance(parts, list) else parts,
             key,
         )
-    shape, counts = dig(space, "shape") or dig(space, "n"), dig(space, "nvec")
-    shape = list(np.array(counts, object).shape) if counts else shape
+    shape = dig(space, "shape")
+    if shape is None:  # MultiDiscrete has its counts, and MultiBinary its sizes.
+        shape = list(np.array(counts, object).shape) if (counts := dig(space, "nvec")) else dig(space, "n")
     return tuple(shape) if isinstance(shape, list) and all(type(size) is int for size in shape) else None
 
 
