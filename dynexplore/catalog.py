@@ -42,9 +42,8 @@ class Field:
     def is_image(self) -> bool:
         """Whether a row is a picture: ``[H, W]``, or that with 1, 3 or 4 colours first or last."""
         shape = self.shape
-        if len(shape) == 3 and (shape[2] in (1, 3, 4) or shape[0] in (1, 3, 4)):
-            shape = shape[:2] if shape[2] in (1, 3, 4) else shape[1:]
-            return min(shape) >= (2 if self.dtype == np.uint8 else 16)
+        if (axis := colour_axis(shape)) is not None:
+            return min(shape[1:] if axis == 0 else shape[:2]) >= (2 if self.dtype == np.uint8 else 16)
         return len(shape) == 2 and min(shape) >= (48 if self.dtype.kind == "f" else 16)  # Not a mass matrix.
 
     def label(self, channel: int) -> str:
@@ -120,6 +119,11 @@ def extra_rows(field: str) -> int:
 
 def bare_name(field: str) -> str:
     return field.partition("/")[2]
+
+
+def colour_axis(shape: tuple[int, ...]) -> int | None:
+    """Where a picture of this shape would have its 1, 3 or 4 colours: last if they can be, or else first."""
+    return next((axis for axis in (2, 0) if len(shape) == 3 and shape[axis] in (1, 3, 4)), None)
 
 
 def is_camera(name: str, field: Field) -> bool:

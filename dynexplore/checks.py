@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore import arguments
+from dynexplore.catalog import bare_name
 from dynexplore.store.columns import first_nonfinite
 
 __all__ = ["Episode", "Rejection", "bounded", "finite", "min_length"]
@@ -26,7 +27,7 @@ class Episode(dict[str, NDArray[Any]]):
         self.length = length
 
     def __missing__(self, name: str) -> NDArray[Any]:
-        matches = [full for full in self if full.partition("/")[2] == name]
+        matches = [full for full in self if bare_name(full) == name]
         if len(matches) != 1:
             raise KeyError(f"{name!r} names {len(matches)} of the episode's fields: {', '.join(self)}.")
         return self[matches[0]]

@@ -9,6 +9,7 @@ import click
 
 import dynexplore as dx
 from dynexplore import files
+from dynexplore.store.splits import SPLITS
 from dynexplore.wording import count, some
 
 PATH = click.Path(path_type=Path, readable=False)
@@ -66,7 +67,7 @@ def info(path: Path) -> None:
     """Describe the dataset at PATH."""
     data = dx.open_dataset(path)
     lengths = f" ({data.lengths.min():,} to {data.lengths.max():,} each)" if len(data) else ""
-    splits = some([f"{data.splits.count(split):,} {split}" for split in ("train", "validation", "test")])
+    splits = some([f"{data.splits.count(split):,} {split}" for split in SPLITS])
     assigned = "" if data.split_seed is None else f" (assigned with seed {data.split_seed})"
     width = max(map(len, data.fields), default=0)
     _say(

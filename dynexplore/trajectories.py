@@ -68,6 +68,7 @@ class TrajectorySet:
             splits, split_seed = [trajectory_split(id) for id in self.ids], 0
         self.splits = tuple(catalog.splits or () if splits is None else splits)
         self.split_seed = split_seed
+        self._fingerprints: dict[tuple[str, ...], str] = {}
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -122,7 +123,7 @@ class TrajectorySet:
         whole = TrajectorySet(self.reader)
         return self.ids == whole.ids and self.splits == whole.splits
 
-    @cached_property
+    @property
     def fingerprint(self) -> str:
         """SHA-256 that identifies these trajectories and their splits, wherever the files lie.
 
@@ -132,9 +133,15 @@ class TrajectorySet:
 
     def fingerprint_of(self, fields: Iterable[str]) -> str:
         """Like ``fingerprint``, but outside a store only ``fields`` are read, and only they count."""
+        names = tuple(sorted(self.full_names(fields)))
+        if names not in self._fingerprints:
+            self._fingerprints[names] = self._hash(names)
+        return self._fingerprints[names]
+
+    def _hash(self, names: Sequence[str]) -> str:
         if checksum := self.reader.catalog.checksum:
             return checksum if self.is_whole else jsontext.digest([checksum, self.ids, self.splits])
-        chosen = {name: self.fields[name] for name in sorted(self.full_names(fields))}
+        chosen = {name: self.fields[name] for name in names}
         forms = {name: [field.shape, field.dtype.str] for name, field in chosen.items()}
         hasher = hashlib.sha256(
             jsontext.canonical([self.ids, self.splits, self.lengths.tolist(), forms]).encode()
@@ -155,6 +162,9 @@ class TrajectorySet:
 
     def length_of(self, id: str) -> int:
         return int(self.lengths[self.index(id)])
+
+    def split_of(self, id: str) -> str:
+        return self.splits[self.index(id)]
 
     def metadata_of(self, id: str) -> Json:
         """A copy of the JSON about one trajectory."""

@@ -317,3 +317,13 @@ def test_discrete_values_stored_as_floats_match_by_chance_but_not_for_long(tmp_p
     assert [(f.code, f.trajectory, f.other) for f in dx.audit_dataset(tmp_path).findings] == [
         ("duplicate", "e39", "e3")
     ]
+
+
+def test_statistics_pass_over_invalid_steps_and_a_last_state_follows_its_last_step(tmp_path):
+    with dx.DynamicsShardWriter(tmp_path, {}) as writer:
+        for id, first, valid in (("a", 0, [1, 0, 1]), ("b", 10, [0, 1, 1, 0])):
+            rows = first + np.arange(len(valid) + 1)
+            writer.add_trajectory(id, {"q": rows}, {"u": rows[:-1], "valid": valid}, split="train")
+    found = dx.statistics(tmp_path)
+    assert (found["q"].count, found["q"].mean) == (5, pytest.approx(np.mean([0, 2, 3, 11, 12])))
+    assert (found["u"].count, found["u"].mean) == (4, pytest.approx(np.mean([0, 2, 11, 12])))

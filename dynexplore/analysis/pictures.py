@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dynexplore.catalog import colour_axis
 from dynexplore.trajectories import TrajectorySet
 
 
@@ -23,7 +24,7 @@ def cameras(data: TrajectorySet) -> list[str]:
 
 def as_shown(data: TrajectorySet, frame: NDArray[Any]) -> Shown:
     """The remark says whatever was done to the stored values."""
-    if frame.ndim == 3 and frame.shape[2] not in (1, 3, 4):
+    if colour_axis(frame.shape) == 0:
         frame = np.moveaxis(frame, 0, 2)
     remarks = []
     if data.reader.catalog.metadata.get("macros_image_convention") == "opengl":

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from dynexplore.catalog import Field, extra_rows, is_camera
+from dynexplore.catalog import Field, colour_axis, extra_rows, is_camera
 from dynexplore.formats.detect import DatasetLike, open_dataset
-from dynexplore.frame_columns import read_flag
+from dynexplore.frame_columns import read_flag, steps_of_rows
 from dynexplore.trajectories import TrajectorySet
 from dynexplore.wording import count
 
@@ -160,20 +160,20 @@ def _quantiles(chunks: list[NDArray[np.float64]]) -> NDArray[np.float64]:
 def _channel_shape(name: str, field: Field) -> tuple[int, ...]:
     if not is_camera(name, field):
         return field.shape
-    return () if len(field.shape) == 2 else (field.shape[2 if field.shape[2] in (1, 3, 4) else 0],)
+    return () if (axis := colour_axis(field.shape)) is None else (field.shape[axis],)
 
 
 def _chunks(data: TrajectorySet, name: str, valid: NDArray[np.bool_] | None) -> Iterator[NDArray[np.float64]]:
     """The field's valid rows as float64 ``[N, channel]``, with short trajectories joined."""
     field, width = data.fields[name], math.prod(_channel_shape(name, data.fields[name]))
-    starts = dict(zip(data.rows.tolist(), (np.cumsum(data.lengths) - data.lengths).tolist(), strict=True))
+    colours_first = is_camera(name, field) and colour_axis(field.shape) == 0
+    keep = None if valid is None else valid[steps_of_rows(data, name)]
     waiting: list[NDArray[Any]] = []
     size = 0
-    for piece, block in data.stream([name]):
-        if valid is not None:
-            steps = np.minimum(np.arange(piece.start, piece.stop), data.reader.catalog.lengths[piece.row] - 1)
-            block = block[valid[starts[piece.row] + steps]]
-        if is_camera(name, field) and len(field.shape) == 3 and field.shape[2] not in (1, 3, 4):
+    for _, block in data.stream([name]):
+        if keep is not None:
+            block, keep = block[keep[: len(block)]], keep[len(block) :]
+        if colours_first:
             block = np.moveaxis(block, 1, 3)
         waiting.append(block.reshape(-1, width))
         size += block.size

@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -129,10 +128,6 @@ class TrajectorySource(ContextSource):
         super().configure_sampling_budget(budget, hard_limit)
 
     def _data_digest(self) -> str:
-        return self._fingerprint
-
-    @cached_property
-    def _fingerprint(self) -> str:
         data, keys = self.trajectories, {*self.layout.columns, "timestamp"}
         flags = [name for name in data.fields if bare_name(name) in keys]
         return data.fingerprint_of([*self._frames.fields.values(), *flags])

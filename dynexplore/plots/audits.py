@@ -42,9 +42,7 @@ def finding(
     panels = [
         panel
         for id, _ in places
-        for panel in signal_panels(
-            read_signals(data, id, channels), 104, f"{id} ({data.splits[data.index(id)]}) · "
-        )
+        for panel in signal_panels(read_signals(data, id, channels), 104, f"{id} ({data.split_of(id)}) · ")
     ]
     frame = Frame(0, max((last_step(data, id) for id, _ in places), default=0), data.dt, width, theme)
     figure = draw_stack(panels, frame, axes)

@@ -10,6 +10,7 @@ from matplotlib.ticker import PercentFormatter
 
 from dynexplore.analysis import rejections as analysis
 from dynexplore.analysis.signals import FieldChoice, choose_channels, plottable, read_signals
+from dynexplore.catalog import bare_name
 from dynexplore.plots import style
 from dynexplore.plots.signals import last_step, signal_panels
 from dynexplore.plots.stack import PAPER_WIDTH, Frame, draw_stack
@@ -74,9 +75,7 @@ def rejected_episode(
     table = analysis.rejections(subject)
     entry = table[table["id"] == id].iloc[-1].dropna()
     channels = dict(choose_channels(data, fields))
-    culprits = [
-        name for name in plottable(data.fields) if entry.get("field") in (name, name.partition("/")[2])
-    ]
+    culprits = [name for name in plottable(data.fields) if entry.get("field") in (name, bare_name(name))]
     if fields is None and culprits:
         record = data.metadata_of(id)
         rejection = (record.get("snapshot") or {}).get("rejections", {}).get(entry["source"], record)

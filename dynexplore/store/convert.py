@@ -105,7 +105,7 @@ def _copy(data: TrajectorySet, id: str, fields: list[str], writer: DynamicsShard
         pieces = [Piece(int(data.rows[data.index(id)]), full_name, *block) for block in field.blocks(rows)]
         read = functools.partial(data.read_pieces, pieces)
         columns[kind][name] = Column(Field(field.shape, field.dtype), rows, read)
-    split = data.splits[data.index(id)]
+    split = data.split_of(id)
     writer.add_trajectory(id, *columns.values(), split=split, metadata=data.metadata_of(id))
     if writer.pending_bytes >= SHARD_BYTES:
         writer.commit()

@@ -92,9 +92,8 @@ class _Copier:
             for start, block in self._blocks(field, rows):
                 array.write(*hdf5.row_spaces(array, (start,), block.shape), block, self._types[name])
             return 0
-        offset = self._sink.seek(
-            array.get_offset()
-        )  # HDF5 has set the room aside, and need not see the bytes.
+        # HDF5 has set the room aside, and need not see the bytes.
+        offset = self._sink.seek(array.get_offset())
         for _, block in self._blocks(field, rows):
             self._sink.write(files.bytes_of(block))
         return offset

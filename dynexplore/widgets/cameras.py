@@ -65,8 +65,7 @@ class Cameras:
         kind = "png" if picture.width * picture.height <= LOSSLESS_PIXELS else "jpeg"
         picture.thumbnail((MAX_SIDE, MAX_SIDE))
         picture.save(buffer, kind, quality=90)
-        with image.hold_sync():
-            image.format, image.value = kind, buffer.getvalue()
+        image.format, image.value = kind, buffer.getvalue()
         show(image, True)
         facts = ", ".join(filter(None, [f"step {step:,}", "×".join(map(str, frame.shape)), shown.remark]))
         caption.value = markup.join(

@@ -100,9 +100,8 @@ class TimelineTab(View):
         """Draw ``panels`` if ``key`` changed, and lay the cursor, bands and each panel's margin over them."""
         state = self.state
         self.memo("picker", (state.data.reader, state.channels), self.render_picker)
-        with self.cursor.hold_sync(), self.zoom.hold_sync():
-            self.cursor.max = self.zoom.max = state.last_step
-            self.cursor.value, self.zoom.value = state.step, state.shown_steps
+        self.cursor.max = self.zoom.max = state.last_step
+        self.cursor.value, self.zoom.value = state.step, state.shown_steps
         self.unzoom.disabled = state.zoom is None
         if not panels:
             self.canvas.clear()

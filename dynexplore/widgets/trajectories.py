@@ -95,7 +95,7 @@ class TrajectoriesTab(TimelineTab):
         task = data.reader.catalog.trajectory_metadata[data.rows[data.index(id)]].get("task")
         return markup.join(
             tag("b", id),
-            markup.chip(SPLIT_LOOKS[data.splits[data.index(id)]]),
+            markup.chip(SPLIT_LOOKS[data.split_of(id)]),
             tag("span", count(length, "step"), f", {length * data.dt:.4g} s" if data.dt else None),
             tag("span", f"cursor at step {step:,}", f", {step * data.dt:.6g} s" if data.dt else None),
             tag("q", task) if isinstance(task, str) else None,

@@ -19,7 +19,14 @@ from dynexplore.widgets import markup
 from dynexplore.widgets.state import Memo, State
 
 FOLLOW_SECONDS = 1
-_HELD = (ipywidgets.HTML, ipywidgets.Image, ipywidgets.IntSlider, ipywidgets.BoundedIntText, ipywidgets.Play)
+_HELD = (
+    ipywidgets.HTML,
+    ipywidgets.Image,
+    ipywidgets.IntSlider,
+    ipywidgets.IntRangeSlider,
+    ipywidgets.BoundedIntText,
+    ipywidgets.Play,
+)
 STYLE = f"<style>{files(__package__).joinpath('style.css').read_text('utf-8')}</style>"
 
 

@@ -158,7 +158,7 @@ class WindowsTab(TimelineTab):
 
     def _current_split(self) -> str:
         data, id = self.state.data, self.state.trajectory
-        return "train" if id is None else data.splits[data.index(id)]
+        return "train" if id is None else data.split_of(id)
 
     def _windows(self, split: str) -> DynamicsWindowDataset:
         state = self.state

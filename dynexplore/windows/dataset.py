@@ -3,7 +3,6 @@
 import operator
 import os
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -93,7 +92,7 @@ class DynamicsWindowDataset(Dataset[Batch]):
         """The store's manifest as of opening, or None for another format."""
         return self.data.reader.manifest if isinstance(self.data.reader, StoreReader) else None
 
-    @cached_property
+    @property
     def fingerprint(self) -> str:
         """``dataset_fingerprint(manifest)`` for a whole store; see ``TrajectorySet.fingerprint_of``."""
         return self.data.fingerprint_of(self.fields)

@@ -222,7 +222,7 @@ class _Judge:
             yield finding(
                 "wrong_split",
                 slots,
-                f"from {id!r}, which is in {self._data.splits[self._data.index(id)]}, not {self._split}",
+                f"from {id!r}, which is in {self._data.split_of(id)}, not {self._split}",
             )
         if len(slots := np.flatnonzero(marked & (rows == UNKNOWN))):
             yield finding(

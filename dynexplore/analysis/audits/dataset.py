@@ -157,9 +157,10 @@ class _Scan:
                 )
             if name in self._content:
                 frames[start:stop] += hash_rows(np.ma.filled(rows, 0)[:, self._content[name]], name)
-            real = rows.data[~np.ma.getmaskarray(rows)[:, 0]] if np.ma.isMA(rows) else rows
-            if name in self._measured and len(real):
-                ranges.append((name, np.fmin.reduce(real), np.fmax.reduce(real)))
+            if name in self._measured:
+                real = rows.data[~np.ma.getmaskarray(rows)[:, 0]] if np.ma.isMA(rows) else rows
+                if len(real):
+                    ranges.append((name, np.fmin.reduce(real), np.fmax.reduce(real)))
         for name, low, high in ranges:
             key = name, self._data.splits[self.position] == "train"
             old_low, old_high = self._ranges.get(key, (low, high))
@@ -211,7 +212,7 @@ class _Scan:
             [self.fields[name].label(c) for c in channels.tolist()],
         )
         message = (
-            f"{name} {some(labels)} never changes in train, but does in {data.splits[data.index(id)]}, from step "
+            f"{name} {some(labels)} never changes in train, but does in {data.split_of(id)}, from step "
             f"{step} of {id!r}. Normalising divides that by zero."
         )
         return Finding("constant_channel", message, id, (step, step), name, tuple(channels.tolist()))
