@@ -1,27 +1,18 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
-import shutil
 
 import pytest
 
 import dynexplore as dx
-from tests.data import REPOSITORY, run_python
+from tests.data import REPOSITORY, examples, run_examples
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 
 
-def examples(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-
-
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [p for p in PAGES if examples(p.read_text())], ids=lambda page: page.name)
 def test_a_pages_examples_run_in_order(page, tmp_path):
-    shutil.copytree(REPOSITORY / "data_samples", tmp_path / "data_samples")
-    source = "\n".join(
-        [f"import os; os.chdir({str(tmp_path)!r})", *examples(page), "print('reached the end')"]
-    )
-    assert run_python(source).endswith("reached the end")
+    assert run_examples(page.read_text(), tmp_path)
 
 
 def test_links_lead_to_files():
