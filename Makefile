@@ -15,7 +15,7 @@ test: .venv/ready browser
 
 # The fault tests at their full counts.
 faults: .venv/ready
-	DYNEXPLORE_FULL=1 $(BIN)/pytest --timeout 1800 -rP tests/faults tests/test_recording.py $(ARGS)
+	DYNEXPLORE_FULL=1 $(BIN)/pytest --timeout 1800 -rP tests/faults tests/recording/test_recording.py $(ARGS)
 
 bench: .venv/ready browser
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -9,7 +9,7 @@ import numpy as np
 
 import dynexplore as dx
 from benchmarks.measure import in_fresh_process, within
-from tests.lab import open_tab, running_lab, settled, visible
+from tests.support.lab import open_tab, running_lab, settled, visible
 
 # Milliseconds from a key press to the frame after `selector` has changed and any new picture is decoded.
 PRESS = """async (layer, [key, selector]) => {

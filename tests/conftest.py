@@ -5,7 +5,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from tests.data import write_store
+from tests.support.data import write_store
 
 settings.register_profile(
     "seeded",

@@ -5,7 +5,7 @@ import re
 import pytest
 
 import dynexplore as dx
-from tests.data import REPOSITORY, examples, run_examples
+from tests.support.data import REPOSITORY, examples, run_examples
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 

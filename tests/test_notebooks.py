@@ -7,7 +7,7 @@ import nbformat
 import papermill
 import pytest
 
-from tests.data import REPOSITORY
+from tests.support.data import REPOSITORY
 
 NOTEBOOKS = sorted(path.name for path in (REPOSITORY / "notebooks").glob("*.ipynb"))
 

@@ -9,8 +9,8 @@ import re
 import pytest
 
 import dynexplore as dx
-from tests.contexts import episodes, seeded, source_of
-from tests.data import REPOSITORY, run_examples, write_robomimic
+from tests.support.contexts import episodes, seeded, source_of
+from tests.support.data import REPOSITORY, run_examples, write_robomimic
 
 RELEASE = REPOSITORY / "tests/released/0.1.0"
 PAGES = dict(re.findall(r"^## (\w+)\n(.*?)(?=^## |\Z)", (RELEASE / "examples.md").read_text(), re.S | re.M))

@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from dynexplore.catalog import Indices
-from dynexplore.contexts.dataset_layout import dataset_layout
-from dynexplore.contexts.draws import episode_chances
-from dynexplore.contexts.layout import Layout
-from dynexplore.contexts.runs import Reason
-from dynexplore.contexts.source import eligible_anchors
-from dynexplore.contexts.spec import SequenceSpecCfg
-from dynexplore.formats.detect import open_dataset
-from dynexplore.wording import count
+from dynexplore._base.wording import count
+from dynexplore.data.catalog import Indices
+from dynexplore.datasets.opening import open_dataset
+from dynexplore.sources.dataset_layout import dataset_layout
+from dynexplore.sources.draws import episode_chances
+from dynexplore.sources.layout import Layout
+from dynexplore.sources.runs import Reason
+from dynexplore.sources.source import eligible_anchors
+from dynexplore.sources.spec import SequenceSpecCfg
 
 REASON_NAMES = np.array([reason.name for reason in Reason])
 

@@ -4,8 +4,8 @@ from typing import Any, overload
 
 from dynexplore.analysis.contexts import ContextCoverage, layout_of
 from dynexplore.analysis.windows import WindowCoverage
-from dynexplore.contexts.spec import SequenceSpecCfg
-from dynexplore.windows.dataset import DynamicsWindowDataset
+from dynexplore.sampling.windows import DynamicsWindowDataset
+from dynexplore.sources.spec import SequenceSpecCfg
 
 
 @overload

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from dynexplore.distributed.motion_index import MotionIndex
+from dynexplore.motions.index import MotionIndex
 
 
 def motion_index_table(index: MotionIndex, saved: Any = None) -> pd.DataFrame:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore.catalog import colour_axis
-from dynexplore.trajectories import TrajectorySet
+from dynexplore.data.catalog import colour_axis
+from dynexplore.data.trajectories import TrajectorySet
 
 
 @dataclass(frozen=True)

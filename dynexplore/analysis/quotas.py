@@ -8,11 +8,11 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
-from dynexplore import arguments
-from dynexplore.contexts.draws import episode_chances
-from dynexplore.contexts.layout import Layout
-from dynexplore.contexts.quota import Quota
-from dynexplore.contexts.spec import SequenceSpecCfg
+from dynexplore._base import arguments
+from dynexplore.sources.draws import episode_chances
+from dynexplore.sources.layout import Layout
+from dynexplore.sources.quota import Quota
+from dynexplore.sources.spec import SequenceSpecCfg
 
 MAX_PLANNED_DRAWS = 20_000_000
 CHECKPOINTS = 200

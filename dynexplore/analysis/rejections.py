@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dynexplore.catalog import Catalog, Field, extra_rows
-from dynexplore.formats.detect import open_dataset
+from dynexplore.data.catalog import Catalog, Field, extra_rows
+from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.datasets.opening import open_dataset
 from dynexplore.formats.memory import MemoryReader
 from dynexplore.store import ledger
 from dynexplore.store.manifest import PROGRESS
 from dynexplore.store.reader import StoreReader
-from dynexplore.trajectories import TrajectorySet
 
 COLUMNS = ["id", "source", "reason", "step"]
 UNKNOWN_SOURCE = "not recorded"

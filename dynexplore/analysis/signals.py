@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore.catalog import Field, bare_name, extra_rows
-from dynexplore.trajectories import TrajectorySet
-from dynexplore.wording import some
+from dynexplore._base.wording import some
+from dynexplore.data.catalog import Field, bare_name, extra_rows
+from dynexplore.data.trajectories import TrajectorySet
 
 Channels = Mapping[str, tuple[int, ...]]
 FieldChoice = str | Iterable[str] | Mapping[str, Sequence[int | str]] | None

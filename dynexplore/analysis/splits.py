@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from dynexplore import arguments
-from dynexplore.formats.detect import DatasetLike, open_dataset
-from dynexplore.store.splits import SPLITS
-from dynexplore.windows.arithmetic import WindowRule
+from dynexplore._base import arguments
+from dynexplore.data.splits import SPLITS
+from dynexplore.datasets.opening import DatasetLike, open_dataset
+from dynexplore.sampling.arithmetic import WindowRule
 
 SAMPLED_TRAJECTORIES = 300
 SAMPLED_VALUES = 1_000_000

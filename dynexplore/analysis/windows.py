@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from dynexplore.catalog import Indices
-from dynexplore.trajectories import TrajectorySet
-from dynexplore.windows.arithmetic import WindowRule
-from dynexplore.wording import count, some
+from dynexplore._base.wording import count, some
+from dynexplore.data.catalog import Indices
+from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.sampling.arithmetic import WindowRule
 
 if TYPE_CHECKING:
-    from dynexplore.windows.dataset import DynamicsWindowDataset
+    from dynexplore.sampling.windows import DynamicsWindowDataset
 
 
 def explain_window(dataset: DynamicsWindowDataset, index: int) -> pd.DataFrame:

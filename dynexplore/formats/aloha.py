@@ -4,13 +4,13 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
-from dynexplore import files
-from dynexplore.catalog import Problem
+from dynexplore.data.catalog import Problem
 from dynexplore.errors import DatasetError
 from dynexplore.formats.assembly import Episode, assemble, left_out_if_damaged, natural_key
 from dynexplore.formats.hdf5_episodes import list_episodes
 from dynexplore.formats.places import Encoded, PlacedReader
-from dynexplore.hdf5 import Hdf5File, Tree
+from dynexplore.io import files
+from dynexplore.io.hdf5 import Hdf5File, Tree
 
 
 def read(file: Hdf5File, tree: Tree) -> PlacedReader | None:

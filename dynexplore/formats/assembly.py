@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore import jsontext
-from dynexplore.catalog import Catalog, Field, Problem
+from dynexplore._base import jsontext
+from dynexplore._base.jsontext import Json
+from dynexplore._base.wording import count, some
+from dynexplore.data.catalog import Catalog, Field, Problem
 from dynexplore.errors import DatasetChangedError, DatasetError
 from dynexplore.formats.places import Lost, PlacedReader, Shifted
-from dynexplore.jsontext import Json
-from dynexplore.wording import count, some
 
 MAX_EPISODES = 1_000_000
 

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore.catalog import MAX_READ_BYTES, Field, Problem
+from dynexplore._base.wording import count, some
+from dynexplore.data.catalog import MAX_READ_BYTES, Field, Problem
 from dynexplore.errors import DatasetError
 from dynexplore.formats.assembly import Array, assemble, cut_episodes, is_numeric
 from dynexplore.formats.hdf5_episodes import list_arrays
 from dynexplore.formats.places import PlacedReader
-from dynexplore.hdf5 import Hdf5File, Tree
-from dynexplore.wording import count, some
+from dynexplore.io.hdf5 import Hdf5File, Tree
 
 MAX_ROWS = MAX_READ_BYTES // 8
 

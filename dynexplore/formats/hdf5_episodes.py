@@ -11,13 +11,13 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore import jsontext
-from dynexplore.catalog import BLOCK_BYTES, Field, Problem
+from dynexplore._base import jsontext
+from dynexplore._base.jsontext import Json
+from dynexplore.data.catalog import BLOCK_BYTES, Field, Problem
 from dynexplore.errors import DatasetError
 from dynexplore.formats.assembly import Array, Episode, left_out_if_damaged, natural_key, parsed
 from dynexplore.formats.places import Encoded, decode_image
-from dynexplore.hdf5 import LIBRARY_ERRORS, Hdf5File, Node, Tree
-from dynexplore.jsontext import Json
+from dynexplore.io.hdf5 import LIBRARY_ERRORS, Hdf5File, Node, Tree
 
 MAX_DEPTH = 16
 MAX_OBJECTS = 10_000  # In one episode.

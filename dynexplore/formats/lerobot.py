@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore.catalog import Problem
+from dynexplore._base.jsontext import Json
+from dynexplore._base.wording import count, some
+from dynexplore.data.catalog import Problem
 from dynexplore.errors import DatasetError
 from dynexplore.formats import lerobot_meta as meta
 from dynexplore.formats.assembly import (
@@ -22,11 +24,9 @@ from dynexplore.formats.assembly import (
     natural_key,
     positive,
 )
-from dynexplore.formats.places import Lost, Place, PlacedReader
+from dynexplore.formats.places import Lost, Place, PlacedReader, VideoPlace
 from dynexplore.formats.tables import Segment, TableFile, Tables
-from dynexplore.formats.video import VideoFile, VideoPlace
-from dynexplore.jsontext import Json
-from dynexplore.wording import count, some
+from dynexplore.io.video import VideoFile
 
 INDEX_COLUMNS = ("episode_index", "frame_index", "timestamp", "task_index")
 _LOCATOR = re.compile(r"videos/|data[/_](chunk|file)_index|meta/|dataset_(from|to)_index")

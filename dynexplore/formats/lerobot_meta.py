@@ -7,13 +7,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from dynexplore import files, jsontext
-from dynexplore.catalog import Problem
+from dynexplore._base import jsontext
+from dynexplore._base.jsontext import Json
+from dynexplore._base.wording import count, some
+from dynexplore.data.catalog import Problem
 from dynexplore.errors import DatasetError
 from dynexplore.formats.assembly import Array, Episode, dig, left_out_if_damaged
 from dynexplore.formats.tables import TableFile
-from dynexplore.jsontext import Json
-from dynexplore.wording import count, some
+from dynexplore.io import files
 
 INFO = "meta/info.json"
 SPLIT_NAMES = {"train": "train", "test": "test"} | dict.fromkeys(

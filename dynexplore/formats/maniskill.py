@@ -1,11 +1,11 @@
 """ManiSkill: an HDF5 file of ``traj_<n>`` groups, with a JSON file of the same stem beside it."""
 
-from dynexplore.catalog import Problem
+from dynexplore._base.wording import some
+from dynexplore.data.catalog import Problem
 from dynexplore.formats.assembly import assemble, check_declared, dig, positive, sidecar
 from dynexplore.formats.hdf5_episodes import attributes, list_episodes, numbered_groups
 from dynexplore.formats.places import PlacedReader
-from dynexplore.hdf5 import Hdf5File, Tree
-from dynexplore.wording import some
+from dynexplore.io.hdf5 import Hdf5File, Tree
 
 
 def read(file: Hdf5File, tree: Tree) -> PlacedReader | None:

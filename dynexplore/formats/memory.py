@@ -6,8 +6,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from dynexplore.catalog import Catalog, Piece
-from dynexplore.store.columns import as_array
+from dynexplore.data.arrays import as_array
+from dynexplore.data.catalog import Catalog, Piece
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from dynexplore.catalog import Problem
+from dynexplore._base.jsontext import Json
+from dynexplore.data.catalog import Problem
 from dynexplore.formats.assembly import (
     Episode,
     assemble,
@@ -21,8 +22,7 @@ from dynexplore.formats.assembly import (
 from dynexplore.formats.hdf5_episodes import attributes, list_episodes, numbered_groups
 from dynexplore.formats.places import PlacedReader
 from dynexplore.formats.tables import Column, Segment, TableFile, Tables
-from dynexplore.hdf5 import Hdf5File, Tree
-from dynexplore.jsontext import Json
+from dynexplore.io.hdf5 import Hdf5File, Tree
 
 HDF5_FILE, METADATA = "main_data.hdf5", "metadata.json"
 PADDED = ("actions", "rewards", "terminations", "truncations")  # To T + 1 rows, in the Arrow backends.

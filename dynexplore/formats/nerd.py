@@ -2,12 +2,12 @@
 
 import dataclasses
 
-from dynexplore.catalog import Problem
+from dynexplore.data.catalog import Problem
 from dynexplore.errors import DatasetError
 from dynexplore.formats.assembly import Array, Episode, assemble, check_declared, check_episode_count
 from dynexplore.formats.hdf5_episodes import list_arrays, values
 from dynexplore.formats.places import PlacedReader
-from dynexplore.hdf5 import Hdf5File, Tree
+from dynexplore.io.hdf5 import Hdf5File, Tree
 
 
 def read(file: Hdf5File, tree: Tree) -> PlacedReader | None:

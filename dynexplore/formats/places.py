@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from dynexplore.catalog import Catalog, Field, Piece
+from dynexplore.data.catalog import Catalog, Field, Piece
 from dynexplore.errors import DatasetError
+from dynexplore.io.video import Decoder, VideoFile
 
 IMAGE_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF")  # Pillow knows others that start a program.
 
@@ -126,6 +127,25 @@ class Encoded:
             if picture.shape != field.shape:
                 raise DatasetError(f"frame {start + number} is {picture.shape}; the first was {field.shape}.")
             frames[number] = picture[..., ::-1] if self.reverse and picture.ndim == 3 else picture
+        return frames
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class VideoPlace:
+    """The frames at ``times``, of a video that has one every ``period`` seconds."""
+
+    file: VideoFile
+    times: NDArray[np.float64]
+    period: float
+
+    def read(self, handle: Decoder, start: int, stop: int, field: Field) -> NDArray[Any]:
+        frames = np.empty((stop - start, *field.shape), np.uint8)
+        if handle.shape != field.shape:
+            raise DatasetError(
+                f"{self.file.file.path} has frames of {handle.shape}; the first video's are {field.shape}."
+            )
+        for number, time in enumerate(self.times[start:stop].tolist()):
+            frames[number] = handle.frame_at(time, self.period / 2)
         return frames
 
 

@@ -9,8 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore import files, jsontext, torch_files
-from dynexplore.catalog import Field, Problem
+from dynexplore._base import jsontext
+from dynexplore._base.jsontext import Json
+from dynexplore._base.wording import some
+from dynexplore.data.arrays import as_array
+from dynexplore.data.catalog import Field, Problem
 from dynexplore.errors import DatasetError
 from dynexplore.formats.assembly import (
     Array,
@@ -22,9 +25,7 @@ from dynexplore.formats.assembly import (
     positive,
 )
 from dynexplore.formats.places import PlacedReader
-from dynexplore.jsontext import Json
-from dynexplore.store.columns import as_array
-from dynexplore.wording import some
+from dynexplore.io import files, torch_files
 
 PER_MOTION = (
     "length_starts",

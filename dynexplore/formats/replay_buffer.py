@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore import extras, files, jsontext
-from dynexplore.catalog import MAX_READ_BYTES, Field, Problem
+from dynexplore._base import extras, jsontext
+from dynexplore.data.catalog import MAX_READ_BYTES, Field, Problem
 from dynexplore.errors import DatasetError
 from dynexplore.formats.assembly import (
     Array,
@@ -27,6 +27,7 @@ from dynexplore.formats.assembly import (
     left_out_if_damaged,
 )
 from dynexplore.formats.places import PlacedReader
+from dynexplore.io import files
 
 MARKERS = (".zgroup", "zarr.json")
 ENDS = "meta/episode_ends"

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from dynexplore.catalog import Problem
+from dynexplore._base.jsontext import Json
+from dynexplore._base.wording import some
+from dynexplore.data.catalog import Problem
 from dynexplore.formats.assembly import Array, Episode, assemble, check_declared, dig, positive
 from dynexplore.formats.hdf5_episodes import attributes, list_episodes, values
 from dynexplore.formats.places import Joined, PlacedReader
-from dynexplore.hdf5 import Hdf5File, Tree
-from dynexplore.jsontext import Json
-from dynexplore.wording import some
+from dynexplore.io.hdf5 import Hdf5File, Tree
 
 
 def read(file: Hdf5File, tree: Tree) -> PlacedReader | None:

@@ -14,11 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore import extras, files
-from dynexplore.catalog import MAX_READ_BYTES, Field
+from dynexplore._base import extras
+from dynexplore.data.catalog import MAX_READ_BYTES, Field
 from dynexplore.errors import DatasetError
 from dynexplore.formats.assembly import Array
 from dynexplore.formats.places import Encoded, Lost, decode_image
+from dynexplore.io import files
 
 CACHE_BYTES = 256 << 20
 PROBED_ROWS = 64  # To find one that is not null.

@@ -6,8 +6,8 @@ from typing import Any
 
 from tensordict import TensorDictBase
 
-from dynexplore import arguments
-from dynexplore.contexts.quota import checked_budget
+from dynexplore._base import arguments
+from dynexplore.sources.quota import checked_budget
 
 Texts = str | Mapping[int, str] | None
 

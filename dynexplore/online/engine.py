@@ -10,17 +10,17 @@ from typing import Any, Self
 import torch
 from tensordict import TensorDict
 
-from dynexplore import arguments
-from dynexplore.contexts.layout import Layout
-from dynexplore.contexts.quota import Quota
-from dynexplore.contexts.spec import SequenceSpecCfg
-from dynexplore.contexts.tensor_source import TensorDataSource
+from dynexplore._base import arguments
+from dynexplore._base.jsontext import Json
 from dynexplore.errors import DataBudgetExhaustedError, ProducerError
-from dynexplore.jsontext import Json
 from dynexplore.online.config import OnlineDataEngineCfg
 from dynexplore.online.ring import UNKNOWN_SCHEMA, Ring
 from dynexplore.online.source import with_source_keys
 from dynexplore.online.supervisor import Supervisor
+from dynexplore.sources.layout import Layout
+from dynexplore.sources.quota import Quota
+from dynexplore.sources.spec import SequenceSpecCfg
+from dynexplore.sources.tensor_source import TensorDataSource
 from dynexplore.store.ledger import RejectionLog
 
 

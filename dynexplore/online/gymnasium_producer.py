@@ -8,7 +8,7 @@ from dataclasses import KW_ONLY, dataclass
 import torch
 from tensordict import TensorDict
 
-from dynexplore.catalog import bare_name
+from dynexplore.data.catalog import bare_name
 from dynexplore.online.config import ProducedEpisode
 from dynexplore.recording.buffer import Checks
 from dynexplore.recording.rollouts import EnvLike, Policy, Rollouts

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 
 import torch
 
-from dynexplore.contexts.schema import Form
-from dynexplore.contexts.source import Key
+from dynexplore.sources.schema import Form
+from dynexplore.sources.source import Key
 
 ALIGNMENT = 64
 

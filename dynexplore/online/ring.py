@@ -13,14 +13,14 @@ import numpy as np
 import torch
 from tensordict import TensorDict
 
-from dynexplore.catalog import Indices
-from dynexplore.contexts.layout import MASK_KEYS, Layout
-from dynexplore.contexts.quota import Quota
-from dynexplore.contexts.resident import ResidentFrames
-from dynexplore.contexts.source import ContextSource, Key
-from dynexplore.gather.spans import Spans
+from dynexplore.data.catalog import Indices
 from dynexplore.online.config import OnlineDataEngineCfg
 from dynexplore.online.memory import map_ring
+from dynexplore.sampling.spans import Spans
+from dynexplore.sources.layout import MASK_KEYS, Layout
+from dynexplore.sources.quota import Quota
+from dynexplore.sources.resident import ResidentFrames
+from dynexplore.sources.source import ContextSource, Key
 
 ORIGIN_KEYS = (
     "ods_run_id",

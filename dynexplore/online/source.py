@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from tensordict import TensorDict
 
-from dynexplore import jsontext
-from dynexplore.contexts.iterable import restore_padding
-from dynexplore.contexts.resident import leaves_of
-from dynexplore.contexts.schema import check_against, checked_schema
-from dynexplore.contexts.spec import SequenceSpecCfg
-from dynexplore.jsontext import Json
+from dynexplore._base import jsontext
+from dynexplore._base.jsontext import Json
+from dynexplore.sources.iterable import restore_padding
+from dynexplore.sources.resident import leaves_of
+from dynexplore.sources.schema import check_against, checked_schema
+from dynexplore.sources.spec import SequenceSpecCfg
 
 _IDENTITY = ("ods_run_id", "ods_episode_id", "ods_frame_index")
 _RENAMED = {

@@ -6,8 +6,8 @@ import time
 from collections import deque
 from typing import Any
 
+from dynexplore._base.jsontext import Json
 from dynexplore.errors import ProducerError
-from dynexplore.jsontext import Json
 from dynexplore.online.config import OnlineDataEngineCfg
 from dynexplore.online.memory import nameless_file
 from dynexplore.online.process import POLL_SECONDS, ProducerProcess

@@ -13,18 +13,18 @@ import numpy as np
 import torch
 from tensordict import TensorDictBase
 
-from dynexplore import jsontext
-from dynexplore.checks import Episode, Rejection, finite
-from dynexplore.contexts.language import KINDS
-from dynexplore.contexts.resident import check_leaves, dotted, layout_of, leaves_of
-from dynexplore.contexts.schema import Form
-from dynexplore.contexts.source import Key
+from dynexplore._base import jsontext
+from dynexplore._base.wording import some
+from dynexplore.data.arrays import as_array
 from dynexplore.online.config import ProducedEpisode, Texts
 from dynexplore.online.memory import map_ring
 from dynexplore.recording.buffer import first_rejection
+from dynexplore.recording.checks import Episode, Rejection, finite
+from dynexplore.sources.language import KINDS
+from dynexplore.sources.resident import check_leaves, dotted, layout_of, leaves_of
+from dynexplore.sources.schema import Form
+from dynexplore.sources.source import Key
 from dynexplore.store import ledger
-from dynexplore.store.columns import as_array
-from dynexplore.wording import some
 
 KEPT_PER_REASON = 4
 

@@ -7,16 +7,16 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from dynexplore._base.wording import shorten
 from dynexplore.analysis.audits.batch import BatchAudit
 from dynexplore.analysis.audits.report import Finding
 from dynexplore.analysis.signals import DEFAULT_CHANNELS, choose_channels, read_signals
-from dynexplore.formats.detect import DatasetLike, open_dataset
+from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.plots import style
 from dynexplore.plots.signals import last_step, signal_panels
 from dynexplore.plots.slots import LABELLED_SLOTS, draw_batch
 from dynexplore.plots.stack import PAPER_WIDTH, Frame, draw_stack
 from dynexplore.plots.style import LIGHT, Theme
-from dynexplore.wording import shorten
 
 SHOWN_SAMPLES = 16
 

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from dynexplore.analysis.pictures import Shown, as_shown, cameras
-from dynexplore.catalog import bare_name
-from dynexplore.formats.detect import DatasetLike, open_dataset
+from dynexplore.data.catalog import bare_name
+from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.plots import style
 
 

@@ -18,15 +18,15 @@ from dynexplore.analysis.contexts import (
     masked_slots,
 )
 from dynexplore.analysis.signals import FieldChoice, bucket_starts, choose_channels, envelope, read_signals
-from dynexplore.contexts.layout import Layout
-from dynexplore.contexts.runs import Anchors, Reason
-from dynexplore.contexts.source import eligible_anchors
-from dynexplore.contexts.spec import SequenceSpecCfg
-from dynexplore.formats.detect import open_dataset
+from dynexplore.datasets.opening import open_dataset
 from dynexplore.plots import style
 from dynexplore.plots.signals import signal_panels
 from dynexplore.plots.slots import draw_batch, draw_slots, paint_reasons, reason_legend
 from dynexplore.plots.stack import Frame, Legend, Panel, draw_stack
+from dynexplore.sources.layout import Layout
+from dynexplore.sources.runs import Anchors, Reason
+from dynexplore.sources.source import eligible_anchors
+from dynexplore.sources.spec import SequenceSpecCfg
 
 MAP_HEIGHT = 136
 STRIPS = {

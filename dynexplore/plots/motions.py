@@ -5,11 +5,11 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from dynexplore._base.wording import shorten, some
 from dynexplore.analysis.motions import motion_index_table
-from dynexplore.distributed.motion_index import MotionIndex
+from dynexplore.motions.index import MotionIndex
 from dynexplore.plots import style
 from dynexplore.plots.stack import Legend
-from dynexplore.wording import shorten, some
 
 
 def motion_index(index: MotionIndex, saved: Any = None, *, ax: Axes | None = None) -> Figure:

@@ -8,14 +8,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from dynexplore._base.wording import shorten
 from dynexplore.analysis import rejections as analysis
 from dynexplore.analysis.signals import FieldChoice, choose_channels, plottable, read_signals
-from dynexplore.catalog import bare_name
+from dynexplore.data.catalog import bare_name
 from dynexplore.plots import style
 from dynexplore.plots.signals import last_step, signal_panels
 from dynexplore.plots.stack import PAPER_WIDTH, Frame, draw_stack
 from dynexplore.plots.style import LIGHT, Theme
-from dynexplore.wording import shorten
 
 SHOWN_REASONS = 8
 

@@ -14,11 +14,11 @@ from dynexplore.analysis.signals import (
     envelope,
     read_signals,
 )
-from dynexplore.catalog import extra_rows
-from dynexplore.formats.detect import DatasetLike, open_dataset
+from dynexplore.data.catalog import extra_rows
+from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.plots import style
 from dynexplore.plots.stack import Frame, Legend, Panel, draw_stack
-from dynexplore.trajectories import TrajectorySet
 
 PANEL_HEIGHT = 116
 MARKED_POINTS = 60  # With so few steps on show, each gets a dot.

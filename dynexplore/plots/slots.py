@@ -10,10 +10,10 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from numpy.typing import NDArray
 
+from dynexplore._base.wording import shorten
 from dynexplore.analysis.signals import bucket_starts
 from dynexplore.plots import style
 from dynexplore.plots.stack import PAPER_WIDTH, Frame, Legend
-from dynexplore.wording import shorten
 
 LABELLED_SLOTS = 32
 BATCH_LEFT, BATCH_TOP, BATCH_ROW, BATCH_BOTTOM = 160, 24, 15, 40

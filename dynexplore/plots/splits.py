@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from dynexplore.analysis.signals import channel_number
 from dynexplore.analysis.splits import channel_values, split_summary
-from dynexplore.formats.detect import DatasetLike, open_dataset
+from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.plots import style
 from dynexplore.plots.signals import HUGE
 from dynexplore.plots.stack import Legend

@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
+from dynexplore._base.wording import shorten
 from dynexplore.plots import style
 from dynexplore.plots.style import Picture, Theme
-from dynexplore.wording import shorten
 
 LEFT, RIGHT = 68, 190
 TITLE, GAP, BOTTOM = 20, 6, 54

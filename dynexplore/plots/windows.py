@@ -9,12 +9,12 @@ from matplotlib.figure import Figure
 
 from dynexplore.analysis.signals import FieldChoice, choose_channels, envelope, read_signals
 from dynexplore.analysis.windows import explain_window
-from dynexplore.catalog import Indices
+from dynexplore.data.catalog import Indices
 from dynexplore.plots import style
 from dynexplore.plots.signals import last_step, signal_panels
 from dynexplore.plots.slots import draw_slots
 from dynexplore.plots.stack import Frame, Legend, Panel, draw_stack
-from dynexplore.windows.dataset import DynamicsWindowDataset
+from dynexplore.sampling.windows import DynamicsWindowDataset
 
 
 def window(

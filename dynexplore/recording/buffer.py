@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore import jsontext
-from dynexplore.catalog import extra_rows
-from dynexplore.checks import Check, Episode, Rejection, finite
-from dynexplore.jsontext import Json
+from dynexplore._base import jsontext
+from dynexplore._base.jsontext import Json
+from dynexplore._base.wording import some
+from dynexplore.data.arrays import as_array
+from dynexplore.data.catalog import extra_rows
+from dynexplore.recording.checks import Check, Episode, Rejection, finite
 from dynexplore.recording.context import EpisodeContext
 from dynexplore.recording.reports import Rows
-from dynexplore.store.columns import as_array
 from dynexplore.store.manifest import is_plain_name
-from dynexplore.wording import some
 
 Checks = Check | Iterable[Check] | Mapping[str, Check] | None
 

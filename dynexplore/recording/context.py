@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from dynexplore import arguments
-from dynexplore.jsontext import Json
+from dynexplore._base import arguments
+from dynexplore._base.jsontext import Json
 from dynexplore.recording.reports import Report, Rows, selected_rows
 
 RESET = "reset"

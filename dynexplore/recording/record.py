@@ -5,15 +5,16 @@ from contextlib import closing
 
 from tqdm.auto import tqdm
 
-from dynexplore import arguments, files
-from dynexplore.formats.detect import open_dataset
-from dynexplore.jsontext import Json
+from dynexplore._base import arguments
+from dynexplore._base.jsontext import Json
+from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.datasets.opening import open_dataset
+from dynexplore.io import files
 from dynexplore.recording.buffer import Checks
 from dynexplore.recording.recorder import KEPT_PER_REASON, Bookkeeper
 from dynexplore.recording.rollouts import EnvLike, Policy, Rollouts
 from dynexplore.store.manifest import MANIFEST, PROGRESS, load_manifest
 from dynexplore.store.writer import DynamicsShardWriter
-from dynexplore.trajectories import TrajectorySet
 
 
 def record(

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from dynexplore import arguments
-from dynexplore.catalog import bare_name
-from dynexplore.interrupts import signals_deferred
+from dynexplore._base import arguments
+from dynexplore._base.interrupts import signals_deferred
+from dynexplore.data.catalog import bare_name
 from dynexplore.recording.buffer import Candidate, Checks, EpisodeBuffer, first_rejection
 from dynexplore.recording.context import EpisodeContext
 from dynexplore.store import ledger

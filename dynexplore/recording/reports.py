@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore import jsontext
-from dynexplore.jsontext import Json
-from dynexplore.store.columns import as_array
+from dynexplore._base import jsontext
+from dynexplore._base.jsontext import Json
+from dynexplore.data.arrays import as_array
 
 Rows = NDArray[np.int64]
 

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from dynexplore import arguments, extras
-from dynexplore.jsontext import Json
+from dynexplore._base import arguments, extras
+from dynexplore._base.jsontext import Json
+from dynexplore._base.wording import some
+from dynexplore.data.arrays import as_array
 from dynexplore.recording.buffer import Candidate, Checks, EpisodeBuffer, first_rejection
 from dynexplore.recording.context import EpisodeContext
-from dynexplore.store.columns import as_array
-from dynexplore.wording import some
 
 EnvLike = str | Callable[[], Any]
 Policy = Callable[..., Any]

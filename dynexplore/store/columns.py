@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore.catalog import Field, extra_rows
+from dynexplore._base.wording import count, some
+from dynexplore.data.arrays import as_array, first_nonfinite
+from dynexplore.data.catalog import Field, extra_rows
 from dynexplore.errors import TrajectoryError
 from dynexplore.store.manifest import MAX_AXES, is_plain_name
-from dynexplore.wording import count, some
 
 
 @dataclass(frozen=True)
@@ -20,21 +21,6 @@ class Column:
     field: Field
     rows: int
     blocks: Callable[[], Iterable[NDArray[Any]]]
-
-
-def as_array(value: Any) -> NDArray[Any]:
-    """An array from an array, a tensor on any device, or a list of any of them."""
-    if hasattr(value, "detach"):
-        if isinstance(value, Mapping):
-            raise TypeError(
-                f"Expected one tensor; got a {type(value).__name__} of {some(list(value.keys()))}."
-            )
-        if value.is_floating_point() and value.element_size() < 4 and str(value.dtype) != "torch.float16":
-            value = value.float()  # NumPy has no bfloat16 or float8; float32 holds them exactly.
-        return np.asarray(value.numpy(force=True))
-    if isinstance(value, list | tuple) and value and hasattr(value[0], "detach"):
-        return np.asarray([as_array(row) for row in value])
-    return np.asarray(value)
 
 
 def as_columns(states: object, transitions: object) -> tuple[dict[str, Column], int]:
@@ -84,15 +70,6 @@ def finite_blocks(columns: Mapping[str, Column], fields: Mapping[str, Field]) ->
                 )
             yield block
             start += len(block)
-
-
-def first_nonfinite(rows: NDArray[Any]) -> tuple[int, int, float] | None:
-    """The step, flat channel and value of the first NaN or infinity in ``[T, ...]``, if there is one."""
-    if rows.dtype.kind != "f" or (finite := np.isfinite(rows)).all():
-        return None
-    first = int(finite.argmin())
-    step, channel = divmod(first, rows[0].size)
-    return step, channel, float(rows.flat[first])
 
 
 def _as_column(name: str, value: Any) -> Column:

@@ -17,10 +17,12 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from dynexplore import files, jsontext
-from dynexplore.catalog import Field
+from dynexplore._base import jsontext
+from dynexplore._base.jsontext import Json
+from dynexplore._base.wording import count, some
+from dynexplore.data.catalog import Field
 from dynexplore.errors import DatasetChangedError
-from dynexplore.jsontext import Json
+from dynexplore.io import files
 from dynexplore.store.lock import FolderLock
 from dynexplore.store.manifest import (
     MANIFEST,
@@ -31,7 +33,6 @@ from dynexplore.store.manifest import (
     write_manifest,
 )
 from dynexplore.store.shard_writing import write_shard
-from dynexplore.wording import count, some
 
 
 class _Manifest(dict[str, Any]):

@@ -17,12 +17,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore import files, jsontext
-from dynexplore.catalog import MAX_READ_BYTES
+from dynexplore._base import jsontext
+from dynexplore._base.jsontext import Json
+from dynexplore._base.wording import shorten
+from dynexplore.data.catalog import MAX_READ_BYTES
 from dynexplore.errors import DatasetError
-from dynexplore.jsontext import Json
+from dynexplore.io import files
 from dynexplore.store.manifest import PROGRESS
-from dynexplore.wording import shorten
 
 FOLDER, EVIDENCE = "rejected", "evidence.jsonl"
 MAX_REASON_CHARACTERS = 200

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from dynexplore import files, jsontext
-from dynexplore.catalog import Field
+from dynexplore._base import jsontext
+from dynexplore._base.jsontext import Json
+from dynexplore._base.wording import count, shorten, some
+from dynexplore.data.catalog import Field
+from dynexplore.data.splits import SPLITS
 from dynexplore.errors import DatasetError
-from dynexplore.jsontext import Json
-from dynexplore.store.splits import SPLITS
-from dynexplore.wording import count, shorten, some
+from dynexplore.io import files
 
 MANIFEST = "manifest.json"
 SCHEMA_VERSION = 1

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore import files
+from dynexplore.io import files
 from dynexplore.store.reader import StoreReader
 
 HUGE_PAGE = 2 << 20

@@ -14,9 +14,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore import files, jsontext
-from dynexplore.catalog import Field, extra_rows
-from dynexplore.jsontext import Json
+from dynexplore._base import jsontext
+from dynexplore._base.jsontext import Json
+from dynexplore.data.catalog import Field, extra_rows
+from dynexplore.io import files
 
 TABLE = "dynexplore_offsets"  # int64: an offset per trajectory and field, then the seal.
 DTYPE = np.dtype("<i8")

@@ -10,10 +10,10 @@ import numpy as np
 from h5py import h5d
 from numpy.typing import NDArray
 
-from dynexplore import files, hdf5
-from dynexplore.catalog import Catalog, Field, Piece, Problem, bare_name, extra_rows
+from dynexplore._base.jsontext import Json
+from dynexplore.data.catalog import Catalog, Field, Piece, Problem, bare_name, extra_rows
 from dynexplore.errors import DatasetChangedError, DatasetError
-from dynexplore.jsontext import Json
+from dynexplore.io import files, hdf5
 from dynexplore.store import offsets
 from dynexplore.store.manifest import MANIFEST, dataset_fingerprint, load_manifest, stored_fields
 

@@ -10,10 +10,10 @@ import numpy as np
 from h5py import h5d, h5g, h5p, h5s, h5t
 from numpy.typing import NDArray
 
-from dynexplore import files, hdf5
-from dynexplore.catalog import Field, extra_rows
-from dynexplore.interrupts import signals_deferred
-from dynexplore.jsontext import Json
+from dynexplore._base.interrupts import signals_deferred
+from dynexplore._base.jsontext import Json
+from dynexplore.data.catalog import Field, extra_rows
+from dynexplore.io import files, hdf5
 from dynexplore.store import offsets
 from dynexplore.store.manifest import KINDS
 from dynexplore.store.sink import Sink

@@ -8,7 +8,7 @@ Ctrl-C inside that stream would reach HDF5 too, so its user defers signals.
 import io
 import os
 
-from dynexplore import files
+from dynexplore.io import files
 
 
 class Sink:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from dynexplore import files
+from dynexplore.io import files
 from dynexplore.store.lock import LOCK, FolderLock
 
 

@@ -6,16 +6,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from dynexplore import arguments, files, jsontext
+from dynexplore._base import arguments, jsontext
+from dynexplore._base.jsontext import Json
+from dynexplore._base.wording import shorten, some
+from dynexplore.data.splits import SPLITS, trajectory_split
 from dynexplore.errors import TrajectoryError
-from dynexplore.jsontext import Json
+from dynexplore.io import files
 from dynexplore.store import columns
 from dynexplore.store.journal import Journal
 from dynexplore.store.lock import FolderLock
 from dynexplore.store.manifest import MANIFEST, SCHEMA_VERSION, load_manifest, write_manifest
 from dynexplore.store.shard_writing import COMPRESSIONS
-from dynexplore.store.splits import SPLITS, trajectory_split
-from dynexplore.wording import shorten, some
 
 
 class DynamicsShardWriter:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import ipywidgets
 
+from dynexplore._base.wording import count, shorten, some
 from dynexplore.analysis.audits.report import AuditReport, Finding
 from dynexplore.analysis.signals import DEFAULT_CHANNELS, choose_channels, plottable
 from dynexplore.plots import audits as plots
@@ -13,7 +14,6 @@ from dynexplore.widgets.auditor import Auditor
 from dynexplore.widgets.canvas import Canvas, Event
 from dynexplore.widgets.markup import tag
 from dynexplore.widgets.view import View, button, classed, column, heading, html, offer, row, show
-from dynexplore.wording import count, shorten, some
 
 LISTED = 500
 

@@ -4,7 +4,7 @@ import ipywidgets
 
 from dynexplore.analysis.audits.dataset import audit_dataset, audited_fields
 from dynexplore.analysis.audits.report import AuditReport
-from dynexplore.trajectories import TrajectorySet
+from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.widgets.view import View, button, row, show
 
 UNASKED_BYTES = 200 << 20

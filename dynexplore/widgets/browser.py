@@ -5,11 +5,11 @@ from typing import Any
 import ipywidgets
 import pandas as pd
 
+from dynexplore._base.wording import shorten
 from dynexplore.analysis.listing import sort_rows, varying_columns
-from dynexplore.store.splits import SPLITS
+from dynexplore.data.splits import SPLITS
 from dynexplore.widgets import markup
 from dynexplore.widgets.view import View, button, classed, column, heading, html, offer, row, show
-from dynexplore.wording import shorten
 
 PAGE = 50
 

@@ -6,13 +6,13 @@ from typing import Any
 import ipywidgets
 from PIL import Image
 
+from dynexplore._base.wording import shorten
 from dynexplore.analysis.pictures import as_shown, cameras
-from dynexplore.catalog import BLOCK_BYTES, bare_name, extra_rows
+from dynexplore.data.catalog import BLOCK_BYTES, bare_name, extra_rows
 from dynexplore.errors import DatasetChangedError, DatasetError
 from dynexplore.plots.cameras import rgb
 from dynexplore.widgets import markup
 from dynexplore.widgets.view import View, classed, column, heading, html, row, show
-from dynexplore.wording import shorten
 
 AT_ONCE = 4
 PAGE_FRAMES = 16  # Read together, since reaching a video's frame costs more than decoding its neighbours.

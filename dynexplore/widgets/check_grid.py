@@ -5,13 +5,13 @@ from typing import Any
 
 import ipywidgets
 
+from dynexplore._base.wording import count, shorten
 from dynexplore.analysis.rejections import check_grid
 from dynexplore.plots import style
 from dynexplore.plots.style import Look
 from dynexplore.widgets import markup
 from dynexplore.widgets.markup import Markup, tag
 from dynexplore.widgets.view import STYLE, classed
-from dynexplore.wording import count, shorten
 
 LOOKS = {
     "accepted": Look(style.BLUE, "accepted"),

@@ -7,14 +7,14 @@ import ipywidgets
 import torch
 
 from dynexplore.analysis.contexts import layout_of
-from dynexplore.contexts.draws import Pool
-from dynexplore.contexts.layout import Layout
-from dynexplore.contexts.runs import Anchors
-from dynexplore.contexts.spec import SequenceSpecCfg
+from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.plots.contexts import draw_contexts
 from dynexplore.plots.slots import batch_row
 from dynexplore.plots.stack import Frame
-from dynexplore.trajectories import TrajectorySet
+from dynexplore.sources.draws import Pool
+from dynexplore.sources.layout import Layout
+from dynexplore.sources.runs import Anchors
+from dynexplore.sources.spec import SequenceSpecCfg
 from dynexplore.widgets import markup
 from dynexplore.widgets.canvas import Canvas, Event
 from dynexplore.widgets.view import View, button, classed, column, html, offer, row, show

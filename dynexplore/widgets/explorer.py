@@ -6,13 +6,13 @@ from typing import Any
 import ipywidgets
 
 import dynexplore
+from dynexplore._base.wording import count
 from dynexplore.analysis.rejections import rejection_log
-from dynexplore.store.splits import SPLITS
+from dynexplore.data.splits import SPLITS
 from dynexplore.widgets import markup
 from dynexplore.widgets.check_grid import CheckGrid
 from dynexplore.widgets.markup import Markup, tag
 from dynexplore.widgets.view import View, column, html, show
-from dynexplore.wording import count
 
 
 def explore(subject: Any, spec: Any = None) -> Any:

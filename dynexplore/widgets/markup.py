@@ -4,8 +4,8 @@ import html
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from dynexplore._base.wording import shorten
 from dynexplore.plots.style import Look
-from dynexplore.wording import shorten
 
 MAX_ROWS = 200
 

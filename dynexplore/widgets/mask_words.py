@@ -5,12 +5,12 @@ from typing import Any
 
 import pandas as pd
 
-from dynexplore.contexts.layout import Layout
-from dynexplore.contexts.spec import SequenceSpecCfg
+from dynexplore._base.wording import count, some
 from dynexplore.plots.style import REASON_LOOKS
+from dynexplore.sources.layout import Layout
+from dynexplore.sources.spec import SequenceSpecCfg
 from dynexplore.widgets import markup, slot_grid
 from dynexplore.widgets.markup import Markup, tag
-from dynexplore.wording import count, some
 
 
 def cause(episode: Layout, spec: SequenceSpecCfg, reason: str, frame: int, anchor: int) -> str:

@@ -13,13 +13,13 @@ from dynexplore.analysis.contexts import (
     masked_slots,
     refusals,
 )
-from dynexplore.contexts.layout import Layout
-from dynexplore.contexts.runs import Reason
-from dynexplore.contexts.spec import SequenceSpecCfg
 from dynexplore.plots import style
 from dynexplore.plots.contexts import STRIP_HEIGHT, mask_panels, strip_keys
 from dynexplore.plots.signals import signal_panels
 from dynexplore.plots.style import REASON_LOOKS
+from dynexplore.sources.layout import Layout
+from dynexplore.sources.runs import Reason
+from dynexplore.sources.spec import SequenceSpecCfg
 from dynexplore.widgets import markup, mask_words
 from dynexplore.widgets.drawn_batch import DrawnBatch
 from dynexplore.widgets.markup import Markup, tag

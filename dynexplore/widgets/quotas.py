@@ -7,6 +7,7 @@ import ipywidgets
 import pandas as pd
 from matplotlib.figure import Figure
 
+from dynexplore._base.wording import count
 from dynexplore.analysis.quotas import QuotaPlan, plan_quota, quota_table
 from dynexplore.plots import quotas as plots
 from dynexplore.plots.style import Picture
@@ -15,7 +16,6 @@ from dynexplore.widgets.canvas import Canvas
 from dynexplore.widgets.markup import Markup, tag
 from dynexplore.widgets.spec_controls import SpecControls
 from dynexplore.widgets.view import View, button, classed, column, heading, html, row
-from dynexplore.wording import count
 
 MAX_SETTING = 10**9
 

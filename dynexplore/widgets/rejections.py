@@ -8,16 +8,16 @@ import ipywidgets
 import pandas as pd
 from matplotlib.figure import Figure
 
+from dynexplore._base.wording import count, shorten
 from dynexplore.analysis.rejections import reason_counts, rejection_log, rejections
+from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.plots import rejections as plots
 from dynexplore.plots.style import SPLIT_LOOKS, Picture
 from dynexplore.store.ledger import RejectionLog
-from dynexplore.trajectories import TrajectorySet
 from dynexplore.widgets import markup
 from dynexplore.widgets.canvas import Canvas
 from dynexplore.widgets.markup import Markup, tag
 from dynexplore.widgets.view import View, classed, column, heading, html, offer, row, show
-from dynexplore.wording import count, shorten
 
 PAGE = 200
 

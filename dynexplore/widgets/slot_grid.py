@@ -5,10 +5,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from dynexplore._base.wording import shorten
 from dynexplore.plots import style
 from dynexplore.widgets import markup
 from dynexplore.widgets.markup import Markup, tag
-from dynexplore.wording import shorten
 
 MAX_SLOTS = 130
 MAX_CELLS = 900  # Of values. The grid is sent again at every move of the cursor.

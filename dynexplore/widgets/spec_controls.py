@@ -6,8 +6,8 @@ from typing import Any
 import ipywidgets
 import numpy as np
 
-from dynexplore.contexts.layout import Layout
-from dynexplore.contexts.spec import SequenceSpecCfg
+from dynexplore.sources.layout import Layout
+from dynexplore.sources.spec import SequenceSpecCfg
 from dynexplore.widgets.view import View, classed, column, heading, offer, show
 
 MAX_REACH = 10_000

@@ -6,13 +6,14 @@ import ipywidgets
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from dynexplore._base.wording import count, shorten
 from dynexplore.analysis.audits.report import AuditReport
 from dynexplore.analysis.signals import plottable
 from dynexplore.analysis.splits import SAMPLED_TRAJECTORIES, split_summary
+from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.errors import DatasetChangedError, DatasetError
 from dynexplore.plots import splits as plots
 from dynexplore.plots.style import SPLIT_LOOKS, Picture, literal
-from dynexplore.trajectories import TrajectorySet
 from dynexplore.widgets import markup
 from dynexplore.widgets.auditor import Auditor
 from dynexplore.widgets.canvas import Canvas
@@ -20,7 +21,6 @@ from dynexplore.widgets.markup import Markup
 from dynexplore.widgets.timeline import LISTED_CHANNELS
 from dynexplore.widgets.view import View, button, classed, column, heading, html, offer, row, show
 from dynexplore.widgets.window_controls import WindowControls
-from dynexplore.wording import count, shorten
 
 
 class SplitsTab(View):

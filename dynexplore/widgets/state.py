@@ -14,12 +14,12 @@ import pandas as pd
 
 from dynexplore.analysis.listing import Filter, varying_columns
 from dynexplore.analysis.signals import Channels, Signal, choose_channels, read_signals
-from dynexplore.formats.detect import open_dataset
+from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.datasets.opening import open_dataset
 from dynexplore.plots.signals import last_step
-from dynexplore.trajectories import TrajectorySet
 
 if TYPE_CHECKING:
-    from dynexplore.contexts.spec import SequenceSpecCfg
+    from dynexplore.sources.spec import SequenceSpecCfg
 
 MAX_ERRORS = 100
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import ipywidgets
 import numpy as np
 
+from dynexplore._base.wording import shorten
 from dynexplore.analysis.signals import Signal, choose_channels, plottable
-from dynexplore.catalog import bare_name, extra_rows
+from dynexplore.data.catalog import bare_name, extra_rows
 from dynexplore.plots import stack, style
 from dynexplore.plots.stack import Frame, Panel
 from dynexplore.widgets import markup
 from dynexplore.widgets.canvas import Canvas, Event
 from dynexplore.widgets.markup import Markup, tag
 from dynexplore.widgets.view import View, button, classed, column, heading, html, offer, row
-from dynexplore.wording import shorten
 
 LISTED_CHANNELS = 512
 NEARBY = 100  # A chooser offers at least this many trajectories on either side.

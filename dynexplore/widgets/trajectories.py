@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import ipywidgets
 
-from dynexplore.catalog import bare_name
+from dynexplore._base.wording import count, shorten
+from dynexplore.data.catalog import bare_name
 from dynexplore.plots.signals import signal_panels
 from dynexplore.plots.style import SPLIT_LOOKS
 from dynexplore.widgets import markup
@@ -13,7 +14,6 @@ from dynexplore.widgets.cameras import Cameras
 from dynexplore.widgets.markup import Markup, tag
 from dynexplore.widgets.timeline import TimelineTab
 from dynexplore.widgets.view import classed, column, html, row, show
-from dynexplore.wording import count, shorten
 
 FRAME_SECONDS = 0.04
 

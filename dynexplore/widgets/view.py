@@ -14,7 +14,7 @@ from typing import Any
 import ipywidgets
 import traitlets
 
-from dynexplore.trajectories import TrajectorySet
+from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.widgets import markup
 from dynexplore.widgets.state import Memo, State
 

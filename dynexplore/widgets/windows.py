@@ -5,19 +5,19 @@ from typing import Any
 
 import ipywidgets
 
+from dynexplore._base.wording import count, some
 from dynexplore.analysis.windows import WindowCoverage, explain_window
-from dynexplore.catalog import bare_name, extra_rows
+from dynexplore.data.catalog import bare_name, extra_rows
+from dynexplore.data.splits import SPLITS
 from dynexplore.plots.signals import signal_panels
 from dynexplore.plots.style import REASON_LOOKS
 from dynexplore.plots.windows import coverage_panel
-from dynexplore.store.splits import SPLITS
+from dynexplore.sampling.windows import DynamicsWindowDataset
 from dynexplore.widgets import markup, slot_grid
 from dynexplore.widgets.markup import Markup, tag
 from dynexplore.widgets.timeline import Band, TimelineTab
 from dynexplore.widgets.view import classed, column, html, offer, row, show
 from dynexplore.widgets.window_controls import WindowControls
-from dynexplore.windows.dataset import DynamicsWindowDataset
-from dynexplore.wording import count, some
 
 
 class WindowsTab(TimelineTab):

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from unittest import mock
 
 import dynexplore as dx
-from tests.data import assert_same, contents, counting, write_robomimic, write_store
+from tests.support.data import assert_same, contents, counting, write_robomimic, write_store
 
 STEPS = 6
 CALLS = (

@@ -8,16 +8,16 @@ import subprocess
 import psutil
 
 import dynexplore as dx
-from tests.data import HOPPER, edit_manifest, python, repeats, run_python, write_store
 from tests.faults.jobs import episodes_in
-from tests.page import open_widgets
+from tests.support.data import HOPPER, edit_manifest, python, repeats, run_python, write_store
+from tests.support.page import open_widgets
 
 
 def test_reading_while_another_process_appends(tmp_path):
     write_store(tmp_path, [6])
     source = """
         import itertools, sys, time, dynexplore as dx
-        from tests.data import counting
+        from tests.support.data import counting
         with dx.DynamicsShardWriter(sys.argv[1], {}, 1, resume=True) as writer:
             for number in itertools.count(1):
                 writer.add_trajectory(f"e{number}", *counting(number % 300, 6), split="train")
@@ -41,7 +41,7 @@ def test_two_writers_race_and_every_trajectory_that_either_added_is_there(tmp_pa
     write_store(tmp_path, [6])
     source = """
         import sys, dynexplore as dx
-        from tests.data import counting
+        from tests.support.data import counting
         dx.DynamicsShardWriter
         print("ready", flush=True)
         sys.stdin.readline()

@@ -14,8 +14,8 @@ from pathlib import Path
 import pytest
 
 import dynexplore as dx
-from tests.data import REPOSITORY, repeats, write_store
 from tests.faults.jobs import JOBS, Append, Copy, episodes_in, watching_io
+from tests.support.data import REPOSITORY, repeats, write_store
 
 
 @pytest.mark.parametrize("lasting", [False, True], ids=["once", "from then on"])

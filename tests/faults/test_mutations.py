@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import dynexplore as dx
-from tests.data import counting, repeats, run_python, write_store
+from tests.support.data import counting, repeats, run_python, write_store
 
 LENGTHS = [4, 4, 7]
 ODD_VALUES = [

@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from dynexplore import arguments
+from dynexplore._base import arguments
+from dynexplore._base.wording import count, some
 from dynexplore.analysis.audits.hashing import Hashes, hash_rows
 from dynexplore.analysis.audits.locating import PADDING, UNKNOWN, Origins, RowIndex
 from dynexplore.analysis.audits.report import AuditReport, Finding
-from dynexplore.catalog import Field, extra_rows
-from dynexplore.formats.detect import DatasetLike, open_dataset
-from dynexplore.store.columns import as_array
-from dynexplore.store.splits import SPLITS
-from dynexplore.trajectories import TrajectorySet
-from dynexplore.wording import count, some
+from dynexplore.data.arrays import as_array
+from dynexplore.data.catalog import Field, extra_rows
+from dynexplore.data.splits import SPLITS
+from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.datasets.opening import DatasetLike, open_dataset
 
 MASK_CODES = ("padding_marked_real", "real_marked_padding")
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from dynexplore.analysis.audits.report import Finding
-from dynexplore.catalog import bare_name, extra_rows
+from dynexplore.data.catalog import bare_name, extra_rows
+from dynexplore.data.step_columns import GAP_PERIODS, period_in_ticks, read_flag, steps_of_rows, ticks_of
+from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.errors import DatasetError
-from dynexplore.frame_columns import GAP_PERIODS, period_in_ticks, read_flag, steps_of_rows, ticks_of
-from dynexplore.trajectories import TrajectorySet
 
 CLOCK_SAMPLE = 16
 _CLOCK = re.compile(r"(.*\.)?(time|time_?stamps?)")

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dynexplore._base.wording import count
 from dynexplore.analysis.audits.hashing import Hashes, scramble
 from dynexplore.analysis.audits.report import Finding
+from dynexplore.data.splits import SPLITS
+from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.errors import DatasetError
-from dynexplore.store.splits import SPLITS
-from dynexplore.trajectories import TrajectorySet
-from dynexplore.wording import count
 
 RUN_FRAMES = 8
 DISCRETE_RUN_FRAMES = 48  # Where no channel is continuous, short runs recur by chance.

@@ -10,20 +10,20 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm.auto import tqdm
 
+from dynexplore._base.wording import count, some
 from dynexplore.analysis.audits import copies
 from dynexplore.analysis.audits.clocks import time_gaps, without_clocks
 from dynexplore.analysis.audits.hashing import hash_rows
 from dynexplore.analysis.audits.report import AuditReport, Finding
 from dynexplore.analysis.pictures import cameras
 from dynexplore.analysis.signals import is_bookkeeping
-from dynexplore.catalog import Field, Piece, bare_name, extra_rows
+from dynexplore.data.arrays import first_nonfinite
+from dynexplore.data.catalog import Field, Piece, bare_name, extra_rows
+from dynexplore.data.splits import SPLITS
+from dynexplore.data.step_columns import read_flag
+from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.errors import DatasetChangedError, DatasetError
-from dynexplore.formats.detect import DatasetLike, open_dataset
-from dynexplore.frame_columns import read_flag
-from dynexplore.store.columns import first_nonfinite
-from dynexplore.store.splits import SPLITS
-from dynexplore.trajectories import TrajectorySet
-from dynexplore.wording import count, some
 
 _FLAG = re.compile(
     r"(.*[._])?(dones?|terminals?|terminated|terminations?|truncated|truncations?|timeouts?|success|fail)"

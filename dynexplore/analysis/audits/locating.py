@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore.analysis.audits.hashing import Hashes, hash_rows
-from dynexplore.catalog import Indices, extra_rows
-from dynexplore.frame_columns import read_flag, steps_of_rows
-from dynexplore.trajectories import TrajectorySet
+from dynexplore.data.catalog import Indices, extra_rows
+from dynexplore.data.step_columns import read_flag, steps_of_rows
+from dynexplore.data.trajectories import TrajectorySet
 
 MAX_STRIDE = 64
 PADDING, UNKNOWN = -1, -2

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from dynexplore import arguments
+from dynexplore._base import arguments
 from dynexplore.analysis.audits.report import AuditReport, Finding
 
 Loss = Callable[[torch.Tensor, torch.Tensor, torch.Tensor], Any]

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from dynexplore._base.jsontext import Json
+from dynexplore._base.wording import count
 from dynexplore.errors import AuditError
-from dynexplore.jsontext import Json
-from dynexplore.wording import count
 
 SHOWN = 50
 

@@ -1,0 +1,1 @@
+"""Argument checks, JSON, wording and optional imports: what every layer may use."""

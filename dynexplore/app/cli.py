@@ -1,0 +1,170 @@
+"""The ``dynexplore`` command."""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import click
+
+import dynexplore as dx
+from dynexplore._base.wording import count, some
+from dynexplore.data.splits import SPLITS
+from dynexplore.io import files
+
+PATH = click.Path(path_type=Path, readable=False)
+
+
+class _Refusal(click.ClickException):
+    exit_code = 2  # 1 is for an audit's findings.
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        """Bad input ends in its message, not in a traceback."""
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except (ValueError, OSError, KeyError, ImportError) as error:
+            message = str(error.args[0]) if isinstance(error, KeyError) else str(error)
+            raise _Refusal(_printable(message)) from error
+
+
+@click.group(cls=_Commands)
+@click.version_option(package_name="dynexplore")
+def main() -> None:
+    """See what your robot-learning model is fed."""
+
+
+@main.command()
+@click.argument("path", type=PATH, required=False)
+@click.option(
+    "--dir", "folder", type=PATH, default="dynexplore-lab", show_default=True, help="Working folder."
+)
+@click.option("--port", type=click.IntRange(0, 65535), help="Port to try first.")
+@click.option("--browser/--no-browser", default=True, help="Open a browser, or only print the address.")
+def lab(path: Path | None, folder: Path, port: int | None, browser: bool) -> None:
+    """Start JupyterLab at the tour, on the samples or on the dataset at PATH.
+
+    Notebooks and samples are copied to the working folder, never over what is there.
+    """
+    from dynexplore.app.lab import prepare, start
+
+    try:
+        dataset = dx.open_dataset(path).path if path else None
+    except (FileNotFoundError, dx.DatasetError) as error:
+        raise ValueError(f"{error} PATH is a dataset; to choose the working folder, use --dir.") from error
+    folder = files.absolute(folder)
+    tour = prepare(folder, dataset)
+    _say([f"Working folder: {folder}"])
+    start(folder, tour, port=port, browser=browser)
+
+
+@main.command()
+@click.argument("path", type=PATH)
+def info(path: Path) -> None:
+    """Describe the dataset at PATH."""
+    data = dx.open_dataset(path)
+    lengths = f" ({data.lengths.min():,} to {data.lengths.max():,} each)" if len(data) else ""
+    splits = some([f"{data.splits.count(split):,} {split}" for split in SPLITS])
+    assigned = "" if data.split_seed is None else f" (assigned with seed {data.split_seed})"
+    width = max(map(len, data.fields), default=0)
+    _say(
+        [
+            f"{data.path} ({data.format})",
+            f"{count(len(data), 'trajectory')}, {count(int(data.lengths.sum()), 'step')}{lengths}",
+            f"Splits: {splits}{assigned}",
+            f"Rate: {1 / data.dt:.6g} Hz" if data.dt else "Rate: not stored",
+            "Fields:",
+            *(
+                f"  {name:<{width}}  {field.dtype.name:<7}  {field.shape}"
+                + f"  {some(field.names or ())}" * bool(field.names)
+                for name, field in data.fields.items()
+            ),
+            *([f"{count(len(data.problems), 'problem')}:"] if data.problems else []),
+            *(f"  {problem}" for problem in data.problems),
+        ]
+    )
+
+
+@main.command()
+@click.argument("path", type=PATH)
+@click.option(
+    "--fingerprint", help="The fingerprint that it must have. This also checks the manifest's own text."
+)
+def verify(path: Path, fingerprint: str | None) -> None:
+    """Check every byte of the shards at PATH against their manifest."""
+    root = path.parent if path.name == "manifest.json" else path
+    shards = dx.load_manifest(root, verify=True)["shards"]
+    data = dx.open_dataset(root)
+    if fingerprint not in (None, data.fingerprint):
+        raise ValueError(f"{root} has the fingerprint {data.fingerprint}, not {fingerprint}.")
+    for _ in data.stream(list(data.fields)):  # The checksums do not cover the manifest's own account.
+        pass
+    _say(
+        [
+            f"OK: {count(len(data), 'trajectory')} in {count(len(shards), 'shard')}",
+            f"Fingerprint: {data.fingerprint}",
+        ]
+    )
+
+
+@main.command()
+@click.argument("source", type=PATH)
+@click.argument("destination", type=PATH)
+@click.option("--field", "fields", multiple=True, help="Keep only this field. Can be repeated.")
+@click.option("--split-seed", type=int, help="Assign new splits with this seed.")
+@click.option("--compression", type=click.Choice(["lzf", "gzip"]), help="Smaller, but slower to read.")
+@click.option("--reject-invalid", is_flag=True, help="Enter trajectories with NaNs in the ledger, and go on.")
+def convert(source: Path, destination: Path, fields: tuple[str, ...], **options: Any) -> None:
+    """Copy the dataset at SOURCE into a new store at DESTINATION."""
+    _say(repr(dx.convert(source, destination, fields=fields or None, **options)).split("\n"))
+
+
+@main.command()
+@click.argument("sources", type=PATH, nargs=-1, required=True)
+@click.argument("destination", type=PATH)
+@click.option("--prefix-ids", is_flag=True, help="Put each source's folder name before its IDs.")
+def merge(sources: tuple[Path, ...], destination: Path, prefix_ids: bool) -> None:
+    """Join the stores at SOURCES into a new one at DESTINATION."""
+    merged = dx.merge(sources, destination, prefix_ids=prefix_ids)
+    _say(
+        [f"Merged {count(len(merged), 'trajectory')} from {count(len(sources), 'store')} into {merged.path}."]
+    )
+
+
+@main.command()
+@click.argument("path", type=PATH)
+@click.option("--json", "as_json", is_flag=True, help="Print the whole report as JSON.")
+@click.option("--group-by", metavar="KEY", help="A metadata key whose values must not span two splits.")
+def audit(path: Path, as_json: bool, group_by: str | None) -> None:
+    """Search the dataset at PATH for leaks, duplicates, gaps and NaNs.
+
+    The exit status is 0 if it is clean, 1 if there are findings, and 2 if it could not be audited.
+    """
+    report = dx.audit_dataset(path, group_by=group_by, progress=sys.stderr.isatty())
+    _say((report.to_json() if as_json else repr(report)).split("\n"))
+    sys.exit(0 if report.ok else 1)
+
+
+@main.command()
+@click.argument("path", type=PATH)
+@click.option(
+    "-o", "--output", type=PATH, default="report.html", show_default=True, help="The page to write."
+)
+def report(path: Path, output: Path) -> None:
+    """Write one self-contained web page about the dataset at PATH."""
+    from dynexplore.app.report import write_report
+
+    write_report(dx.open_dataset(path).path or path, files.absolute(output))
+    _say([f"Wrote {files.absolute(output)}."])
+
+
+def _say(lines: Iterable[str]) -> None:
+    click.echo("\n".join(map(_printable, lines)))
+
+
+def _printable(text: str) -> str:
+    """A dataset's text must not reach the terminal as control codes."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

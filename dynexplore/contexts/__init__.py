@@ -1,1 +1,0 @@
-"""Masked contexts around an anchor frame, for training policies, under optional quotas."""

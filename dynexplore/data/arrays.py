@@ -1,0 +1,33 @@
+"""Arrays as people have them in hand."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dynexplore._base.wording import some
+
+
+def as_array(value: Any) -> NDArray[Any]:
+    """An array from an array, a tensor on any device, or a list of any of them."""
+    if hasattr(value, "detach"):
+        if isinstance(value, Mapping):
+            raise TypeError(
+                f"Expected one tensor; got a {type(value).__name__} of {some(list(value.keys()))}."
+            )
+        if value.is_floating_point() and value.element_size() < 4 and str(value.dtype) != "torch.float16":
+            value = value.float()  # NumPy has no bfloat16 or float8; float32 holds them exactly.
+        return np.asarray(value.numpy(force=True))
+    if isinstance(value, list | tuple) and value and hasattr(value[0], "detach"):
+        return np.asarray([as_array(row) for row in value])
+    return np.asarray(value)
+
+
+def first_nonfinite(rows: NDArray[Any]) -> tuple[int, int, float] | None:
+    """The step, flat channel and value of the first NaN or infinity in ``[T, ...]``, if there is one."""
+    if rows.dtype.kind != "f" or (finite := np.isfinite(rows)).all():
+        return None
+    first = int(finite.argmin())
+    step, channel = divmod(first, rows[0].size)
+    return step, channel, float(rows.flat[first])

@@ -1,0 +1,293 @@
+"""TrajectorySet: the one read-only view that every dataset offers."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+import operator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dynexplore._base import arguments, jsontext
+from dynexplore._base.jsontext import Json
+from dynexplore._base.wording import count, some
+from dynexplore.data.catalog import (
+    MAX_READ_BYTES,
+    Field,
+    Piece,
+    Problem,
+    Reader,
+    bare_name,
+    extra_rows,
+    is_camera,
+    step_seconds,
+)
+from dynexplore.data.splits import SPLITS, trajectory_split
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MAX_CELL_CHARACTERS = 300
+_CLASH = " (metadata)"  # Marks a metadata column that is named like one of the table's own.
+
+
+class TrajectorySet:
+    """Trajectories with the same fields, read lazily. Get one from ``open_dataset``.
+
+    It never changes, holds no file open and can be pickled.
+
+    Attributes:
+        ids: The trajectories' names.
+        lengths: int64 ``[N]``, the steps T of each.
+        splits: ``"train"``, ``"validation"`` or ``"test"`` for each.
+        split_seed: The seed that assigned ``splits``, or None if they are the dataset's own.
+        reader: The format behind the set.
+        rows: int64 ``[N]``, each trajectory's place in the whole dataset.
+    """
+
+    def __init__(
+        self,
+        reader: Reader,
+        rows: Sequence[int] | None = None,
+        splits: Sequence[str] | None = None,
+        split_seed: int | None = None,
+    ) -> None:
+        catalog = reader.catalog
+        self.reader = reader
+        self.rows = np.arange(len(catalog.ids)) if rows is None else np.array(rows, np.int64)
+        self.ids = tuple(catalog.ids if rows is None else (catalog.ids[row] for row in rows))
+        self.lengths = catalog.lengths[self.rows]
+        self.rows.flags.writeable = self.lengths.flags.writeable = False
+        if splits is None and catalog.splits is None:
+            splits, split_seed = [trajectory_split(id) for id in self.ids], 0
+        self.splits = tuple(catalog.splits or () if splits is None else splits)
+        self.split_seed = split_seed
+        self._fingerprints: dict[tuple[str, ...], str] = {}
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __contains__(self, id: object) -> bool:
+        return id in self._positions
+
+    def __repr__(self) -> str:
+        splits = ", ".join(f"{self.splits.count(split):,} {split}" for split in SPLITS)
+        problems = f", {count(len(self.problems), 'problem')}" if self.problems else ""
+        return (
+            f"<TrajectorySet {self.name!r} ({self.format}): {count(len(self), 'trajectory')} ({splits}), "
+            f"{count(int(self.lengths.sum()), 'step')}, {count(len(self.fields), 'field')}{problems}>"
+        )
+
+    @property
+    def path(self) -> Path | None:
+        """Where the dataset is, or None for one in memory."""
+        return self.reader.catalog.path
+
+    @property
+    def name(self) -> str:
+        return self.path.name if self.path else "in memory"
+
+    @property
+    def format(self) -> str:
+        return self.reader.catalog.format
+
+    @property
+    def fields(self) -> Mapping[str, Field]:
+        """``"states/<name>"`` (T+1 rows) and ``"transitions/<name>"`` (T rows), each with its row's form."""
+        return MappingProxyType(self.reader.catalog.fields)
+
+    @property
+    def metadata(self) -> Json:
+        """A copy of the JSON about the dataset."""
+        return copy.deepcopy(self.reader.catalog.metadata)
+
+    @property
+    def dt(self) -> float | None:
+        """Seconds per step, or None where the dataset does not say."""
+        return step_seconds(self.reader.catalog.metadata)
+
+    @property
+    def problems(self) -> tuple[Problem, ...]:
+        """Everything that was left out or found inconsistent when the dataset was opened."""
+        return tuple(self.reader.catalog.problems)
+
+    @cached_property
+    def is_whole(self) -> bool:
+        """Whether this is the set that ``open_dataset(self.path)`` returns."""
+        whole = TrajectorySet(self.reader)
+        return self.ids == whole.ids and self.splits == whole.splits
+
+    @property
+    def fingerprint(self) -> str:
+        """SHA-256 that identifies these trajectories and their splits, wherever the files lie.
+
+        A store's checksums are used. Any other format is read once, except for its cameras.
+        """
+        return self.fingerprint_of(self.fields)
+
+    def fingerprint_of(self, fields: Iterable[str]) -> str:
+        """Like ``fingerprint``, but outside a store only ``fields`` are read, and only they count."""
+        names = tuple(sorted(self.full_names(fields)))
+        if names not in self._fingerprints:
+            self._fingerprints[names] = self._hash(names)
+        return self._fingerprints[names]
+
+    def _hash(self, names: Sequence[str]) -> str:
+        if checksum := self.reader.catalog.checksum:
+            return checksum if self.is_whole else jsontext.digest([checksum, self.ids, self.splits])
+        chosen = {name: self.fields[name] for name in names}
+        forms = {name: [field.shape, field.dtype.str] for name, field in chosen.items()}
+        hasher = hashlib.sha256(
+            jsontext.canonical([self.ids, self.splits, self.lengths.tolist(), forms]).encode()
+        )
+        for _, block in self.stream([name for name, field in chosen.items() if not is_camera(name, field)]):
+            hasher.update(block.tobytes())
+        return hasher.hexdigest()
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {id: position for position, id in enumerate(self.ids)}
+
+    def index(self, id: str) -> int:
+        """The position of a trajectory in ``ids``. KeyError if the set does not have it."""
+        if id not in self._positions:
+            raise KeyError(f"There is no trajectory {id!r}. The IDs are {some([repr(i) for i in self.ids])}.")
+        return self._positions[id]
+
+    def length_of(self, id: str) -> int:
+        return int(self.lengths[self.index(id)])
+
+    def split_of(self, id: str) -> str:
+        return self.splits[self.index(id)]
+
+    def metadata_of(self, id: str) -> Json:
+        """A copy of the JSON about one trajectory."""
+        return copy.deepcopy(self.reader.catalog.trajectory_metadata[int(self.rows[self.index(id)])])
+
+    def full_name(self, field: str) -> str:
+        """``"states/q"`` for ``"q"``. KeyError if no field, or more than one, has that name."""
+        if field in self.fields:
+            return field
+        matches = [name for name in self.fields if bare_name(name) == field]
+        if len(matches) > 1:
+            raise KeyError(f"{field!r} is ambiguous: say {' or '.join(map(repr, matches))}.")
+        if not matches:
+            raise KeyError(f"There is no field {field!r}. The fields are {some(self.fields, 20)}.")
+        return matches[0]
+
+    def full_names(self, fields: str | Iterable[str] | None) -> list[str]:
+        """The full names of ``fields``, each once. None stands for all of them."""
+        wanted = self.fields if fields is None else [fields] if isinstance(fields, str) else fields
+        return list(dict.fromkeys(map(self.full_name, wanted)))
+
+    def read(self, id: str, field: str, start: int = 0, stop: int | None = None) -> NDArray[Any]:
+        """Rows ``start:stop`` of a field, as an array that the caller owns. The bounds act as in a slice."""
+        position, field = self.index(id), self.full_name(field)
+        rows = range(int(self.lengths[position]) + extra_rows(field))[operator.index(start) : stop]
+        piece = Piece(int(self.rows[position]), field, rows.start, max(rows.start, rows.stop))
+        [array] = self.read_pieces([piece])
+        return array
+
+    def read_pieces(self, pieces: Sequence[Piece]) -> Iterator[NDArray[Any]]:
+        """Many reads at once, so that a format can open each file only once."""
+        row_bytes = {name: field.row_bytes for name, field in self.fields.items()}
+        for row, field, start, stop in pieces:
+            if (size := (stop - start) * row_bytes[field]) > MAX_READ_BYTES:
+                raise ValueError(
+                    f"trajectory {self.reader.catalog.ids[row]!r}: rows {start} to {stop} of {field} take "
+                    f"{size:,} bytes; the limit for one read is {MAX_READ_BYTES:,}. Read fewer rows at once."
+                )
+        return self.reader.read(pieces)
+
+    def stream(self, fields: Sequence[str]) -> Iterator[tuple[Piece, NDArray[Any]]]:
+        """Every row of the named fields, trajectory by trajectory, in blocks of bounded size."""
+        forms = {name: self.fields[name] for name in self.full_names(fields)}
+        for first in range(0, len(self), 256):
+            chunk = slice(first, first + 256)
+            pieces = [
+                Piece(row, name, start, stop)
+                for row, length in zip(self.rows[chunk].tolist(), self.lengths[chunk].tolist(), strict=True)
+                for name, field in forms.items()
+                for start, stop in field.blocks(length + extra_rows(name))
+            ]
+            yield from zip(pieces, self.read_pieces(pieces), strict=True)
+
+    def select(self, ids: Iterable[str] | None = None, split: str | None = None) -> TrajectorySet:
+        """The trajectories named in ``ids``, in that order, that belong to ``split``."""
+        positions: Sequence[int] = range(len(self))
+        if ids is not None:
+            positions = [self.index(id) for id in ([ids] if isinstance(ids, str) else ids)]
+            unique, times = np.unique(positions, return_counts=True)
+            if len(unique) < len(positions):
+                raise ValueError(f"ids names {self.ids[unique[times.argmax()]]!r} more than once.")
+        if split is not None:
+            arguments.one_of("split", split, SPLITS)
+            positions = [position for position in positions if self.splits[position] == split]
+        splits = [self.splits[position] for position in positions]
+        return TrajectorySet(self.reader, self.rows[list(positions)].tolist(), splits, self.split_seed)
+
+    def resplit(self, seed: int = 0, group_by: str | None = None) -> TrajectorySet:
+        """The same trajectories in new splits. Those that share the metadata value ``group_by`` share one."""
+        keys = self.ids if group_by is None else self.groups(group_by)
+        seed = arguments.integer("seed", seed)
+        return TrajectorySet(self.reader, self.rows.tolist(), [trajectory_split(k, seed) for k in keys], seed)
+
+    def groups(self, key: str) -> list[str]:
+        """Each trajectory's metadata value under ``key``, as text. Dots in ``key`` lead into mappings."""
+        groups, key = [], key.removesuffix(_CLASH)
+        for id, metadata in zip(self.ids, self._flat_metadata(), strict=True):
+            if key not in metadata:
+                raise KeyError(f"trajectory {id!r} has no metadata {key!r}; it has {some(metadata)}.")
+            value = metadata[key]
+            if isinstance(value, float) and value.is_integer():  # 3.0 and 3 are one group.
+                value = int(value)
+            groups.append(value if isinstance(value, str) else jsontext.canonical(value))
+        return groups
+
+    def table(self) -> pd.DataFrame:
+        """One row per trajectory: ``id``, ``length``, ``split`` and each short metadata value."""
+        import pandas as pd
+
+        table = pd.DataFrame({"id": self.ids, "length": self.lengths, "split": self.splits})
+        columns: dict[str, list[Any]] = {}
+        for position, metadata in enumerate(self._flat_metadata()):
+            for key, value in metadata.items():
+                if isinstance(value, list) and all(isinstance(item, str) for item in value):
+                    value = ", ".join(value)
+                if isinstance(value, int | float) or (
+                    isinstance(value, str) and len(value) <= MAX_CELL_CHARACTERS
+                ):
+                    if key not in columns:
+                        columns[key] = [None] * len(self)
+                    columns[key][position] = value
+        # pd.array keeps a 64-bit seed exact in a column with gaps, where floats would round it.
+        extra = {k + _CLASH * (k in table): _column(values) for k, values in columns.items()}
+        return pd.concat([table, pd.DataFrame(extra, index=table.index)], axis=1)
+
+    def _flat_metadata(self) -> Iterator[Json]:
+        everything = self.reader.catalog.trajectory_metadata
+        return (_flatten(everything[row], "", {}) for row in self.rows.tolist())
+
+
+def _flatten(metadata: Json, prefix: str, flat: Json) -> Json:
+    for key, value in metadata.items():
+        if isinstance(value, dict):
+            _flatten(value, f"{prefix}{key}.", flat)
+        else:
+            flat[prefix + key] = value
+    return flat
+
+
+def _column(values: list[Any]) -> Any:
+    import pandas as pd
+
+    try:
+        return pd.array(values) if None in values else values
+    except (OverflowError, TypeError):
+        return np.array(values, object)

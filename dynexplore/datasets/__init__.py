@@ -1,0 +1,1 @@
+"""Opening, converting and merging datasets of any format."""

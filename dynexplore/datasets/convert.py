@@ -1,0 +1,137 @@
+"""Copying any dataset into a store."""
+
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from tqdm.auto import tqdm
+
+from dynexplore._base.jsontext import Json
+from dynexplore._base.wording import count
+from dynexplore.data.catalog import Field, Piece, Problem, extra_rows
+from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.datasets.opening import DatasetLike, open_dataset
+from dynexplore.errors import DatasetChangedError, DatasetError, TrajectoryError
+from dynexplore.io import files
+from dynexplore.store import ledger
+from dynexplore.store.columns import Column
+from dynexplore.store.manifest import KINDS, PROGRESS
+from dynexplore.store.reader import StoreReader
+from dynexplore.store.staging import staged
+from dynexplore.store.writer import DynamicsShardWriter
+
+ORIGIN = "converted_from"
+SHARD_BYTES = 1 << 30  # Camera data fills a shard long before 64 trajectories do.
+
+
+@dataclass(frozen=True, repr=False)
+class Conversion:
+    """What ``convert`` wrote and what it left out. It can be used as the new store's path."""
+
+    path: Path
+    trajectories: int
+    steps: int
+    left_out: tuple[Problem, ...]
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        head = f"Wrote {count(self.trajectories, 'trajectory')} ({count(self.steps, 'step')}) to {self.path}."
+        lines = [f"  {problem}" for problem in self.left_out]
+        return "\n".join([head, "Left out or inconsistent:", *lines] if lines else [head])
+
+
+def convert(
+    source: DatasetLike,
+    destination: files.PathLike,
+    *,
+    fields: Iterable[str] | None = None,
+    split_seed: int | None = None,
+    compression: str | None = None,
+    reject_invalid: bool = False,
+    progress: bool = True,
+) -> Conversion:
+    """Copy a dataset into a new store, block by block. The store appears whole or not at all.
+
+    Args:
+        source: A path or a TrajectorySet. A selection or a new split is saved as it is.
+        destination: A folder that does not exist or is empty.
+        fields: The fields to keep; all by default.
+        split_seed: Assign new splits with this seed, in place of the source's.
+        compression: None, ``"lzf"`` or ``"gzip"``.
+        reject_invalid: Enter a trajectory that a store cannot hold, such as a damaged one or one with a NaN, in the
+            rejection ledger. By default it stops the conversion.
+        progress: Show a progress bar.
+    """
+    data, destination = open_dataset(source), files.absolute(destination)
+    if split_seed is not None:
+        data = data.resplit(split_seed)
+    kept = data.full_names(fields)
+    if len(data) and all(extra_rows(name) for name in kept):
+        raise ValueError(f"A store needs a field with a row per step, and {kept} has none. Add a transition.")
+    left_out = [*data.problems, *(Problem(name, "not chosen") for name in data.fields if name not in kept)]
+    origin = data.reader.manifest if isinstance(data.reader, StoreReader) else {}
+    seed = origin.get("split_seed", 0) if data.split_seed is None else data.split_seed
+    rejected: dict[str, str] = {}
+    with staged(destination) as draft:
+        writer = DynamicsShardWriter(draft, _metadata(data, kept), split_seed=seed, compression=compression)
+        try:
+            for id in tqdm(data.ids, "Converting", unit=" trajectories", disable=not progress, delay=0.5):
+                try:
+                    _copy(data, id, kept, writer)
+                except DatasetChangedError:
+                    raise
+                except (TrajectoryError, DatasetError) as error:
+                    if not reject_invalid:
+                        advice = "To leave such ones out, pass reject_invalid=True (--reject-invalid)."
+                        raise type(error)(f"{error} Nothing was converted. {advice}") from None
+                    rejected[id] = str(error).removeprefix(f"trajectory {id!r}: ")
+            writer.manifest[PROGRESS] = _ledger(data, rejected, draft)
+            writer.close()
+        finally:
+            writer.abort()
+    left_out += [Problem(id, reason) for id, reason in rejected.items()]
+    steps = int(data.lengths.sum()) - sum(map(data.length_of, rejected))
+    return Conversion(destination, len(data) - len(rejected), steps, tuple(left_out))
+
+
+def _copy(data: TrajectorySet, id: str, fields: list[str], writer: DynamicsShardWriter) -> None:
+    columns: dict[str, dict[str, Column]] = {kind: {} for kind in KINDS}
+    for full_name in fields:
+        kind, _, name = full_name.partition("/")
+        field, rows = data.fields[full_name], data.length_of(id) + extra_rows(full_name)
+        pieces = [Piece(int(data.rows[data.index(id)]), full_name, *block) for block in field.blocks(rows)]
+        read = functools.partial(data.read_pieces, pieces)
+        columns[kind][name] = Column(Field(field.shape, field.dtype), rows, read)
+    split = data.split_of(id)
+    writer.add_trajectory(id, *columns.values(), split=split, metadata=data.metadata_of(id))
+    if writer.pending_bytes >= SHARD_BYTES:
+        writer.commit()
+
+
+def _metadata(data: TrajectorySet, kept: list[str]) -> Json:
+    metadata = data.metadata
+    if isinstance(data.reader, StoreReader):
+        return metadata
+    if names := {name: data.fields[name].names for name in kept if data.fields[name].names}:
+        metadata["channel_names"] = names
+    if units := {name: data.fields[name].unit for name in kept if data.fields[name].unit}:
+        metadata["units"] = units
+    problems = [str(problem) for problem in data.problems]
+    metadata[ORIGIN] = {"format": data.format, "name": data.name, "problems": problems}
+    return metadata
+
+
+def _ledger(data: TrajectorySet, rejected: dict[str, str], draft: Path) -> Json | None:
+    """A whole store keeps its ledger and evidence. Otherwise there is one only if something was rejected."""
+    reader = data.reader
+    if isinstance(reader, StoreReader) and len(data) == len(reader.catalog.ids) and not rejected:
+        if ledger.has_ledger(reader.manifest):
+            ids = [entry.get("id") for entry in reader.manifest[PROGRESS]["rejections"]]
+            ledger.copy_evidence(reader.root, draft, {id: id for id in ids})
+        return reader.manifest.get(PROGRESS)
+    entries = [ledger.ledger_entry(id, data.index(id), "convert", why, {}) for id, why in rejected.items()]
+    totals = {"next_candidate": len(data), "accepted": len(data) - len(rejected), "rejected": len(rejected)}
+    return {**totals, "rejections": entries} if rejected else None

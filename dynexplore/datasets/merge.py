@@ -1,0 +1,202 @@
+"""Joining stores without rewriting their shards."""
+
+import os
+import shutil
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from dynexplore._base import jsontext
+from dynexplore._base.jsontext import Json
+from dynexplore._base.wording import shorten, some
+from dynexplore.data.catalog import Piece
+from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.datasets.convert import ORIGIN
+from dynexplore.datasets.opening import DatasetLike, open_dataset
+from dynexplore.errors import DatasetError
+from dynexplore.io import files
+from dynexplore.store import ledger
+from dynexplore.store.manifest import (
+    MANIFEST,
+    PROGRESS,
+    SCHEMA_VERSION,
+    shard_name,
+    stored_fields,
+    verify_shards,
+    write_manifest,
+)
+from dynexplore.store.reader import UNCHECKED, StoreReader
+from dynexplore.store.staging import staged
+
+
+def merge(
+    sources: Iterable[DatasetLike],
+    destination: files.PathLike,
+    *,
+    prefix_ids: bool | Sequence[str] = False,
+) -> TrajectorySet:
+    """Join stores, with their ledgers, into a new one. It appears whole or not at all, and they stay as they are.
+
+    Shards are hard-linked where the file system allows, and copied elsewhere. Trajectories keep their splits.
+
+    Args:
+        prefix_ids: Put each source's folder name and a slash before its IDs; or give one prefix per source.
+
+    Raises:
+        ValueError: The fields, metadata or split seeds differ, an ID is in two sources, or a checksum fails.
+    """
+    if isinstance(sources, str | os.PathLike) or not (roots := [_root(source) for source in sources]):
+        raise ValueError("sources must be a nonempty list of stores.")
+    destination = files.absolute(destination)
+    for root in roots:
+        if not (root / MANIFEST).is_file():
+            raise FileNotFoundError(f"{root} is not a store: it has no {MANIFEST}. Convert it first.")
+        if destination.resolve().is_relative_to(root.resolve()):
+            raise ValueError(f"{destination} is inside the source {root}, which must stay as it is.")
+    stores, prefixes = [StoreReader(root) for root in roots], _prefixes(roots, prefix_ids)
+    manifest = _common_head(stores)
+    _refuse_duplicates(stores, prefixes)
+    with staged(destination) as draft:
+        for store, prefix in zip(stores, prefixes, strict=True):
+            _refuse_links(store)
+            for shard in store.manifest["shards"]:
+                name = shard_name(len(manifest["shards"]))
+                _link(store.root / shard["file"], draft / name)
+                renamed = [{**entry, "id": prefix + entry["id"]} for entry in shard["trajectories"]]
+                manifest["shards"].append({**shard, "file": name, "trajectories": renamed})
+            linked = manifest["shards"][len(manifest["shards"]) - len(store.shards) :]
+            try:
+                verify_shards(draft, {"shards": linked})
+            except DatasetError as error:
+                raise DatasetError(
+                    f"{store.root} has a checksum mismatch. Run `dynexplore verify` on it."
+                ) from error
+            ledger.copy_evidence(
+                store.root, draft, {entry["id"]: prefix + entry["id"] for entry in _rejections(store)}
+            )
+        if any(store.manifest.get(PROGRESS) for store in stores):
+            manifest[PROGRESS] = _joined_ledger(stores, prefixes)
+        write_manifest(draft, manifest, (jsontext.canonical(shard).encode() for shard in manifest["shards"]))
+    return open_dataset(destination)
+
+
+def _root(source: DatasetLike) -> Path:
+    if not isinstance(source, TrajectorySet):
+        return files.absolute(source)
+    if source.path is None or not source.is_whole:
+        raise ValueError(
+            f"Shards are merged whole, and {source!r} is a selection or a new split. Convert it first."
+        )
+    return source.path
+
+
+def _prefixes(roots: list[Path], prefix_ids: bool | Sequence[str]) -> list[str]:
+    if isinstance(prefix_ids, bool):
+        names = [root.name for root in roots]
+        names = (
+            names
+            if len(set(names)) == len(names)
+            else [f"{number}-{name}" for number, name in enumerate(names)]
+        )
+        return [f"{name}/" * prefix_ids for name in names]
+    if isinstance(prefix_ids, str) or len(prefix_ids) != len(roots):
+        raise ValueError(f"prefix_ids must be True, False or {len(roots)} prefixes; got {prefix_ids!r}.")
+    return list(prefix_ids)
+
+
+def _common_head(stores: list[StoreReader]) -> Json:
+    def settings(store: StoreReader) -> Json:
+        metadata = {
+            f"metadata[{key!r}]": value for key, value in store.manifest["metadata"].items() if key != ORIGIN
+        }
+        return {"split_seed": store.manifest["split_seed"], **metadata}
+
+    def fields(store: StoreReader) -> Json:
+        return {
+            f"field {name}": f"{field.dtype.str} {field.shape}"
+            for name, field in stored_fields(store.manifest).items()
+        }
+
+    filled = [store for store in stores if store.manifest["fields"]]
+    for describe, group in ((settings, stores), (fields, filled)):
+        for store in group[1:]:
+            first, own = describe(group[0]), describe(store)
+            for key in sorted(first.keys() | own.keys()):
+                values = [shorten(repr(side[key]), 60) if key in side else "absent" for side in (first, own)]
+                if key not in first or key not in own or first[key] != own[key]:
+                    raise ValueError(
+                        f"Cannot merge: {key} is {values[0]} in {group[0].root} and {values[1]} in {store.root}."
+                    )
+    metadata = dict(stores[0].manifest["metadata"])
+    if origins := [
+        store.manifest["metadata"][ORIGIN] for store in stores if ORIGIN in store.manifest["metadata"]
+    ]:
+        metadata[ORIGIN] = [
+            part for origin in origins for part in (origin if isinstance(origin, list) else [origin])
+        ]
+    head = {
+        "schema_version": SCHEMA_VERSION,
+        "metadata": metadata,
+        "split_seed": stores[0].manifest["split_seed"],
+    }
+    return {**head, "fields": filled[0].manifest["fields"] if filled else None, "shards": []}
+
+
+def _rejections(store: StoreReader) -> list[Json]:
+    entries = store.manifest[PROGRESS]["rejections"] if ledger.has_ledger(store.manifest) else []
+    return [{**entry, "id": str(entry.get("id"))} for entry in entries if isinstance(entry, dict)]
+
+
+def _refuse_duplicates(stores: list[StoreReader], prefixes: list[str]) -> None:
+    owners: dict[str, Path] = {}
+    for store, prefix in zip(stores, prefixes, strict=True):
+        ids = [prefix + id for id in (*store.catalog.ids, *(entry["id"] for entry in _rejections(store)))]
+        if twice := [id for id in ids if id in owners]:
+            raise ValueError(
+                f"Cannot merge: duplicate IDs {some([repr(id) for id in twice], 3)} are in {owners[twice[0]]} and "
+                f"{store.root}. If they are different episodes, pass prefix_ids=True (--prefix-ids)."
+            )
+        owners.update(dict.fromkeys(ids, store.root))
+
+
+def _refuse_links(store: StoreReader) -> None:
+    """A shard that refers to another file would lose it, or find the wrong one, under its new name."""
+    for shard in range(len(store.shards)):
+        store.locate(shard)
+    names = list(store.columns)
+    unsure = [
+        Piece(row, names[column], 0, 0)
+        for row, column in zip(*(store.offsets.T == UNCHECKED).nonzero(), strict=True)
+    ]
+    for piece, _ in zip(unsure, store.read(unsure), strict=True):
+        if store.offsets[store.columns[piece.field], piece.row] == UNCHECKED:
+            raise ValueError(
+                f"Cannot merge: {piece.field} in {store.root} is a link or lies in another file. Convert it first."
+            )
+
+
+def _link(source: Path, target: Path) -> None:
+    try:
+        os.link(source.resolve(), target)
+    except OSError:  # Another file system, or one without links.
+        shutil.copyfile(source, target)
+    files.sync(target)
+
+
+def _joined_ledger(stores: list[StoreReader], prefixes: list[str]) -> Json:
+    """Candidates are numbered on from source to source. Other progress is kept under ``sources``."""
+    joined: Json = ledger.new_ledger() | {"sources": []}
+    for store, prefix in zip(stores, prefixes, strict=True):
+        own, entries, first = store.manifest.get(PROGRESS), _rejections(store), joined["next_candidate"]
+        own = own if isinstance(own, dict) else {}
+        for entry in entries:
+            place = (
+                {"candidate": first + entry["candidate"]}
+                if type(entry.get("candidate")) is int
+                else {"candidate": None}
+            )
+            joined["rejections"].append({**entry, "id": prefix + entry["id"], **place})
+        joined["accepted"] += len(store.catalog.ids)
+        joined["rejected"] += own["rejected"] if type(own.get("rejected")) is int else len(entries)
+        joined["next_candidate"] = joined["accepted"] + joined["rejected"]
+        joined["sources"].append({key: value for key, value in own.items() if key != "rejections"})
+    return joined

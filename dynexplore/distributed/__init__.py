@@ -1,1 +1,0 @@
-"""Many processes: ranks, failure that reaches all of them, and the motion index."""

@@ -1,0 +1,1 @@
+"""From trajectories to training batches: runs, plans, the cache, samples, windows and the loader."""

@@ -1,0 +1,18 @@
+"""A process's place among its peers."""
+
+import torch.distributed as dist
+
+from dynexplore._base import arguments
+
+
+def placement(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    """The given rank and world size, checked. By default those of the process group, or 0 and 1."""
+    if (rank is None) != (world_size is None):
+        raise ValueError("Give both rank and world_size, or neither.")
+    if rank is None:
+        grouped = dist.is_available() and dist.is_initialized()
+        return (dist.get_rank(), dist.get_world_size()) if grouped else (0, 1)
+    rank, world_size = arguments.integer("rank", rank, 0), arguments.integer("world_size", world_size, 1)
+    if rank >= world_size:
+        raise ValueError(f"rank must be below world_size, which is {world_size}; got {rank}.")
+    return rank, world_size

@@ -1,0 +1,188 @@
+"""Per-channel statistics of one split, for normalising."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dynexplore._base.wording import count
+from dynexplore.data.catalog import Field, colour_axis, extra_rows, is_camera
+from dynexplore.data.step_columns import read_flag, steps_of_rows
+from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.datasets.opening import DatasetLike, open_dataset
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+EXACT_VALUES = 32_000_000  # Of one field, held for its quantiles.
+CHUNK_VALUES = 1 << 21
+
+
+@dataclass(frozen=True, eq=False)
+class FieldStatistics:
+    """Each array has the shape of a row or, for a camera, one entry per colour. ``std`` is the population's.
+
+    Attributes:
+        count: The finite values, which are the only ones that count.
+        rank_error: 0 if the quantiles are exact. Otherwise they come from a random sample of the rows, and
+            each is the true quantile of a share that is off by less than this, but for a chance of 1e-9.
+    """
+
+    count: NDArray[np.int64]
+    mean: NDArray[np.float64]
+    std: NDArray[np.float64]
+    min: NDArray[np.float64]
+    max: NDArray[np.float64]
+    q01: NDArray[np.float64]
+    q50: NDArray[np.float64]
+    q99: NDArray[np.float64]
+    rank_error: float
+
+
+class Statistics(Mapping[str, FieldStatistics]):
+    """Maps each field's full name to its statistics.
+
+    Attributes:
+        dataset, split, fingerprint: Where they came from. The fingerprint is of these fields in that split.
+    """
+
+    def __init__(self, data: TrajectorySet, split: str | None, fields: Mapping[str, FieldStatistics]) -> None:
+        self._data, self._fields = data, fields
+        self.dataset, self.split = str(data.path or data.name), split
+        self.fingerprint = data.fingerprint_of(fields)
+
+    def __getitem__(self, field: str) -> FieldStatistics:
+        return self._fields[self._data.full_name(field)]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fields)
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
+    def __repr__(self) -> str:
+        return f"<Statistics of {count(len(self), 'field')} in {self.split or 'every split'} of {self._data.name!r}>"
+
+    def table(self) -> "pd.DataFrame":
+        """A row per field and channel."""
+        import pandas as pd
+
+        parts = {}
+        for name, own in self._fields.items():
+            field, columns = self._data.fields[name], dataclasses.asdict(own)
+            labels = [
+                f"colour {c}" if is_camera(name, field) else field.label(c) for c in range(own.count.size)
+            ]
+            parts[name] = pd.DataFrame(
+                {key: np.ravel(v) for key, v in columns.items() if key != "rank_error"}, labels
+            )
+        return pd.concat(parts, names=["field", "channel"]) if parts else pd.DataFrame()
+
+    def to_json(self) -> str:
+        """A channel without a finite value has null statistics."""
+        fields = {
+            name: {key: _with_nulls(v) for key, v in dataclasses.asdict(own).items()}
+            for name, own in self._fields.items()
+        }
+        return json.dumps(
+            {"dataset": self.dataset, "split": self.split, "fingerprint": self.fingerprint, "fields": fields}
+        )
+
+
+def statistics(
+    data: DatasetLike, *, split: str | None = "train", fields: Iterable[str] | None = None
+) -> Statistics:
+    """Count, mean, deviation, range and quantiles per channel, over all rows of ``split`` together.
+
+    Steps that a ``valid`` field masks are left out. Quantiles are exact up to 32 million values a field.
+    """
+    data = open_dataset(data).select(split=split)
+    if not len(data):
+        raise ValueError(f"{data.name} has no trajectory in {split or 'any split'}, so it has no statistics.")
+    valid = read_flag(data, "valid")
+    valid = None if valid is None else valid != 0
+    names = [name for name in data.full_names(fields) if data.fields[name].channels]
+    return Statistics(data, split, {name: _describe(data, name, valid) for name in names})
+
+
+def _with_nulls(values: Any) -> Any:
+    plain = np.array(values, object)
+    plain[~np.isfinite(values)] = None
+    return plain.tolist()
+
+
+def _describe(data: TrajectorySet, name: str, valid: NDArray[np.bool_] | None) -> FieldStatistics:
+    field = data.fields[name]
+    shape = _channel_shape(name, field)
+    share = min(1, EXACT_VALUES / (int((data.lengths + extra_rows(name)).sum()) * field.channels))
+    number, mean, squares = (np.zeros(math.prod(shape)) for _ in range(3))
+    low, high = np.full_like(mean, np.nan), np.full_like(mean, np.nan)
+    kept, random = [np.empty((0, len(mean)))], np.random.default_rng(0)
+    for chunk in _chunks(data, name, valid):
+        finite = np.isfinite(chunk)
+        own = finite.sum(axis=0)
+        own_mean = chunk.sum(axis=0, where=finite) / np.maximum(own, 1)
+        # Chunks are merged by their means and squared deviations, which cannot cancel as raw sums do.
+        shift, weight = own_mean - mean, own / np.maximum(number + own, 1)
+        squares += np.square(chunk - own_mean).sum(axis=0, where=finite) + shift**2 * number * weight
+        mean, number = mean + shift * weight, number + own
+        chunk[~finite] = np.nan
+        low, high = np.fmin(low, np.fmin.reduce(chunk)), np.fmax(high, np.fmax.reduce(chunk))
+        kept.append(chunk if share == 1 else chunk[random.random(len(chunk)) < share])
+    quantiles = _quantiles(kept)
+    sampled = max(1, share * number[number > 0].min(initial=math.inf))
+    error = (
+        0 if share == 1 else math.sqrt(math.log(2 / 1e-9) / (2 * sampled))
+    )  # Dvoretzky, Kiefer and Wolfowitz.
+    mean, std = (
+        np.where(number > 0, value, np.nan) for value in (mean, np.sqrt(squares / np.maximum(number, 1)))
+    )
+    arrays: list[Any] = [
+        array.reshape(shape) for array in (number.astype(np.int64), mean, std, low, high, *quantiles)
+    ]
+    return FieldStatistics(*arrays, rank_error=error)  # type: ignore[misc]
+
+
+def _quantiles(chunks: list[NDArray[np.float64]]) -> NDArray[np.float64]:
+    """``[3, channel]`` over the chunks' rows, without NaNs. A few channels at a time bound the memory."""
+    rows, channels = sum(map(len, chunks)), chunks[0].shape[1]
+    quantiles, stride = np.full((3, channels), np.nan), max(1, CHUNK_VALUES // max(1, rows))
+    for first in range(0, channels if rows else 0, stride):
+        values = np.concatenate([chunk[:, first : first + stride] for chunk in chunks])
+        gaps = np.isnan(values)
+        filled = np.flatnonzero(~gaps.all(axis=0))
+        quantile = np.nanquantile if gaps[:, filled].any() else np.quantile
+        quantiles[:, first + filled] = quantile(values[:, filled], (0.01, 0.5, 0.99), axis=0)
+    return quantiles
+
+
+def _channel_shape(name: str, field: Field) -> tuple[int, ...]:
+    if not is_camera(name, field):
+        return field.shape
+    return () if (axis := colour_axis(field.shape)) is None else (field.shape[axis],)
+
+
+def _chunks(data: TrajectorySet, name: str, valid: NDArray[np.bool_] | None) -> Iterator[NDArray[np.float64]]:
+    """The field's valid rows as float64 ``[N, channel]``, with short trajectories joined."""
+    field, width = data.fields[name], math.prod(_channel_shape(name, data.fields[name]))
+    colours_first = is_camera(name, field) and colour_axis(field.shape) == 0
+    keep = None if valid is None else valid[steps_of_rows(data, name)]
+    waiting: list[NDArray[Any]] = []
+    size = 0
+    for _, block in data.stream([name]):
+        if keep is not None:
+            block, keep = block[keep[: len(block)]], keep[len(block) :]
+        if colours_first:
+            block = np.moveaxis(block, 1, 3)
+        waiting.append(block.reshape(-1, width))
+        size += block.size
+        if size >= CHUNK_VALUES:
+            yield np.concatenate(waiting, dtype=np.float64)
+            waiting, size = [], 0
+    if size:
+        yield np.concatenate(waiting, dtype=np.float64)

@@ -1,0 +1,157 @@
+"""The ledger of a quota: how many contexts each episode may still give."""
+
+import os
+import threading
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from dynexplore._base import arguments
+from dynexplore._base.jsontext import Json
+from dynexplore.data.catalog import Indices
+from dynexplore.errors import DataBudgetExhaustedError
+from dynexplore.sources.draws import Pool
+from dynexplore.sources.layout import Layout
+from dynexplore.sources.runs import Anchors, Runs
+from dynexplore.sources.spec import SequenceSpecCfg
+
+
+def checked_budget(budget: object, hard_limit: object) -> tuple[int, int]:
+    budget, hard_limit = (
+        arguments.integer("budget", budget, 1),
+        arguments.integer("hard_limit", hard_limit, 1),
+    )
+    if not budget <= hard_limit < 2**63:
+        raise ValueError(f"A quota needs budget <= hard_limit < 2**63; got {budget} and {hard_limit}.")
+    return budget, hard_limit
+
+
+class Quota:
+    """``budget`` contexts for each episode of ``layout`` that has a valid frame. Use it under ``lock``.
+
+    Attributes:
+        assigned: bool ``[E]``.
+        remaining: int64 ``[E]``.
+    """
+
+    def __init__(self, layout: Layout, budget: int, hard_limit: int) -> None:
+        self.budget, self.hard_limit = checked_budget(budget, hard_limit)
+        self.assigned = layout.ends > 0
+        self.remaining: Indices = self.assigned * self.budget
+        self.identities = layout.identities.copy()
+        self.total_delivered = 0
+        self.lock = threading.RLock()
+        self._owner: int | None = os.getpid()
+        self._checked: Layout | None = layout
+        self._open: tuple[Runs, Pool] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickled copy would spend the same credit again, so it belongs to no process."""
+        return {**self.__dict__, "lock": None, "_owner": None, "_checked": None, "_open": None}
+
+    def check(self, layout: Layout) -> None:
+        """Raise unless this is the owning process and the episodes are those that were given credit."""
+        if self._owner != os.getpid():
+            raise RuntimeError(
+                "A source with a quota cannot be used from another process or as a copy, which would duplicate "
+                "the credit. Use num_workers=0, or give each rank its own episodes."
+            )
+        if layout is self._checked:
+            return
+        if len(layout) != len(self.assigned):
+            raise RuntimeError(
+                f"Episode identity changed: {len(self.assigned)} rows have become {len(layout)}."
+            )
+        changed = self.assigned & (layout.ends > 0) & (layout.identities != self.identities).any(axis=1)
+        if changed.any():
+            row = int(changed.argmax())
+            raise RuntimeError(
+                f"The episode identity of row {row} changed from {self.identities[row].tolist()} to "
+                f"{layout.identities[row].tolist()} after its quota was assigned. Make a new source."
+            )
+        self._checked = layout
+
+    def draw(
+        self, runs: Runs, size: int, spec: SequenceSpecCfg, generator: torch.Generator | None
+    ) -> Anchors:
+        """Anchors as if drawn one by one among the episodes with credit left. Nothing is charged yet."""
+        Pool.of(runs, spec)
+        if self._open is None or self._open[0] is not runs:
+            self._open = runs, _open_pool(runs, self.remaining)
+        pool, left = self._open[1], self.remaining
+        if len(pool.episodes) < size and (credit := sum(left[pool.episodes].tolist())) < size:
+            raise DataBudgetExhaustedError(
+                f"A batch of {size:,} needs more credit than the {credit:,} that this spec can reach."
+            )
+        kept: list[tuple[Indices, Indices]] = []
+        while True:
+            rows, numbers = pool.draw(runs, size, spec.weighting, generator)
+            credits = left[rows]
+            if credits.min() >= size or (within := _earlier_draws(rows) < credits).all():
+                break
+            # Dropping the draws that overspend, and drawing again, is exactly the one-by-one process.
+            kept.append((rows[within], numbers[within]))
+            left = left - np.bincount(rows[within], minlength=len(left))
+            pool, size = _open_pool(runs, left), size - int(within.sum())
+        if kept:
+            rows, numbers = (np.concatenate(parts) for parts in zip(*kept, (rows, numbers), strict=True))
+        return runs.nth(rows, numbers)
+
+    def charge(self, rows: Indices) -> None:
+        np.subtract.at(self.remaining, rows, 1)
+        self.total_delivered += len(rows)
+        if not self.remaining[rows].all():
+            self._open = None
+
+    def renew(self, row: int, identity: tuple[int, int]) -> None:
+        """A new episode has taken the row, and gets the full budget."""
+        self.assigned[row], self.remaining[row], self.identities[row] = True, self.budget, identity
+        self._open = None
+
+    def restore(self, assigned: ArrayLike, remaining: ArrayLike, total_delivered: int) -> None:
+        self.assigned, self.remaining = np.array(assigned, bool), np.array(remaining, np.int64)
+        self.total_delivered, self._open = total_delivered, None
+
+    def snapshot(self, layout: Layout) -> Json:
+        usable = (layout.runs(SequenceSpecCfg()).counts > 0).tolist()
+        identities, remaining = self.identities.tolist(), self.remaining.tolist()
+        rows = [
+            {
+                "slot": row,
+                "run_id": identities[row][0],
+                "episode_id": identities[row][1],
+                "generation": layout.generations[row],
+                "assigned": self.budget,
+                "delivered": self.budget - remaining[row],
+                "remaining": remaining[row],
+                "locked": not usable[row],
+            }
+            for row in np.flatnonzero(self.assigned).tolist()
+        ]
+        return {
+            "enabled": True,
+            "rows": rows,
+            "remaining_chunks": sum(remaining),
+            "unlocked_remaining_chunks": sum(
+                left for left, can in zip(remaining, usable, strict=True) if can
+            ),
+            "total_delivered_chunks": self.total_delivered,
+            "episode_sample_budget": self.budget,
+            "episode_sample_hard_limit": self.hard_limit,
+        }
+
+
+def _open_pool(runs: Runs, remaining: Indices) -> Pool:
+    episodes = runs.episodes[remaining[runs.episodes] > 0]
+    return Pool(episodes, np.cumsum(runs.counts[episodes]))
+
+
+def _earlier_draws(rows: Indices) -> Indices:
+    """For each draw, how many before it chose the same row."""
+    order = rows.argsort(kind="stable")
+    ordered = rows[order]
+    earlier = np.empty_like(rows)
+    earlier[order] = np.arange(len(rows)) - ordered.searchsorted(ordered)
+    return earlier

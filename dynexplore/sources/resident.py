@@ -1,0 +1,164 @@
+"""Episodes held in memory as ``[episode, time, ...]`` tensors: their rules, and copying from them."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from tensordict import TensorDictBase, is_leaf_nontensor
+
+from dynexplore._base.jsontext import Json
+from dynexplore.data.arrays import as_array
+from dynexplore.data.catalog import Catalog, Field, Indices
+from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.formats.memory import MemoryReader
+from dynexplore.io import files
+from dynexplore.sampling.spans import Spans
+from dynexplore.sources.layout import FLAG_KEYS, INTEGER_KEYS, MASK_KEYS, Layout, identities_from
+from dynexplore.sources.source import Key, pad
+
+Leaves = Mapping[Key, torch.Tensor]
+
+_SAME_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32}
+
+
+def leaves_of(data: TensorDictBase) -> dict[Key, Any]:
+    return dict(data.items(include_nested=True, leaves_only=True, is_leaf=is_leaf_nontensor))
+
+
+def dotted(key: Key) -> str:
+    return key if isinstance(key, str) else ".".join(key)
+
+
+def check_leaves(leaves: Leaves) -> None:
+    """Refuse tensors ``[E, T, ...]`` that break a rule, naming the key and, for a value, its row and frame."""
+    for key, leaf in leaves.items():
+        if not isinstance(leaf, torch.Tensor) or leaf.layout != torch.strided or leaf.is_nested:
+            raise ValueError(f"{dotted(key)} must be a dense numeric tensor; got {type(leaf).__name__}.")
+        if leaf.device.type != "cpu":
+            raise ValueError(f"{dotted(key)} must be on the CPU; it is on {leaf.device}.")
+    tops = {key if isinstance(key, str) else key[0] for key in leaves}
+    if absent := [key for key in ("obs", "actions", "valid") if key not in tops]:
+        raise ValueError(f"The data needs obs, actions and valid; it lacks {' and '.join(absent)}.")
+    if "loss_mask" in tops:
+        raise ValueError("loss_mask is made by the sampler, and would replace the data's. Rename that key.")
+    for key in tops & {*FLAG_KEYS, *INTEGER_KEYS}:
+        dtype, row = torch.bool if key in FLAG_KEYS else torch.int64, (3,) * (key == "frame_ids")
+        if key not in leaves or (leaves[key].dtype, leaves[key].shape[2:]) != (dtype, row):
+            raise ValueError(
+                f"{key} must be {dtype} [E, T{', 3' * len(row)}]; it is {_form(leaves.get(key))}."
+            )
+    actions, valid = leaves.get("actions"), leaves["valid"]
+    if actions is None or not actions.is_floating_point() or actions.ndim != 3 or not actions.shape[2]:
+        raise ValueError(f"actions must be floating, [E, T, A] with A > 0; it is {_form(actions)}.")
+    if not valid.any():
+        raise ValueError("valid must be true somewhere; no row has a valid frame.")
+    for key, leaf in leaves.items():
+        if dotted(key).split(".")[0] in ("obs", "actions") and (
+            leaf.is_floating_point() or leaf.is_complex()
+        ):
+            _check_finite(key, leaf, valid)
+
+
+def _check_finite(key: Key, leaf: torch.Tensor, valid: torch.Tensor) -> None:
+    stride = max(1, (1 << 22) // max(1, leaf[0].numel()))  # Bounds the scratch memory.
+    for first in range(0, len(leaf) if leaf.numel() else 0, stride):
+        rows = slice(first, first + stride)
+        values = as_array(leaf[rows])
+        bad = ~np.isfinite(values).reshape(*values.shape[:2], -1).all(axis=2) & valid[rows].numpy()
+        if bad.any():
+            row, frame = np.argwhere(bad)[0]
+            raise ValueError(
+                f"{dotted(key)} is non-finite at row {first + row}, frame {frame}, which is valid. "
+                "Repair the value, or set valid to False there."
+            )
+
+
+def _form(leaf: torch.Tensor | None) -> str:
+    return "nested" if leaf is None else f"{leaf.dtype} {list(leaf.shape)}"
+
+
+def layout_of(leaves: Leaves, run: int) -> Layout:
+    """A layout with its own copy of the flags, which later edits cannot reach."""
+    episodes, steps = leaves["valid"].shape
+    columns = {key: leaves[key].numpy().flatten() for key in MASK_KEYS if key in leaves}
+    lengths = np.full(episodes, steps)
+    if "frame_ids" in leaves:
+        ids = {"frame_ids": leaves["frame_ids"].numpy().reshape(-1, 3)}
+        return Layout(lengths, columns, identities_from(lengths, columns | ids, "row {}".format))
+    return Layout(lengths, columns, np.stack([np.full(episodes, run), np.arange(episodes)], axis=1))
+
+
+class ResidentFrames:
+    """Copies contexts out of ``leaves``. Row e of ``layout`` lies at ``places[e]`` in them, by default at e."""
+
+    def __init__(self, leaves: Leaves, layout: Layout, places: Indices | None = None) -> None:
+        self.leaves, self.layout, self._places = leaves, layout, places
+        self._steps = leaves["valid"].shape[1]
+        self._arrays = {key: _bits(leaf) for key, leaf in leaves.items() if key != "valid"}
+
+    def copy(self, rows: Indices, spans: Spans) -> dict[Key, torch.Tensor]:
+        rows = (rows if self._places is None else self._places[rows])[:, None]
+        flat = rows * self._steps + spans.steps
+        batch = {}
+        for key, array in self._arrays.items():
+            if array.flags.c_contiguous and array.size:
+                values = array.reshape(-1, *array.shape[2:]).take(flat, axis=0)
+            else:
+                values = np.ascontiguousarray(array[rows, spans.steps])
+            tensor, dtype = torch.from_numpy(pad(values, spans, key)), self.leaves[key].dtype
+            batch[key] = tensor if tensor.dtype == dtype else tensor.view(dtype)
+        return batch
+
+    def digest(self) -> str:
+        """SHA-256 of the valid frames."""
+        valid = self.leaves["valid"].numpy()
+        hasher = hashlib.sha256(valid.tobytes())
+        for key in sorted(self._arrays, key=dotted):
+            hasher.update(f"{dotted(key)} {_form(self.leaves[key])}".encode())
+            for row, frames in zip(self._arrays[key], valid, strict=True):
+                hasher.update(files.bytes_of(np.ascontiguousarray(row[frames])))
+        return hasher.hexdigest()
+
+
+def _bits(leaf: torch.Tensor) -> NDArray[Any]:
+    """The tensor's own memory. A float that NumPy lacks is seen as integers of its size."""
+    leaf = leaf.detach()
+    is_exotic = leaf.is_floating_point() and leaf.dtype not in (torch.float16, torch.float32, torch.float64)
+    return (leaf.view(_SAME_SIZE[leaf.element_size()]) if is_exotic else leaf).numpy()
+
+
+def as_trajectories(frames: ResidentFrames, schema: Json, metadata: Json) -> TrajectorySet:
+    """The episodes as a dataset for the views, each up to its last valid frame."""
+    layout = frames.layout
+    leaves = {
+        f"transitions/{dotted(key)}": leaf for key, leaf in frames.leaves.items() if not leaf.is_complex()
+    }
+    sections = {"transitions/obs": schema.get("observation", {}), "transitions/actions": schema["action"]}
+    fields = {
+        name: Field(
+            tuple(leaf.shape[2:]),
+            as_array(leaf[:0]).dtype,
+            tuple(sections.get(name, {}).get("names", ())) or None,
+        )
+        for name, leaf in leaves.items()
+    }
+    episodes = layout.identities[:, 1].tolist()
+    catalog = Catalog(
+        format="source",
+        path=None,
+        ids=[
+            str(number) for number in (episodes if len(set(episodes)) == len(layout) else range(len(layout)))
+        ],
+        lengths=np.maximum(layout.ends, 1),
+        splits=["train"] * len(layout),
+        fields=fields,
+        metadata={"dt": schema["action"]["step_dt"], "schema": schema, **metadata},
+        trajectory_metadata=[
+            {"row": row} | ({} if generation is None else {"generation": generation})
+            for row, generation in enumerate(layout.generations)
+        ],
+    )
+    return TrajectorySet(MemoryReader(catalog, leaves))

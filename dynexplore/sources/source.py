@@ -1,0 +1,255 @@
+"""What every source does the same way: drawing, masking, quotas and language."""
+
+import threading
+import time
+from collections.abc import Mapping
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from tensordict import TensorDict
+
+from dynexplore._base import arguments, jsontext
+from dynexplore._base.jsontext import Json
+from dynexplore.data.catalog import Indices
+from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.sampling.spans import Spans
+from dynexplore.sources import language
+from dynexplore.sources.draws import Pool
+from dynexplore.sources.layout import Layout, padding_of
+from dynexplore.sources.quota import Quota
+from dynexplore.sources.runs import Anchors, Reason, Runs
+from dynexplore.sources.schema import checked_schema
+from dynexplore.sources.spec import SequenceSpecCfg
+
+Key = str | tuple[str, ...]
+
+MAX_BATCH_SLOTS = 1 << 28
+_CONFIGURING = threading.Lock()
+
+
+@runtime_checkable
+class BatchSource(Protocol):
+    """Anything that ``SequenceDataset`` can draw from."""
+
+    @property
+    def schema(self) -> Json: ...
+
+    @property
+    def source_id(self) -> str: ...
+
+    def sample_context(
+        self, batch_size: int, spec: SequenceSpecCfg, *, generator: torch.Generator | None = None
+    ) -> TensorDict:
+        """An owned batch ``[B, H + F - 1]`` with ``valid`` and ``loss_mask``."""
+
+
+class Frames(Protocol):
+    """A source's data at one moment: a layout, and the payload that goes with it."""
+
+    @property
+    def layout(self) -> Layout: ...
+
+    def copy(self, rows: Indices, spans: Spans) -> dict[Key, torch.Tensor]:
+        """Every key but the masks as ``[B, slots, ...]``, padded."""
+
+
+def pad(values: NDArray[Any], spans: Spans, key: Key) -> NDArray[Any]:
+    """Overwrite the masked slots of ``[B, slots, ...]`` with the key's padding."""
+    if values.size and len(spans.masked_slots):
+        flat = values.reshape(-1, *values.shape[2:])
+        flat[spans.masked_slots] = padding_of(key) if values.dtype.kind in "if" else 0
+    return values
+
+
+def eligible_anchors(layout: Layout, spec: SequenceSpecCfg, rows: Any, frames: Any) -> Anchors:
+    """The given frames as anchors. One that is not eligible is a ValueError that gives the reason."""
+    rows, frames = arguments.integers("rows", np.ravel(rows)), arguments.integers("anchors", np.ravel(frames))
+    if 1 not in (len(rows), len(frames)) and len(rows) != len(frames):
+        raise ValueError(f"There are {len(rows)} rows for {len(frames)} anchors.")
+    rows, frames = np.broadcast_arrays(rows, frames)
+    if (outside := (rows < 0) | (rows >= len(layout))).any():
+        raise IndexError(f"Row {rows[outside][0]} is out of range: there are {len(layout):,} episodes.")
+    runs = layout.runs(spec)
+    reasons = runs.why(rows, frames, frames)
+    if (bad := np.flatnonzero(reasons != Reason.target)).size:
+        place = f"Row {rows[bad[0]]}, frame {frames[bad[0]]}"
+        raise ValueError(f"{place} cannot be an anchor: {Reason(reasons[bad[0]]).name}.")
+    return runs.at(rows, frames)
+
+
+class ContextSource:
+    """The base of the sources. A subclass supplies ``frames``, ``trajectories`` and ``_data_digest``.
+
+    Attributes:
+        quota: The ledger, once a budget is configured.
+    """
+
+    makes_frame_ids = True  # For data that brings none.
+
+    def __init__(self, schema: Mapping[str, Any], source_id: str, metadata: Mapping[str, Any] | None) -> None:
+        if not isinstance(source_id, str) or not source_id.strip():
+            raise ValueError(f"source_id must be a nonempty string; got {source_id!r}.")
+        self._schema = checked_schema(schema)
+        self.source_id = source_id
+        self.metadata = jsontext.plain_mapping(metadata, "metadata")
+        self.quota: Quota | None = None
+        self._sampled = False
+        self._clock_origin = time.monotonic_ns()
+
+    def frames(self) -> Frames:
+        raise NotImplementedError
+
+    @property
+    def trajectories(self) -> TrajectorySet:
+        """The episodes as a dataset, in the order of the source's rows."""
+        raise NotImplementedError
+
+    def _data_digest(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def schema(self) -> Json:
+        """A copy of the schema."""
+        return jsontext.plain_mapping(self._schema, "schema")
+
+    @property
+    def layout(self) -> Layout:
+        return self.frames().layout
+
+    def sample_context(
+        self, batch_size: int, spec: SequenceSpecCfg, *, generator: torch.Generator | None = None
+    ) -> TensorDict:
+        """An owned TensorDict ``[B, H + F - 1]``, with each anchor at position ``H - 1``.
+
+        ``valid`` marks the real slots and ``loss_mask`` the real ones from the anchor on. Padding is -1 in
+        IDs and times, and zero elsewhere.
+
+        Raises:
+            DataUnavailableError: No frame is eligible.
+            DataBudgetExhaustedError: The quota cannot pay for the whole batch.
+        """
+        size, frames = arguments.integer("batch_size", batch_size, 1), self.frames()
+        runs = frames.layout.runs(spec)
+        if size * spec.slots > MAX_BATCH_SLOTS:
+            raise ValueError(f"A batch may have {MAX_BATCH_SLOTS:,} slots; this has {size * spec.slots:,}.")
+        if (quota := self.quota) is None:
+            anchors = runs.nth(*Pool.of(runs, spec).draw(runs, size, spec.weighting, generator))
+            batch = self._assemble(frames, runs, anchors, spec)
+        else:
+            quota.check(frames.layout)
+            with quota.lock:
+                anchors = quota.draw(runs, size, spec, generator)
+                batch = self._assemble(frames, runs, anchors, spec)
+                quota.charge(anchors.rows)
+        self._sampled = True
+        return batch
+
+    def peek_context(self, rows: Any, anchors: Any, spec: SequenceSpecCfg) -> TensorDict:
+        """What ``sample_context`` would return for these anchors. It charges nothing and draws nothing."""
+        frames = self.frames()
+        return self._assemble(
+            frames, frames.layout.runs(spec), eligible_anchors(frames.layout, spec, rows, anchors), spec
+        )
+
+    def resolve_language(self, batch: TensorDict) -> dict[str, Any]:
+        """``task`` and ``subtask`` as nested lists of text, from ``metadata["language"]``. Padding is None."""
+        return language.resolve_language(self.metadata.get("language"), batch)
+
+    def configure_sampling_budget(self, budget: int, hard_limit: int) -> None:
+        """Give each episode that has a valid frame ``budget`` contexts, for good.
+
+        Raises:
+            ValueError: ``0 < budget <= hard_limit < 2**63`` does not hold.
+            RuntimeError: There is a quota already, or a batch has been drawn.
+        """
+        quota = Quota(self.layout, budget, hard_limit)
+        with _CONFIGURING:
+            if self.quota is not None or self._sampled:
+                raise RuntimeError("A budget can be configured once, before any sampling. Make a new source.")
+            self.quota = quota
+
+    def get_sampling_budget_snapshot(self) -> Json:
+        """The quota's accounts, as a dict that the caller owns."""
+        counters = ("remaining_chunks", "unlocked_remaining_chunks", "total_delivered_chunks")
+        snapshot: Json = {"enabled": False, "rows": [], **dict.fromkeys(counters)}
+        if quota := self.quota:
+            quota.check(layout := self.layout)
+            with quota.lock:
+                snapshot = quota.snapshot(layout)
+        return {**snapshot, "clock_origin_monotonic_ns": self._clock_origin}
+
+    def ledger_copy(self) -> tuple[Layout, Quota | None]:
+        """The layout and a private copy of the quota, for views and what-if runs."""
+        layout = self.layout
+        if (quota := self.quota) is None:
+            return layout, None
+        quota.check(layout)
+        copy = Quota(layout, quota.budget, quota.hard_limit)
+        with quota.lock:
+            copy.restore(quota.assigned, quota.remaining, quota.total_delivered)
+            copy.identities = quota.identities.copy()
+        return layout, copy
+
+    def state_dict(self) -> Json:
+        """The quota's ledger as plain JSON, tied to this source's data."""
+        snapshot = self.get_sampling_budget_snapshot()
+        delivered = [[row["slot"], row["delivered"]] for row in snapshot["rows"]]
+        limits = {
+            "budget": snapshot.get("episode_sample_budget"),
+            "hard_limit": snapshot.get("episode_sample_hard_limit"),
+        }
+        return {**self._identity(), **limits, "delivered": delivered}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Take up a saved ledger. A budget that is configured already must be the saved one.
+
+        Raises:
+            ValueError: The state is malformed, or was saved with other data or another budget.
+        """
+        limits = {"budget": self.quota.budget, "hard_limit": self.quota.hard_limit} if self.quota else {}
+        arguments.same_settings("This source", state, self._identity() | limits)
+        if state.get("budget") is None:
+            return
+        layout = self.layout
+        quota = self.quota or Quota(layout, state["budget"], state.get("hard_limit", 0))
+        quota.check(layout)
+        delivered = _checked_deliveries(state.get("delivered"), len(layout), quota.budget)
+        rows = range(len(layout))
+        remaining = [quota.budget - delivered.get(row, quota.budget) for row in rows]
+        with quota.lock:
+            quota.restore([row in delivered for row in rows], remaining, sum(delivered.values()))
+        self.quota = quota
+
+    def _assemble(self, frames: Frames, runs: Runs, anchors: Anchors, spec: SequenceSpecCfg) -> TensorDict:
+        spans = runs.spans(anchors, spec)
+        batch = frames.copy(anchors.rows, spans)
+        if self.makes_frame_ids and "frame_ids" not in batch:
+            ids = np.empty((len(spans), spans.width, 3), np.int64)
+            ids[..., 0], ids[..., 1] = frames.layout.identities[anchors.rows].T[..., None]
+            ids[..., 2] = spans.steps
+            batch["frame_ids"] = torch.from_numpy(pad(ids, spans, "frame_ids"))
+        supervised = spans.real.copy()
+        supervised[:, : spec.history_length - 1] = False
+        batch["valid"], batch["loss_mask"] = torch.from_numpy(spans.real), torch.from_numpy(supervised)
+        return TensorDict(batch, batch_size=[len(spans), spans.width])
+
+    def _identity(self) -> Json:
+        return {
+            "source_id": self.source_id,
+            "schema": jsontext.digest(self._schema),
+            "data": self._data_digest(),
+        }
+
+
+def _checked_deliveries(pairs: Any, rows: int, budget: int) -> dict[int, int]:
+    try:
+        delivered = {arguments.integer("row", row, 0): arguments.integer("count", n, 0) for row, n in pairs}
+        if len(delivered) == len(pairs) and all(row < rows and n <= budget for row, n in delivered.items()):
+            return delivered
+    except (TypeError, ValueError):
+        pass
+    raise ValueError(
+        f"The state's delivered must pair distinct rows below {rows} with counts up to {budget}."
+    )

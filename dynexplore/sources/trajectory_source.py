@@ -1,0 +1,208 @@
+"""TrajectorySource: contexts from any dataset on disk, reading only the frames drawn."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from dynexplore._base import jsontext
+from dynexplore._base.jsontext import Json
+from dynexplore._base.wording import count
+from dynexplore.data.catalog import Indices, bare_name
+from dynexplore.data.step_columns import GAP_PERIODS, period_in_ticks, read_ticks, usual_tick
+from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.datasets.opening import DatasetLike, open_dataset
+from dynexplore.errors import DatasetError
+from dynexplore.sampling.buffers import torch_dtype
+from dynexplore.sampling.gather import DiskGather
+from dynexplore.sampling.ranks import placement
+from dynexplore.sampling.spans import Spans
+from dynexplore.sources.dataset_layout import dataset_layout
+from dynexplore.sources.layout import FLAG_KEYS, INTEGER_KEYS, Layout, run_number
+from dynexplore.sources.schema import check_against, checked_schema
+from dynexplore.sources.source import ContextSource, Key, pad
+
+PAGE_STEPS = 256
+
+
+@dataclass(frozen=True)
+class _DiskFrames:
+    layout: Layout
+    data: TrajectorySet
+    fields: Mapping[Key, str]
+    disk: DiskGather
+
+    def copy(self, rows: Indices, spans: Spans) -> dict[Key, torch.Tensor]:
+        gathered = self.disk.gather(rows, dict.fromkeys(self.fields.values(), spans))
+        for name, tensor in gathered.items():
+            values = pad(tensor.numpy(), spans, "obs")
+            if values.dtype.kind == "f" and not np.isfinite(values).all():
+                context, slot = np.argwhere(~np.isfinite(values))[0, :2]
+                raise ValueError(
+                    f"trajectory {self.data.ids[rows[context]]!r}: {name} is non-finite at frame "
+                    f"{spans.steps[context, slot]}. Leave the trajectory out with select(), or mark it not valid."
+                )
+        batch = {key: gathered[name] for key, name in self.fields.items()}
+        if len(gathered) < len(batch):  # One field under two keys: an edit of one must not show in the other.
+            batch["actions"] = batch["actions"].clone()
+        if batch["actions"].ndim == 2:
+            batch["actions"] = batch["actions"].unsqueeze(-1)
+        flat = self.layout.starts[rows, None] + spans.steps
+        for key, column in self.layout.columns.items():
+            if key != "valid":
+                batch[key] = torch.from_numpy(pad(column.take(flat, axis=0), spans, key))
+        return batch
+
+
+class TrajectorySource(ContextSource):
+    """The contexts that ``TensorDataSource`` would give, from a dataset that need not fit in memory.
+
+    Fields named like a source's keys, such as ``valid`` or ``segment_id``, are used as such. A gap of more
+    than 1.5 periods in a ``timestamp`` field is a continuity break. Task texts become ``task_index``.
+
+    Args:
+        data: A path or a TrajectorySet.
+        obs: A field, or several for a nested ``obs``. A state pairs with the action taken from it.
+        actions: A field.
+        split: The split to draw from, or None for every trajectory.
+        step_dt: Seconds per step, where the dataset does not say.
+        schema: By default one is made from the dataset's names and rate.
+        rank, world_size: Take only this rank's share of the episodes.
+    """
+
+    def __init__(
+        self,
+        data: DatasetLike,
+        *,
+        obs: str | Sequence[str],
+        actions: str,
+        split: str | None = "train",
+        step_dt: float | None = None,
+        schema: Mapping[str, Any] | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        self._whole = data = open_dataset(data)
+        self._split, self._is_placed = split, rank is not None or world_size is not None
+        self.rank, self.world_size = placement(rank, world_size) if self._is_placed else (0, 1)
+        part = data.select(split=split)
+        part = part.select(part.ids[self.rank :: self.world_size])
+        fields: dict[Key, str] = {"obs": data.full_name(obs)} if isinstance(obs, str) else _nested(data, obs)
+        fields["actions"] = data.full_name(actions)
+        schema = _describe(data, fields, step_dt) if schema is None else checked_schema(schema)
+        if step_dt is not None and step_dt != schema["action"]["step_dt"]:
+            raise ValueError(f"step_dt is {step_dt}, but the schema's is {schema['action']['step_dt']}.")
+        super().__init__(schema, _source_id(data), data.metadata)
+        forms = {key: data.fields[name] for key, name in fields.items()}
+        check_against(
+            self._schema, {key: (form.shape, torch_dtype(form.dtype)) for key, form in forms.items()}
+        )
+        _check_rate(part, schema["action"]["step_dt"])
+        keys = (*FLAG_KEYS, *INTEGER_KEYS)
+        layout = dataset_layout(part, schema["action"]["step_dt"], run_number(self.source_id), keys)
+        self._frames = _DiskFrames(self._with_tasks(layout, part), part, fields, DiskGather(part, PAGE_STEPS))
+
+    def __repr__(self) -> str:
+        share = f", rank {self.rank} of {self.world_size}" if self.world_size > 1 else ""
+        used = f"{len(self.trajectories):,} of {count(len(self._whole), 'episode')}"
+        return f"<TrajectorySource {self._whole.name!r}: {used} ({self._split or 'every split'}{share})>"
+
+    def frames(self) -> _DiskFrames:
+        return self._frames
+
+    @property
+    def trajectories(self) -> TrajectorySet:
+        return self._frames.data
+
+    def configure_sampling_budget(self, budget: int, hard_limit: int) -> None:
+        """As for every source. In a process group, the source must have been given a rank."""
+        if not self._is_placed and placement(None, None)[1] > 1:
+            raise RuntimeError(
+                "Every rank would get the whole quota. Give the source rank= and world_size= to divide the "
+                "episodes, or rank=0, world_size=1 if only this process samples."
+            )
+        super().configure_sampling_budget(budget, hard_limit)
+
+    def _data_digest(self) -> str:
+        data, keys = self.trajectories, {*self.layout.columns, "timestamp"}
+        flags = [name for name in data.fields if bare_name(name) in keys]
+        return data.fingerprint_of([*self._frames.fields.values(), *flags])
+
+    def _with_tasks(self, layout: Layout, part: TrajectorySet) -> Layout:
+        """Number the trajectories' task texts over the whole dataset, so that every subset agrees."""
+        tasks = [metadata.get("task") for metadata in part.reader.catalog.trajectory_metadata]
+        texts = dict.fromkeys(task for task in tasks if isinstance(task, str))
+        language = self.metadata.get("language")
+        language = language if isinstance(language, dict) else {}
+        if not texts or ("task_index" in layout.columns and "task" in language):
+            return layout
+        if "task_index" in layout.columns:  # Each trajectory's text is that of its first frame's index.
+            firsts = layout.columns["task_index"][layout.starts[:-1]].tolist()
+            self.metadata["language"] = language | {
+                "task": {n: tasks[row] for n, row in zip(firsts, part.rows, strict=True) if tasks[row]}
+            }
+            return layout
+        numbers = {text: number for number, text in enumerate(texts)}
+        self.metadata["language"] = language | {"task": dict(enumerate(texts))}
+        index = np.array(
+            [numbers[tasks[row]] if isinstance(tasks[row], str) else -1 for row in part.rows], np.int64
+        )
+        columns = {**layout.columns, "task_index": np.repeat(index, part.lengths)}
+        return Layout(layout.lengths, columns, layout.identities)
+
+
+def _nested(data: TrajectorySet, obs: Sequence[str]) -> dict[Key, str]:
+    names = data.full_names(obs)
+    fields: dict[Key, str] = {("obs", bare_name(name)): name for name in names}
+    if not names or len(fields) < len(names):
+        raise ValueError(
+            f"obs needs at least one field, and no state and transition of one name; got {names}."
+        )
+    return fields
+
+
+def _describe(data: TrajectorySet, fields: Mapping[Key, str], step_dt: float | None) -> Json:
+    if step_dt is None and data.dt is None:
+        raise ValueError(f"{data.name} does not store its rate. Pass step_dt, the seconds per step.")
+    schema: Json = {"observation": {}, "action": {"semantics": "as_recorded"}}
+    schema["action"]["step_dt"] = data.dt if step_dt is None else step_dt
+    for key, section in (("obs", "observation"), ("actions", "action")):
+        if key in fields:
+            field = data.fields[fields[key]]
+            schema[section]["dtype"] = field.dtype.name
+            if field.names and all(map(str.strip, field.names)) and len(set(field.names)) == len(field.names):
+                schema[section]["names"] = list(field.names)
+    return checked_schema(schema)
+
+
+def _check_rate(data: TrajectorySet, step_dt: float) -> None:
+    ticks = read_ticks(data)
+    if (
+        ticks is not None
+        and (usual := usual_tick(ticks))
+        and usual > GAP_PERIODS * (period_in_ticks(ticks, step_dt) or 0)
+    ):
+        raise ValueError(
+            f"The timestamps of {data.name} usually advance by {usual:.6g}, but step_dt is {step_dt:.6g}, so nearly "
+            "every step would count as a gap. Pass the true step_dt."
+        )
+
+
+def _source_id(data: TrajectorySet) -> str:
+    """The same for every subset and every copy of a dataset, and without reading all of it."""
+    catalog = data.reader.catalog
+    if catalog.checksum:
+        return catalog.checksum
+    hasher = hashlib.sha256(
+        jsontext.canonical([catalog.ids, catalog.lengths.tolist(), catalog.metadata]).encode()
+    )
+    whole = TrajectorySet(data.reader)
+    for id in whole.ids[:1]:
+        for name, field in whole.fields.items():
+            with suppress(DatasetError):  # Damage matters only where it is drawn from.
+                hasher.update(b"" if field.is_image else whole.read(id, name, 0, 64).tobytes())
+    return hasher.hexdigest()

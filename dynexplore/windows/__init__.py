@@ -1,1 +1,0 @@
-"""Fixed-length windows of unbroken time, for training dynamics models."""

@@ -1,0 +1,159 @@
+"""The ``dynexplore`` command, also as installed outside the checkout."""
+
+import json
+import shutil
+import site
+import subprocess
+import sys
+import urllib.error
+import urllib.request
+import venv
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+import dynexplore as dx
+from tests.support.data import HOPPER, REPOSITORY, write_robomimic
+from tests.support.lab import DYNEXPLORE, chromium, run_cells, serving, settled, visible
+from tests.support.lerobot import CAMERA, uneven_in_episode_1, write_lerobot
+from tests.support.page import plain
+
+
+def command(*arguments):
+    done = subprocess.run([DYNEXPLORE, *map(str, arguments)], capture_output=True, text=True)
+    assert "Traceback" not in done.stderr
+    return done.returncode, done.stdout + done.stderr
+
+
+def test_convert_info_and_verify(tmp_path):
+    source, store = write_robomimic(tmp_path / "demo.hdf5", [4, 6]), tmp_path / "store"
+    assert "Wrote 2 trajectories (10 steps)" in command("convert", source, store, "--field", "actions")[1]
+    status, text = command("info", store)
+    assert status == 0 and "10 steps (4 to 6 each)" in text and "transitions/actions  float64  (1,)" in text
+    assert command("verify", store) == (
+        0,
+        f"OK: 2 trajectories in 1 shard\nFingerprint: {dx.open_dataset(store).fingerprint}\n",
+    )
+    assert command("verify", store, "--fingerprint", "0" * 64)[0] == 2
+    with (store / "shard-000000.h5").open("ab") as shard:
+        shard.write(b"x")
+    for arguments, message in [
+        (["verify", store], "checksum mismatch in shard-000000.h5"),
+        (["verify", source], "is not a store"),
+        (["info", tmp_path / "typo"], "no file or folder"),
+        (["lab", tmp_path / "typo"], "use --dir"),
+        (["convert", source, store], "not an empty folder"),
+        (["convert", source, tmp_path / "new", "--field", "x"], "no field 'x'"),
+    ]:
+        status, text = command(*arguments)
+        assert status == 2 and message in text
+
+
+def test_a_datasets_text_cannot_steer_the_terminal(tmp_path):
+    with dx.DynamicsShardWriter(tmp_path, {}) as writer:
+        writer.add_trajectory("a", {}, {"\x1b]0;title\x07": [1]})
+    assert r"\x1b]0;title\x07" in command("info", tmp_path)[1]
+
+
+def test_the_sample_is_small_named_and_has_every_split():
+    data = dx.open_dataset(HOPPER)
+    assert set(data.splits) == {"train", "validation", "test"} and len(set(data.lengths)) > 10
+    assert dx.rejections(data)["source"].nunique() > 1
+    assert all(data.fields[name].names for name in data.full_names(["q", "qd", "action"]))
+    assert sum(path.stat().st_size for path in HOPPER.parent.rglob("*")) < 3e6
+
+
+@pytest.mark.xdist_group("browser")
+def test_lab_needs_its_token_keeps_edits_and_opens_the_tour_on_a_dataset(tmp_path):
+    source = write_robomimic(tmp_path / 'it\'s "mine".hdf5', [4, 6])
+    edited = tmp_path / "work/notebooks/01-tour.ipynb"
+    edited.parent.mkdir(parents=True)
+    edited.write_text("my edits")
+    with serving(tmp_path, source.name, "--dir", "work") as address, chromium() as browser:
+        with pytest.raises(urllib.error.HTTPError, match="403"):
+            urllib.request.urlopen(address.partition("/lab")[0] + "/api/contents")
+        page = browser.new_page()
+        page.goto(address)
+        run_cells(page, 3)
+        expect(visible(page, ".dx-facts")).to_contain_text("2 trajectories, 10 steps")
+    assert edited.read_text() == "my edits" and len(dx.open_dataset(tmp_path / "work/data_samples/hopper"))
+
+
+@pytest.mark.xdist_group("browser")
+@pytest.mark.parametrize("way", ["wheel", "git"])
+def test_an_installed_copy_reaches_a_working_explorer(tmp_path, way):
+    def run(*arguments):
+        return subprocess.run(arguments, check=True, cwd=tmp_path, capture_output=True, text=True).stdout
+
+    copy = tmp_path / "source"
+    shutil.copytree(
+        REPOSITORY, copy, ignore=shutil.ignore_patterns(".*", "__pycache__", "dynexplore-lab", "dist")
+    )
+    if way == "wheel":
+        run(sys.executable, "-m", "build", "--no-isolation", "--outdir", "dist", copy)
+        [requirement] = (tmp_path / "dist").glob("*.whl")
+    else:
+        git = ["git", "-C", copy, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+        for arguments in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "test"]):
+            run(*git, *arguments)
+        requirement = f"git+{copy.as_uri()}"
+
+    # The new environment borrows this one's dependencies, but not its link to the checkout.
+    environment = tmp_path / "environment"
+    venv.create(environment)
+    [packages] = environment.glob("lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(site.getsitepackages()[0])
+    (environment / "share").symlink_to(Path(sys.prefix) / "share")
+    python = environment / "bin/python"
+    run(
+        python, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--ignore-installed", requirement
+    )
+    shutil.rmtree(copy)
+    assert run(python, "-c", "import dynexplore; print(dynexplore.__file__)").startswith(str(environment))
+
+    with serving(tmp_path, command=environment / "bin/dynexplore") as address, chromium() as browser:
+        page = browser.new_page(viewport={"width": 1400, "height": 1400})
+        page.goto(address)
+        run_cells(page, 3)
+        settled(page)
+        expect(visible(page, ".dx-facts")).to_contain_text("hopper")
+
+
+def test_merge_and_audit_with_its_exit_status(tmp_path):
+    assert command("audit", HOPPER)[0] == 0 and command("audit", tmp_path)[0] == 2
+    assert command("merge", HOPPER, HOPPER, tmp_path / "twice")[0] == 2
+    assert (
+        "Merged 120 trajectories" in command("merge", HOPPER, HOPPER, tmp_path / "twice", "--prefix-ids")[1]
+    )
+    status, text = command("audit", tmp_path / "twice", "--json")
+    assert status == 1 and [finding["code"] for finding in json.loads(text)["findings"]] == ["duplicate"] * 60
+
+
+@pytest.mark.xdist_group("browser")
+def test_the_report_is_one_page_that_needs_no_network_and_keeps_text_as_text(tmp_path):
+    hostile = "<img src=x onerror=alert(1)> {x} $_"
+    source = dx.merge([HOPPER, HOPPER], tmp_path / hostile, prefix_ids=[hostile, ""]).path
+    assert command("report", source, "-o", source / "manifest.json")[0] == 2
+    assert command("report", source, "-o", tmp_path / "report.html")[0] == 0
+    with chromium() as browser:
+        page, requests = browser.new_context(offline=True).new_page(), []
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto((tmp_path / "report.html").as_uri())
+        expect(page.locator("h1")).to_have_text(hostile)
+        expect(page.get_by_text("60 findings")).to_be_visible()
+        widths = page.locator("img").evaluate_all("(images) => images.map((image) => image.naturalWidth)")
+        assert len(widths) == 5 and all(widths) and page.locator("script").count() == 0
+    assert [url for url in requests if not url.startswith("data:")] == [page.url]
+
+
+def test_the_report_describes_the_rest_of_a_damaged_dataset(tmp_path):
+    columns = {"u": uneven_in_episode_1}
+    root = write_lerobot(
+        tmp_path / "set", [6, 9, 7], 2, columns=columns, splits={"train": "0:3", "test": "3:3"}
+    )
+    (root / f"videos/chunk-001/{CAMERA}/episode_000002.mp4").unlink()
+    assert command("report", root, "-o", tmp_path / "report.html")[0] == 0
+    text = plain((tmp_path / "report.html").read_text())
+    assert "'1' cannot be read" in text and "episode_000002.mp4 is missing" in text
+    assert "transitions/u [0] 13 1.077" in text  # The count and mean of six 0s and seven 2s.

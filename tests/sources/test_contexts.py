@@ -1,0 +1,439 @@
+"""Contexts, their explanations and their coverage."""
+
+import collections
+import json
+import tempfile
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from tensordict import TensorDict
+
+import dynexplore as dx
+from tests.support.contexts import SCHEMA, episodes, seeded, slow_context, slow_fault, source_of, stored
+from tests.support.data import REPOSITORY, assert_same, write_robomimic
+
+SPEC = dx.SequenceSpecCfg(2, 3)
+
+
+def test_every_golden_context_matches(outside_data):
+    golden = json.loads((outside_data / "golden/contexts.json").read_text())
+    data = TensorDict({key: torch.tensor(value) for key, value in golden["data"].items()}, [4, 10])
+    source = dx.TensorDataSource(data, schema=golden["schema"], source_id=golden["source_id"])
+    assert (
+        dx.data_schema_fingerprint(golden["schema"]) == golden["schema_fingerprint"]
+        and len(golden["cases"]) == 18
+    )
+    for case in golden["cases"]:
+        reach = case["history_length"], case["prediction_horizon"]
+        spec = dx.SequenceSpecCfg(
+            *reach, case["sampling_mode"], case["generations"] and tuple(case["generations"])
+        )
+        assert np.argwhere(dx.coverage(source, spec).anchor).tolist() == case["anchors"]
+        peeked = source.peek_context(*zip(*case["anchors"], strict=True), spec)
+        assert {key: value.tolist() for key, value in peeked.items()} == case["contexts"]
+        drawn = source.sample_context(200, spec, generator=seeded())
+        which = [case["anchors"].index(ids[1:]) for ids in drawn["frame_ids"][:, reach[0] - 1].tolist()]
+        assert_same(drawn, peeked[which])
+
+
+@st.composite
+def layouts(draw):
+    rows, steps = draw(st.integers(1, 3)), draw(st.integers(1, 9))
+
+    def grid(*values):
+        return draw(
+            st.lists(
+                st.lists(st.sampled_from(values), min_size=steps, max_size=steps),
+                min_size=rows,
+                max_size=rows,
+            )
+        )
+
+    flags = {
+        "valid": grid(1, 1, 1, 1, 0),
+        "segment_id": grid(0, 0, 0, 1, -1),
+        "generations": grid(1, 1, 1, 2),
+    }
+    flags["valid"][0][draw(st.integers(0, steps - 1))] = 1
+    flags |= {"continuity_id": grid(0, 0, 0, 0, 1, -1)} if draw(st.booleans()) else {}
+    return flags | ({"segment_accepted": grid(1, 1, 1, 0)} if draw(st.booleans()) else {})
+
+
+SPECS = st.builds(
+    dx.SequenceSpecCfg,
+    st.integers(1, 5),
+    st.integers(1, 6),
+    st.sampled_from(["episode", "segment"]),
+    st.sampled_from([None, None, (1,), (2, 1)]),
+    weighting=st.sampled_from(["episode", "frame"]),
+)
+
+
+@settings(max_examples=150)
+@given(flags=layouts(), spec=SPECS)
+def test_masks_reasons_and_coverage_equal_the_slow_loop(flags, spec):
+    source = source_of(episodes(**flags))
+    rows = [{key: values[row] for key, values in flags.items()} for row in range(len(flags["valid"]))]
+    faults = [[slow_fault(own, spec, frame, frame) for frame in range(len(own["valid"]))] for own in rows]
+    counts = [own.count(None) for own in faults]
+    expected = {name: np.zeros(source.data.shape) for name in ("anchor", "seen", "supervised")}
+    padding = collections.Counter()
+    for row, anchor in np.ndindex(*source.data.shape):
+        if fault := faults[row][anchor]:
+            with pytest.raises(ValueError, match=f"Row {row}, frame {anchor} cannot be an anchor: {fault}"):
+                dx.explain_context(source, spec, row, anchor)
+            continue
+        slots, table = slow_context(rows[row], spec, anchor), dx.explain_context(source, spec, row, anchor)
+        assert [
+            (r, None if b is pd.NA else b) for r, b in zip(table["reason"], table["blocked_at"], strict=True)
+        ] == slots
+        frames, context = table["frame"].tolist(), source.peek_context([row], [anchor], spec)[0]
+        real, loss = [blocked is None for _, blocked in slots], [reason == "target" for reason, _ in slots]
+        assert context["valid"].tolist() == table["valid"].tolist() == real
+        assert context["loss_mask"].tolist() == table["loss_mask"].tolist() == loss
+        assert context["obs"][:, 0].tolist() == [
+            (100 * row + f + 1) * r for f, r in zip(frames, real, strict=True)
+        ]
+        chance = 1 / sum(counts) if spec.weighting == "frame" else 1 / counts[row] / np.count_nonzero(counts)
+        expected["anchor"][row, anchor] += chance
+        expected["seen"][row, np.array(frames)[real]] += chance
+        expected["supervised"][row, np.array(frames)[loss]] += chance
+        for reason, blocked in slots:
+            padding[reason] += chance / len(slots) * (blocked is not None)
+    coverage = dx.coverage(source, spec)
+    for name, chances in expected.items():
+        np.testing.assert_allclose(getattr(coverage, name), chances)
+    assert coverage.padding.to_dict() == pytest.approx(
+        {reason: padding[reason] for reason in coverage.padding.index}
+    )
+    never = {
+        (r.row, frame): r.reason
+        for r in coverage.never_trained.itertuples()
+        for frame in range(r.first, r.last + 1)
+    }
+    assert never == {
+        p: faults[p[0]][p[1]]
+        for p in np.ndindex(*source.data.shape)
+        if faults[p[0]][p[1]] not in (None, "after_end")
+    }
+
+
+@given(flags=layouts(), spec=SPECS, seed=st.integers(0, 99))
+def test_the_two_sources_give_identical_batches(flags, spec, seed):
+    data = episodes(**flags)
+    with tempfile.TemporaryDirectory() as root:
+        on_disk = dx.TrajectorySource(stored(data, root), obs="obs", actions="actions")
+        sources = on_disk, source_of(data, source_id=on_disk.source_id)
+        if dx.coverage(on_disk, spec).anchor.any():
+            assert_same(*(source.sample_context(9, spec, generator=seeded(seed)) for source in sources))
+            return
+        for source in sources:
+            with pytest.raises(dx.DataUnavailableError):
+                source.sample_context(9, spec)
+
+
+@pytest.mark.parametrize(
+    ("weighting", "chances"), [("episode", [1 / 3, 1 / 6, 1 / 6, *[1 / 15] * 5]), ("frame", [1 / 8] * 8)]
+)
+def test_draws_follow_the_stated_distribution(weighting, chances):
+    source = source_of(episodes([[0, 0, 1, 0, 0, 0], [1, 0, 0, 0, 0, 1], [0] * 6, [1, 1, 1, 0, 1, 1]]))
+    drawn = source.sample_context(60_000, dx.SequenceSpecCfg(1, 1, weighting=weighting), generator=seeded())
+    values, counts = drawn["obs"].unique(return_counts=True)
+    expected = 60_000 * np.array(chances)
+    assert values.tolist() == [3, 101, 106, 301, 302, 303, 305, 306]
+    assert ((counts.numpy() - expected) ** 2 / expected).sum() < 24.3  # Chi-squared, 7 degrees, p is 0.001.
+
+
+def test_any_numeric_key_passes_through_with_its_padding():
+    data = episodes([[1, 1]], task_index=[[4, 5]], ods_stamp=[[8, 9]], continuity_id=[[3, 3]])
+    camera = torch.full((1, 2, 4, 4), 9, dtype=torch.uint16)
+    data["obs"] = TensorDict(
+        {"arm": data["obs"].bfloat16(), "eyes": {"left": camera.transpose(2, 3)}}, [1, 2]
+    )
+    source = source_of(data, copy_data=False)
+    context = source.peek_context(0, 0, SPEC)[0]
+    assert context["obs", "arm"].dtype == torch.bfloat16 and context["obs", "arm"][:, 0].tolist() == [
+        0,
+        1,
+        2,
+        0,
+    ]
+    assert context["obs", "eyes", "left"][:, 0, 0].tolist() == [0, 9, 9, 0]
+    assert [context[key].tolist() for key in ("task_index", "ods_stamp", "continuity_id")] == [
+        [-1, 4, 5, -1],
+        [-1, 8, 9, -1],
+        [0, 3, 3, 0],
+    ]
+    context["actions"].zero_()
+    assert source.data["actions"].all()
+
+
+def test_a_generator_leaves_the_global_state_alone_whatever_the_default_device():
+    source, before = source_of(episodes([[1] * 5])), torch.get_rng_state()
+    expected = source.sample_context(4, SPEC, generator=seeded())
+    with torch.device("meta"):
+        assert_same(source.sample_context(4, SPEC, generator=torch.Generator("cpu").manual_seed(0)), expected)
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_edits_are_noticed_and_validated():
+    data = episodes([[1, 1, 1]])
+    with torch.inference_mode():
+        source = source_of(data)
+
+    def anchors():
+        return set(source.sample_context(50, SPEC, generator=seeded())["obs"][:, 1, 0].tolist())
+
+    data["valid"][0, 0] = False
+    assert anchors() == {1, 2, 3}
+    source.data["valid"][0, 0] = False
+    assert anchors() == {2, 3}
+    source.data["valid"] = torch.tensor([[True, False, True]])
+    assert anchors() == {1, 3}
+    source.data["valid"].numpy()[0, 2] = False
+    source.refresh()
+    assert anchors() == {1}
+    source.data["actions"][0, 0] = torch.inf
+    for _ in range(2):
+        with pytest.raises(ValueError, match="actions is non-finite at row 0, frame 0"):
+            anchors()
+
+
+def ids(*rows):
+    return torch.tensor(rows)
+
+
+GOOD = [[7, 0, 0], [7, 0, 1], [7, 0, 2]]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"obs": None}, "lacks obs"),
+        ({"valid": None}, "lacks valid"),
+        ({"valid": torch.ones(2, 3)}, "valid must be torch.bool"),
+        ({"valid": torch.zeros(2, 3, dtype=torch.bool)}, "valid must be true somewhere"),
+        ({"actions": torch.ones(2, 3)}, r"actions must be floating, \[E, T, A\]"),
+        ({"actions": torch.ones(2, 3, 0)}, "A > 0"),
+        ({"actions": torch.ones(2, 3, 1, dtype=torch.int64)}, "actions must be floating"),
+        (
+            {"obs": {"arm": torch.tensor([[0, 0, 0], [0, 0, torch.nan]])}},
+            "obs.arm is non-finite at row 1, frame 2",
+        ),
+        ({"segment_id": torch.zeros(2, 3, dtype=torch.int32)}, "segment_id must be torch.int64"),
+        ({"segment_accepted": torch.zeros(2, 3, 1, dtype=torch.bool)}, "segment_accepted must be"),
+        ({"note": "text"}, "note must be a dense numeric tensor"),
+        ({"extra": torch.zeros(2, 3, device="meta")}, "extra must be on the CPU"),
+        ({"loss_mask": torch.ones(2, 3)}, "loss_mask is made by the sampler"),
+        ({"frame_ids": torch.zeros(2, 3, dtype=torch.int64)}, r"frame_ids must be torch.int64 \[E, T, 3\]"),
+        (
+            {"frame_ids": ids(GOOD, [[7, 1, 0], [7, 1, -1], [7, 1, 2]])},
+            "frame_ids .* row 1, frame 1, .* not be negative",
+        ),
+        (
+            {"frame_ids": ids(GOOD, [[7, 1, 0], [7, 1, 1], [7, 2, 2]])},
+            "frame_ids .* row 1, frame 2, .* one run and episode",
+        ),
+        (
+            {"frame_ids": ids(GOOD, [[7, 1, 4], [7, 1, 4], [7, 1, 5]])},
+            "frame_ids .* row 1, frame 1, .* must increase",
+        ),
+        (
+            {"frame_ids": ids(GOOD, [[7, 1, 0], [7, 1, 1], [7, 1, 3]])},
+            "frame_ids .* row 1, frame 2, .* differ by 1",
+        ),
+        ({"frame_ids": ids(GOOD, GOOD)}, "frame_ids .* row 1, frame 0, but an earlier row"),
+    ],
+)
+def test_invalid_data_is_refused_by_key_row_and_frame(change, message):
+    entries = {
+        key: value for key, value in {**episodes([[1] * 3] * 2), **change}.items() if value is not None
+    }
+    with pytest.raises(ValueError, match=message):
+        source_of(TensorDict(entries, [2, 3]))
+
+
+def test_frame_numbers_may_jump_where_continuity_or_validity_parts_them():
+    numbers = [[[3, 9, frame] for frame in (0, 5, 8, -4, 20)]]
+    source = source_of(episodes([[1, 1, 1, 0, 1]], continuity_id=[[0, 1, -1, 0, 0]], frame_ids=numbers))
+    assert source.peek_context(0, 1, SPEC)["frame_ids"][0, 1].tolist() == [3, 9, 5]
+
+
+@pytest.mark.parametrize("data", [episodes([[1]])[0], episodes([[1]])[:0], {"obs": 1}])
+def test_the_container_must_be_a_tensordict_of_episodes(data):
+    with pytest.raises(ValueError, match="TensorDict|batch axes"):
+        source_of(data)
+
+
+@pytest.mark.parametrize(
+    ("action", "observation", "message"),
+    [
+        ({"semantics": " "}, {}, "action.semantics"),
+        ({"step_dt": 0}, {}, "action.step_dt"),
+        ({"step_dt": True}, {}, "action.step_dt"),
+        ({"step_dt": float("inf")}, {}, "step_dt"),
+        ({"names": []}, {}, "action.names"),
+        ({}, {"names": ["a", "a"]}, "observation.names"),
+        ({"dtype": "Tensor"}, {}, "action.dtype"),
+        ({"version": 0}, {}, "action.version"),
+        ({}, {"timing": "post_action"}, "observation.timing"),
+        ({"names": ["a", "b"]}, {}, "action.names has 2 names"),
+        ({}, {"dtype": "float64"}, "observation.dtype is float64, but obs is torch.float32"),
+    ],
+)
+def test_a_bad_schema_is_refused_by_key(action, observation, message):
+    with pytest.raises(ValueError, match=message):
+        source_of(episodes([[1]]), schema={"action": SCHEMA["action"] | action, "observation": observation})
+
+
+def test_names_cannot_describe_a_nested_obs():
+    data = episodes([[1]])
+    schema = {
+        "action": {"representation": "delta", "step_dt": 1},
+        "observation": {"names": ["x"]},
+        "version": "2",
+    }
+    dx.validate_data_schema(schema)
+    with pytest.raises(ValueError, match="nested obs"):
+        source_of(data.set("obs", {"x": data["obs"]}), schema=schema)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        (0, 1),
+        (1, True),
+        (2.0, 1),
+        (1, 1, "clip"),
+        (1, 1, "episode", ()),
+        (1, 1, "episode", (0,)),
+        (1, 1, "episode", [1]),
+        (10**9, 1),
+    ],
+)
+def test_a_bad_spec_is_refused(arguments):
+    with pytest.raises(ValueError, match="must be|may have"):
+        dx.SequenceSpecCfg(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("options", "key"), [({"sampling_mode": "segment"}, "segment_id"), ({"generations": (1,)}, "generations")]
+)
+def test_a_mode_or_filter_needs_its_key(options, key):
+    with pytest.raises(ValueError, match=f"needs {key}"):
+        source_of(episodes([[1]])).sample_context(1, dx.SequenceSpecCfg(**options))
+
+
+def test_language_is_resolved_with_none_for_padding():
+    data = episodes([[1, 1]], task_index=[[0, 1]], subtask_index=[[2, 2]])
+    source = source_of(
+        data, metadata={"language": {"task": {0: "lift", "1": "place"}, "subtask": {2: "grip"}}}
+    )
+    batch = source.peek_context(0, 0, SPEC)
+    assert source.resolve_language(batch) == {
+        "task": [[None, "lift", "place", None]],
+        "subtask": [[None, "grip", "grip", None]],
+    }
+    with pytest.raises(ValueError, match="task_index 1 is unknown"):
+        source_of(data, metadata={"language": {"task": {0: "lift"}}}).resolve_language(batch)
+    with pytest.raises(ValueError, match="no texts"):
+        source_of(data).resolve_language(batch)
+
+
+def test_a_dataset_supplies_flags_gaps_tasks_and_a_schema(tmp_path):
+    with dx.DynamicsShardWriter(tmp_path, {"dt": 0.1, "channel_names": {"q": ["x"]}}) as writer:
+        for number, task in enumerate(["lift", "place", "lift"]):
+            steps = {
+                "u": np.arange(5, dtype="i2"),
+                "timestamp": [0, 0.1, 0.24, 0.4, 0.5],
+                "segment_id": [[0.0]] * 5,
+            }
+            split = "test" if number == 0 else "train"
+            writer.add_trajectory(
+                f"e{number}", {"q": np.arange(6.0)[:, None]}, steps, split=split, metadata={"task": task}
+            )
+    source = dx.TrajectorySource(tmp_path, obs="q", actions="u")
+    batch = source.peek_context([0, 1], [2, 4], SPEC)
+    assert "2 of 3 episodes" in repr(source) and batch["frame_ids"][:, 1, 1].tolist() == [1, 2]
+    assert batch["obs"][..., 0].tolist() == batch["actions"][..., 0].tolist() == [[1, 2, 0, 0], [3, 4, 0, 0]]
+    assert (batch["actions"].dtype, batch["segment_id"].dtype) == (torch.int16, torch.int64)
+    assert dx.explain_context(source, SPEC, 0, 2)["reason"].iloc[-1] == "continuity_break"
+    assert [texts[1] for texts in source.resolve_language(batch)["task"]] == ["place", "lift"]
+    assert source.schema["action"] == {"semantics": "as_recorded", "step_dt": 0.1, "dtype": "int16"}
+    subset = dx.TrajectorySource(
+        dx.open_dataset(tmp_path).select(["e2"]), obs=["q", "timestamp"], actions="u"
+    )
+    assert_same(subset.peek_context(0, 4, SPEC).exclude("obs"), batch[1:].exclude("obs"))
+    assert set(subset.sample_context(1, SPEC)["obs"].keys()) == {"q", "timestamp"}
+
+
+def test_faults_in_a_dataset_are_named(tmp_path):
+    path = write_robomimic(tmp_path / "demo.hdf5", [9])
+    options = {"obs": "obs.joint_pos", "actions": "actions", "split": None}
+    with pytest.raises(ValueError, match="Pass step_dt"):
+        dx.TrajectorySource(path, **options)
+    with h5py.File(path, "r+") as file:
+        file["data/demo_0/actions"][7] = np.nan
+    source = dx.TrajectorySource(path, step_dt=0.05, **options)
+    assert source.peek_context(0, 4, SPEC)["valid"].all()
+    with pytest.raises(ValueError, match="'demo_0': transitions/actions is non-finite at frame 7"):
+        source.peek_context(0, 5, SPEC)
+    with h5py.File(path, "r+") as file:
+        file["data/demo_0/segment_id"] = np.arange(9) / 2
+    with pytest.raises(ValueError, match="'demo_0': segment_id is 0.5 at frame 1"):
+        dx.TrajectorySource(path, step_dt=0.05, **options)
+
+
+def shift(batch):
+    return batch.set("obs", batch["obs"] + 1000).set("frame_ids", batch["frame_ids"].abs())
+
+
+@pytest.mark.parametrize("batch_size", [None, 8])
+def test_padding_is_restored_after_a_transform(batch_size):
+    stream = dx.SequenceDataset(
+        source_of(episodes([[1]])), SPEC, batch_size=batch_size, transform=shift, max_batches=3
+    )
+    items = [item.reshape(-1, 4)[0] for item in stream]
+    assert [item["obs"][:, 0].tolist() for item in items] == [[0, 1001, 0, 0]] * 3
+    assert items[0]["frame_ids"][:, 2].tolist() == [-1, 0, -1, -1]
+
+
+@pytest.mark.parametrize("options", [{}, {"persistent_workers": True}, {"multiprocessing_context": "spawn"}])
+def test_workers_repeat_neither_one_another_nor_an_epoch(options):
+    source = source_of(episodes([[1] * 90] * 9))
+    stream = dx.SequenceDataset(source, SPEC, batch_size=8, generator=seeded(), max_batches=5)
+    loader = stream.loader(num_workers=2, **options)
+    batches = [tuple(batch["obs"][:, 1, 0].tolist()) for _ in range(2) for batch in loader]
+    assert len(set(batches)) == len(batches) == 10
+
+
+def test_every_reason_occurs_in_the_sample():
+    coverage = dx.coverage(REPOSITORY / "data_samples/faulty", dx.SequenceSpecCfg(4, 12, "segment", (1,)))
+    found = {*coverage.padding.index[coverage.padding > 0], *coverage.never_trained["reason"]}
+    unfiltered = dx.coverage(REPOSITORY / "data_samples/faulty", SPEC).padding
+    assert found | set(unfiltered.index[unfiltered > 0]) == set(coverage.padding.index)
+
+
+def test_a_seeded_stream_is_repeatable_with_workers():
+    def anchors():
+        stream = dx.SequenceDataset(source_of(episodes([[1] * 90])), SPEC, generator=seeded(), max_batches=6)
+        return [item["obs"][1].item() for item in stream.loader(num_workers=1)]
+
+    assert anchors() == anchors()
+
+
+def test_timestamps_in_nanoseconds_a_wrong_rate_and_a_datasets_own_task_index(tmp_path):
+    seconds = np.r_[0:10, 12:15] / 10
+    for name, times in (("ns", (seconds * 1e9).round().astype(int) + 17 * 10**17), ("s", seconds)):
+        with dx.DynamicsShardWriter(tmp_path / name, {"dt": 0.1, "language": "en"}) as writer:
+            steps = {"u": seconds, "timestamp": times, "task_index": [7] * 13}
+            writer.add_trajectory("a", {}, steps, split="train", metadata={"task": "lift"})
+        source = dx.TrajectorySource(tmp_path / name, obs="u", actions="u")
+        assert source.resolve_language(source.peek_context(0, 8, SPEC)) == {"task": [["lift"] * 3 + [None]]}
+    with pytest.raises(ValueError, match="usually advance by 0.1, but step_dt is 0.05"):
+        dx.TrajectorySource(tmp_path / "s", obs="u", actions="u", step_dt=0.05)

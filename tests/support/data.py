@@ -1,0 +1,148 @@
+"""Datasets whose values count (100 * episode + step), so that a wrong index shows in the value."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import h5py
+import numpy as np
+import torch
+
+import dynexplore as dx
+
+REPOSITORY = Path(__file__).parents[2]
+HOPPER = REPOSITORY / "data_samples" / "hopper"
+
+
+def repeats(quick, full):
+    """How often to try a fault: a few times, or with ``make faults`` many."""
+    return full if os.environ.get("DYNEXPLORE_FULL") else quick
+
+
+def counting(episode, length):
+    """The states and transitions of one trajectory."""
+    rows = 100 * episode + np.arange(length + 1)
+    states = {"q": np.stack([rows, -rows], axis=1).astype(np.float32)}
+    return states, {"action": rows[:-1, None] + 0.5, "gear": rows[:-1].astype(np.int16)}
+
+
+def write_store(root, lengths, *, per_shard=2, first=0, split="train", metadata=None, **options):
+    with dx.DynamicsShardWriter(root, metadata or {}, per_shard, **options) as writer:
+        for episode, length in enumerate(lengths, first):
+            info = {"episode": episode, "operator": "ab"[episode % 2]}
+            writer.add_trajectory(f"e{episode}", *counting(episode, length), split=split, metadata=info)
+    return root
+
+
+def write_robomimic(path, lengths, **attributes):
+    with h5py.File(path, "w") as file:
+        file.create_group("data").attrs.update(attributes)
+        for episode, length in enumerate(lengths):
+            states, transitions = counting(episode, length)
+            demo = file.create_group(f"data/demo_{episode}")
+            demo["actions"], demo["obs/joint_pos"] = transitions["action"], states["q"][:-1]
+            demo.attrs["num_samples"] = length
+    return path
+
+
+def damage_array(path, name):
+    """Leave an HDF5 array listed as it was, but with bytes that cannot be decompressed."""
+    with h5py.File(path, "r+") as file:
+        rows = file.pop(name)[()]
+        array = file.create_dataset(name, rows.shape, rows.dtype, chunks=rows.shape, compression="gzip")
+        array.id.write_direct_chunk((0,) * rows.ndim, b"not deflate")
+
+
+def edit_manifest(root, change):
+    manifest = json.loads((root / "manifest.json").read_text())
+    change(manifest)
+    (root / "manifest.json").write_text(json.dumps(manifest))
+
+
+def slow_windows(trajectories, history, prefix):
+    """Every window of ``{id: (states, transitions)}``, by the most obvious loop."""
+    for id, (states, transitions) in trajectories.items():
+        steps = len(next(iter(transitions.values())))
+        for last in range(0 if prefix else history - 1, steps):
+            first = max(0, last + 1 - history)
+
+            def padded(rows, slots):
+                return np.stack([rows[min(slot, len(rows) - 1)] for slot in range(slots)])
+
+            yield {
+                "trajectory_id": id,
+                "start": first,
+                "length": last + 1 - first,
+                "valid_mask": np.array([first + slot <= last for slot in range(history)]),
+                "states": {name: padded(a[first : last + 2], history + 1) for name, a in states.items()},
+                "transitions": {
+                    name: padded(a[first : last + 1], history) for name, a in transitions.items()
+                },
+            }
+
+
+def assert_same(found, expected):
+    """Equal in structure, shapes, dtypes and values, whether arrays or tensors."""
+    if hasattr(expected, "keys"):
+        assert set(found.keys()) == set(expected.keys())
+        for key, value in expected.items():
+            assert_same(found[key], value)
+    elif isinstance(expected, np.ndarray | torch.Tensor):
+        found, expected = (a.cpu().numpy() if torch.is_tensor(a) else a for a in (found, expected))
+        np.testing.assert_array_equal(found, expected.astype(expected.dtype.newbyteorder("=")), strict=True)
+    else:
+        assert found == expected
+
+
+def contents(path):
+    """The checksum of every file at or under ``path``."""
+    found = [path] if path.is_file() else sorted(p for p in path.rglob("*") if p.is_file())
+    return {str(p.relative_to(path)): hashlib.sha256(p.read_bytes()).hexdigest() for p in found}
+
+
+def python(source, *arguments, **options):
+    """Start a real process that can import these helpers."""
+    command = [sys.executable, "-c", textwrap.dedent(source), *map(str, arguments)]
+    return subprocess.Popen(command, cwd=REPOSITORY, stdout=subprocess.PIPE, text=True, **options)
+
+
+def run_python(source, *arguments):
+    with python(source, *arguments) as process:
+        output = process.stdout.read()
+    assert process.returncode == 0, output
+    return output.strip()
+
+
+def examples(text):
+    return re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+def run_examples(text, folder):
+    """Whether a page's examples, run in order beside a copy of the samples, reach their end."""
+    shutil.copytree(REPOSITORY / "data_samples", folder / "data_samples")
+    source = "\n".join([f"import os; os.chdir({str(folder)!r})", *examples(text), "print('reached the end')"])
+    return run_python(source).endswith("reached the end")
+
+
+def problems(data):
+    return {problem.place: problem.reason for problem in data.problems}
+
+
+def everything(data):
+    return {id: {name: data.read(id, name) for name in data.fields} for id in data.ids}
+
+
+class Payload:
+    """Creates ``path`` if it is ever unpickled."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
