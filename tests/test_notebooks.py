@@ -49,3 +49,14 @@ def test_the_tour_runs_on_a_public_dataset(lift, tmp_path):
 def test_your_own_dataset_may_be_a_public_one_with_video(outside_data, tmp_path):
     dataset = str(outside_data / "real/lerobot/v30-cosmos-droid")
     assert run("07-your-own-dataset.ipynb", tmp_path, dataset=dataset)["steps"] == 722
+
+
+def test_the_policy_trains_and_resumes_on_a_real_droid_episode(outside_data, tmp_path):
+    names = {
+        "camera": "observation.image.exterior_image_2_left",
+        "state": ["observation.state.cartesian_position", "observation.state.gripper_position"],
+        "action": ["action.joint_position", "action.gripper_position"],
+    }
+    dataset = str(outside_data / "real/lerobot/v30-cosmos-droid")
+    results = run("10-train-a-policy.ipynb", tmp_path, dataset=dataset, **names)
+    assert (results["samples"], results["resumed_batches"]) == (722, 7)

@@ -47,3 +47,8 @@ def same_settings(owner: str, saved: Mapping[str, Any], current: Mapping[str, An
     ]
     if differences:
         raise ValueError(f"{owner} cannot take that state: {'; '.join(differences)}.")
+
+
+def optional_function(name: str, value: object) -> None:
+    if value is not None and not callable(value):
+        raise TypeError(f"{name} must be a function or None; got {value!r}.")

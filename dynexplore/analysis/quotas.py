@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from dynexplore._base import arguments
 from dynexplore.sources.draws import episode_chances
-from dynexplore.sources.layout import Layout
+from dynexplore.sources.layout import SourceLayout
 from dynexplore.sources.quota import Quota
 from dynexplore.sources.spec import SequenceSpecCfg
 
@@ -20,7 +20,7 @@ CHECKPOINTS = 200
 
 @dataclass(frozen=True, repr=False)
 class QuotaPlan:
-    """A what-if run on a copy of a ledger.
+    """A what-if run on a copy of a quota.
 
     Attributes:
         batches: The whole batches that it drew.
@@ -47,7 +47,7 @@ def quota_table(source: Any, spec: SequenceSpecCfg) -> pd.DataFrame:
     ``reachable`` says whether the spec can draw from it. ``expected`` is its even share of what the reachable
     ones have delivered: in proportion to its chance per draw, and no more than its budget.
     """
-    layout, quota = source.ledger_copy()
+    layout, quota = source.quota_copy()
     if quota is None:
         raise ValueError(
             "This source has no quota. Call configure_sampling_budget, or plan one with plan_quota."
@@ -64,33 +64,33 @@ def plan_quota(
     batches: int | None = None,
     seed: int = 0,
 ) -> QuotaPlan:
-    """Draw from a copy of the ledger, with the real sampler and no payload. The source is not touched.
+    """Draw from a copy of the quota, with the real sampler and no payload. The source is not touched.
 
     Args:
         budget: Start from this much fresh credit per episode. By default, from what the source has left.
         batches: Stop after this many. By default it runs until the credit ends, or for 20 million draws.
     """
     batch_size = arguments.integer("batch_size", batch_size, 1)
-    layout, quota = source.ledger_copy()
+    layout, quota = source.quota_copy()
     if budget is not None:
         quota = Quota(layout, budget, budget)
     if quota is None:
         raise ValueError("This source has no quota. Pass budget= to plan one.")
     runs, generator = layout.runs(spec), torch.Generator().manual_seed(seed)
-    possible = sum(quota.remaining[runs.episodes].tolist()) // batch_size
+    possible = quota.credit(runs) // batch_size
     total = min(possible, MAX_PLANNED_DRAWS // batch_size)
     total = total if batches is None else min(total, arguments.integer("batches", batches, 0))
     marks = np.unique(np.linspace(0, total, CHECKPOINTS + 1).astype(int))
     still_open = []
     for step in np.diff(marks, prepend=0).tolist():
         if step:  # Draws are one by one, so many batches at once are the same process.
-            quota.charge(quota.draw(runs, step * batch_size, spec, generator).rows)
-        still_open.append(np.count_nonzero(quota.remaining[runs.episodes]))
+            quota.charge(quota.draw(runs, step * batch_size, spec, generator).positions)
+        still_open.append(np.count_nonzero(quota.remaining[runs.usable]))
     history = pd.DataFrame({"open_episodes": still_open}, index=pd.Index(marks, name="batch"))
     return QuotaPlan(total, total == possible, _accounts(layout, quota, spec), history)
 
 
-def _accounts(layout: Layout, quota: Quota, spec: SequenceSpecCfg) -> pd.DataFrame:
+def _accounts(layout: SourceLayout, quota: Quota, spec: SequenceSpecCfg) -> pd.DataFrame:
     rows = np.flatnonzero(quota.assigned)
     chances, delivered = (
         episode_chances(layout.runs(spec), spec.weighting)[rows],

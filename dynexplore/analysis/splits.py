@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 from dynexplore._base import arguments
 from dynexplore.data.splits import SPLITS
 from dynexplore.datasets.opening import DatasetLike, open_dataset
-from dynexplore.sampling.arithmetic import WindowRule
+from dynexplore.errors import DatasetChangedError, DatasetError
+from dynexplore.sampling.layout import Layout, read_layout
+from dynexplore.sampling.windows import number_windows
 
 SAMPLED_TRAJECTORIES = 300
 SAMPLED_VALUES = 1_000_000
@@ -20,12 +22,18 @@ def split_summary(
 ) -> pd.DataFrame:
     """A row per split: its ``trajectories``, ``steps`` and ``windows``, and how many are ``too_short``."""
     data = open_dataset(data)
-    rule = WindowRule(arguments.integer("history_length", history_length, 1), include_prefix)
+    history_length = arguments.integer("history_length", history_length, 1)
+    try:
+        layout = read_layout(data)
+    except DatasetChangedError:
+        raise
+    except DatasetError:  # The audit names the damage, which must not hide the sizes of the splits.
+        layout = Layout(data.lengths, {})
+    counts = number_windows(data, layout.runs(), history_length, include_prefix).counts
     splits = np.array(data.splits, str)
     rows = []
     for split in SPLITS:
-        lengths = data.lengths[splits == split]
-        windows = rule.count(lengths)
+        lengths, windows = data.lengths[splits == split], counts[splits == split]
         rows.append((len(lengths), int(lengths.sum()), int(windows.sum()), int((windows == 0).sum())))
     columns = ["trajectories", "steps", "windows", "too_short"]
     return pd.DataFrame(rows, index=pd.Index(SPLITS, name="split"), columns=columns)

@@ -1,18 +1,16 @@
-"""What a format must supply to become a TrajectorySet: a catalog, and a way to read rows."""
+"""What is known of a dataset before any row is read: its trajectories, fields and problems."""
 
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore._base.jsontext import Json
-
-Indices = NDArray[np.int64]
 
 MAX_READ_BYTES = 4 << 30
 BLOCK_BYTES = 16 << 20
@@ -39,6 +37,11 @@ class Field:
         return self.channels * self.dtype.itemsize
 
     @property
+    def block_rows(self) -> int:
+        """How many rows are read at once."""
+        return max(1, BLOCK_BYTES // max(1, self.row_bytes))
+
+    @property
     def is_image(self) -> bool:
         """Whether a row is a picture: ``[H, W]``, or that with 1, 3 or 4 colours first or last."""
         shape = self.shape
@@ -54,7 +57,7 @@ class Field:
 
     def blocks(self, rows: int) -> Iterator[tuple[int, int]]:
         """``(start, stop)`` ranges that cover ``rows`` rows, each small enough to hold in memory."""
-        step = max(1, BLOCK_BYTES // max(1, self.row_bytes))
+        step = self.block_rows
         return ((start, min(start + step, rows)) for start in range(0, rows, step))
 
 
@@ -72,6 +75,10 @@ class Problem:
     episodes: int = 0
     is_damage: bool = False
     ids: tuple[str, ...] = ()
+
+    def concerns(self, field: str) -> bool:
+        """Whether it is about the field of this full or bare name."""
+        return self.place.replace("/", ".") in (field, bare_name(field))
 
     def __str__(self) -> str:
         return f"{self.place}: {self.reason}"
@@ -91,25 +98,6 @@ class Catalog:
     trajectory_metadata: Sequence[Json]
     problems: Sequence[Problem] = ()
     checksum: str | None = None  # Of all the data, where the format records one.
-
-
-class Piece(NamedTuple):
-    """Rows ``start:stop`` of one field of the trajectory at ``row`` of the catalog."""
-
-    row: int
-    field: str
-    start: int
-    stop: int
-
-
-class Reader(Protocol):
-    """A format. It can be pickled, is safe in threads, and holds no file open between calls."""
-
-    @property
-    def catalog(self) -> Catalog: ...
-
-    def read(self, pieces: Sequence[Piece]) -> Iterator[NDArray[Any]]:
-        """An owned array for each piece, in order. Pieces are in range, and may be empty."""
 
 
 def extra_rows(field: str) -> int:

@@ -5,16 +5,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore.data.catalog import Indices, bare_name, extra_rows
+from dynexplore.data.catalog import extra_rows
+from dynexplore.data.reader import Piece
+from dynexplore.data.slots import Indices
 from dynexplore.data.trajectories import TrajectorySet
 
 GAP_PERIODS = 1.5  # A longer step between two timestamps is a gap.
 
 
+def column_name(data: TrajectorySet, key: str) -> str | None:
+    """The full name of the field called ``key``. A transition is preferred to a state."""
+    return next((name for name in (f"transitions/{key}", f"states/{key}") if name in data.fields), None)
+
+
 def read_column(data: TrajectorySet, key: str) -> NDArray[Any] | None:
     """The field called ``key`` at every step, back to back, or None if there is none."""
-    name = max((name for name in data.fields if bare_name(name) == key), default=None)  # A transition first.
-    if name is None:
+    if (name := column_name(data, key)) is None:
         return None
     field, lengths = data.fields[name], data.reader.catalog.lengths
     blocks = [block[: lengths[piece.row] - piece.start] for piece, block in data.stream([name])]
@@ -24,8 +30,17 @@ def read_column(data: TrajectorySet, key: str) -> NDArray[Any] | None:
 
 def read_flag(data: TrajectorySet, key: str) -> NDArray[Any] | None:
     """Like ``read_column``, but None also for a field that is not one number per step."""
-    values = read_column(data, key)
-    return values if values is not None and values.ndim == 1 else None
+    name = column_name(data, key)
+    return read_column(data, key) if name and data.fields[name].channels == 1 else None
+
+
+def read_final_rows(data: TrajectorySet, key: str) -> NDArray[Any] | None:
+    """``[N]``: the final row of the flag called ``key``, or None unless it is a state."""
+    if (name := column_name(data, key)) is None or not extra_rows(name):
+        return None
+    ends = zip(data.rows.tolist(), data.lengths.tolist(), strict=True)
+    rows = data.read_pieces([Piece(row, name, length, length + 1) for row, length in ends])
+    return np.array([row.item() for row in rows], data.fields[name].dtype)
 
 
 def steps_of_rows(data: TrajectorySet, field: str) -> Indices:
@@ -58,3 +73,23 @@ def period_in_ticks(ticks: NDArray[np.float64], dt: float | None) -> float | Non
     """``dt``, unless it is unknown or the timestamps are plainly not in seconds. Then, their usual tick."""
     usual = usual_tick(ticks)
     return usual if usual and not (dt and usual < 100 * dt) else dt
+
+
+def find_gaps(data: TrajectorySet, dt: float | None) -> tuple[NDArray[np.bool_], NDArray[np.bool_]] | None:
+    """Whether the ``timestamp`` jumps before each step, and before each trajectory's final row.
+
+    None if there are no timestamps, or no rate and too few of them to tell one.
+    """
+    if (times := read_flag(data, "timestamp")) is None:
+        return None
+    ticks = ticks_of(times, data.lengths)
+    if (period := period_in_ticks(ticks, dt)) is None:
+        return None
+    if (usual := usual_tick(ticks)) and np.mean(ticks[ticks > 0] > GAP_PERIODS * period) > 0.9:
+        period = usual  # Nearly every step would be a gap, so it is the declared rate that is wrong.
+    final_ticks = np.zeros(len(data))
+    if (final := read_final_rows(data, "timestamp")) is not None:
+        pairs = np.stack([times[np.cumsum(data.lengths) - 1], final], axis=1)
+        final_ticks = ticks_of(pairs.reshape(-1), np.full(len(data), 2))[1::2]
+    before_steps, before_final_rows = (~(np.abs(own) <= GAP_PERIODS * period) for own in (ticks, final_ticks))
+    return before_steps, before_final_rows

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import difflib
 import hashlib
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -20,14 +21,13 @@ from dynexplore._base.wording import count, some
 from dynexplore.data.catalog import (
     MAX_READ_BYTES,
     Field,
-    Piece,
     Problem,
-    Reader,
     bare_name,
     extra_rows,
     is_camera,
     step_seconds,
 )
+from dynexplore.data.reader import Piece, Reader
 from dynexplore.data.splits import SPLITS, trajectory_split
 
 if TYPE_CHECKING:
@@ -77,10 +77,9 @@ class TrajectorySet:
         return id in self._positions
 
     def __repr__(self) -> str:
-        splits = ", ".join(f"{self.splits.count(split):,} {split}" for split in SPLITS)
         problems = f", {count(len(self.problems), 'problem')}" if self.problems else ""
         return (
-            f"<TrajectorySet {self.name!r} ({self.format}): {count(len(self), 'trajectory')} ({splits}), "
+            f"<TrajectorySet {self.name!r} ({self.format}): {count(len(self), 'trajectory')} ({self.split_counts()}), "
             f"{count(int(self.lengths.sum()), 'step')}, {count(len(self.fields), 'field')}{problems}>"
         )
 
@@ -166,9 +165,17 @@ class TrajectorySet:
     def split_of(self, id: str) -> str:
         return self.splits[self.index(id)]
 
+    def split_counts(self) -> str:
+        """Such as ``"48 train, 6 validation, 6 test"``."""
+        return ", ".join(f"{self.splits.count(split):,} {split}" for split in SPLITS)
+
     def metadata_of(self, id: str) -> Json:
         """A copy of the JSON about one trajectory."""
         return copy.deepcopy(self.reader.catalog.trajectory_metadata[int(self.rows[self.index(id)])])
+
+    def has_field(self, field: str) -> bool:
+        """Whether a field has this full or bare name."""
+        return any(field in (name, bare_name(name)) for name in self.fields)
 
     def full_name(self, field: str) -> str:
         """``"states/q"`` for ``"q"``. KeyError if no field, or more than one, has that name."""
@@ -178,7 +185,11 @@ class TrajectorySet:
         if len(matches) > 1:
             raise KeyError(f"{field!r} is ambiguous: say {' or '.join(map(repr, matches))}.")
         if not matches:
-            raise KeyError(f"There is no field {field!r}. The fields are {some(self.fields, 20)}.")
+            near = difflib.get_close_matches(str(field), [bare_name(name) for name in self.fields], 1)
+            hint = f" Did you mean {near[0]!r}?" if near else ""
+            if problem := next((p for p in self.problems if p.concerns(str(field))), None):
+                hint = f" It was {problem.reason.removesuffix('.')}."
+            raise KeyError(f"There is no field {field!r}.{hint} The fields are {some(self.fields, 20)}.")
         return matches[0]
 
     def full_names(self, fields: str | Iterable[str] | None) -> list[str]:
@@ -221,6 +232,11 @@ class TrajectorySet:
     def select(self, ids: Iterable[str] | None = None, split: str | None = None) -> TrajectorySet:
         """The trajectories named in ``ids``, in that order, that belong to ``split``."""
         positions: Sequence[int] = range(len(self))
+        if isinstance(ids, Mapping):
+            raise TypeError(
+                "ids is a mapping, whose values select would ignore. Pass the IDs to keep, such as "
+                "[id for id, keep in ids.items() if keep]."
+            )
         if ids is not None:
             positions = [self.index(id) for id in ([ids] if isinstance(ids, str) else ids)]
             unique, times = np.unique(positions, return_counts=True)

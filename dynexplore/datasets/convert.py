@@ -9,7 +9,8 @@ from tqdm.auto import tqdm
 
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count
-from dynexplore.data.catalog import Field, Piece, Problem, extra_rows
+from dynexplore.data.catalog import Field, Problem, extra_rows
+from dynexplore.data.reader import Piece
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.errors import DatasetChangedError, DatasetError, TrajectoryError

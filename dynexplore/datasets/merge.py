@@ -8,7 +8,7 @@ from pathlib import Path
 from dynexplore._base import jsontext
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import shorten, some
-from dynexplore.data.catalog import Piece
+from dynexplore.data.reader import Piece
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.convert import ORIGIN
 from dynexplore.datasets.opening import DatasetLike, open_dataset

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from dynexplore._base.wording import count, some
-from dynexplore.data.catalog import Reader
+from dynexplore.data.reader import Reader
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.errors import DatasetError
 from dynexplore.formats import (

@@ -7,11 +7,12 @@ from typing import Any
 from numpy.typing import NDArray
 
 from dynexplore.data.arrays import as_array
-from dynexplore.data.catalog import Catalog, Piece
+from dynexplore.data.catalog import Catalog
+from dynexplore.data.reader import Piece, Reader
 
 
-@dataclass(frozen=True, eq=False)
-class MemoryReader:
+@dataclass(eq=False)
+class MemoryReader(Reader):
     """``arrays[field][row]`` is one trajectory's array or tensor."""
 
     catalog: Catalog

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from dynexplore.data.catalog import Catalog, Field, Piece
+from dynexplore.data.catalog import Catalog, Field
+from dynexplore.data.reader import Piece, Reader
 from dynexplore.errors import DatasetError
 from dynexplore.io.video import Decoder, VideoFile
 
@@ -31,8 +32,8 @@ class Place(Protocol):
         """Rows ``start:stop``, at least one, as an owned array."""
 
 
-@dataclass(frozen=True, eq=False)
-class PlacedReader:
+@dataclass(eq=False)
+class PlacedReader(Reader):
     catalog: Catalog
     places: dict[str, list[Place]]
 

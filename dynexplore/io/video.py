@@ -44,6 +44,8 @@ class Decoder:
         self._origin = self._stream.start_time or 0
         self._frames: Iterator[Any] = iter(())
         self._current: Any = None
+        # PyAV's own scaler outlives the read, and its threads do not exist in a forked worker, which then hangs.
+        self._scaler = extras.require("av.video.reformatter", "formats").VideoReformatter()
         self.shape = (self._stream.height, self._stream.width, 3)
         self.count = self._stream.frames
 
@@ -56,7 +58,7 @@ class Decoder:
                 self._current = next(self._frames, None)
         if self._current is None or not abs(self._time() - time) <= tolerance:
             raise DatasetError(f"{self._path} has no frame at {time:.4f} s.")
-        return np.asarray(self._current.to_ndarray(format="rgb24"))
+        return np.asarray(self._scaler.reformat(self._current, format="rgb24").to_ndarray())
 
     def _time(self) -> float:
         return float((self._current.pts - self._origin) * self._stream.time_base)

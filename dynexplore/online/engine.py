@@ -17,7 +17,7 @@ from dynexplore.online.config import OnlineDataEngineCfg
 from dynexplore.online.ring import UNKNOWN_SCHEMA, Ring
 from dynexplore.online.source import with_source_keys
 from dynexplore.online.supervisor import Supervisor
-from dynexplore.sources.layout import Layout
+from dynexplore.sources.layout import SourceLayout
 from dynexplore.sources.quota import Quota
 from dynexplore.sources.spec import SequenceSpecCfg
 from dynexplore.sources.tensor_source import TensorDataSource
@@ -164,13 +164,21 @@ class OnlineDataEngine:
             )
 
     @property
-    def layout(self) -> Layout:
+    def layout(self) -> SourceLayout:
         with self._ring() as ring:
             return ring.layout
 
-    def ledger_copy(self) -> tuple[Layout, Quota | None]:
+    def quota_copy(self) -> tuple[SourceLayout, Quota | None]:
         with self._ring() as ring:
-            return ring.ledger_copy()
+            return ring.quota_copy()
+
+    def credit_in_group(self, spec: SequenceSpecCfg, batch_size: int) -> int | None:
+        """As for any source. Too little for a batch starts a refill, as a failed draw does."""
+        with self._ring() as ring:
+            credit = ring.credit_in_group(spec, batch_size)
+        if credit is not None and credit < batch_size:
+            self._refill_by_policy()
+        return credit
 
     def rejection_log(self) -> RejectionLog:
         return self._started().rejection_log()

@@ -13,11 +13,11 @@ import numpy as np
 import torch
 from tensordict import TensorDict
 
-from dynexplore.data.catalog import Indices
+from dynexplore.data.slots import Indices, Slots
 from dynexplore.online.config import OnlineDataEngineCfg
 from dynexplore.online.memory import map_ring
-from dynexplore.sampling.spans import Spans
-from dynexplore.sources.layout import MASK_KEYS, Layout
+from dynexplore.sources import language
+from dynexplore.sources.layout import MASK_KEYS, SourceLayout
 from dynexplore.sources.quota import Quota
 from dynexplore.sources.resident import ResidentFrames
 from dynexplore.sources.source import ContextSource, Key
@@ -38,14 +38,14 @@ class _LiveFrames:
     origins: Indices  # [len(ORIGIN_KEYS), slot]
 
     @property
-    def layout(self) -> Layout:
+    def layout(self) -> SourceLayout:
         return self.resident.layout
 
-    def copy(self, rows: Indices, spans: Spans) -> dict[Key, torch.Tensor]:
-        batch = self.resident.copy(rows, spans)
-        origins = np.where(spans.real, self.origins[:, rows, None], -1)
+    def copy(self, rows: Indices, slots: Slots) -> dict[Key, torch.Tensor]:
+        batch = self.resident.copy(rows, slots)
+        origins = np.where(slots.real, self.origins[:, rows, None], -1)
         batch.update(zip(ORIGIN_KEYS, map(torch.from_numpy, origins), strict=True))
-        batch["ods_frame_index"] = torch.from_numpy(np.where(spans.real, spans.steps, -1))
+        batch["ods_frame_index"] = torch.from_numpy(np.where(slots.real, slots.steps, -1))
         return batch
 
 
@@ -94,16 +94,28 @@ class Ring(ContextSource):
                 key: self._leaves[key].numpy()[places].reshape(-1) for key in MASK_KEYS if key in self._leaves
             }
             columns["generations"] = self._origins[ORIGIN_KEYS.index("ods_generation")].repeat(steps)
-            layout = Layout(np.full(len(places), steps), columns, self._origins[:2].T.copy())
+            layout = SourceLayout(
+                np.full(len(places), steps), columns, self._origins[:2].T.copy(), is_padded=True
+            )
             self._frames = _LiveFrames(ResidentFrames(self._leaves, layout, places), self._origins.copy())
         return self._frames
 
     def copy_episodes(self) -> TensorDict:
         """Every slot as ``[slot, time]``, padded like a batch, up to the end of the longest episode."""
         frames = self.frames()
-        slots, ends = np.arange(len(frames.layout)), frames.layout.ends
-        spans = Spans(np.zeros_like(ends), np.zeros_like(ends), ends - 1, int(ends.max()))
-        valid = frames.layout.columns["valid"].reshape(len(slots), -1)[:, : spans.width].copy()
+        places, ends = np.arange(len(frames.layout)), frames.layout.ends
+        slots = Slots(np.zeros_like(ends), np.zeros_like(ends), ends - 1, range(int(ends.max())))
+        valid = frames.layout.columns["valid"].reshape(len(places), -1)[:, : slots.width].copy()
         return TensorDict(
-            {**frames.copy(slots, spans), "valid": torch.from_numpy(valid)}, [len(slots), spans.width]
+            {**frames.copy(places, slots), "valid": torch.from_numpy(valid)}, [len(places), slots.width]
         )
+
+    def resolve_language(self, batch: TensorDict) -> dict[str, Any]:
+        """Only the run is checked, since the batch's episodes may have been replaced."""
+        runs = batch.get("ods_run_id", None)
+        if runs is None and (ids := batch.get("frame_ids", None)) is not None:
+            runs = ids[..., 0]
+        if runs is not None:
+            drawn = runs[batch["valid"]].numpy(force=True)[:, None]
+            language.check_origin(drawn, np.array([[self._run_id]]), self.source_id)
+        return language.resolve_language(self.metadata["language"], batch)

@@ -100,6 +100,11 @@ class OnlineDataSource:
         identity = dict(zip(_IDENTITY, batch["frame_ids"].unbind(-1), strict=True))
         return dict(self.engine.resolve_language(batch.copy().update(identity)))
 
+    def credit_in_group(self, spec: SequenceSpecCfg, batch_size: int) -> int | None:
+        """The credit that ``spec`` can reach, if the engine has a quota and can say."""
+        credit_of = getattr(self.engine, "credit_in_group", None)
+        return credit_of(spec, batch_size) if credit_of else None
+
     def snapshot(self) -> Any:
         """A copy of the engine's episodes as a resident source, before any transform."""
         return self.engine.snapshot(

@@ -140,7 +140,7 @@ def _own_rejection(arrays: dict[str, Any]) -> tuple[str, str, dict[str, Any]] | 
     judged = {
         name: np.where(valid.reshape(-1, *[1] * (array.ndim - 1)), array, 0)
         for name, array in arrays.items()
-        if name.split("/")[1].split(".")[0] in ("obs", "actions")
+        if array.dtype.kind == "f"
     }
     verdict = finite()(Episode(judged, len(valid)))
     return ("finite", verdict.reason, verdict.evidence()) if isinstance(verdict, Rejection) else None

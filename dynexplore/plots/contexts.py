@@ -10,21 +10,16 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 from numpy.typing import NDArray
 
-from dynexplore.analysis.contexts import (
-    REASON_NAMES,
-    ContextCoverage,
-    explain_context,
-    layout_of,
-    masked_slots,
-)
+from dynexplore.analysis.coverage import ContextCoverage
+from dynexplore.analysis.explanations import REASON_NAMES, explain_context, layout_of, masked_slots
 from dynexplore.analysis.signals import FieldChoice, bucket_starts, choose_channels, envelope, read_signals
 from dynexplore.datasets.opening import open_dataset
 from dynexplore.plots import style
 from dynexplore.plots.signals import signal_panels
 from dynexplore.plots.slots import draw_batch, draw_slots, paint_reasons, reason_legend
 from dynexplore.plots.stack import Frame, Legend, Panel, draw_stack
-from dynexplore.sources.layout import Layout
-from dynexplore.sources.runs import Anchors, Reason
+from dynexplore.sampling.runs import Anchors, Reason
+from dynexplore.sources.layout import SourceLayout
 from dynexplore.sources.source import eligible_anchors
 from dynexplore.sources.spec import SequenceSpecCfg
 
@@ -84,19 +79,20 @@ def context_batch(
     """A row of slots for each of the given anchors."""
     layout = layout_of(source)
     chosen = eligible_anchors(layout, spec, rows, anchors)
-    labels = [f"row {row} at {frame:,}" for row, frame in zip(chosen.rows, chosen.frames, strict=True)]
+    labels = [f"row {row} at {frame:,}" for row, frame in zip(chosen.positions, chosen.steps, strict=True)]
     return draw_contexts(ax, labels, layout, spec, chosen, Frame(0, 0))
 
 
 def draw_contexts(
     ax: Axes | None,
     labels: Sequence[str],
-    layout: Layout,
+    layout: SourceLayout,
     spec: SequenceSpecCfg,
     anchors: Anchors,
     frame: Frame,
 ) -> Figure:
-    grid = layout.runs(spec).reasons(anchors, spec)
+    runs = layout.runs(spec)
+    grid = runs.reasons(anchors, runs.slots(anchors, spec.offsets))
     titles = f"{len(grid)} contexts, {np.mean(grid > Reason.target):.0%} padding", "offset from the anchor"
     return draw_batch(ax, labels, grid, REASON_NAMES, spec.offsets[0], titles, frame)
 
@@ -115,15 +111,15 @@ def padding(source: Any, spec: SequenceSpecCfg, *, ax: Axes | None = None) -> Fi
     return style.figure_of(ax)
 
 
-def mask_panels(episode: Layout, spec: SequenceSpecCfg) -> list[Panel]:
+def mask_panels(episode: SourceLayout, spec: SequenceSpecCfg) -> list[Panel]:
     return [_strips_panel(episode), _map_panel(episode, spec), _coverage_panel(episode, spec)]
 
 
-def strip_keys(episode: Layout) -> list[str]:
+def strip_keys(episode: SourceLayout) -> list[str]:
     return [key for key in STRIPS if key in episode.columns]
 
 
-def _strips_panel(episode: Layout) -> Panel:
+def _strips_panel(episode: SourceLayout) -> Panel:
     keys = strip_keys(episode)
 
     def draw(ax: Axes, frame: Frame) -> Legend:
@@ -183,7 +179,7 @@ def _draw_strip(
         )
 
 
-def _map_panel(episode: Layout, spec: SequenceSpecCfg) -> Panel:
+def _map_panel(episode: SourceLayout, spec: SequenceSpecCfg) -> Panel:
     def draw(ax: Axes, frame: Frame) -> Legend:
         masked = masked_slots(episode, spec)[frame.first : frame.last + 1]
         if not len(masked):
@@ -196,7 +192,8 @@ def _map_panel(episode: Layout, spec: SequenceSpecCfg) -> Panel:
         refused = runs.why(rows, frames, frames)
         eligible = refused == Reason.target
         grid = np.repeat(refused[:, None], spec.slots, axis=1)
-        grid[eligible] = runs.reasons(runs.at(rows[eligible], frames[eligible]), spec)
+        anchors = runs.at(rows[eligible], frames[eligible])
+        grid[eligible] = runs.reasons(anchors, runs.slots(anchors, spec.offsets))
         extent = (
             frame.first - 0.5,
             frame.first + len(masked) - 0.5,
@@ -215,7 +212,7 @@ def _map_panel(episode: Layout, spec: SequenceSpecCfg) -> Panel:
     return Panel("slots of the context at each anchor  (solid: never an anchor)", MAP_HEIGHT, draw, "offset")
 
 
-def _coverage_panel(episode: Layout, spec: SequenceSpecCfg) -> Panel:
+def _coverage_panel(episode: SourceLayout, spec: SequenceSpecCfg) -> Panel:
     def draw(ax: Axes, frame: Frame) -> Legend:
         coverage = ContextCoverage(episode, spec)
         chances = np.stack([coverage.seen[0], coverage.supervised[0]], axis=1)

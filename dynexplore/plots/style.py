@@ -54,6 +54,7 @@ SPLIT_LOOKS = {
 REASON_LOOKS = {
     "real": Look(BLUE, "real"),
     "prefix_padding": Look(GREY, "repeated", "///"),
+    "left_out": Look(SAND, "left out by the preset", "..."),
     "masked": Look(GREY, "masked", "///"),
     "crosses_episode": Look(RED, "crosses an episode", "xxx"),
     "skips_steps": Look(ORANGE, "skips steps", "///"),

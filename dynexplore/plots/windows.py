@@ -7,9 +7,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from dynexplore.analysis.coverage import WindowCoverage
+from dynexplore.analysis.explanations import explain_window
 from dynexplore.analysis.signals import FieldChoice, choose_channels, envelope, read_signals
-from dynexplore.analysis.windows import explain_window
-from dynexplore.data.catalog import Indices
+from dynexplore.data.slots import Indices
 from dynexplore.plots import style
 from dynexplore.plots.signals import last_step, signal_panels
 from dynexplore.plots.slots import draw_slots
@@ -29,18 +30,18 @@ def window(
 
     The arguments are as for ``trajectory``; ``axes`` needs one more than there are fields.
     """
-    data, (positions, spans) = dataset.trajectories, dataset.locate([index])
-    id = data.ids[positions[0]]
+    data, plan = dataset.trajectories, dataset.plan([index])
+    id, slots = data.ids[plan.anchors.positions[0]], plan.slots["transitions"]
     if fields is None and len(dataset.fields) < len(data.fields):
         fields = dataset.fields
     signals = read_signals(data, id, choose_channels(data, fields))
     panels = [
-        *signal_panels(signals, prefix=f"sample {index:,} of {dataset.split}, in {id} · "),
-        coverage_panel(dataset.rule.coverage(data.length_of(id))),
+        *signal_panels(signals, prefix=f"sample {index:,} of {dataset.split or 'all splits'}, in {id} · "),
+        coverage_panel(WindowCoverage(dataset)[id]),
     ]
     figure = draw_stack(panels, Frame(*(steps or (0, last_step(data, id))), data.dt), axes)
     for ax in figure.axes if axes is None else axes:
-        ax.axvspan(spans.first[0] - 0.5, spans.last[0] + 0.5, color=style.SKY, alpha=0.3, linewidth=0)
+        ax.axvspan(slots.first[0] - 0.5, slots.last[0] + 0.5, color=style.SKY, alpha=0.3, linewidth=0)
     return figure
 
 

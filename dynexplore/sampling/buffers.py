@@ -4,6 +4,7 @@ The allocator tends to hand a freed batch back to the system, and faulting in fr
 one takes longer than filling them.
 """
 
+import math
 import weakref
 from collections import deque
 from functools import cache
@@ -13,8 +14,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from dynexplore.data.catalog import Field
-
 SMALLEST_KEPT = 64 << 10
 LARGEST_KEPT = 16 << 20
 
@@ -22,25 +21,22 @@ LARGEST_KEPT = 16 << 20
 _idle: deque[NDArray[np.uint8]] = deque(maxlen=16)
 
 
-def empty(rows: int, size: int) -> torch.Tensor:
-    """An uninitialised uint8 CPU tensor ``[rows, size]`` that shares memory with no living tensor."""
-    if not SMALLEST_KEPT <= rows * size <= LARGEST_KEPT:
-        return torch.empty((rows, size), dtype=torch.uint8, device="cpu")
-    block = _reuse(rows * size)
-    lease = block.reshape(rows, size)  # The tensor's storage keeps exactly this object alive.
+def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """An uninitialised array that shares memory with no living array or tensor."""
+    size = math.prod(shape) * dtype.itemsize
+    if not SMALLEST_KEPT <= size <= LARGEST_KEPT:
+        return np.empty(shape, dtype)
+    block = _reuse(size)
+    # Through a memoryview, so that NumPy makes `lease`, and not `block`, the base of every view.
+    lease = np.frombuffer(block.data, dtype)
     weakref.finalize(lease, _idle.append, block).atexit = False
-    return torch.from_numpy(lease)
+    return lease.reshape(shape)
 
 
-def typed(raw: torch.Tensor, slots: int, field: Field) -> torch.Tensor:
-    """Bytes ``[B, slots * row_bytes]`` as the field's values, ``[B, slots, ...]``."""
-    shape, dtype = (len(raw), slots, *field.shape), torch_dtype(field.dtype)
-    return raw.view(dtype).view(shape) if raw.numel() else torch.empty(shape, dtype=dtype, device=raw.device)
-
-
-def as_it_is(batch: Any) -> Any:
-    """The ``collate_fn`` for batches that are whole already."""
-    return batch
+def fill_slots(values: torch.Tensor, which: NDArray[np.bool_], number: float) -> None:
+    """Set the slots ``which`` ``[B, W]`` of ``values`` to ``number``, in place."""
+    writable: Any = values.numpy() if values.is_cpu else values  # torch cannot fill a uint16.
+    writable[which] = number
 
 
 @cache

@@ -1,67 +1,122 @@
-"""Gathering from a copy of the data that is kept on a device."""
+"""The one cache: rows kept as they are delivered, on the CPU or a GPU, within a budget."""
 
 import os
-from collections.abc import Mapping, Sequence
+import threading
+import weakref
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch.utils.data import get_worker_info
 
-from dynexplore.data.catalog import BLOCK_BYTES, Indices, extra_rows
-from dynexplore.data.trajectories import TrajectorySet
-from dynexplore.io import files
+from dynexplore._base import arguments
+from dynexplore.data.catalog import Field
+from dynexplore.data.copying import copy_rows
+from dynexplore.data.slots import Indices, Slots
 from dynexplore.sampling import buffers
-from dynexplore.sampling.spans import Spans, copy_spans
 
+DEFAULT_BYTES = 2 << 30
 _WORDS = {8: torch.int64, 4: torch.int32, 2: torch.int16, 1: torch.uint8}
 
 
-def cache_bytes(data: TrajectorySet, fields: Sequence[str]) -> int:
-    steps = int(data.lengths.sum())
-    return sum((steps + len(data) * extra_rows(name)) * data.fields[name].row_bytes for name in fields)
+class Cache:
+    """Where to keep rows once they have been read, and how many bytes of them. Batches are the same with it.
+
+    All samples that are given one Cache share its budget. Numbers are kept before pictures, and a full
+    cache keeps what it has. A DataLoader's workers divide the budget.
+
+    Args:
+        where: ``"cpu"`` or a CUDA device. Batches are delivered there.
+        max_bytes: By default 2 GiB, or a quarter of the machine's memory over its ranks if that is less.
+    """
+
+    def __init__(self, where: str | torch.device = "cpu", max_bytes: float | None = None) -> None:
+        self.device = torch.device(where)
+        arguments.one_of("The cache's device type", self.device.type, ("cpu", "cuda"))
+        if isinstance(max_bytes, float) and max_bytes.is_integer():  # As in max_bytes=2e9.
+            max_bytes = int(max_bytes)
+        self.max_bytes = (
+            _default_bytes() if max_bytes is None else arguments.integer("max_bytes", max_bytes, 0)
+        )
+        if self.device.type == "cuda":
+            if not torch.cuda.is_available():
+                raise ValueError("The cache cannot go on cuda: this PyTorch sees no CUDA device.")
+            self.device = torch.empty(0, device=self.device).device  # "cuda" means whichever is current now.
+        self._tables: weakref.WeakSet[Table] = weakref.WeakSet()
+
+    def __repr__(self) -> str:
+        return f"Cache({str(self.device)!r}, max_bytes={self.max_bytes})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cache, (self.device, self.max_bytes)
+
+    def table(self, form: Field, sizes: Indices) -> "Table | None":
+        """Room for as many trajectories of ``sizes`` rows as still fit, or None if none does."""
+        worker = get_worker_info()
+        with _reserving:
+            used = sum(table.nbytes for table in self._tables if table.pid == os.getpid())
+            room = self.max_bytes // (worker.num_workers if worker else 1) - used
+            sizes = np.where(np.cumsum(sizes) * form.row_bytes <= room, sizes, 0)
+            if not sizes.any():
+                return None
+            self._tables.add(table := Table(form, sizes, self.device))
+        return table
 
 
-class DeviceCache:
-    """The ``fields`` of all of ``data`` on ``device``, each as its trajectories' bytes back to back."""
+class Table:
+    """The rows of one feed, trajectory after trajectory. Threads may fill and read it at once.
 
-    def __init__(self, data: TrajectorySet, fields: Sequence[str], device: torch.device) -> None:
-        self.device, self.pid = device, os.getpid()
-        self._fields = {name: data.fields[name] for name in fields}
-        self._first_rows = [np.cumsum([0, *(data.lengths + extra)]) for extra in (0, 1)]
-        self._tables = {name: self._load(data, name) for name in fields}
+    Attributes:
+        sizes: int64 ``[N]``, the rows of each trajectory, or 0 for one that has no room here.
+        starts: int64 ``[N + 1]``, the place of each trajectory's first row.
+        filled: bool, for each place whether its row has been stored.
+    """
 
-    def gather(self, positions: Indices, spans: Mapping[str, Spans]) -> dict[str, torch.Tensor]:
-        """An owned tensor ``[B, width, ...]`` per field, on the device."""
-        batch = {}
-        indices: dict[tuple[int, int], torch.Tensor] = {}  # Fields of one kind share one upload.
-        for name, span in spans.items():
-            field, table, extra = self._fields[name], self._tables[name], extra_rows(name)
-            first_rows = self._first_rows[extra][positions]
-            if self.device.type == "cpu" or not table.numel():
-                raw = copy_spans(table, first_rows * field.row_bytes, field.row_bytes, span).to(self.device)
-            else:
-                if (key := (extra, id(span))) not in indices:
-                    rows = (first_rows[:, None] + span.steps).reshape(-1)
-                    indices[key] = torch.from_numpy(rows).to(self.device, non_blocking=True)
-                raw = table.index_select(0, indices[key]).view(len(span), span.width * table.shape[1])
-            batch[name] = buffers.typed(raw, span.width, field)
-        return batch
+    def __init__(self, form: Field, sizes: Indices, device: torch.device) -> None:
+        self.form, self.sizes, self.device, self.pid = form, sizes, device, os.getpid()
+        self.starts: Indices = np.cumsum(np.append(0, sizes))
+        self.filled = np.zeros(self.starts[-1], bool)
+        self.is_full = False
+        self.nbytes = len(self.filled) * form.row_bytes
+        if device.type == "cpu":  # NumPy asks for huge pages, which random reads profit from.
+            self._memory = torch.from_numpy(np.empty((len(self.filled), form.row_bytes), np.uint8))
+        else:  # A GPU moves wide words faster than bytes.
+            word = next(width for width in _WORDS if form.row_bytes % width == 0)
+            self._memory = torch.empty(
+                len(self.filled), form.row_bytes // word, dtype=_WORDS[word], device=device
+            )
 
-    def _load(self, data: TrajectorySet, name: str) -> torch.Tensor:
-        size = cache_bytes(data, [name])
-        if self.device.type == "cpu":  # NumPy asks for huge pages, which random reads profit from.
-            table = torch.from_numpy(np.empty(size, np.uint8))
-        else:
-            table = torch.empty(size, dtype=torch.uint8, device=self.device)
-        if not size:
-            return table
-        filled, staged = 0, bytearray()
-        for _, block in data.stream([name]):
-            staged += files.bytes_of(block)
-            if len(staged) >= BLOCK_BYTES or filled + len(staged) == size:
-                table[filled : filled + len(staged)] = torch.frombuffer(staged, dtype=torch.uint8)
-                filled, staged = filled + len(staged), bytearray()
+    def store(self, places: Indices, rows: NDArray[Any]) -> None:
+        raw = np.ascontiguousarray(rows).reshape(len(rows), -1).view(np.uint8)
         if self.device.type == "cpu":
-            return table
-        row_bytes = self._fields[name].row_bytes  # A GPU moves wide words faster than bytes.
-        word = next(width for width in _WORDS if row_bytes % width == 0)
-        return table.view(_WORDS[word]).view(-1, row_bytes // word)
+            self._memory.numpy()[places] = raw
+        else:
+            self._memory.view(torch.uint8)[torch.from_numpy(places)] = torch.from_numpy(raw).to(self.device)
+        self.filled[places] = True
+        self.is_full = bool(self.filled.all())
+
+    def copy(self, positions: Indices, slots: Slots) -> torch.Tensor:
+        """An owned tensor ``[B, W, ...]`` on the table's device, of rows that have been stored."""
+        shape, starts = (len(slots), slots.width, *self.form.shape), self.starts[positions]
+        if self.device.type == "cpu":
+            out = buffers.empty(shape, self.form.dtype)
+            copy_rows(self._memory.numpy().reshape(-1), starts * self.form.row_bytes, slots, out)
+            return torch.from_numpy(out)
+        places = torch.from_numpy((starts[:, None] + slots.steps).reshape(-1)).to(
+            self.device, non_blocking=True
+        )
+        return self._memory.index_select(0, places).view(buffers.torch_dtype(self.form.dtype)).view(shape)
+
+
+def _default_bytes() -> int:
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min(DEFAULT_BYTES, memory // 4 // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+
+
+_reserving = threading.Lock()
+os.register_at_fork(
+    before=_reserving.acquire, after_in_parent=_reserving.release, after_in_child=_reserving.release
+)
+
+DEFAULT_CACHE = Cache()  # One budget for the whole process, however many datasets it samples from.

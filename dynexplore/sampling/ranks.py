@@ -16,3 +16,16 @@ def placement(rank: int | None, world_size: int | None) -> tuple[int, int]:
     if rank >= world_size:
         raise ValueError(f"rank must be below world_size, which is {world_size}; got {rank}.")
     return rank, world_size
+
+
+class OwnRank:
+    """This process's rank. A DataLoader's spawned worker is in no group, so it keeps the rank of its parent."""
+
+    def __init__(self, inherited: int = 0) -> None:
+        self._inherited = inherited
+
+    def __call__(self) -> int:
+        return placement(None, None)[0] or self._inherited
+
+    def __reduce__(self) -> tuple[type["OwnRank"], tuple[int]]:
+        return OwnRank, (self(),)

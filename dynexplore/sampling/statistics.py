@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from dynexplore._base.wording import count
 from dynexplore.data.catalog import Field, colour_axis, extra_rows, is_camera
-from dynexplore.data.step_columns import read_flag, steps_of_rows
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
+from dynexplore.sampling.layout import read_layout
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -99,15 +99,19 @@ def statistics(
 ) -> Statistics:
     """Count, mean, deviation, range and quantiles per channel, over all rows of ``split`` together.
 
-    Steps that a ``valid`` field masks are left out. Quantiles are exact up to 32 million values a field.
+    Only usable steps count: not those that ``valid`` masks, or a negative ``continuity_id``. A constant
+    channel has a deviation of exactly 0. Quantiles are exact up to 32 million values a field.
     """
     data = open_dataset(data).select(split=split)
     if not len(data):
         raise ValueError(f"{data.name} has no trajectory in {split or 'any split'}, so it has no statistics.")
-    valid = read_flag(data, "valid")
-    valid = None if valid is None else valid != 0
-    names = [name for name in data.full_names(fields) if data.fields[name].channels]
-    return Statistics(data, split, {name: _describe(data, name, valid) for name in names})
+    layout = read_layout(data, ("valid", "continuity_id"))
+    described = {
+        name: describe(data, name, layout.usable_rows(name), by_colour=is_camera(name, data.fields[name]))
+        for name in data.full_names(fields)
+        if data.fields[name].channels
+    }
+    return Statistics(data, split, described)
 
 
 def _with_nulls(values: Any) -> Any:
@@ -116,14 +120,17 @@ def _with_nulls(values: Any) -> Any:
     return plain.tolist()
 
 
-def _describe(data: TrajectorySet, name: str, valid: NDArray[np.bool_] | None) -> FieldStatistics:
+def describe(
+    data: TrajectorySet, name: str, usable: NDArray[np.bool_], *, by_colour: bool
+) -> FieldStatistics:
+    """The statistics of a field's ``usable`` rows: per channel or, for pictures, ``by_colour``."""
     field = data.fields[name]
-    shape = _channel_shape(name, field)
+    shape = _colour_shape(field) if by_colour else field.shape
     share = min(1, EXACT_VALUES / (int((data.lengths + extra_rows(name)).sum()) * field.channels))
     number, mean, squares = (np.zeros(math.prod(shape)) for _ in range(3))
     low, high = np.full_like(mean, np.nan), np.full_like(mean, np.nan)
     kept, random = [np.empty((0, len(mean)))], np.random.default_rng(0)
-    for chunk in _chunks(data, name, valid):
+    for chunk in _chunks(data, name, usable, by_colour):
         finite = np.isfinite(chunk)
         own = finite.sum(axis=0)
         own_mean = chunk.sum(axis=0, where=finite) / np.maximum(own, 1)
@@ -142,6 +149,8 @@ def _describe(data: TrajectorySet, name: str, valid: NDArray[np.bool_] | None) -
     mean, std = (
         np.where(number > 0, value, np.nan) for value in (mean, np.sqrt(squares / np.maximum(number, 1)))
     )
+    is_constant = low == high  # Sums round, which would leave such a channel a tiny deviation to divide by.
+    mean, std = np.where(is_constant, low, mean), np.where(is_constant, 0.0, std)
     arrays: list[Any] = [
         array.reshape(shape) for array in (number.astype(np.int64), mean, std, low, high, *quantiles)
     ]
@@ -161,22 +170,22 @@ def _quantiles(chunks: list[NDArray[np.float64]]) -> NDArray[np.float64]:
     return quantiles
 
 
-def _channel_shape(name: str, field: Field) -> tuple[int, ...]:
-    if not is_camera(name, field):
-        return field.shape
+def _colour_shape(field: Field) -> tuple[int, ...]:
     return () if (axis := colour_axis(field.shape)) is None else (field.shape[axis],)
 
 
-def _chunks(data: TrajectorySet, name: str, valid: NDArray[np.bool_] | None) -> Iterator[NDArray[np.float64]]:
-    """The field's valid rows as float64 ``[N, channel]``, with short trajectories joined."""
-    field, width = data.fields[name], math.prod(_channel_shape(name, data.fields[name]))
-    colours_first = is_camera(name, field) and colour_axis(field.shape) == 0
-    keep = None if valid is None else valid[steps_of_rows(data, name)]
+def _chunks(
+    data: TrajectorySet, name: str, usable: NDArray[np.bool_], by_colour: bool
+) -> Iterator[NDArray[np.float64]]:
+    """The field's usable rows as float64 ``[N, channel]``, with short trajectories joined."""
+    field = data.fields[name]
+    width = math.prod(_colour_shape(field)) if by_colour else field.channels
+    colours_first = by_colour and colour_axis(field.shape) == 0
     waiting: list[NDArray[Any]] = []
     size = 0
     for _, block in data.stream([name]):
-        if keep is not None:
-            block, keep = block[keep[: len(block)]], keep[len(block) :]
+        kept, usable = usable[: len(block)], usable[len(block) :]
+        block = block if kept.all() else block[kept]
         if colours_first:
             block = np.moveaxis(block, 1, 3)
         waiting.append(block.reshape(-1, width))

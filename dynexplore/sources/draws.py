@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from dynexplore.data.catalog import Indices
+from dynexplore.data.slots import Indices
 from dynexplore.errors import DataUnavailableError
-from dynexplore.sources.runs import Runs
+from dynexplore.sampling.runs import Runs
 from dynexplore.sources.spec import SequenceSpecCfg
 
 
@@ -20,21 +20,25 @@ class Pool:
 
     @classmethod
     def of(cls, runs: Runs, spec: SequenceSpecCfg) -> "Pool":
-        if not len(runs.episodes):
+        if not len(runs.usable):
             raise DataUnavailableError(
                 f"No frame is eligible with sampling_mode={spec.sampling_mode!r} and "
                 f"generations={spec.generations}. dx.coverage(source, spec).never_trained says why."
             )
-        return cls(runs.episodes, runs.cumulative_counts)
+        return cls(runs.usable, runs.cumulative_counts)
 
     def draw(
-        self, runs: Runs, size: int, weighting: str, generator: torch.Generator | None
+        self, runs: Runs, size: int, weighting: str, generator: torch.Generator | None, rank: int = 0
     ) -> tuple[Indices, Indices]:
         """``size`` rows, and for each the number of one of its eligible frames. Uses two doubles a draw."""
         device = "cpu" if generator is None else generator.device
         chance = torch.rand((2, size), dtype=torch.float64, generator=generator, device=device).numpy(
             force=True
         )
+        if rank:  # Ranks usually seed alike, and must still draw differently.
+            chance = np.random.default_rng([rank, *chance[:, 0].view(np.uint64).tolist()]).random(
+                chance.shape
+            )
         if weighting == "episode":
             picks = (chance[0] * len(self.episodes)).astype(np.int64)
         else:

@@ -1,18 +1,24 @@
-"""SequenceDataset: any source as a torch IterableDataset."""
+"""SequenceDataset: any source as a torch IterableDataset, and under the one loader."""
 
+import dataclasses
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from tensordict import TensorDict, TensorDictBase
-from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+from torch.utils.data import IterableDataset, get_worker_info
 
-from dynexplore._base import arguments
-from dynexplore.sampling.buffers import as_it_is
+from dynexplore._base import arguments, jsontext
+from dynexplore._base.jsontext import Json
+from dynexplore.errors import DataBudgetExhaustedError
+from dynexplore.sampling.loader import Loader
+from dynexplore.sampling.order import Order
+from dynexplore.sampling.ranks import OwnRank, placement
+from dynexplore.sampling.together import gathered
 from dynexplore.sources.layout import padding_of
-from dynexplore.sources.source import BatchSource
+from dynexplore.sources.source import BatchSource, ContextSource
 from dynexplore.sources.spec import SequenceSpecCfg
 
 
@@ -24,12 +30,11 @@ def restore_padding(batch: TensorDictBase, valid: torch.Tensor) -> None:
             batch[key] = torch.where(real, leaf, leaf.new_full((), padding_of(key) * leaf.dtype.is_signed))
 
 
-def _drawn_seed(generator: torch.Generator | None) -> int:
-    return int(torch.randint(2**62, (), generator=generator, device="cpu"))
-
-
 class SequenceDataset(IterableDataset[TensorDict]):
-    """An endless stream of contexts. ``loader`` puts it under a DataLoader.
+    """An endless stream of contexts. ``loader`` puts it under a DataLoader that can resume.
+
+    Ranks that seed alike still get different contexts. Under a quota, every rank of a process group must
+    iterate, and all raise DataBudgetExhaustedError at the step where the first of them runs out.
 
     Args:
         batch_size: Yield batches ``[B, slots]``. By default, single contexts ``[slots]``.
@@ -56,12 +61,21 @@ class SequenceDataset(IterableDataset[TensorDict]):
         self.source, self.spec, self.transform, self.generator = source, spec, transform, generator
         self.batch_size = None if batch_size is None else arguments.integer("batch_size", batch_size, 1)
         self.max_batches = None if max_batches is None else arguments.integer("max_batches", max_batches, 0)
+        self.rank = OwnRank()
 
-    def loader(self, **options: Any) -> DataLoader[TensorDict]:
-        """A DataLoader that passes the items on as they are, since torch's own collation fails on TensorDicts."""
-        if self.generator and options.get("num_workers") and "generator" not in options:
-            options["generator"] = torch.Generator().manual_seed(_drawn_seed(self.generator))
-        return DataLoader(self, batch_size=None, **{"collate_fn": as_it_is, **options})
+    def loader(self, **options: Any) -> Loader:
+        """The loader of this stream, with ``state_dict`` and ``load_state_dict``. It takes DataLoader's options.
+
+        Its seed is drawn from ``generator`` now. Each item then depends only on that seed, the rank, the
+        epoch and its number, and on a quota's credit, which the state holds too.
+        """
+        if type(self).__iter__ is not SequenceDataset.__iter__:
+            raise TypeError(
+                "loader() does not call a subclass's __iter__. Use transform=, or "
+                "DataLoader(dataset, batch_size=None, collate_fn=lambda item: item)."
+            )
+        seed = _drawn_seed(self.generator or options.get("generator"))
+        return Loader(_SeededDraws(self), _Seeds(self, seed), **options)
 
     def __getstate__(self) -> dict[str, object]:
         """A generator cannot cross to a spawned worker, but its state can."""
@@ -75,14 +89,23 @@ class SequenceDataset(IterableDataset[TensorDict]):
     def __iter__(self) -> Iterator[TensorDict]:
         generator, first, stride = self.generator, 0, 1
         if worker := get_worker_info():
-            own = _drawn_seed(generator)
-            seed = np.random.SeedSequence([own, worker.seed, worker.id]).generate_state(1, np.uint64)[0]
-            generator, first, stride = torch.Generator().manual_seed(int(seed)), worker.id, worker.num_workers
-        for _ in itertools.count() if self.max_batches is None else range(first, self.max_batches, stride):
-            batch = self.source.sample_context(self.batch_size or 1, self.spec, generator=generator)
-            yield self._transformed(batch if self.batch_size else batch[0])
+            seed = _mixed_seed(_drawn_seed(generator), self.rank(), worker.seed, worker.id)
+            generator, first, stride = torch.Generator().manual_seed(seed), worker.id, worker.num_workers
+        elif self.rank():
+            generator = torch.Generator().manual_seed(_mixed_seed(_drawn_seed(generator), self.rank()))
+        return (self.draw(generator) for _ in self.steps(first, stride))
 
-    def _transformed(self, item: TensorDict) -> TensorDict:
+    def steps(self, first: int, stride: int = 1) -> Iterator[int]:
+        """The numbers of an iteration's items, each given only once all ranks have the credit for it."""
+        end, affordable = self.max_batches, 0
+        for step in itertools.count(first, stride) if end is None else range(first, end, stride):
+            affordable = (affordable or self._affordable_by_all()) - 1
+            yield step
+
+    def draw(self, generator: torch.Generator | None) -> TensorDict:
+        """One item of the stream."""
+        batch = self.source.sample_context(self.batch_size or 1, self.spec, generator=generator)
+        item: TensorDict = batch if self.batch_size else batch[0]
         if self.transform is None:
             return item
         valid = item["valid"].clone()
@@ -91,3 +114,79 @@ class SequenceDataset(IterableDataset[TensorDict]):
             raise ValueError(f"A transform must return a TensorDict with the batch size {list(valid.shape)}.")
         restore_padding(result, valid)
         return result
+
+    def _affordable_by_all(self) -> int:
+        """How many items can be drawn before the ranks have to compare their credit again."""
+        credit_of = getattr(self.source, "credit_in_group", None)
+        if placement(None, None)[1] == 1 or get_worker_info() or not credit_of:
+            return 1
+        if (credit := credit_of(self.spec, self.batch_size or 1)) is None:
+            return 1
+        credits: list[int] = gathered(credit)
+        if not (least := min(credits) // (self.batch_size or 1)):
+            raise DataBudgetExhaustedError(
+                f"A batch of {self.batch_size or 1:,} needs more credit than the {min(credits):,} that rank "
+                f"{credits.index(min(credits))} can reach, so every rank stops here."
+            )
+        return least
+
+
+@dataclasses.dataclass(frozen=True)
+class _SeededDraws:
+    """The stream as the loader reads it: each item from a seed of its own."""
+
+    stream: SequenceDataset
+    device = torch.device("cpu")
+    has_pictures = False
+    reads_in_threads = False  # Reading ahead would spend credit on batches that are never consumed.
+
+    def get_batch(self, indices: int) -> TensorDict:
+        return self.stream.draw(torch.Generator().manual_seed(indices))
+
+    read_batch = get_batch
+
+    def transformed(self, batch: TensorDict) -> TensorDict:
+        return batch
+
+    def settings(self) -> Json:
+        stream = self.stream
+        return {
+            "source_id": stream.source.source_id,
+            "spec": jsontext.plain(dataclasses.asdict(stream.spec), "spec"),
+            "batch_size": stream.batch_size,
+            "max_batches": stream.max_batches,
+        }
+
+
+class _Seeds(Order):
+    """A seed for each item of an epoch."""
+
+    def __init__(self, stream: SequenceDataset, seed: int) -> None:
+        self._stream, self.seed, self.rank, self.batches = stream, seed, stream.rank(), stream.max_batches
+
+    def __iter__(self) -> Iterator[int]:
+        # torch keeps 32 bits of a seed, so hashed seeds would repeat within a long run. Counted ones do not.
+        first = _mixed_seed(self.seed, self._stream.rank(), self.epoch)
+        return (first + step for step in self._stream.steps(self.start))
+
+    def state_dict(self) -> Json:
+        source = self._stream.source
+        quota = source.state_dict() if isinstance(source, ContextSource) and source.quota else None
+        return {"seed": self.seed, "quota": quota}
+
+    def load_state_dict(self, state: Mapping[str, Any], settings: Json) -> None:
+        arguments.same_settings("This loader", state, settings)
+        seed, source = arguments.integer("The state's seed", state.get("seed"), 0), self._stream.source
+        if isinstance(source, ContextSource) and (state.get("quota") or source.quota):
+            if not state.get("quota"):
+                raise ValueError("This loader cannot take that state: it was saved without a quota.")
+            source.load_state_dict(state["quota"])
+        self.seed = seed
+
+
+def _drawn_seed(generator: torch.Generator | None) -> int:
+    return int(torch.randint(2**62, (), generator=generator, device=generator.device if generator else "cpu"))
+
+
+def _mixed_seed(*numbers: int) -> int:
+    return int(np.random.SeedSequence(numbers).generate_state(1)[0])

@@ -3,6 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
+from dynexplore.data.slots import Indices
+
 KINDS = ("task", "subtask")
 
 
@@ -19,6 +23,16 @@ def resolve_language(language: object, batch: Any) -> dict[str, Any]:
             known = {str(number): text for number, text in dictionaries[kind].items()} | {"-1": None}
             texts[kind] = _look_up(index.masked_fill(~batch["valid"], -1).tolist(), known, kind)
     return texts
+
+
+def check_origin(drawn: Indices, own: Indices, source_id: str) -> None:
+    """Refuse a batch unless the identities ``drawn`` ``[N, K]`` are all among the source's ``own``."""
+    known = set(map(tuple, own[np.isin(own[:, -1], drawn[:, -1])].tolist()))
+    if not known.issuperset(map(tuple, drawn.tolist())):
+        raise ValueError(
+            f"This batch was not drawn from the source {source_id!r}, whose numbers may stand for other "
+            "texts. Call resolve_language on the source that gave it."
+        )
 
 
 def _look_up(numbers: Any, known: Mapping[str, Any], kind: str) -> Any:

@@ -1,4 +1,4 @@
-"""The layout: each frame's flags and IDs, without the payload. Every source stands on one."""
+"""A source's layout: its flags and IDs under EmbodiChain's names, and the identity of each episode."""
 
 import hashlib
 from collections.abc import Callable, Mapping
@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore.data.catalog import Indices
-from dynexplore.sources.runs import Runs
-from dynexplore.sources.spec import SequenceSpecCfg
+from dynexplore.data.slots import Indices
+from dynexplore.sampling.layout import Layout
 
 FLAG_KEYS = ("valid", "segment_accepted")
 # Padding is -1 in these, since 0 would be a real ID or time.
@@ -24,7 +23,6 @@ ID_KEYS = (
 )
 INTEGER_KEYS = ("continuity_id", "segment_id", *ID_KEYS)
 MASK_KEYS = ("valid", "continuity_id", "segment_id", "segment_accepted", "generations")
-KEPT_RUNS = 16
 
 
 def padding_of(key: str | tuple[str, ...]) -> int:
@@ -36,51 +34,30 @@ def run_number(source_id: str) -> int:
     return int.from_bytes(hashlib.sha256(source_id.encode()).digest()[:8], "little") & (2**63 - 1)
 
 
-class Layout:
-    """The frames of E episodes, back to back. It never changes.
+class SourceLayout(Layout):
+    """The layout of a source's E episodes. It always has a ``valid`` column.
 
     Attributes:
-        lengths: int64 ``[E]``.
-        starts: int64 ``[E + 1]``: frame t of row e is at ``starts[e] + t`` in each column.
-        columns: ``valid``, and whichever other flags and IDs the source has.
-        identities: int64 ``[E, 2]``, each row's run and episode.
+        identities: int64 ``[E, 2]``, the first two of each episode's ``frame_ids``.
+        is_padded: Whether the episodes are rows of one length, filled up with invalid steps.
     """
 
-    def __init__(self, lengths: Indices, columns: Mapping[str, NDArray[Any]], identities: Indices) -> None:
-        self.lengths, self.columns, self.identities = lengths, columns, identities
-        self.starts: Indices = np.cumsum(np.append(0, lengths))
-        self._runs: dict[object, Runs] = {}
+    def __init__(
+        self,
+        lengths: Indices,
+        columns: Mapping[str, NDArray[Any]],
+        identities: Indices,
+        *,
+        is_padded: bool = False,
+    ) -> None:
+        super().__init__(lengths, columns)
+        self.identities, self.is_padded = identities, is_padded
 
-    def __len__(self) -> int:
-        return len(self.lengths)
-
-    def runs(self, spec: SequenceSpecCfg) -> Runs:
-        """The eligible runs under the spec's mode and filter, built once for each."""
-        if not isinstance(spec, SequenceSpecCfg):
-            raise TypeError(f"spec must be a SequenceSpecCfg; got {type(spec).__name__}.")
-        key = spec.sampling_mode, spec.generations
-        if (runs := self._runs.get(key)) is None:
-            runs = Runs(self.starts, self.ends, self.columns, *key)
-            self._runs = {**dict(list(self._runs.items())[-KEPT_RUNS:]), key: runs}
-        return runs
-
-    def episode(self, row: int) -> "Layout":
-        """One row as a layout of its own."""
-        frames = slice(self.starts[row], self.starts[row + 1])
-        columns = {key: column[frames] for key, column in self.columns.items()}
-        return Layout(self.lengths[row : row + 1], columns, self.identities[row : row + 1])
-
-    @cached_property
-    def ends(self) -> Indices:
-        """``[E]``: one past each row's last valid frame, or 0 if it has none."""
-        valid, edges = self.columns["valid"], self.starts[1:]
-        last = valid & ~np.append(valid[1:], False)
-        last[edges - 1] = valid[edges - 1]
-        stops = np.append(0, np.flatnonzero(last) + 1)
-        ends: Indices = np.maximum(
-            stops[np.searchsorted(stops, edges, side="right") - 1] - self.starts[:-1], 0
-        )
-        return ends
+    def episode(self, position: int) -> "SourceLayout":
+        """One episode as a layout of its own."""
+        steps, own = slice(self.starts[position], self.starts[position + 1]), slice(position, position + 1)
+        columns = {key: column[steps] for key, column in self.columns.items()}
+        return SourceLayout(self.lengths[own], columns, self.identities[own], is_padded=self.is_padded)
 
     @cached_property
     def generations(self) -> list[int | None]:

@@ -1,4 +1,4 @@
-"""The ledger of a quota: how many contexts each episode may still give."""
+"""The credit of a quota: how many contexts each episode may still give."""
 
 import os
 import threading
@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 
 from dynexplore._base import arguments
 from dynexplore._base.jsontext import Json
-from dynexplore.data.catalog import Indices
+from dynexplore.data.slots import Indices
 from dynexplore.errors import DataBudgetExhaustedError
+from dynexplore.sampling.runs import Anchors, Runs
 from dynexplore.sources.draws import Pool
-from dynexplore.sources.layout import Layout
-from dynexplore.sources.runs import Anchors, Runs
+from dynexplore.sources.layout import SourceLayout
 from dynexplore.sources.spec import SequenceSpecCfg
 
 
@@ -36,7 +36,7 @@ class Quota:
         remaining: int64 ``[E]``.
     """
 
-    def __init__(self, layout: Layout, budget: int, hard_limit: int) -> None:
+    def __init__(self, layout: SourceLayout, budget: int, hard_limit: int) -> None:
         self.budget, self.hard_limit = checked_budget(budget, hard_limit)
         self.assigned = layout.ends > 0
         self.remaining: Indices = self.assigned * self.budget
@@ -44,14 +44,14 @@ class Quota:
         self.total_delivered = 0
         self.lock = threading.RLock()
         self._owner: int | None = os.getpid()
-        self._checked: Layout | None = layout
+        self._checked: SourceLayout | None = layout
         self._open: tuple[Runs, Pool] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickled copy would spend the same credit again, so it belongs to no process."""
         return {**self.__dict__, "lock": None, "_owner": None, "_checked": None, "_open": None}
 
-    def check(self, layout: Layout) -> None:
+    def check(self, layout: SourceLayout) -> None:
         """Raise unless this is the owning process and the episodes are those that were given credit."""
         if self._owner != os.getpid():
             raise RuntimeError(
@@ -74,20 +74,20 @@ class Quota:
         self._checked = layout
 
     def draw(
-        self, runs: Runs, size: int, spec: SequenceSpecCfg, generator: torch.Generator | None
+        self, runs: Runs, size: int, spec: SequenceSpecCfg, generator: torch.Generator | None, rank: int = 0
     ) -> Anchors:
         """Anchors as if drawn one by one among the episodes with credit left. Nothing is charged yet."""
         Pool.of(runs, spec)
         if self._open is None or self._open[0] is not runs:
             self._open = runs, _open_pool(runs, self.remaining)
         pool, left = self._open[1], self.remaining
-        if len(pool.episodes) < size and (credit := sum(left[pool.episodes].tolist())) < size:
+        if len(pool.episodes) < size and (credit := self.credit(runs)) < size:
             raise DataBudgetExhaustedError(
                 f"A batch of {size:,} needs more credit than the {credit:,} that this spec can reach."
             )
         kept: list[tuple[Indices, Indices]] = []
         while True:
-            rows, numbers = pool.draw(runs, size, spec.weighting, generator)
+            rows, numbers = pool.draw(runs, size, spec.weighting, generator, rank)
             credits = left[rows]
             if credits.min() >= size or (within := _earlier_draws(rows) < credits).all():
                 break
@@ -98,6 +98,10 @@ class Quota:
         if kept:
             rows, numbers = (np.concatenate(parts) for parts in zip(*kept, (rows, numbers), strict=True))
         return runs.nth(rows, numbers)
+
+    def credit(self, runs: Runs) -> int:
+        """How many more contexts can be drawn from ``runs``."""
+        return sum(self.remaining[runs.usable].tolist())
 
     def charge(self, rows: Indices) -> None:
         np.subtract.at(self.remaining, rows, 1)
@@ -114,7 +118,7 @@ class Quota:
         self.assigned, self.remaining = np.array(assigned, bool), np.array(remaining, np.int64)
         self.total_delivered, self._open = total_delivered, None
 
-    def snapshot(self, layout: Layout) -> Json:
+    def snapshot(self, layout: SourceLayout) -> Json:
         usable = (layout.runs(SequenceSpecCfg()).counts > 0).tolist()
         identities, remaining = self.identities.tolist(), self.remaining.tolist()
         rows = [
@@ -144,7 +148,7 @@ class Quota:
 
 
 def _open_pool(runs: Runs, remaining: Indices) -> Pool:
-    episodes = runs.episodes[remaining[runs.episodes] > 0]
+    episodes = runs.usable[remaining[runs.usable] > 0]
     return Pool(episodes, np.cumsum(runs.counts[episodes]))
 
 

@@ -11,12 +11,14 @@ from tensordict import TensorDictBase, is_leaf_nontensor
 
 from dynexplore._base.jsontext import Json
 from dynexplore.data.arrays import as_array
-from dynexplore.data.catalog import Catalog, Field, Indices
+from dynexplore.data.catalog import Catalog, Field
+from dynexplore.data.copying import copy_rows
+from dynexplore.data.slots import Indices, Slots
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.formats.memory import MemoryReader
 from dynexplore.io import files
-from dynexplore.sampling.spans import Spans
-from dynexplore.sources.layout import FLAG_KEYS, INTEGER_KEYS, MASK_KEYS, Layout, identities_from
+from dynexplore.sampling import buffers
+from dynexplore.sources.layout import FLAG_KEYS, INTEGER_KEYS, MASK_KEYS, SourceLayout, identities_from
 from dynexplore.sources.source import Key, pad
 
 Leaves = Mapping[Key, torch.Tensor]
@@ -53,8 +55,6 @@ def check_leaves(leaves: Leaves) -> None:
     actions, valid = leaves.get("actions"), leaves["valid"]
     if actions is None or not actions.is_floating_point() or actions.ndim != 3 or not actions.shape[2]:
         raise ValueError(f"actions must be floating, [E, T, A] with A > 0; it is {_form(actions)}.")
-    if not valid.any():
-        raise ValueError("valid must be true somewhere; no row has a valid frame.")
     for key, leaf in leaves.items():
         if dotted(key).split(".")[0] in ("obs", "actions") and (
             leaf.is_floating_point() or leaf.is_complex()
@@ -80,35 +80,38 @@ def _form(leaf: torch.Tensor | None) -> str:
     return "nested" if leaf is None else f"{leaf.dtype} {list(leaf.shape)}"
 
 
-def layout_of(leaves: Leaves, run: int) -> Layout:
+def layout_of(leaves: Leaves, run: int) -> SourceLayout:
     """A layout with its own copy of the flags, which later edits cannot reach."""
     episodes, steps = leaves["valid"].shape
     columns = {key: leaves[key].numpy().flatten() for key in MASK_KEYS if key in leaves}
     lengths = np.full(episodes, steps)
     if "frame_ids" in leaves:
         ids = {"frame_ids": leaves["frame_ids"].numpy().reshape(-1, 3)}
-        return Layout(lengths, columns, identities_from(lengths, columns | ids, "row {}".format))
-    return Layout(lengths, columns, np.stack([np.full(episodes, run), np.arange(episodes)], axis=1))
+        return SourceLayout(
+            lengths, columns, identities_from(lengths, columns | ids, "row {}".format), is_padded=True
+        )
+    return SourceLayout(
+        lengths, columns, np.stack([np.full(episodes, run), np.arange(episodes)], axis=1), is_padded=True
+    )
 
 
 class ResidentFrames:
     """Copies contexts out of ``leaves``. Row e of ``layout`` lies at ``places[e]`` in them, by default at e."""
 
-    def __init__(self, leaves: Leaves, layout: Layout, places: Indices | None = None) -> None:
+    def __init__(self, leaves: Leaves, layout: SourceLayout, places: Indices | None = None) -> None:
         self.leaves, self.layout, self._places = leaves, layout, places
-        self._steps = leaves["valid"].shape[1]
         self._arrays = {key: _bits(leaf) for key, leaf in leaves.items() if key != "valid"}
 
-    def copy(self, rows: Indices, spans: Spans) -> dict[Key, torch.Tensor]:
-        rows = (rows if self._places is None else self._places[rows])[:, None]
-        flat = rows * self._steps + spans.steps
+    def copy(self, rows: Indices, slots: Slots) -> dict[Key, torch.Tensor]:
+        rows = rows if self._places is None else self._places[rows]
         batch = {}
         for key, array in self._arrays.items():
             if array.flags.c_contiguous and array.size:
-                values = array.reshape(-1, *array.shape[2:]).take(flat, axis=0)
-            else:
-                values = np.ascontiguousarray(array[rows, spans.steps])
-            tensor, dtype = torch.from_numpy(pad(values, spans, key)), self.leaves[key].dtype
+                values = buffers.empty((len(slots), slots.width, *array.shape[2:]), array.dtype)
+                copy_rows(array.reshape(-1).view(np.uint8), rows * array[0].nbytes, slots, values)
+            else:  # The caller's own view, such as of time-major tensors.
+                values = np.ascontiguousarray(array[rows[:, None], slots.steps])
+            tensor, dtype = torch.from_numpy(pad(values, slots, key)), self.leaves[key].dtype
             batch[key] = tensor if tensor.dtype == dtype else tensor.view(dtype)
         return batch
 

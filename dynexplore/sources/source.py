@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -12,16 +12,16 @@ from tensordict import TensorDict
 
 from dynexplore._base import arguments, jsontext
 from dynexplore._base.jsontext import Json
-from dynexplore.data.catalog import Indices
+from dynexplore.data.slots import Indices, Slots
 from dynexplore.data.trajectories import TrajectorySet
-from dynexplore.sampling.spans import Spans
+from dynexplore.sampling.ranks import OwnRank
+from dynexplore.sampling.runs import Anchors, Reason, Runs
 from dynexplore.sources import language
 from dynexplore.sources.draws import Pool
-from dynexplore.sources.layout import Layout, padding_of
+from dynexplore.sources.layout import SourceLayout, padding_of
 from dynexplore.sources.quota import Quota
-from dynexplore.sources.runs import Anchors, Reason, Runs
 from dynexplore.sources.schema import checked_schema
-from dynexplore.sources.spec import SequenceSpecCfg
+from dynexplore.sources.spec import SequenceSpecCfg, checked_spec
 
 Key = str | tuple[str, ...]
 
@@ -49,21 +49,21 @@ class Frames(Protocol):
     """A source's data at one moment: a layout, and the payload that goes with it."""
 
     @property
-    def layout(self) -> Layout: ...
+    def layout(self) -> SourceLayout: ...
 
-    def copy(self, rows: Indices, spans: Spans) -> dict[Key, torch.Tensor]:
+    def copy(self, rows: Indices, slots: Slots) -> dict[Key, torch.Tensor]:
         """Every key but the masks as ``[B, slots, ...]``, padded."""
 
 
-def pad(values: NDArray[Any], spans: Spans, key: Key) -> NDArray[Any]:
+def pad(values: NDArray[Any], slots: Slots, key: Key) -> NDArray[Any]:
     """Overwrite the masked slots of ``[B, slots, ...]`` with the key's padding."""
-    if values.size and len(spans.masked_slots):
+    if values.size and len(slots.masked):
         flat = values.reshape(-1, *values.shape[2:])
-        flat[spans.masked_slots] = padding_of(key) if values.dtype.kind in "if" else 0
+        flat[slots.masked] = padding_of(key) if values.dtype.kind in "if" else 0
     return values
 
 
-def eligible_anchors(layout: Layout, spec: SequenceSpecCfg, rows: Any, frames: Any) -> Anchors:
+def eligible_anchors(layout: SourceLayout, spec: SequenceSpecCfg, rows: Any, frames: Any) -> Anchors:
     """The given frames as anchors. One that is not eligible is a ValueError that gives the reason."""
     rows, frames = arguments.integers("rows", np.ravel(rows)), arguments.integers("anchors", np.ravel(frames))
     if 1 not in (len(rows), len(frames)) and len(rows) != len(frames):
@@ -71,7 +71,7 @@ def eligible_anchors(layout: Layout, spec: SequenceSpecCfg, rows: Any, frames: A
     rows, frames = np.broadcast_arrays(rows, frames)
     if (outside := (rows < 0) | (rows >= len(layout))).any():
         raise IndexError(f"Row {rows[outside][0]} is out of range: there are {len(layout):,} episodes.")
-    runs = layout.runs(spec)
+    runs = layout.runs(checked_spec(spec))
     reasons = runs.why(rows, frames, frames)
     if (bad := np.flatnonzero(reasons != Reason.target)).size:
         place = f"Row {rows[bad[0]]}, frame {frames[bad[0]]}"
@@ -83,7 +83,7 @@ class ContextSource:
     """The base of the sources. A subclass supplies ``frames``, ``trajectories`` and ``_data_digest``.
 
     Attributes:
-        quota: The ledger, once a budget is configured.
+        quota: The credit, once a budget is configured.
     """
 
     makes_frame_ids = True  # For data that brings none.
@@ -95,6 +95,7 @@ class ContextSource:
         self.source_id = source_id
         self.metadata = jsontext.plain_mapping(metadata, "metadata")
         self.quota: Quota | None = None
+        self.own_rank: Callable[[], int] = OwnRank()
         self._sampled = False
         self._clock_origin = time.monotonic_ns()
 
@@ -115,7 +116,7 @@ class ContextSource:
         return jsontext.plain_mapping(self._schema, "schema")
 
     @property
-    def layout(self) -> Layout:
+    def layout(self) -> SourceLayout:
         return self.frames().layout
 
     def sample_context(
@@ -124,25 +125,27 @@ class ContextSource:
         """An owned TensorDict ``[B, H + F - 1]``, with each anchor at position ``H - 1``.
 
         ``valid`` marks the real slots and ``loss_mask`` the real ones from the anchor on. Padding is -1 in
-        IDs and times, and zero elsewhere.
+        IDs and times, and zero elsewhere. In a process group, ranks that seed alike draw different contexts.
 
         Raises:
             DataUnavailableError: No frame is eligible.
             DataBudgetExhaustedError: The quota cannot pay for the whole batch.
         """
         size, frames = arguments.integer("batch_size", batch_size, 1), self.frames()
-        runs = frames.layout.runs(spec)
+        runs = frames.layout.runs(checked_spec(spec))
         if size * spec.slots > MAX_BATCH_SLOTS:
             raise ValueError(f"A batch may have {MAX_BATCH_SLOTS:,} slots; this has {size * spec.slots:,}.")
         if (quota := self.quota) is None:
-            anchors = runs.nth(*Pool.of(runs, spec).draw(runs, size, spec.weighting, generator))
+            anchors = runs.nth(
+                *Pool.of(runs, spec).draw(runs, size, spec.weighting, generator, self.own_rank())
+            )
             batch = self._assemble(frames, runs, anchors, spec)
         else:
             quota.check(frames.layout)
             with quota.lock:
-                anchors = quota.draw(runs, size, spec, generator)
+                anchors = quota.draw(runs, size, spec, generator, self.own_rank())
                 batch = self._assemble(frames, runs, anchors, spec)
-                quota.charge(anchors.rows)
+                quota.charge(anchors.positions)
         self._sampled = True
         return batch
 
@@ -150,11 +153,21 @@ class ContextSource:
         """What ``sample_context`` would return for these anchors. It charges nothing and draws nothing."""
         frames = self.frames()
         return self._assemble(
-            frames, frames.layout.runs(spec), eligible_anchors(frames.layout, spec, rows, anchors), spec
+            frames,
+            frames.layout.runs(checked_spec(spec)),
+            eligible_anchors(frames.layout, spec, rows, anchors),
+            spec,
         )
 
     def resolve_language(self, batch: TensorDict) -> dict[str, Any]:
-        """``task`` and ``subtask`` as nested lists of text, from ``metadata["language"]``. Padding is None."""
+        """``task`` and ``subtask`` as nested lists of text, from ``metadata["language"]``. Padding is None.
+
+        Raises:
+            ValueError: The batch is from another source, whose numbers may stand for other texts.
+        """
+        if (ids := batch.get("frame_ids", None)) is not None:
+            drawn = ids[batch["valid"]][:, :2].numpy(force=True)
+            language.check_origin(drawn, self.layout.identities, self.source_id)
         return language.resolve_language(self.metadata.get("language"), batch)
 
     def configure_sampling_budget(self, budget: int, hard_limit: int) -> None:
@@ -180,7 +193,12 @@ class ContextSource:
                 snapshot = quota.snapshot(layout)
         return {**snapshot, "clock_origin_monotonic_ns": self._clock_origin}
 
-    def ledger_copy(self) -> tuple[Layout, Quota | None]:
+    def credit_in_group(self, spec: SequenceSpecCfg, batch_size: int) -> int | None:
+        """The credit that ``spec`` can reach, for the ranks to compare. None if they need not."""
+        layout, quota = self.quota_copy()
+        return None if quota is None else quota.credit(layout.runs(spec))
+
+    def quota_copy(self) -> tuple[SourceLayout, Quota | None]:
         """The layout and a private copy of the quota, for views and what-if runs."""
         layout = self.layout
         if (quota := self.quota) is None:
@@ -193,7 +211,7 @@ class ContextSource:
         return layout, copy
 
     def state_dict(self) -> Json:
-        """The quota's ledger as plain JSON, tied to this source's data."""
+        """The quota's credit as plain JSON, tied to this source's data."""
         snapshot = self.get_sampling_budget_snapshot()
         delivered = [[row["slot"], row["delivered"]] for row in snapshot["rows"]]
         limits = {
@@ -203,7 +221,7 @@ class ContextSource:
         return {**self._identity(), **limits, "delivered": delivered}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Take up a saved ledger. A budget that is configured already must be the saved one.
+        """Take up saved credit. A budget that is configured already must be the saved one.
 
         Raises:
             ValueError: The state is malformed, or was saved with other data or another budget.
@@ -223,17 +241,17 @@ class ContextSource:
         self.quota = quota
 
     def _assemble(self, frames: Frames, runs: Runs, anchors: Anchors, spec: SequenceSpecCfg) -> TensorDict:
-        spans = runs.spans(anchors, spec)
-        batch = frames.copy(anchors.rows, spans)
+        slots = runs.slots(anchors, spec.offsets)
+        batch = frames.copy(anchors.positions, slots)
         if self.makes_frame_ids and "frame_ids" not in batch:
-            ids = np.empty((len(spans), spans.width, 3), np.int64)
-            ids[..., 0], ids[..., 1] = frames.layout.identities[anchors.rows].T[..., None]
-            ids[..., 2] = spans.steps
-            batch["frame_ids"] = torch.from_numpy(pad(ids, spans, "frame_ids"))
-        supervised = spans.real.copy()
+            ids = np.empty((len(slots), slots.width, 3), np.int64)
+            ids[..., 0], ids[..., 1] = frames.layout.identities[anchors.positions].T[..., None]
+            ids[..., 2] = slots.steps
+            batch["frame_ids"] = torch.from_numpy(pad(ids, slots, "frame_ids"))
+        supervised = slots.real.copy()
         supervised[:, : spec.history_length - 1] = False
-        batch["valid"], batch["loss_mask"] = torch.from_numpy(spans.real), torch.from_numpy(supervised)
-        return TensorDict(batch, batch_size=[len(spans), spans.width])
+        batch["valid"], batch["loss_mask"] = torch.from_numpy(slots.real), torch.from_numpy(supervised)
+        return TensorDict(batch, batch_size=[len(slots), slots.width])
 
     def _identity(self) -> Json:
         return {

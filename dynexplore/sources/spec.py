@@ -49,3 +49,9 @@ class SequenceSpecCfg:
     def offsets(self) -> range:
         """Each slot's distance from the anchor."""
         return range(1 - self.history_length, self.prediction_horizon)
+
+
+def checked_spec(spec: object) -> SequenceSpecCfg:
+    if not isinstance(spec, SequenceSpecCfg):
+        raise TypeError(f"spec must be a SequenceSpecCfg; got {type(spec).__name__}.")
+    return spec

@@ -65,7 +65,8 @@ class TensorDataSource(ContextSource):
         with torch.inference_mode(False), torch.no_grad():  # An inference tensor would hide its edits.
             self.data = data.to_tensordict() if copy_data else data
         self._revision: _Revision | None = None
-        self._current()
+        if not self.layout.ends.any():  # Later, an edit that leaves none makes the data unavailable.
+            raise ValueError("valid must be true somewhere; no row has a valid frame.")
 
     def __repr__(self) -> str:
         episodes, steps = self.data.batch_size

@@ -1,6 +1,8 @@
 """TrajectorySource: contexts from any dataset on disk, reading only the frames drawn."""
 
+import functools
 import hashlib
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,49 +14,49 @@ import torch
 from dynexplore._base import jsontext
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count
-from dynexplore.data.catalog import Indices, bare_name
+from dynexplore.data.catalog import bare_name
+from dynexplore.data.slots import Indices, Slots
 from dynexplore.data.step_columns import GAP_PERIODS, period_in_ticks, read_ticks, usual_tick
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.errors import DatasetError
 from dynexplore.sampling.buffers import torch_dtype
-from dynexplore.sampling.gather import DiskGather
+from dynexplore.sampling.feeds import Feed
+from dynexplore.sampling.gather import Gather
 from dynexplore.sampling.ranks import placement
-from dynexplore.sampling.spans import Spans
 from dynexplore.sources.dataset_layout import dataset_layout
-from dynexplore.sources.layout import FLAG_KEYS, INTEGER_KEYS, Layout, run_number
+from dynexplore.sources.layout import FLAG_KEYS, INTEGER_KEYS, SourceLayout, run_number
 from dynexplore.sources.schema import check_against, checked_schema
 from dynexplore.sources.source import ContextSource, Key, pad
+from dynexplore.sources.spec import SequenceSpecCfg
 
-PAGE_STEPS = 256
+RATE_TOLERANCE = 0.025  # So that 0.033 passes for 1/30, and 24 Hz does not for 25.
 
 
 @dataclass(frozen=True)
 class _DiskFrames:
-    layout: Layout
+    layout: SourceLayout
     data: TrajectorySet
     fields: Mapping[Key, str]
-    disk: DiskGather
+    gather: Gather
 
-    def copy(self, rows: Indices, spans: Spans) -> dict[Key, torch.Tensor]:
-        gathered = self.disk.gather(rows, dict.fromkeys(self.fields.values(), spans))
-        for name, tensor in gathered.items():
-            values = pad(tensor.numpy(), spans, "obs")
+    def copy(self, rows: Indices, slots: Slots) -> dict[Key, torch.Tensor]:
+        gathered = self.gather.gather(rows, [(Feed(name), slots) for name in self.fields.values()])
+        for name, tensor in zip(self.fields.values(), gathered, strict=True):
+            values = pad(tensor.numpy(), slots, "obs")
             if values.dtype.kind == "f" and not np.isfinite(values).all():
                 context, slot = np.argwhere(~np.isfinite(values))[0, :2]
                 raise ValueError(
                     f"trajectory {self.data.ids[rows[context]]!r}: {name} is non-finite at frame "
-                    f"{spans.steps[context, slot]}. Leave the trajectory out with select(), or mark it not valid."
+                    f"{slots.steps[context, slot]}. Leave the trajectory out with select(), or mark it not valid."
                 )
-        batch = {key: gathered[name] for key, name in self.fields.items()}
-        if len(gathered) < len(batch):  # One field under two keys: an edit of one must not show in the other.
-            batch["actions"] = batch["actions"].clone()
+        batch = dict(zip(self.fields, gathered, strict=True))
         if batch["actions"].ndim == 2:
             batch["actions"] = batch["actions"].unsqueeze(-1)
-        flat = self.layout.starts[rows, None] + spans.steps
+        flat = self.layout.starts[rows, None] + slots.steps
         for key, column in self.layout.columns.items():
             if key != "valid":
-                batch[key] = torch.from_numpy(pad(column.take(flat, axis=0), spans, key))
+                batch[key] = torch.from_numpy(pad(column.take(flat, axis=0), slots, key))
         return batch
 
 
@@ -102,9 +104,13 @@ class TrajectorySource(ContextSource):
             self._schema, {key: (form.shape, torch_dtype(form.dtype)) for key, form in forms.items()}
         )
         _check_rate(part, schema["action"]["step_dt"])
+        if self._is_placed:
+            self.own_rank = functools.partial(int, self.rank)
         keys = (*FLAG_KEYS, *INTEGER_KEYS)
         layout = dataset_layout(part, schema["action"]["step_dt"], run_number(self.source_id), keys)
-        self._frames = _DiskFrames(self._with_tasks(layout, part), part, fields, DiskGather(part, PAGE_STEPS))
+        self._frames = _DiskFrames(
+            self._with_tasks(layout, part), part, fields, Gather(part, map(Feed, fields.values()))
+        )
 
     def __repr__(self) -> str:
         share = f", rank {self.rank} of {self.world_size}" if self.world_size > 1 else ""
@@ -127,12 +133,18 @@ class TrajectorySource(ContextSource):
             )
         super().configure_sampling_budget(budget, hard_limit)
 
+    def credit_in_group(self, spec: SequenceSpecCfg, batch_size: int) -> int | None:
+        """None also for a source that only this process, or only some ranks, sample from."""
+        return (
+            super().credit_in_group(spec, batch_size) if self.world_size == placement(None, None)[1] else None
+        )
+
     def _data_digest(self) -> str:
         data, keys = self.trajectories, {*self.layout.columns, "timestamp"}
         flags = [name for name in data.fields if bare_name(name) in keys]
         return data.fingerprint_of([*self._frames.fields.values(), *flags])
 
-    def _with_tasks(self, layout: Layout, part: TrajectorySet) -> Layout:
+    def _with_tasks(self, layout: SourceLayout, part: TrajectorySet) -> SourceLayout:
         """Number the trajectories' task texts over the whole dataset, so that every subset agrees."""
         tasks = [metadata.get("task") for metadata in part.reader.catalog.trajectory_metadata]
         texts = dict.fromkeys(task for task in tasks if isinstance(task, str))
@@ -152,7 +164,7 @@ class TrajectorySource(ContextSource):
             [numbers[tasks[row]] if isinstance(tasks[row], str) else -1 for row in part.rows], np.int64
         )
         columns = {**layout.columns, "task_index": np.repeat(index, part.lengths)}
-        return Layout(layout.lengths, columns, layout.identities)
+        return SourceLayout(layout.lengths, columns, layout.identities)
 
 
 def _nested(data: TrajectorySet, obs: Sequence[str]) -> dict[Key, str]:
@@ -189,6 +201,11 @@ def _check_rate(data: TrajectorySet, step_dt: float) -> None:
         raise ValueError(
             f"The timestamps of {data.name} usually advance by {usual:.6g}, but step_dt is {step_dt:.6g}, so nearly "
             "every step would count as a gap. Pass the true step_dt."
+        )
+    if data.dt and not math.isclose(step_dt, data.dt, rel_tol=RATE_TOLERANCE):
+        raise ValueError(
+            f"step_dt is {step_dt:.6g}, but {data.name} has a step every {data.dt:.6g} s, and a source does not "
+            "resample. Leave step_dt out, or put the dataset's in the schema."
         )
 
 

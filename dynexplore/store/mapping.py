@@ -3,13 +3,14 @@
 import ctypes
 import mmap
 import os
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore.io import files
-from dynexplore.store.reader import StoreReader
 
 HUGE_PAGE = 2 << 20
 MAX_MAPPED_SHARDS = 20_000  # Linux allows a process 65,530 mappings in all. The rest are read plainly.
@@ -21,17 +22,17 @@ _libc.mmap.restype = ctypes.c_void_p
 _libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64)
 
 
-class MappedStore:
+class MappedShards:
     """Reserves addresses for every shard and maps each on first use. OSError if none can be reserved.
 
     Attributes:
         memory: uint8, the whole range. It must only be read, at addresses that ``addresses`` just gave.
     """
 
-    def __init__(self, reader: StoreReader) -> None:
-        self._reader = reader
-        self._names = [os.fsencode(shard.file.path.name) for shard in reader.shards]
-        sizes = [shard.file.size for shard in reader.shards]
+    def __init__(self, root: Path, shards: Sequence[files.WatchedFile]) -> None:
+        self._root, self._shards = root, shards
+        self._names = [os.fsencode(shard.path.name) for shard in shards]
+        sizes = [shard.size for shard in shards]
         grain = (
             HUGE_PAGE if max(sizes, default=0) >= HUGE_PAGE else mmap.PAGESIZE
         )  # So that huge pages can map as such.
@@ -46,21 +47,19 @@ class MappedStore:
         claim: Any = _Claim(reserved, self._address, size)
         self.memory: NDArray[np.uint8] = np.asarray(claim)
 
-    def addresses(self, rows: NDArray[np.int64], columns: list[int]) -> NDArray[np.int64]:
-        """``[field, row]``: where each array starts in ``memory``, or a negative number if it is not there.
+    def addresses(self, shards: NDArray[np.int64], offsets: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Where the arrays at ``offsets`` in ``shards`` start in ``memory``. Negative for one that is not there.
 
         Touching a truncated file through a mapping kills the process, so each shard is checked every time.
         """
-        shards = self._reader.shard_of[rows]
         for shard in self._stale(np.flatnonzero(np.bincount(shards)).tolist()):
             self._map(shard)
-        offsets = self._reader.offsets.take(rows, axis=1)[columns]
         return np.where((offsets >= 0) & self._mapped[shards], offsets + self._bases[shards], -1)
 
     def _stale(self, shards: list[int]) -> list[int]:
         names, stamps = self._names, self._stamps
         try:
-            folder = os.open(self._reader.root, os.O_RDONLY)  # Saves walking the whole path for each shard.
+            folder = os.open(self._root, os.O_RDONLY)  # Saves walking the whole path for each shard.
             try:
                 return [s for s in shards if files.stamp(os.stat(names[s], dir_fd=folder)) != stamps[s]]
             finally:
@@ -69,8 +68,7 @@ class MappedStore:
             return shards
 
     def _map(self, shard: int) -> None:
-        self._reader.locate(shard)
-        file = self._reader.shards[shard].file
+        file = self._shards[shard]
         with file.open() as stream:
             if self._mapped[shard] or np.count_nonzero(self._mapped) < MAX_MAPPED_SHARDS:
                 address, flags = self._address + int(self._bases[shard]), mmap.MAP_SHARED | _MAP_FIXED

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +12,22 @@ from h5py import h5d
 from numpy.typing import NDArray
 
 from dynexplore._base.jsontext import Json
-from dynexplore.data.catalog import Catalog, Field, Piece, Problem, bare_name, extra_rows
+from dynexplore.data.catalog import Catalog, Field, Problem, bare_name, extra_rows
+from dynexplore.data.copying import copy_rows
+from dynexplore.data.reader import PAGE_STEPS, Piece, Reader, Request, take_by_reading
+from dynexplore.data.slots import Indices
 from dynexplore.errors import DatasetChangedError, DatasetError
 from dynexplore.io import files, hdf5
 from dynexplore.store import offsets
 from dynexplore.store.manifest import MANIFEST, dataset_fingerprint, load_manifest, stored_fields
+from dynexplore.store.mapping import MappedShards
 
 # An entry of `StoreReader.offsets` is a byte offset in the shard, or one of these.
 UNCHECKED = -1
 THROUGH_HDF5 = -2  # It agrees with the manifest and is in the shard itself, but is not plain bytes.
 
 
-class StoreReader:
+class StoreReader(Reader):
     """The store at ``root`` as of now. Later commits are not seen, and changed shards are errors.
 
     Attributes:
@@ -37,7 +42,8 @@ class StoreReader:
         self._entries = list(itertools.chain.from_iterable(listed))
         self._first_rows = np.cumsum([0, *map(len, listed)]).tolist()
         self._stored = stored_fields(self.manifest)
-        self._table_tried = [False] * len(listed)
+        self._table_tried = np.zeros(len(listed), bool)
+        self._mapping: MappedShards | None = None
         self.columns = {name: column for column, name in enumerate(self._stored)}
         self.shard_of = np.repeat(np.arange(len(listed)), [len(entries) for entries in listed])
         self.offsets = np.full((len(self._stored), len(self._entries)), UNCHECKED, np.int64)
@@ -54,6 +60,9 @@ class StoreReader:
             problems=problems,
             checksum=dataset_fingerprint(self.manifest),
         )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_mapping": None}  # A mapping belongs to its process.
 
     def locate(self, shard: int) -> None:
         """Learn all of a shard's offsets from its table, if it has a current one."""
@@ -86,6 +95,51 @@ class StoreReader:
                     rows = np.empty((piece.stop - piece.start, *field.shape), field.dtype)
                     files.read_into(stream, files.bytes_of(rows), start + piece.start * field.row_bytes)
                     yield rows
+
+    def take(self, requests: Sequence[Request], page_steps: int = PAGE_STEPS) -> None:
+        """Arrays that are plain bytes are copied straight from the mapped shards. The others are read."""
+        if (mapping := self._mapping) is None:
+            try:
+                mapping = self._mapping = MappedShards(self.root, [shard.file for shard in self.shards])
+            except OSError:
+                take_by_reading(self, requests, page_steps)
+                return
+        unmapped, mixed = [], []
+        for _, group in itertools.groupby(requests, lambda request: id(request.rows)):
+            alike = list(group)
+            addresses = self._addresses(mapping, alike[0].rows, [request.field for request in alike])
+            for request, bases, lowest in zip(alike, addresses, addresses.min(axis=1).tolist(), strict=True):
+                field, rows, slots, out = request
+                if lowest >= 0:
+                    copy_rows(mapping.memory, bases, slots, out)
+                elif bases.max() < 0:
+                    unmapped.append(request)
+                else:  # The samples to be read get a copy of a mapped one for now.
+                    stand_in = np.where(bases < 0, bases.argmax(), np.arange(len(rows)))
+                    copy_rows(mapping.memory, bases[stand_in], slots[stand_in], out)
+                    rest = np.flatnonzero(bases < 0)
+                    unmapped.append(Request(field, rows[rest], slots[rest], out[rest]))
+                    mixed.append((out, rest, unmapped[-1].out))
+        if unmapped:
+            take_by_reading(self, unmapped, page_steps)
+        for out, rest, values in mixed:
+            out[rest] = values
+
+    def is_mapped(self, row: int, field: str) -> bool:
+        with suppress(DatasetError):  # Damage is reported by the read that needs the data.
+            list(self.read([Piece(row, field, 0, 0)]))
+        return bool(self.offsets[self.columns[field], row] >= 0)
+
+    def release(self) -> None:
+        self._mapping = None
+
+    def _addresses(self, mapping: MappedShards, rows: Indices, fields: Sequence[str]) -> Indices:
+        """``[field, row]``: where each array starts in the mapping, or a negative number."""
+        shards = self.shard_of[rows]
+        if not (tried := self._table_tried[shards]).all():
+            for shard in np.unique(shards[~tried]).tolist():
+                self.locate(shard)
+        return mapping.addresses(shards, self.offsets.take(rows, axis=1)[[self.columns[f] for f in fields]])
 
     def _read_hdf5(self, tree: hdf5.Tree, shard: int, piece: Piece) -> NDArray[Any]:
         entry, field = self._entries[piece.row], self.catalog.fields[piece.field]

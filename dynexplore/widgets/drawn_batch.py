@@ -6,14 +6,14 @@ from typing import Any
 import ipywidgets
 import torch
 
-from dynexplore.analysis.contexts import layout_of
+from dynexplore.analysis.explanations import layout_of
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.plots.contexts import draw_contexts
 from dynexplore.plots.slots import batch_row
 from dynexplore.plots.stack import Frame
+from dynexplore.sampling.runs import Anchors
 from dynexplore.sources.draws import Pool
-from dynexplore.sources.layout import Layout
-from dynexplore.sources.runs import Anchors
+from dynexplore.sources.layout import SourceLayout
 from dynexplore.sources.spec import SequenceSpecCfg
 from dynexplore.widgets import markup
 from dynexplore.widgets.canvas import Canvas, Event
@@ -24,7 +24,7 @@ ROWS = 16
 
 @dataclass(frozen=True, eq=False)
 class _Draw:
-    layout: Layout
+    layout: SourceLayout
     anchors: Anchors
     places: list[tuple[str, int]]
 
@@ -73,13 +73,13 @@ class DrawnBatch:
             drawn, lambda: draw_contexts(None, labels, drawn.layout, spec, drawn.anchors, frame)
         )
 
-    def _sample(self, data: TrajectorySet, layout: Layout, spec: SequenceSpecCfg) -> _Draw | None:
+    def _sample(self, data: TrajectorySet, layout: SourceLayout, spec: SequenceSpecCfg) -> _Draw | None:
         runs = layout.runs(spec)
-        if not len(runs.episodes):
+        if not len(runs.usable):
             return None
         generator = torch.Generator().manual_seed(self._seed)
         anchors = runs.nth(*Pool.of(runs, spec).draw(runs, ROWS, spec.weighting, generator))
-        places = zip(anchors.rows.tolist(), anchors.frames.tolist(), strict=True)
+        places = zip(anchors.positions.tolist(), anchors.steps.tolist(), strict=True)
         return _Draw(layout, anchors, [(data.ids[row], frame) for row, frame in places])
 
     def _redraw(self, _: Any) -> None:

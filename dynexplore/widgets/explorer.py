@@ -12,6 +12,8 @@ from dynexplore.data.splits import SPLITS
 from dynexplore.widgets import markup
 from dynexplore.widgets.check_grid import CheckGrid
 from dynexplore.widgets.markup import Markup, tag
+from dynexplore.widgets.mixture import MixtureExplorer
+from dynexplore.widgets.state import is_a
 from dynexplore.widgets.view import View, column, html, show
 
 
@@ -19,11 +21,13 @@ def explore(subject: Any, spec: Any = None) -> Any:
     """A widget that shows a dataset and what a model is fed from it. Looking changes nothing.
 
     Args:
-        subject: A path, a TrajectorySet, a window dataset, a source, an engine or an audited batch.
-            An EpisodeContext, or its snapshots, gives a grid of rows by checks.
+        subject: A path, a TrajectorySet, samples, a mixture, a window dataset, a source, an engine or an
+            audited batch. An EpisodeContext, or its snapshots, gives a grid of rows by checks.
         spec: The SequenceSpecCfg that the Masks and Quotas tabs start from.
     """
-    if hasattr(subject, "filter_recordable"):
+    if is_a(subject, "Mixture"):
+        return MixtureExplorer(subject, Explorer)
+    if is_a(subject, "EpisodeContext"):
         subject = subject.snapshot()
     if isinstance(subject, list) and subject and isinstance(subject[0], dict):
         return CheckGrid(subject)
@@ -43,6 +47,8 @@ class Explorer(View):
             "Trajectories",
             *(("Masks", "Quotas") if state.sampler else ("Windows", "Masks", "Splits")),
         )
+        if state.samples is not None:
+            self.titles = ("Samples", "Trajectories", "Splits")
         if state.engine or rejection_log(state.data):
             self.titles += ("Rejections",)
         self.titles += () if state.sampler else ("Audit",)
@@ -55,6 +61,7 @@ class Explorer(View):
         first = (
             "Masks" if state.sampler or state.spec else "Trajectories" if state.windows is None else "Windows"
         )
+        first = first if state.samples is None else "Samples"
         self._tabs.selected_index = self.titles.index("Audit" if state.batch else first)
         self._tabs.observe(lambda _: self.act(self._show_current), "selected_index")
         self._show_current()

@@ -7,13 +7,13 @@ import pandas as pd
 
 from dynexplore._base.wording import count, some
 from dynexplore.plots.style import REASON_LOOKS
-from dynexplore.sources.layout import Layout
+from dynexplore.sources.layout import SourceLayout
 from dynexplore.sources.spec import SequenceSpecCfg
 from dynexplore.widgets import markup, slot_grid
 from dynexplore.widgets.markup import Markup, tag
 
 
-def cause(episode: Layout, spec: SequenceSpecCfg, reason: str, frame: int, anchor: int) -> str:
+def cause(episode: SourceLayout, spec: SequenceSpecCfg, reason: str, frame: int, anchor: int) -> str:
     """What is the matter with ``frame``, as seen from ``anchor``."""
 
     def unlike(key: str) -> str:
@@ -42,7 +42,7 @@ def cause(episode: Layout, spec: SequenceSpecCfg, reason: str, frame: int, ancho
     return f"frame {frame:,} is in a segment that was rejected"
 
 
-def refusal(episode: Layout, spec: SequenceSpecCfg, reason: str, anchor: int) -> Markup:
+def refusal(episode: SourceLayout, spec: SequenceSpecCfg, reason: str, anchor: int) -> Markup:
     why = cause(episode, spec, reason, anchor, anchor)
     return tag(
         "div",
@@ -53,7 +53,7 @@ def refusal(episode: Layout, spec: SequenceSpecCfg, reason: str, anchor: int) ->
 
 
 def sentences(
-    episode: Layout, spec: SequenceSpecCfg, table: pd.DataFrame, anchor: int
+    episode: SourceLayout, spec: SequenceSpecCfg, table: pd.DataFrame, anchor: int
 ) -> tuple[Markup, Markup]:
     """A line for each masked side of the context in ``table``, and the grid of its slots."""
     slots: list[Any] = list(table.itertuples(index=False))

@@ -5,20 +5,14 @@ from collections.abc import Sequence
 import ipywidgets
 import numpy as np
 
-from dynexplore.analysis.contexts import (
-    REASON_NAMES,
-    ContextCoverage,
-    explain_context,
-    layout_of,
-    masked_slots,
-    refusals,
-)
+from dynexplore.analysis.coverage import ContextCoverage
+from dynexplore.analysis.explanations import REASON_NAMES, explain_context, layout_of, masked_slots, refusals
 from dynexplore.plots import style
 from dynexplore.plots.contexts import STRIP_HEIGHT, mask_panels, strip_keys
 from dynexplore.plots.signals import signal_panels
 from dynexplore.plots.style import REASON_LOOKS
-from dynexplore.sources.layout import Layout
-from dynexplore.sources.runs import Reason
+from dynexplore.sampling.runs import Reason
+from dynexplore.sources.layout import SourceLayout
 from dynexplore.sources.spec import SequenceSpecCfg
 from dynexplore.widgets import markup, mask_words
 from dynexplore.widgets.drawn_batch import DrawnBatch
@@ -108,17 +102,17 @@ class MasksTab(TimelineTab):
         )
         self.batch.render(spec)
 
-    def _episode(self) -> Layout:
+    def _episode(self) -> SourceLayout:
         state, id = self.state, self.state.data.ids[self.state.position]
         whole = state.source.layout if state.source else None
 
-        def compute() -> Layout:
+        def compute() -> SourceLayout:
             return layout_of(state.data.select([id])) if whole is None else whole.episode(state.position)
 
-        episode: Layout = self.memo("episode", (whole, state.data.reader, id), compute)
+        episode: SourceLayout = self.memo("episode", (whole, state.data.reader, id), compute)
         return episode
 
-    def _render_context(self, episode: Layout, reason: Reason) -> list[Band]:
+    def _render_context(self, episode: SourceLayout, reason: Reason) -> list[Band]:
         anchor, spec, panels = self.state.step, self.spec, len(self.state.signals()) + 1
         if reason != Reason.target:
             self._why.value = mask_words.refusal(episode, spec, reason.name, anchor)
@@ -154,7 +148,7 @@ class MasksTab(TimelineTab):
             markup.note(f"Frames never trained on: {never:,}") if never else None,
         )
 
-    def _flags(self, episode: Layout) -> Markup:
+    def _flags(self, episode: SourceLayout) -> Markup:
         step = min(self.state.step, int(episode.lengths[0]) - 1)
         height = f"height:{STRIP_HEIGHT}px"
         return markup.join(
@@ -162,7 +156,7 @@ class MasksTab(TimelineTab):
             for key in strip_keys(episode)
         )
 
-    def _legend(self, episode: Layout) -> Markup:
+    def _legend(self, episode: SourceLayout) -> Markup:
         def compute() -> Markup:
             present = {
                 Reason.history,

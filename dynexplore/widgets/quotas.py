@@ -41,7 +41,7 @@ class QuotasTab(View):
 
         self.controls = SpecControls(self)
         self.batch_size = self.on(number("Batch size", 256, 1, "Contexts per batch"))
-        fresh = 100 * (self.state.sampler.ledger_copy()[1] is None)
+        fresh = 100 * (self.state.sampler.quota_copy()[1] is None)
         self.budget = number("Budget", fresh, 0, "Fresh credit per episode. 0 starts from what is left.")
         self.batches = number("Batches", 0, 0, "0 runs until the credit ends.")
         self.simulate = self.on(
@@ -49,9 +49,12 @@ class QuotasTab(View):
         )
         self.plan: QuotaPlan | None = None
         self._facts, self._outcome = html(css="dx-quota"), html(css="dx-plan")
-        self._ledger, self._planned = Canvas(self), classed(Canvas(self), "dx-planned")
+        self._accounts, self._planned = Canvas(self), classed(Canvas(self), "dx-planned")
         side = column(
             *(heading("Sampling"), self.batch_size, self.controls.eligibility),
+            classed(
+                self.controls.reach, "dx-hidden"
+            ),  # H and F change no quota, but must close with the tab.
             *(heading("What if"), self.budget, self.batches, self.simulate),
             html(
                 markup.note("A budget of 0 starts from what is left. 0 batches runs until the credit ends.")
@@ -62,7 +65,7 @@ class QuotasTab(View):
         return [
             row(
                 side,
-                column(self._facts, self._ledger, self._outcome, self._planned, css="dx-main"),
+                column(self._facts, self._accounts, self._outcome, self._planned, css="dx-main"),
                 css="dx-body",
             )
         ]
@@ -77,20 +80,20 @@ class QuotasTab(View):
         self.simulate.disabled = spent is None
         if spent is None:
             self._facts.value = markup.warning("The engine has been stopped, and its quota ended with it.")
-            self._ledger.clear()
+            self._accounts.clear()
             return
-        layout, quota = sampler.ledger_copy()
+        layout, quota = sampler.quota_copy()
         self.controls.render(layout)
         if quota is None:
             self._facts.value = markup.warning(
                 "There is no quota, so every episode can be drawn without end. Plan one under What if, then set "
                 "it with configure_sampling_budget(budget, hard_limit), or in an engine's cfg."
             )
-            self._ledger.clear()
+            self._accounts.clear()
         else:
             table = quota_table(sampler, spec)
             self._facts.value = self._summarise(table, quota.total_delivered)
-            self._ledger.draw((spent, spec), lambda: self._figure(table))
+            self._accounts.draw((spent, spec), lambda: self._figure(table))
         if (plan := self.plan) is None:
             self._planned.clear()
             return
@@ -101,10 +104,10 @@ class QuotasTab(View):
         self._planned.draw(id(plan), lambda: self._plan_figure(plan))
 
     def _spent(self) -> object:
-        """Something that changes whenever the ledger does. None once an engine has been stopped."""
+        """Something that changes whenever the credit does. None once an engine has been stopped."""
         if self.state.engine and self.state.engine.get_stats()["state"] == "stopped":
             return None
-        layout, quota = self.state.sampler.ledger_copy()
+        layout, quota = self.state.sampler.quota_copy()
         return layout, quota and (quota.total_delivered, quota.budget)
 
     def _summarise(self, table: pd.DataFrame, delivered: int) -> Markup:
@@ -130,8 +133,8 @@ class QuotasTab(View):
         return markup.table(header, rows, "dx-tiles")
 
     def _figure(self, table: pd.DataFrame) -> Figure:
-        ax = Picture(self._ledger.width, 240, self._ledger.theme, layout="constrained").add_subplot()
-        return plots.quota(table, ax=ax, theme=self._ledger.theme)
+        ax = Picture(self._accounts.width, 240, self._accounts.theme, layout="constrained").add_subplot()
+        return plots.quota(table, ax=ax, theme=self._accounts.theme)
 
     def _plan_figure(self, plan: QuotaPlan) -> Figure:
         theme = self._planned.theme
@@ -141,7 +144,7 @@ class QuotasTab(View):
 
     def _run(self, _: object) -> None:
         sampler = self.state.sampler
-        if not self.budget.value and sampler.ledger_copy()[1] is None:
+        if not self.budget.value and sampler.quota_copy()[1] is None:
             self._outcome.value = markup.warning("There is no quota to start from. Give a budget above 0.")
             return
         options: dict[str, Any] = {"budget": self.budget.value or None, "batches": self.batches.value or None}

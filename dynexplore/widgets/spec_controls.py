@@ -6,7 +6,7 @@ from typing import Any
 import ipywidgets
 import numpy as np
 
-from dynexplore.sources.layout import Layout
+from dynexplore.sources.layout import SourceLayout
 from dynexplore.sources.spec import SequenceSpecCfg
 from dynexplore.widgets.view import View, classed, column, heading, offer, show
 
@@ -46,7 +46,7 @@ class SpecControls:
             state.spec = SequenceSpecCfg(4, 12)
         return state.spec
 
-    def render(self, layout: Layout) -> None:
+    def render(self, layout: SourceLayout) -> None:
         spec = self.spec
         self.history_length.value, self.prediction_horizon.value = (
             spec.history_length,
@@ -77,7 +77,7 @@ class SpecControls:
         self._view.state.update(spec=dataclasses.replace(self.spec, **changes))
 
 
-def _generations(layout: Layout) -> list[int]:
+def _generations(layout: SourceLayout) -> list[int]:
     numbers = (
         np.unique(layout.columns["generations"][layout.columns["valid"]])
         if "generations" in layout.columns

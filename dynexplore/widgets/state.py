@@ -13,7 +13,14 @@ import numpy as np
 import pandas as pd
 
 from dynexplore.analysis.listing import Filter, varying_columns
-from dynexplore.analysis.signals import Channels, Signal, choose_channels, read_signals
+from dynexplore.analysis.signals import (
+    DEFAULT_FIELDS,
+    Channels,
+    Signal,
+    choose_channels,
+    plottable,
+    read_signals,
+)
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import open_dataset
 from dynexplore.plots.signals import last_step
@@ -73,11 +80,19 @@ class Memo:
         self._kept.clear()
 
 
+def is_a(subject: object, name: str) -> bool:
+    """``isinstance`` with one of our classes by its name, since importing it would import PyTorch."""
+    return any(
+        own.__name__ == name and own.__module__.startswith("dynexplore.") for own in type(subject).__mro__
+    )
+
+
 class State:
     """The dataset, its filter and the place being looked at. Views change it only through its methods.
 
     Attributes:
         windows, sampler, engine: What was given, if it was a window dataset; a source or engine; an engine.
+        samples: What was given, if it was samples.
         batch: What was given, if it was the audit of a batch.
         open_tab: Shows another tab, where there is an explorer.
         source: The source whose episodes are on show. For an engine, a snapshot of it.
@@ -85,27 +100,31 @@ class State:
     """
 
     def __init__(self, subject: Any, spec: "SequenceSpecCfg | None" = None) -> None:
-        # Subjects are told apart by their attributes, since importing their classes would import PyTorch.
-        self.batch: Any = subject if hasattr(subject, "findings") and hasattr(subject, "data") else None
+        self.batch: Any = subject if is_a(subject, "BatchAudit") else None
         self.open_tab: Callable[[str], object] | None = None
         subject = subject.data if self.batch else subject
-        engine = getattr(subject, "engine", subject)
-        self.engine: Any = engine if hasattr(engine, "rejection_log") else None
+        engine = subject.engine if is_a(subject, "OnlineDataSource") else subject
+        self.engine: Any = engine if is_a(engine, "OnlineDataEngine") else None
         self._live = subject
         self.spec = spec
-        self.windows = subject if hasattr(subject, "rule") else None
-        self.sampler: Any = engine if hasattr(engine, "ledger_copy") else None
+        self.windows: Any = subject if is_a(subject, "DynamicsWindowDataset") else None
+        self.samples: Any = subject if is_a(subject, "Samples") else None
+        self.sampler: Any = engine if self.engine or is_a(subject, "ContextSource") else None
         self.source: Any = subject.snapshot() if self.engine else self.sampler
-        data = (
-            self.source.trajectories
-            if self.source
-            else open_dataset(subject.data if self.windows is not None else subject)
-        )
+        if self.source:
+            data = self.source.trajectories
+        else:
+            data = open_dataset(subject.data if is_a(subject, "BatchedDataset") else subject)
         self.lock = threading.RLock()
         self.listeners: list[Callable[[], None]] = []
         self.errors: list[Exception] = []
         self.listing = Listing(data, data.table())
         self.channels: Channels = choose_channels(data)
+        if self.samples is not None:
+            taken = [feed.field for key in self.samples.keys.values() for feed in key.feeds]
+            self.channels = choose_channels(
+                data, [n for n in plottable(data.fields) if n in taken][:DEFAULT_FIELDS]
+            )
         self.screen = Screen()
         self.history_length: int = getattr(subject, "history_length", _fitting_history(data))
         self.include_prefix: bool = getattr(subject, "include_prefix", False)

@@ -6,7 +6,8 @@ from typing import Any
 import ipywidgets
 
 from dynexplore._base.wording import count, some
-from dynexplore.analysis.windows import WindowCoverage, explain_window
+from dynexplore.analysis.coverage import WindowCoverage
+from dynexplore.analysis.explanations import explain_window
 from dynexplore.data.catalog import bare_name, extra_rows
 from dynexplore.data.splits import SPLITS
 from dynexplore.plots.signals import signal_panels
@@ -76,24 +77,18 @@ class WindowsTab(TimelineTab):
                 "No trajectory of the selection is chosen. Pick one in the Trajectories tab."
             )
             return
-        try:
-            windows = self.dataset
-        except ValueError as refusal:
-            if type(refusal) is not ValueError:  # A damaged file is a failure; broken time is an answer.
-                raise
-            self._explain_absence(str(refusal))
-            return
+        windows = self.dataset
         self._summary.value = self.memo("summary", windows, lambda: _summary(windows))
         show(self._timeline, True)
         with self.canvas.cleared_on_error(self._grid):
             signals = state.signals()
-        counts = self.memo("counts", (windows, id), lambda: windows.rule.coverage(state.data.length_of(id)))
+        counts = self.memo("counts", (windows, id), lambda: WindowCoverage(windows)[id])
         self.sample.max, self.sample.disabled = max(0, len(windows) - 1), not len(windows)
         bands = self._render_sample(windows, id) if counts.any() else self._render_too_short(id)
         here = counts[state.step] if state.step < len(counts) else 0
         margin = tag("div", tag("span", "at the cursor"), tag("b", here))
         panels = [*signal_panels(signals, 84), coverage_panel(counts)]
-        self.render_timeline(windows.rule, panels, [*self.readouts(), margin], bands)
+        self.render_timeline(windows, panels, [*self.readouts(), margin], bands)
 
     def _render_sample(self, windows: DynamicsWindowDataset, id: str) -> list[Band]:
         self.sample.value = self._index = index = windows.index_of(id, self.state.step)
@@ -128,11 +123,11 @@ class WindowsTab(TimelineTab):
             slot_grid.line("holds", (REASON_LOOKS[reason].words for reason in reasons), reasons, tips),
         ]
         fit = slot_grid.channels_that_fit(len(steps), len(signals))
-        state_spans = windows.locate([index])[1].with_next_row()
-        for kind, real in (("transitions", valid), ("states", state_spans.real[0].tolist())):
+        state_slots = windows.plan([index]).slots["states"]
+        for kind, real in (("transitions", valid), ("states", state_slots.real[0].tolist())):
             if kind == "states" and has_states:
                 looks = ["real" if own else "prefix_padding" for own in real]
-                lines.append(slot_grid.line("state row", state_spans.steps[0].tolist(), looks))
+                lines.append(slot_grid.line("state row", state_slots.steps[0].tolist(), looks))
             for signal in signals:
                 if (values := item[kind].get(bare_name(signal.name))) is not None and signal.name.startswith(
                     kind
@@ -142,9 +137,12 @@ class WindowsTab(TimelineTab):
         return slot_grid.grid(lines, len(steps) + has_states)
 
     def _render_too_short(self, id: str) -> list[Band]:
-        state = self.state
+        state, runs = self.state, self.dataset.runs
+        sizes = (runs.last - runs.first + 1)[runs.positions == self.dataset.trajectories.index(id)]
+        longest = int(sizes.max(initial=0))
+        unbroken = "" if longest == state.data.length_of(id) else " in its longest run of unbroken time"
         self._title.value = markup.warning(
-            f"{id} has {count(state.data.length_of(id), 'step')}, too few for a window of "
+            f"{id} has {count(longest, 'step')}{unbroken}, too few for a window of "
             f"{state.history_length:,}, so it is never trained on. Lower H, or include the prefix."
         )
         self._grid.value = self._code.value = ""
@@ -172,15 +170,15 @@ class WindowsTab(TimelineTab):
         return windows
 
     def _go_to(self, index: int) -> None:
-        positions, spans = self.dataset.locate([index])
-        self.state.go(self.dataset.trajectories.ids[positions[0]], int(spans.last[0]))
+        anchors = self.dataset.plan([index]).anchors
+        self.state.go(self.dataset.trajectories.ids[anchors.positions[0]], int(anchors.steps[0]))
 
     def _go_to_split(self, split: str) -> None:
         self.state.go(self.selection.ids[self.selection.splits.index(split)], 0)
 
 
 def _summary(windows: DynamicsWindowDataset) -> Markup:
-    short = WindowCoverage(windows.trajectories, windows.rule).too_short
+    short = WindowCoverage(windows).too_short
     return markup.join(
         markup.note(windows.summary(), "."),
         markup.warning(f"Too short for H = {windows.history_length:,}: {some(short, 12)}") if short else None,

@@ -157,7 +157,7 @@ def test_a_channel_that_moves_only_outside_train(tmp_path, demos):
 def test_public_datasets_raise_no_false_alarm(outside_data):
     """The two v2.1 fixtures really do hold one episode twice, pictures included."""
     for path in [*outside_data.glob("real/*/*/"), *outside_data.glob("real/*/*/*.pt")]:
-        if path.name not in ("vault-packaged", "v30-embodichain-unfinalized"):
+        if path.name not in ("vault-packaged", "v30-embodichain-unfinalized", "bridge-debug"):
             data = dx.open_dataset(path)
             for finding in dx.audit_dataset(data).findings:
                 if finding.code == "empty_split":

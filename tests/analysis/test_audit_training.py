@@ -259,3 +259,25 @@ def test_discrete_actions_fit_many_places_and_are_read_at_the_one_that_suits_the
     steps = np.arange(50)[:, None] + stride * np.arange(-1, 7)
     values, real = actions[:8, steps.clip(0, 49)].reshape(-1, 8), np.tile((steps >= 0) & (steps < 50), (8, 1))
     assert dx.audit_batch(values, tmp_path, field="u", mask=real).ok
+
+
+def by_hand(prediction, target, slots, channels):
+    real = slots[..., None] & channels[:, None]
+    return (prediction - target).square().where(real, 0).sum() / real.sum().clamp(min=1)
+
+
+@pytest.mark.parametrize(
+    ("loss", "codes"),
+    [
+        (by_hand, []),
+        (lambda p, t, mask, channel_mask=None: dx.masked_mean((p - t).square(), mask, channel_mask), []),
+        (lambda p, t, slots, channels: dx.masked_mean((p - t).square(), slots), ["padding_affects_loss"]),
+        (lambda p, t, slots, channels: by_hand(p, t, slots | True, channels), ["padding_affects_loss"]),
+        (
+            lambda p, t, slots, channels: dx.masked_mean((p - t).square() * channels[:, None], slots),
+            ["padding_in_denominator"],
+        ),
+    ],
+)
+def test_a_loss_must_apply_both_masks_of_a_mixture(loss, codes):
+    assert [finding.code for finding in dx.audit_loss(loss, shape=(6, 5, 4)).findings] == codes

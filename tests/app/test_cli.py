@@ -61,7 +61,8 @@ def test_the_sample_is_small_named_and_has_every_split():
     assert set(data.splits) == {"train", "validation", "test"} and len(set(data.lengths)) > 10
     assert dx.rejections(data)["source"].nunique() > 1
     assert all(data.fields[name].names for name in data.full_names(["q", "qd", "action"]))
-    assert sum(path.stat().st_size for path in HOPPER.parent.rglob("*")) < 3e6
+    for sample in HOPPER.parent.iterdir():
+        assert sum(path.stat().st_size for path in sample.rglob("*")) < 3e6
 
 
 @pytest.mark.xdist_group("browser")

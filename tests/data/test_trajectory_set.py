@@ -86,3 +86,8 @@ def test_names_units_and_metadata_columns(tmp_path):
     assert data.metadata_of("a")["scene"] == {"n": 1}
     with pytest.raises(KeyError, match="'q' is ambiguous"):
         data.read("a", "q")
+
+
+def test_select_refuses_a_mapping_whose_values_it_would_ignore(data):
+    with pytest.raises(TypeError, match="mapping, whose values select would ignore"):
+        data.select(dict.fromkeys(data.ids, False))

@@ -1,5 +1,6 @@
 """The live engine, with a real producer process."""
 
+import gc
 import itertools
 import os
 import pickle
@@ -273,3 +274,39 @@ def test_a_killed_parent_leaves_no_process_and_no_shared_memory():
         len(family) == 3 and shared and all(line.endswith("(deleted)") for line in shared)
     )  # It has no name.
     eventually(lambda: all(map(is_gone, family)))
+
+
+def test_a_nan_in_any_float_field_rejects_its_episode_and_another_engines_batch_is_refused():
+    def producer():
+        for number in itertools.count():
+            data = episode(number)
+            data["reward"] = torch.ones(len(data))
+            data["reward"][1 + number % 2] = torch.nan  # Step 1 is not valid, so it may hold anything.
+            yield dx.ProducedEpisode(data, task="lift")
+
+    with engine_of(producer) as engine:
+        batch = engine.sample_batch_with_context(64, 2, 4)
+        assert (
+            set(batch["ods_episode_id"][:, 1].tolist()) == {0, 2, 4, 6} and batch["reward"].isfinite().all()
+        )
+        assert dx.rejections(engine)["field"].tolist() == ["transitions/reward"] * 3
+        batch["ods_run_id"] += 1
+        with pytest.raises(ValueError, match="not drawn from the source"):
+            engine.resolve_language(batch)
+
+
+@pytest.mark.parametrize("use", ["sampled", "explored", "failed call"])
+def test_an_engine_that_nothing_refers_to_stops_its_producer(use):
+    engine = engine_of(counting).start()
+    pid = engine.get_stats()["producer_pid"]
+    next(iter(dx.SequenceDataset(dx.OnlineDataSource(engine, schema=SCHEMA), SPEC).loader()))
+    if use == "explored":
+        explorer = dx.explore(engine)
+        explorer.open_tab("Quotas")
+        explorer.close()
+        del explorer
+    elif use == "failed call":
+        with pytest.raises(ValueError, match="has not been asked for"):
+            engine.wait_for_generation(5)
+    del engine
+    eventually(lambda: gc.collect() >= 0 and is_gone(pid))

@@ -2,11 +2,12 @@
 
 import itertools
 import json
+import threading
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import dynexplore as dx
@@ -23,15 +24,20 @@ def windows(store):
     return dx.DynamicsWindowDataset(store, "train", 3)
 
 
-@given(count=st.integers(1, 70_000), share=st.integers(1, 3000), ranks=st.integers(1, 4), seed=st.integers())
+@given(count=st.integers(4, 70_000), share=st.integers(1, 3000), ranks=st.integers(1, 4), seed=st.integers())
+@example(count=65, share=8, ranks=4, seed=0)
+@example(count=2**15 + 1, share=63, ranks=2, seed=0)
 def test_ranks_divide_the_same_global_batches_and_see_each_window_once(count, share, ranks, seed):
     size = (share + count // 500) * ranks
     whole = list(dx.WindowSampler(count, size, seed=seed))
     parts = [dx.WindowSampler(count, size, seed=seed, rank=rank, world_size=ranks) for rank in range(ranks)]
     assert np.array_equal(np.sort(np.concatenate(whole)), np.arange(count))
+    if len(whole[-1]) < ranks:
+        whole[-2:] = [np.concatenate(whole[-2:])]
+    assert {len(part) for part in parts} == {len(whole)}
     for batch, *shares in zip(whole, *parts, strict=True):
         assert np.array_equal(np.concatenate(shares), batch)
-        assert np.ptp([len(share) for share in shares]) <= 1
+        assert np.ptp([len(share) for share in shares]) <= 1 and min(map(len, shares)) > 0
 
 
 def test_shuffling_puts_every_window_everywhere_equally_often():
@@ -54,7 +60,9 @@ def test_each_iteration_is_the_next_epoch_and_the_global_generator_is_untouched(
     assert torch.equal(torch.get_rng_state(), before)
 
 
-@pytest.mark.parametrize("options", [{}, {"num_workers": 2}, {"num_workers": 1, "persistent_workers": True}])
+@pytest.mark.parametrize(
+    "options", [{}, {"threads": 3}, {"num_workers": 2}, {"num_workers": 1, "persistent_workers": True}]
+)
 @pytest.mark.parametrize("consumed", [2, 6])
 def test_resuming_gives_exactly_the_rest(windows, options, consumed):
     unbroken = windows.loader(4, seed=5)
@@ -77,11 +85,57 @@ def test_a_state_of_other_data_or_settings_is_refused_with_both_values(windows, 
             dx.DynamicsWindowDataset(other, "train", 3).loader(4).load_state_dict(state)
 
 
-def test_a_rank_that_the_last_batch_does_not_reach_gets_an_empty_one(windows):
-    *_, last = windows.loader(4, rank=3, world_size=4)
-    assert last["states"]["q"].shape == (0, 4, 2) and last["valid_mask"].shape == (0, 3)
+def test_no_rank_gets_an_empty_batch(windows):
+    ranks = [marks(windows.loader(4, rank=rank, world_size=4)) for rank in range(4)]
+    assert [list(map(len, own)) for own in ranks] == [[1, 1, 1, 1, 2], *[[1] * 5] * 3]
     with pytest.raises(ValueError, match="3 ranks do not divide 4"):
         windows.loader(4, rank=0, world_size=3)
+    with pytest.raises(ValueError, match="22 ranks need a sample each, and there are only 21"):
+        windows.loader(22, rank=0, world_size=22)
+
+
+def test_more_ranks_than_there_are_samples_left_repeat_some_and_lose_none(windows):
+    alone = windows.loader(4)
+    batches = iter(alone)
+    marks(itertools.islice(batches, 5))
+    state, [[last]] = alone.state_dict(), marks(batches)
+    found = []
+    for rank in range(4):
+        loader = windows.loader(4, rank=rank, world_size=4)
+        loader.load_state_dict(state)
+        [[mark]] = marks(loader)
+        found.append(mark)
+        assert loader.epoch == 1
+    assert last in found and len(set(found)) == 4
+
+
+def test_an_unused_iterator_skips_nothing_and_a_look_after_resuming_keeps_the_rest(windows):
+    unbroken, stopped, resumed = (windows.loader(4) for _ in range(3))
+    first, second = marks(unbroken), marks(unbroken)
+    iter(stopped)
+    assert marks(itertools.islice(stopped, 2)) == first[:2]
+    resumed.load_state_dict(stopped.state_dict())
+    iter(resumed)
+    assert resumed.state_dict() == stopped.state_dict()
+    assert marks([next(iter(resumed))]) + marks(resumed) == first[2:]
+    assert marks(resumed) == marks(stopped) == second
+
+
+def test_threads_end_with_their_iterator_and_a_random_transform_stays_repeatable(store, device):
+    samples = dx.Samples(store, {"q": [0]}, transform=lambda batch: (batch["q"] + torch.rand(()), "text"))
+
+    def epoch(**options):
+        torch.manual_seed(0)
+        return [(values.tolist(), values.device.type, text) for values, text in samples.loader(4, **options)]
+
+    before = threading.active_count()
+    assert epoch(threads=4, device=device) == epoch(threads=0, device=device)
+    batches = iter(samples.loader(4, threads=4, device="meta"))
+    assert next(batches)[0].is_meta and threading.active_count() > before
+    del batches
+    assert threading.active_count() == before
+    with pytest.raises(ValueError, match="threads cannot be combined with num_workers"):
+        samples.loader(4, threads=2, num_workers=1)
 
 
 def test_a_numpy_seed_is_the_same_seed(store):

@@ -137,7 +137,7 @@ def test_verify_finds_an_altered_shard(store):
     ("split", "history", "counts"),
     [
         ("test", 3, r"0 trajectories \(the dataset has 5 train"),
-        ("train", 13, "5 of them too short .*longest has 12"),
+        ("train", 13, "5 of them too short .*longest run has 12"),
     ],
 )
 def test_an_empty_dataset_explains_itself(store, split, history, counts):
@@ -150,17 +150,43 @@ def test_an_empty_dataset_explains_itself(store, split, history, counts):
 
 
 @pytest.mark.parametrize(
-    "flags", [{"valid": [1, 1, 0, 1]}, {"continuity_id": [3, 3, 4, 4]}, {"valid": [[1.0], [1], [0], [0]]}]
+    ("flags", "starts"),
+    [
+        ({"valid": [1, 1, 0, 1, 1, 1]}, [0, 3, 4]),
+        ({"valid": [[1.0], [1], [1], [0], [0], [0]]}, [0, 1]),
+        ({"continuity_id": [3, 3, 4, 4, 4, -1]}, [0, 2, 3]),
+        ({"timestamp": [0, 0.1, 0.2, 5.0, 5.1, 5.24]}, [0, 1, 3, 4]),
+        ({"valid": np.zeros((6, 2))}, [0, 1, 2, 3, 4]),  # A flag per joint says nothing about the step.
+    ],
 )
-def test_broken_time_is_refused_with_a_pointer_to_contexts(tmp_path, flags):
-    with dx.DynamicsShardWriter(tmp_path, {}) as writer:
-        writer.add_trajectory(
-            "whole", {}, {name: np.ones_like(v) for name, v in flags.items()}, split="train"
-        )
+def test_windows_skip_a_break_of_any_kind(tmp_path, flags, starts):
+    with dx.DynamicsShardWriter(tmp_path, {"dt": 0.1}) as writer:
         writer.add_trajectory("broken", {}, flags, split="train")
-    with pytest.raises(ValueError, match="'broken': .* a break at step 2.*contexts"):
-        dx.DynamicsWindowDataset(tmp_path, "train", 2)
-    assert len(dx.DynamicsWindowDataset(dx.open_dataset(tmp_path).select(["whole"]), "train", 2)) == 3
+    windows = dx.DynamicsWindowDataset(tmp_path, None, 2)
+    assert windows.get_batch(range(len(windows)))["start"].tolist() == starts
+    assert dx.split_summary(tmp_path, 2)["windows"].tolist() == [len(starts), 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("states", "transitions", "rows"),
+    [
+        ({}, {"continuity_id": [0, 0, 1, 1]}, [[0, 1], [2, 3], [3, 4]]),
+        ({"valid": [1, 1, 1, 1, 0]}, {}, [[0, 1], [1, 2], [2, 3]]),
+        ({"continuity_id": [0, 0, 0, 0, 1]}, {}, [[0, 1], [1, 2], [2, 3]]),
+        ({"timestamp": [0, 0.1, 0.2, 0.3, 9]}, {}, [[0, 1], [1, 2], [2, 3]]),
+    ],
+)
+def test_no_window_has_a_state_from_across_a_break(tmp_path, states, transitions, rows):
+    with dx.DynamicsShardWriter(tmp_path, {"dt": 0.1}) as writer:
+        writer.add_trajectory("a", {"q": np.arange(5), **states}, {"u": np.arange(4), **transitions})
+    windows = dx.DynamicsWindowDataset(tmp_path, None, 1)
+    assert windows.get_batch(range(len(windows)))["states"]["q"].tolist() == rows
+
+
+def test_a_wrong_declared_rate_does_not_make_every_step_a_gap(tmp_path):
+    with dx.DynamicsShardWriter(tmp_path, {"dt": 0.1}) as writer:
+        writer.add_trajectory("a", {}, {"timestamp": np.r_[0:20, 50:55] / 5})
+    assert len(dx.DynamicsWindowDataset(tmp_path, None, 5)) == 16 + 1
 
 
 def test_fields_limit_what_is_read(store):

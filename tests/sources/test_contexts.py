@@ -1,6 +1,7 @@
 """Contexts, their explanations and their coverage."""
 
 import collections
+import itertools
 import json
 import tempfile
 
@@ -117,10 +118,19 @@ def test_masks_reasons_and_coverage_equal_the_slow_loop(flags, spec):
         for frame in range(r.first, r.last + 1)
     }
     assert never == {
-        p: faults[p[0]][p[1]]
-        for p in np.ndindex(*source.data.shape)
-        if faults[p[0]][p[1]] not in (None, "after_end")
+        (row, frame): fault.replace("after_end", "invalid_frame")
+        for row, own in enumerate(faults)
+        for frame, fault in enumerate(own)
+        if fault and (fault != "after_end" or not any(rows[row]["valid"]))
     }
+
+
+def test_a_datasets_invalid_end_and_wholly_invalid_trajectories_are_never_trained_on(tmp_path):
+    root = stored(episodes([[1, 1, 0, 0], [0, 0, 0, 0]]), tmp_path)
+    assert dx.coverage(root, SPEC).never_trained.to_numpy().tolist() == [
+        [0, 2, 3, 2, "invalid_frame"],
+        [1, 0, 3, 4, "invalid_frame"],
+    ]
 
 
 @given(flags=layouts(), spec=SPECS, seed=st.integers(0, 99))
@@ -198,7 +208,10 @@ def test_edits_are_noticed_and_validated():
     source.data["valid"].numpy()[0, 2] = False
     source.refresh()
     assert anchors() == {1}
-    source.data["actions"][0, 0] = torch.inf
+    source.data["valid"].zero_()
+    with pytest.raises(dx.DataUnavailableError):
+        anchors()
+    source.data["valid"][0, 0], source.data["actions"][0, 0] = True, torch.inf
     for _ in range(2):
         with pytest.raises(ValueError, match="actions is non-finite at row 0, frame 0"):
             anchors()
@@ -343,6 +356,10 @@ def test_language_is_resolved_with_none_for_padding():
         source_of(data, metadata={"language": {"task": {0: "lift"}}}).resolve_language(batch)
     with pytest.raises(ValueError, match="no texts"):
         source_of(data).resolve_language(batch)
+    with pytest.raises(ValueError, match="not drawn from the source 'other'"):
+        source_of(
+            data, source_id="other", metadata={"language": {"task": {0: "a", 1: "b"}}}
+        ).resolve_language(batch)
 
 
 def test_a_dataset_supplies_flags_gaps_tasks_and_a_schema(tmp_path):
@@ -437,3 +454,35 @@ def test_timestamps_in_nanoseconds_a_wrong_rate_and_a_datasets_own_task_index(tm
         assert source.resolve_language(source.peek_context(0, 8, SPEC)) == {"task": [["lift"] * 3 + [None]]}
     with pytest.raises(ValueError, match="usually advance by 0.1, but step_dt is 0.05"):
         dx.TrajectorySource(tmp_path / "s", obs="u", actions="u", step_dt=0.05)
+
+
+def test_a_step_dt_that_contradicts_the_datasets_rate_is_refused(tmp_path):
+    root, options = (
+        stored(episodes([[1] * 3]), tmp_path, {"dt": 1 / 30}),
+        {"obs": "obs", "actions": "actions"},
+    )
+    assert dx.TrajectorySource(root, step_dt=0.033, **options).schema["action"]["step_dt"] == 0.033
+    for wrong in ({"step_dt": 0.1}, {"step_dt": 0.01}, {"schema": SCHEMA}):
+        with pytest.raises(ValueError, match="has a step every 0.0333333 s"):
+            dx.TrajectorySource(root, **wrong, **options)
+
+
+@pytest.mark.parametrize(("quota", "workers"), [(False, 0), (False, 2), (True, 0)])
+def test_a_stream_resumes_to_the_same_batches(quota, workers):
+    def loader(seed, **options):
+        source = source_of(episodes([[1] * 90] * 4))
+        if quota:
+            source.configure_sampling_budget(20, 20)
+        stream = dx.SequenceDataset(source, SPEC, batch_size=8, generator=seeded(seed), max_batches=5)
+        return stream.loader(**options)
+
+    def anchors(batches):
+        return [batch["obs"][:, 1, 0].tolist() for batch in batches]
+
+    unbroken, stopped, resumed = loader(0), loader(0, num_workers=workers), loader(1, num_workers=workers)
+    seen = anchors(itertools.islice(stopped, 2))
+    resumed.load_state_dict(json.loads(json.dumps(stopped.state_dict())))
+    assert seen + anchors(resumed) + anchors(resumed) == anchors(unbroken) + anchors(unbroken)
+    other = dx.SequenceDataset(source_of(episodes([[1]])), SPEC, batch_size=4, max_batches=5).loader()
+    with pytest.raises(ValueError, match="batch_size was 8 and is now 4"):
+        other.load_state_dict(stopped.state_dict())

@@ -3,12 +3,33 @@
 import datetime
 import itertools
 import json
+import os
+import subprocess
 import sys
 from pathlib import Path
 
+import torch
 import torch.distributed as dist
 
 import dynexplore as dx
+from tests.support.data import REPOSITORY
+
+
+def torchrun(folder, world_size, **jobs):
+    """Each job's result on each rank."""
+    (folder / "jobs.json").write_text(json.dumps(jobs, default=str))
+    options = [
+        f"--nproc-per-node={world_size}",
+        "--rdzv-backend=c10d",
+        "--rdzv-endpoint=127.0.0.1:0",
+        "--local-addr=127.0.0.1",
+    ]
+    command = [sys.executable, "-m", "torch.distributed.run", *options, "-m", "tests.support.ranks", folder]
+    subprocess.run(
+        command, cwd=REPOSITORY, check=True, timeout=200, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    )
+    results = [json.loads((folder / f"rank-{rank}.json").read_text()) for rank in range(world_size)]
+    return {key: [own[key] for own in results] for key in jobs}
 
 
 def index(rank, patterns, indices=None):
@@ -30,6 +51,36 @@ def train(rank, store, steps, state=None, workers=0):
 
 def quota(rank, store):
     dx.TrajectorySource(store, obs="q", actions="action", step_dt=1).configure_sampling_budget(1, 1)
+
+
+def contexts(rank, store):
+    """Each way to draw, after seeding as every other rank does."""
+    source, spec = dx.TrajectorySource(store, obs="q", actions="action", step_dt=1), dx.SequenceSpecCfg(1, 1)
+    stream = dx.SequenceDataset(source, spec, batch_size=16, max_batches=1)
+    ways = {
+        "direct": lambda: [source.sample_context(16, spec)],
+        "stream": lambda: stream,
+        "loader": stream.loader,
+        "spawned": lambda: stream.loader(num_workers=1, multiprocessing_context="spawn"),
+    }
+    drawn = {}
+    for name, way in ways.items():
+        torch.manual_seed(0)
+        drawn[name] = [batch["obs"][:, 0, 0].tolist() for batch in way()]
+    return drawn
+
+
+def spend(rank, store):
+    """How many batches a rank gets before the stream stops. The ranks have unequal credit."""
+    source = dx.TrajectorySource(store, obs="q", actions="action", step_dt=1, rank=rank, world_size=2)
+    source.configure_sampling_budget(6, 6)
+    steps = 0
+    try:
+        for _ in dx.SequenceDataset(source, dx.SequenceSpecCfg(1, 1), batch_size=4).loader():
+            dist.barrier()
+            steps += 1
+    except dx.DataBudgetExhaustedError as error:
+        return steps, source.get_sampling_budget_snapshot()["remaining_chunks"], str(error)
 
 
 def outcome(rank, name, options):

@@ -18,7 +18,8 @@ from dynexplore.analysis.audits.report import AuditReport, Finding
 from dynexplore.analysis.pictures import cameras
 from dynexplore.analysis.signals import is_bookkeeping
 from dynexplore.data.arrays import first_nonfinite
-from dynexplore.data.catalog import Field, Piece, bare_name, extra_rows
+from dynexplore.data.catalog import Field, bare_name, extra_rows
+from dynexplore.data.reader import Piece
 from dynexplore.data.splits import SPLITS
 from dynexplore.data.step_columns import read_flag
 from dynexplore.data.trajectories import TrajectorySet

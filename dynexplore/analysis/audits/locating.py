@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore.analysis.audits.hashing import Hashes, hash_rows
-from dynexplore.data.catalog import Indices, extra_rows
+from dynexplore.data.catalog import extra_rows
+from dynexplore.data.slots import Indices
 from dynexplore.data.step_columns import read_flag, steps_of_rows
 from dynexplore.data.trajectories import TrajectorySet
 

@@ -1,5 +1,6 @@
 """``audit_loss``: does a masked loss treat padding as it should?"""
 
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,7 +10,7 @@ import torch
 from dynexplore._base import arguments
 from dynexplore.analysis.audits.report import AuditReport, Finding
 
-Loss = Callable[[torch.Tensor, torch.Tensor, torch.Tensor], Any]
+Loss = Callable[..., Any]
 
 TOLERANCE = 2e-3  # Leaves room for an epsilon in the denominator.
 UNIT_LOSSES = (1, 0.5)  # What the mean squared, absolute and Huber losses give for an error of 1.
@@ -19,6 +20,9 @@ def audit_loss(
     loss_fn: Loss, *, shape: Sequence[int], mask_means: str = "real", device: str | torch.device = "cpu"
 ) -> AuditReport:
     """Probe ``loss_fn(prediction, target, mask)`` with float32 values of ``shape`` and a bool mask.
+
+    A loss that needs a fourth argument, or has one called ``channel_mask``, also gets a mixture's bool ``[B, D]``
+    there, and must apply both masks.
 
     The codes are ``padding_affects_loss``, ``mask_inverted``, ``padding_in_denominator`` and
     ``nonfinite_when_all_masked``. No random state and no parameter's gradient is changed.
@@ -57,6 +61,8 @@ def audit_loss(
             notes.append(
                 "A NaN in the padding would reach the loss or its gradient. That is safe while padding is finite."
             )
+    if probe.takes_channel_mask and by_real:
+        findings += _channel_faults(probe, real, channels, notes)
     if not probe.is_finite(torch.ones(samples, slots, channels), torch.zeros_like(real)):
         findings.append(
             Finding(
@@ -76,6 +82,9 @@ class _Probe:
     def __init__(self, loss_fn: Loss, true_is_real: bool, device: torch.device) -> None:
         self._loss_fn, self.true_is_real, self._device = loss_fn, true_is_real, device
         self.has_gradient = self.uneven = False
+        self._channel_parameter = _channel_parameter(loss_fn)
+        self.takes_channel_mask = self._channel_parameter is not None
+        self.real_channels: torch.Tensor | None = None  # All of them, unless set.
 
     def __call__(
         self, prediction: torch.Tensor, target: torch.Tensor, real: torch.Tensor
@@ -83,12 +92,19 @@ class _Probe:
         """The loss and its gradient. A loss that draws noise gets the same noise every time."""
         leaf = prediction.to(self._device, torch.float32, copy=True).requires_grad_()
         mask = (real == self.true_is_real).to(self._device)
+        extra = []
+        if self.takes_channel_mask:
+            everything = torch.ones(prediction.shape[::2], dtype=torch.bool)
+            extra = [(everything if self.real_channels is None else self.real_channels).to(self._device)]
+        named = {self._channel_parameter: extra.pop()} if self._channel_parameter else {}
         with (
             torch.random.fork_rng([self._device] if self._device.type == "cuda" else []),
             torch.enable_grad(),
         ):
             loss = torch.as_tensor(
-                self._loss_fn(leaf.clone(), target.to(self._device, torch.float32, copy=True), mask)
+                self._loss_fn(
+                    leaf.clone(), target.to(self._device, torch.float32, copy=True), mask, *extra, **named
+                )
             )
             if loss.numel() != 1:
                 raise ValueError(f"loss_fn must return one number; it returned the shape {list(loss.shape)}.")
@@ -97,7 +113,8 @@ class _Probe:
         return loss.item(), torch.zeros(prediction.shape) if gradient is None else gradient.cpu()
 
     def reacts(self, real: torch.Tensor, changed: torch.Tensor, channels: int) -> str | None:
-        """What moves when the ``changed`` slots get other values."""
+        """What moves when the ``changed`` slots ``[B, W]``, or values ``[B, W, D]``, get other values."""
+        changed = (changed if changed.ndim == 3 else changed[..., None]).expand(*real.shape, channels)
         prediction, target, *others = 0.1 + 0.8 * torch.rand(
             (4, *real.shape, channels), generator=torch.Generator().manual_seed(0)
         )
@@ -107,8 +124,7 @@ class _Probe:
                 "loss_fn is not finite for ordinary values between 0 and 1, so it cannot be probed."
             )
         moved = (
-            torch.where(changed[..., None], new, old)
-            for new, old in zip(others, (prediction, target), strict=True)
+            torch.where(changed, new, old) for new, old in zip(others, (prediction, target), strict=True)
         )
         new_value, new_gradient = self(*moved, real)  # type: ignore[call-arg]
         if not math.isclose(value, new_value, rel_tol=1e-6):
@@ -184,6 +200,44 @@ def _denominator(probe: _Probe, real: torch.Tensor, channels: int, notes: list[s
         said = (
             f"With an error of 1 everywhere, the loss is {partial:.4g}, not {narrow:.4g}: the denominator "
             f"counts the mask's slots, and not the {channels} channels of each."
+        )
+        return [Finding("padding_in_denominator", said)]
+    return []
+
+
+def _channel_parameter(loss_fn: Loss) -> str | None:
+    """The keyword that takes the channel mask, "" if it goes fourth, or None if the loss takes none."""
+    try:
+        parameters = inspect.signature(
+            loss_fn.forward if isinstance(loss_fn, torch.nn.Module) else loss_fn
+        ).parameters
+    except ValueError:  # A built-in without a signature.
+        return None
+    if "channel_mask" in parameters:
+        return "channel_mask"
+    needed = [p for p in parameters.values() if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD]
+    return "" if len(needed) == 4 else None
+
+
+def _channel_faults(probe: _Probe, real: torch.Tensor, channels: int, notes: list[str]) -> list[Finding]:
+    """As for slots: widened channels must neither reach the loss nor count in its denominator."""
+    if channels == 1:
+        notes.append("With one channel, the use of the channel mask could not be decided.")
+        return []
+    full = probe.with_unit_error(real, channels)
+    narrow = torch.arange(channels) <= (torch.arange(len(real)) % (channels - 1))[:, None]
+    probe.real_channels = narrow
+    moved, partial = probe.reacts(real, ~narrow[:, None], channels), probe.with_unit_error(real, channels)
+    probe.real_channels = None
+    if moved:
+        said = f"Changing only the channels that channel_mask leaves out changes {moved}. Apply both masks."
+        return [Finding("padding_affects_loss", said)]
+    longer = probe.resized(torch.cat([real, real]), channels)
+    is_mean = longer is not None and math.isclose(longer, full, rel_tol=TOLERANCE)
+    if is_mean and not probe.uneven and not math.isclose(partial, full, rel_tol=TOLERANCE):
+        said = (
+            f"With an error of 1 everywhere, the loss is {partial:.4g} with widened channels and {full:.4g} "
+            "without. Divide by the number of values that both masks keep."
         )
         return [Finding("padding_in_denominator", said)]
     return []

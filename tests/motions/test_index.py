@@ -1,36 +1,16 @@
-"""The motion index and sharded sampling, with real gloo ranks on loopback."""
+"""The motion index, with real gloo ranks on loopback."""
 
-import itertools
 import json
 import os
 import shutil
-import subprocess
-import sys
 import types
 
 import pytest
 import torch
 
 import dynexplore as dx
-from tests.support import ranks
-from tests.support.data import REPOSITORY, Payload, write_store
-
-
-def torchrun(folder, world_size, **jobs):
-    """Each job's result on each rank."""
-    (folder / "jobs.json").write_text(json.dumps(jobs, default=str))
-    options = [
-        f"--nproc-per-node={world_size}",
-        "--rdzv-backend=c10d",
-        "--rdzv-endpoint=127.0.0.1:0",
-        "--local-addr=127.0.0.1",
-    ]
-    command = [sys.executable, "-m", "torch.distributed.run", *options, "-m", "tests.support.ranks", folder]
-    subprocess.run(
-        command, cwd=REPOSITORY, check=True, timeout=200, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-    )
-    results = [json.loads((folder / f"rank-{rank}.json").read_text()) for rank in range(world_size)]
-    return {key: [own[key] for own in results] for key in jobs}
+from tests.support.data import Payload
+from tests.support.ranks import torchrun
 
 
 def write_library(folder, stem, counts):
@@ -93,47 +73,6 @@ def test_real_ranks_get_one_index_and_fail_together(tmp_path, walks, world_size)
         assert f"x_{number}.pt" in error and cause in error.replace(str(tmp_path / f"{cause}{number}"), "")
         assert ("RankError" in error and " failed on rank " in error) == (world_size > 1)
     assert not (tmp_path / "ran").exists()
-
-
-def test_a_run_stopped_on_2_ranks_goes_on_exactly_on_1_or_4(tmp_path):
-    store = write_store(tmp_path / "store", [9, 14, 3, 12, 6])
-    changed = write_store(tmp_path / "changed", [9, 14, 3, 12, 6], first=1)
-    unbroken = ranks.train(0, store, 15)["seen"]
-    assert list(map(len, unbroken[:5])) == [8, 8, 8, 8, 2]
-
-    def joined(results):
-        return [list(itertools.chain(*step)) for step in zip(*(own["seen"] for own in results), strict=True)]
-
-    first = torchrun(
-        tmp_path,
-        2,
-        run=("train", {"store": store, "steps": 7, "workers": 1}),
-        quota=("quota", {"store": store}),
-    )
-    [state] = {json.dumps(own["state"]) for own in first["run"]}
-    options = {"steps": 8, "state": json.loads(state)}
-    assert joined(first["run"]) == unbroken[:7] and ranks.train(0, store, **options)["seen"] == unbroken[7:]
-    later = torchrun(
-        tmp_path,
-        4,
-        run=("train", {"store": store, **options}),
-        changed=("train", {"store": changed, **options}),
-    )
-    assert joined(later["run"]) == unbroken[7:] and all(
-        "fingerprint was" in own["error"] for own in later["changed"]
-    )
-    assert all("Every rank would get the whole quota" in own["error"] for own in first["quota"])
-
-
-def test_ranks_divide_episodes_and_quotas_under_global_identities(store):
-    drawn = []
-    for rank in range(3):
-        source = dx.TrajectorySource(store, obs="q", actions="action", step_dt=1, rank=rank, world_size=3)
-        source.configure_sampling_budget(4, 4)
-        batch = source.sample_context(4 * len(source.trajectories), dx.SequenceSpecCfg(1, 1))
-        assert torch.equal(batch["frame_ids"][:, 0, 1], batch["obs"][:, 0, 0].long() // 100)
-        drawn += batch["frame_ids"][:, 0, :2].tolist()
-    assert sorted(drawn) == [[drawn[0][0], episode] for episode in range(5) for _ in range(4)]
 
 
 def test_the_digest_and_discovery(walks):

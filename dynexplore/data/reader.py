@@ -1,0 +1,85 @@
+"""The one seam: what a format must supply to become a TrajectorySet."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dynexplore.data.catalog import Catalog
+from dynexplore.data.slots import Indices, Slots
+
+PAGE_STEPS = 256
+
+
+class Piece(NamedTuple):
+    """Rows ``start:stop`` of one field of the trajectory at ``row`` of the catalog."""
+
+    row: int
+    field: str
+    start: int
+    stop: int
+
+
+class Request(NamedTuple):
+    """Fill the contiguous ``out`` ``[B, W, ...]`` from a field. Sample b is of the catalog's ``rows[b]``."""
+
+    field: str
+    rows: Indices
+    slots: Slots
+    out: NDArray[Any]
+
+
+class Reader(Protocol):
+    """A format. It can be pickled, is safe in threads, and holds no file open between calls.
+
+    A subclass needs only ``catalog`` and ``read``. It overrides the rest where it knows a faster way.
+    """
+
+    catalog: Catalog
+
+    def read(self, pieces: Sequence[Piece]) -> Iterator[NDArray[Any]]:
+        """An owned array for each piece, in order. Pieces are in range, and may be empty."""
+
+    def take(self, requests: Sequence[Request], page_steps: int = PAGE_STEPS) -> None:
+        """Fill every request. No single read covers more than ``page_steps`` rows."""
+        take_by_reading(self, requests, page_steps)
+
+    def is_mapped(self, row: int, field: str) -> bool:
+        """Whether ``take`` copies this array at memory speed, so that caching it would gain nothing."""
+        return False
+
+    def release(self) -> None:
+        """Free whatever ``take`` keeps between calls."""
+        return
+
+
+def take_by_reading(reader: Reader, requests: Sequence[Request], page_steps: int) -> None:
+    """``take`` by way of ``read``. Wanted rows that lie near one another share a read."""
+    jobs = [job for request in requests if request.out.size for job in _jobs(reader, request, page_steps)]
+    jobs.sort(key=lambda job: job[0].row)  # So that each file is opened once.
+    blocks = reader.read([piece for piece, *_ in jobs])
+    for (_, out, places, within), block in zip(jobs, blocks, strict=True):
+        out[places] = block.take(within, axis=0)
+
+
+def _jobs(
+    reader: Reader, request: Request, page_steps: int
+) -> Iterator[tuple[Piece, NDArray[Any], Indices, Indices]]:
+    """Each read, with the flat slots that it fills and the row of the block that each of them gets."""
+    name, rows, slots, out = request
+    field = reader.catalog.fields[name]
+    rows, steps = rows.repeat(slots.width), slots.steps.reshape(-1)
+    places = np.argsort(rows * (steps.max() + 1) + steps, kind="stable")
+    rows, steps = rows[places], steps[places]
+    opens = (np.diff(rows, prepend=-1) != 0) | (
+        np.diff(steps // min(page_steps, field.block_rows), prepend=-1) != 0
+    )
+    if field.is_image:  # Decoding the pictures in between would cost more than a second read.
+        opens[1:] |= np.diff(steps) > 1
+    firsts = np.flatnonzero(opens)
+    ends = np.append(firsts[1:], len(steps))
+    within, flat = steps - steps[firsts].repeat(ends - firsts), out.reshape(-1, *field.shape)
+    columns = firsts, ends, rows[firsts], steps[firsts], steps[ends - 1] + 1
+    for first, end, row, start, stop in zip(*(column.tolist() for column in columns), strict=True):
+        yield Piece(row, name, start, stop), flat, places[first:end], within[first:end]

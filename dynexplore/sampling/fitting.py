@@ -1,0 +1,91 @@
+"""Fitting a Normalizer to the usable steps of the train split."""
+
+from collections.abc import Callable, Collection, Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dynexplore.data.catalog import colour_axis, is_camera
+from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.sampling.keys import Key
+from dynexplore.sampling.layout import read_layout
+from dynexplore.sampling.normalizer import Normalizer, Scaling
+from dynexplore.sampling.statistics import FieldStatistics, describe
+
+
+def fit_normalizer(
+    data: TrajectorySet,
+    keys: Mapping[str, Key],
+    breaks: Collection[str],
+    *,
+    adjust: Callable[[FieldStatistics], FieldStatistics] | None = None,
+) -> Normalizer:
+    """Each field is read once, however many keys it serves. A preset can ``adjust`` its statistics."""
+    if not any(key.take.normalize for key in keys.values()):
+        return Normalizer(dict.fromkeys(keys))
+    train = data.select(split="train")
+    layout = read_layout(train, breaks)
+    if not len(layout.runs()):
+        raise ValueError(
+            f"Statistics come from the train split, but {data.name} has no usable step in it. Pass the whole "
+            "dataset with split=, or normalizer= from the training samples."
+        )
+
+    @cache
+    def statistics_of(name: str, by_colour: bool) -> FieldStatistics:
+        own = describe(train, name, layout.usable_rows(name), by_colour=by_colour)
+        return adjust(own) if adjust else own
+
+    def scaling_of(key: Key, method: str) -> Scaling:
+        names = [feed.field for feed in key.feeds]
+        is_joined = not isinstance(key.take.field, str)
+        by_colour = key.is_picture and bool(
+            key.take.size or is_joined or is_camera(names[0], data.fields[names[0]])
+        )
+        pairs = [_shift_and_scale(statistics_of(name, by_colour), method) for name in names]
+        shift, scale = (
+            np.concatenate(own, axis=None) if is_joined else own[0] for own in zip(*pairs, strict=True)
+        )
+        if by_colour and (key.join_axis if is_joined else colour_axis(data.fields[names[0]].shape)) == 0:
+            shift, scale = shift.reshape(-1, 1, 1), scale.reshape(-1, 1, 1)
+        return Scaling(method, shift, scale)
+
+    return Normalizer(
+        {
+            name: scaling_of(key, method) if (method := key.take.normalize) else None
+            for name, key in keys.items()
+        }
+    )
+
+
+def reuse_normalizer(normalizer: Normalizer, keys: Mapping[str, Key]) -> Normalizer:
+    """The given statistics for ``keys``, provided that they are of the kind that the takes ask for."""
+    if not isinstance(normalizer, Normalizer):
+        raise TypeError(
+            f"normalizer must be a Normalizer; got {type(normalizer).__name__}. "
+            "For a saved state, use dx.Normalizer.from_state_dict(state)."
+        )
+    for name, key in keys.items():
+        scaling = normalizer.scalings.get(name)
+        if (method := scaling and scaling.method) != key.take.normalize:
+            raise ValueError(
+                f"key {name!r}: its take has normalize={key.take.normalize!r}, but the normalizer has "
+                f"{method!r}. Use the takes that the normalizer was made with, or leave it out."
+            )
+        if scaling and not scaling.fits(key.form.shape):
+            raise ValueError(
+                f"key {name!r}: a slot is {key.form.shape}, but the normalizer's statistics are {scaling.shift.shape}."
+            )
+    return Normalizer({name: normalizer.scalings.get(name) for name in keys})
+
+
+def _shift_and_scale(own: FieldStatistics, method: str) -> tuple[NDArray[Any], NDArray[Any]]:
+    """A channel without spread is shifted but not divided. One without a finite value is left as it is."""
+    if method == "mean_std":
+        shift, scale = own.mean, own.std
+    else:
+        low, high = (own.min, own.max) if method == "min_max" else (own.q01, own.q99)
+        shift, scale = low / 2 + high / 2, high / 2 - low / 2
+    return np.where(own.count > 0, shift, 0.0), np.where(scale > 0, scale, 1.0)

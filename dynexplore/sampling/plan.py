@@ -1,0 +1,57 @@
+"""The one plan: which anchor each index stands for, and which rows fill its slots."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from dynexplore.data.slots import Indices, Slots
+from dynexplore.sampling.runs import Anchors, Runs
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A batch before any data is read: its ``anchors``, and the ``slots`` of each key.
+
+    The copy, the tables and the figures all read this, so they cannot disagree.
+    """
+
+    anchors: Anchors
+    slots: Mapping[str, Slots]
+
+
+class Numbering:
+    """Numbers the anchors ``first[r]`` to ``last[r]`` of each run r, in order of trajectory and step.
+
+    Attributes:
+        counts: int64 ``[N]``, the anchors of each trajectory.
+    """
+
+    def __init__(self, runs: Runs, first: Indices, last: Indices) -> None:
+        self.runs, self._first = runs, first
+        self._before_run = np.cumsum(np.append(0, np.maximum(last - first + 1, 0)))
+        self._before_trajectory = self._before_run[
+            runs.positions.searchsorted(np.arange(len(runs.counts) + 1))
+        ]
+        self.counts: Indices = np.diff(self._before_trajectory)
+
+    def __len__(self) -> int:
+        return int(self._before_run[-1])
+
+    def anchors(self, indices: Indices) -> Anchors:
+        """The anchors with these numbers, which must be in range."""
+        runs = self._before_run.searchsorted(indices, side="right") - 1
+        return Anchors(self.runs.positions[runs], self._first[runs] + indices - self._before_run[runs], runs)
+
+    def indices_of(self, position: int) -> Indices:
+        """The numbers of one trajectory's anchors."""
+        return np.arange(*self._before_trajectory[position : position + 2])
+
+    def nearest(self, position: int, step: int) -> tuple[int, int]:
+        """The number and the step of the anchor nearest to ``step``, in a trajectory that has one."""
+        runs = np.arange(*self.runs.positions.searchsorted([position, position + 1]))
+        sizes = self._before_run[runs + 1] - self._before_run[runs]
+        runs, sizes = runs[sizes > 0], sizes[sizes > 0]
+        steps = np.clip(step, self._first[runs], self._first[runs] + sizes - 1)
+        best = np.abs(steps - step).argmin()
+        return int(self._before_run[runs[best]] + steps[best] - self._first[runs[best]]), int(steps[best])

@@ -1,0 +1,102 @@
+"""ACT's ``EpisodicDataset``, for ALOHA data."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from dynexplore._base import arguments
+from dynexplore.data.catalog import bare_name
+from dynexplore.data.slots import Slots
+from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.datasets.opening import DatasetLike, open_dataset
+from dynexplore.sampling.fitting import fit_normalizer
+from dynexplore.sampling.normalizer import Normalizer
+from dynexplore.sampling.plan import Plan
+from dynexplore.sampling.presets._pictures import colours_first, unit_floats
+from dynexplore.sampling.runs import Anchors
+from dynexplore.sampling.samples import Samples, Tensors
+from dynexplore.sampling.statistics import FieldStatistics
+from dynexplore.sampling.takes import Take
+
+CAMERAS = "observations.images."
+SMALLEST_STD = 1e-2
+
+
+def act(
+    data: DatasetLike,
+    chunk: int,
+    *,
+    cameras: Sequence[str] | None = None,
+    real: bool | None = None,
+    size: tuple[int, int] | None = None,
+    **options: Any,
+) -> Samples:
+    """ACT's tuples ``(image, qpos, action, is_pad)``, with a sample for every step.
+
+    ``image`` is ``[camera, C, H, W]`` from 0 to 1. ``action`` has ``chunk`` slots, which are padded with zeros
+    and then normalised, and ``is_pad`` is true for padding. As in ACT, the deviation is the sample's, and at
+    least 0.01. ``normalizer`` has the keys ``qpos`` and ``action``.
+
+    Args:
+        cameras: Their names, such as ``"top"``; all by default.
+        real: Whether it is a real robot's data, whose chunk starts a step early except at step 0. By default,
+            each episode's ``sim`` attribute says.
+        size: Resize every camera to ``(height, width)``.
+    """
+    return ActSamples(open_dataset(data), arguments.integer("chunk", chunk, 1), cameras, real, size, options)
+
+
+class ActSamples(Samples):
+    def __init__(
+        self,
+        data: TrajectorySet,
+        chunk: int,
+        cameras: Sequence[str] | None,
+        real: bool | None,
+        size: tuple[int, int] | None,
+        options: dict[str, Any],
+    ) -> None:
+        if cameras is None:
+            self._cameras = [name for name in map(bare_name, data.fields) if name.startswith(CAMERAS)]
+        else:
+            self._cameras = [CAMERAS + name for name in ([cameras] if isinstance(cameras, str) else cameras)]
+        takes = {name: Take(name, 0, size=size) for name in self._cameras} | {
+            "qpos": Take("observations.qpos", 0, normalize="mean_std"),
+            "action": Take("action", range(chunk), pad=0, normalize="mean_std"),
+        }
+        super().__init__(data, takes, **{"breaks": (), **options})
+        if len(shapes := {self.keys[name].form.shape for name in self._cameras}) != 1:
+            raise ValueError(
+                f"ACT stacks at least one camera, all of one size; found {sorted(shapes) or 'none'} under "
+                f"{CAMERAS}*. Choose some with cameras=, or pass size=."
+            )
+        self._is_real = np.array(
+            [self._from_a_robot(id) if real is None else real for id in self.trajectories.ids]
+        )
+
+    def _from_a_robot(self, id: str) -> bool:
+        if (sim := self.data.metadata_of(id).get("sim")) is None:
+            raise ValueError(f"trajectory {id!r} has no sim attribute. Pass real=True or real=False.")
+        return not sim
+
+    def _fitted(self) -> Normalizer:
+        def sample_deviation(own: FieldStatistics) -> FieldStatistics:
+            std = own.std * np.sqrt(own.count / np.maximum(own.count - 1, 1))
+            return dataclasses.replace(own, std=np.maximum(std, SMALLEST_STD))
+
+        return fit_normalizer(self.data, self.keys, self.breaks, adjust=sample_deviation)
+
+    def _slots(self, anchors: Anchors) -> dict[str, Slots]:
+        slots = super()._slots(anchors)
+        starts = np.maximum(anchors.steps - self._is_real[anchors.positions], slots["action"].first)
+        return slots | {"action": dataclasses.replace(slots["action"], anchors=starts)}
+
+    def _arrange(self, values: Tensors, masks: Tensors, plan: Plan) -> tuple[torch.Tensor, ...]:
+        pictures = [
+            colours_first(values[name], self.data.fields[self.keys[name].feeds[0].field])
+            for name in self._cameras
+        ]
+        return unit_floats(torch.stack(pictures, dim=1)), values["qpos"], values["action"], ~masks["action"]

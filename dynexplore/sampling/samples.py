@@ -1,0 +1,275 @@
+"""Samples: one sample per usable step, with the slots that each key asks for."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import torch
+
+from dynexplore._base import arguments
+from dynexplore._base.jsontext import Json
+from dynexplore._base.wording import count, some
+from dynexplore.data.slots import Indices, Slots
+from dynexplore.data.step_columns import column_name
+from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.datasets.opening import DatasetLike, open_dataset
+from dynexplore.sampling.batched import BatchedDataset, Transform
+from dynexplore.sampling.buffers import fill_slots
+from dynexplore.sampling.cache import DEFAULT_CACHE, Cache
+from dynexplore.sampling.fitting import fit_normalizer, reuse_normalizer
+from dynexplore.sampling.gather import Gather
+from dynexplore.sampling.keys import Key, resolve
+from dynexplore.sampling.layout import BREAKS, read_layout
+from dynexplore.sampling.normalizer import Normalizer
+from dynexplore.sampling.plan import Numbering, Plan
+from dynexplore.sampling.reasons import explain_plan
+from dynexplore.sampling.runs import Anchors
+from dynexplore.sampling.takes import MAX_OFFSET, Take
+from dynexplore.sampling.tasks import Tasks
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Tensors = dict[str, torch.Tensor]
+
+
+class Samples(BatchedDataset):
+    """A sample for every usable step of one split, in order of trajectory and step. A map-style Dataset.
+
+    A batch is a dict. It has each key as ``[B, W, ...]``; ``"mask"``, a dict of bool ``[B, W]`` per key that is
+    true for real slots; ``"trajectory_id"``, a list; ``"step"``, the anchors as int64 ``[B]``; and ``"task"``, a
+    list of texts, where the dataset has any. No slot reaches past its anchor's run.
+
+    Args:
+        data: A path or a TrajectorySet.
+        takes: Maps each key to a ``Take``, or to offsets alone where the key is a field's name.
+        split: ``"train"``, ``"validation"``, ``"test"``, or None for every trajectory.
+        margin: Drop this many anchors from the start, and from the end, of each run.
+        transform: Gets each batch, and may return anything. An item is made from a batch of one.
+        cache: Where rows are kept once read, or None to read them every time.
+        normalizer: Use these statistics. By default they come from the usable steps of the train split.
+        nan: ``"error"``, or ``"keep"`` to let NaNs and infinities through.
+        breaks: The fields that end a run, where the dataset has them.
+
+    Attributes:
+        data: The whole set that was given.
+        trajectories: The part of it that is in ``split``.
+        takes: Each key's Take.
+        normalizer: Normalises and restores each key, also on a robot.
+    """
+
+    reserved: ClassVar[Collection[str]] = ("mask", "trajectory_id", "step", "task", "dataset", "channel_mask")
+
+    def __init__(
+        self,
+        data: DatasetLike,
+        takes: Mapping[str, Take | int | Sequence[int]],
+        *,
+        split: str | None = "train",
+        margin: tuple[int, int] = (0, 0),
+        transform: Transform | None = None,
+        cache: Cache | None = DEFAULT_CACHE,
+        normalizer: Normalizer | None = None,
+        nan: str = "error",
+        breaks: Collection[str] = BREAKS,
+    ) -> None:
+        arguments.one_of("nan", nan, ("error", "keep"))
+        arguments.optional_function("transform", transform)
+        if cache is not None and not isinstance(cache, Cache):
+            raise TypeError(
+                f"cache must be a dx.Cache, such as dx.Cache('cpu', 2e9), or None; got {cache!r}."
+            )
+        self.split, self.margin, self.transform, self.nan = split, _checked_margin(margin), transform, nan
+        self.breaks = (breaks,) if isinstance(breaks, str) else tuple(breaks)
+        self.data = open_dataset(data)
+        self.trajectories = self.data.select(split=split)
+        self.keys = _resolved(self.trajectories, takes, self.reserved)
+        self.takes = {name: key.take for name, key in self.keys.items()}
+        self.layout = read_layout(self.trajectories, self.breaks)
+        self.runs = self.layout.runs()
+        self.numbering = Numbering(self.runs, *self._anchor_range())
+        if not len(self):
+            raise ValueError(f"There are no samples: {self._why_empty()}")
+        self.normalizer = self._fitted() if normalizer is None else reuse_normalizer(normalizer, self.keys)
+        feeds = [feed for key in self.keys.values() for feed in key.feeds]
+        self._gather = Gather(self.trajectories, feeds, cache, used=self.numbering.counts > 0)
+        self._ids, self.tasks = np.array(self.trajectories.ids, object), Tasks(self.trajectories)
+
+    def __len__(self) -> int:
+        return len(self.numbering)
+
+    def __repr__(self) -> str:
+        keys = [f"{name} {list(self.shape_of(name))}" for name in self.keys]
+        return f"<{type(self).__name__} {self.data.name!r}: {self.summary()}; {some(keys)}>"
+
+    def summary(self) -> str:
+        noun = f"{self.split} trajectory" if self.split else "trajectory"
+        text = f"{count(len(self), 'sample')} from {count(len(self.trajectories), noun)}"
+        unused = np.count_nonzero(self.numbering.counts == 0)
+        return f"{text}, {unused:,} of which give none" if unused else text
+
+    def shape_of(self, key: str) -> tuple[int, ...]:
+        """The shape of one sample's ``key``."""
+        own = self.keys[key]
+        return (len(own.offsets), *own.form.shape) if own.has_slot_axis else own.form.shape
+
+    @property
+    def device(self) -> torch.device:
+        return self._gather.device
+
+    @property
+    def has_pictures(self) -> bool:
+        return self._gather.has_pictures
+
+    def index_of(self, id: str, step: int) -> int:
+        """The sample anchored at ``step`` of trajectory ``id``. If there is none, an IndexError says why."""
+        if id in self.data and id not in self.trajectories:
+            raise KeyError(
+                f"trajectory {id!r} is in {self.data.split_of(id)}; these samples are of {self.split}."
+            )
+        position, step = self.trajectories.index(id), arguments.integer("step", step)
+        if not self.numbering.counts[position]:
+            raise IndexError(f"trajectory {id!r} gives no sample: it has no run longer than the margin.")
+        index, nearest = self.numbering.nearest(position, step)
+        if nearest != step:
+            raise IndexError(
+                f"trajectory {id!r} has no sample at step {step:,}, which is not usable or is in the margin. "
+                f"The nearest is at step {nearest:,}."
+            )
+        return index
+
+    def plan(self, indices: Any) -> Plan:
+        """The anchors at ``indices``, and the rows in each key's slots. It reads no data."""
+        anchors = self.numbering.anchors(self._checked(indices))
+        return Plan(anchors, self._slots(anchors))
+
+    def explain(self, index: int) -> "pd.DataFrame":
+        """A row per key and slot: ``key``, ``slot``, ``offset``, ``step``, ``valid``, ``reason``, ``blocked_at``.
+
+        ``step`` is the one that the slot holds, and is missing where it holds a number as padding. ``reason``
+        is ``real``, or says what ended the run, at the step ``blocked_at``.
+        """
+        return explain_plan(self.runs, self.plan([index]), self.keys)
+
+    def read_batch(self, indices: Any) -> Any:
+        plan = self.plan(indices)
+        asked = [(feed, plan.slots[name]) for name, key in self.keys.items() for feed in key.feeds]
+        read = iter(self._gather.gather(plan.anchors.positions, asked))
+        values, masks = {}, {}
+        for name, key in self.keys.items():
+            slots, parts = plan.slots[name], [next(read) for _ in key.feeds]
+            if self.nan == "error":
+                for feed, part in zip(key.feeds, parts, strict=True):
+                    self._check_finite(part, feed.field, key, plan.anchors, slots)
+            own = key.join(parts)
+            if not isinstance(key.take.pad, str) and len(slots.padded):
+                fill_slots(own, ~slots.real, key.take.pad)
+            own = self.normalizer.apply(name, own)
+            mask = torch.from_numpy(slots.real.copy()).to(own.device)
+            values[name], masks[name] = (own, mask) if key.has_slot_axis else (own[:, 0], mask[:, 0])
+        return self._arrange(values, masks, plan)
+
+    def settings(self) -> Json:
+        flags = [name for key in self.breaks if (name := column_name(self.data, key))]
+        fields = [feed.field for key in self.keys.values() for feed in key.feeds]
+        takes = {
+            name: f"{[feed.field for feed in key.feeds]} at {key.offsets}, pad={key.take.pad}, "
+            f"size={key.take.size}, normalize={key.take.normalize}"
+            for name, key in self.keys.items()
+        }
+        return {
+            "fingerprint": self.trajectories.fingerprint_of([*fields, *flags]),
+            "split": self.split,
+            "takes": takes,
+            "margin": list(self.margin),
+            "samples": len(self),
+        }
+
+    # The presets override these four.
+
+    def _anchor_range(self) -> tuple[Indices, Indices]:
+        """The first and the last anchor of each run."""
+        return self.runs.first + self.margin[0], self.runs.last - self.margin[1]
+
+    def _slots(self, anchors: Anchors) -> dict[str, Slots]:
+        return {
+            name: self.runs.slots(anchors, key.offsets, of_state=key.is_state)
+            for name, key in self.keys.items()
+        }
+
+    def _fitted(self) -> Normalizer:
+        return fit_normalizer(self.data, self.keys, self.breaks)
+
+    def _arrange(self, values: Tensors, masks: Tensors, plan: Plan) -> Any:
+        """The batch, from each key's values and mask."""
+        positions, steps = plan.anchors.positions, plan.anchors.steps
+        batch = {
+            **values,
+            "mask": masks,
+            "trajectory_id": self._ids[positions].tolist(),
+            "step": torch.from_numpy(steps).to(self.device),
+        }
+        return batch | {"task": self.tasks.at(positions, steps)} if self.tasks.exist else batch
+
+    def _check_finite(
+        self, values: torch.Tensor, field: str, key: Key, anchors: Anchors, slots: Slots
+    ) -> None:
+        if not values.is_floating_point() or math.isfinite(
+            values.sum()
+        ):  # One pass settles nearly every batch.
+            return
+        bad = ~values.isfinite().reshape(*values.shape[:2], -1).numpy(force=True)
+        if key.take.pad != "edge":
+            bad &= slots.real[..., None]
+        if bad.any():
+            sample, slot, channel = np.argwhere(bad)[0]
+            id, value = self._ids[anchors.positions[sample]], values[sample, slot].flatten()[channel]
+            where = "" if key.is_picture else f", channel {self.data.fields[field].label(channel)}"
+            raise ValueError(
+                f"trajectory {id!r}: {field} is {value} at step {slots.steps[sample, slot]}{where}. Leave the "
+                f"trajectory out with data.select(id for id in data.ids if id != {id!r}), or pass nan='keep'."
+            )
+
+    def _why_empty(self) -> str:
+        if not len(self.trajectories):
+            if not len(self.data):
+                return f"{self.data.name} has no trajectories."
+            return (
+                f"{self.split} has no trajectory (the dataset has {self.data.split_counts()}). "
+                "Pass split=None for all of them, or make other splits with data.resplit(...)."
+            )
+        if not len(self.runs):
+            return "no step is usable, going by the fields valid and continuity_id. To ignore them, pass breaks=()."
+        longest = count(int((self.runs.last - self.runs.first).max()) + 1, "step")
+        return f"the longest run has {longest}, which leaves no anchor. Ask for a smaller margin or more padding."
+
+
+def _resolved(data: TrajectorySet, takes: Any, reserved: Collection[str]) -> dict[str, Key]:
+    if not isinstance(takes, Mapping) or not takes:
+        example = "{'action': range(16), 'image': dx.Take('camera', [-1, 0])}"
+        raise (ValueError if isinstance(takes, Mapping) else TypeError)(
+            f"takes must map at least one key to a Take or to offsets, as in {example}; got {takes!r}."
+        )
+    keys = {}
+    for name, take in takes.items():
+        if not isinstance(name, str):
+            raise TypeError(f"Each key of takes must be a string; got {name!r}.")
+        if name in reserved:
+            raise ValueError(
+                f"A batch has its own {name!r}. Use another key, as in {{'my_{name}': dx.Take({name!r})}}."
+            )
+        if isinstance(take, str):
+            raise TypeError(f"key {name!r}: {take!r} is not a list of offsets. Write dx.Take({take!r}).")
+        try:
+            keys[name] = resolve(data, take if isinstance(take, Take) else Take(name, take))
+        except (KeyError, TypeError, ValueError) as error:
+            raise type(error)(f"key {name!r}: {error.args[0]}") from None
+    return keys
+
+
+def _checked_margin(margin: Any) -> tuple[int, int]:
+    if not isinstance(margin, Sequence) or len(margin) != 2:
+        raise ValueError(f"margin must be two numbers of anchors, such as (1, 15); got {margin!r}.")
+    before, after = (min(arguments.integer("Each side of margin", side, 0), MAX_OFFSET) for side in margin)
+    return before, after

@@ -1,0 +1,81 @@
+"""The order of a mixture: which part supplies each place of an endless stream, in exact shares."""
+
+import heapq
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from dynexplore.data.slots import Indices
+from dynexplore.sampling.order import WindowSampler, permute
+
+SMALLEST_SHARE = 1e-6
+
+
+class Turns:
+    """Says whose turn each place of the stream is, from ``place`` on.
+
+    A part may take a turn while it is below its share, and of those the one whose next turn is due soonest
+    does. No part is then ever a whole turn ahead or behind.
+
+    Attributes:
+        taken: How many turns each part has had.
+    """
+
+    def __init__(self, shares: Sequence[Fraction], place: int) -> None:
+        self._total = math.lcm(*(share.denominator for share in shares))
+        self._weights = [int(share * self._total) for share in shares]
+        # Who was ahead is forgotten once every part has had a turn. So any fair counts will do from that far
+        # back, and resuming does not have to replay the whole stream.
+        self._place = max(0, place - 2 * math.ceil(1 / min(shares)))
+        self.taken = [self._place * weight // self._total for weight in self._weights]
+        behind = [part for part, weight in enumerate(self._weights) if self._place * weight % self._total]
+        for part in behind[: self._place - sum(self.taken)]:
+            self.taken[part] += 1
+        self.next(place - self._place)
+
+    def next(self, places: int) -> Indices:
+        """The part that takes each of the next ``places`` turns."""
+        total, weights, taken = self._total, self._weights, self.taken
+        waiting = sorted((taken[part] * total // weight, part) for part, weight in enumerate(weights))
+        ready: list[tuple[float, int]] = []
+        turns = []
+        for place in range(self._place, self._place + places):
+            while waiting and waiting[0][0] <= place:
+                part = heapq.heappop(waiting)[1]
+                heapq.heappush(ready, ((taken[part] + 1) * total / weights[part], part))
+            turns.append(part := heapq.heappop(ready)[1])
+            taken[part] += 1
+            heapq.heappush(waiting, (taken[part] * total // weights[part], part))
+        self._place += places
+        return np.array(turns, np.int64)
+
+
+class MixedOrder(WindowSampler):
+    """Indices into parts of ``sizes`` that lie back to back. The stream runs on from one epoch to the next."""
+
+    def __init__(
+        self, sizes: Mapping[str, int], shares: Sequence[Fraction], batch_size: int, **options: Any
+    ) -> None:
+        super().__init__(sum(sizes.values()), batch_size, **options)
+        self._sizes, self._shares = sizes, shares
+
+    def indices(self, epoch: int, first: int, sizes: list[int]) -> Iterator[Indices]:
+        turns = Turns(self._shares, epoch * self.delivered + first)
+        for size in sizes:
+            before, parts, start = list(turns.taken), turns.next(size), 0
+            indices = np.empty(size, np.int64)
+            for part, (name, count) in enumerate(self._sizes.items()):
+                indices[parts == part] = start + self._of_part(name, count, before[part], turns.taken[part])
+                start += count
+            yield indices
+
+    def _of_part(self, name: str, count: int, first: int, stop: int) -> Indices:
+        """The samples for a part's turns ``first`` to ``stop``. Each lap through them has its own order."""
+        indices = np.arange(first, stop) % count
+        for lap in range(first // count, -(-stop // count)) if self.shuffle else ():
+            own = slice(max(0, lap * count - first), (lap + 1) * count - first)
+            indices[own] = permute(indices[own], count, f"{self.seed}:{name}:{lap}")
+        return indices
