@@ -7,45 +7,44 @@ from numpy.typing import NDArray
 
 from dynexplore.data.slots import Indices, Slots
 
-THREADED_BYTES = 256 << 10  # A smaller copy is over before PyTorch's threads have started.
+SMALL_SLOTS = (
+    5000  # NumPy copies fewer rows than this before PyTorch's threads have started, if they are short.
+)
+SMALL_ROW_BYTES = 128
 
 
 def copy_rows(memory: NDArray[np.uint8], bases: Indices, slots: Slots, out: NDArray[Any]) -> None:
-    """Fill the contiguous ``out`` ``[B, W, ...]``. Sample b's trajectory starts at ``memory[bases[b]]``.
+    """Fill the contiguous ``out`` ``[B, W, ...]``. No byte outside the rows that ``slots`` names is touched.
 
-    No byte outside the rows that ``slots`` names is touched.
+    Args:
+        memory: A table of whole rows, ``[rows, row_bytes]``, or a file's bytes as ``[bytes, 1]``.
+        bases: For each sample, where its trajectory starts in ``memory``.
     """
     if not out.size:
         return
-    samples = out.reshape(len(out), -1).view(np.uint8)
-    row_bytes = samples.shape[1] // slots.width
-    if (
-        out.nbytes < THREADED_BYTES
-        or not isinstance(slots.offsets, range)
-        or len(slots.padded) > len(out) // 2
+    rows = out.reshape(len(slots) * slots.width, -1).view(np.uint8)
+    stride, padded = rows.shape[1] // memory.shape[1], slots.padded
+    if stride == 1 and len(rows) < SMALL_SLOTS and rows.shape[1] <= SMALL_ROW_BYTES:
+        memory.take((bases[:, None] + slots.steps).reshape(-1), axis=0, out=rows, mode="clip")
+    elif not isinstance(slots.offsets, range) or len(padded) > (
+        len(slots) // 2 if len(rows) > SMALL_SLOTS else 0
     ):
-        _copy_blocks(memory, bases[:, None] + slots.steps * row_bytes, samples.reshape(-1, row_bytes))
-        return
-    # The rows of a sample without padding lie side by side, so it is copied as one block.
-    starts, padded = bases + (slots.anchors + slots.offsets.start) * row_bytes, slots.padded
-    if len(padded):  # These get a copy of some whole sample for now, and their own rows below.
-        starts[padded] = starts[slots.real.all(axis=1).argmax()]
-    _copy_blocks(memory, starts, samples)
-    if len(padded):
-        rows = np.empty((len(padded) * slots.width, row_bytes), np.uint8)
-        _copy_blocks(memory, bases[padded, None] + slots.steps[padded] * row_bytes, rows)
-        samples[padded] = rows.reshape(len(padded), -1)
+        _copy_blocks(memory, bases[:, None] + slots.steps * stride, rows)
+    else:  # The rows of a sample without padding lie side by side, so it is copied as one block.
+        samples, starts = rows.reshape(len(slots), -1), bases + (slots.anchors + slots.offsets.start) * stride
+        if len(padded):  # These get a copy of some whole sample for now, and their own rows below.
+            starts[padded] = starts[slots.unpadded]
+        _copy_blocks(memory, starts, samples)
+        if len(padded):
+            own = np.empty((len(padded) * slots.width, rows.shape[1]), np.uint8)
+            _copy_blocks(memory, bases[padded, None] + slots.steps[padded] * stride, own)
+            samples[padded] = own.reshape(len(padded), -1)
 
 
 def _copy_blocks(memory: NDArray[np.uint8], starts: Indices, out: NDArray[np.uint8]) -> None:
-    """Set ``out[i]`` to the bytes of ``memory`` from ``starts.flat[i]`` on."""
-    size, starts = out.shape[1], starts.reshape(-1)
-    places = len(memory) - size + 1
-    if out.nbytes < THREADED_BYTES:
-        blocks = np.ndarray((places,), f"V{size}", memory, strides=(1,))
-        out.view(blocks.dtype)[:, 0] = blocks[starts]
-    else:
-        import torch  # Not at the top, since the command line opens datasets without PyTorch.
+    """Set ``out[i]`` to the bytes from ``memory[starts.flat[i]]`` on: a memcpy apiece, on PyTorch's threads."""
+    import torch  # Not at the top, since the command line opens datasets without PyTorch.
 
-        everywhere = torch.from_numpy(memory).as_strided((places, size), (1, 1))
-        torch.index_select(everywhere, 0, torch.from_numpy(starts), out=torch.from_numpy(out))
+    unit, size = memory.shape[1], out.shape[1]
+    everywhere = torch.from_numpy(memory).as_strided((len(memory) - size // unit + 1, size), (unit, 1))
+    torch.index_select(everywhere, 0, torch.from_numpy(starts.reshape(-1)), out=torch.from_numpy(out))

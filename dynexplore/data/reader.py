@@ -72,9 +72,8 @@ def _jobs(
     rows, steps = rows.repeat(slots.width), slots.steps.reshape(-1)
     places = np.argsort(rows * (steps.max() + 1) + steps, kind="stable")
     rows, steps = rows[places], steps[places]
-    opens = (np.diff(rows, prepend=-1) != 0) | (
-        np.diff(steps // min(page_steps, field.block_rows), prepend=-1) != 0
-    )
+    pages, opens = steps // min(page_steps, field.block_rows), np.ones(len(steps), bool)
+    opens[1:] = (rows[1:] != rows[:-1]) | (pages[1:] != pages[:-1])
     if field.is_image:  # Decoding the pictures in between would cost more than a second read.
         opens[1:] |= np.diff(steps) > 1
     firsts = np.flatnonzero(opens)

@@ -78,6 +78,13 @@ class Slots:
         low, high = self.reach
         return np.nonzero((self.anchors + low < self.first) | (self.anchors + high > self.last))[0]
 
+    @cached_property
+    def unpadded(self) -> int:
+        """One of the samples whose slots are all real, if there is any."""
+        is_padded = np.zeros(len(self), bool)
+        is_padded[self.padded] = True
+        return int(is_padded.argmin())
+
     @property
     def blocked_at(self) -> Indices:
         """``[B, W]``: for a masked slot, the step just outside its bounds that it could not pass."""

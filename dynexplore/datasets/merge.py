@@ -165,10 +165,10 @@ def _refuse_links(store: StoreReader) -> None:
     names = list(store.columns)
     unsure = [
         Piece(row, names[column], 0, 0)
-        for row, column in zip(*(store.offsets.T == UNCHECKED).nonzero(), strict=True)
+        for row, column in zip(*(store.offsets == UNCHECKED).nonzero(), strict=True)
     ]
     for piece, _ in zip(unsure, store.read(unsure), strict=True):
-        if store.offsets[store.columns[piece.field], piece.row] == UNCHECKED:
+        if store.offsets[piece.row, store.columns[piece.field]] == UNCHECKED:
             raise ValueError(
                 f"Cannot merge: {piece.field} in {store.root} is a link or lies in another file. Convert it first."
             )

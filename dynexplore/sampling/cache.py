@@ -57,10 +57,11 @@ class Cache:
         with _reserving:
             used = sum(table.nbytes for table in self._tables if table.pid == os.getpid())
             room = self.max_bytes // (worker.num_workers if worker else 1) - used
-            sizes = np.where(np.cumsum(sizes) * form.row_bytes <= room, sizes, 0)
+            fits = np.cumsum(sizes) * form.row_bytes <= room
+            sizes = np.where(fits, sizes, 0)
             if not sizes.any():
                 return None
-            self._tables.add(table := Table(form, sizes, self.device))
+            self._tables.add(table := Table(form, sizes, self.device, has_gaps=not fits.all()))
         return table
 
 
@@ -69,11 +70,13 @@ class Table:
 
     Attributes:
         sizes: int64 ``[N]``, the rows of each trajectory, or 0 for one that has no room here.
+        has_gaps: Whether some trajectory that was asked for has no room.
         starts: int64 ``[N + 1]``, the place of each trajectory's first row.
         filled: bool, for each place whether its row has been stored.
     """
 
-    def __init__(self, form: Field, sizes: Indices, device: torch.device) -> None:
+    def __init__(self, form: Field, sizes: Indices, device: torch.device, *, has_gaps: bool) -> None:
+        self.has_gaps = has_gaps
         self.form, self.sizes, self.device, self.pid = form, sizes, device, os.getpid()
         self.starts: Indices = np.cumsum(np.append(0, sizes))
         self.filled = np.zeros(self.starts[-1], bool)
@@ -101,7 +104,7 @@ class Table:
         shape, starts = (len(slots), slots.width, *self.form.shape), self.starts[positions]
         if self.device.type == "cpu":
             out = buffers.empty(shape, self.form.dtype)
-            copy_rows(self._memory.numpy().reshape(-1), starts * self.form.row_bytes, slots, out)
+            copy_rows(self._memory.numpy(), starts, slots, out)
             return torch.from_numpy(out)
         places = torch.from_numpy((starts[:, None] + slots.steps).reshape(-1)).to(
             self.device, non_blocking=True

@@ -122,7 +122,7 @@ class Gather:
 
     def _through(self, table: Table, feed: Feed, positions: Indices, slots: Slots) -> torch.Tensor:
         """The slots by way of the cache, which first gets the rows that it lacks and has room for."""
-        if not (kept := table.sizes[positions] > 0).all():
+        if table.has_gaps and not (kept := table.sizes[positions] > 0).all():
             shape = (len(slots), slots.width, *table.form.shape)
             values = torch.from_numpy(buffers.empty(shape, table.form.dtype))
             [values.numpy()[~kept]] = self._read(positions[~kept], [(feed, slots[~kept])])

@@ -11,7 +11,11 @@ import torch
 def split_batch(batch: Any, size: int) -> list[Any]:
     """The ``size`` items that a DataLoader would collate into ``batch``. What has no batch axis is in each."""
     if isinstance(batch, torch.Tensor | np.ndarray):
-        return list(batch) if batch.shape[:1] == (size,) else [batch] * size
+        return (
+            list(batch.unbind() if isinstance(batch, torch.Tensor) else batch)
+            if batch.shape[:1] == (size,)
+            else [batch] * size
+        )
     if (
         isinstance(batch, list)
         and len(batch) == size

@@ -101,14 +101,19 @@ class ResidentFrames:
     def __init__(self, leaves: Leaves, layout: SourceLayout, places: Indices | None = None) -> None:
         self.leaves, self.layout, self._places = leaves, layout, places
         self._arrays = {key: _bits(leaf) for key, leaf in leaves.items() if key != "valid"}
+        self._tables = {
+            key: array.reshape(len(array) * array.shape[1], -1).view(np.uint8)
+            for key, array in self._arrays.items()
+            if array.flags.c_contiguous and array.size
+        }
 
     def copy(self, rows: Indices, slots: Slots) -> dict[Key, torch.Tensor]:
         rows = rows if self._places is None else self._places[rows]
-        batch = {}
+        batch, starts = {}, rows * self.leaves["valid"].shape[1]
         for key, array in self._arrays.items():
-            if array.flags.c_contiguous and array.size:
+            if key in self._tables:
                 values = buffers.empty((len(slots), slots.width, *array.shape[2:]), array.dtype)
-                copy_rows(array.reshape(-1).view(np.uint8), rows * array[0].nbytes, slots, values)
+                copy_rows(self._tables[key], starts, slots, values)
             else:  # The caller's own view, such as of time-major tensors.
                 values = np.ascontiguousarray(array[rows[:, None], slots.steps])
             tensor, dtype = torch.from_numpy(pad(values, slots, key)), self.leaves[key].dtype

@@ -58,8 +58,10 @@ class Frames(Protocol):
 def pad(values: NDArray[Any], slots: Slots, key: Key) -> NDArray[Any]:
     """Overwrite the masked slots of ``[B, slots, ...]`` with the key's padding."""
     if values.size and len(slots.masked):
-        flat = values.reshape(-1, *values.shape[2:])
-        flat[slots.masked] = padding_of(key) if values.dtype.kind in "if" else 0
+        rows = values.reshape(len(values) * slots.width, -1)
+        row = np.full(rows.shape[1], padding_of(key) if values.dtype.kind in "if" else 0, values.dtype)
+        whole = f"V{row.nbytes}"  # NumPy fills whole rows several times as fast as their channels.
+        rows.view(whole).put(slots.masked, row.view(whole))
     return values
 
 
@@ -245,7 +247,7 @@ class ContextSource:
         batch = frames.copy(anchors.positions, slots)
         if self.makes_frame_ids and "frame_ids" not in batch:
             ids = np.empty((len(slots), slots.width, 3), np.int64)
-            ids[..., 0], ids[..., 1] = frames.layout.identities[anchors.positions].T[..., None]
+            ids[..., 0], ids[..., 1] = frames.layout.identities.take(anchors.positions, axis=0).T[..., None]
             ids[..., 2] = slots.steps
             batch["frame_ids"] = torch.from_numpy(pad(ids, slots, "frame_ids"))
         supervised = slots.real.copy()

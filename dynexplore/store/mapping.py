@@ -26,7 +26,7 @@ class MappedShards:
     """Reserves addresses for every shard and maps each on first use. OSError if none can be reserved.
 
     Attributes:
-        memory: uint8, the whole range. It must only be read, at addresses that ``addresses`` just gave.
+        memory: uint8 ``[bytes, 1]``, the whole range. It must only be read, at addresses that ``addresses`` just gave.
     """
 
     def __init__(self, root: Path, shards: Sequence[files.WatchedFile]) -> None:
@@ -54,7 +54,12 @@ class MappedShards:
         """
         for shard in self._stale(np.flatnonzero(np.bincount(shards)).tolist()):
             self._map(shard)
-        return np.where((offsets >= 0) & self._mapped[shards], offsets + self._bases[shards], -1)
+        is_mapped, addresses = self._mapped[shards], offsets + self._bases[shards]
+        return (
+            addresses
+            if offsets.min() >= 0 and is_mapped.all()
+            else np.where((offsets >= 0) & is_mapped, addresses, -1)
+        )
 
     def _stale(self, shards: list[int]) -> list[int]:
         names, stamps = self._names, self._stamps
@@ -83,7 +88,7 @@ class _Claim:
         self.owner = owner
         self.__array_interface__ = {
             "data": (address, False),
-            "shape": (size,),
+            "shape": (size, 1),
             "typestr": "|u1",
             "version": 3,
         }

@@ -32,7 +32,7 @@ class StoreReader(Reader):
 
     Attributes:
         shard_of: int64 ``[N]``, the shard of each trajectory.
-        offsets: int64 ``[field, N]``, where each array starts in its shard, as far as is known yet.
+        offsets: int64 ``[N, field]``, where each array starts in its shard, as far as is known yet.
     """
 
     def __init__(self, root: Path) -> None:
@@ -46,7 +46,7 @@ class StoreReader(Reader):
         self._mapping: MappedShards | None = None
         self.columns = {name: column for column, name in enumerate(self._stored)}
         self.shard_of = np.repeat(np.arange(len(listed)), [len(entries) for entries in listed])
-        self.offsets = np.full((len(self._stored), len(self._entries)), UNCHECKED, np.int64)
+        self.offsets = np.full((len(self._entries), len(self._stored)), UNCHECKED, np.int64)
         fields, problems = _labelled(self._stored, self.manifest["metadata"])
         self.catalog = Catalog(
             format="store",
@@ -76,15 +76,15 @@ class StoreReader(Reader):
             with self.shards[shard].file.open() as stream:
                 table = offsets.read_table(stream, position, self._stored, self._entries[rows])
             if table is not None:
-                native = [[field.dtype.isnative] for field in self._stored.values()]
-                self.offsets[:, rows] = np.where(native, table.T, THROUGH_HDF5)
+                native = [field.dtype.isnative for field in self._stored.values()]
+                self.offsets[rows] = np.where(native, table, THROUGH_HDF5)
         self._table_tried[shard] = True
 
     def read(self, pieces: Sequence[Piece]) -> Iterator[NDArray[Any]]:
         for shard, group in itertools.groupby(pieces, lambda piece: int(self.shard_of[piece.row])):
             self.locate(shard)
             run = list(group)
-            starts = [int(self.offsets[self.columns[piece.field], piece.row]) for piece in run]
+            starts = [int(self.offsets[piece.row, self.columns[piece.field]]) for piece in run]
             if min(starts) < 0:
                 with self.shards[shard].open() as tree:
                     yield from (self._read_hdf5(tree, shard, piece) for piece in run)
@@ -128,7 +128,7 @@ class StoreReader(Reader):
     def is_mapped(self, row: int, field: str) -> bool:
         with suppress(DatasetError):  # Damage is reported by the read that needs the data.
             list(self.read([Piece(row, field, 0, 0)]))
-        return bool(self.offsets[self.columns[field], row] >= 0)
+        return bool(self.offsets[row, self.columns[field]] >= 0)
 
     def release(self) -> None:
         self._mapping = None
@@ -139,11 +139,11 @@ class StoreReader(Reader):
         if not (tried := self._table_tried[shards]).all():
             for shard in np.unique(shards[~tried]).tolist():
                 self.locate(shard)
-        return mapping.addresses(shards, self.offsets.take(rows, axis=1)[[self.columns[f] for f in fields]])
+        return mapping.addresses(shards, self.offsets.take(rows, axis=0).T[[self.columns[f] for f in fields]])
 
     def _read_hdf5(self, tree: hdf5.Tree, shard: int, piece: Piece) -> NDArray[Any]:
         entry, field = self._entries[piece.row], self.catalog.fields[piece.field]
-        name, place = f"/{entry['group']}/{piece.field}", (self.columns[piece.field], piece.row)
+        name, place = f"/{entry['group']}/{piece.field}", (piece.row, self.columns[piece.field])
         block = (piece.start,), (piece.stop - piece.start, *field.shape), field.dtype
         if self.offsets[place] != UNCHECKED:
             return hdf5.read_rows(h5d.open(tree.root.id, name.encode()), *block)
