@@ -30,6 +30,7 @@ from .datasets.merge import merge as merge
 from .datasets.opening import open_dataset as open_dataset
 from .errors import AuditError as AuditError
 from .errors import DataBudgetExhaustedError as DataBudgetExhaustedError
+from .errors import DataLossWarning as DataLossWarning
 from .errors import DatasetChangedError as DatasetChangedError
 from .errors import DatasetError as DatasetError
 from .errors import DataUnavailableError as DataUnavailableError

@@ -35,3 +35,7 @@ class AuditError(AssertionError):
 
 class RankError(RuntimeError, ValueError):
     """A step that all ranks take together failed on at least one. Every rank raises the same message."""
+
+
+class DataLossWarning(UserWarning):
+    """Training is about to start on a dataset of which something is lost or unreadable."""

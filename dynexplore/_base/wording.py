@@ -19,6 +19,12 @@ def some(items: Collection[object], limit: int = 8) -> str:
     return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
 
 
+def sentences(items: Collection[object], limit: int) -> str:
+    """The first few items, each as a sentence, and how many more there are."""
+    shown = " ".join(f"{str(item).removesuffix('.')}." for item in islice(items, limit))
+    return shown if len(items) <= limit else f"{shown} And {len(items) - limit:,} more."
+
+
 def shorten(text: str, limit: int) -> str:
     """``text`` on one line of at most ``limit`` characters, cut in the middle, where names differ least."""
     text = " ".join(text.splitlines())

@@ -86,7 +86,7 @@ def rejected_episode(subject: Any, id: str) -> TrajectorySet | None:
     }
     length = np.array([min(len(array) - extra_rows(name) for name, array in arrays.items())])
     metadata = like.metadata if like is not None else {}
-    catalog = Catalog("rejected", None, [id], length, None, fields, metadata, [record or {}])
+    catalog = Catalog("rejected", None, [id], length, ["train"], fields, metadata, [record or {}])
     return TrajectorySet(MemoryReader(catalog, {name: [array] for name, array in arrays.items()}))
 
 

@@ -44,7 +44,7 @@ def channel_values(data: DatasetLike, field: str, channel: int = 0) -> dict[str,
     data = open_dataset(data)
     values = {}
     for split in SPLITS:
-        part = data.select(split=split)
+        part = data.select(id for id, own in zip(data.ids, data.splits, strict=True) if own == split)
         part = part.select(part.ids[:: max(1, -(-len(part) // SAMPLED_TRAJECTORIES))])
         stride = max(1, int(part.lengths.sum()) // SAMPLED_VALUES)
         blocks = [b.reshape(len(b), -1)[::stride, channel].astype(float) for _, b in part.stream([field])]

@@ -83,7 +83,7 @@ def info(path: Path) -> None:
                 for name, field in data.fields.items()
             ),
             *([f"{count(len(data.problems), 'problem')}:"] if data.problems else []),
-            *(f"  {problem}" for problem in data.problems),
+            *(f"  {'LOST ' if problem.is_damage else ''}{problem}" for problem in data.problems),
         ]
     )
 
@@ -116,7 +116,9 @@ def verify(path: Path, fingerprint: str | None) -> None:
 @click.option("--field", "fields", multiple=True, help="Keep only this field. Can be repeated.")
 @click.option("--split-seed", type=int, help="Assign new splits with this seed.")
 @click.option("--compression", type=click.Choice(["lzf", "gzip"]), help="Smaller, but slower to read.")
-@click.option("--reject-invalid", is_flag=True, help="Enter trajectories with NaNs in the ledger, and go on.")
+@click.option(
+    "--reject-invalid", is_flag=True, help="Enter what is lost or holds a NaN in the ledger, and go on."
+)
 def convert(source: Path, destination: Path, fields: tuple[str, ...], **options: Any) -> None:
     """Copy the dataset at SOURCE into a new store at DESTINATION."""
     _say(repr(dx.convert(source, destination, fields=fields or None, **options)).split("\n"))
@@ -138,12 +140,13 @@ def merge(sources: tuple[Path, ...], destination: Path, prefix_ids: bool) -> Non
 @click.argument("path", type=PATH)
 @click.option("--json", "as_json", is_flag=True, help="Print the whole report as JSON.")
 @click.option("--group-by", metavar="KEY", help="A metadata key whose values must not span two splits.")
-def audit(path: Path, as_json: bool, group_by: str | None) -> None:
-    """Search the dataset at PATH for leaks, duplicates, gaps and NaNs.
+@click.option("--all-frames", is_flag=True, help="Decode every picture, however long that takes.")
+def audit(path: Path, as_json: bool, group_by: str | None, all_frames: bool) -> None:
+    """Search the dataset at PATH for losses, leaks, duplicates, gaps and NaNs.
 
     The exit status is 0 if it is clean, 1 if there are findings, and 2 if it could not be audited.
     """
-    report = dx.audit_dataset(path, group_by=group_by, progress=sys.stderr.isatty())
+    report = dx.audit_dataset(path, group_by=group_by, all_frames=all_frames, progress=sys.stderr.isatty())
     _say((report.to_json() if as_json else repr(report)).split("\n"))
     sys.exit(0 if report.ok else 1)
 

@@ -63,11 +63,14 @@ class Field:
 
 @dataclass(frozen=True)
 class Problem:
-    """Something that was left out or found inconsistent, and how many whole ``episodes`` it cost.
+    """Something that was lost, left out or found inconsistent, and how many whole ``episodes`` it cost.
 
     Attributes:
-        is_damage: Whether a file that episodes need is lost or unreadable.
-        ids: Those episodes, if they are in the dataset all the same.
+        is_damage: Whether data is lost or unreadable. If not, something is only inconsistent, or is of a
+            kind that is not read.
+        ids: The trajectories that it is about, if they are in the dataset all the same.
+        finding: The code of the audit's finding, for a problem that is one although nothing is lost.
+        is_count: Whether it is a file or a total whose trajectories are missing in a number that is unknown.
     """
 
     place: str
@@ -75,6 +78,13 @@ class Problem:
     episodes: int = 0
     is_damage: bool = False
     ids: tuple[str, ...] = ()
+    finding: str | None = None
+    is_count: bool = False
+
+    @property
+    def is_about_absent_steps(self) -> bool:
+        """Whether it says that trajectories or steps are missing, which costs a selection of the rest nothing."""
+        return self.episodes > 0 or self.is_count
 
     def concerns(self, field: str) -> bool:
         """Whether it is about the field of this full or bare name."""
@@ -92,7 +102,7 @@ class Catalog:
     path: Path | None
     ids: Sequence[str]
     lengths: NDArray[np.int64]
-    splits: Sequence[str] | None  # None where the source holds nothing out.
+    splits: Sequence[str]
     fields: Mapping[str, Field]
     metadata: Json
     trajectory_metadata: Sequence[Json]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore.data.catalog import Catalog
+from dynexplore.data.catalog import Catalog, Problem
 from dynexplore.data.slots import Indices, Slots
 
 PAGE_STEPS = 256
@@ -44,6 +44,10 @@ class Reader(Protocol):
     def take(self, requests: Sequence[Request], page_steps: int = PAGE_STEPS) -> None:
         """Fill every request. No single read covers more than ``page_steps`` rows."""
         take_by_reading(self, requests, page_steps)
+
+    def find_losses(self, rows: Sequence[int]) -> Iterator[Problem]:
+        """Damage to these trajectories that opening does not see, as checksums or a video's own index show it."""
+        return iter(())
 
     def is_mapped(self, row: int, field: str) -> bool:
         """Whether ``take`` copies this array at memory speed, so that caching it would gain nothing."""

@@ -28,7 +28,7 @@ from dynexplore.data.catalog import (
     step_seconds,
 )
 from dynexplore.data.reader import Piece, Reader
-from dynexplore.data.splits import SPLITS, trajectory_split
+from dynexplore.data.splits import SPLITS, split_by_shares, trajectory_split
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -64,9 +64,7 @@ class TrajectorySet:
         self.ids = tuple(catalog.ids if rows is None else (catalog.ids[row] for row in rows))
         self.lengths = catalog.lengths[self.rows]
         self.rows.flags.writeable = self.lengths.flags.writeable = False
-        if splits is None and catalog.splits is None:
-            splits, split_seed = [trajectory_split(id) for id in self.ids], 0
-        self.splits = tuple(catalog.splits or () if splits is None else splits)
+        self.splits = tuple(catalog.splits if splits is None else splits)
         self.split_seed = split_seed
         self._fingerprints: dict[tuple[str, ...], str] = {}
 
@@ -115,6 +113,21 @@ class TrajectorySet:
     def problems(self) -> tuple[Problem, ...]:
         """Everything that was left out or found inconsistent when the dataset was opened."""
         return tuple(self.reader.catalog.problems)
+
+    @property
+    def losses(self) -> tuple[Problem, ...]:
+        """The problems that cost this set data. A selection answers for its own trajectories and fields only."""
+        has_all = len(self) == len(self.reader.catalog.ids)
+        return tuple(
+            problem
+            for problem in self.problems
+            if problem.is_damage
+            and (
+                any(id in self for id in problem.ids)
+                if problem.ids
+                else has_all or not problem.is_about_absent_steps
+            )
+        )
 
     @cached_property
     def is_whole(self) -> bool:
@@ -244,15 +257,49 @@ class TrajectorySet:
                 raise ValueError(f"ids names {self.ids[unique[times.argmax()]]!r} more than once.")
         if split is not None:
             arguments.one_of("split", split, SPLITS)
+            if split != "train" and set(self.splits) == {"train"}:
+                raise ValueError(
+                    f"{self.name} holds nothing out, so it has no {split} split. Make one with "
+                    f"data = dx.open_dataset(...).resplit({split}=0.1), and pass that."
+                )
             positions = [position for position in positions if self.splits[position] == split]
         splits = [self.splits[position] for position in positions]
         return TrajectorySet(self.reader, self.rows[list(positions)].tolist(), splits, self.split_seed)
 
-    def resplit(self, seed: int = 0, group_by: str | None = None) -> TrajectorySet:
-        """The same trajectories in new splits. Those that share the metadata value ``group_by`` share one."""
+    def resplit(
+        self,
+        seed: int = 0,
+        group_by: str | None = None,
+        *,
+        validation: float | Iterable[str] | None = None,
+        test: float | Iterable[str] | None = None,
+    ) -> TrajectorySet:
+        """The same trajectories in new splits.
+
+        Args:
+            seed: Another seed gives other splits.
+            group_by: A metadata key. Trajectories that share its value share a split.
+            validation, test: A share, or the IDs. A share is each trajectory's chance, so adding data moves
+                none, and it gets at least one where there are enough. Naming only one leaves the other
+                empty. With neither, the chances are 80, 10 and 10 percent.
+        """
         keys = self.ids if group_by is None else self.groups(group_by)
         seed = arguments.integer("seed", seed)
-        return TrajectorySet(self.reader, self.rows.tolist(), [trajectory_split(k, seed) for k in keys], seed)
+        asked = {split: own for split, own in (("validation", validation), ("test", test)) if own is not None}
+        if not asked:
+            return TrajectorySet(
+                self.reader, self.rows.tolist(), [trajectory_split(k, seed) for k in keys], seed
+            )
+        shares = {split: own for split, own in asked.items() if not isinstance(own, Iterable)}
+        fixed: dict[str, str] = {}
+        for split, own in asked.items():
+            for id in self.select(own).ids if isinstance(own, Iterable) else ():
+                if fixed.setdefault(keys[self.index(id)], split) != split:
+                    raise ValueError(
+                        f"trajectory {id!r}, or one of its group, is named for both validation and test."
+                    )
+        splits = split_by_shares(keys, seed, shares, fixed)
+        return TrajectorySet(self.reader, self.rows.tolist(), splits, seed if shares else None)
 
     def groups(self, key: str) -> list[str]:
         """Each trajectory's metadata value under ``key``, as text. Dots in ``key`` lead into mappings."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from tqdm.auto import tqdm
 
 from dynexplore._base.jsontext import Json
-from dynexplore._base.wording import count
+from dynexplore._base.wording import count, sentences
 from dynexplore.data.catalog import Field, Problem, extra_rows
 from dynexplore.data.reader import Piece
 from dynexplore.data.trajectories import TrajectorySet
@@ -23,6 +23,7 @@ from dynexplore.store.staging import staged
 from dynexplore.store.writer import DynamicsShardWriter
 
 ORIGIN = "converted_from"
+ADVICE = "To keep the rest and enter this in the ledger, pass reject_invalid=True (--reject-invalid)."
 SHARD_BYTES = 1 << 30  # Camera data fills a shard long before 64 trajectories do.
 
 
@@ -63,7 +64,7 @@ def convert(
         split_seed: Assign new splits with this seed, in place of the source's.
         compression: None, ``"lzf"`` or ``"gzip"``.
         reject_invalid: Enter a trajectory that a store cannot hold, such as a damaged one or one with a NaN, in the
-            rejection ledger. By default it stops the conversion.
+            rejection ledger, and likewise whatever the source has lost. By default it stops the conversion.
         progress: Show a progress bar.
     """
     data, destination = open_dataset(source), files.absolute(destination)
@@ -72,6 +73,11 @@ def convert(
     kept = data.full_names(fields)
     if len(data) and all(extra_rows(name) for name in kept):
         raise ValueError(f"A store needs a field with a row per step, and {kept} has none. Add a transition.")
+    losses = [loss for loss in data.losses if fields is None or not _is_of_another_field(loss, data, kept)]
+    if losses and not reject_invalid:
+        raise DatasetError(
+            f"{data.name} has lost data: {sentences(losses, 3)} Nothing was converted. {ADVICE}"
+        )
     left_out = [*data.problems, *(Problem(name, "not chosen") for name in data.fields if name not in kept)]
     origin = data.reader.manifest if isinstance(data.reader, StoreReader) else {}
     seed = origin.get("split_seed", 0) if data.split_seed is None else data.split_seed
@@ -86,10 +92,9 @@ def convert(
                     raise
                 except (TrajectoryError, DatasetError) as error:
                     if not reject_invalid:
-                        advice = "To leave such ones out, pass reject_invalid=True (--reject-invalid)."
-                        raise type(error)(f"{error} Nothing was converted. {advice}") from None
+                        raise type(error)(f"{error} Nothing was converted. {ADVICE}") from None
                     rejected[id] = str(error).removeprefix(f"trajectory {id!r}: ")
-            writer.manifest[PROGRESS] = _ledger(data, rejected, draft)
+            writer.manifest[PROGRESS] = _ledger(data, rejected, losses, draft)
             writer.close()
         finally:
             writer.abort()
@@ -125,8 +130,15 @@ def _metadata(data: TrajectorySet, kept: list[str]) -> Json:
     return metadata
 
 
-def _ledger(data: TrajectorySet, rejected: dict[str, str], draft: Path) -> Json | None:
-    """A whole store keeps its ledger and evidence. Otherwise there is one only if something was rejected."""
+def _is_of_another_field(loss: Problem, data: TrajectorySet, kept: list[str]) -> bool:
+    """Whether a loss is of a field that was not chosen, or of something else that is no trajectory."""
+    if any(map(loss.concerns, kept)) or loss.is_about_absent_steps:
+        return False
+    return not loss.ids or any(map(loss.concerns, data.fields))
+
+
+def _ledger(data: TrajectorySet, rejected: dict[str, str], losses: list[Problem], draft: Path) -> Json | None:
+    """A whole store keeps its ledger and evidence. Otherwise there is one only if something was lost or rejected."""
     reader = data.reader
     if isinstance(reader, StoreReader) and len(data) == len(reader.catalog.ids) and not rejected:
         if ledger.has_ledger(reader.manifest):
@@ -134,5 +146,14 @@ def _ledger(data: TrajectorySet, rejected: dict[str, str], draft: Path) -> Json 
             ledger.copy_evidence(reader.root, draft, {id: id for id in ids})
         return reader.manifest.get(PROGRESS)
     entries = [ledger.ledger_entry(id, data.index(id), "convert", why, {}) for id, why in rejected.items()]
-    totals = {"next_candidate": len(data), "accepted": len(data) - len(rejected), "rejected": len(rejected)}
-    return {**totals, "rejections": entries} if rejected else None
+    others = [loss for loss in losses if not loss.ids or not rejected.keys() >= set(loss.ids)]
+    entries += [
+        ledger.ledger_entry(f"lost: {loss.place}", number, "convert", loss.reason, {})
+        for number, loss in enumerate(others, len(data))
+    ]
+    totals = {
+        "next_candidate": len(data) + len(others),
+        "accepted": len(data) - len(rejected),
+        "rejected": len(entries),
+    }
+    return {**totals, "rejections": entries} if entries else None

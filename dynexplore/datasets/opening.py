@@ -4,30 +4,22 @@ import os
 from pathlib import Path
 
 from dynexplore._base.wording import count, some
+from dynexplore.data.catalog import Problem
 from dynexplore.data.reader import Reader
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.errors import DatasetError
-from dynexplore.formats import (
-    aloha,
-    d4rl,
-    lerobot,
-    lerobot_meta,
-    maniskill,
-    minari,
-    nerd,
-    protomotions,
-    replay_buffer,
-    robomimic,
-)
+from dynexplore.formats import hdf5_files, lerobot, lerobot_meta, minari, protomotions, replay_buffer
+from dynexplore.formats.fields import assemble
+from dynexplore.formats.listing import Listing
 from dynexplore.io import files
-from dynexplore.io.hdf5 import Hdf5File
 from dynexplore.store.manifest import MANIFEST
 from dynexplore.store.reader import StoreReader
 
 DatasetLike = files.PathLike | TrajectorySet
 
-HDF5_LAYOUTS = (nerd.read, robomimic.read, maniskill.read, minari.read, aloha.read, d4rl.read)
-SUFFIXES = (".h5", ".hdf5", ".pt", ".motion", ".zip")
+HDF5_SUFFIXES = (".h5", ".hdf5")
+SUFFIXES = (*HDF5_SUFFIXES, ".pt", ".motion", ".zip")
+MAX_SEARCHED = 200_000
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
@@ -47,10 +39,15 @@ def open_dataset(path: DatasetLike) -> TrajectorySet:
     path = files.absolute(path)
     if not path.exists():
         raise FileNotFoundError(f"There is no file or folder at {path}.")
-    return TrajectorySet(_open_folder(path) if path.is_dir() else _open_file(path))
+    found = _open(path)
+    return TrajectorySet(assemble(found) if isinstance(found, Listing) else found)
 
 
-def _open_folder(folder: Path) -> Reader:
+def _open(path: Path) -> Listing | Reader:
+    return _open_folder(path) if path.is_dir() else _open_file(path)
+
+
+def _open_folder(folder: Path) -> Listing | Reader:
     if (folder / lerobot_meta.INFO).exists():
         return lerobot.read(folder)
     if (folder / MANIFEST).exists():
@@ -66,29 +63,77 @@ def _open_folder(folder: Path) -> Reader:
     entries = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
     if any(path.match("shard-*.h5") for path in entries):
         raise DatasetError(f"{folder} has a store's shards but no {MANIFEST}, which says what they hold.")
-    candidates = [
+    if any(folder.glob("data/chunk-*/*.parquet")):
+        raise DatasetError(
+            f"{folder} has LeRobot's data but no {lerobot_meta.INFO}, which says what it holds."
+        )
+    top = [
         path
         for path in entries
         if path.suffix in SUFFIXES or _is_zarr(path) or (path.is_file() and _is_hdf5(path))
     ]
-    episodes = [path for path in candidates if path.match("episode_[0-9]*.h*5")]
-    if episodes and len(candidates) > 1:
-        return aloha.read_folder(folder, episodes, [path for path in candidates if path not in episodes])
-    if len(candidates) == 1:
-        return _open_folder(candidates[0]) if candidates[0].is_dir() else _open_file(candidates[0])
-    if {path.suffix for path in candidates} in ({".pt"}, {".motion"}):
-        return protomotions.read(folder, candidates)
-    if candidates:
-        names = [path.name for path in candidates]
+    nested = _search(folder)
+    clips = [path for path in [*top, *nested] if path.suffix == ".motion"]
+    if clips and all(path.suffix == ".motion" for path in top):
+        return protomotions.read(folder, clips) if len(clips) > 1 else _open_file(clips[0])
+    hdf5 = [path for path in top if path.is_file() and (path.suffix in HDF5_SUFFIXES or _is_hdf5(path))]
+    deeper = [path for path in nested if path.suffix in HDF5_SUFFIXES]
+    if len(hdf5 + deeper) > 1 and (hdf5 or not top):
+        try:
+            listing = hdf5_files.read_folder(folder, hdf5 + deeper)
+        except hdf5_files.MixedFolderError:
+            if len(top) != 1:
+                raise
+            listing = hdf5_files.read_file(top[0], folder)
+        else:
+            deeper = []
+        others = [str(path.relative_to(folder)) for path in [*top, *deeper] if path not in hdf5]
+        listing.problems += [Problem(name, "left out: it is another dataset") for name in others]
+        return listing
+    if len(only := top or deeper) == 1:
+        return _open(only[0])
+    if {path.suffix for path in top} == {".pt"}:
+        return protomotions.read(folder, top)
+    if top:
+        names = [path.name for path in top]
         raise DatasetError(
             f"{folder} holds {count(len(names), 'dataset')} ({some(names)}). Open one of them."
         )
+    if any(".tfrecord" in path.name for path in nested):
+        raise DatasetError(f"{folder} is an RLDS dataset, in TFRecord files, which cannot be read.")
     raise DatasetError(
         f"{folder} holds no dataset of a known layout. Found: {some([p.name for p in entries])}."
     )
 
 
-def _open_file(path: Path) -> Reader:
+def _search(folder: Path) -> list[Path]:
+    """The files in the subfolders, at any depth, except in those that are datasets of their own."""
+    found: list[Path] = []
+    seen, visited = 0, set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        here, status = Path(parent), os.stat(parent)  # noqa: PTH116
+        if (seen := seen + len(names) + len(folders)) > MAX_SEARCHED:
+            raise DatasetError(f"{folder} has over {MAX_SEARCHED:,} entries. Open the dataset's own folder.")
+        is_own = here != folder and (
+            MANIFEST in names
+            or minari.HDF5_FILE in names
+            or _is_zarr(here)
+            or (here / lerobot_meta.INFO).exists()
+        )
+        if is_own or (status.st_dev, status.st_ino) in visited:  # A link may lead in a circle.
+            folders.clear()
+            continue
+        visited.add((status.st_dev, status.st_ino))
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        found += [
+            here / name
+            for name in names
+            if not name.startswith(".") and (here != folder or ".tfrecord" in name)
+        ]
+    return found
+
+
+def _open_file(path: Path) -> Listing | Reader:
     if path.name == MANIFEST:
         return StoreReader(path.parent)
     if path.match(lerobot_meta.INFO) or path.match(f"data/{minari.METADATA}"):
@@ -97,25 +142,18 @@ def _open_file(path: Path) -> Reader:
         return _open_file(path.with_suffix(".h5"))
     watched = files.open_whole(path)
     if _is_hdf5(path):
-        return _open_hdf5(Hdf5File(watched, path.parent))
+        return hdf5_files.read_file(path, path.parent)
     with watched.open() as stream:
         head = stream.read(512)
     if head.startswith(b"PK\x03\x04"):  # A zip. torch.save writes its pickle first.
         is_torch = b"/data.pkl" in head or path.suffix in (".pt", ".motion")
         return protomotions.read(path, [path]) if is_torch else replay_buffer.read(path)
-    hint = " If it is part of a LeRobot dataset, open the folder that holds meta." * head.startswith(b"PAR1")
+    hint = (
+        " If it is part of a LeRobot dataset, open the folder that holds meta."
+        if head.startswith(b"PAR1")
+        else ""
+    )
     raise DatasetError(f"{path} is of no known format. It starts with {head[:16]!r}.{hint}")
-
-
-def _open_hdf5(file: Hdf5File) -> Reader:
-    path = file.file.path
-    with file.open() as tree:
-        for layout in HDF5_LAYOUTS:
-            if reader := layout(file, tree):
-                return reader
-        found = some(tree.root.children())
-    hint = " If it is a shard of a store, open its folder." if path.match("shard-*.h5") else ""
-    raise DatasetError(f"{path} is an HDF5 file of no known layout. At its root: {found}.{hint}")
 
 
 def _is_zarr(path: Path) -> bool:

@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 from dynexplore._base import jsontext
 from dynexplore._base.jsontext import Json
 from dynexplore.data.catalog import BLOCK_BYTES, Field, Problem
-from dynexplore.errors import DatasetError
-from dynexplore.formats.assembly import Array, Episode, left_out_if_damaged, natural_key, parsed
-from dynexplore.formats.places import Encoded, decode_image
+from dynexplore.errors import DatasetChangedError, DatasetError
+from dynexplore.formats.assembly import left_out_if_damaged, natural_key, parsed
+from dynexplore.formats.listing import Array, Episode
+from dynexplore.formats.places import Encoded, Lost, decode_image
 from dynexplore.io.hdf5 import LIBRARY_ERRORS, Hdf5File, Node, Tree
 
 MAX_DEPTH = 16
@@ -70,6 +71,7 @@ def numbered_groups(tree: Tree, prefix: str, problems: list[Problem]) -> dict[st
 
 def _length(arrays: Mapping[str, Array]) -> int:
     """The number of actions or, where there are none, of frames."""
+    arrays = {name: array for name, array in arrays.items() if not isinstance(array.where, Lost)}
     for wanted in ("actions", "action", "rewards"):
         for name, array in arrays.items():
             if name.split("/")[0] == wanted:
@@ -113,8 +115,10 @@ def list_arrays(
                 raise DatasetError("it is a link to nothing")
             if node.is_array:
                 tree.borrows(node)
-        except DatasetError as error:
-            problems.append(Problem(f"{group}/{name}".lstrip("/"), f"left out: {error}"))
+        except DatasetChangedError:
+            raise
+        except (DatasetError, *LIBRARY_ERRORS) as error:
+            arrays[name] = Array((0,), np.dtype(object), Lost(f"{error}".removesuffix(".") + "."))
             continue
         metadata.update({f"{name}.{key}".replace("/", "."): v for key, v in attributes(node).items()})
         if node.is_group:

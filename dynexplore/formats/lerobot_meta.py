@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -12,11 +12,14 @@ from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count, some
 from dynexplore.data.catalog import Problem
 from dynexplore.errors import DatasetError
-from dynexplore.formats.assembly import Array, Episode, dig, left_out_if_damaged
+from dynexplore.formats.assembly import apply_declared_splits, dig, left_out_if_damaged
+from dynexplore.formats.listing import Episode
+from dynexplore.formats.places import Blank
 from dynexplore.formats.tables import TableFile
 from dynexplore.io import files
 
-INFO = "meta/info.json"
+INFO, MODALITY = "meta/info.json", "meta/modality.json"
+MODALITY_KEYS = {"state": "observation.state", "action": "action"}
 SPLIT_NAMES = {"train": "train", "test": "test"} | dict.fromkeys(
     ("validation", "valid", "val", "eval"), "validation"
 )
@@ -106,14 +109,15 @@ def channel_names(features: Json) -> dict[str, list[str]]:
     }
 
 
-def compare_features(features: Json, arrays: Mapping[str, Array], problems: list[Problem]) -> None:
+def compare_features(features: Json, episodes: Sequence[Episode], problems: list[Problem]) -> None:
+    arrays = {name: array for episode in reversed(episodes) for name, array in episode.arrays.items()}
     retyped = []
-    for key, feature in features.items():
+    for key, feature in features.items() if episodes else ():
         dtype, shape, array = dig(feature, "dtype"), dig(feature, "shape"), arrays.get(key)
         if array is None:
             if dtype != "video" and not any(name.startswith(f"{key}/") for name in arrays):
-                problems.append(Problem(key, "it is declared, but is not in the data"))
-        elif array.dtype != object:
+                problems.append(Problem(key, "it is declared, but is not in the data", is_damage=True))
+        elif array.dtype != object and not isinstance(array.where, Blank):
             sizes = [size for size in shape if type(size) is int] if isinstance(shape, list) else []
             if math.prod(sizes) != math.prod(array.shape[1:]):
                 problems.append(
@@ -139,14 +143,44 @@ def apply_splits(declared: Any, episodes: Sequence[Episode], problems: list[Prob
             ranges.append((SPLIT_NAMES[name], range(int(match[1]), int(match[2]))))
         else:
             problems.append(Problem(INFO, f"split {name!r}: {text!r} is not understood, and is unused"))
-    if all(split == "train" and all(int(e.id) in numbers for e in episodes) for split, numbers in ranges):
-        return
-    for episode in episodes:
-        splits = {split for split, numbers in ranges if int(episode.id) in numbers}
-        episode.split = splits.pop() if len(splits) == 1 else None
-        if episode.split is None:
-            episode.split = "test"
-            problems.append(Problem(episode.id, "it is in no split, or in several, so it is put in test"))
+    ids = [episode.id for episode in episodes]
+    members = {
+        split: {id for id in ids if any(own == split and int(id) in r for own, r in ranges)}
+        for split, _ in ranges
+    }
+    apply_declared_splits(INFO, episodes, members, problems)
+
+
+def apply_modality(
+    modality: Json, episodes: Sequence[Episode], names: dict[str, list[str]], problems: list[Problem]
+) -> None:
+    """GR00T's slices of the state and the action name the channels that ``info.json`` leaves unnamed."""
+    widths = {
+        name: math.prod(a.shape[1:])
+        for e in reversed(episodes)
+        for name, a in e.arrays.items()
+        if a.dtype != object
+    }
+    labels: dict[str, list[str]] = {}
+    for section, usual_key in MODALITY_KEYS.items():
+        parts = modality.get(section)
+        for part, about in parts.items() if isinstance(parts, dict) else ():
+            key, start, end = dig(about, "original_key") or usual_key, dig(about, "start"), dig(about, "end")
+            width = widths.get(key) if isinstance(key, str) else None
+            if (
+                width is None
+                or type(start) is not int
+                or type(end) is not int
+                or not 0 <= start < end <= width
+            ):
+                has = "is not in the data" if width is None else f"has {count(width, 'channel')}"
+                problems.append(
+                    Problem(MODALITY, f"{section}.{part} is the slice {start}:{end} of {key}, which {has}")
+                )
+                continue
+            own = labels.setdefault(key, [str([channel]) for channel in range(width)])
+            own[start:end] = [part] if end - start == 1 else [f"{part}[{n}]" for n in range(end - start)]
+    names |= {key: own for key, own in labels.items() if len(names.get(key, ())) != len(own)}
 
 
 def _refuse_escape(path: str) -> None:

@@ -9,10 +9,10 @@ import numpy as np
 
 from dynexplore._base.jsontext import Json
 from dynexplore.data.catalog import Problem
+from dynexplore.errors import DatasetError
 from dynexplore.formats.assembly import (
-    Episode,
-    assemble,
     check_declared,
+    check_numbering,
     dig,
     left_out_if_damaged,
     natural_key,
@@ -20,7 +20,7 @@ from dynexplore.formats.assembly import (
     sidecar,
 )
 from dynexplore.formats.hdf5_episodes import attributes, list_episodes, numbered_groups
-from dynexplore.formats.places import PlacedReader
+from dynexplore.formats.listing import Episode, Listing
 from dynexplore.formats.tables import Column, Segment, TableFile, Tables
 from dynexplore.io.hdf5 import Hdf5File, Tree
 
@@ -33,20 +33,20 @@ def data_folder(folder: Path) -> Path | None:
     for data in (folder / "data", folder):
         if (data / HDF5_FILE).exists() or (data.name == "data" and (data / METADATA).exists()):
             return data
-    return None
+    return folder / "data" if any(folder.glob("data/[0-9]*/part-*")) else None
 
 
-def read(file: Hdf5File, tree: Tree) -> PlacedReader | None:
+def read(file: Hdf5File, tree: Tree) -> Listing | None:
     problems: list[Problem] = []
     path, groups = file.file.path, numbered_groups(tree, "episode_", problems)
     if not groups and (path.name != HDF5_FILE or tree.root.children()):
         return None
     metadata = attributes(tree.root) | parsed(sidecar(path.with_name(METADATA), problems))
     home = path.parent.parent if (path.parent.name, path.name) == ("data", HDF5_FILE) else path
-    return _assemble(home, list_episodes(file, tree, groups, problems), metadata, problems)
+    return _listing(home, list_episodes(file, tree, groups, problems), metadata, problems)
 
 
-def read_tables(data: Path) -> PlacedReader:
+def read_tables(data: Path) -> Listing:
     """The backends that keep a folder per episode."""
     problems: list[Problem] = []
     metadata, tables, episodes = parsed(sidecar(data / METADATA, problems)), Tables(), []
@@ -56,7 +56,9 @@ def read_tables(data: Path) -> PlacedReader:
                 TableFile(path)
                 for path in sorted((data / name).glob("part-*"), key=lambda p: natural_key(p.name))
             ]
-            arrays = tables.arrays([Segment(part, 0, part.rows) for part in parts]) if parts else {}
+            if not parts:
+                raise DatasetError(f"{data / name} has no part file.")
+            arrays = tables.arrays([Segment(part, 0, part.rows) for part in parts])
             length = sum(part.rows for part in parts) - 1
             for key, array in arrays.items():
                 top, shape = key.split("/")[0], _declared_shape(metadata, parts[0], tuple(key.split("/")))
@@ -66,10 +68,13 @@ def read_tables(data: Path) -> PlacedReader:
                     else array.shape[1:]
                 )
                 arrays[key] = dataclasses.replace(array, shape=(length + (top not in PADDED), *row))
+            if not (data / name / METADATA).exists():
+                said = f"it is absent, so the seed and the totals of episode_{name} are unknown"
+                problems.append(Problem(f"{name}/{METADATA}", said, is_damage=True, ids=(f"episode_{name}",)))
             episodes.append(
                 Episode(f"episode_{name}", length, arrays, sidecar(data / name / METADATA, problems))
             )
-    return _assemble(data.parent, episodes, metadata, problems)
+    return dataclasses.replace(_listing(data.parent, episodes, metadata, problems), keeps=(tables,))
 
 
 def _declared_shape(metadata: Json, table: TableFile, column: Column) -> tuple[int, ...] | None:
@@ -90,9 +95,17 @@ def _declared_shape(metadata: Json, table: TableFile, column: Column) -> tuple[i
     return tuple(shape) if isinstance(shape, list) and all(type(size) is int for size in shape) else None
 
 
-def _assemble(path: Path, episodes: list[Episode], metadata: Json, problems: list[Problem]) -> PlacedReader:
+def _listing(path: Path, episodes: list[Episode], metadata: Json, problems: list[Problem]) -> Listing:
+    if not metadata and path.is_dir() and not any(problem.place == METADATA for problem in problems):
+        problems.append(
+            Problem(METADATA, "it is absent, so the spaces and the totals are unknown", is_damage=True)
+        )
+    if "total_episodes" not in metadata:
+        check_numbering(
+            path.name, [*(e.id for e in episodes), *(p.place for p in problems if p.episodes)], problems
+        )
     check_declared(path.name, metadata, "total_episodes", len(episodes), problems)
     check_declared(path.name, metadata, "total_steps", sum(episode.length for episode in episodes), problems)
     for episode in episodes:
-        check_declared(episode.id, episode.metadata, "total_steps", episode.length, problems)
-    return assemble("minari", path, episodes, metadata, problems)
+        check_declared(episode.id, episode.metadata, "total_steps", episode.length, problems, episode.id)
+    return Listing("minari", path, episodes, metadata, problems)

@@ -4,13 +4,13 @@ import dataclasses
 
 from dynexplore.data.catalog import Problem
 from dynexplore.errors import DatasetError
-from dynexplore.formats.assembly import Array, Episode, assemble, check_declared, check_episode_count
+from dynexplore.formats.assembly import check_declared, check_episode_count, check_required
 from dynexplore.formats.hdf5_episodes import list_arrays, values
-from dynexplore.formats.places import PlacedReader
+from dynexplore.formats.listing import Array, Episode, Listing
 from dynexplore.io.hdf5 import Hdf5File, Tree
 
 
-def read(file: Hdf5File, tree: Tree) -> PlacedReader | None:
+def read(file: Hdf5File, tree: Tree) -> Listing | None:
     data, states = tree.get("data"), tree.get("data/states")
     if data is None or states is None or not states.is_array or "mode" not in data.attributes():
         return None
@@ -19,8 +19,10 @@ def read(file: Hdf5File, tree: Tree) -> PlacedReader | None:
     ]
     path, (arrays, metadata) = file.file.path, list_arrays(file, tree, "data", problems)
     if metadata["mode"] != "trajectory" or len(states.id.shape) < 2:
-        problems.append(Problem("data", f"mode {metadata['mode']!r} holds single samples, not trajectories"))
-        return assemble("nerd", path, [], metadata, problems)
+        raise DatasetError(
+            f"{path} is a NeRD file in {metadata['mode']!r} mode, which holds single samples and no trajectories."
+        )
+    check_required(["joint_acts"], arrays, problems)
     steps, count = states.id.shape[:2]
     check_episode_count(count)
     lengths = (
@@ -32,7 +34,9 @@ def read(file: Hdf5File, tree: Tree) -> PlacedReader | None:
         raise DatasetError(f"{path}: traj_lengths must hold {count} whole numbers from 0 to {steps}.")
     for name in [name for name, array in arrays.items() if array.shape[:2] != (steps, count)]:
         problems.append(
-            Problem(name, f"left out: it is {arrays.pop(name).shape}, not ({steps}, {count}, ...)")
+            Problem(
+                name, f"left out: it is {arrays.pop(name).shape}, not ({steps}, {count}, ...)", is_damage=True
+            )
         )
     episodes = [
         Episode(
@@ -47,4 +51,4 @@ def read(file: Hdf5File, tree: Tree) -> PlacedReader | None:
     ]
     check_declared("data", metadata, "total_trajectories", count, problems)
     check_declared("data", metadata, "total_transitions", int(sum(lengths)), problems)
-    return assemble("nerd", path, episodes, metadata, problems)
+    return Listing("nerd", path, episodes, metadata, problems)

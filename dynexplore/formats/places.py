@@ -11,16 +11,22 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from dynexplore.data.catalog import Catalog, Field
+from dynexplore.data.catalog import Catalog, Field, Problem, bare_name
 from dynexplore.data.reader import Piece, Reader
-from dynexplore.errors import DatasetError
-from dynexplore.io.video import Decoder, VideoFile
+from dynexplore.errors import DatasetChangedError, DatasetError
+from dynexplore.formats.videos import VideoPlace
 
 IMAGE_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF")  # Pillow knows others that start a program.
 
 
 class Openable(Protocol):
     def open(self) -> AbstractContextManager[Any]: ...
+
+
+class Keeper(Protocol):
+    """Something that keeps memory between reads, such as decoders."""
+
+    def release(self) -> None: ...
 
 
 class Place(Protocol):
@@ -36,6 +42,7 @@ class Place(Protocol):
 class PlacedReader(Reader):
     catalog: Catalog
     places: dict[str, list[Place]]
+    keeps: Sequence[Keeper] = ()
 
     def read(self, pieces: Sequence[Piece]) -> Iterator[NDArray[Any]]:
         for file, run in itertools.groupby(pieces, lambda piece: self.places[piece.field][piece.row].file):
@@ -49,6 +56,23 @@ class PlacedReader(Reader):
                 raise type(error)(
                     f"trajectory {self.catalog.ids[piece.row]!r}, {piece.field}: {error}"
                 ) from error
+
+    def find_losses(self, rows: Sequence[int]) -> Iterator[Problem]:
+        for name, places in self.places.items():
+            field = self.catalog.fields[name]
+            for row in rows:
+                if isinstance(place := places[row], VideoPlace):
+                    try:
+                        place.check(int(self.catalog.lengths[row]), field)
+                    except DatasetChangedError:
+                        raise
+                    except DatasetError as error:
+                        id = self.catalog.ids[row]
+                        yield Problem(bare_name(name), f"in episode {id}, {error}", is_damage=True, ids=(id,))
+
+    def release(self) -> None:
+        for keeper in self.keeps:
+            keeper.release()
 
     def _read(self, handle: Any, piece: Piece) -> NDArray[Any]:
         row, name, start, stop = piece
@@ -65,6 +89,7 @@ class Lost:
     """An array that is known not to be readable, such as a video that is missing."""
 
     reason: str
+    is_damage: bool = True  # False for a sound array of a kind that is not read.
 
     @property
     def file(self) -> Openable:
@@ -75,6 +100,18 @@ class Lost:
 
     def read(self, handle: Any, start: int, stop: int, field: Field) -> NDArray[Any]:
         raise DatasetError(self.reason)
+
+
+@dataclass(frozen=True, slots=True)
+class Blank:
+    """A column in which an episode has no value at all. In a field of floats it reads as NaN."""
+
+    @property
+    def file(self) -> Openable:
+        return Lost("")
+
+    def read(self, handle: Any, start: int, stop: int, field: Field) -> NDArray[Any]:
+        return np.full((stop - start, *field.shape), np.nan, field.dtype)
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,25 +165,6 @@ class Encoded:
             if picture.shape != field.shape:
                 raise DatasetError(f"frame {start + number} is {picture.shape}; the first was {field.shape}.")
             frames[number] = picture[..., ::-1] if self.reverse and picture.ndim == 3 else picture
-        return frames
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class VideoPlace:
-    """The frames at ``times``, of a video that has one every ``period`` seconds."""
-
-    file: VideoFile
-    times: NDArray[np.float64]
-    period: float
-
-    def read(self, handle: Decoder, start: int, stop: int, field: Field) -> NDArray[Any]:
-        frames = np.empty((stop - start, *field.shape), np.uint8)
-        if handle.shape != field.shape:
-            raise DatasetError(
-                f"{self.file.file.path} has frames of {handle.shape}; the first video's are {field.shape}."
-            )
-        for number, time in enumerate(self.times[start:stop].tolist()):
-            frames[number] = handle.frame_at(time, self.period / 2)
         return frames
 
 

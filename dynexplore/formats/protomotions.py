@@ -16,17 +16,16 @@ from dynexplore.data.arrays import as_array
 from dynexplore.data.catalog import Field, Problem
 from dynexplore.errors import DatasetError
 from dynexplore.formats.assembly import (
-    Array,
-    Episode,
-    assemble,
+    check_required,
     cut_episodes,
     left_out_if_damaged,
     natural_key,
     positive,
 )
-from dynexplore.formats.places import PlacedReader
+from dynexplore.formats.listing import Array, Episode, Listing
 from dynexplore.io import files, torch_files
 
+PER_FRAME = ("gts", "grs", "gvs", "gavs", "dps", "dvs", "lrs", "contacts")
 PER_MOTION = (
     "length_starts",
     "motion_num_frames",
@@ -56,15 +55,16 @@ class _TensorPlace:
         return as_array(handle[self.key][start:stop]).copy()
 
 
-def read(path: Path, members: Sequence[Path]) -> PlacedReader:
-    """The motions of ``members``: the file at ``path``, or the clips or shards in that folder."""
+def read(path: Path, members: Sequence[Path]) -> Listing:
+    """The motions of ``members``: the file at ``path``, or the clips or shards under that folder."""
     problems: list[Problem] = []
     episodes: list[Episode] = []
     forms = {}
-    for member in sorted(members, key=lambda member: natural_key(member.name)):
-        with left_out_if_damaged(member.name, problems, episodes=int(member.suffix == ".motion")):
-            found = _motions(member, f"{member.stem}/" * (len(members) > 1), problems)
-            forms[member.name] = {
+    for member in sorted(members, key=lambda member: natural_key(str(member))):
+        name = member.name if member == path else member.relative_to(path).as_posix()
+        with left_out_if_damaged(name, problems, episodes=int(member.suffix == ".motion")):
+            found = _motions(member, name.removesuffix(member.suffix), len(members) > 1, problems)
+            forms[name] = {
                 found[0].arrays[key].shape[1:]
                 for key in ("gts", "rigid_body_pos")
                 if found and key in found[0].arrays
@@ -84,10 +84,10 @@ def read(path: Path, members: Sequence[Path]) -> PlacedReader:
             )
         )
     metadata = {"dt": periods.pop()} if len(periods) == 1 and None not in periods else {}
-    return assemble("protomotions", path, episodes, metadata, problems)
+    return Listing("protomotions", path, episodes, metadata, problems)
 
 
-def _motions(path: Path, prefix: str, problems: list[Problem]) -> list[Episode]:
+def _motions(path: Path, name: str, is_one_of_many: bool, problems: list[Problem]) -> list[Episode]:
     file = _TorchFile(files.open_whole(path))
     with file.open() as content:
         tensors = {
@@ -108,7 +108,7 @@ def _motions(path: Path, prefix: str, problems: list[Problem]) -> list[Episode]:
         rate = positive(rest.get("fps"))
         return [
             Episode(
-                path.stem,
+                name,
                 arrays["rigid_body_pos"].shape[0],
                 arrays,
                 rest | ({"dt": 1 / rate} if rate else {}),
@@ -118,6 +118,7 @@ def _motions(path: Path, prefix: str, problems: list[Problem]) -> list[Episode]:
         raise DatasetError(
             f"{path} is a PyTorch file, but no motion library or clip. Its keys: {some(content)}."
         )
+    check_required(PER_FRAME[:6], arrays, problems)
     starts, frames, rows = (
         np.array(rest["length_starts"]),
         np.array(rest["motion_num_frames"]),
@@ -130,12 +131,14 @@ def _motions(path: Path, prefix: str, problems: list[Problem]) -> list[Episode]:
         or (starts + frames > rows).any()
     ):
         raise DatasetError(f"{path}: length_starts and motion_num_frames do not fit its {rows:,} frames.")
-    episodes = cut_episodes(arrays, starts.astype(int), (starts + frames).astype(int), rows, problems)
+    episodes = cut_episodes(
+        arrays, starts.astype(int), (starts + frames).astype(int), rows, problems, PER_FRAME
+    )
     columns = {
         key: value for key, value in rest.items() if isinstance(value, list) and len(value) == len(episodes)
     }
     for number, episode in enumerate(episodes):
-        episode.id = prefix + episode.id
+        episode.id = f"{name}/{episode.id}" if is_one_of_many else episode.id
         episode.metadata = {
             key: columns[key][number] if key in columns else value for key, value in rest.items()
         }

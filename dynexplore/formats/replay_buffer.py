@@ -1,180 +1,163 @@
 """Diffusion Policy's replay buffer: a Zarr folder or zip with ``data/*`` and ``meta/episode_ends``."""
 
-import math
-import os
 import posixpath
-import zipfile
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from dynexplore._base import extras, jsontext
-from dynexplore.data.catalog import MAX_READ_BYTES, Field, Problem
+from dynexplore._base import jsontext
+from dynexplore._base.wording import count, some
+from dynexplore.data.catalog import Field, Problem
 from dynexplore.errors import DatasetError
 from dynexplore.formats.assembly import (
-    Array,
-    assemble,
     check_episode_count,
     cut_episodes,
     is_numeric,
     left_out_if_damaged,
+    natural_key,
 )
-from dynexplore.formats.places import PlacedReader
-from dynexplore.io import files
+from dynexplore.formats.listing import Array, Episode, Listing
+from dynexplore.formats.places import Lost
+from dynexplore.formats.videos import Timing, VideoPlace
+from dynexplore.formats.zarr_arrays import ARRAY_MARKERS, Buffer, checked, place_of
+from dynexplore.io.video import Decoders, VideoFile
 
 MARKERS = (".zgroup", "zarr.json")
 ENDS = "meta/episode_ends"
+RECORDING = "replay_buffer.zarr"  # A real robot's, with videos/<episode>/<camera>.mp4 beside it.
 
 
-class _Buffer:
-    def __init__(self, path: Path, root: str, watched: files.WatchedFile) -> None:
-        self.path, self._root, self._watched = path, root, watched
-
-    @contextmanager
-    def open(self) -> Iterator[Callable[[str], Any]]:
-        """A function from a name to its Zarr array or group."""
-        zarr = extras.require("zarr", "formats")
-        store = (
-            zarr.storage.LocalStore(self.path, read_only=True)
-            if self.path.is_dir()
-            else zarr.storage.ZipStore(self.path, mode="r")
-        )
-        with self._watched.open(), closing(store):
-
-            @cache
-            def member(name: str) -> Any:
-                with _damage_named(f"{self.path}: {name or 'its root'}"):
-                    return zarr.open(store, mode="r", path=posixpath.join(self._root, name))
-
-            member("")
-            yield member
-
-
-@dataclass(frozen=True, slots=True)
-class _ZarrPlace:
-    file: _Buffer
-    name: str
-
-    def read(self, handle: Callable[[str], Any], start: int, stop: int, field: Field) -> NDArray[Any]:
-        array = _checked(handle(self.name))
-        with _damage_named(f"{self.file.path}: {self.name}"):
-            return np.asarray(array[start:stop])
-
-
-def read(path: Path) -> PlacedReader:
-    names = _file_names(path)
-    suffixes = [f"{ENDS}/{leaf}" for leaf in (".zarray", "zarr.json")]
-    marker = min((name for name in names if name.endswith(tuple(suffixes))), key=len, default=None)
+def read(path: Path) -> Listing:
+    buffer, suffixes = Buffer(path), tuple(f"{ENDS}/{marker}" for marker in ARRAY_MARKERS)
+    marker = min((name for name in buffer.stamps if name.endswith(suffixes)), key=len, default=None)
     if marker is None:
         raise DatasetError(f"{path} has no {ENDS}, as a Diffusion Policy replay buffer would.")
-    root = marker.rpartition(ENDS)[0]
-    buffer = _Buffer(path, root.rstrip("/"), files.WatchedFile(path / marker if path.is_dir() else path))
+    buffer.descend(marker.rpartition(ENDS)[0])
     problems: list[Problem] = []
     with buffer.open() as member:
-        arrays = _list_arrays(buffer, member, [name.removeprefix(root) for name in names], problems)
+        metadata = jsontext.plain(dict(member("").attrs), "attrs", accepting="anything")
+        arrays, stretches = _list_arrays(buffer, member, problems)
         if ENDS not in arrays or len(arrays[ENDS].shape) != 1 or not is_numeric(arrays[ENDS].dtype):
             raise DatasetError(f"{path}: {ENDS} cannot be read. {' '.join(map(str, problems))}")
-        check_episode_count(count := arrays[ENDS].shape[0])
-        ends = arrays.pop(ENDS).where.read(member, 0, count, Field((), np.dtype(int))).astype(np.int64)
-        metadata = jsontext.plain(dict(member("").attrs), "attrs", accepting="anything")
+        check_episode_count(total := arrays[ENDS].shape[0])
+        ends = arrays.pop(ENDS).where.read(member, 0, total, Field((), np.dtype(int))).astype(np.int64)
         extra = {name: arrays.pop(name) for name in list(arrays) if not name.startswith("data/")}
-        per_episode = _per_episode(member, extra, count, problems)
-    arrays = {name.removeprefix("data/"): array for name, array in arrays.items()}
+        per_episode = _per_episode(member, extra, total, problems)
     lengths = Counter(array.shape[0] for array in arrays.values() if array.shape)
-    rows = ends[-1] if count and ends[-1] in lengths else max(lengths, key=lengths.__getitem__, default=0)
+    rows = ends[-1] if total and ends[-1] in lengths else max(lengths, key=lengths.__getitem__, default=0)
     if (np.diff(ends, prepend=0) < 0).any():
         raise DatasetError(f"{path}: {ENDS} must not decrease.")
     if ends.max(initial=0) != rows:
-        problems.append(
-            Problem(
-                ENDS,
-                f"it ends at {ends.max(initial=0):,}, but there are {rows:,} rows; only whole episodes are kept",
-                int((ends > rows).sum()),
-            )
+        said = (
+            f"it ends at {ends.max(initial=0):,}, but there are {rows:,} rows; only whole episodes are kept"
         )
+        problems.append(Problem(ENDS, said, int((ends > rows).sum()), is_damage=True))
     ends = ends[ends <= rows]
-    episodes = cut_episodes(arrays, np.append(0, ends)[:-1], ends, int(rows), problems)
+    starts, steps = (
+        np.append(0, ends)[:-1],
+        {name.removeprefix("data/"): array for name, array in arrays.items()},
+    )
+    episodes = cut_episodes(steps, starts, ends, int(rows), problems, per_step=steps)
+    for name, array in arrays.items():
+        for stretch, chunk in array.where.lost.items():
+            touched = (starts < (stretch + 1) * stretches[name]) & (ends > stretch * stretches[name])
+            for number in np.flatnonzero(touched).tolist():
+                episodes[number].lose(name.removeprefix("data/"), f"the chunk {chunk} is missing.")
     for number, episode in enumerate(episodes):
         episode.metadata |= {name: values[number] for name, values in per_episode.items()}
-    return assemble("zarr", path, episodes, metadata, problems)
-
-
-def _file_names(path: Path) -> list[str]:
-    if path.is_dir():
-        walk = os.walk(path, followlinks=True)
-        return [os.path.relpath(f"{folder}/{name}", path) for folder, _, names in walk for name in names]
-    with _damage_named(str(path)), zipfile.ZipFile(path) as archive:
-        return [
-            name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")
-        ]
+    listing = Listing("zarr", path, episodes, metadata, problems)
+    if path.name == RECORDING and (path.parent / "videos").is_dir():
+        _attach_videos(path.parent / "videos", listing)
+    return listing
 
 
 def _list_arrays(
-    buffer: _Buffer, member: Callable[[str], Any], names: list[str], problems: list[Problem]
-) -> dict[str, Array]:
-    arrays = {}
-    for name in sorted(
-        {posixpath.dirname(n) for n in names if posixpath.basename(n) in (".zarray", "zarr.json")}
-    ):
-        with left_out_if_damaged(name, problems):
+    buffer: Buffer, member: Any, problems: list[Problem]
+) -> tuple[dict[str, Array], dict[str, int]]:
+    """The arrays, and for each the rows in a stretch of its chunks."""
+    arrays, stretches = {}, {}
+    described = {
+        posixpath.dirname(name) for name in buffer.stamps if posixpath.basename(name) in ARRAY_MARKERS
+    }
+    for name in sorted(described):
+        with left_out_if_damaged(name.removeprefix("data/"), problems):
             if hasattr(array := member(name), "dtype"):
-                arrays[name] = Array(_checked(array).shape, array.dtype, _ZarrPlace(buffer, name))
-                stored = sum(n.startswith(f"{name}/") and n[-1].isdigit() for n in names)
-                if (
-                    stored
-                    < (
-                        wanted := math.prod(
-                            -(-a // b) for a, b in zip(array.shape, array.shards or array.chunks, strict=True)
-                        )
-                    )
-                    and array.shape
-                ):
-                    problems.append(
-                        Problem(
-                            name,
-                            f"{wanted - stored:,} of its chunks are not stored, and read as {array.fill_value}",
-                        )
-                    )
-    return arrays
+                place, stretches[name], unstored = place_of(buffer, name, checked(array))
+                arrays[name] = Array(array.shape, array.dtype, place)
+                if unstored:
+                    said = f"{unstored:,} of its chunks are not stored, and read as {array.fill_value} like other rows"
+                    problems.append(Problem(name, said))
+    folders = {
+        "/".join(name.split("/")[:2])
+        for name in buffer.stamps
+        if name.startswith("data/") and name.count("/") > 1
+    }
+    for name in sorted(folders - described):
+        if (
+            not any(array.startswith(f"{name}/") for array in described)
+            and f"{name}/.zgroup" not in buffer.stamps
+        ):
+            problems.append(
+                Problem(
+                    name.removeprefix("data/"), "left out: it has chunks, but no metadata", is_damage=True
+                )
+            )
+    return arrays, stretches
 
 
 def _per_episode(
-    member: Callable[[str], Any], arrays: dict[str, Array], count: int, problems: list[Problem]
+    member: Any, arrays: dict[str, Array], total: int, problems: list[Problem]
 ) -> dict[str, Any]:
     values = {}
     for name, array in arrays.items():
         form = Field(array.shape[1:], array.dtype)
-        if array.shape[:1] == (count,) and is_numeric(array.dtype) and form.channels <= 256:
-            values[name.removeprefix("meta/")] = jsontext.plain(
-                array.where.read(member, 0, count, form), name, accepting="anything"
-            )
+        if array.shape[:1] == (total,) and is_numeric(array.dtype) and form.channels <= 256:
+            with left_out_if_damaged(name, problems):
+                rows = array.where.read(member, 0, total, form)
+                values[name.removeprefix("meta/")] = jsontext.plain(rows, name, accepting="anything")
         else:
             problems.append(Problem(name, "left out: it is outside data, and has no small row per episode"))
     return values
 
 
-def _checked(array: Any) -> Any:
-    """Zarr would run whatever codec the metadata names, and one of them unpickles."""
-    described = array.metadata.to_dict()
-    if "pickle" in str([described.get(key) for key in ("filters", "compressor", "codecs")]).lower():
-        raise DatasetError("it is pickled, and nothing in a dataset is unpickled")
-    if (size := math.prod(array.chunks) * array.dtype.itemsize) > MAX_READ_BYTES:
-        raise DatasetError(f"one chunk takes {size:,} bytes; the limit is {MAX_READ_BYTES:,}")
-    return array
+def _attach_videos(folder: Path, listing: Listing) -> None:
+    """``camera_<n>``, as Diffusion Policy names it. Its videos start with their episodes, at a rate of their own."""
+    episodes, decoders = listing.episodes, Decoders()
+    listing.keeps, period = (decoders,), _period(episodes)
+    cameras = sorted({path.stem for path in folder.glob("*/*.mp4")}, key=natural_key)
+    for camera in cameras:
+        name = f"camera_{camera}"
+        for episode in episodes:
+            path = folder / episode.id / f"{camera}.mp4"
+            try:
+                codec, _ = (video := VideoFile(path)).header()
+            except (DatasetError, FileNotFoundError, PermissionError) as error:
+                episode.lose(
+                    name,
+                    f"its video {path} is missing." if isinstance(error, FileNotFoundError) else str(error),
+                )
+            else:
+                timing = Timing(np.arange(episode.length, dtype=float) * period, period) if period else None
+                shape = episode.length, codec.height, codec.width, 3
+                episode.arrays[name] = Array(shape, np.dtype(np.uint8), VideoPlace(video, decoders, timing))
+    ids = {episode.id for episode in episodes}
+    if extra := sorted({path.parent.name for path in folder.glob("*/*.mp4")} - ids, key=natural_key):
+        said = f"it has {count(len(extra), 'episode')} that the buffer lacks: {some(extra)}"
+        listing.problems.append(Problem("videos", said))
 
 
-@contextmanager
-def _damage_named(place: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # Zarr and its codecs share no base class of errors.
-        raise DatasetError(
-            f"{place} is damaged, truncated or needs a codec that is not installed: {error!r}"
-        ) from error
+def _period(episodes: list[Episode]) -> float | None:
+    """The seconds between steps, from the first episode that has timestamps to tell."""
+    for episode in episodes:
+        if (
+            (array := episode.arrays.get("timestamp"))
+            and episode.length > 1
+            and not isinstance(array.where, Lost)
+        ):
+            with array.where.file.open() as handle:
+                times = array.where.read(handle, 0, episode.length, Field(array.shape[1:], array.dtype))
+            if (period := float(np.median(np.diff(times.reshape(-1))))) > 0:
+                return period
+    return None

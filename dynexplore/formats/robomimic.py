@@ -5,13 +5,20 @@ import numpy as np
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import some
 from dynexplore.data.catalog import Problem
-from dynexplore.formats.assembly import Array, Episode, assemble, check_declared, dig, positive
+from dynexplore.formats.assembly import apply_declared_splits, check_declared, check_numbering, dig, positive
 from dynexplore.formats.hdf5_episodes import attributes, list_episodes, values
-from dynexplore.formats.places import Joined, PlacedReader
+from dynexplore.formats.listing import Array, Episode, Listing
+from dynexplore.formats.places import Joined
 from dynexplore.io.hdf5 import Hdf5File, Tree
 
+MASK_SPLITS = {"train": "train", "valid": "validation", "test": "test"}
+LIBERO_ORDER = (
+    "LIBERO stores each observation after its action, so row t already shows what actions[t] did. The values "
+    "are as stored. Take obs at offset -1, with margin=(1, 0), to pair each action with what came before it"
+)
 
-def read(file: Hdf5File, tree: Tree) -> PlacedReader | None:
+
+def read(file: Hdf5File, tree: Tree) -> Listing | None:
     """The file's demos, or None if it has another layout."""
     data = tree.get("data")
     if data is None or not data.is_group:
@@ -24,20 +31,28 @@ def read(file: Hdf5File, tree: Tree) -> PlacedReader | None:
     acting = [e for e in episodes if any(name.split("/")[0] == "actions" for name in e.arrays)]
     if acting:
         ids = {episode.id for episode in acting}
-        problems += [Problem(e.id, "left out: it has no actions", 1) for e in episodes if e.id not in ids]
+        problems += [
+            Problem(e.id, "left out: it has no actions", 1, is_damage=True)
+            for e in episodes
+            if e.id not in ids
+        ]
         episodes = acting
     for episode in episodes:
         _join_initial_state(episode.arrays, episode.length)
         if acting:
-            check_declared(episode.id, episode.metadata, "num_samples", episode.length, problems)
+            check_declared(episode.id, episode.metadata, "num_samples", episode.length, problems, episode.id)
     others = [name for name in tree.root.children() if name not in ("data", "mask")]
     problems += [Problem(name, "left out: it is outside the demos") for name in others]
     metadata = {**attributes(tree.root), **attributes(data)}
     _describe(metadata, episodes, problems)
+    if "total" not in metadata:
+        check_numbering("data", names, problems)
+    if "bddl_file_name" in metadata and any(name.startswith("obs/") for e in episodes for name in e.arrays):
+        problems.append(Problem("obs", LIBERO_ORDER))
     if masks := _masks(tree, problems):
         metadata["masks"] = masks
         _apply_masks(masks, episodes, problems)
-    return assemble("robomimic", file.file.path, episodes, metadata, problems)
+    return Listing("robomimic", file.file.path, episodes, metadata, problems)
 
 
 def _join_initial_state(arrays: dict[str, Array], length: int) -> None:
@@ -76,7 +91,9 @@ def _masks(tree: Tree, problems: list[Problem]) -> dict[str, list[str]]:
         if isinstance(members, list) and all(isinstance(member, str) for member in members):
             masks[name] = members
         else:
-            problems.append(Problem(f"mask/{name}", "left out: it is not a list of demo names"))
+            problems.append(
+                Problem(f"mask/{name}", "left out: it is not a list of demo names", is_damage=True)
+            )
     return masks
 
 
@@ -84,18 +101,18 @@ def _apply_masks(masks: dict[str, list[str]], episodes: list[Episode], problems:
     members = {name: set(demos) for name, demos in masks.items()}
     ids = {episode.id for episode in episodes}
     for name, demos in members.items():
-        if unknown := sorted(demos - ids):
-            problems.append(Problem(f"mask/{name}", f"names demos that are not there: {some(unknown, 3)}"))
+        if unknown := sorted(demos - ids - {problem.place for problem in problems}):
+            problems.append(
+                Problem(
+                    f"mask/{name}",
+                    f"names demos that are not there: {some(unknown, 3)}",
+                    is_damage=True,
+                    is_count=True,
+                )
+            )
     for episode in episodes:
         episode.metadata["masks"] = [name for name, demos in members.items() if episode.id in demos]
-    if "train" not in members and "valid" not in members:
-        return
-    valid = members.get("valid", set())
-    train = members.get("train", ids - valid)
-    for episode in episodes:
-        if (episode.id in train) != (episode.id in valid):
-            episode.split = "train" if episode.id in train else "validation"
-        else:
-            episode.split = "test"
-            which = "both mask/train and" if episode.id in train else "neither mask/train nor"
-            problems.append(Problem(episode.id, f"it is in {which} mask/valid, so it is put in test"))
+    declared = {split: members[name] for name, split in MASK_SPLITS.items() if name in members}
+    if declared.keys() - {"train"}:
+        declared.setdefault("train", ids.difference(*declared.values()))
+    apply_declared_splits("mask", episodes, declared, problems)

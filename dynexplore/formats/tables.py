@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 from dynexplore._base import extras
 from dynexplore.data.catalog import MAX_READ_BYTES, Field
 from dynexplore.errors import DatasetError
-from dynexplore.formats.assembly import Array
-from dynexplore.formats.places import Encoded, Lost, decode_image
+from dynexplore.formats.listing import Array
+from dynexplore.formats.places import Blank, Encoded, Lost, decode_image
 from dynexplore.io import files
 
 CACHE_BYTES = 256 << 20
@@ -33,7 +33,8 @@ class TableFile:
 
     Attributes:
         labels: The metadata of the columns that have any.
-        flaws: Why a column of numbers is no array, as far as a Parquet footer gives that away.
+        uneven: The columns whose rows are not all of that form, as far as the first rows and a Parquet
+            footer give that away. Each episode's part of them has to be looked at.
     """
 
     def __init__(self, path: Path) -> None:
@@ -53,16 +54,10 @@ class TableFile:
             first = self._first_row(table, sorted(numeric)) if self.rows and numeric else {}
             self.forms = {column: _form(_member(first.get(column[0]), column)) for column in self.types}
             suspects = list(self._uneven(table.metadata)) if self._is_parquet else []
-        self.flaws: dict[Column, str] = {
-            (name,): f"it starts with no values in {path.name}" for name, row in first.items() if not len(row)
+        empty = {name for name, row in first.items() if not len(row)}
+        self.uneven = {column for column, _ in suspects} | {
+            column for column in self.types if column[0] in empty
         }
-        for column, number in suspects:
-            if form := self.forms[column]:
-                rows = self.group(column, number)
-                try:
-                    _shaped(rows, form)
-                except DatasetError as error:
-                    self.forms[column], self.flaws[column] = None, f"{error} in {path.name}"
 
     def group(self, column: Column, number: int) -> Any:
         """One row group of one column, as an Arrow array."""
@@ -130,7 +125,7 @@ class TableFile:
         )
         with self.file.open() as stream, arrow.OSFile(str(self.file.path)) as native:
             try:
-                yield opener(native)
+                yield opener(native, **({"page_checksum_verification": True} if self._is_parquet else {}))
             except (arrow.ArrowException, OSError) as error:
                 stream.seek(max(0, self.file.size - 4))
                 if self._is_parquet and stream.read(4) != b"PAR1":
@@ -164,6 +159,17 @@ class Tables:
     def open(self) -> AbstractContextManager[None]:
         return nullcontext()
 
+    def release(self) -> None:
+        self._kept, self._bytes = OrderedDict(), 0
+
+    def cells(self, segments: Sequence[Segment], name: str, rows: int) -> list[Any]:
+        """An episode's first ``rows`` of a column, as Python's own values."""
+        return [
+            cell
+            for part in TablePlace(self, (name,), tuple(segments)).parts(0, rows)
+            for cell in part.to_pylist()
+        ]
+
     def arrays(
         self, segments: Sequence[Segment], pictures: Collection[str] | None = None
     ) -> dict[str, Array]:
@@ -173,6 +179,13 @@ class Tables:
             name, place = "/".join(column), TablePlace(self, column, tuple(segments))
             forms = {segment.table.forms.get(column) for segment in segments}
             form = forms.pop() if len(forms) == 1 else None
+            if not _is_bytes(kind) and any(column in segment.table.uneven for segment in segments):
+                if not isinstance(own := _own_form(place, rows), Field):
+                    arrays[name] = Array(
+                        (rows,), np.dtype(np.float32 if isinstance(own, Blank) else object), own
+                    )
+                    continue
+                form = own
             if form and form.channels == 1:  # One file may store a number, and the next a list of one.
                 form = Field(self._single_shapes.setdefault(column, form.shape), form.dtype)
             if pictures and column[0] in pictures and column[1:] == ("path",):
@@ -186,9 +199,8 @@ class Tables:
                     (rows, *picture.shape), picture.dtype, Encoded(place, BLOBS)
                 )
             else:
-                flaw = next(filter(None, (segment.table.flaws.get(column) for segment in segments)), None)
                 form = form or BLOBS
-                arrays[name] = Array((rows, *form.shape), form.dtype, Lost(flaw) if flaw else place)
+                arrays[name] = Array((rows, *form.shape), form.dtype, place)
         return arrays
 
     def group(self, table: TableFile, column: Column, number: int) -> Any:
@@ -221,22 +233,42 @@ class TablePlace:
     segments: tuple[Segment, ...]
 
     def read(self, handle: None, start: int, stop: int, field: Field) -> NDArray[Any]:
-        parts = []
+        parts = list(self.parts(start, stop))
+        try:
+            return np.concatenate(
+                [np.array(p.to_pylist(), object) if field == BLOBS else _shaped(p, field) for p in parts]
+            )
+        except DatasetError as error:
+            raise DatasetError(f"{self.segments[0].table.file.path}: {error}.") from None
+
+    def parts(self, start: int, stop: int) -> Iterator[Any]:
+        """Rows ``start:stop`` as Arrow arrays, one from each row group."""
         for table, first, last in self.segments:
             low, high = first + max(start, 0), min(first + stop, last)
             while low < high:
                 number = bisect.bisect_right(table.starts, low) - 1
                 size = min(high, table.starts[number + 1]) - low
-                rows = self.file.group(table, self.column, number).slice(low - table.starts[number], size)
-                try:
-                    parts.append(
-                        np.array(rows.to_pylist(), object) if field == BLOBS else _shaped(rows, field)
-                    )
-                except DatasetError as error:
-                    raise DatasetError(f"{table.file.path}: {error}.") from None
+                yield self.file.group(table, self.column, number).slice(low - table.starts[number], size)
                 low += size
             start, stop = start - (last - first), stop - (last - first)
-        return np.concatenate(parts)
+
+
+def _own_form(place: TablePlace, rows: int) -> Field | Lost | Blank:
+    """The form of one episode's part of an uneven column, or why it has none."""
+    parts = list(place.parts(0, rows))
+    first = next((part.drop_null()[:1] for part in parts if part.null_count < len(part)), None)
+    if first is None:
+        return Blank()
+    if (form := _form(first)) is None:
+        return Lost("it is not numeric.", is_damage=False)
+    try:
+        for part in parts:
+            _shaped(part, form)
+    except DatasetError as error:
+        return Lost(
+            f"{error} in {place.segments[0].table.file.path.name}.", is_damage="missing" in str(error)
+        )
+    return form
 
 
 def _is_bytes(kind: Any) -> bool:
@@ -287,7 +319,8 @@ def _shaped(rows: Any, field: Field) -> NDArray[Any]:
     """The rows in the field's shape. A missing row of floats is NaN."""
     if rows.null_count and field.dtype.kind == "f":
         values = np.full((len(rows), *field.shape), np.nan, field.dtype)
-        values[rows.is_valid().to_numpy(zero_copy_only=False)] = _shaped(rows.drop_null(), field)
+        if rows.null_count < len(rows):
+            values[rows.is_valid().to_numpy(zero_copy_only=False)] = _shaped(rows.drop_null(), field)
         return values
     values = _numbers(rows)
     if values.size != len(rows) * field.channels:

@@ -92,6 +92,23 @@ class WatchedFile:
         return DatasetChangedError(f"{self.path} {how} after the dataset was opened. Open the dataset again.")
 
 
+class MissingFile(WatchedFile):
+    """A file that was not there when its dataset was opened. Only reading it is an error."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.size = path, 0
+
+    def open(self) -> Any:
+        raise DatasetError(f"{self.path} is missing.")
+
+
+def watch_if_present(path: Path, checksum: str | None = None) -> WatchedFile:
+    try:
+        return WatchedFile(path, checksum)
+    except FileNotFoundError:
+        return MissingFile(path)
+
+
 def open_whole(path: Path) -> WatchedFile:
     """The file, unless it is only what an unfinished download leaves."""
     file = WatchedFile(path)

@@ -5,7 +5,9 @@ so the user's own ``h5py.File``, in this process or another, works in any mode. 
 used throughout because it costs a third as much per array.
 """
 
+import importlib.util
 import os
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -64,6 +66,7 @@ class Hdf5File:
 
     @contextmanager
     def open(self) -> Iterator["Tree"]:
+        has_plugins = _register_filters()
         with ExitStack() as stack:
             try:
                 yield Tree(self.file.path, self._folder, self._watched, stack)
@@ -71,6 +74,10 @@ class Hdf5File:
                 # An error with a file name is the system's own refusal, such as a permission.
                 if isinstance(error, DatasetError) or getattr(error, "filename", None):
                     raise
+                if not has_plugins and re.search("plugin|not registered", str(error)):
+                    raise DatasetError(
+                        f"{self.file.path} is compressed with a filter that needs hdf5plugin, from the 'formats' extra."
+                    ) from error
                 cause = "is truncated" if "truncated" in str(error) else "is damaged, or still being written"
                 raise DatasetError(f"{self.file.path} {cause}. HDF5 says: {error}") from error
 
@@ -154,6 +161,12 @@ class Tree:
             file = self._stack.enter_context(h5py.File(self._watch(path), "r"))
             self._roots[path] = Node(h5g.open(file.id, b"/"), path, "")
         return self._roots[path]
+
+
+@cache
+def _register_filters() -> bool:
+    """Importing hdf5plugin teaches HDF5 Blosc, Zstd, LZ4 and more. Each process that reads must do so."""
+    return importlib.util.find_spec("hdf5plugin") is not None and bool(importlib.import_module("hdf5plugin"))
 
 
 @cache

@@ -1,7 +1,12 @@
-"""Exact frames from a video file, by their times."""
+"""Exact frames from a video file: its packets are indexed once, and a decoder is fed only those it needs."""
 
-from collections.abc import Iterator
+import os
+from collections import deque
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from io import FileIO
 from pathlib import Path
 from typing import Any
 
@@ -14,64 +19,256 @@ from dynexplore.io import files
 
 # FFmpeg also knows playlists, which would open other files and addresses.
 CONTAINERS = {"format_whitelist": "mov,mp4,matroska,webm,avi"}
-DECODE_AHEAD_SECONDS = 1  # To a frame this near, decoding on is quicker than seeking.
+PACKET_HEADER_BYTES = 64  # Matroska and AVI give the place of a packet's header, not of its data.
+IDLE_DECODERS = 16
+RGB = "rgb24"
+
+
+@dataclass(frozen=True)
+class Codec:
+    """All that a decoder must be told. Videos that agree in it can share decoders."""
+
+    name: str
+    extradata: bytes | None
+    height: int
+    width: int
+    colorspace: int
+    color_range: int
+
+
+@dataclass(frozen=True, eq=False)
+class VideoIndex:
+    """A video's packets in the order of decoding, and its frames in the order of showing.
+
+    Attributes:
+        packets: int64 ``[P, 3]``, each packet's place in the file, its size and its time stamp.
+        stamps, times: ``[F]``, each frame's time stamp, and that in seconds.
+        keys: int64 ``[F]``, the packet from which each frame can be decoded.
+        is_truncated: Whether the file ends before its last packet does.
+    """
+
+    codec: Codec
+    packets: NDArray[np.int64]
+    stamps: NDArray[np.int64]
+    times: NDArray[np.float64]
+    keys: NDArray[np.int64]
+    period: float
+    is_truncated: bool
 
 
 class VideoFile:
     def __init__(self, path: Path) -> None:
         self.file = files.open_whole(path)
+        self._index: VideoIndex | None = None
+
+    def open(self) -> Any:
+        return self.file.open()
+
+    def header(self) -> tuple[Codec, int]:
+        """The codec, and the number of frames that the container declares. It reads no packet."""
+        with self._container() as (_, _, video):
+            return _codec_of(video), video.frames
+
+    @property
+    def index(self) -> VideoIndex:
+        """Built at first use by one pass over the file, without decoding."""
+        if self._index is None:
+            with self._container() as (stream, container, video):
+                self._index = self._indexed(stream, container, video)
+        return self._index
 
     @contextmanager
-    def open(self) -> Iterator["Decoder"]:
-        av = extras.require("av", "formats")
-        with self.file.open() as stream:
-            try:
-                with av.open(stream, "r", options=CONTAINERS) as container:
-                    if not container.streams.video:
-                        raise DatasetError(f"{self.file.path} has no video stream.")
-                    yield Decoder(container, self.file.path)
-            except (av.FFmpegError, OSError) as error:
-                raise DatasetError(
-                    f"{self.file.path} is damaged or truncated. FFmpeg says: {error}"
-                ) from error
+    def _container(self) -> Iterator[tuple[FileIO, Any, Any]]:
+        path = self.file.path
+        with (
+            self.file.open() as stream,
+            _damage_named(path),
+            _av().open(str(path), options=CONTAINERS) as container,
+        ):
+            if not container.streams.video:
+                raise DatasetError(f"{path} has no video stream.")
+            yield stream, container, container.streams.video[0]
+
+    def _indexed(self, stream: FileIO, container: Any, video: Any) -> VideoIndex:
+        rows, is_truncated, has_headers = [], False, "mp4" not in container.format.name
+        for packet in container.demux(video):
+            if packet.is_corrupt:
+                is_truncated = True
+                break
+            if packet.size:
+                place = packet.pos + (_header_bytes(stream, packet) if has_headers else 0)
+                stamp = packet.dts if packet.pts is None else packet.pts
+                due = stamp if packet.dts is None else packet.dts
+                rows.append((place, packet.size, stamp, due, packet.is_keyframe, packet.is_discard))
+        table = np.array(rows, np.int64).reshape(-1, 6)
+        stamps, keys = table[:, 2], np.flatnonzero(table[:, 4])
+        is_truncated |= len(table) < video.frames and not has_headers
+        shown = (table[:, 5] == 0) & (stamps >= stamps[keys].min(initial=2**62))
+        if is_truncated:  # A frame that is shown later than this may follow one that is missing.
+            shown &= stamps <= table[:, 3].max(initial=0)
+        if not shown.any():
+            raise DatasetError(
+                f"{self.file.path} is damaged or truncated: it has no frame that can be decoded."
+            )
+        frames = np.sort(stamps[shown])
+        times = frames * video.time_base.numerator / video.time_base.denominator
+        # By time stamp, since in an open group a frame that is shown before a key frame needs the key before.
+        own_keys = keys[stamps[keys].searchsorted(frames, side="right") - 1]
+        period = float(np.median(np.diff(times))) if len(times) > 1 else 1 / float(video.guessed_rate or 1)
+        return VideoIndex(
+            _codec_of(video), table[:, :3].copy(), frames, times, own_keys, period, is_truncated
+        )
 
 
 class Decoder:
-    """An open video. Frames asked for in order are decoded in one pass."""
+    """Decodes on the calling thread alone, so threads scale with their number and no fork strands one."""
 
-    def __init__(self, container: Any, path: Path) -> None:
-        self._container, self._stream, self._path = container, container.streams.video[0], path
-        self._origin = self._stream.start_time or 0
-        self._frames: Iterator[Any] = iter(())
-        self._current: Any = None
-        # PyAV's own scaler outlives the read, and its threads do not exist in a forked worker, which then hangs.
-        self._scaler = extras.require("av.video.reformatter", "formats").VideoReformatter()
-        self.shape = (self._stream.height, self._stream.width, 3)
-        self.count = self._stream.frames
+    def __init__(self, codec: Codec) -> None:
+        av = _av()
+        self.codec, self._context = codec, av.CodecContext.create(codec.name, "r")
+        context = self._context
+        context.extradata, context.height, context.width = codec.extradata, codec.height, codec.width
+        context.colorspace, context.color_range = codec.colorspace, codec.color_range
+        context.thread_count, context.options = 1, {"err_detect": "explode"}  # No guessed pixels.
+        self._scaler = av.video.reformatter.VideoReformatter()
+        self._index: VideoIndex | None = None
+        self._next_packet = self._floor = 0  # Frames with a stamp below the floor are past, or unsound.
+        self._key_stamp = 0  # Of the key frame at which decoding began.
+        self._ready: deque[Any] = deque()
 
-    def frame_at(self, time: float, tolerance: float) -> NDArray[np.uint8]:
-        """The RGB frame that is shown within ``tolerance`` seconds of ``time``."""
-        if np.isfinite(time):
-            if self._current is None or not -tolerance < time - self._time() <= DECODE_AHEAD_SECONDS:
-                self._seek(time, tolerance)
-            while self._current is not None and self._time() <= time - tolerance:
-                self._current = next(self._frames, None)
-        if self._current is None or not abs(self._time() - time) <= tolerance:
-            raise DatasetError(f"{self._path} has no frame at {time:.4f} s.")
-        return np.asarray(self._scaler.reformat(self._current, format="rgb24").to_ndarray())
+    def can_go_on_to(self, index: VideoIndex, number: int) -> bool:
+        """Whether decoding on from here reaches a frame sooner than starting at its key frame."""
+        return (
+            index is self._index
+            and index.stamps[number] >= self._floor
+            and self._next_packet >= index.keys[number]
+        )
 
-    def _time(self) -> float:
-        return float((self._current.pts - self._origin) * self._stream.time_base)
+    def frames_up_to(self, stream: FileIO, index: VideoIndex, number: int) -> Iterator[Any]:
+        """The frames that have to be decoded to reach frame ``number``, which is the last."""
+        wanted = int(index.stamps[number])
+        if not self.can_go_on_to(index, number):
+            if self._index is not None:
+                self._context.flush_buffers()
+            self._ready.clear()
+            self._index, self._next_packet = index, int(index.keys[number])
+            self._floor = self._key_stamp = int(index.packets[self._next_packet, 2])
+        while self._floor <= wanted:
+            while not self._ready:
+                self._ready.extend(self._context.decode(self._packet(stream, index, number)))
+            if (frame := self._ready.popleft()).pts < self._floor:
+                continue
+            if frame.pts > wanted or frame.is_corrupt:
+                raise DatasetError(f"{stream.name} is damaged: frame {number:,} cannot be decoded.")
+            self._floor = frame.pts + 1
+            yield frame
 
-    def _seek(self, time: float, tolerance: float) -> None:
-        """With reordered frames, the key frame that a seek finds can be shown after the one wanted."""
-        back = 0.0
-        while True:
-            self._container.seek(
-                self._origin + int(min(time - back, 1e9) / self._stream.time_base), stream=self._stream
+    def pixels(self, frame: Any, form: str) -> NDArray[Any]:
+        """The frame in the pixel format ``form``, by its own colour matrix and range."""
+        if frame.format.name != form:
+            # PyAV 14 and 15 ignore a frame's tags unless told, and convert only between two that differ.
+            tags = {"src_colorspace": frame.colorspace, "src_color_range": frame.color_range}
+            frame = self._scaler.reformat(frame, format=form, dst_colorspace=5, **tags, **_one_thread())
+        return np.asarray(frame.to_ndarray())
+
+    def _packet(self, stream: FileIO, index: VideoIndex, number: int) -> Any:
+        """The next packet, or None once, which makes the decoder give the frames that it still holds."""
+        while (
+            self._next_packet < len(index.packets) and index.packets[self._next_packet, 2] < self._key_stamp
+        ):
+            self._next_packet += (
+                1  # In an open group, it is shown before the key frame and needs earlier ones.
             )
-            self._frames = self._container.decode(self._stream)
-            self._current = next(self._frames, None)
-            if back > time or (self._current is not None and self._time() < time + tolerance):
-                return
-            back = 4 * back + 0.25
+        self._next_packet += 1
+        if self._next_packet > len(index.packets) + 1:
+            raise DatasetError(f"{stream.name} is damaged: it ends before frame {number:,}.")
+        if self._next_packet > len(index.packets):
+            return None
+        place, size, stamp = index.packets[self._next_packet - 1].tolist()
+        packet = _av().Packet(size)
+        files.read_into(stream, memoryview(packet), place)
+        packet.pts = stamp
+        return packet
+
+
+class Decoders:
+    """The idle decoders of one dataset. One that stopped just before a wanted frame goes on from there."""
+
+    def __init__(self) -> None:
+        self._idle: deque[Decoder] = deque(maxlen=IDLE_DECODERS)  # Its operations are atomic.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Decoders, ()
+
+    def release(self) -> None:
+        self._idle.clear()
+
+    def decode(
+        self,
+        video: VideoFile,
+        stream: FileIO,
+        numbers: Sequence[int],
+        form: str = RGB,
+        *,
+        passed: bool = False,
+    ) -> Iterator[tuple[int, NDArray[Any]]]:
+        """The pixels of the frames with these rising numbers and, if ``passed``, of those on the way to them."""
+        index = video.index
+        with _damage_named(video.file.path):
+            decoder = self._borrow(index, numbers[0])
+            for number in numbers:
+                for frame in decoder.frames_up_to(stream, index, number):
+                    own = int(index.stamps.searchsorted(frame.pts))
+                    if index.stamps[own] == frame.pts and (passed or own == number):
+                        yield own, decoder.pixels(frame, form)
+        self._idle.append(decoder)  # One that failed, or was abandoned, is dropped.
+
+    def _borrow(self, index: VideoIndex, number: int) -> Decoder:
+        alike = [decoder for decoder in reversed(self._idle.copy()) if decoder.codec == index.codec]
+        for decoder in sorted(alike, key=lambda decoder: not decoder.can_go_on_to(index, number)):
+            try:
+                self._idle.remove(decoder)
+            except (ValueError, IndexError):  # Another thread took it, or changed the deque meanwhile.
+                continue
+            return decoder
+        return Decoder(index.codec)
+
+
+def _codec_of(video: Any) -> Codec:
+    context = video.codec_context
+    if context is None:
+        raise DatasetError(f"{video.container.name} needs a codec that this FFmpeg does not have.")
+    return Codec(
+        context.codec.name,
+        context.extradata,
+        context.height,
+        context.width,
+        context.colorspace,
+        context.color_range,
+    )
+
+
+def _header_bytes(stream: FileIO, packet: Any) -> int:
+    size = os.pread(stream.fileno(), packet.size + PACKET_HEADER_BYTES, packet.pos).find(bytes(packet))
+    if size < 0:
+        raise DatasetError(f"{stream.name} stores its packets in a way that cannot be read. Remux it to MP4.")
+    return size
+
+
+@cache
+def _av() -> Any:
+    return extras.require("av", "formats")
+
+
+@cache
+def _one_thread() -> dict[str, int]:
+    """A newer PyAV's scaler would start threads of its own. An older one has none, and no such option."""
+    return {"threads": 1} if "threads" in _av().video.reformatter.VideoReformatter.reformat.__doc__ else {}
+
+
+@contextmanager
+def _damage_named(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except _av().FFmpegError as error:
+        raise DatasetError(f"{path} is damaged or truncated. FFmpeg says: {error}") from error

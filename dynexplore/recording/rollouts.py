@@ -116,7 +116,9 @@ class Rollouts:
             env = self._envs[row]
             action = self._cast(env.action_space, wish)  # What is stored is exactly what was applied.
             recorded = {"action": _copied(action, env.action_space)}
-            game.observation, reward, terminated, truncated, _ = env.step(action)
+            game.observation, reward, terminated, truncated, info = env.step(action)
+            if terminated or truncated:
+                game.observation = _final_observation(env, game.observation, info)
             outcome = {
                 "reward": np.float64(reward),
                 "terminated": bool(terminated),
@@ -167,6 +169,26 @@ class Rollouts:
         return states | (
             {"q": body.data.qpos.copy(), "qd": body.data.qvel.copy()} if _is_mujoco(body) else {}
         )
+
+
+def _final_observation(env: Any, observation: Any, info: Mapping[str, Any]) -> Any:
+    """One that resets within ``step`` returns the next episode's first, and puts the true one in ``info``."""
+    key = next(
+        (key for key in ("final_obs", "final_observation", "terminal_observation") if key in info), None
+    )
+    mode = env.metadata.get("autoreset_mode")
+    if key is None and getattr(mode, "value", mode) != "SameStep":
+        return observation
+    if key is None or _is_mujoco(env.unwrapped):
+        lost = (
+            "its last observation is not in info['final_obs']"
+            if key is None
+            else "its last q and qd are gone"
+        )
+        raise ValueError(
+            f"This environment resets within step, and {lost}. Record one that waits for reset()."
+        )
+    return info[key]
 
 
 def _is_mujoco(body: Any) -> bool:

@@ -1,5 +1,6 @@
 """The one cache: rows kept as they are delivered, on the CPU or a GPU, within a budget."""
 
+import math
 import os
 import threading
 import weakref
@@ -32,9 +33,11 @@ class Cache:
     """
 
     def __init__(self, where: str | torch.device = "cpu", max_bytes: float | None = None) -> None:
+        if not isinstance(where, str | torch.device):
+            raise TypeError(f"where must be a device, as in dx.Cache('cpu', 2e9); got {where!r}.")
         self.device = torch.device(where)
         arguments.one_of("The cache's device type", self.device.type, ("cpu", "cuda"))
-        if isinstance(max_bytes, float) and max_bytes.is_integer():  # As in max_bytes=2e9.
+        if isinstance(max_bytes, float) and math.isfinite(max_bytes):  # As in max_bytes=2e9.
             max_bytes = int(max_bytes)
         self.max_bytes = (
             _default_bytes() if max_bytes is None else arguments.integer("max_bytes", max_bytes, 0)

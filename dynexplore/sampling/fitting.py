@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore.data.catalog import colour_axis, is_camera
+from dynexplore.data.catalog import colour_axis
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.sampling.keys import Key
 from dynexplore.sampling.layout import read_layout
@@ -41,9 +41,7 @@ def fit_normalizer(
     def scaling_of(key: Key, method: str) -> Scaling:
         names = [feed.field for feed in key.feeds]
         is_joined = not isinstance(key.take.field, str)
-        by_colour = key.is_picture and bool(
-            key.take.size or is_joined or is_camera(names[0], data.fields[names[0]])
-        )
+        by_colour = key.is_picture
         pairs = [_shift_and_scale(statistics_of(name, by_colour), method) for name in names]
         shift, scale = (
             np.concatenate(own, axis=None) if is_joined else own[0] for own in zip(*pairs, strict=True)
@@ -87,5 +85,7 @@ def _shift_and_scale(own: FieldStatistics, method: str) -> tuple[NDArray[Any], N
         shift, scale = own.mean, own.std
     else:
         low, high = (own.min, own.max) if method == "min_max" else (own.q01, own.q99)
+        is_rare = low == high  # Under 1% of the values differ from the rest, and must still be scaled.
+        low, high = np.where(is_rare, own.min, low), np.where(is_rare, own.max, high)
         shift, scale = low / 2 + high / 2, high / 2 - low / 2
     return np.where(own.count > 0, shift, 0.0), np.where(scale > 0, scale, 1.0)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from dynexplore._base.wording import count, some
-from dynexplore.data.catalog import Field, colour_axis, extra_rows
+from dynexplore.data.catalog import Field, colour_axis, extra_rows, is_camera
 from dynexplore.data.slots import Offsets
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.errors import DatasetError
@@ -62,14 +62,17 @@ def resolve(data: TrajectorySet, take: Take) -> Key:
     names = [data.full_name(name) for name in ([take.field] if isinstance(take.field, str) else take.field)]
     for name in names:
         _check_readable(data, name)
-        if take.size and not data.fields[name].is_image:
-            raise ValueError(f"size is for pictures, but a row of {name} is {data.fields[name].shape}.")
+        if take.size and len(row := data.fields[name].shape) != 2 and colour_axis(row) is None:
+            raise ValueError(
+                f"size is for pictures, which are [H, W] or that with 1, 3 or 4 colours first or last. "
+                f"A row of {name} is {row}."
+            )
     forms = [delivered_form(data.fields[name], take.size) for name in names]
-    are_pictures = [data.fields[name].is_image for name in names]
+    are_pictures = [bool(take.size) or is_picture(name, data.fields[name]) for name in names]
     if isinstance(take.field, str):
         parts, axis, form = [forms[0].shape], 0, forms[0]
     else:
-        parts, axis = _joined_parts(names, forms, [data.fields[name] for name in names])
+        parts, axis = _joined_parts(names, forms, [data.fields[name] for name in names], are_pictures)
         shape = list(parts[0])
         shape[axis] = sum(part[axis] for part in parts)
         form = Field(tuple(shape), np.result_type(*(own.dtype for own in forms)))
@@ -89,16 +92,21 @@ def resolve(data: TrajectorySet, take: Take) -> Key:
     )
 
 
+def is_picture(name: str, field: Field) -> bool:
+    """A plain matrix may be tokens or tracks, so it counts only under a camera's name."""
+    return is_camera(name, field) or (field.is_image and len(field.shape) == 3)
+
+
 def _joined_parts(
-    names: Sequence[str], forms: Sequence[Field], stored: Sequence[Field]
+    names: Sequence[str], forms: Sequence[Field], stored: Sequence[Field], are_pictures: Sequence[bool]
 ) -> tuple[list[tuple[int, ...]], int]:
-    if not any(field.is_image for field in stored):
+    if not any(are_pictures):
         return [(form.channels,) for form in forms], 0
     axes = {colour_axis(field.shape) for field in stored} - {None} or {2}
     sizes = {
         picture_size(form.shape, colour_axis(field.shape)) for form, field in zip(forms, stored, strict=True)
     }
-    if not all(field.is_image for field in stored) or len(axes) > 1 or len(sizes) > 1:
+    if not all(are_pictures) or len(axes) > 1 or len(sizes) > 1:
         found = ", ".join(f"{name} {form.shape}" for name, form in zip(names, forms, strict=True))
         raise ValueError(
             f"pictures can be joined only with pictures of their size and order of axes; got {found}. "
@@ -110,11 +118,11 @@ def _joined_parts(
 
 
 def _check_readable(data: TrajectorySet, name: str) -> None:
-    for problem in data.problems:
+    for problem in data.losses:
         if problem.concerns(name) and (lacking := [id for id in problem.ids if id in data]):
             raise DatasetError(
-                f"{name} cannot be read in {count(len(lacking), 'trajectory')} ({some(lacking, 3)}): "
-                f"{problem.reason} Leave them out with data.select(...), or do without this field."
+                f"{name} cannot be read in {count(len(lacking), 'trajectory')} ({some(lacking, 3)}). Leave them "
+                f"out with data.select(...), or do without this field. The cause: {problem.reason}"
             )
 
 

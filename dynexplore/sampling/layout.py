@@ -74,6 +74,11 @@ class Layout:
         )
         return ends
 
+    def with_breaks(self, before: NDArray[np.bool_]) -> "Layout":
+        """This layout with time also broken before the given steps."""
+        continuity = _with_gaps(self.columns.get("continuity_id"), before, self.lengths)
+        return Layout(self.lengths, {**self.columns, "continuity_id": continuity}, self.final_rows)
+
     def usable_rows(self, field: str) -> NDArray[np.bool_]:
         """For every row of a field, back to back, whether it is in a run."""
         runs, extra = self.runs(), extra_rows(field)
@@ -104,8 +109,7 @@ def read_layout(data: TrajectorySet, breaks: Collection[str] = BREAKS, dt: float
             final_rows &= final == continuity[last_steps]
     if "timestamp" in breaks and (gaps := find_gaps(data, dt or data.dt)) is not None:
         before_steps, before_final_rows = gaps
-        columns["continuity_id"] = _with_gaps(columns.get("continuity_id"), before_steps, data.lengths)
-        final_rows &= ~before_final_rows
+        return Layout(data.lengths, columns, final_rows & ~before_final_rows).with_breaks(before_steps)
     return Layout(data.lengths, columns, final_rows)
 
 

@@ -73,9 +73,8 @@ class Loader(DataLoader[Any]):
         if not options.get("in_order", True):
             raise ValueError("in_order=False would make the order of batches, and so resuming, inexact.")
         options.setdefault("collate_fn", _unchanged)
-        options.setdefault(
-            "generator", torch.Generator().manual_seed((order.seed * 65_537 + order.rank) % 2**63)
-        )
+        self._seeds_workers = "generator" not in options
+        options.setdefault("generator", torch.Generator())
         super().__init__(_Batches(samples), batch_size=None, sampler=order, **options)
         self.samples = samples
         self.device = None if device is None else torch.device(device)
@@ -114,6 +113,8 @@ class Loader(DataLoader[Any]):
         Raises:
             ValueError: The state was saved with other data or settings.
         """
+        if not isinstance(state, Mapping):
+            raise TypeError(f"state must be what state_dict() returned; got {state!r}.")
         epoch, batch = (
             arguments.integer(f"The state's {key}", state.get(key), 0) for key in ("epoch", "batch")
         )
@@ -122,9 +123,14 @@ class Loader(DataLoader[Any]):
 
     def _one_epoch(self) -> Iterator[Any]:
         """A generator, so that nothing moves until the first batch is asked for."""
+        asked, self.sampler.asked_epoch = self.sampler.asked_epoch, None
+        if asked is not None and (self._next_epoch is not None or asked != self.epoch):
+            self._next_epoch = asked
         if self._next_epoch is not None:
             self._consumed, self._next_epoch = (self._next_epoch, 0), self._next_epoch + 1
         epoch, start = self.sampler.epoch, self.sampler.start = self._consumed
+        if self._seeds_workers and self.generator:  # So that a resumed run repeats no earlier augmentations.
+            self.generator.manual_seed(hash((self.sampler.seed, self.sampler.rank, epoch, start)) % 2**32)
         with closing(self._batches()) as batches:
             for done, batch in enumerate(batches, start + 1):
                 delivered = batch if self.device is None else to_device(batch, self.device)

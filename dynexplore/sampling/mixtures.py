@@ -181,6 +181,10 @@ def _check_parts(parts: Any) -> None:
                 "A key may take another field in each part, as in {'image': dx.Take('wrist_camera')}."
             )
         for key in first.keys:
+            if bool(first.takes[key].normalize) != bool(part.takes[key].normalize):
+                raise ValueError(
+                    f"key {key!r} is normalised in only one of {first_name!r} and {name!r}. Do it in both."
+                )
             if not _same_slots(first, part, key):
                 raise ValueError(
                     f"key {key!r}: parts need the same slots, but {first_name!r} has {_offsets(first, key)} and "

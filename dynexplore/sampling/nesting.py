@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 
-def split_batch(batch: Any, size: int) -> list[Any]:
+def split_batch(batch: Any, size: int, *, is_nested: bool = False) -> list[Any]:
     """The ``size`` items that a DataLoader would collate into ``batch``. What has no batch axis is in each."""
     if isinstance(batch, torch.Tensor | np.ndarray):
         return (
@@ -16,16 +16,12 @@ def split_batch(batch: Any, size: int) -> list[Any]:
             if batch.shape[:1] == (size,)
             else [batch] * size
         )
-    if (
-        isinstance(batch, list)
-        and len(batch) == size
-        and all(isinstance(own, str | int | float) for own in batch)
-    ):
+    if is_nested and isinstance(batch, list) and len(batch) == size:  # Such as texts, or their tokens.
         return batch
     if (opened := _opened(batch)) is None:
         return [batch] * size
     members, rebuild = opened
-    columns = [split_batch(member, size) for member in members]
+    columns = [split_batch(member, size, is_nested=True) for member in members]
     return [rebuild([column[number] for column in columns]) for number in range(size)]
 
 

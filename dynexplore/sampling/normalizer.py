@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from dynexplore._base import jsontext
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import some
 from dynexplore.sampling.takes import METHODS
@@ -77,6 +78,15 @@ class Normalizer:
             for key, own in self.scalings.items()
         }
         return {"version": STATE_VERSION, "keys": keys}
+
+    def digest(self) -> str:
+        """Tells other statistics from these, but not the last digits in which two machines may differ."""
+        return jsontext.digest(
+            {
+                key: own and [f"{x:.4g}" for x in np.append(own.shift, own.scale)]
+                for key, own in self.scalings.items()
+            }
+        )[:16]
 
     @classmethod
     def from_state_dict(cls, state: Mapping[str, Any]) -> Self:

@@ -29,6 +29,11 @@ class Order(Sampler[Any]):
     rank: int
     batches: int | None
     epoch = start = 0
+    asked_epoch: int | None = None
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the loader's next iteration this epoch. Scripts call it by habit; the loader also counts by itself."""
+        self.epoch = self.asked_epoch = arguments.integer("epoch", epoch, 0)
 
     def __len__(self) -> int:
         if self.batches is None:

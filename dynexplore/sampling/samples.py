@@ -17,10 +17,11 @@ from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.sampling.batched import BatchedDataset, Transform
 from dynexplore.sampling.buffers import fill_slots
 from dynexplore.sampling.cache import DEFAULT_CACHE, Cache
+from dynexplore.sampling.damage import warn_of_losses
 from dynexplore.sampling.fitting import fit_normalizer, reuse_normalizer
 from dynexplore.sampling.gather import Gather
 from dynexplore.sampling.keys import Key, resolve
-from dynexplore.sampling.layout import BREAKS, read_layout
+from dynexplore.sampling.layout import BREAKS, Layout, read_layout
 from dynexplore.sampling.normalizer import Normalizer
 from dynexplore.sampling.plan import Numbering, Plan
 from dynexplore.sampling.reasons import explain_plan
@@ -81,12 +82,15 @@ class Samples(BatchedDataset):
                 f"cache must be a dx.Cache, such as dx.Cache('cpu', 2e9), or None; got {cache!r}."
             )
         self.split, self.margin, self.transform, self.nan = split, _checked_margin(margin), transform, nan
+        if not isinstance(breaks, Collection):
+            raise TypeError(f"breaks must list some of {BREAKS}, or be () for none; got {breaks!r}.")
         self.breaks = (breaks,) if isinstance(breaks, str) else tuple(breaks)
         self.data = open_dataset(data)
         self.trajectories = self.data.select(split=split)
         self.keys = _resolved(self.trajectories, takes, self.reserved)
         self.takes = {name: key.take for name, key in self.keys.items()}
-        self.layout = read_layout(self.trajectories, self.breaks)
+        warn_of_losses(self.data)
+        self.layout = self._layout()
         self.runs = self.layout.runs()
         self.numbering = Numbering(self.runs, *self._anchor_range())
         if not len(self):
@@ -184,9 +188,14 @@ class Samples(BatchedDataset):
             "takes": takes,
             "margin": list(self.margin),
             "samples": len(self),
+            "kind": type(self).__name__,
+            "statistics": self.normalizer.digest(),
         }
 
-    # The presets override these four.
+    # The presets override these five.
+
+    def _layout(self) -> Layout:
+        return read_layout(self.trajectories, self.breaks)
 
     def _anchor_range(self) -> tuple[Indices, Indices]:
         """The first and the last anchor of each run."""

@@ -16,6 +16,7 @@ from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.sampling.batched import BatchedDataset
 from dynexplore.sampling.cache import Cache
+from dynexplore.sampling.damage import warn_of_losses
 from dynexplore.sampling.feeds import Feed
 from dynexplore.sampling.gather import Gather
 from dynexplore.sampling.layout import read_layout
@@ -60,6 +61,7 @@ class DynamicsWindowDataset(BatchedDataset):
     """
 
     noun = "Window"
+    is_for_training = True  # The explorer's are not, and it shows the losses itself.
 
     def __init__(
         self,
@@ -86,6 +88,8 @@ class DynamicsWindowDataset(BatchedDataset):
             verify_shards(self.data.reader.root, self.data.reader.manifest)
         self.trajectories = self.data.select(split=split)
         self.fields = tuple(self.data.full_names(fields))
+        if self.is_for_training:
+            warn_of_losses(self.data)
         self.runs = read_layout(self.trajectories).runs()
         self.numbering = number_windows(self.data, self.runs, self.history_length, self.include_prefix)
         self.counts = self.numbering.counts

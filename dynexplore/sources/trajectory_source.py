@@ -21,6 +21,7 @@ from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.errors import DatasetError
 from dynexplore.sampling.buffers import torch_dtype
+from dynexplore.sampling.damage import warn_of_losses
 from dynexplore.sampling.feeds import Feed
 from dynexplore.sampling.gather import Gather
 from dynexplore.sampling.ranks import placement
@@ -91,6 +92,7 @@ class TrajectorySource(ContextSource):
         self._whole = data = open_dataset(data)
         self._split, self._is_placed = split, rank is not None or world_size is not None
         self.rank, self.world_size = placement(rank, world_size) if self._is_placed else (0, 1)
+        warn_of_losses(data)
         part = data.select(split=split)
         part = part.select(part.ids[self.rank :: self.world_size])
         fields: dict[Key, str] = {"obs": data.full_name(obs)} if isinstance(obs, str) else _nested(data, obs)

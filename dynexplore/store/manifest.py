@@ -39,7 +39,16 @@ def load_manifest(root: files.PathLike, *, verify: bool = False) -> Json:
         FileNotFoundError: There is no manifest.
         DatasetError: It is malformed or of another version, or a shard is missing or altered.
     """
-    root = files.absolute(root)
+    manifest = read_manifest(root := files.absolute(root))
+    if missing := [shard["file"] for shard in manifest["shards"] if not (root / shard["file"]).is_file()]:
+        raise DatasetError(f"{root} is missing {count(len(missing), 'listed shard')}: {some(missing)}.")
+    if verify:
+        verify_shards(root, manifest)
+    return manifest
+
+
+def read_manifest(root: Path) -> Json:
+    """The manifest alone, checked. Its shards need not be there."""
     path = root / MANIFEST
     if not path.is_file():
         raise FileNotFoundError(f"{root} is not a store: it has no {MANIFEST}.")
@@ -48,19 +57,19 @@ def load_manifest(root: files.PathLike, *, verify: bool = False) -> Json:
         _check_manifest(manifest)
     except DatasetError as error:
         raise DatasetError(f"{path}: {error}") from None
-    if missing := [shard["file"] for shard in manifest["shards"] if not (root / shard["file"]).is_file()]:
-        raise DatasetError(f"{root} is missing {count(len(missing), 'listed shard')}: {some(missing)}.")
-    if verify:
-        verify_shards(root, manifest)
     return manifest
+
+
+def is_intact(root: Path, shard: Json) -> bool:
+    with (root / shard["file"]).open("rb") as stream:
+        return bool(files.sha256(stream) == shard["sha256"])
 
 
 def verify_shards(root: Path, manifest: Json) -> None:
     altered = []
     for shard in manifest["shards"]:
-        with (root / shard["file"]).open("rb") as stream:
-            if files.sha256(stream) != shard["sha256"]:
-                altered.append(shard["file"])
+        if not is_intact(root, shard):
+            altered.append(shard["file"])
     if altered:
         raise DatasetError(
             f"{root}: checksum mismatch in {some(altered)}. The bytes are not those that were committed; "

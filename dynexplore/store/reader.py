@@ -12,6 +12,7 @@ from h5py import h5d
 from numpy.typing import NDArray
 
 from dynexplore._base.jsontext import Json
+from dynexplore._base.wording import some
 from dynexplore.data.catalog import Catalog, Field, Problem, bare_name, extra_rows
 from dynexplore.data.copying import copy_rows
 from dynexplore.data.reader import PAGE_STEPS, Piece, Reader, Request, take_by_reading
@@ -19,7 +20,7 @@ from dynexplore.data.slots import Indices
 from dynexplore.errors import DatasetChangedError, DatasetError
 from dynexplore.io import files, hdf5
 from dynexplore.store import offsets
-from dynexplore.store.manifest import MANIFEST, dataset_fingerprint, load_manifest, stored_fields
+from dynexplore.store.manifest import MANIFEST, dataset_fingerprint, is_intact, read_manifest, stored_fields
 from dynexplore.store.mapping import MappedShards
 
 # An entry of `StoreReader.offsets` is a byte offset in the shard, or one of these.
@@ -48,6 +49,11 @@ class StoreReader(Reader):
         self.shard_of = np.repeat(np.arange(len(listed)), [len(entries) for entries in listed])
         self.offsets = np.full((len(self._entries), len(self._stored)), UNCHECKED, np.int64)
         fields, problems = _labelled(self._stored, self.manifest["metadata"])
+        problems += [
+            self._shard_loss(shard, "it is missing")
+            for shard, own in enumerate(self.shards)
+            if isinstance(own.file, files.MissingFile)
+        ]
         self.catalog = Catalog(
             format="store",
             path=root,
@@ -125,6 +131,18 @@ class StoreReader(Reader):
         for out, rest, values in mixed:
             out[rest] = values
 
+    def find_losses(self, rows: Sequence[int]) -> Iterator[Problem]:
+        for shard in np.unique(self.shard_of[list(rows)]).tolist():
+            if not isinstance(file := self.shards[shard].file, files.MissingFile):
+                with file.open():  # To tell a change since opening from damage.
+                    if not is_intact(self.root, self.manifest["shards"][shard]):
+                        yield self._shard_loss(shard, "its bytes fail their checksum")
+
+    def _shard_loss(self, shard: int, reason: str) -> Problem:
+        listed = self.manifest["shards"][shard]
+        ids = tuple(entry["id"] for entry in listed["trajectories"])
+        return Problem(listed["file"], f"{reason}. It holds {some(ids, 3)}", is_damage=True, ids=ids)
+
     def is_mapped(self, row: int, field: str) -> bool:
         with suppress(DatasetError):  # Damage is reported by the read that needs the data.
             list(self.read([Piece(row, field, 0, 0)]))
@@ -184,11 +202,11 @@ def _plain_offset(array: Any, size: int, file_size: int) -> int:
 def _snapshot(root: Path) -> tuple[Json, list[hdf5.Hdf5File]]:
     """The manifest, and its shards as they were while it was current."""
     before = files.stamp((root / MANIFEST).stat())
-    manifest = load_manifest(root)
+    manifest = read_manifest(root)
     listed = manifest["shards"]
-    shards = [hdf5.Hdf5File(files.WatchedFile(root / s["file"], s["sha256"]), root) for s in listed]
+    shards = [hdf5.Hdf5File(files.watch_if_present(root / s["file"], s["sha256"]), root) for s in listed]
     republished = files.stamp((root / MANIFEST).stat()) != before
-    if republished and load_manifest(root)["shards"][: len(listed)] != listed:  # More than an append.
+    if republished and read_manifest(root)["shards"][: len(listed)] != listed:  # More than an append.
         raise DatasetChangedError(f"{root} was replaced while it was being opened. Open it again.")
     return manifest, shards
 

@@ -107,7 +107,8 @@ class Explorer(View):
         data, selected = self.state.data, len(self.selection)
         splits = " / ".join(f"{data.splits.count(split):,} {split}" for split in SPLITS)
         assigned = None if data.split_seed is None else f" (assigned here with seed {data.split_seed})"
-        problems = data.problems
+        problems = sorted(data.problems, key=lambda problem: not problem.is_damage)
+        lost = sum(problem.is_damage for problem in problems)
         return markup.join(
             tag(
                 "div",
@@ -121,8 +122,11 @@ class Explorer(View):
             ),
             markup.warning(
                 markup.details(
-                    f"{count(len(problems), 'problem')}: left out or inconsistent",
-                    markup.bullets(problems, len(problems)),
+                    f"{count(len(problems), 'problem')}: {f'{lost:,} with lost data' if lost else 'no data is lost'}",
+                    markup.bullets(
+                        (markup.join(tag("b", "Lost: ") if p.is_damage else None, p) for p in problems),
+                        len(problems),
+                    ),
                     open=len(problems) <= 4,
                 )
             )

@@ -115,9 +115,8 @@ class SplitsTab(View):
             moved = sum(new != old for new, old in zip(data.splits, self.selection.splits, strict=True))
             text = f"seed {self.seed.value} would move {moved:,} of {count(len(data), 'trajectory')}"
             return markup.join(markup.tag("b", "Preview"), markup.tag("span", text))
-        origin = (
-            "as stored in the dataset" if data.split_seed is None else f"assigned with seed {data.split_seed}"
-        )
+        origin = "as given" if data.split_seed is None else f"assigned with seed {data.split_seed}"
+        origin = "nothing is held out" if set(data.splits) == {"train"} else origin
         return markup.join(markup.tag("b", "Splits"), markup.tag("span", origin))
 
     def _summarise(self, data: TrajectorySet) -> Markup:
@@ -128,14 +127,17 @@ class SplitsTab(View):
         ]
         total = ["all", *(f"{number:,}" for number in table.sum())]
         empty = table.index[table["trajectories"] == 0].tolist()
+        advice = (
+            "Preview another seed."
+            if self.preview.value
+            else "Preview another split, or call data.resplit(validation=0.1)."
+        )
         thinned = table["trajectories"].max() > SAMPLED_TRAJECTORIES
         return markup.join(
             markup.table(
                 ("split", "trajectories", "steps", "windows", "too short"), [*rows, total], "dx-numbers"
             ),
-            markup.warning(f"No trajectory is in {' or '.join(empty)}. Preview another seed.")
-            if empty
-            else None,
+            markup.warning(f"No trajectory is in {' or '.join(empty)}. {advice}") if empty else None,
             markup.note(f"The channel is drawn from up to {SAMPLED_TRAJECTORIES} trajectories a split.")
             if thinned
             else None,

@@ -21,6 +21,10 @@ from dynexplore.widgets.view import classed, column, html, offer, row, show
 from dynexplore.widgets.window_controls import WindowControls
 
 
+class _ShownWindows(DynamicsWindowDataset):
+    is_for_training = False
+
+
 class WindowsTab(TimelineTab):
     """The window that ends at the cursor: as a band over the signal, and slot by slot as it is delivered.
 
@@ -164,7 +168,7 @@ class WindowsTab(TimelineTab):
         key = (self.selection, split, state.history_length, state.include_prefix, fields)
 
         def compute() -> DynamicsWindowDataset:
-            return DynamicsWindowDataset(*key[:3], include_prefix=state.include_prefix, fields=fields)
+            return _ShownWindows(*key[:3], include_prefix=state.include_prefix, fields=fields)
 
         windows: DynamicsWindowDataset = self.memo("windows", key, compute)
         return windows

@@ -61,11 +61,13 @@ def test_clean_data_is_clean_and_accounted_for(tmp_path, demos):
     report.raise_if_failed()
     assert report.ok and "could not be decided" in " ".join(report.notes)
     with h5py.File(path := write(tmp_path, demos[:5]), "r+") as file:
-        file.create_group("data/d9")
+        file.create_group("data/d5")
     report = dx.audit_dataset(dx.open_dataset(path).select(["d0", "d1", "d4"]))
     assert report.accounting == {"found": 6, "left_out": 3, "train": 2, "validation": 1, "test": 0}
+    assert report.ok and "No trajectory is in test." in " ".join(report.notes)
+    report = dx.audit_dataset(dx.open_dataset(path).select(["d4"]))
     assert json.loads(report.to_json())["findings"] == [
-        {"code": "empty_split", "message": "No trajectory is in test.", "evidence": {}}
+        {"code": "empty_split", "message": "No trajectory is in train.", "evidence": {}}
     ]
     with pytest.raises(AssertionError, match="empty_split"):
         report.raise_if_failed()
@@ -160,10 +162,10 @@ def test_public_datasets_raise_no_false_alarm(outside_data):
         if path.name not in ("vault-packaged", "v30-embodichain-unfinalized", "bridge-debug"):
             data = dx.open_dataset(path)
             for finding in dx.audit_dataset(data).findings:
-                if finding.code == "empty_split":
-                    assert finding.message[20:-1] not in data.splits
+                if "droid" in path.name:
+                    assert finding.code == "unreadable" and ".mp4 is missing" in finding.message
                 else:
-                    assert path.name.startswith("v21-studio") and finding.code == "split_leak"
+                    assert path.name.startswith("v21-studio") and finding.code == "duplicate"
                     for name in ("action", "observation.state", "observation.images.cam"):
                         assert np.array_equal(data.read("0", name), data.read("1", name))
 

@@ -127,7 +127,7 @@ def test_the_data_wins_over_wrong_metadata(tmp_path):
         "does not list 2",
         "lists the absent 1",
         "val is 2:70",
-        "1: it is in no split",
+        "lists 1 in no split",
         "tasks.jsonl: left out",
     ):
         assert part in said
@@ -141,7 +141,8 @@ def test_rows_out_of_order_and_across_files_are_put_right(tmp_path):
     pq.write_table(table[30:], path.with_name("file-001.parquet"))
     assert_same(everything(dx.open_dataset(root)), expected)
     pq.write_table(table[17:22], path.with_name("file-002.parquet"))
-    assert dx.open_dataset(root).ids == ("0", "2") and "stored twice" in problems(dx.open_dataset(root))["1"]
+    data = dx.open_dataset(root)
+    assert data.ids == ("0", "2") and re.search("file-000.*file-002", problems(data)["1"])
 
 
 def test_text_pickles_and_gaps_in_columns(tmp_path):
@@ -167,7 +168,7 @@ def test_text_pickles_and_gaps_in_columns(tmp_path):
 @pytest.mark.parametrize(
     ("column", "reason"),
     [
-        (lambda n, step: [1.0] * (2 + n), "different lengths|its rows are"),
+        (lambda n, step: [1.0] * (2 + n), "different lengths|Its rows are"),
         (lambda n, step: [1.0] * (2 + (step > 6)), "different lengths"),
         (lambda n, step: None if step > 5 else 1, "values are missing"),
         (lambda n, step: None if (n, step) == (2, 8) else [1, 2], "lists are missing"),
@@ -176,7 +177,7 @@ def test_text_pickles_and_gaps_in_columns(tmp_path):
 def test_a_column_that_is_no_array_is_named_and_costs_no_episode(tmp_path, version, column, reason):
     data = dx.open_dataset(write_lerobot(tmp_path / "set", [9, 9, 9], version, columns={"odd.one": column}))
     assert re.search(reason, problems(data)["odd.one"])
-    assert dx.convert(data, tmp_path / "store").trajectories == 3
+    assert dx.convert(data, tmp_path / "store", fields=["action"]).trajectories == 3
 
 
 def test_one_damaged_file_leaves_the_rest_readable(v2):
@@ -208,7 +209,7 @@ def test_an_absent_video_is_a_problem_by_name_and_costs_only_its_own_frames(v2, 
     expected = dx.open_dataset(v2).read("2", CAMERA)
     damage(first)
     data = pickle.loads(pickle.dumps(dx.open_dataset(v2)))
-    assert "no frames in 1 of 3 episodes (0)" in problems(data)[CAMERA] and message in problems(data)[CAMERA]
+    assert "in 1 of 3 episodes (0)" in problems(data)[CAMERA] and message in problems(data)[CAMERA]
     assert_same(data.read("2", CAMERA), expected)
     assert len(data.read("0", "action")) == 17
     with pytest.raises(dx.DatasetError, match=f"trajectory '0', transitions/{CAMERA}: .*{message}"):
@@ -274,7 +275,7 @@ def test_a_damaged_episode_is_a_finding_and_can_be_rejected(tmp_path):
 def test_a_copy_whose_video_is_lost_is_still_a_finding(tmp_path):
     columns = {"action": lambda n, step: [float(step**2), 1.5]}
     root = write_lerobot(tmp_path, [12, 12], 2, columns=columns | {"wrist": lambda *_: png(picture(0, 0))})
-    assert {f.code for f in dx.audit_dataset(root).findings} == {"empty_split"}  # The videos differ.
+    assert dx.audit_dataset(root).ok  # The videos differ.
     os.truncate(root / f"videos/chunk-000/{CAMERA}/episode_000001.mp4", 900)
     report = dx.audit_dataset(root)
     assert [{f.trajectory, f.other} for f in report.findings if f.other] == [{"0", "1"}]
@@ -287,7 +288,7 @@ def test_files_that_store_a_column_differently_still_share_it(tmp_path):
         write_lerobot(tmp_path, LENGTHS, 2, columns=columns, splits={"train": "0:2", "holdout": "2:3"})
     )
     assert data.read("0", "u")[:5].tolist() == data.read("1", "u").tolist() == [0.5] * 5
-    assert data.read("0", "index").dtype == np.float64 and data.splits == ("train", "train", "test")
+    assert data.read("0", "index").dtype == np.float64 and data.splits == ("train",) * 3
 
 
 def test_files_found_lost_at_opening_are_findings_until_a_selection_avoids_them(v2):
@@ -296,7 +297,7 @@ def test_files_found_lost_at_opening_are_findings_until_a_selection_avoids_them(
 
     os.truncate(v2 / "data/chunk-000/episode_000001.parquet", 900)
     (v2 / f"videos/chunk-001/{CAMERA}/episode_000002.mp4").unlink()
-    table, video = unreadable(v2)
+    table, *_, video = unreadable(v2)
     assert "episode_000001.parquet" in table.message and video.offenders == ("2",)
     assert "cannot be read" in text_of(dx.SplitsTab(v2))
     tab = dx.AuditTab(v2)
@@ -304,10 +305,11 @@ def test_files_found_lost_at_opening_are_findings_until_a_selection_avoids_them(
     assert tab.selection.ids == ("0",) and not unreadable(tab.selection) and not tab.errors
 
 
-def test_a_column_without_values_in_one_file_is_named_with_that_file(v2):
+def test_a_column_without_values_in_one_file_is_nan_there(v2):
     path = v2 / "data/chunk-000/episode_000001.parquet"
     table = pq.read_table(path)
     pq.write_table(
         table.drop_columns("action").append_column("action", pa.nulls(5, pa.list_(pa.float32()))), path
     )
-    assert "no values in episode_000001.parquet" in problems(dx.open_dataset(v2))["action"]
+    assert np.isnan(dx.open_dataset(v2).read("1", "action")).all()
+    assert [(f.code, f.offenders) for f in dx.audit_dataset(v2).findings] == [("nonfinite", ("1",))]

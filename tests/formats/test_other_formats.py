@@ -7,7 +7,6 @@ import pickle
 import shutil
 
 import gymnasium
-import h5py
 import numpy as np
 import pytest
 import torch
@@ -18,19 +17,9 @@ from PIL import Image
 
 import dynexplore as dx
 from tests.support.data import Payload, assert_same, contents, everything, problems, run_python
+from tests.support.formats import ramp, write_hdf5
 from tests.support.lerobot import picture
 from tests.support.page import text_of
-
-
-def write_hdf5(path, arrays, **attributes):
-    with h5py.File(path, "w") as file:
-        file.update(arrays)
-        (file.get("data") or file).attrs.update(attributes)
-    return path
-
-
-def ramp(*shape, dtype="f4"):
-    return np.arange(np.prod(shape), dtype=dtype).reshape(shape)
 
 
 @pytest.mark.parametrize("jpeg", [True, False])
@@ -109,6 +98,7 @@ def test_d4rl_is_cut_at_flags_and_jumps_and_keeps_its_tail(tmp_path):
         "observations": observations,
         "next_observations": following,
         "actions": ramp(10, 1),
+        "rewards": ramp(10),
         "metadata/policy/w": ramp(3, 3),
     }
     flags = {
@@ -192,8 +182,8 @@ def test_nerd_is_time_major(tmp_path):
     assert (data.format, data.lengths.tolist(), list(problems(data))) == ("nerd", [6, 2, 4], ["gains"])
     assert_same(data.read("2", "states", 1), states[1:4, 2])
     assert_same(data.read("1", "joint_acts"), ramp(6, 3)[:2, 1])
-    flat = dx.open_dataset(write_hdf5(tmp_path / "n.hdf5", arrays, mode="transition"))
-    assert len(flat) == 0 and "single samples" in problems(flat)["data"]
+    with pytest.raises(dx.DatasetError, match="single samples"):
+        dx.open_dataset(write_hdf5(tmp_path / "n.hdf5", arrays, mode="transition"))
     with pytest.raises(dx.DatasetError, match="traj_lengths"):
         dx.open_dataset(
             write_hdf5(tmp_path / "n.hdf5", arrays | {"data/traj_lengths": [7, 2, 4]}, mode="trajectory")
@@ -231,15 +221,10 @@ def test_faults_in_a_replay_buffer(tmp_path):
     described = json.loads((path / "data/action/.zarray").read_text())
     (path / "data/action/.zarray").write_text(json.dumps(described | {"compressor": {"id": "pickle"}}))
     (path / "data/action/0.0").write_bytes(pickle.dumps(Payload(tmp_path / "ran")))
-    (path / "data/img/5.0.0.0").unlink()
     os.truncate(path / "data/img/0.0.0.0", 30)
     data = dx.open_dataset(path)
     found = problems(data)
-    assert (
-        "pickle" in found["data/action"]
-        and "1 of its chunks" in found["data/img"]
-        and "ends at 12" in found["meta/episode_ends"]
-    )
+    assert "pickle" in found["action"] and "ends at 12" in found["meta/episode_ends"]
     assert data.ids == ("0", "1") and not (tmp_path / "ran").exists()
     with pytest.raises(dx.DatasetError, match="data/img is damaged"):
         data.read("0", "img")
@@ -252,7 +237,7 @@ def test_protomotions_libraries_clips_and_files_that_carry_code(tmp_path):
         "motion_files": ("walk", "run"),
     }
     library = {
-        "gts": torch.tensor(ramp(7, 2, 3)),
+        **dict.fromkeys(("gts", "grs", "gvs", "gavs", "dps", "dvs"), torch.tensor(ramp(7, 2, 3))),
         "contacts": torch.zeros(7, 2, dtype=torch.bool),
         "motion_dt": torch.tensor([0.5, 0.25]),
         **motions,

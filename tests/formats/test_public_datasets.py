@@ -62,7 +62,7 @@ def test_values_are_the_stored_ones_before_and_after_converting(outside_data, tm
     (first, episodes, steps), before = TRUTH[name], contents(outside_data / "real" / name)
     data = dx.open_dataset(outside_data / "real" / name)
     assert (data.lengths[: len(first)].tolist(), len(data), data.lengths.sum()) == (first, episodes, steps)
-    converted = dx.open_dataset(dx.convert(data, tmp_path / "store", progress=False))
+    converted = dx.open_dataset(dx.convert(data, tmp_path / "store", fields=list(data.fields)))
     assert (converted.ids, converted.splits, dict(converted.fields), converted.dt) == (
         data.ids,
         data.splits,
@@ -80,6 +80,7 @@ def test_values_are_the_stored_ones_before_and_after_converting(outside_data, tm
     assert contents(outside_data / "real" / name) == before
 
 
+@pytest.mark.filterwarnings("ignore::dynexplore.DataLossWarning")
 @pytest.mark.parametrize("name", TRUTH)
 def test_every_tab_windows_and_contexts_work(outside_data, name):
     explorer = dx.explore(outside_data / "real" / name)

@@ -67,6 +67,7 @@ def test_whatever_is_no_field_is_named(path):
     assert set(data.fields) == {
         "states/after",
         "transitions/actions",
+        "transitions/lossy",
         "transitions/mixed",
         "transitions/obs.joint_pos",
         "transitions/rewards",
@@ -77,8 +78,8 @@ def test_whatever_is_no_field_is_named(path):
     expected = {
         "clock": "another clock",
         "words": "not numeric",
-        "ragged": "its rows are",
-        "lossy": "no one dtype",
+        "ragged": "Its rows are",
+        "lossy": "cannot hold exactly",
         "rare": "absent from 3 of 4",
         "demo_2": "num_samples says 9",
         "data": "total says 7",
@@ -91,14 +92,14 @@ def test_whatever_is_no_field_is_named(path):
 
 @pytest.mark.parametrize("group", ["mask", "data/mask"])
 def test_the_files_own_split_is_kept(path, group):
-    assert dx.open_dataset(path).split_seed == 0
+    assert set(dx.open_dataset(path).splits) == {"train"}
     with h5py.File(path, "r+") as file:
         file[f"{group}/train"] = np.array([b"demo_0", b"demo_2"])
         file[f"{group}/valid"] = np.array([b"demo_1", b"demo_2"])
         file[f"{group}/better"] = np.array([b"demo_0", b"demo_9"])
     data = dx.open_dataset(path)
-    assert (data.splits, data.split_seed) == (("train", "validation", "test", "test"), None)
-    assert "both" in problems(data)["demo_2"] and "neither" in problems(data)["demo_3"]
+    assert (data.splits, data.split_seed) == (("train", "validation", "train", "test"), None)
+    assert "demo_2 in both" in str(data.problems) and "demo_3 in no split" in str(data.problems)
     assert "demo_9" in problems(data)["mask/better"] and data.metadata_of("demo_0")["masks"] == [
         "better",
         "train",
@@ -188,8 +189,7 @@ def test_paths_as_people_give_them(path, monkeypatch):
     with pytest.raises(FileNotFoundError, match="no file or folder"):
         dx.open_dataset(path.with_name("typo"))
     write_robomimic(path.with_name("second.hdf5"), [2])
-    with pytest.raises(dx.DatasetError, match="2 datasets"):
-        dx.open_dataset(path.parent)
+    assert dx.open_dataset(path.parent).ids[3:] == ("demo/demo_3", "second/demo_0")
 
 
 def test_reading_changes_nothing_and_a_later_edit_is_noticed(path):

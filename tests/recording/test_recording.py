@@ -289,3 +289,30 @@ def test_observations_that_take_liberties_with_their_space(tmp_path):
         episode[name].tolist() for name in ("states/obs.robot.q", "states/obs.extra", "transitions/action.1")
     ]
     assert found == [[[1, 2], [3, 4]], [7, 8], [4]]
+
+
+class ResetsItself(gymnasium.Env):
+    """Its observation is the time. It starts again within the third step, and keeps the last under ``key``."""
+
+    observation_space, action_space = gymnasium.spaces.Box(0, 9, ()), gymnasium.spaces.Discrete(2)
+
+    def __init__(self, key):
+        self.key, self.metadata = key, {"autoreset_mode": "SameStep"}
+
+    def reset(self, *, seed=None, options=None):
+        self.time = np.float32(0)
+        return self.time, {}
+
+    def step(self, action):
+        self.time = last = self.time + 1
+        return (
+            (self.reset()[0], 0, True, False, {self.key: last}) if last == 3 else (last, 0, False, False, {})
+        )
+
+
+def test_an_environment_that_resets_within_step_gives_its_true_end_or_is_refused(tmp_path):
+    dx.record(lambda: ResetsItself("final_obs"), tmp_path / "kept", episodes=1)
+    data = dx.open_dataset(tmp_path / "kept")
+    assert data.read(data.ids[0], "obs").tolist() == [0, 1, 2, 3]
+    with pytest.raises(ValueError, match="resets within step"):
+        dx.record(lambda: ResetsItself("other"), tmp_path / "refused", episodes=1)

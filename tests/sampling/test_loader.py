@@ -144,3 +144,25 @@ def test_a_numpy_seed_is_the_same_seed(store):
         next(iter(windows.loader(16, seed=seed)))["start"].tolist() for seed in (7, np.int64(7), np.uint32(7))
     ]
     assert orders[0] == orders[1] == orders[2]
+
+
+def draw(_):
+    return torch.rand(()).item()
+
+
+def test_workers_of_a_resumed_run_draw_what_an_unbroken_runs_would(store):
+    samples = dx.Samples(store, {"q": 0}, transform=draw)
+    unbroken, resumed = (samples.loader(10, num_workers=1) for _ in range(2))
+    first = list(unbroken)
+    resumed.load_state_dict(unbroken.state_dict())
+    assert first != list(resumed) == list(unbroken)
+
+
+def test_set_epoch_chooses_the_epoch_and_keeps_a_resumed_place(windows):
+    unbroken, loader = windows.loader(4), windows.loader(4)
+    epochs = [marks(unbroken) for _ in range(3)]
+    loader.sampler.set_epoch(2)
+    assert marks(itertools.islice(loader, 2)) == epochs[2][:2]
+    loader.load_state_dict(loader.state_dict())
+    loader.sampler.set_epoch(2)
+    assert marks(loader) == epochs[2][2:]

@@ -112,3 +112,14 @@ def test_misuse_is_refused_with_the_way_out(tmp_path, rows):
     ):
         with pytest.raises(ValueError, match=message):
             dx.Normalizer.from_state_dict(damaged)
+
+
+def test_a_rarely_active_channel_is_scaled_and_tokens_are_no_picture(tmp_path):
+    tokens = np.random.default_rng(0).random((300, 50, 64), "f4")
+    with dx.DynamicsShardWriter(tmp_path, {}) as writer:
+        writer.add_trajectory("a", {}, {"grip": 255 * (np.arange(300) == 7), "tokens": tokens}, split="train")
+    samples = dx.Samples(
+        tmp_path, {"grip": dx.Take("grip", 0, normalize="quantile"), "flat": dx.Take(["tokens"], 0)}
+    )
+    assert samples.get_batch([6, 7])["grip"].tolist() == [-1, 1]
+    assert_same(samples[3]["flat"], tokens[3].ravel())

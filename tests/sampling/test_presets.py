@@ -273,3 +273,18 @@ def test_compare_counts_what_one_convention_gains_and_loses(tmp_path, store):
     }
     with pytest.raises(ValueError, match="samples of one dataset"):
         dx.compare(every, dx.Samples(store, {"q": 0}))
+
+
+def test_nothing_is_bootstrapped_across_the_reset_after_a_truncation(tmp_path):
+    steps = {"obs": [0, 1, 2, 100, 101], "u": np.ones(5), "r": np.ones(5), "truncated": np.arange(5) == 2}
+    with dx.DynamicsShardWriter(tmp_path, {}) as writer:
+        writer.add_trajectory("a", {}, steps, split="train")
+    samples = dx.presets.transitions(tmp_path, obs="obs", action="u", reward="r", n_step=3)
+    batch = samples.get_batch(range(len(samples)))
+    assert (batch["obs"].tolist(), batch["next_obs"].tolist()) == ([0, 1, 100], [2, 2, 101])
+
+
+def test_a_state_is_refused_under_another_rule_of_the_preset(store):
+    state = dx.presets.diffusion_policy(store, 4).loader(2).state_dict()
+    with pytest.raises(ValueError, match="first_k was"):
+        dx.presets.diffusion_policy(store, 4, first_k={"q": 2}).loader(2).load_state_dict(state)

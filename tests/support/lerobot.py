@@ -25,11 +25,11 @@ def uneven_in_episode_1(episode, step):
     return [float(episode)] * (2 + (episode == 1) * ((step == 3) - (step == 2)))
 
 
-def write_video(path, frames, codec="libx264", options=None):
+def write_video(path, frames, codec="libx264", options=None, rate=FPS):
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(path, "w") as container:
         stream = container.add_stream(
-            codec, FPS, options or {"g": "12", "bf": "3"}, width=96, height=64, pix_fmt="yuv420p"
+            codec, rate, options or {"g": "12", "bf": "3"}, width=96, height=64, pix_fmt="yuv420p"
         )
         for frame in [*(av.VideoFrame.from_ndarray(frame, "rgb24") for frame in frames), None]:
             container.mux(stream.encode(frame))
@@ -46,9 +46,17 @@ def png(frame):
     return buffer.getvalue()
 
 
+def edit_info(root, change):
+    info = json.loads((root / "meta/info.json").read_text())
+    change(info)
+    (root / "meta/info.json").write_text(json.dumps(info))
+
+
 def write_lerobot(root, lengths, version=3, *, columns=None, video=(), **info):
     """Version 3 puts all episodes in one data file and one video; version 2 gives each its own."""
     features = {
+        **{name: {"dtype": "int64", "shape": [1]} for name in ("episode_index", "frame_index", "task_index")},
+        "timestamp": {"dtype": "float32", "shape": [1]},
         "action": {"dtype": "float32", "shape": [2], "names": {"motors": ["pan", "lift"]}},
         CAMERA: {"dtype": "video", "shape": [3, 64, 96]},
         "wrist": {"dtype": "image", "shape": [64, 96, 3]},

@@ -46,13 +46,13 @@ def _is_continuous(data: TrajectorySet, name: str, channels: Any) -> bool:
 class CopyFinder:
     """Takes each trajectory's frame hashes, and keeps a hash for every run of ``run`` changing frames.
 
-    Repeats of a frame count once, so a robot at rest makes no run. Past 8 million steps only a share of the
+    Repeats of a frame count once, so a robot at rest makes no run. Past ``kept_runs`` steps only a share of the
     runs is kept, chosen by content, so that a copy keeps the same ones as its original.
     """
 
-    def __init__(self, data: TrajectorySet, run: int) -> None:
+    def __init__(self, data: TrajectorySet, run: int, kept_runs: int = MAX_KEPT_RUNS) -> None:
         self._data, self.run = data, run
-        self._thinning = 1 + int(data.lengths.sum()) // MAX_KEPT_RUNS
+        self._thinning = 1 + int(data.lengths.sum()) // kept_runs
         self._hashes: list[Hashes] = []
         self._places: list[
             NDArray[np.int64]

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from tqdm.auto import tqdm
 
 from dynexplore._base.wording import count, some
-from dynexplore.analysis.audits import copies
 from dynexplore.analysis.audits.clocks import time_gaps, without_clocks
 from dynexplore.analysis.audits.hashing import hash_rows
+from dynexplore.analysis.audits.losses import lost_data, undecodable
+from dynexplore.analysis.audits.near_copies import NearCopyFinder
 from dynexplore.analysis.audits.report import AuditReport, Finding
 from dynexplore.analysis.pictures import cameras
 from dynexplore.analysis.signals import is_bookkeeping
@@ -29,23 +30,33 @@ from dynexplore.errors import DatasetChangedError, DatasetError
 _FLAG = re.compile(
     r"(.*[._])?(dones?|terminals?|terminated|terminations?|truncated|truncations?|timeouts?|success|fail)"
 )
+NOTED_PROBLEMS = 8
 CODEC_ERROR = 3  # The mean difference in levels that encoding a picture again can make.
 
 
 def audit_dataset(
-    data: DatasetLike, *, group_by: str | None = None, progress: bool | Callable[[float], object] = True
+    data: DatasetLike,
+    *,
+    group_by: str | None = None,
+    progress: bool | Callable[[float], object] = True,
+    all_frames: bool = False,
 ) -> AuditReport:
     """Stream through a dataset and report its faults.
 
-    The codes are ``split_leak``, ``duplicate``, ``time_gap``, ``empty_split``, ``nonfinite``,
-    ``constant_channel`` and ``unreadable``. Frames that a ``valid`` field masks are passed over.
+    The codes are ``unreadable``, ``split_leak``, ``duplicate``, ``time_gap``, ``empty_split``, ``nonfinite``
+    and ``constant_channel``. Steps that a ``valid`` field masks are passed over.
 
     Args:
         group_by: A metadata key, such as a scene or an operator, whose values must not span two splits.
         progress: Show a progress bar, or call this with the share that is done.
+        all_frames: Decode every picture. By default 1 GiB of them is, and every video's index is checked.
     """
-    data = open_dataset(data)
-    grouped = list(_group_leaks(data, group_by)) if group_by else []
+    whole = open_dataset(data)
+    grouped = list(_group_leaks(whole, group_by)) if group_by else []
+    lost, fields = lost_data(whole), audited_fields(whole)
+    # What is known to be unreadable is not reported again. A lost camera leaves the signals to be audited.
+    unreadable = {id for f in lost if f.code == "unreadable" and f.field in fields for id in f.offenders}
+    data = whole.select(id for id in whole.ids if id not in unreadable) if unreadable else whole
     scan = _Scan(data)
     with tqdm(
         desc="Auditing", total=len(data), unit=" trajectories", disable=progress is not True, delay=0.5
@@ -55,29 +66,41 @@ def audit_dataset(
             if callable(progress):
                 progress(scan.position / len(data))
     notes = [*scan.notes(), *scan.finder.notes()]
-    empty = [
-        Finding("empty_split", f"No trajectory is in {split}.")
-        for split in SPLITS
-        if split not in data.splits
+    blamed = {id for finding in lost if finding.code == "unreadable" for id in finding.offenders}
+    faults = [
+        fault for fault in scan.faults if fault.code != "unreadable" or fault.offenders[0] not in blamed
     ]
+    readable, unread = scan.readable(), [name for name in cameras(data) if name not in fields]
+    if unread and not data.reader.catalog.checksum:  # A checksum has covered the pictures too.
+        faults += undecodable(
+            readable.select(id for id in readable.ids if id not in blamed),
+            unread,
+            notes,
+            all_frames=all_frames,
+        )
     findings = [
+        *lost,
         *_seen_alike(data, scan.finder.findings(), notes),
         *grouped,
-        *time_gaps(scan.readable(), notes),
-        *empty,
-        *_lost_files(data),
-        *scan.faults,
+        *time_gaps(readable, notes),
+        *faults,
         *scan.constants(notes),
     ]
+    if "train" not in whole.splits:
+        findings.append(Finding("empty_split", "No trajectory is in train."))
+    if absent := [split for split in SPLITS[1:] if split not in whole.splits]:
+        notes.append(
+            f"No trajectory is in {' or '.join(absent)}. data.resplit({absent[0]}=0.1) holds some out."
+        )
+    data = whole
     if data.split_seed is not None:
         notes.append(
             f"The splits were assigned here with seed {data.split_seed}; they are not stored in the dataset."
         )
-    if data.problems:
-        notes.append(
-            f"Opening it met {count(len(data.problems), 'problem')}, at {some([p.place for p in data.problems], 4)}. "
-            "What was left out is not audited."
-        )
+    remarks = [problem for problem in data.problems if not problem.is_damage and not problem.finding]
+    notes += [f"{str(problem).removesuffix('.')}." for problem in remarks[:NOTED_PROBLEMS]]
+    if len(remarks) > NOTED_PROBLEMS:
+        notes.append(f"data.problems has {len(remarks) - NOTED_PROBLEMS:,} more in which nothing is lost.")
     found = len(data.reader.catalog.ids) + sum(problem.episodes for problem in data.problems)
     accounting = {"found": found, "left_out": found - len(data), **{s: data.splits.count(s) for s in SPLITS}}
     return AuditReport(data.name, tuple(findings), tuple(notes), accounting)
@@ -112,7 +135,7 @@ class _Scan:
         self._measured = {
             name for name, field in self.fields.items() if _is_measured(name) and not field.is_image
         }
-        self.finder = copies.CopyFinder(data, copies.run_frames(data, self._content))
+        self.finder = NearCopyFinder(data, self._content)
         self.faults: list[Finding] = []
         self._ranges: dict[tuple[str, bool], tuple[NDArray[Any], NDArray[Any]]] = {}
         self._has_valid = "valid" in map(bare_name, data.fields)
@@ -143,7 +166,8 @@ class _Scan:
 
     def _add(self, pieces: Iterator[tuple[Piece, NDArray[Any]]]) -> None:
         id, length = self._data.ids[self.position], int(self._data.lengths[self.position])
-        frames, valid, faulty = np.zeros(length + 1, np.uint64), self._valid(id), set()
+        hashes = {name: np.zeros(length + 1, np.uint64) for name in self._content}
+        valid, faulty = self._valid(id), set()
         ranges = []  # They count only once the whole trajectory has been read.
         for (_, name, start, stop), block in pieces:
             rows = _masked(block, valid, start)
@@ -157,7 +181,7 @@ class _Scan:
                     Finding("nonfinite", message, id, (step, step), name, (found[1],), offenders=(id,))
                 )
             if name in self._content:
-                frames[start:stop] += hash_rows(np.ma.filled(rows, 0)[:, self._content[name]], name)
+                hashes[name][start:stop] = hash_rows(np.ma.filled(rows, 0)[:, self._content[name]], name)
             if name in self._measured:
                 real = rows.data[~np.ma.getmaskarray(rows)[:, 0]] if np.ma.isMA(rows) else rows
                 if len(real):
@@ -166,14 +190,14 @@ class _Scan:
             key = name, self._data.splits[self.position] == "train"
             old_low, old_high = self._ranges.get(key, (low, high))
             self._ranges[key] = np.fmin(low, old_low), np.fmax(high, old_high)
-        self.finder.add(self.position, frames[:length])
+        self.finder.add(self.position, {name: own[:length] for name, own in hashes.items()})
         self.position += 1
 
     def notes(self) -> Iterator[str]:
         if unread := [
             name for name, field in self._data.fields.items() if field.is_image and name not in self.fields
         ]:
-            yield f"Cameras were compared only where all else matched: {some(unread, 4)}."
+            yield f"In the search for copies, cameras were compared only where all else matched: {some(unread, 4)}."
         if len(self._data) and not self._content:
             yield "It has only index, clock and flag columns, so leaks and duplicates could not be decided."
 
@@ -253,17 +277,6 @@ def _seen_alike(data: TrajectorySet, findings: Iterator[Finding], notes: list[st
     if unseen:
         notes.append(f"These pictures cannot be read, and were not compared: {some(unseen, 4)}.")
     return confirmed
-
-
-def _lost_files(data: TrajectorySet) -> Iterator[Finding]:
-    """The damage that opening met. A selection answers only for its own trajectories."""
-    for problem in data.problems:
-        if offenders := tuple(id for id in problem.ids if id in data):
-            yield Finding(
-                "unreadable", str(problem), field=data.full_name(problem.place), offenders=offenders
-            )
-        elif problem.is_damage and len(data) == len(data.reader.catalog.ids):
-            yield Finding("unreadable", str(problem))
 
 
 def _group_leaks(data: TrajectorySet, key: str) -> Iterator[Finding]:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from dynexplore._base import arguments
+from dynexplore._base.jsontext import Json
 from dynexplore.data.catalog import bare_name
 from dynexplore.data.slots import Slots
 from dynexplore.data.trajectories import TrajectorySet
@@ -76,6 +77,9 @@ class ActSamples(Samples):
         self._is_real = np.array(
             [self._from_a_robot(id) if real is None else real for id in self.trajectories.ids]
         )
+
+    def settings(self) -> Json:
+        return super().settings() | {"real": int(self._is_real.sum())}
 
     def _from_a_robot(self, id: str) -> bool:
         if (sim := self.data.metadata_of(id).get("sim")) is None:

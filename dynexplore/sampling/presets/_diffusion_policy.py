@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dynexplore._base import arguments
+from dynexplore._base.jsontext import Json
 from dynexplore.data.catalog import bare_name
 from dynexplore.data.slots import Indices, Slots
 from dynexplore.data.trajectories import TrajectorySet
@@ -71,6 +72,9 @@ class DiffusionPolicySamples(Samples):
     ) -> None:
         self._offsets, self._pad_after, self._first_k = offsets, pad_after, dict(first_k)
         super().__init__(data, {key: Take(key, offsets) for key in keys}, **{"breaks": (), **options})
+
+    def settings(self) -> Json:
+        return super().settings() | {"first_k": {key: int(k) for key, k in self._first_k.items()}}
 
     def _anchor_range(self) -> tuple[Indices, Indices]:
         first, last = super()._anchor_range()

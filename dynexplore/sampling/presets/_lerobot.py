@@ -26,6 +26,7 @@ def lerobot(
 
     Every field comes, with ``task``. One that has times also has ``<key>_is_pad``, which is true for padding.
     Floats are float32 and integers int64. Pictures have their colours first, and run from 0 to 1.
+    Depth is in millimetres.
 
     Args:
         delta_timestamps: Seconds from the anchor, for each field that needs more than the anchor's row.
@@ -66,7 +67,13 @@ class LeRobotSamples(Samples):
             if kind:
                 own = colours_first(own, self.data.fields[key.feeds[0].field])
                 is_video = kind == "video"
-                own = own.contiguous() if is_video and self._return_uint8 else unit_floats(own)
+                if (
+                    unit := key.form.unit
+                ):  # Depth, which LeRobot gives in millimetres: whole ones from a video.
+                    own = unit_floats(own) * (1000 if unit == "m" else 1)
+                    own = own.round_() if is_video else own
+                else:
+                    own = own.contiguous() if is_video and self._return_uint8 else unit_floats(own)
                 if is_video and key.has_slot_axis:
                     own = own.squeeze(1)  # LeRobot drops the slot axis of a video that has one time.
             else:

@@ -40,6 +40,7 @@ def robomimic(
         filter_by_attribute: Take the demos of this mask, whatever their split.
     """
     data = open_dataset(data)
+    obs_keys, dataset_keys = ([keys] if isinstance(keys, str) else keys for keys in (obs_keys, dataset_keys))
     before = arguments.integer("frame_stack", frame_stack, 1) - 1
     after = arguments.integer("seq_length", seq_length, 1) - 1
     arguments.one_of("hdf5_cache_mode", hdf5_cache_mode, (None, "all", "low_dim"))

@@ -15,6 +15,7 @@ from dynexplore.data.slots import Indices, Slots
 from dynexplore.data.step_columns import read_flag
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
+from dynexplore.sampling.layout import Layout
 from dynexplore.sampling.plan import Plan
 from dynexplore.sampling.runs import Anchors
 from dynexplore.sampling.samples import Samples, Tensors
@@ -88,9 +89,15 @@ class TransitionSamples(Samples):
     def settings(self) -> Json:
         return super().settings() | {"gamma": self._gamma, "flags": list(self._flags)}
 
+    def _layout(self) -> Layout:
+        """Where a truncation is over and the trajectory goes on, it was reset, so time breaks there."""
+        layout = super()._layout()
+        self._terminated, self._truncated = map(self._read_flag, self._flags)
+        resets = np.append(False, self._truncated[:-1] & ~self._truncated[1:])
+        return layout.with_breaks(resets) if resets.any() else layout
+
     def _anchor_range(self) -> tuple[Indices, Indices]:
         runs, starts, following = self.runs, self.layout.starts, self.keys["next_obs"]
-        self._terminated, self._truncated = map(self._read_flag, self._flags)
         self._flagged = np.append(np.flatnonzero(self._terminated | self._truncated), starts[-1])
         last_known = (runs.last_state if following.is_state else runs.last) - following.offsets[0]
         ends_terminal = self._terminated[starts[runs.positions] + runs.last]
@@ -99,7 +106,7 @@ class TransitionSamples(Samples):
 
     def _read_flag(self, name: str | None) -> NDArray[np.bool_]:
         values = None if name is None else read_flag(self.trajectories, name)
-        return np.zeros(self.layout.starts[-1], bool) if values is None else values != 0
+        return np.zeros(self.trajectories.lengths.sum(), bool) if values is None else values != 0
 
     def _slots(self, anchors: Anchors) -> dict[str, Slots]:
         slots, starts = super()._slots(anchors), self.layout.starts[anchors.positions]

@@ -1,0 +1,86 @@
+"""Finding copies in which one field was changed, such as a reward that was relabelled."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from dynexplore.analysis.audits.copies import CopyFinder, run_frames
+from dynexplore.analysis.audits.hashing import Hashes, hash_rows
+from dynexplore.analysis.audits.report import Finding
+from dynexplore.data.trajectories import TrajectorySet
+
+KEPT_RUNS_OF_A_HALF = 1_000_000
+
+
+class NearCopyFinder:
+    """Looks for exact copies, and also in each half of the fields alone, since one changed field spares a half.
+
+    What a half finds is read again. It counts if only one field differs, and that has no more channels than
+    the rest. So the same actions in another scene are no copy, and the same scene under other actions is.
+    """
+
+    def __init__(self, data: TrajectorySet, content: Mapping[str, Any]) -> None:
+        self._data, self._content = data, content
+        self._widths: dict[str, int] = {
+            name: np.arange(data.fields[name].channels)[own].size for name, own in content.items()
+        }
+        self._whole = CopyFinder(data, run_frames(data, content))
+        names = sorted(content, key=self._widths.__getitem__, reverse=True)
+        self._halves = [
+            (
+                half,
+                CopyFinder(
+                    data, run_frames(data, {name: content[name] for name in half}), KEPT_RUNS_OF_A_HALF
+                ),
+            )
+            for half in ((names[::2], names[1::2]) if len(names) > 1 else ())
+            if self._may_differ_in_one(half, names)
+        ]
+
+    def add(self, position: int, hashes: Mapping[str, Hashes]) -> None:
+        """Take one trajectory's hash of each step of each field."""
+        if hashes:
+            for names, finder in [(list(hashes), self._whole), *self._halves]:
+                finder.add(position, np.add.reduce([hashes[name] for name in names]))
+
+    def notes(self) -> Iterator[str]:
+        return self._whole.notes()
+
+    def findings(self) -> Iterator[Finding]:
+        found = {(f.trajectory, f.other): f for f in self._whole.findings()}
+        for _, finder in self._halves:
+            for finding in finder.findings():
+                pair = finding.trajectory, finding.other
+                if pair not in found and pair[::-1] not in found and (name := self._changed_field(finding)):
+                    message = f"{finding.message.removesuffix('.')}, except in {name}."
+                    found[pair] = dataclasses.replace(finding, message=message)
+        return iter(found.values())
+
+    def _may_differ_in_one(self, half: list[str], names: list[str]) -> bool:
+        return any(self._is_minor(name) for name in names if name not in half)
+
+    def _is_minor(self, name: str) -> bool:
+        return 2 * self._widths[name] <= sum(self._widths.values())
+
+    def _changed_field(self, finding: Finding) -> str | None:
+        assert finding.trajectory and finding.other and finding.steps and finding.other_steps
+        changed = [
+            name
+            for name in self._content
+            if not np.array_equal(
+                self._moves(name, finding.trajectory, finding.steps),
+                self._moves(name, finding.other, finding.other_steps),
+            )
+        ]
+        return changed[0] if len(changed) == 1 and self._is_minor(changed[0]) else None
+
+    def _moves(self, name: str, id: str, steps: tuple[int, int]) -> Hashes:
+        """The hashes of a field over some steps. Repeats count once, as they do in a run."""
+        blocks = self._data.fields[name].blocks(steps[1] + 1 - steps[0])
+        rows = (self._data.read(id, name, steps[0] + start, steps[0] + stop) for start, stop in blocks)
+        hashes = np.concatenate(
+            [hash_rows(block.reshape(len(block), -1)[:, self._content[name]]) for block in rows]
+        )
+        return np.compress(np.append(True, hashes[1:] != hashes[:-1]), hashes)

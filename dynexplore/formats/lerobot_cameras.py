@@ -1,0 +1,187 @@
+"""LeRobot's video features: each episode's video, its span there, and depth."""
+
+import dataclasses
+import math
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dynexplore._base.jsontext import Json
+from dynexplore.data.catalog import Problem
+from dynexplore.errors import DatasetError
+from dynexplore.formats import lerobot_meta as meta
+from dynexplore.formats.assembly import dig, positive
+from dynexplore.formats.lerobot_rows import Rows
+from dynexplore.formats.listing import Array, Episode
+from dynexplore.formats.places import Lost, Place
+from dynexplore.formats.videos import Depth, Timing, VideoPlace
+from dynexplore.io.video import Decoders, VideoFile
+
+SIZES_COMPARED = 3  # Videos whose headers are read, so that one odd video cannot set the size of all.
+
+
+class _Where(NamedTuple):
+    """An episode's video and its span there. If that is a guess, the video must have ``frames`` frames."""
+
+    path: Path
+    start: float = 0
+    stop: float = math.inf
+    frames: int | None = None
+
+
+class Camera:
+    """One video feature. Only the headers of its first videos are read before a frame is asked for."""
+
+    def __init__(self, root: Path, info: Json, key: str, decoders: Decoders, *, by_index: bool) -> None:
+        self._root, self._info, self._key, self._decoders, self._by_index = (
+            root,
+            info,
+            key,
+            decoders,
+            by_index,
+        )
+        self._files: dict[Path, VideoFile] = {}
+        self.depth = _depth_of(info["features"][key])
+
+    def attach(
+        self,
+        episodes: Sequence[Episode],
+        found: Mapping[int, Rows],
+        listed: Mapping[int, Json],
+        problems: list[Problem],
+    ) -> None:
+        fps, template = positive(self._info.get("fps")), self._info.get("video_path")
+        if not fps or not isinstance(template, str):
+            problems.append(
+                Problem(self._key, f"left out: {meta.INFO} has no fps or no video_path", is_damage=True)
+            )
+            return
+        wheres = [
+            self._locate(template, number, rows, listed.get(number, {}), fps)
+            for number, rows in found.items()
+        ]
+        shared: dict[Path, tuple[float, float]] = {}
+        for entry in listed.values():
+            if where := self._listed(template, entry):
+                begin, end = shared.get(where.path, (math.inf, -math.inf))
+                shared[where.path] = min(begin, where.start), max(end, where.stop)
+        places = [
+            self._place(where, rows, fps, shared) for where, rows in zip(wheres, found.values(), strict=True)
+        ]
+        if (size := self._usual_size(places)) is None:
+            reason = next(place.reason for place in places if isinstance(place, Lost))
+            problems.append(Problem(self._key, f"left out: {reason}", is_damage=True))
+            return
+        shape, dtype = ((*size, 1), np.float32) if self.depth else ((*size, 3), np.uint8)
+        for episode, place, where in zip(episodes, places, wheres, strict=True):
+            episode.arrays[self._key] = Array((episode.length, *shape), np.dtype(dtype), place)
+            if (
+                isinstance(place, VideoPlace)
+                and place.timing
+                and place.timing.times.max() > where.stop - 0.5 / fps + 1e-3
+            ):
+                seconds = where.stop - where.start
+                said = (
+                    f"its span of {seconds:.4g} s in the video is too short for its {episode.length:,} steps"
+                )
+                problems.append(
+                    Problem(self._key, f"in episode {episode.id}, {said}", is_damage=True, ids=(episode.id,))
+                )
+
+    def _place(
+        self, where: _Where, rows: Rows, fps: float, shared: Mapping[Path, tuple[float, float]]
+    ) -> Place:
+        try:
+            video = self._video(where)
+        except (DatasetError, PermissionError) as error:
+            return Lost(str(error))
+        if self._by_index and where == _Where(where.path):
+            return VideoPlace(video, self._decoders, None, self.depth)
+        times = rows.columns.get("timestamp", np.arange(rows.length) / fps).astype(np.float64)
+        timing = Timing(where.start + times, 1 / fps)
+        if where != _Where(where.path):
+            span = where.start, where.stop
+            timing = dataclasses.replace(
+                timing, span=span, shared_span=shared.get(where.path, timing.shared_span)
+            )
+        return VideoPlace(video, self._decoders, timing, self.depth)
+
+    def _usual_size(self, places: list[Place]) -> tuple[int, int] | None:
+        """A video whose header turns out to be damaged becomes ``Lost`` in ``places``."""
+        sizes: Counter[tuple[int, int]] = Counter()
+        for video in self._files.values():
+            try:
+                codec, _ = video.header()
+                sizes[codec.height, codec.width] += 1
+            except (DatasetError, PermissionError) as error:
+                places[:] = [Lost(str(error)) if place.file is video else place for place in places]
+            if sizes.total() == SIZES_COMPARED:
+                break
+        return sizes.most_common(1)[0][0] if sizes else None
+
+    def _listed(self, template: str, entry: Json) -> _Where | None:
+        names = "chunk_index", "file_index", "from_timestamp", "to_timestamp"
+        chunk, file, start, stop = (entry.get(f"videos/{self._key}/{name}") for name in names)
+        if "episode_index" in template or not all(
+            isinstance(value, int | float) for value in (chunk, file, start)
+        ):
+            return None
+        path = meta.fill_template(self._root, template, self._key, int(chunk), int(file), 0)  # type: ignore[arg-type]
+        return _Where(path, start, stop if isinstance(stop, int | float) else math.inf)  # type: ignore[arg-type]
+
+    def _locate(self, template: str, number: int, rows: Rows, entry: Json, fps: float) -> _Where:
+        if "episode_index" in template:
+            chunk = number // int(positive(self._info.get("chunks_size")) or 1000)
+            return _Where(meta.fill_template(self._root, template, self._key, chunk, 0, number))
+        if where := self._listed(template, entry):
+            return where
+        table, first, _ = rows.segments[
+            0
+        ]  # The video is taken to mirror the data file, in name and in frames.
+        *_, chunk, file = map(
+            int, re.findall(r"\d{1,9}", f"0 0 {table.file.path.parent.name} {table.file.path.stem}")
+        )
+        path = meta.fill_template(self._root, template, self._key, chunk, file, number)
+        return _Where(path, first / fps, (first + rows.length) / fps, table.rows)
+
+    def _video(self, where: _Where) -> VideoFile:
+        if where.path not in self._files:
+            try:
+                video = VideoFile(where.path)
+            except (FileNotFoundError, NotADirectoryError):
+                raise DatasetError(f"its video {where.path.relative_to(self._root)} is missing.") from None
+            if where.frames is not None and where.frames != video.header()[1]:
+                raise DatasetError(f"meta does not say where its episodes are in {where.path.name}.")
+            self._files[where.path] = video
+        return self._files[where.path]
+
+
+def depth_unit(feature: Any) -> str | None:
+    """``"m"`` or ``"mm"`` for a depth camera, and None for any other feature."""
+    about = _about(feature)
+    if not (about.get("is_depth_map") or about.get("video.is_depth_map")):
+        return None
+    return "m" if about.get("depth_unit") == "m" else "mm"
+
+
+def _about(feature: Any) -> Json:
+    parts = dig(feature, "video_info"), dig(feature, "info")
+    return {key: value for part in parts if isinstance(part, dict) for key, value in part.items()}
+
+
+def _depth_of(feature: Any) -> Depth | None:
+    """The defaults are LeRobot's own."""
+    if (unit := depth_unit(feature)) is None:
+        return None
+    about = _about(feature)
+    with suppress(TypeError, ValueError):
+        near, far = float(about.get("video.depth_min", 0.01)), float(about.get("video.depth_max", 10))
+        shift = float(about.get("video.shift", 3.5)) if about.get("video.use_log", True) else None
+        if near < far < math.inf and (shift is None or near + shift > 0):
+            return Depth(near, far, shift, unit)
+    raise DatasetError(f"{meta.INFO} gives a depth camera limits that make no sense: {about}.")

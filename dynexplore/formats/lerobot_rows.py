@@ -1,0 +1,77 @@
+"""Finding LeRobot's episodes in the data itself, by ``episode_index``."""
+
+import itertools
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dynexplore._base.wording import some
+from dynexplore.data.catalog import Problem
+from dynexplore.errors import DatasetError
+from dynexplore.formats.assembly import left_out_if_damaged, natural_key
+from dynexplore.formats.tables import Segment, TableFile
+
+INDEX_COLUMNS = ("episode_index", "frame_index", "timestamp", "task_index")
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Where an episode's rows are, in order, with those of the index columns that it has."""
+
+    segments: list[Segment]
+    columns: dict[str, NDArray[Any]]
+
+    @property
+    def length(self) -> int:
+        return len(self.columns["episode_index"])
+
+
+def find_episodes(root: Path, problems: list[Problem]) -> dict[int, Rows]:
+    paths = sorted(
+        {*root.glob("data/**/*.parquet"), *root.glob("data/*/*.parquet")}, key=lambda p: natural_key(str(p))
+    )
+    parts: dict[int, list[Rows]] = defaultdict(list)
+    for path in paths:
+        with left_out_if_damaged(str(path.relative_to(root)), problems, episodes=0):
+            for number, rows in _parts_of(TableFile(path)):
+                parts[number].append(rows)
+    if problems and not parts:
+        raise DatasetError(problems[0].reason.removeprefix("left out: "))
+    found = {}
+    for number, own in sorted(parts.items()):
+        own.sort(key=lambda rows: rows.columns.get("frame_index", [0])[0])
+        shared = [name for name in INDEX_COLUMNS if all(name in rows.columns for rows in own)]
+        columns = {name: np.concatenate([rows.columns[name] for rows in own]) for name in shared}
+        segments = [rows.segments[0] for rows in own]
+        if (
+            len(own) > 1
+            and "frame_index" in columns
+            and not (np.diff(columns["frame_index"].astype(float)) > 0).all()
+        ):
+            names = dict.fromkeys(str(segment.table.file.path.relative_to(root)) for segment in segments)
+            said = f"left out: its frame_index repeats in {some(names)}, as if two episodes had this episode_index"
+            problems.append(Problem(str(number), said, 1, is_damage=True))
+        else:
+            found[number] = Rows(segments, columns)
+    return found
+
+
+def _parts_of(table: TableFile) -> list[tuple[int, Rows]]:
+    """A part ends where the episode changes, or where its frames step back."""
+    columns = table.whole(INDEX_COLUMNS)
+    numbers = columns.get("episode_index", np.full(table.rows, np.nan))
+    if not (numbers == np.floor(numbers)).all() or not np.isfinite(numbers).all():
+        raise DatasetError(f"{table.file.path} has no episode_index of whole numbers.")
+    opens = np.diff(numbers, prepend=np.nan) != 0
+    opens[1:] |= np.diff(columns.get("frame_index", numbers).astype(float)) < 0
+    return [
+        (
+            int(numbers[start]),
+            Rows([Segment(table, start, stop)], {n: c[start:stop] for n, c in columns.items()}),
+        )
+        for start, stop in itertools.pairwise([*np.flatnonzero(opens).tolist(), table.rows])
+    ]

@@ -1,0 +1,116 @@
+"""Cameras that are stored as video: which frame belongs to which step, and what its pixels mean."""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+from io import FileIO
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dynexplore.data.catalog import Field
+from dynexplore.data.slots import Indices
+from dynexplore.errors import DatasetError
+from dynexplore.io.video import RGB, Decoders, VideoFile
+
+DEPTH_LEVELS = 4096
+
+
+@dataclass(frozen=True)
+class Depth:
+    """Depth that was quantised to 12 bits between ``near`` and ``far`` metres, on a log scale if ``shift`` is given."""
+
+    near: float
+    far: float
+    shift: float | None
+    unit: str
+
+
+@cache
+def _by_level(depth: Depth) -> NDArray[np.float32]:
+    """The depth that each level stands for. PyTorch's float32 arithmetic gives LeRobot's values to the last bit."""
+    import torch
+
+    near, far, shift = depth.near, depth.far, depth.shift
+    low, high = (near, far) if shift is None else (math.log(near + shift), math.log(far + shift))
+    metres = torch.arange(DEPTH_LEVELS, dtype=torch.float32) * ((high - low) / (DEPTH_LEVELS - 1)) + low
+    if shift is not None:
+        metres = metres.exp() - shift
+    return (metres.clamp(near, far) * (1000 if depth.unit == "mm" else 1)).numpy()
+
+
+@dataclass(frozen=True)
+class Timing:
+    """When an episode's steps are shown in a video, in the video's own seconds.
+
+    Attributes:
+        times: ``[T]``. Each step takes the nearest frame.
+        period: The time between steps. A frame that is half of it away belongs to another step.
+        span: The times from which, and before which, the frames are this episode's.
+        shared_span: The same for all the episodes of the file together.
+    """
+
+    times: NDArray[np.float64]
+    period: float
+    span: tuple[float, float] = (-math.inf, math.inf)
+    shared_span: tuple[float, float] = (-math.inf, math.inf)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class VideoPlace:
+    """An episode's frames. Without a ``timing``, step i has frame i."""
+
+    file: VideoFile
+    decoders: Decoders
+    timing: Timing | None
+    depth: Depth | None = None
+
+    def read(self, handle: FileIO, start: int, stop: int, field: Field) -> NDArray[Any]:
+        numbers = self.frame_numbers(np.arange(start, stop), field)
+        frames = np.empty((stop - start, *field.shape), field.dtype)
+        form = "gray12le" if self.depth else RGB
+        for number, pixels in self.decoders.decode(self.file, handle, np.unique(numbers).tolist(), form):
+            frames[numbers == number] = _by_level(self.depth)[pixels][..., None] if self.depth else pixels
+        return frames
+
+    def check(self, rows: int, field: Field) -> None:
+        """Raise unless the video's own index has a frame for every step. Nothing is decoded."""
+        self.frame_numbers(np.arange(rows), field)
+
+    def frame_numbers(self, steps: Indices, field: Field) -> Indices:
+        index, path = self.file.index, self.file.file.path
+        if (size := (index.codec.height, index.codec.width)) != field.shape[:2]:
+            raise DatasetError(f"{path} has frames of {size}; the other videos' are {field.shape[:2]}.")
+        cut = " It is truncated." if index.is_truncated else ""
+        if (timing := self.timing) is None:
+            if steps.max() >= len(index.times):
+                raise DatasetError(
+                    f"{path} has {len(index.times):,} frames, and none for step {steps.max():,}.{cut}"
+                )
+            return steps
+        times, half = index.times, index.period / 2
+        begin, end = timing.shared_span
+        if begin > times[0] + half and math.inf > end > times[-1] + 3 * half and not index.is_truncated:
+            raise DatasetError(
+                f"its metadata puts the episodes of {path} at {begin:.6g} to {end:.6g} s, but the video runs from "
+                f"{times[0]:.6g} to {times[-1] + index.period:.6g} s. They would get one another's frames."
+            )
+        first, stop = times.searchsorted([timing.span[0] - half, timing.span[1] - half])
+        wanted = timing.times[steps]
+        after = times.searchsorted(wanted).clip(max=len(times) - 1)
+        before = (after - 1).clip(min=0)
+        nearest = np.where(wanted - times[before] <= times[after] - wanted, before, after)
+        numbers: Indices = nearest.clip(min(first, len(times) - 1), max(stop - 1, 0))
+        found = (np.abs(times[numbers] - wanted) <= timing.period / 2) & (first < stop)
+        if index.is_truncated:
+            found &= wanted <= times[-1] + half
+        if not found.all():
+            step, span = (
+                steps[found.argmin()],
+                "" if (first, stop) == (0, len(times)) else " within the episode's span",
+            )
+            raise DatasetError(
+                f"{path} has no frame{span} at {timing.times[step]:.4f} s, for step {step:,}.{cut}"
+            )
+        return numbers

@@ -1,0 +1,210 @@
+"""Zarr arrays, read so that a chunk that is lost never passes for one of zeros."""
+
+import itertools
+import math
+import os
+import posixpath
+import zipfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dynexplore._base import extras
+from dynexplore.data.catalog import MAX_READ_BYTES, Field
+from dynexplore.errors import DatasetChangedError, DatasetError
+from dynexplore.io import files
+
+ARRAY_MARKERS = (".zarray", "zarr.json")
+SPARSENESS_BYTES = 256 << 20  # Of an array's chunks, read to see whether it has rows of the fill value.
+MAX_CHUNKS = 1 << 24
+
+
+class Buffer:
+    """A Zarr folder or zip, as it was when it was opened.
+
+    Attributes:
+        stamps: Each file under ``root``, with a number that changes when the file does.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.root = path, ""
+        self._zip = None if path.is_dir() else files.WatchedFile(path)
+        self.stamps = self._list()
+
+    def descend(self, root: str) -> None:
+        """Take the names below ``root`` from now on."""
+        self.root = root
+        self.stamps = {
+            name.removeprefix(root): stamp for name, stamp in self.stamps.items() if name.startswith(root)
+        }
+
+    @contextmanager
+    def open(self) -> Iterator[Any]:
+        """A function from a name to its Zarr array or group."""
+        zarr = extras.require("zarr", "formats")
+        _register_image_codecs()
+        if self._zip is None:
+            yield self._members(zarr, zarr.storage.LocalStore(self.path, read_only=True))
+        else:
+            with self._zip.open(), closing(zarr.storage.ZipStore(self.path, mode="r")) as store:
+                yield self._members(zarr, store)
+
+    def check_unchanged(self, names: list[str]) -> None:
+        """A zip is watched as a whole. In a folder, each file is."""
+        for name in names if self._zip is None else ():
+            path = f"{self.path}/{self.root}{name}"
+            if (now := _stamp(path)) != self.stamps.get(name):
+                how = "deleted or moved" if now is None else "changed or replaced"
+                raise DatasetChangedError(
+                    f"{path} was {how} after the dataset was opened. Open the dataset again."
+                )
+
+    def check_blosc(self, names: list[str]) -> None:
+        """Blosc trusts the size in a chunk's header, and makes up values for a chunk that is cut short."""
+        with zipfile.ZipFile(self.path) if self._zip else nullcontext() as archive:
+            for name in (self.root + name for name in names if name in self.stamps):
+                with archive.open(name) if archive else (self.path / name).open("rb") as stream:
+                    declared = int.from_bytes(stream.read(16)[12:], "little")
+                    size = archive.getinfo(name).file_size if archive else os.fstat(stream.fileno()).st_size
+                if not 16 <= declared <= size:
+                    raise DatasetError(f"the chunk {name} has {size:,} bytes of {declared:,}")
+
+    def _members(self, zarr: Any, store: Any) -> Any:
+        @cache
+        def member(name: str) -> Any:
+            markers = (posixpath.join(name, marker) for marker in (*ARRAY_MARKERS, ".zgroup"))
+            self.check_unchanged([marker for marker in markers if marker in self.stamps])
+            with damage_named(f"{self.path}: {name or 'its root'}"):
+                return zarr.open(store, mode="r", path=self.root + name)
+
+        return member
+
+    def _list(self) -> dict[str, int | None]:
+        if self._zip is None:
+            paths = (
+                f"{folder}/{name}"
+                for folder, _, names in os.walk(self.path, followlinks=True)
+                for name in names
+            )
+            return {path[len(str(self.path)) + 1 :]: _stamp(path) for path in paths}
+        with damage_named(str(self.path)), zipfile.ZipFile(self.path) as archive:
+            return {
+                name: 0
+                for name in archive.namelist()
+                if not name.endswith("/") and not name.startswith("__MACOSX")
+            }
+
+
+@dataclass(frozen=True, slots=True)
+class ZarrPlace:
+    """An array of ``file``. ``lost`` maps the number of a stretch of rows to a chunk of it that is lost."""
+
+    file: Buffer
+    name: str
+    lost: dict[int, str]
+
+    def read(self, handle: Any, start: int, stop: int, field: Field) -> NDArray[Any]:
+        array = checked(handle(self.name))
+        rows = _file_shape(array)[0]
+        stretches = range(start // rows, -(-stop // rows))
+        if missing := next(filter(None, map(self.lost.get, stretches)), None):
+            raise DatasetError(f"{self.file.path}: the chunk {missing} is missing.")
+        names = [name for name, _ in _chunks(array, self.name, stretches)]
+        try:
+            with damage_named(f"{self.file.path}: {self.name}"):
+                if not array.shards and any(
+                    "blosc" in type(c).__name__.lower() for c in array.compressors[-1:]
+                ):
+                    self.file.check_blosc(names)
+                return np.asarray(array[start:stop])
+        finally:
+            self.file.check_unchanged(names)
+
+
+def place_of(buffer: Buffer, name: str, array: Any) -> tuple[ZarrPlace, int, int]:
+    """An array's place, the rows in a stretch of chunks, and how many chunks rightly read as the fill value.
+
+    Zarr does not store a chunk that holds only the fill value, so a lost chunk looks the same. It is taken
+    for such a one if the array also has stored rows of the fill value, as a sparse reward does.
+    """
+    if not array.shape:
+        return ZarrPlace(buffer, name, {}), 1, 0
+    rows = _file_shape(array)[0]
+    if math.prod(_grid(array)) > MAX_CHUNKS:
+        raise DatasetError(f"it has over {MAX_CHUNKS:,} chunks")
+    chunks = dict(_chunks(array, name, range(_grid(array)[0])))
+    absent = {key: place for key, place in chunks.items() if key not in buffer.stamps}
+    if not absent or _has_rows_of_fill(array, [place for key, place in chunks.items() if key not in absent]):
+        return ZarrPlace(buffer, name, {}), rows, len(absent)
+    return ZarrPlace(buffer, name, {place[0]: key for key, place in absent.items()}), rows, 0
+
+
+def checked(array: Any) -> Any:
+    """Zarr would run whatever codec the metadata names, and one of them unpickles."""
+    described = array.metadata.to_dict()
+    if "pickle" in str([described.get(key) for key in ("filters", "compressor", "codecs")]).lower():
+        raise DatasetError("it is pickled, and nothing in a dataset is unpickled")
+    if (size := math.prod(array.chunks) * array.dtype.itemsize) > MAX_READ_BYTES:
+        raise DatasetError(f"one chunk takes {size:,} bytes; the limit is {MAX_READ_BYTES:,}")
+    return array
+
+
+@contextmanager
+def damage_named(place: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Zarr and its codecs share no base class of errors.
+        raise DatasetError(
+            f"{place} is damaged, truncated or needs a codec that is not installed: {error!r}"
+        ) from error
+
+
+def _file_shape(array: Any) -> tuple[int, ...]:
+    return tuple(array.shards or array.chunks)
+
+
+def _grid(array: Any) -> list[int]:
+    return [-(-size // max(1, chunk)) for size, chunk in zip(array.shape, _file_shape(array), strict=True)]
+
+
+def _chunks(array: Any, name: str, stretches: range) -> Iterator[tuple[str, tuple[int, ...]]]:
+    """The file name and the place in the grid of every chunk in these stretches of rows."""
+    for place in itertools.product(stretches, *map(range, _grid(array)[1:])):
+        yield f"{name}/{array.metadata.encode_chunk_key(place)}", place
+
+
+def _has_rows_of_fill(array: Any, stored: list[tuple[int, ...]]) -> bool:
+    shape, fill = _file_shape(array), array.fill_value
+    for place in (
+        stored[: max(1, SPARSENESS_BYTES // (math.prod(shape) * array.dtype.itemsize))]
+        if fill is not None
+        else ()
+    ):
+        with suppress(DatasetError), damage_named(""):  # Reading it will say so.
+            block = array[
+                tuple(slice(n * size, (n + 1) * size) for n, size in zip(place, shape, strict=True))
+            ]
+            is_fill = block != block if fill != fill else block == fill  # The fill value may be NaN.
+            if is_fill.reshape(len(block), -1).all(axis=1).any():
+                return True
+    return False
+
+
+def _stamp(path: str) -> int | None:
+    try:
+        return hash(files.stamp(os.stat(path))[:3])  # noqa: PTH116 (a Path takes longer to make than the call)
+    except FileNotFoundError:
+        return None
+
+
+@cache
+def _register_image_codecs() -> None:
+    """UMI's buffers hold JPEG XL, under names that Zarr knows only once they are registered."""
+    with suppress(ImportError):
+        extras.require("imagecodecs.numcodecs", "formats").register_codecs(verbose=False)
