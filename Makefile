@@ -23,7 +23,7 @@ faults: .venv/ready
 peers: .venv-peers/ready
 	HF_HUB_OFFLINE=1 $(PEERS)/pytest tests/peers $(ARGS)
 
-bench: .venv/ready browser
+bench: .venv/ready .venv-peers/ready browser
 	$(BIN)/python -m benchmarks $(ARGS)
 
 .venv/ready: pyproject.toml constraints-dev.txt

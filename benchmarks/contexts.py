@@ -35,7 +35,7 @@ def checked(source: dx.BatchSource, data: TensorDict) -> Callable[[], object]:
 
 def torchrl_sampler(data: TensorDict) -> Callable[[], object]:
     flat = data.reshape(-1).clone().set("episode", torch.arange(data.numel()) // data.shape[1])
-    sampler = SliceSampler(slice_len=SPEC.slots, traj_key="episode", cache_values=True)
+    sampler = SliceSampler(slice_len=SPEC.slots, traj_key="episode", cache_values=True, truncated_key=None)
     buffer = ReplayBuffer(
         storage=LazyTensorStorage(len(flat)), sampler=sampler, batch_size=BATCH * SPEC.slots
     )
@@ -55,7 +55,7 @@ def run(folder: Path) -> Iterator[str]:
     ours, theirs, quota, disk = medians(
         base, torchrl_sampler(data), checked(budgeted, data), checked(stored, data), calls=100
     )
-    yield faster("C, with masks", ours, "TorchRL, without", theirs, 1.3)
+    yield faster("C, with masks", ours, "TorchRL, without", theirs, 2)
     yield costs("C with a quota", quota, "C", ours, 1.25)
     yield costs("C from a store on disk", disk, "C", ours, 2)
     for name, sizes in (("C at 10× the episodes", (10_000, 500)), ("C at 20× the length", (1000, 10_000))):

@@ -1,12 +1,14 @@
 """Timing, memory, and the rows of the table."""
 
+import itertools
 import json
 import statistics
 import subprocess
 import sys
 import textwrap
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 
@@ -24,6 +26,13 @@ def medians(*jobs: Callable[[], object], rounds: int = 6, calls: int = 50) -> li
             taken = [seconds(job) for _ in range(calls)]
             own += taken if turn else []  # The first round warms up.
     return [statistics.median(own) for own in times]
+
+
+def per_batch(loader: Iterable[object], batches: int, skipped: int = 5) -> float:
+    """The mean seconds per batch, over as many epochs as it takes, after ``skipped`` batches."""
+    stream = itertools.chain.from_iterable(itertools.repeat(loader))
+    deque(itertools.islice(stream, skipped), maxlen=0)
+    return seconds(lambda: deque(itertools.islice(stream, batches), maxlen=0)) / batches
 
 
 def in_fresh_process(imports: str, job: str) -> dict[str, float]:

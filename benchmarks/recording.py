@@ -8,7 +8,7 @@ import torch
 
 import dynexplore as dx
 from benchmarks.contexts import SCHEMA, checked, resident
-from benchmarks.measure import costs, medians, within
+from benchmarks.measure import costs, medians, seconds, within
 from benchmarks.workloads import workload_c
 
 ROWS = 4096
@@ -18,7 +18,20 @@ def episodes() -> Iterator[object]:
     return itertools.cycle(workload_c())
 
 
-def run(_: Path) -> Iterator[str]:
+def finishing(root: Path, rows: int = 2048, steps: int = 20) -> float:
+    context = dx.EpisodeContext(rows)
+    with dx.EpisodeRecorder(context, dx.DynamicsShardWriter(root, {})) as recorder:
+        with context.reset():
+            recorder.start({"q": torch.rand(rows, 12)})
+        for _ in range(steps):
+            recorder.step({"action": torch.rand(rows, 6)}, {"q": torch.rand(rows, 12)})
+        taken = seconds(recorder.finish)
+    assert len(dx.open_dataset(root)) == rows
+    return taken
+
+
+def run(folder: Path) -> Iterator[str]:
+    yield within("`EpisodeRecorder.finish`, 2,048 rows", finishing(folder / "store"), 0.15)
     context, accepted = dx.EpisodeContext(ROWS), torch.arange(ROWS) % 10 != 0
     with context.reset():
         pass

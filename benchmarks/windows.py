@@ -56,7 +56,7 @@ def torchrl_sampler(w: dict[str, Arrays], storage: Callable[[int], object]) -> C
         name: torch.from_numpy(a[:, :STEPS]).flatten(0, 1) for kind in w.values() for name, a in kind.items()
     }
     rows = len(fields["s0"])
-    sampler = SliceSampler(slice_len=HISTORY, traj_key="episode", cache_values=True)
+    sampler = SliceSampler(slice_len=HISTORY, traj_key="episode", cache_values=True, truncated_key=None)
     buffer = ReplayBuffer(storage=storage(rows), sampler=sampler, batch_size=BATCH * HISTORY)
     buffer.extend(TensorDict({**fields, "episode": torch.arange(rows) // STEPS}, [rows]))
     return buffer.sample
@@ -98,8 +98,7 @@ def run(folder: Path) -> Iterator[str]:
         checked(cached, w),
     )
     plain, compressed = against_plain(folder / "plain", w, lzf)
-    yield faster("W from disk", ours, "plain h5py", plain, 200)
-    yield faster("W from disk", ours, "TorchRL", theirs, 2)
+    yield faster("W from disk", ours, "TorchRL", theirs, 3.5)
     yield costs("W from disk", ours, "one copy of the batch", limit, 3)
     yield costs("W through `loader()`", loader, "`get_batch`", ours, 1.3)
     yield faster("W, LZF shards", compressed, "plain h5py", plain, 3)

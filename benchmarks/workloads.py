@@ -1,5 +1,6 @@
 """The data that the benchmarks run on."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +35,20 @@ def write_w(root: Path, w: dict[str, Arrays], times: int = 1, **options: str) ->
             arrays = [{name: array[number % count] for name, array in kind.items()} for kind in w.values()]
             writer.add_trajectory(str(number), *arrays, split="train")
     return root
+
+
+def camera_frames(seed: int, frames: int, height: int, width: int) -> Iterator[np.ndarray]:
+    """A camera that pans over a scene of smooth shapes with sharp edges, with a sensor's noise."""
+    random = np.random.default_rng(seed)
+    coarse = torch.from_numpy(random.random((1, 3, 12, 16), "f4"))
+    smooth = torch.nn.functional.interpolate(coarse, (2 * height, 2 * width), mode="bicubic")[0].permute(
+        1, 2, 0
+    )
+    scene = (20 + 150 * smooth.clamp(0, 1) + 50 * (smooth > 0.6)).byte().contiguous().numpy()
+    noise = random.integers(7, size=(2 * height, width, 3), dtype=np.uint8)
+    for step in range(frames):
+        top, left = int(height / 2 * (1 + np.sin(step / 70))), int(width / 2 * (1 + np.cos(step / 90)))
+        yield scene[top : top + height, left : left + width] + noise[random.integers(height) :][:height]
 
 
 def workload_c(episodes: int = 1000, steps: int = 500) -> TensorDict:

@@ -5,12 +5,17 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+# Those that programs give handlers. Asking about all 64 would take longer than recording an episode.
+SIGNALS = [
+    signal.Signals[f"SIG{name}"] for name in ("INT", "TERM", "HUP", "QUIT", "ALRM", "CHLD", "USR1", "USR2")
+]
+
 
 @contextmanager
 def signals_deferred() -> Iterator[None]:
     """Run Python's signal handlers after the block, so that none can raise inside it."""
     on_main = threading.current_thread() is threading.main_thread()
-    handled = [number for number in signal.valid_signals() if on_main and callable(signal.getsignal(number))]
+    handled = [number for number in SIGNALS if on_main and callable(signal.getsignal(number))]
     arrived: list[int] = []
     handlers = {number: signal.getsignal(number) for number in handled}
     try:

@@ -7,9 +7,7 @@ from numpy.typing import NDArray
 
 from dynexplore.data.slots import Indices, Slots
 
-SMALL_SLOTS = (
-    5000  # NumPy copies fewer rows than this before PyTorch's threads have started, if they are short.
-)
+SMALL_SLOTS = 5000  # NumPy copies so few short rows before PyTorch's threads have started.
 SMALL_ROW_BYTES = 128
 
 
@@ -23,12 +21,12 @@ def copy_rows(memory: NDArray[np.uint8], bases: Indices, slots: Slots, out: NDAr
     if not out.size:
         return
     rows = out.reshape(len(slots) * slots.width, -1).view(np.uint8)
-    stride, padded = rows.shape[1] // memory.shape[1], slots.padded
+    stride = rows.shape[1] // memory.shape[1]
     if stride == 1 and len(rows) < SMALL_SLOTS and rows.shape[1] <= SMALL_ROW_BYTES:
         memory.take((bases[:, None] + slots.steps).reshape(-1), axis=0, out=rows, mode="clip")
-    elif not isinstance(slots.offsets, range) or len(padded) > (
-        len(slots) // 2 if len(rows) > SMALL_SLOTS else 0
-    ):
+        return
+    padded, most_padded = slots.padded, len(slots) // 2 if len(rows) > SMALL_SLOTS else 0
+    if not isinstance(slots.offsets, range) or len(padded) > most_padded:
         _copy_blocks(memory, bases[:, None] + slots.steps * stride, rows)
     else:  # The rows of a sample without padding lie side by side, so it is copied as one block.
         samples, starts = rows.reshape(len(slots), -1), bases + (slots.anchors + slots.offsets.start) * stride

@@ -1,12 +1,14 @@
 """The one seam: what a format must supply to become a TrajectorySet."""
 
+import itertools
+import uuid
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore.data.catalog import Catalog, Problem
+from dynexplore.data.catalog import Catalog, Problem, extra_rows
 from dynexplore.data.slots import Indices, Slots
 
 PAGE_STEPS = 256
@@ -45,6 +47,24 @@ class Reader(Protocol):
         """Fill every request. No single read covers more than ``page_steps`` rows."""
         take_by_reading(self, requests, page_steps)
 
+    def pictures(
+        self, row: int, field: str, steps: Indices, with_neighbours: bool = False
+    ) -> Iterator[tuple[int, NDArray[Any]]]:
+        """Each of the rising ``steps`` with its row, which must not be changed. Other steps may come too.
+
+        Args:
+            with_neighbours: Also give the steps that are stored with these, and so cost little more now.
+        """
+        return pictures_by_reading(self, row, field, steps, with_neighbours)
+
+    def read_together(self, field: str) -> Indices:
+        """``[N]``: equal for trajectories whose rows of this field are decoded together."""
+        return np.arange(len(self.catalog.ids))
+
+    def identity(self, field: str) -> str:
+        """A text that changes whenever the field's values may have. It reads none of them."""
+        return self.catalog.checksum or uuid.uuid4().hex
+
     def find_losses(self, rows: Sequence[int]) -> Iterator[Problem]:
         """Damage to these trajectories that opening does not see, as checksums or a video's own index show it."""
         return iter(())
@@ -56,6 +76,32 @@ class Reader(Protocol):
     def release(self) -> None:
         """Free whatever ``take`` keeps between calls."""
         return
+
+
+def pictures_by_reading(
+    reader: Reader,
+    row: int,
+    name: str,
+    steps: Indices,
+    with_neighbours: bool,
+    chunk_rows: int = 1,
+    offset: int = 0,
+) -> Iterator[tuple[int, NDArray[Any]]]:
+    """``pictures`` by way of ``read``, for chunks of ``chunk_rows`` of which the first starts at ``-offset``."""
+    field, rows = reader.catalog.fields[name], int(reader.catalog.lengths[row]) + extra_rows(name)
+    stretches: list[list[int]] = []
+    for chunk, own in itertools.groupby(steps.tolist(), lambda step: (step + offset) // chunk_rows):
+        wanted, first = list(own), chunk * chunk_rows - offset
+        start, stop = (
+            (max(first, 0), min(first + chunk_rows, rows)) if with_neighbours else (wanted[0], wanted[-1] + 1)
+        )
+        if stretches and stretches[-1][1] == start and stop - stretches[-1][0] <= field.block_rows:
+            stretches[-1][1] = stop
+        else:
+            stretches.append([start, stop])
+    pieces = [Piece(row, name, start, stop) for start, stop in stretches]
+    for piece, block in zip(pieces, reader.read(pieces), strict=True):
+        yield from enumerate(block, piece.start)
 
 
 def take_by_reading(reader: Reader, requests: Sequence[Request], page_steps: int) -> None:

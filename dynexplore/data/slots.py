@@ -1,14 +1,26 @@
 """Slots: which row of a trajectory fills which slot of a sample."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 Indices = NDArray[np.int64]
 Offsets = range | tuple[int, ...]  # A range always has a step of 1.
+T = TypeVar("T")
+
+
+class cached_property(Generic[T]):
+    """As in functools, but without the lock that Python 3.11 takes, which shows in the time of a small batch."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, owner: Any, _: object = None) -> T:
+        value = owner.__dict__[self._compute.__name__] = self._compute(owner)
+        return value
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,8 +74,6 @@ class Slots:
     @cached_property
     def real(self) -> NDArray[np.bool_]:
         """``[B, W]``: which slots hold the row that they ask for."""
-        if not len(self.padded):
-            return np.ones((len(self), self.width), bool)
         real: NDArray[np.bool_] = self.steps == self.wanted
         return real
 

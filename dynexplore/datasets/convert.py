@@ -1,6 +1,8 @@
 """Copying any dataset into a store."""
 
+import errno
 import functools
+import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -78,6 +80,10 @@ def convert(
         raise DatasetError(
             f"{data.name} has lost data: {sentences(losses, 3)} Nothing was converted. {ADVICE}"
         )
+    size = sum(int((data.lengths + extra_rows(name)).sum()) * data.fields[name].row_bytes for name in kept)
+    if compression is None:
+        _check_room(destination, size)
+    label = f"Converting {tqdm.format_sizeof(size, 'B')}{' before compression' if compression else ''}"
     left_out = [*data.problems, *(Problem(name, "not chosen") for name in data.fields if name not in kept)]
     origin = data.reader.manifest if isinstance(data.reader, StoreReader) else {}
     seed = origin.get("split_seed", 0) if data.split_seed is None else data.split_seed
@@ -85,7 +91,7 @@ def convert(
     with staged(destination) as draft:
         writer = DynamicsShardWriter(draft, _metadata(data, kept), split_seed=seed, compression=compression)
         try:
-            for id in tqdm(data.ids, "Converting", unit=" trajectories", disable=not progress, delay=0.5):
+            for id in tqdm(data.ids, label, unit=" trajectories", disable=not progress, delay=0.5):
                 try:
                     _copy(data, id, kept, writer)
                 except DatasetChangedError:
@@ -101,6 +107,18 @@ def convert(
     left_out += [Problem(id, reason) for id, reason in rejected.items()]
     steps = int(data.lengths.sum()) - sum(map(data.length_of, rejected))
     return Conversion(destination, len(data) - len(rejected), steps, tuple(left_out))
+
+
+def _check_room(destination: Path, size: int) -> None:
+    existing = next(folder for folder in (destination, *destination.parents) if folder.exists())
+    if size > (free := shutil.disk_usage(existing).free):
+        needed, left = (tqdm.format_sizeof(own, "B") for own in (size, free))
+        raise OSError(
+            errno.ENOSPC,
+            f"The store would take {needed}, and {existing} has {left} free. Nothing was converted. Choose fewer "
+            "fields=, select fewer trajectories, or pass compression=. Training needs no store: Samples reads "
+            "in place, and dx.Cache(folder, jpeg_quality=90) keeps resized pictures small.",
+        )
 
 
 def _copy(data: TrajectorySet, id: str, fields: list[str], writer: DynamicsShardWriter) -> None:

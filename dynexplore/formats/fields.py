@@ -12,7 +12,8 @@ from dynexplore.data.catalog import Catalog, Field, Problem
 from dynexplore.errors import DatasetError
 from dynexplore.formats.assembly import is_numeric, natural_key, positive
 from dynexplore.formats.listing import Array, Episode, Listing
-from dynexplore.formats.places import Blank, Lost, Place, PlacedReader
+from dynexplore.formats.placed_reader import PlacedReader
+from dynexplore.formats.places import Blank, Lost, Place
 
 Rule = tuple[int, tuple[int, ...]]  # How many more rows than steps an array has, and the shape of a row.
 

@@ -17,8 +17,8 @@ from dynexplore.data.catalog import BLOCK_BYTES, Field, Problem
 from dynexplore.errors import DatasetChangedError, DatasetError
 from dynexplore.formats.assembly import left_out_if_damaged, natural_key, parsed
 from dynexplore.formats.listing import Array, Episode
-from dynexplore.formats.places import Encoded, Lost, decode_image
-from dynexplore.io.hdf5 import LIBRARY_ERRORS, Hdf5File, Node, Tree
+from dynexplore.formats.places import Encoded, Lost, PlainBytes, decode_image
+from dynexplore.io.hdf5 import LIBRARY_ERRORS, Hdf5File, Node, Tree, plain_offset
 
 MAX_DEPTH = 16
 MAX_OBJECTS = 10_000  # In one episode.
@@ -26,11 +26,18 @@ MAX_OBJECTS = 10_000  # In one episode.
 
 @dataclass(frozen=True, slots=True)
 class Hdf5Place:
-    """An array of ``file``. With a ``column``, that index of its second axis."""
+    """An array of ``file``. With a ``column``, that index of its second axis. ``offset`` is for plain bytes."""
 
     file: Hdf5File
     name: str
+    dtype: np.dtype[Any]
+    chunk_rows: int = 1
+    offset: int | None = None
     column: int | None = None
+
+    def plain_bytes(self, field: Field) -> PlainBytes | None:
+        is_plain = self.offset is not None and self.column is None and self.dtype == field.dtype
+        return PlainBytes(self.file.file, self.offset or 0) if is_plain else None
 
     def read(self, handle: Tree, start: int, stop: int, field: Field) -> NDArray[Any]:
         node = handle.get(self.name)
@@ -113,8 +120,7 @@ def list_arrays(
             node = tree.get(child, parent)
             if node is None:
                 raise DatasetError("it is a link to nothing")
-            if node.is_array:
-                tree.borrows(node)
+            place = _place(file, tree, node, f"{group}/{name}") if node.is_array else None
         except DatasetChangedError:
             raise
         except (DatasetError, *LIBRARY_ERRORS) as error:
@@ -124,10 +130,19 @@ def list_arrays(
         if node.is_group:
             waiting += [(node, child, f"{name}/{child}") for child in node.children()]
         elif node.is_array and node.id.shape:
-            arrays[name] = Array(node.id.shape, node.id.dtype, Hdf5Place(file, f"{group}/{name}"))
+            arrays[name] = Array(node.id.shape, node.id.dtype, place)
         elif node.is_array:
             metadata[name.replace("/", ".")] = values(tree, node)
     return arrays, metadata
+
+
+def _place(file: Hdf5File, tree: Tree, node: Node, name: str) -> Hdf5Place:
+    if tree.borrows(node) or not node.id.shape:
+        return Hdf5Place(file, name, node.id.dtype)
+    if node.file == file.file.path and (offset := plain_offset(node.id, file.file.size)) is not None:
+        return Hdf5Place(file, name, node.id.dtype, offset=offset)
+    creation = node.id.get_create_plist()
+    return Hdf5Place(file, name, node.id.dtype, creation.get_chunk()[0] if creation.get_nfilters() else 1)
 
 
 def attributes(node: Node) -> Json:

@@ -1,5 +1,6 @@
 """Finding LeRobot's episodes in the data itself, by ``episode_index``."""
 
+import glob
 import itertools
 from collections import defaultdict
 from dataclasses import dataclass
@@ -31,29 +32,28 @@ class Rows:
 
 
 def find_episodes(root: Path, problems: list[Problem]) -> dict[int, Rows]:
-    paths = sorted(
-        {*root.glob("data/**/*.parquet"), *root.glob("data/*/*.parquet")}, key=lambda p: natural_key(str(p))
-    )
+    names = glob.glob("data/**/*.parquet", root_dir=root, recursive=True)  # noqa: PTH207 (Path.glob skips links)
+    paths = [root / name for name in sorted(names, key=natural_key)]
     parts: dict[int, list[Rows]] = defaultdict(list)
+    table = None
     for path in paths:
         with left_out_if_damaged(str(path.relative_to(root)), problems, episodes=0):
-            for number, rows in _parts_of(TableFile(path)):
+            for number, rows in _parts_of(table := TableFile(path, table, INDEX_COLUMNS)):
                 parts[number].append(rows)
     if problems and not parts:
         raise DatasetError(problems[0].reason.removeprefix("left out: "))
     found = {}
     for number, own in sorted(parts.items()):
+        if len(own) == 1:
+            found[number] = own[0]
+            continue
         own.sort(key=lambda rows: rows.columns.get("frame_index", [0])[0])
         shared = [name for name in INDEX_COLUMNS if all(name in rows.columns for rows in own)]
         columns = {name: np.concatenate([rows.columns[name] for rows in own]) for name in shared}
         segments = [rows.segments[0] for rows in own]
-        if (
-            len(own) > 1
-            and "frame_index" in columns
-            and not (np.diff(columns["frame_index"].astype(float)) > 0).all()
-        ):
-            names = dict.fromkeys(str(segment.table.file.path.relative_to(root)) for segment in segments)
-            said = f"left out: its frame_index repeats in {some(names)}, as if two episodes had this episode_index"
+        if "frame_index" in columns and not (np.diff(columns["frame_index"].astype(float)) > 0).all():
+            where = dict.fromkeys(str(segment.table.file.path.relative_to(root)) for segment in segments)
+            said = f"left out: its frame_index repeats in {some(where)}, as if two episodes had this episode_index"
             problems.append(Problem(str(number), said, 1, is_damage=True))
         else:
             found[number] = Rows(segments, columns)
@@ -62,12 +62,13 @@ def find_episodes(root: Path, problems: list[Problem]) -> dict[int, Rows]:
 
 def _parts_of(table: TableFile) -> list[tuple[int, Rows]]:
     """A part ends where the episode changes, or where its frames step back."""
-    columns = table.whole(INDEX_COLUMNS)
+    columns, table.index = table.index, {}
     numbers = columns.get("episode_index", np.full(table.rows, np.nan))
     if not (numbers == np.floor(numbers)).all() or not np.isfinite(numbers).all():
         raise DatasetError(f"{table.file.path} has no episode_index of whole numbers.")
-    opens = np.diff(numbers, prepend=np.nan) != 0
-    opens[1:] |= np.diff(columns.get("frame_index", numbers).astype(float)) < 0
+    frames = columns.get("frame_index", numbers)
+    opens = np.ones(table.rows, bool)
+    opens[1:] = (numbers[1:] != numbers[:-1]) | (frames[1:] < frames[:-1])
     return [
         (
             int(numbers[start]),

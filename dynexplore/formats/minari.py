@@ -10,6 +10,7 @@ import numpy as np
 from dynexplore._base.jsontext import Json
 from dynexplore.data.catalog import Problem
 from dynexplore.errors import DatasetError
+from dynexplore.formats.arrow_columns import Column
 from dynexplore.formats.assembly import (
     check_declared,
     check_numbering,
@@ -21,7 +22,7 @@ from dynexplore.formats.assembly import (
 )
 from dynexplore.formats.hdf5_episodes import attributes, list_episodes, numbered_groups
 from dynexplore.formats.listing import Episode, Listing
-from dynexplore.formats.tables import Column, Segment, TableFile, Tables
+from dynexplore.formats.tables import Segment, TableFile, Tables
 from dynexplore.io.hdf5 import Hdf5File, Tree
 
 HDF5_FILE, METADATA = "main_data.hdf5", "metadata.json"
@@ -79,7 +80,7 @@ def read_tables(data: Path) -> Listing:
 
 def _declared_shape(metadata: Json, table: TableFile, column: Column) -> tuple[int, ...] | None:
     """Arrow holds each row flat. An info's own label, or else the serialised space, says what shape it had."""
-    if re.fullmatch(rb"\d{1,9}(,\d{1,9})*", label := table.labels.get(column, {}).get(b"shape", b"")):
+    if re.fullmatch(rb"\d{1,9}(,\d{1,9})*", label := table.columns.labels.get(column, {}).get(b"shape", b"")):
         return tuple(map(int, label.split(b",")))
     top, *within = column
     space = metadata.get({"observations": "observation_space", "actions": "action_space"}.get(top, ""))

@@ -1,20 +1,20 @@
-"""Places: how an outside format says where an array is, so that one reader serves them all."""
+"""Places: how an outside format says where an array is, so that one reader serves them all.
+
+A place may also have ``plain_bytes(field)``, ``chunk_rows`` or ``group``, which say how to read it faster.
+"""
 
 import io
-import itertools
-from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from dynexplore.data.catalog import Catalog, Field, Problem, bare_name
-from dynexplore.data.reader import Piece, Reader
-from dynexplore.errors import DatasetChangedError, DatasetError
-from dynexplore.formats.videos import VideoPlace
+from dynexplore.data.catalog import Field
+from dynexplore.errors import DatasetError
+from dynexplore.io.files import WatchedFile
 
 IMAGE_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF")  # Pillow knows others that start a program.
 
@@ -38,50 +38,24 @@ class Place(Protocol):
         """Rows ``start:stop``, at least one, as an owned array."""
 
 
-@dataclass(eq=False)
-class PlacedReader(Reader):
-    catalog: Catalog
-    places: dict[str, list[Place]]
-    keeps: Sequence[Keeper] = ()
+class PlainBytes(NamedTuple):
+    """Where an array lies in a file just as NumPy would hold it."""
 
-    def read(self, pieces: Sequence[Piece]) -> Iterator[NDArray[Any]]:
-        for file, run in itertools.groupby(pieces, lambda piece: self.places[piece.field][piece.row].file):
-            waiting = list(run)
-            piece = waiting[0]
-            try:
-                with file.open() as handle:
-                    for piece in waiting:
-                        yield self._read(handle, piece)
-            except DatasetError as error:
-                raise type(error)(
-                    f"trajectory {self.catalog.ids[piece.row]!r}, {piece.field}: {error}"
-                ) from error
+    file: WatchedFile
+    offset: int
 
-    def find_losses(self, rows: Sequence[int]) -> Iterator[Problem]:
-        for name, places in self.places.items():
-            field = self.catalog.fields[name]
-            for row in rows:
-                if isinstance(place := places[row], VideoPlace):
-                    try:
-                        place.check(int(self.catalog.lengths[row]), field)
-                    except DatasetChangedError:
-                        raise
-                    except DatasetError as error:
-                        id = self.catalog.ids[row]
-                        yield Problem(bare_name(name), f"in episode {id}, {error}", is_damage=True, ids=(id,))
 
-    def release(self) -> None:
-        for keeper in self.keeps:
-            keeper.release()
+def plain_bytes(place: Place, field: Field) -> PlainBytes | None:
+    if isinstance(place, Shifted):
+        whole = plain_bytes(place.whole, field)
+        return whole and PlainBytes(whole.file, whole.offset + place.offset * field.row_bytes)
+    return place.plain_bytes(field) if hasattr(place, "plain_bytes") else None
 
-    def _read(self, handle: Any, piece: Piece) -> NDArray[Any]:
-        row, name, start, stop = piece
-        field = self.catalog.fields[name]
-        shape = (stop - start, *field.shape)
-        rows = self.places[name][row].read(handle, start, stop, field) if stop > start else np.empty(shape)
-        if rows.shape != shape:
-            raise DatasetError(f"rows {start} to {stop} should be {shape}, but are {rows.shape}.")
-        return rows.astype(field.dtype, copy=False)
+
+def chunking(place: Place) -> tuple[int, int]:
+    """How many rows are compressed together, and which row of the whole array is this place's first."""
+    whole, offset = (place.whole, place.offset) if isinstance(place, Shifted) else (place, 0)
+    return getattr(whole, "chunk_rows", 1), offset
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,7 +21,7 @@ from dynexplore.formats.assembly import (
 from dynexplore.formats.listing import Array, Episode, Listing
 from dynexplore.formats.places import Lost
 from dynexplore.formats.videos import Timing, VideoPlace
-from dynexplore.formats.zarr_arrays import ARRAY_MARKERS, Buffer, checked, place_of
+from dynexplore.formats.zarr_arrays import ARRAY_MARKERS, Buffer, place_of
 from dynexplore.io.video import Decoders, VideoFile
 
 MARKERS = (".zgroup", "zarr.json")
@@ -84,7 +84,7 @@ def _list_arrays(
     for name in sorted(described):
         with left_out_if_damaged(name.removeprefix("data/"), problems):
             if hasattr(array := member(name), "dtype"):
-                place, stretches[name], unstored = place_of(buffer, name, checked(array))
+                place, stretches[name], unstored = place_of(buffer, name, array)
                 arrays[name] = Array(array.shape, array.dtype, place)
                 if unstored:
                     said = f"{unstored:,} of its chunks are not stored, and read as {array.fill_value} like other rows"

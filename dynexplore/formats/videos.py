@@ -1,6 +1,8 @@
 """Cameras that are stored as video: which frame belongs to which step, and what its pixels mean."""
 
 import math
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from io import FileIO
@@ -15,6 +17,7 @@ from dynexplore.errors import DatasetError
 from dynexplore.io.video import RGB, Decoders, VideoFile
 
 DEPTH_LEVELS = 4096
+MAX_NEIGHBOURS = 1024  # Steps on each side.
 
 
 @dataclass(frozen=True)
@@ -67,12 +70,28 @@ class VideoPlace:
     depth: Depth | None = None
 
     def read(self, handle: FileIO, start: int, stop: int, field: Field) -> NDArray[Any]:
-        numbers = self.frame_numbers(np.arange(start, stop), field)
         frames = np.empty((stop - start, *field.shape), field.dtype)
-        form = "gray12le" if self.depth else RGB
-        for number, pixels in self.decoders.decode(self.file, handle, np.unique(numbers).tolist(), form):
-            frames[numbers == number] = _by_level(self.depth)[pixels][..., None] if self.depth else pixels
+        for step, picture in self.pictures(handle, np.arange(start, stop), field):
+            frames[step - start] = picture
         return frames
+
+    def pictures(self, stream: FileIO, steps: Indices, field: Field) -> Iterator[tuple[int, NDArray[Any]]]:
+        """Each step with its picture, in the order of the video. No frame is decoded twice."""
+        shown_at = defaultdict(list)
+        for step, number in zip(steps.tolist(), self.frame_numbers(steps, field).tolist(), strict=True):
+            shown_at[number].append(step)
+        for number, pixels in self.decoders.decode(
+            self.file, stream, sorted(shown_at), "gray12le" if self.depth else RGB
+        ):
+            picture = _by_level(self.depth)[pixels][..., None] if self.depth else pixels
+            yield from ((step, picture) for step in shown_at[number])
+
+    def with_neighbours(self, steps: Indices, rows: int, field: Field) -> Indices:
+        """The steps, and the others whose frames depend on the same key frames."""
+        near = np.arange(max(0, steps[0] - MAX_NEIGHBOURS), min(rows, steps[-1] + MAX_NEIGHBOURS))
+        numbers, found = self._nearest(near)
+        keys = self.file.index.keys[numbers]
+        return np.union1d(steps, near[found & np.isin(keys, keys[steps - near[0]])])
 
     def check(self, rows: int, field: Field) -> None:
         """Raise unless the video's own index has a frame for every step. Nothing is decoded."""
@@ -82,35 +101,40 @@ class VideoPlace:
         index, path = self.file.index, self.file.file.path
         if (size := (index.codec.height, index.codec.width)) != field.shape[:2]:
             raise DatasetError(f"{path} has frames of {size}; the other videos' are {field.shape[:2]}.")
-        cut = " It is truncated." if index.is_truncated else ""
-        if (timing := self.timing) is None:
-            if steps.max() >= len(index.times):
-                raise DatasetError(
-                    f"{path} has {len(index.times):,} frames, and none for step {steps.max():,}.{cut}"
-                )
-            return steps
+        cut, timing = " It is truncated." if index.is_truncated else "", self.timing
+        begin, end = timing.shared_span if timing else (-math.inf, math.inf)
         times, half = index.times, index.period / 2
-        begin, end = timing.shared_span
         if begin > times[0] + half and math.inf > end > times[-1] + 3 * half and not index.is_truncated:
             raise DatasetError(
                 f"its metadata puts the episodes of {path} at {begin:.6g} to {end:.6g} s, but the video runs from "
                 f"{times[0]:.6g} to {times[-1] + index.period:.6g} s. They would get one another's frames."
             )
-        first, stop = times.searchsorted([timing.span[0] - half, timing.span[1] - half])
+        numbers, found = self._nearest(steps)
+        if found.all():
+            return numbers
+        step = steps[found.argmin()]
+        if timing is None:
+            raise DatasetError(f"{path} has {len(times):,} frames, and none for step {step:,}.{cut}")
+        span = (
+            ""
+            if timing.span[0] <= times[0] and timing.span[1] > times[-1] + half
+            else " within the episode's span"
+        )
+        raise DatasetError(
+            f"{path} has no frame{span} at {timing.times[step]:.4f} s, for step {step:,}.{cut}"
+        )
+
+    def _nearest(self, steps: Indices) -> tuple[Indices, NDArray[np.bool_]]:
+        """Each step's frame, and whether that is near enough."""
+        index = self.file.index
+        times, half = index.times, index.period / 2
+        if (timing := self.timing) is None:
+            return np.minimum(steps, len(times) - 1), steps < len(times)
+        first, stop = times.searchsorted([timing.span[0] - half, timing.span[1] - half]).tolist()
         wanted = timing.times[steps]
-        after = times.searchsorted(wanted).clip(max=len(times) - 1)
-        before = (after - 1).clip(min=0)
+        after = np.minimum(times.searchsorted(wanted), len(times) - 1)
+        before = np.maximum(after - 1, 0)
         nearest = np.where(wanted - times[before] <= times[after] - wanted, before, after)
-        numbers: Indices = nearest.clip(min(first, len(times) - 1), max(stop - 1, 0))
+        numbers = np.minimum(np.maximum(nearest, min(first, len(times) - 1)), max(stop - 1, 0))
         found = (np.abs(times[numbers] - wanted) <= timing.period / 2) & (first < stop)
-        if index.is_truncated:
-            found &= wanted <= times[-1] + half
-        if not found.all():
-            step, span = (
-                steps[found.argmin()],
-                "" if (first, stop) == (0, len(times)) else " within the episode's span",
-            )
-            raise DatasetError(
-                f"{path} has no frame{span} at {timing.times[step]:.4f} s, for step {step:,}.{cut}"
-            )
-        return numbers
+        return numbers, found & (wanted <= times[-1] + half) if index.is_truncated else found

@@ -4,18 +4,19 @@ import itertools
 import math
 import os
 import posixpath
+import struct
 import zipfile
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore._base import extras
+from dynexplore._base import extras, jsontext
 from dynexplore.data.catalog import MAX_READ_BYTES, Field
 from dynexplore.errors import DatasetChangedError, DatasetError
 from dynexplore.io import files
@@ -34,8 +35,16 @@ class Buffer:
 
     def __init__(self, path: Path) -> None:
         self.path, self.root = path, ""
-        self._zip = None if path.is_dir() else files.WatchedFile(path)
-        self.stamps = self._list()
+        self._zip = None if path.is_dir() else ZipMembers(path)
+        self.stamps = dict[str, int | None].fromkeys(self._zip, 0) if self._zip is not None else self._list()
+        self._members: dict[str, Any] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_members": {}}
+
+    @cached_property
+    def identity(self) -> object:
+        return jsontext.digest([self.root, self.stamps if self._zip is None else self._zip.file.identity])
 
     def descend(self, root: str) -> None:
         """Take the names below ``root`` from now on."""
@@ -47,13 +56,8 @@ class Buffer:
     @contextmanager
     def open(self) -> Iterator[Any]:
         """A function from a name to its Zarr array or group."""
-        zarr = extras.require("zarr", "formats")
-        _register_image_codecs()
-        if self._zip is None:
-            yield self._members(zarr, zarr.storage.LocalStore(self.path, read_only=True))
-        else:
-            with self._zip.open(), closing(zarr.storage.ZipStore(self.path, mode="r")) as store:
-                yield self._members(zarr, store)
+        with nullcontext() if self._zip is None else self._zip.file.open():
+            yield self._member
 
     def check_unchanged(self, names: list[str]) -> None:
         """A zip is watched as a whole. In a folder, each file is."""
@@ -67,38 +71,68 @@ class Buffer:
 
     def check_blosc(self, names: list[str]) -> None:
         """Blosc trusts the size in a chunk's header, and makes up values for a chunk that is cut short."""
-        with zipfile.ZipFile(self.path) if self._zip else nullcontext() as archive:
-            for name in (self.root + name for name in names if name in self.stamps):
-                with archive.open(name) if archive else (self.path / name).open("rb") as stream:
-                    declared = int.from_bytes(stream.read(16)[12:], "little")
-                    size = archive.getinfo(name).file_size if archive else os.fstat(stream.fileno()).st_size
-                if not 16 <= declared <= size:
-                    raise DatasetError(f"the chunk {name} has {size:,} bytes of {declared:,}")
+        for name in (self.root + name for name in names if name in self.stamps):
+            if self._zip is None:
+                with (self.path / name).open("rb", buffering=0) as stream:
+                    head, size = stream.read(16), os.fstat(stream.fileno()).st_size
+            else:
+                head, size = self._zip.read(name, 16), self._zip.size_of(name)
+            if not 16 <= (declared := int.from_bytes(head[12:], "little")) <= size:
+                raise DatasetError(f"the chunk {name} has {size:,} bytes of {declared:,}")
 
-    def _members(self, zarr: Any, store: Any) -> Any:
-        @cache
-        def member(name: str) -> Any:
-            markers = (posixpath.join(name, marker) for marker in (*ARRAY_MARKERS, ".zgroup"))
-            self.check_unchanged([marker for marker in markers if marker in self.stamps])
+    def _member(self, name: str) -> Any:
+        markers = (posixpath.join(name, marker) for marker in (*ARRAY_MARKERS, ".zgroup"))
+        self.check_unchanged([marker for marker in markers if marker in self.stamps])
+        if name not in self._members:
+            zarr = extras.require("zarr", "formats")
+            _register_image_codecs()
+            store = (
+                zarr.storage.LocalStore(self.path, read_only=True)
+                if self._zip is None
+                else zarr.storage.MemoryStore(self._zip, read_only=True)
+            )
             with damage_named(f"{self.path}: {name or 'its root'}"):
-                return zarr.open(store, mode="r", path=self.root + name)
-
-        return member
+                member = zarr.open(store, mode="r", path=self.root + name)
+            self._members[name] = checked(member) if hasattr(member, "dtype") else member
+        return self._members[name]
 
     def _list(self) -> dict[str, int | None]:
-        if self._zip is None:
-            paths = (
-                f"{folder}/{name}"
-                for folder, _, names in os.walk(self.path, followlinks=True)
-                for name in names
-            )
-            return {path[len(str(self.path)) + 1 :]: _stamp(path) for path in paths}
-        with damage_named(str(self.path)), zipfile.ZipFile(self.path) as archive:
-            return {
-                name: 0
-                for name in archive.namelist()
-                if not name.endswith("/") and not name.startswith("__MACOSX")
+        paths = (
+            f"{folder}/{name}" for folder, _, names in os.walk(self.path, followlinks=True) for name in names
+        )
+        return {path[len(str(self.path)) + 1 :]: _stamp(path) for path in paths}
+
+
+class ZipMembers(Mapping[str, Any]):
+    """A zip's files as Zarr's buffers. Its directory, which for UMI has a line per frame, is read only once."""
+
+    def __init__(self, path: Path) -> None:
+        self.file = files.WatchedFile(path)
+        with damage_named(str(path)), zipfile.ZipFile(path) as archive:
+            self._entries = {
+                entry.filename: entry
+                for entry in archive.infolist()
+                if not entry.is_dir() and not entry.filename.startswith("__MACOSX")
             }
+
+    def __getitem__(self, name: str) -> Any:
+        return extras.require("zarr.buffer.cpu", "formats").Buffer.from_bytes(self.read(name))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def size_of(self, name: str) -> int:
+        return self._entries[name].file_size
+
+    def read(self, name: str, size: int = MAX_READ_BYTES) -> bytes:
+        entry = self._entries[name]
+        with self.file.path.open("rb") as stream:
+            stream.seek(entry.header_offset + 26)  # There stand the lengths of the two texts before the data.
+            stream.seek(sum(struct.unpack("<HH", stream.read(4))), os.SEEK_CUR)
+            return zipfile.ZipExtFile(stream, "r", entry).read(min(size, entry.file_size + 1))
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,9 +142,10 @@ class ZarrPlace:
     file: Buffer
     name: str
     lost: dict[int, str]
+    chunk_rows: int
 
     def read(self, handle: Any, start: int, stop: int, field: Field) -> NDArray[Any]:
-        array = checked(handle(self.name))
+        array = handle(self.name)
         rows = _file_shape(array)[0]
         stretches = range(start // rows, -(-stop // rows))
         if missing := next(filter(None, map(self.lost.get, stretches)), None):
@@ -134,15 +169,15 @@ def place_of(buffer: Buffer, name: str, array: Any) -> tuple[ZarrPlace, int, int
     for such a one if the array also has stored rows of the fill value, as a sparse reward does.
     """
     if not array.shape:
-        return ZarrPlace(buffer, name, {}), 1, 0
+        return ZarrPlace(buffer, name, {}, 1), 1, 0
     rows = _file_shape(array)[0]
     if math.prod(_grid(array)) > MAX_CHUNKS:
         raise DatasetError(f"it has over {MAX_CHUNKS:,} chunks")
     chunks = dict(_chunks(array, name, range(_grid(array)[0])))
     absent = {key: place for key, place in chunks.items() if key not in buffer.stamps}
     if not absent or _has_rows_of_fill(array, [place for key, place in chunks.items() if key not in absent]):
-        return ZarrPlace(buffer, name, {}), rows, len(absent)
-    return ZarrPlace(buffer, name, {place[0]: key for key, place in absent.items()}), rows, 0
+        return ZarrPlace(buffer, name, {}, array.chunks[0]), rows, len(absent)
+    return ZarrPlace(buffer, name, {place[0]: key for key, place in absent.items()}, array.chunks[0]), rows, 0
 
 
 def checked(array: Any) -> Any:

@@ -61,6 +61,11 @@ class WatchedFile:
         self._checksum = checksum
         self._stamp = stamp(status)
 
+    @property
+    def identity(self) -> object:
+        """What a later run finds again if, and only if, the file was left alone."""
+        return str(self.path), self._stamp
+
     @contextmanager
     def open(self) -> Iterator[io.FileIO]:
         """The file, unbuffered. Raises DatasetChangedError if it changed before or during the block."""
@@ -131,6 +136,12 @@ def read_into(stream: io.FileIO, buffer: memoryview, offset: int) -> None:
         if done == 0:
             raise DatasetError(f"{stream.name} is truncated: it ends before byte {offset + buffer.nbytes:,}.")
         buffer, offset = buffer[done:], offset + done
+
+
+def read_rows(stream: io.FileIO, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    rows = np.empty(shape, dtype)
+    read_into(stream, bytes_of(rows), offset)
+    return rows
 
 
 def write_at(stream: io.FileIO, buffer: memoryview, offset: int) -> int:

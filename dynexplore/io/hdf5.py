@@ -6,6 +6,7 @@ used throughout because it costs a third as much per array.
 """
 
 import importlib.util
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -63,6 +64,10 @@ class Hdf5File:
         self.file = file
         self._folder = folder
         self._watched = {file.path: file}
+
+    @property
+    def identity(self) -> object:
+        return [file.identity for file in self._watched.values()]
 
     @contextmanager
     def open(self) -> Iterator["Tree"]:
@@ -173,6 +178,23 @@ def _register_filters() -> bool:
 def file_type(dtype: np.dtype[Any]) -> Any:
     """The HDF5 type that h5py stores ``dtype`` as."""
     return h5t.py_create(dtype, logical=True)
+
+
+def plain_offset(array: Any, file_size: int) -> int | None:
+    """Where an array lies in its file, if the bytes there are exactly what NumPy would hold in memory."""
+    dtype, shape = array.dtype, array.shape
+    if (size := math.prod(shape) * dtype.itemsize) == 0:
+        return 0
+    if dtype.kind not in "biuf" or not dtype.isnative or array.get_storage_size() != size:
+        return None
+    creation, offset = array.get_create_plist(), None
+    if creation.get_layout() == h5d.CONTIGUOUS:
+        offset = array.get_offset()
+    elif creation.get_layout() == h5d.CHUNKED and creation.get_chunk() == shape:
+        chunk = array.get_chunk_info(0)  # Noisy floats do not compress, and LZF then stores them as they are.
+        offset = chunk.byte_offset if chunk.filter_mask == 2 ** creation.get_nfilters() - 1 else None
+    is_plain = offset is not None and offset + size <= file_size and array.get_type() == file_type(dtype)
+    return offset if is_plain else None
 
 
 def row_spaces(array: Any, start: Corner, shape: tuple[int, ...]) -> tuple[Any, Any]:

@@ -20,7 +20,7 @@ from dynexplore.io import files
 # FFmpeg also knows playlists, which would open other files and addresses.
 CONTAINERS = {"format_whitelist": "mov,mp4,matroska,webm,avi"}
 PACKET_HEADER_BYTES = 64  # Matroska and AVI give the place of a packet's header, not of its data.
-IDLE_DECODERS = 16
+IDLE_DECODERS = 32
 RGB = "rgb24"
 
 
@@ -60,6 +60,10 @@ class VideoFile:
     def __init__(self, path: Path) -> None:
         self.file = files.open_whole(path)
         self._index: VideoIndex | None = None
+
+    @property
+    def identity(self) -> object:
+        return self.file.identity
 
     def open(self) -> Any:
         return self.file.open()
@@ -144,8 +148,7 @@ class Decoder:
             and self._next_packet >= index.keys[number]
         )
 
-    def frames_up_to(self, stream: FileIO, index: VideoIndex, number: int) -> Iterator[Any]:
-        """The frames that have to be decoded to reach frame ``number``, which is the last."""
+    def frame(self, stream: FileIO, index: VideoIndex, number: int) -> Any:
         wanted = int(index.stamps[number])
         if not self.can_go_on_to(index, number):
             if self._index is not None:
@@ -161,7 +164,7 @@ class Decoder:
             if frame.pts > wanted or frame.is_corrupt:
                 raise DatasetError(f"{stream.name} is damaged: frame {number:,} cannot be decoded.")
             self._floor = frame.pts + 1
-            yield frame
+        return frame
 
     def pixels(self, frame: Any, form: str) -> NDArray[Any]:
         """The frame in the pixel format ``form``, by its own colour matrix and range."""
@@ -204,23 +207,14 @@ class Decoders:
         self._idle.clear()
 
     def decode(
-        self,
-        video: VideoFile,
-        stream: FileIO,
-        numbers: Sequence[int],
-        form: str = RGB,
-        *,
-        passed: bool = False,
+        self, video: VideoFile, stream: FileIO, numbers: Sequence[int], form: str = RGB
     ) -> Iterator[tuple[int, NDArray[Any]]]:
-        """The pixels of the frames with these rising numbers and, if ``passed``, of those on the way to them."""
+        """The pixels of the frames with these rising numbers."""
         index = video.index
         with _damage_named(video.file.path):
             decoder = self._borrow(index, numbers[0])
             for number in numbers:
-                for frame in decoder.frames_up_to(stream, index, number):
-                    own = int(index.stamps.searchsorted(frame.pts))
-                    if index.stamps[own] == frame.pts and (passed or own == number):
-                        yield own, decoder.pixels(frame, form)
+                yield number, decoder.pixels(decoder.frame(stream, index, number), form)
         self._idle.append(decoder)  # One that failed, or was abandoned, is dropped.
 
     def _borrow(self, index: VideoIndex, number: int) -> Decoder:

@@ -50,6 +50,9 @@ class BatchedDataset(Dataset[Any]):
     def has_pictures(self) -> bool:
         raise NotImplementedError
 
+    def release(self) -> None:
+        """Free what reading keeps besides the cache, such as decoders. A loader calls it when it ends."""
+
     def get_batch(self, indices: Any) -> Any:
         """The items at ``indices`` as one batch, in memory that the batch owns for good.
 
@@ -92,8 +95,8 @@ class BatchedDataset(Dataset[Any]):
             shuffle, seed: The order is a pure function of the seed and the epoch.
             drop_last: Leave out a last batch that is short.
             device: Move each batch there, after the transform.
-            threads: How many batches are read ahead at once. By default one per core, up to 8, where
-                there are pictures, and none for numbers, which come faster than a thread can hand them over.
+            threads: How many decode, while two batches or more are read ahead. By default one per core, up to
+                16, where there are pictures. With 0, as for numbers, each batch is read when it is asked for.
             rank, world_size: By default those of the process group, if there is one.
             options: Passed to DataLoader: ``num_workers``, ``pin_memory``, ``persistent_workers`` and so on.
         """

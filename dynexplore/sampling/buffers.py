@@ -7,6 +7,7 @@ one takes longer than filling them.
 import math
 import weakref
 from collections import deque
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -15,22 +16,25 @@ import torch
 from numpy.typing import NDArray
 
 SMALLEST_KEPT = 64 << 10
-LARGEST_KEPT = 16 << 20
+IDLE_BYTES = 256 << 20  # Or four blocks, if that is more.
 
-# At most 256 MiB lie idle. A deque's operations are atomic, so finalizers and threads need no lock.
-_idle: deque[NDArray[np.uint8]] = deque(maxlen=16)
+_idle: deque[NDArray[np.uint8]] = deque(maxlen=16)  # Its operations are atomic, so threads need no lock.
 
 
 def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     """An uninitialised array that shares memory with no living array or tensor."""
     size = math.prod(shape) * dtype.itemsize
-    if not SMALLEST_KEPT <= size <= LARGEST_KEPT:
+    if size < SMALLEST_KEPT:
         return np.empty(shape, dtype)
     block = _reuse(size)
     # Through a memoryview, so that NumPy makes `lease`, and not `block`, the base of every view.
     lease = np.frombuffer(block.data, dtype)
-    weakref.finalize(lease, _idle.append, block).atexit = False
+    weakref.finalize(lease, _give_back, block).atexit = False
     return lease.reshape(shape)
+
+
+def release() -> None:
+    _idle.clear()
 
 
 def fill_slots(values: torch.Tensor, which: NDArray[np.bool_], number: float) -> None:
@@ -42,6 +46,14 @@ def fill_slots(values: torch.Tensor, which: NDArray[np.bool_], number: float) ->
 @cache
 def torch_dtype(dtype: np.dtype[Any]) -> torch.dtype:
     return torch.from_numpy(np.empty(0, dtype)).dtype
+
+
+def _give_back(block: NDArray[np.uint8]) -> None:
+    _idle.append(block)
+    if block.size * len(_idle) > IDLE_BYTES:  # Smaller blocks cannot pass the limit by themselves.
+        with suppress(IndexError):
+            while sum(own.size for own in _idle.copy()) > max(IDLE_BYTES, 4 * block.size):
+                _idle.popleft()
 
 
 def _reuse(size: int) -> NDArray[np.uint8]:

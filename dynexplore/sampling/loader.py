@@ -1,6 +1,8 @@
 """The one loader: a DataLoader that counts what was consumed, so that a run can resume exactly."""
 
-import os
+import functools
+import time
+import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,11 +13,13 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from dynexplore._base import arguments
+from dynexplore._base.crew import Crew, default_threads
 from dynexplore._base.jsontext import Json
-from dynexplore.sampling.nesting import to_device
+from dynexplore.sampling.nesting import pinned, to_device
 from dynexplore.sampling.order import Order
 
-MAX_DEFAULT_THREADS = 8
+BATCHES_AHEAD = 2
+QUICK_SECONDS, QUICK_TURNS = 0.003, 8  # For reading a batch and using it, so many times in a row.
 
 
 class Loadable(Protocol):
@@ -28,6 +32,8 @@ class Loadable(Protocol):
     def transformed(self, batch: Any) -> Any: ...
 
     def settings(self) -> Json: ...
+
+    def release(self) -> None: ...
 
     @property
     def device(self) -> torch.device: ...
@@ -82,13 +88,14 @@ class Loader(DataLoader[Any]):
             raise ValueError(f"device is {device!r}, but this PyTorch sees no CUDA device.")
         can_use_threads = samples.reads_in_threads and not self.num_workers and not self.pin_memory
         if threads is None:
-            threads = min(_cores(), MAX_DEFAULT_THREADS) if can_use_threads and samples.has_pictures else 0
+            threads = default_threads() if can_use_threads and samples.has_pictures else 0
         self.threads = arguments.integer("threads", threads, 0)
         if self.threads and not can_use_threads:
             raise ValueError(
                 "threads cannot be combined with num_workers, pin_memory, a source's contexts or a subclass's "
                 "own get_batch. Leave it out."
             )
+        weakref.finalize(self, samples.release).atexit = False
         self._consumed = (0, 0)  # The epoch and batch that a resumed run would start from.
         self._next_epoch: int | None = 0  # None while a resumed epoch is unfinished.
 
@@ -131,9 +138,10 @@ class Loader(DataLoader[Any]):
         epoch, start = self.sampler.epoch, self.sampler.start = self._consumed
         if self._seeds_workers and self.generator:  # So that a resumed run repeats no earlier augmentations.
             self.generator.manual_seed(hash((self.sampler.seed, self.sampler.rank, epoch, start)) % 2**32)
+        stream = torch.cuda.Stream(self.device) if self.device and self.device.type == "cuda" else None
         with closing(self._batches()) as batches:
             for done, batch in enumerate(batches, start + 1):
-                delivered = batch if self.device is None else to_device(batch, self.device)
+                delivered = batch if self.device is None else to_device(batch, self.device, stream)
                 if self.sampler.batches is None or done < self.sampler.batches:
                     self._consumed = (epoch, done)
                 else:
@@ -141,34 +149,52 @@ class Loader(DataLoader[Any]):
                 yield delivered
 
     def _batches(self) -> Generator[Any]:
-        if not self.threads:
+        if self.num_workers or self.pin_memory:
             yield from super().__iter__()
             return
+        if not self.threads:  # DataLoader's own iterator would add a fifth to the time of a small batch.
+            yield from (self.collate_fn(self.samples.get_batch(indices)) for indices in self.sampler)
+            return
+        read = self.samples.read_batch
+        if self.device and self.device.type == "cuda":
+            read = functools.partial(_read_pinned, read, self.device)
         # The transform runs here, in order, so that one that draws random numbers stays repeatable.
-        with closing(_read_ahead(self.samples.read_batch, iter(self.sampler), self.threads)) as batches:
+        with closing(_read_ahead(read, iter(self.sampler), self.threads)) as batches:
             for batch in batches:
                 yield self.collate_fn(self.samples.transformed(batch))
 
 
 def _read_ahead(read: Callable[[Any], Any], jobs: Iterable[Any], threads: int) -> Generator[Any]:
-    """``map(read, jobs)``, with up to ``threads`` results in the making. The threads end with it."""
-    pool = ThreadPoolExecutor(threads, "dynexplore-loader")
+    """``map(read, jobs)``, with a few results in the making and ``threads`` decoding. All threads end with it."""
+    crew, ahead = Crew(threads), max(BATCHES_AHEAD, threads // 4)
+    pool = ThreadPoolExecutor(min(threads, ahead), "dynexplore-loader", crew.serve_this_thread)
     pending: deque[Future[Any]] = deque()
+    quick_turns, before = 0, time.perf_counter()
     try:
         for job in jobs:
+            now = time.perf_counter()
+            quick_turns, before = quick_turns + 1 if now - before < QUICK_SECONDS else 0, now
+            if quick_turns > QUICK_TURNS:  # A thread's handing over would cost more than it hides.
+                while pending:
+                    yield pending.popleft().result()
+                yield read(job)
+                continue
             pending.append(pool.submit(read, job))
-            if len(pending) > threads:
+            if len(pending) > ahead:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(wait=False, cancel_futures=True)
+        crew.close()
+        pool.shutdown()
+
+
+def _read_pinned(read: Callable[[Any], Any], device: torch.device, indices: Any) -> Any:
+    with torch.cuda.device(device):
+        return pinned(read(indices))
 
 
 def _unchanged(batch: Any) -> Any:
     """The ``collate_fn`` for batches that are whole already."""
     return batch
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

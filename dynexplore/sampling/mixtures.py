@@ -96,6 +96,10 @@ class Mixture(BatchedDataset):
     def has_pictures(self) -> bool:
         return any(part.has_pictures for part in self.parts.values())
 
+    def release(self) -> None:
+        for part in self.parts.values():
+            part.release()
+
     def index_of(self, part: str, id: str, step: int) -> int:
         """The sample of ``part`` that is anchored at ``step`` of trajectory ``id``."""
         arguments.one_of("part", part, self.parts)

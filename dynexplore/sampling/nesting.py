@@ -25,14 +25,35 @@ def split_batch(batch: Any, size: int, *, is_nested: bool = False) -> list[Any]:
     return [rebuild([column[number] for column in columns]) for number in range(size)]
 
 
-def to_device(batch: Any, device: torch.device) -> Any:
-    """The batch with every tensor on ``device``."""
+def to_device(batch: Any, device: torch.device, stream: torch.cuda.Stream | None = None) -> Any:
+    """The batch with every tensor on ``device``. Copies on ``stream`` overlap the work that the GPU still has."""
+
+    def moved(values: Any) -> Any:
+        if stream is None or not (isinstance(values, torch.Tensor) and values.is_cpu):
+            return values.to(device, non_blocking=device.type == "cuda")
+        current = torch.cuda.current_stream(device)
+        with torch.cuda.stream(stream):
+            values = values.pin_memory().to(device, non_blocking=True)
+        current.wait_stream(stream)
+        values.record_stream(current)
+        return values
+
+    return _changed(batch, moved)
+
+
+def pinned(batch: Any) -> Any:
+    return _changed(
+        batch, lambda own: own.pin_memory() if isinstance(own, torch.Tensor) and own.is_cpu else own
+    )
+
+
+def _changed(batch: Any, change: Callable[[Any], Any]) -> Any:
     if callable(getattr(batch, "to", None)):  # A tensor, a TensorDict or a tokenizer's output.
-        return batch.to(device, non_blocking=device.type == "cuda")
+        return change(batch)
     if (opened := _opened(batch)) is None:
         return batch
     members, rebuild = opened
-    return rebuild([to_device(member, device) for member in members])
+    return rebuild([_changed(member, change) for member in members])
 
 
 def _opened(nest: Any) -> tuple[list[Any], Callable[[list[Any]], Any]] | None:

@@ -77,10 +77,6 @@ class Samples(BatchedDataset):
     ) -> None:
         arguments.one_of("nan", nan, ("error", "keep"))
         arguments.optional_function("transform", transform)
-        if cache is not None and not isinstance(cache, Cache):
-            raise TypeError(
-                f"cache must be a dx.Cache, such as dx.Cache('cpu', 2e9), or None; got {cache!r}."
-            )
         self.split, self.margin, self.transform, self.nan = split, _checked_margin(margin), transform, nan
         if not isinstance(breaks, Collection):
             raise TypeError(f"breaks must list some of {BREAKS}, or be () for none; got {breaks!r}.")
@@ -125,6 +121,9 @@ class Samples(BatchedDataset):
     @property
     def has_pictures(self) -> bool:
         return self._gather.has_pictures
+
+    def release(self) -> None:
+        self._gather.release()
 
     def index_of(self, id: str, step: int) -> int:
         """The sample anchored at ``step`` of trajectory ``id``. If there is none, an IndexError says why."""
@@ -224,9 +223,7 @@ class Samples(BatchedDataset):
     def _check_finite(
         self, values: torch.Tensor, field: str, key: Key, anchors: Anchors, slots: Slots
     ) -> None:
-        if not values.is_floating_point() or math.isfinite(
-            values.sum()
-        ):  # One pass settles nearly every batch.
+        if not values.is_floating_point() or math.isfinite(values.sum()):  # This settles nearly every batch.
             return
         bad = ~values.isfinite().reshape(*values.shape[:2], -1).numpy(force=True)
         if key.take.pad != "edge":

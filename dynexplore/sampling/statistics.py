@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
+from tqdm.auto import tqdm
 
 from dynexplore._base.wording import count
-from dynexplore.data.catalog import Field, colour_axis, extra_rows, is_camera
+from dynexplore.data.catalog import Field, bare_name, colour_axis, extra_rows, is_camera
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.sampling.layout import read_layout
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 
 EXACT_VALUES = 32_000_000  # Of one field, held for its quantiles.
 CHUNK_VALUES = 1 << 21
+QUANTILES = (0.01, 0.5, 0.99)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,19 +98,30 @@ class Statistics(Mapping[str, FieldStatistics]):
 
 
 def statistics(
-    data: DatasetLike, *, split: str | None = "train", fields: Iterable[str] | None = None
+    data: DatasetLike,
+    *,
+    split: str | None = "train",
+    fields: Iterable[str] | None = None,
+    progress: bool = True,
 ) -> Statistics:
     """Count, mean, deviation, range and quantiles per channel, over all rows of ``split`` together.
 
     Only usable steps count: not those that ``valid`` masks, or a negative ``continuity_id``. A constant
-    channel has a deviation of exactly 0. Quantiles are exact up to 32 million values a field.
+    channel has a deviation of exactly 0. Quantiles are exact for pictures of bytes, and otherwise up to
+    32 million values a field. ``progress`` shows a bar for each field that takes a while.
     """
     data = open_dataset(data).select(split=split)
     if not len(data):
         raise ValueError(f"{data.name} has no trajectory in {split or 'any split'}, so it has no statistics.")
     layout = read_layout(data, ("valid", "continuity_id"))
     described = {
-        name: describe(data, name, layout.usable_rows(name), by_colour=is_camera(name, data.fields[name]))
+        name: describe(
+            data,
+            name,
+            layout.usable_rows(name),
+            by_colour=is_camera(name, data.fields[name]),
+            progress=progress,
+        )
         for name in data.full_names(fields)
         if data.fields[name].channels
     }
@@ -121,16 +135,19 @@ def _with_nulls(values: Any) -> Any:
 
 
 def describe(
-    data: TrajectorySet, name: str, usable: NDArray[np.bool_], *, by_colour: bool
+    data: TrajectorySet, name: str, usable: NDArray[np.bool_], *, by_colour: bool, progress: bool = True
 ) -> FieldStatistics:
     """The statistics of a field's ``usable`` rows: per channel or, for pictures, ``by_colour``."""
     field = data.fields[name]
     shape = _colour_shape(field) if by_colour else field.shape
+    blocks = _usable_blocks(data, name, usable, by_colour, progress)
+    if by_colour and field.dtype == np.uint8 and usable.any():
+        return _from_histograms(blocks, shape)
     share = min(1, EXACT_VALUES / (int((data.lengths + extra_rows(name)).sum()) * field.channels))
     number, mean, squares = (np.zeros(math.prod(shape)) for _ in range(3))
     low, high = np.full_like(mean, np.nan), np.full_like(mean, np.nan)
     kept, random = [np.empty((0, len(mean)))], np.random.default_rng(0)
-    for chunk in _chunks(data, name, usable, by_colour):
+    for chunk in _chunks(blocks, len(mean)):
         finite = np.isfinite(chunk)
         own = finite.sum(axis=0)
         own_mean = chunk.sum(axis=0, where=finite) / np.maximum(own, 1)
@@ -143,9 +160,8 @@ def describe(
         kept.append(chunk if share == 1 else chunk[random.random(len(chunk)) < share])
     quantiles = _quantiles(kept)
     sampled = max(1, share * number[number > 0].min(initial=math.inf))
-    error = (
-        0 if share == 1 else math.sqrt(math.log(2 / 1e-9) / (2 * sampled))
-    )  # Dvoretzky, Kiefer and Wolfowitz.
+    # The bound of Dvoretzky, Kiefer and Wolfowitz.
+    error = 0 if share == 1 else math.sqrt(math.log(2 / 1e-9) / (2 * sampled))
     mean, std = (
         np.where(number > 0, value, np.nan) for value in (mean, np.sqrt(squares / np.maximum(number, 1)))
     )
@@ -166,7 +182,7 @@ def _quantiles(chunks: list[NDArray[np.float64]]) -> NDArray[np.float64]:
         gaps = np.isnan(values)
         filled = np.flatnonzero(~gaps.all(axis=0))
         quantile = np.nanquantile if gaps[:, filled].any() else np.quantile
-        quantiles[:, first + filled] = quantile(values[:, filled], (0.01, 0.5, 0.99), axis=0)
+        quantiles[:, first + filled] = quantile(values[:, filled], QUANTILES, axis=0)
     return quantiles
 
 
@@ -174,20 +190,51 @@ def _colour_shape(field: Field) -> tuple[int, ...]:
     return () if (axis := colour_axis(field.shape)) is None else (field.shape[axis],)
 
 
-def _chunks(
-    data: TrajectorySet, name: str, usable: NDArray[np.bool_], by_colour: bool
-) -> Iterator[NDArray[np.float64]]:
-    """The field's usable rows as float64 ``[N, channel]``, with short trajectories joined."""
-    field = data.fields[name]
-    width = math.prod(_colour_shape(field)) if by_colour else field.channels
-    colours_first = by_colour and colour_axis(field.shape) == 0
+def _from_histograms(blocks: Iterable[NDArray[np.uint8]], shape: tuple[int, ...]) -> FieldStatistics:
+    """Pictures of bytes have 256 levels, so counting those gives everything exactly."""
+    counts, levels = np.zeros((math.prod(shape), 256), np.int64), np.arange(256)
+    for picture in (picture for block in blocks for picture in block):
+        image = Image.fromarray(picture[..., 0] if shape == (1,) else picture)  # Pillow counts fastest.
+        counts += np.reshape(image.histogram(), counts.shape)
+    number = counts.sum(axis=1)
+    mean = counts @ levels / number
+    std = np.sqrt((counts * np.square(levels - mean[:, None])).sum(axis=1) / number)
+    ranks = np.array([0, 1, *QUANTILES]) * (number[0] - 1)
+    below, above = (
+        np.array([own.cumsum().searchsorted(rounded(ranks), side="right") for own in counts])
+        for rounded in (np.floor, np.ceil)
+    )
+    arrays: list[Any] = [
+        own.reshape(shape) for own in (number, mean, std, *(below + (above - below) * (ranks % 1)).T)
+    ]
+    return FieldStatistics(*arrays, rank_error=0)  # type: ignore[misc]
+
+
+def _usable_blocks(
+    data: TrajectorySet, name: str, usable: NDArray[np.bool_], by_colour: bool, progress: bool
+) -> Iterator[NDArray[Any]]:
+    """The field's usable rows, with any colours last."""
+    colours_first = by_colour and colour_axis(data.fields[name].shape) == 0
+    with tqdm(
+        desc=f"Statistics of {bare_name(name)}",
+        total=len(usable),
+        unit=" rows",
+        disable=not progress,
+        delay=1,
+        leave=False,
+    ) as bar:
+        for _, block in data.stream([name]):
+            kept, usable = usable[: len(block)], usable[len(block) :]
+            block = block if kept.all() else block[kept]
+            yield np.moveaxis(block, 1, 3) if colours_first else block
+            bar.update(len(kept))
+
+
+def _chunks(blocks: Iterable[NDArray[Any]], width: int) -> Iterator[NDArray[np.float64]]:
+    """The rows as float64 ``[N, width]``, with short trajectories joined."""
     waiting: list[NDArray[Any]] = []
     size = 0
-    for _, block in data.stream([name]):
-        kept, usable = usable[: len(block)], usable[len(block) :]
-        block = block if kept.all() else block[kept]
-        if colours_first:
-            block = np.moveaxis(block, 1, 3)
+    for block in blocks:
         waiting.append(block.reshape(-1, width))
         size += block.size
         if size >= CHUNK_VALUES:

@@ -17,25 +17,30 @@ class Tasks:
     def __init__(self, data: TrajectorySet) -> None:
         catalog = data.reader.catalog
         texts = [metadata.get("task") for metadata in catalog.trajectory_metadata]
-        self._of_trajectories = [
-            text if isinstance(text := texts[row], str) else "" for row in data.rows.tolist()
-        ]
+        own = [text if isinstance(text := texts[row], str) else "" for row in data.rows.tolist()]
+        self._of_trajectories = np.array(own, object)
         language = catalog.metadata.get("language")
         listed = language.get("task") if isinstance(language, dict) else None
-        self._by_number = (
-            {int(number): text for number, text in listed.items() if str(number).isdecimal()}
+        by_number = (
+            {int(n): text for n, text in listed.items() if str(n).isdecimal()}
             if isinstance(listed, dict)
             else {}
         )
-        self._numbers = read_flag(data, "task_index") if self._by_number else None
-        self._starts, self._lengths = np.cumsum(data.lengths) - data.lengths, data.lengths
-        self.exist = self._numbers is not None or any(isinstance(text, str) for text in texts)
+        numbers = read_flag(data, "task_index") if by_number else None
+        self._starts, self._lasts = np.cumsum(data.lengths) - data.lengths, data.lengths - 1
+        self.exist = numbers is not None or any(isinstance(text, str) for text in texts)
+        self._choices = None
+        if numbers is not None:  # Each step's place among the trajectories' texts and then the numbered ones.
+            used, places = np.unique(numbers, return_inverse=True)
+            self._texts = np.array([*own, *(by_number.get(number) for number in used.tolist())], object)
+            is_known = np.array([number in by_number for number in used.tolist()], bool)[places]
+            self._choices = np.where(
+                is_known, places + len(own), np.arange(len(own)).repeat(data.lengths)
+            ).astype(np.int32)
 
     def at(self, positions: Indices, steps: Indices) -> list[str]:
-        texts = [self._of_trajectories[position] for position in positions.tolist()]
-        if self._numbers is None:
-            return texts
-        numbers = self._numbers[self._starts[positions] + np.minimum(steps, self._lengths[positions] - 1)]
-        return [
-            self._by_number.get(number, text) for number, text in zip(numbers.tolist(), texts, strict=True)
-        ]
+        if self._choices is None:
+            return list(self._of_trajectories[positions])
+        return list(
+            self._texts[self._choices[self._starts[positions] + np.minimum(steps, self._lasts[positions])]]
+        )

@@ -15,7 +15,7 @@ from dynexplore.data.slots import Slots
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.sampling.batched import BatchedDataset
-from dynexplore.sampling.cache import Cache
+from dynexplore.sampling.cache import DEFAULT_CACHE, Cache
 from dynexplore.sampling.damage import warn_of_losses
 from dynexplore.sampling.feeds import Feed
 from dynexplore.sampling.gather import Gather
@@ -53,6 +53,7 @@ class DynamicsWindowDataset(BatchedDataset):
         max_open_shards: A bound on open files. Each thread has one open at most, and none between calls.
         read_page_steps: The most rows in one read of an array that cannot be mapped.
         verify: Check a store's checksums first.
+        cache: Where rows that cannot be mapped are kept once read, or None to read them every time.
 
     Attributes:
         data: The whole set that was given.
@@ -74,6 +75,7 @@ class DynamicsWindowDataset(BatchedDataset):
         max_open_shards: int = 4,
         read_page_steps: int = PAGE_STEPS,
         verify: bool = False,
+        cache: Cache | None = DEFAULT_CACHE,
     ) -> None:
         arguments.integer("max_open_shards", max_open_shards, 1)
         self._page_steps = arguments.integer("read_page_steps", read_page_steps, 1)
@@ -95,6 +97,7 @@ class DynamicsWindowDataset(BatchedDataset):
         self.counts = self.numbering.counts
         self._ids = np.array(self.trajectories.ids, object)
         self._feeds = [(Feed(name), name.partition("/")[0], bare_name(name)) for name in self.fields]
+        self._cache = cache if self.is_for_training else None
         self._gather = self._new_gather()
 
     @property
@@ -213,7 +216,10 @@ class DynamicsWindowDataset(BatchedDataset):
     def close(self) -> None:
         """Release the cache and the mappings. A later read maps the files again."""
         self._gather = self._new_gather()
-        self.data.reader.release()
+        self.release()
+
+    def release(self) -> None:
+        self._gather.release()
 
     def __enter__(self) -> Self:
         return self
@@ -223,7 +229,9 @@ class DynamicsWindowDataset(BatchedDataset):
 
     def _new_gather(self) -> Gather:
         feeds = [feed for feed, *_ in self._feeds]
-        return Gather(self.trajectories, feeds, used=self.counts > 0, page_steps=self._page_steps)
+        return Gather(
+            self.trajectories, feeds, self._cache, used=self.counts > 0, page_steps=self._page_steps
+        )
 
     def _items(self, indices: Sequence[int]) -> list[Batch]:
         return [

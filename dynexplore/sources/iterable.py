@@ -140,6 +140,9 @@ class _SeededDraws:
     has_pictures = False
     reads_in_threads = False  # Reading ahead would spend credit on batches that are never consumed.
 
+    def release(self) -> None:
+        """The source outlives its loaders."""
+
     def get_batch(self, indices: int) -> TensorDict:
         return self.stream.draw(torch.Generator().manual_seed(indices))
 

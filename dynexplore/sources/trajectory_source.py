@@ -21,6 +21,7 @@ from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.errors import DatasetError
 from dynexplore.sampling.buffers import torch_dtype
+from dynexplore.sampling.cache import DEFAULT_CACHE, Cache
 from dynexplore.sampling.damage import warn_of_losses
 from dynexplore.sampling.feeds import Feed
 from dynexplore.sampling.gather import Gather
@@ -42,7 +43,8 @@ class _DiskFrames:
     gather: Gather
 
     def copy(self, rows: Indices, slots: Slots) -> dict[Key, torch.Tensor]:
-        gathered = self.gather.gather(rows, [(Feed(name), slots) for name in self.fields.values()])
+        asked = [(Feed(name), slots) for name in self.fields.values()]
+        gathered = [values.cpu() for values in self.gather.gather(rows, asked)]
         for name, tensor in zip(self.fields.values(), gathered, strict=True):
             values = pad(tensor.numpy(), slots, "obs")
             if values.dtype.kind == "f" and not np.isfinite(values).all():
@@ -75,6 +77,7 @@ class TrajectorySource(ContextSource):
         step_dt: Seconds per step, where the dataset does not say.
         schema: By default one is made from the dataset's names and rate.
         rank, world_size: Take only this rank's share of the episodes.
+        cache: Where rows that cannot be mapped are kept once read, or None to read them every time.
     """
 
     def __init__(
@@ -88,6 +91,7 @@ class TrajectorySource(ContextSource):
         schema: Mapping[str, Any] | None = None,
         rank: int | None = None,
         world_size: int | None = None,
+        cache: Cache | None = DEFAULT_CACHE,
     ) -> None:
         self._whole = data = open_dataset(data)
         self._split, self._is_placed = split, rank is not None or world_size is not None
@@ -111,7 +115,7 @@ class TrajectorySource(ContextSource):
         keys = (*FLAG_KEYS, *INTEGER_KEYS)
         layout = dataset_layout(part, schema["action"]["step_dt"], run_number(self.source_id), keys)
         self._frames = _DiskFrames(
-            self._with_tasks(layout, part), part, fields, Gather(part, map(Feed, fields.values()))
+            self._with_tasks(layout, part), part, fields, Gather(part, map(Feed, fields.values()), cache)
         )
 
     def __repr__(self) -> str:

@@ -14,14 +14,13 @@ from numpy.typing import NDArray
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import some
 from dynexplore.data.catalog import Catalog, Field, Problem, bare_name, extra_rows
-from dynexplore.data.copying import copy_rows
+from dynexplore.data.mapping import MappedFiles
 from dynexplore.data.reader import PAGE_STEPS, Piece, Reader, Request, take_by_reading
 from dynexplore.data.slots import Indices
 from dynexplore.errors import DatasetChangedError, DatasetError
 from dynexplore.io import files, hdf5
 from dynexplore.store import offsets
 from dynexplore.store.manifest import MANIFEST, dataset_fingerprint, is_intact, read_manifest, stored_fields
-from dynexplore.store.mapping import MappedShards
 
 # An entry of `StoreReader.offsets` is a byte offset in the shard, or one of these.
 UNCHECKED = -1
@@ -44,7 +43,7 @@ class StoreReader(Reader):
         self._first_rows = np.cumsum([0, *map(len, listed)]).tolist()
         self._stored = stored_fields(self.manifest)
         self._table_tried = np.zeros(len(listed), bool)
-        self._mapping: MappedShards | None = None
+        self._mapping: MappedFiles | None = None
         self.columns = {name: column for column, name in enumerate(self._stored)}
         self.shard_of = np.repeat(np.arange(len(listed)), [len(entries) for entries in listed])
         self.offsets = np.full((len(self._entries), len(self._stored)), UNCHECKED, np.int64)
@@ -98,38 +97,18 @@ class StoreReader(Reader):
             with self.shards[shard].file.open() as stream:
                 for piece, start in zip(run, starts, strict=True):
                     field = self.catalog.fields[piece.field]
-                    rows = np.empty((piece.stop - piece.start, *field.shape), field.dtype)
-                    files.read_into(stream, files.bytes_of(rows), start + piece.start * field.row_bytes)
-                    yield rows
+                    shape = piece.stop - piece.start, *field.shape
+                    yield files.read_rows(stream, start + piece.start * field.row_bytes, shape, field.dtype)
 
     def take(self, requests: Sequence[Request], page_steps: int = PAGE_STEPS) -> None:
         """Arrays that are plain bytes are copied straight from the mapped shards. The others are read."""
         if (mapping := self._mapping) is None:
             try:
-                mapping = self._mapping = MappedShards(self.root, [shard.file for shard in self.shards])
+                mapping = self._mapping = MappedFiles(self.root, [shard.file for shard in self.shards])
             except OSError:
                 take_by_reading(self, requests, page_steps)
                 return
-        unmapped, mixed = [], []
-        for _, group in itertools.groupby(requests, lambda request: id(request.rows)):
-            alike = list(group)
-            addresses = self._addresses(mapping, alike[0].rows, [request.field for request in alike])
-            for request, bases, lowest in zip(alike, addresses, addresses.min(axis=1).tolist(), strict=True):
-                field, rows, slots, out = request
-                if lowest >= 0:
-                    copy_rows(mapping.memory, bases, slots, out)
-                elif bases.max() < 0:
-                    unmapped.append(request)
-                else:  # The samples to be read get a copy of a mapped one for now.
-                    stand_in = np.where(bases < 0, bases.argmax(), np.arange(len(rows)))
-                    copy_rows(mapping.memory, bases[stand_in], slots[stand_in], out)
-                    rest = np.flatnonzero(bases < 0)
-                    unmapped.append(Request(field, rows[rest], slots[rest], out[rest]))
-                    mixed.append((out, rest, unmapped[-1].out))
-        if unmapped:
-            take_by_reading(self, unmapped, page_steps)
-        for out, rest, values in mixed:
-            out[rest] = values
+        mapping.take(requests, self._places, lambda rest: take_by_reading(self, rest, page_steps))
 
     def find_losses(self, rows: Sequence[int]) -> Iterator[Problem]:
         for shard in np.unique(self.shard_of[list(rows)]).tolist():
@@ -151,13 +130,12 @@ class StoreReader(Reader):
     def release(self) -> None:
         self._mapping = None
 
-    def _addresses(self, mapping: MappedShards, rows: Indices, fields: Sequence[str]) -> Indices:
-        """``[field, row]``: where each array starts in the mapping, or a negative number."""
+    def _places(self, rows: Indices, fields: Sequence[str]) -> tuple[Indices, Indices]:
         shards = self.shard_of[rows]
         if not (tried := self._table_tried[shards]).all():
             for shard in np.unique(shards[~tried]).tolist():
                 self.locate(shard)
-        return mapping.addresses(shards, self.offsets.take(rows, axis=0).T[[self.columns[f] for f in fields]])
+        return shards, self.offsets.take(rows, axis=0).T[[self.columns[f] for f in fields]]
 
     def _read_hdf5(self, tree: hdf5.Tree, shard: int, piece: Piece) -> NDArray[Any]:
         entry, field = self._entries[piece.row], self.catalog.fields[piece.field]
@@ -177,26 +155,9 @@ class StoreReader(Reader):
                 f"{dtype} {shape}, but the shard has {found}. Run `dynexplore verify`."
             )
         if (node.file, node.name) == (file.path, name) and not tree.borrows(node):
-            self.offsets[place] = _plain_offset(node.id, shape[0] * field.row_bytes, file.size)
+            offset = hdf5.plain_offset(node.id, file.size)
+            self.offsets[place] = THROUGH_HDF5 if offset is None else offset
         return tree.read(node, *block)
-
-
-def _plain_offset(array: Any, size: int, file_size: int) -> int:
-    """Where an array lies, if the bytes there are exactly what NumPy would hold in memory."""
-    if size == 0:
-        return 0
-    creation, offset, stored = array.get_create_plist(), None, array.get_storage_size()
-    if creation.get_layout() == h5d.CONTIGUOUS:
-        offset = array.get_offset()
-    elif creation.get_layout() == h5d.CHUNKED and creation.get_chunk() == array.shape and stored == size:
-        chunk = array.get_chunk_info(0)  # Noisy floats do not compress, and LZF then stores them as they are.
-        offset = chunk.byte_offset if chunk.filter_mask == 2 ** creation.get_nfilters() - 1 else None
-    is_native = array.dtype.isnative and array.get_type() == hdf5.file_type(array.dtype)
-    return (
-        int(offset)
-        if is_native and offset is not None and stored == size <= file_size - offset
-        else THROUGH_HDF5
-    )
 
 
 def _snapshot(root: Path) -> tuple[Json, list[hdf5.Hdf5File]]:

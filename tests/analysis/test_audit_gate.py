@@ -45,7 +45,7 @@ def test_convert_stops_on_a_loss_or_enters_it_in_the_ledger(damaged, tmp_path):
 def test_a_shard_that_fails_its_checksum_is_a_finding_with_its_trajectories(tmp_path):
     formats.store(tmp_path)
     with h5py.File(max(tmp_path.glob("shard-*.h5")), "r+") as file:
-        file[dx.read_manifest(tmp_path)["shards"][1]["trajectories"][0]["group"]]["states/q"][0, 0] += 1
+        file[dx.load_manifest(tmp_path)["shards"][1]["trajectories"][0]["group"]]["states/q"][0, 0] += 1
     [finding] = dx.audit_dataset(tmp_path).findings
     assert (finding.code, finding.offenders) == ("unreadable", ("e2", "e3")) and "checksum" in finding.message
 

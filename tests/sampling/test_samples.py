@@ -254,7 +254,7 @@ def test_a_nan_is_named_unless_it_is_kept_or_padded_over(tmp_path):
         ({"a": dx.Take("gear", pad=np.nan)}, {}, ValueError, "int16 holds only whole numbers"),
         ({}, {}, ValueError, "at least one key"),
         (["action"], {}, TypeError, "takes must map"),
-        ({"q": 0}, {"split": "test"}, ValueError, "test has no trajectory.*5 train.*resplit"),
+        ({"q": 0}, {"split": "test"}, ValueError, "no test split.*resplit"),
         ({"q": 0}, {"margin": (6, 6)}, ValueError, "longest run has 12 steps.*smaller margin"),
         ({"q": 0}, {"margin": (-1, 0)}, ValueError, "at least 0"),
         ({"q": 0}, {"margin": 3}, ValueError, "margin must be two numbers"),

@@ -136,12 +136,13 @@ def test_verify_finds_an_altered_shard(store):
 @pytest.mark.parametrize(
     ("split", "history", "counts"),
     [
-        ("test", 3, r"0 trajectories \(the dataset has 5 train"),
+        ("test", 3, r"0 trajectories \(the dataset has 4 train"),
         ("train", 13, "5 of them too short .*longest run has 12"),
     ],
 )
 def test_an_empty_dataset_explains_itself(store, split, history, counts):
-    windows = dx.DynamicsWindowDataset(store, split, history)
+    data = dx.open_dataset(store).resplit(validation=["e0"] * (split == "test"))
+    windows = dx.DynamicsWindowDataset(data, split, history)
     assert len(windows) == 0 and windows.summary() in repr(windows)
     with pytest.raises(IndexError, match=counts):
         windows[0]
@@ -239,7 +240,7 @@ def test_the_cache_keeps_to_its_budget_and_its_process(store, device):
     assert windows.enable_device_cache(device, size) == size
     with pytest.raises(ValueError, match="already enabled"):
         windows.enable_device_cache(device, size)
-    with pytest.raises(ValueError, match="device type"):
+    with pytest.raises(ValueError, match="a CUDA device or a folder"):
         windows.enable_device_cache("meta", size)
     copy = pickle.loads(pickle.dumps(windows))
     assert_same(copy[4], expected)

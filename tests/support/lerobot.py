@@ -27,9 +27,11 @@ def uneven_in_episode_1(episode, step):
 
 def write_video(path, frames, codec="libx264", options=None, rate=FPS):
     path.parent.mkdir(parents=True, exist_ok=True)
+    frames = list(frames)
+    height, width, _ = frames[0].shape
     with av.open(path, "w") as container:
         stream = container.add_stream(
-            codec, rate, options or {"g": "12", "bf": "3"}, width=96, height=64, pix_fmt="yuv420p"
+            codec, rate, options or {"g": "12", "bf": "3"}, width=width, height=height, pix_fmt="yuv420p"
         )
         for frame in [*(av.VideoFrame.from_ndarray(frame, "rgb24") for frame in frames), None]:
             container.mux(stream.encode(frame))

@@ -1,0 +1,128 @@
+"""Workloads R and P, in place, and the other calls that touch cameras or many files."""
+
+import contextlib
+import io
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import zarr
+from robomimic.utils import obs_utils
+from robomimic.utils.dataset import SequenceDataset
+from torch.utils.data import DataLoader
+
+import dynexplore as dx
+from benchmarks.measure import costs, faster, per_batch, seconds, within
+from benchmarks.workloads import camera_frames
+from tests.support.lerobot import CAMERA, write_lerobot, write_video
+
+BATCH, CAMERAS = 32, ("agentview_image", "wrist_image")
+random = np.random.default_rng(0)
+
+
+def workload_r(path: Path) -> Iterator[str]:
+    with h5py.File(path, "w") as file:
+        for number in range(80):
+            demo = file.create_group(f"data/demo_{number}")
+            demo["actions"], demo["obs/state"], demo.attrs["num_samples"] = (
+                random.random((120, 7)),
+                random.random((120, 9)),
+                120,
+            )
+            demo.update(
+                {
+                    f"obs/{name}": np.stack(list(camera_frames(2 * number + n, 120, 84, 84)))
+                    for n, name in enumerate(CAMERAS)
+                }
+            )
+    keys = ("state", *CAMERAS)
+    samples = dx.Samples(path, {"actions": range(16), **{f"obs.{key}": [-1, 0] for key in keys}})
+    with contextlib.redirect_stdout(io.StringIO()):
+        obs_utils.initialize_obs_utils_with_obs_specs({"obs": {"low_dim": ["state"], "rgb": list(CAMERAS)}})
+        # It gives every key the same slots. With 2, it has 14 actions fewer to read than we do.
+        peers = [
+            SequenceDataset(
+                str(path), keys, ["actions"], frame_stack=2, hdf5_cache_mode=mode, load_next_obs=False
+            )
+            for mode in ("low_dim", "all")
+        ]
+    assert all(
+        np.array_equal(samples[777][f"obs.{key}"], peer[777]["obs"][key]) for key in CAMERAS for peer in peers
+    )
+    on_disk, in_memory = (
+        min(per_batch(DataLoader(peer, BATCH, shuffle=True, num_workers=n), 200) for n in (0, 2))
+        for peer in peers
+    )
+    ours = per_batch(samples.loader(BATCH), 3000)
+    yield faster("R", ours, "robomimic with pictures on disk", on_disk, 15)
+    yield faster("R", ours, "robomimic with every sample in memory", in_memory, 2)
+
+
+def workload_p(path: Path) -> Iterator[str]:
+    group, rows = zarr.open_group(path, mode="w", zarr_format=2), 205 * 125
+    pictures = group.create_array("data/img", shape=(rows, 96, 96, 3), dtype="f4", chunks=(161, 96, 96, 3))
+    for start in range(0, rows, 161):
+        pictures[start : start + 161] = np.stack(list(camera_frames(start, min(161, rows - start), 96, 96)))
+    for name, width in (("state", 5), ("action", 2)):
+        group.create_array(f"data/{name}", data=random.random((rows, width), "f4"), chunks=(161, width))
+    group.create_array("meta/episode_ends", data=np.arange(125, rows + 1, 125))
+    takes = {"img": [-1, 0], "state": [-1, 0], "action": range(16)}
+    in_place, stored = (
+        dx.Samples(own, takes) for own in (path, dx.convert(path, path.with_suffix(".store"), progress=False))
+    )
+    assert all(np.array_equal(own[777]["img"], pictures[776:778]) for own in (in_place, stored))
+    ours, theirs = (per_batch(own.loader(BATCH), 2000, skipped=rows // BATCH) for own in (in_place, stored))
+    yield costs("P, after the first epoch", ours, "a store", theirs, 1.3)
+
+
+def write_tables(root: Path, files: int, episodes: int, steps: int, width: int) -> Path:
+    """LeRobot without cameras, with one row group per file."""
+    (root / "meta").mkdir(parents=True)
+    (root / "data/chunk-000").mkdir(parents=True)
+    (root / "meta/info.json").write_text(json.dumps({"fps": 10, "features": {}}))
+    frames = np.tile(np.arange(steps), episodes)
+    for number in range(files):
+        state = pa.FixedSizeListArray.from_arrays(random.random(len(frames) * width, "f4"), width)
+        index = {
+            "episode_index": np.arange(number * episodes, (number + 1) * episodes).repeat(steps),
+            "frame_index": frames,
+        }
+        table = pa.table({**index, "timestamp": frames / 10, "observation.state": state, "action": state})
+        pq.write_table(table, root / f"data/chunk-000/episode_{number:06d}.parquet", use_dictionary=False)
+    return root
+
+
+def parquet(folder: Path) -> Iterator[str]:
+    loaders = (
+        dx.Samples(
+            write_tables(folder / f"{files}", files, 200, 500, 64),
+            {"action": range(10)},
+            cache=dx.Cache("cpu", 205e6),
+        ).loader(256)
+        for files in (4, 16)
+    )
+    small, large = (per_batch(loader, 500, skipped=20) for loader in loaders)
+    yield costs("Parquet at twice the cache's size", large, "at half", small, 4)
+    few, many = (write_tables(folder / f"v2-{files}", files, 1, 50, 14) for files in (5000, 50_000))
+    opening = seconds(lambda: dx.open_dataset(few))
+    yield within("Opening LeRobot v2, 5,000 episodes", opening, 1)
+    yield costs("Opening 50,000", seconds(lambda: dx.open_dataset(many)), "5,000", opening, 12)
+
+
+def camera_statistics(root: Path) -> Iterator[str]:
+    write_video(next(write_lerobot(root, [300]).rglob("*.mp4")), camera_frames(0, 300, 480, 640))
+    data = dx.open_dataset(root)
+    decoding = seconds(lambda: sum(len(block) for _, block in data.stream([CAMERA])))
+    describing = seconds(lambda: dx.statistics(data, fields=[CAMERA], progress=False))
+    yield costs("`statistics` of a camera", describing, "decoding it", decoding, 2)
+
+
+def run(folder: Path) -> Iterator[str]:
+    yield from workload_r(folder / "r.hdf5")
+    yield from workload_p(folder / "p.zarr")
+    yield from parquet(folder)
+    yield from camera_statistics(folder / "camera")

@@ -1,0 +1,123 @@
+"""A dataset's files side by side in one range of addresses, so that one gather spans them all."""
+
+import ctypes
+import itertools
+import mmap
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dynexplore.data.copying import copy_rows
+from dynexplore.data.reader import Request
+from dynexplore.data.slots import Indices
+from dynexplore.io import files
+
+# From B rows of a catalog and F fields to each row's file, [B], and where its arrays start there, [F, B].
+# An array that is not plain bytes has a negative offset.
+Locate = Callable[[Indices, Sequence[str]], tuple[Indices, Indices]]
+
+HUGE_PAGE = 2 << 20
+MAX_MAPPED_FILES = 20_000  # Linux allows a process 65,530 mappings in all. The rest are read plainly.
+
+# Python's mmap cannot choose an address, and before 3.13 it keeps a descriptor per mapping.
+_MAP_FIXED = 0x10
+_libc = ctypes.CDLL(None)
+_libc.mmap.restype = ctypes.c_void_p
+_libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64)
+
+
+class MappedFiles:
+    """Reserves addresses for every file and maps each on first use. OSError if none can be reserved."""
+
+    def __init__(self, root: Path, watched: Sequence[files.WatchedFile]) -> None:
+        self._root, self._files = root, watched
+        self._names = [os.fsencode(file.path.relative_to(root)) for file in watched]
+        sizes = [file.size for file in watched]
+        grain = (
+            HUGE_PAGE if max(sizes, default=0) >= HUGE_PAGE else mmap.PAGESIZE
+        )  # So that huge pages map as such.
+        self._bases = np.cumsum([0, *(-(-size // grain) * grain for size in sizes)])
+        self._stamps: list[files.Stamp | None] = [None] * len(sizes)
+        self._mapped = np.zeros(len(sizes), bool)
+        size = int(self._bases[-1]) + grain
+        reserved = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE, prot=mmap.PROT_READ)
+        self._address = np.frombuffer(reserved, np.uint8).ctypes.data
+        self._bases += -self._address % grain
+        # torch wraps only buffers that claim to be writable. The array keeps the reservation alive.
+        claim: Any = _Claim(reserved, self._address, size)
+        self._memory: NDArray[np.uint8] = np.asarray(claim)
+
+    def take(
+        self, requests: Sequence[Request], locate: Locate, read: Callable[[Sequence[Request]], None]
+    ) -> None:
+        """Copy what ``locate`` finds as plain bytes, and leave the rest to ``read``."""
+        unmapped, mixed = [], []
+        for _, group in itertools.groupby(requests, lambda request: id(request.rows)):
+            alike = list(group)
+            addresses = self._addresses(*locate(alike[0].rows, [request.field for request in alike]))
+            for request, bases, lowest in zip(alike, addresses, addresses.min(axis=1).tolist(), strict=True):
+                field, rows, slots, out = request
+                if lowest >= 0:
+                    copy_rows(self._memory, bases, slots, out)
+                elif bases.max() < 0:
+                    unmapped.append(request)
+                else:  # The samples to be read get a copy of a mapped one for now.
+                    stand_in = np.where(bases < 0, bases.argmax(), np.arange(len(rows)))
+                    copy_rows(self._memory, bases[stand_in], slots[stand_in], out)
+                    rest = np.flatnonzero(bases < 0)
+                    unmapped.append(Request(field, rows[rest], slots[rest], out[rest]))
+                    mixed.append((out, rest, unmapped[-1].out))
+        if unmapped:
+            read(unmapped)
+        for out, rest, values in mixed:
+            out[rest] = values
+
+    def _addresses(self, numbers: NDArray[np.int64], offsets: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Where the arrays at ``offsets`` in the files ``numbers`` start in memory. Negative for one that is not there.
+
+        Touching a truncated file through a mapping kills the process, so each is checked every time.
+        """
+        for number in self._stale(np.flatnonzero(np.bincount(numbers)).tolist()):
+            self._map(number)
+        is_mapped, addresses = self._mapped[numbers], offsets + self._bases[numbers]
+        return (
+            addresses
+            if offsets.min() >= 0 and is_mapped.all()
+            else np.where((offsets >= 0) & is_mapped, addresses, -1)
+        )
+
+    def _stale(self, numbers: list[int]) -> list[int]:
+        names, stamps = self._names, self._stamps
+        try:
+            folder = os.open(self._root, os.O_RDONLY)  # Saves walking the whole path for each file.
+            try:
+                return [s for s in numbers if files.stamp(os.stat(names[s], dir_fd=folder)) != stamps[s]]
+            finally:
+                os.close(folder)
+        except OSError:
+            return numbers
+
+    def _map(self, number: int) -> None:
+        file = self._files[number]
+        with file.open() as stream:
+            if self._mapped[number] or np.count_nonzero(self._mapped) < MAX_MAPPED_FILES:
+                address, flags = self._address + int(self._bases[number]), mmap.MAP_SHARED | _MAP_FIXED
+                placed = _libc.mmap(address, file.size, mmap.PROT_READ, flags, stream.fileno(), 0)
+                self._mapped[number] = placed == address
+            stamp = files.stamp(os.fstat(stream.fileno()))
+        self._stamps[number] = stamp
+
+
+class _Claim:
+    def __init__(self, owner: mmap.mmap, address: int, size: int) -> None:
+        self.owner = owner
+        self.__array_interface__ = {
+            "data": (address, False),
+            "shape": (size, 1),
+            "typestr": "|u1",
+            "version": 3,
+        }
