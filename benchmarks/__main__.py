@@ -10,7 +10,18 @@ from pathlib import Path
 
 import torch
 
-GROUPS = ("video", "cameras", "windows", "contexts", "recording", "formats", "audits", "motions", "explorer")
+GROUPS = (
+    "video",
+    "cameras",
+    "windows",
+    "contexts",
+    "store",
+    "recording",
+    "formats",
+    "audits",
+    "motions",
+    "explorer",
+)
 PEERS = ".venv-peers/bin/python"
 
 

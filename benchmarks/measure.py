@@ -77,13 +77,20 @@ def faster(measure: str, ours: float, peer: str, theirs: float, target: float) -
     )
 
 
-def costs(measure: str, ours: float, peer: str, theirs: float, target: float) -> str:
+def costs(
+    measure: str,
+    ours: float,
+    peer: str,
+    theirs: float,
+    target: float,
+    spell: Callable[[float], str] = duration,
+) -> str:
     ratio = ours / theirs
     return _row(
         measure,
-        duration(ours),
-        f"{peer}, {duration(theirs)}",
-        f"{ratio:.2f}× the time",
+        spell(ours),
+        f"{peer}, {spell(theirs)}",
+        f"{ratio:.2f}× as much",
         f"≤ {target:g}×",
         ratio <= target,
     )

@@ -77,7 +77,8 @@ from .sources.spec import SequenceSpecCfg as SequenceSpecCfg
 from .sources.tensor_source import TensorDataSource as TensorDataSource
 from .sources.trajectory_source import TrajectorySource as TrajectorySource
 from .store.manifest import dataset_fingerprint as dataset_fingerprint
-from .store.manifest import load_manifest as load_manifest
+from .store.verifying import accept_edits as accept_edits
+from .store.verifying import load_manifest as load_manifest
 from .store.writer import DynamicsShardWriter as DynamicsShardWriter
 from .widgets.audit import AuditTab as AuditTab
 from .widgets.explorer import Explorer as Explorer

@@ -26,9 +26,9 @@ def rejection_log(subject: Any) -> ledger.RejectionLog | None:
     if hasattr(subject, "rejection_log"):
         return rejection_log(subject.rejection_log())
     reader = open_dataset(subject).reader
-    if isinstance(reader, StoreReader) and ledger.has_ledger(reader.manifest):
+    if isinstance(reader, StoreReader) and ledger.has_ledger(reader.contents.head):
         return ledger.RejectionLog(
-            reader.manifest[PROGRESS], functools.partial(ledger.read_evidence, reader.root)
+            reader.contents.head[PROGRESS], functools.partial(ledger.read_evidence, reader.root)
         )
     return None
 

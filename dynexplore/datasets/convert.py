@@ -26,7 +26,6 @@ from dynexplore.store.writer import DynamicsShardWriter
 
 ORIGIN = "converted_from"
 ADVICE = "To keep the rest and enter this in the ledger, pass reject_invalid=True (--reject-invalid)."
-SHARD_BYTES = 1 << 30  # Camera data fills a shard long before 64 trajectories do.
 
 
 @dataclass(frozen=True, repr=False)
@@ -85,7 +84,7 @@ def convert(
         _check_room(destination, size)
     label = f"Converting {tqdm.format_sizeof(size, 'B')}{' before compression' if compression else ''}"
     left_out = [*data.problems, *(Problem(name, "not chosen") for name in data.fields if name not in kept)]
-    origin = data.reader.manifest if isinstance(data.reader, StoreReader) else {}
+    origin = data.reader.contents.head if isinstance(data.reader, StoreReader) else {}
     seed = origin.get("split_seed", 0) if data.split_seed is None else data.split_seed
     rejected: dict[str, str] = {}
     with staged(destination) as draft:
@@ -131,8 +130,6 @@ def _copy(data: TrajectorySet, id: str, fields: list[str], writer: DynamicsShard
         columns[kind][name] = Column(Field(field.shape, field.dtype), rows, read)
     split = data.split_of(id)
     writer.add_trajectory(id, *columns.values(), split=split, metadata=data.metadata_of(id))
-    if writer.pending_bytes >= SHARD_BYTES:
-        writer.commit()
 
 
 def _metadata(data: TrajectorySet, kept: list[str]) -> Json:
@@ -159,10 +156,10 @@ def _ledger(data: TrajectorySet, rejected: dict[str, str], losses: list[Problem]
     """A whole store keeps its ledger and evidence. Otherwise there is one only if something was lost or rejected."""
     reader = data.reader
     if isinstance(reader, StoreReader) and len(data) == len(reader.catalog.ids) and not rejected:
-        if ledger.has_ledger(reader.manifest):
-            ids = [entry.get("id") for entry in reader.manifest[PROGRESS]["rejections"]]
+        if ledger.has_ledger(reader.contents.head):
+            ids = [entry.get("id") for entry in reader.contents.head[PROGRESS]["rejections"]]
             ledger.copy_evidence(reader.root, draft, {id: id for id in ids})
-        return reader.manifest.get(PROGRESS)
+        return reader.contents.head.get(PROGRESS)
     entries = [ledger.ledger_entry(id, data.index(id), "convert", why, {}) for id, why in rejected.items()]
     others = [loss for loss in losses if not loss.ids or not rejected.keys() >= set(loss.ids)]
     entries += [

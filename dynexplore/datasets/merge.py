@@ -15,17 +15,22 @@ from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.errors import DatasetError
 from dynexplore.io import files
 from dynexplore.store import ledger
+from dynexplore.store.journal import Journal
 from dynexplore.store.manifest import (
     MANIFEST,
     PROGRESS,
     SCHEMA_VERSION,
+    Spelling,
     shard_name,
     stored_fields,
     verify_shards,
-    write_manifest,
 )
 from dynexplore.store.reader import UNCHECKED, StoreReader
 from dynexplore.store.staging import staged
+from dynexplore.store.sums import sums_path
+
+# The metadata that says what the values mean. Any other may differ between the sources.
+MEANING = ("dt", "fps", "units", "channel_names", "language", "schema", "macros_image_convention")
 
 
 def merge(
@@ -37,12 +42,13 @@ def merge(
     """Join stores, with their ledgers, into a new one. It appears whole or not at all, and they stay as they are.
 
     Shards are hard-linked where the file system allows, and copied elsewhere. Trajectories keep their splits.
+    Metadata on which the sources differ is kept for each under ``merged_from``.
 
     Args:
         prefix_ids: Put each source's folder name and a slash before its IDs; or give one prefix per source.
 
     Raises:
-        ValueError: The fields, metadata or split seeds differ, an ID is in two sources, or a checksum fails.
+        ValueError: The fields or what they mean differ, an ID is in two sources, or a checksum fails.
     """
     if isinstance(sources, str | os.PathLike) or not (roots := [_root(source) for source in sources]):
         raise ValueError("sources must be a nonempty list of stores.")
@@ -75,7 +81,9 @@ def merge(
             )
         if any(store.manifest.get(PROGRESS) for store in stores):
             manifest[PROGRESS] = _joined_ledger(stores, prefixes)
-        write_manifest(draft, manifest, (jsontext.canonical(shard).encode() for shard in manifest["shards"]))
+        Journal(draft).publish(
+            Spelling(manifest, [jsontext.canonical(shard).encode() for shard in manifest["shards"]])
+        )
     return open_dataset(destination)
 
 
@@ -105,10 +113,9 @@ def _prefixes(roots: list[Path], prefix_ids: bool | Sequence[str]) -> list[str]:
 
 def _common_head(stores: list[StoreReader]) -> Json:
     def settings(store: StoreReader) -> Json:
-        metadata = {
-            f"metadata[{key!r}]": value for key, value in store.manifest["metadata"].items() if key != ORIGIN
+        return {
+            f"metadata[{key!r}]": value for key, value in store.catalog.metadata.items() if key in MEANING
         }
-        return {"split_seed": store.manifest["split_seed"], **metadata}
 
     def fields(store: StoreReader) -> Json:
         return {
@@ -126,7 +133,17 @@ def _common_head(stores: list[StoreReader]) -> Json:
                     raise ValueError(
                         f"Cannot merge: {key} is {values[0]} in {group[0].root} and {values[1]} in {store.root}."
                     )
-    metadata = dict(stores[0].manifest["metadata"])
+    each = [
+        {key: value for key, value in store.catalog.metadata.items() if key != ORIGIN} for store in stores
+    ]
+    metadata = {
+        key: value for key, value in each[0].items() if all((key, value) in own.items() for own in each)
+    }
+    if any(own != metadata for own in each):
+        metadata["merged_from"] = [
+            {"store": store.root.name, "metadata": {key: own[key] for key in own if key not in metadata}}
+            for store, own in zip(stores, each, strict=True)
+        ]
     if origins := [
         store.manifest["metadata"][ORIGIN] for store in stores if ORIGIN in store.manifest["metadata"]
     ]:
@@ -180,6 +197,8 @@ def _link(source: Path, target: Path) -> None:
     except OSError:  # Another file system, or one without links.
         shutil.copyfile(source, target)
     files.sync(target)
+    if sums_path(source).is_file():
+        shutil.copyfile(sums_path(source), sums_path(target))
 
 
 def _joined_ledger(stores: list[StoreReader], prefixes: list[str]) -> Json:

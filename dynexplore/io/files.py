@@ -59,7 +59,7 @@ class WatchedFile:
         self.path = path
         self.size = status.st_size
         self._checksum = checksum
-        self._stamp = stamp(status)
+        self._stamp, self._links = stamp(status), status.st_nlink
 
     @property
     def identity(self) -> object:
@@ -88,10 +88,12 @@ class WatchedFile:
         if status.st_size < self.size:
             raise self._changed(f"was truncated or replaced ({self.size:,} bytes, now {status.st_size:,})")
         # Without a checksum, only a change of permissions or links (the last entry) is known to be harmless.
-        same = sha256(stream) == self._checksum if self._checksum else now[:3] == self._stamp[:3]
+        same = now[:3] == self._stamp[:3]
+        if self._checksum and not (same and status.st_nlink != self._links):  # As `merge` links it.
+            same = sha256(stream) == self._checksum
         if not same:
             raise self._changed("was changed or replaced")
-        self._stamp = now
+        self._stamp, self._links = now, status.st_nlink
 
     def _changed(self, how: str) -> DatasetChangedError:
         return DatasetChangedError(f"{self.path} {how} after the dataset was opened. Open the dataset again.")

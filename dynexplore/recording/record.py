@@ -13,7 +13,8 @@ from dynexplore.io import files
 from dynexplore.recording.buffer import Checks
 from dynexplore.recording.recorder import KEPT_PER_REASON, Bookkeeper
 from dynexplore.recording.rollouts import EnvLike, Policy, Rollouts
-from dynexplore.store.manifest import MANIFEST, PROGRESS, load_manifest
+from dynexplore.store.manifest import MANIFEST, PROGRESS
+from dynexplore.store.verifying import load_manifest
 from dynexplore.store.writer import DynamicsShardWriter
 
 

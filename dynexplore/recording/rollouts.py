@@ -87,7 +87,10 @@ class Rollouts:
                     games[row] = self._start(row, started)
                     started, hopeful = started + 1, hopeful + 1
             for row in self._step(games):
-                finished[games.pop(row).number] = candidate = self._buffer.judge(row)
+                number, candidate = games.pop(row).number, self._buffer.judge(row)
+                # As if one row had played them all, so that neither resuming nor num_envs shows in the store.
+                candidate.snapshot.update(env_id=0, episode=number + 1)
+                finished[number] = candidate
                 self._buffer.release(row)
                 hopeful -= first_rejection(candidate.snapshot) is not None
             while due in finished:

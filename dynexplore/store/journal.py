@@ -1,215 +1,109 @@
-"""The commit protocol: spool, seal, publish.
+"""``manifest.journal``: the seal of the manifest, and the commits made since it was written.
 
-A trajectory is first appended to a nameless spool file. A commit seals the spool into a shard and then
-publishes a manifest that lists it. Each stage takes effect in one assignment and can be run again, so
-an exception at any point, Ctrl-C included, neither loses nor repeats a trajectory.
+A line is a checksum, a space and a JSON object. It holds either a ``seal`` or a commit.
 """
 
-import itertools
+import json
 import os
-import tempfile
-import uuid
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from numpy.typing import NDArray
+import xxhash
 
 from dynexplore._base import jsontext
 from dynexplore._base.jsontext import Json
-from dynexplore._base.wording import count, some
-from dynexplore.data.catalog import Field
-from dynexplore.errors import DatasetChangedError
+from dynexplore.errors import DatasetError
 from dynexplore.io import files
-from dynexplore.store.lock import FolderLock
-from dynexplore.store.manifest import (
-    MANIFEST,
-    PROGRESS,
-    describe_fields,
-    shard_name,
-    stored_fields,
-    write_manifest,
-)
-from dynexplore.store.shard_writing import write_shard
+from dynexplore.store.manifest import MANIFEST, PROGRESS, Spelling
 
-
-class _Manifest(dict[str, Any]):
-    def __missing__(self, key: str) -> Any:
-        """The progress is optional in a manifest, and appears when the caller first reaches for it."""
-        if key != PROGRESS:
-            raise KeyError(key)
-        return self.setdefault(key, {})
-
-
-@dataclass(frozen=True)
-class _Spooled:
-    entry: Json
-    fields: Mapping[str, Field]
-    end: int
+JOURNAL = "manifest.journal"
+MIN_OVERGROWN_BYTES = 16 << 10
+ACCEPT = "If the change was meant, run `dynexplore verify --accept` on the store, or dx.accept_edits(path)."
 
 
 class Journal:
-    """The open end of the store at ``root``, whose published manifest is ``manifest``."""
+    """The writer's end of the journal and the manifest. Any call can be made again after a failure.
 
-    def __init__(self, root: Path, manifest: Json, lock: FolderLock, compression: str | None) -> None:
-        self._root, self._lock, self._compression = root, lock, compression
-        self._published = {key: value for key, value in manifest.items() if key != "shards"}
-        self._sealed = [(shard, jsontext.canonical(shard).encode()) for shard in manifest["shards"]]
-        self._sealed_fields: Mapping[str, Field] = stored_fields(manifest)
-        self._listed = len(self._sealed)
-        self._strays = {path.name for path in root.iterdir()} - {
-            shard["file"] for shard in manifest["shards"]
-        }
-        self._pending: dict[str, _Spooled] = {}
-        self._spool = tempfile.TemporaryFile(dir=root, buffering=0)  # noqa: SIM115 (ends with the journal)
-        self._committed = {entry["id"] for shard in manifest["shards"] for entry in shard["trajectories"]}
-        self._pid = os.getpid()
-        self._left_at: files.Stamp | None = None  # The manifest's, after a close that failed.
-        self.manifest = _Manifest(jsontext.plain(self._published, "manifest"), shards=manifest["shards"])
-        self.closed = False
+    Attributes:
+        is_sealed: Whether the journal knows the manifest as it is on disk, so that commits can be appended.
+        has_commits: Whether the manifest lacks something that the journal has.
+    """
+
+    def __init__(self, root: Path, *, is_sealed: bool = False, has_commits: bool = False) -> None:
+        self._root, self.is_sealed, self.has_commits = root, is_sealed, has_commits
+        self._end: int | None = None  # Of the last whole line. After a failure it has to be found again.
 
     @property
-    def committed_ids(self) -> frozenset[str]:
-        return frozenset(self._committed)
+    def is_overgrown(self) -> bool:
+        """Rewriting the manifest only now keeps the cost of all rewrites proportional to its final size."""
+        return (self._end or 0) > max(MIN_OVERGROWN_BYTES, (self._root / MANIFEST).stat().st_size)
 
-    @property
-    def pending(self) -> int:
-        return len(self._pending)
+    def commit(self, record: Json) -> None:
+        self.has_commits = True
+        self._append(_line(record))
 
-    @property
-    def pending_bytes(self) -> int:
-        return next(reversed(self._pending.values())).end if self._pending else 0
+    def publish(self, manifest: Spelling) -> None:
+        """Replace the manifest, and empty the journal. At every moment the journal has the seal of the one on disk."""
+        seal = _line({"seal": manifest.seal()})
+        if (self._root / JOURNAL).exists():
+            self._append(seal)
+        self._end = None
+        for name, parts in ((MANIFEST, manifest.parts), (JOURNAL, [seal])):
+            with files.replacing(self._root / name) as draft, draft.open("xb", buffering=0) as stream:
+                end = 0
+                for part in parts:
+                    end = files.write_at(stream, memoryview(part), end)
+        self.is_sealed, self.has_commits, self._end = True, False, len(seal)
 
-    @property
-    def fields(self) -> Mapping[str, Field]:
-        """What every trajectory must have. Empty until the first one."""
-        return next(iter(self._pending.values())).fields if self._pending else self._sealed_fields
+    def _append(self, line: bytes) -> None:
+        end, self._end = read_journal(self._root)[1] if self._end is None else self._end, None
+        with (self._root / JOURNAL).open("r+b", buffering=0) as stream:
+            os.ftruncate(stream.fileno(), end)
+            end = files.write_at(stream, memoryview(line), end)
+            os.fsync(stream.fileno())
+        self._end = end
 
-    def __contains__(self, id: str) -> bool:
-        return id in self._committed or id in self._pending or id in self._sealed_unlisted()
 
-    def check_open(self) -> None:
-        if self.closed:
-            raise RuntimeError(f"The writer of {self._root} is closed. Open another with resume=True.")
-        if os.getpid() != self._pid:
-            raise RuntimeError(f"The writer of {self._root} belongs to the process that opened it.")
+def read_journal(root: Path, *, skip_damage: bool = False) -> tuple[list[Json], int]:
+    """The records, and the bytes that they take. A last line that a crash left unfinished is no record."""
+    try:
+        with (root / JOURNAL).open("rb") as stream:
+            text = stream.read(2 * jsontext.MAX_FILE_BYTES)
+    except FileNotFoundError:
+        return [], 0
+    records, end, lines = [], 0, text.splitlines(keepends=True)
+    for number, line in enumerate(lines, 1):
+        is_unfinished = not line.endswith(b"\n") and _record(line[:-1]) is None
+        if line.endswith(b"\n") and (record := _record(line.rstrip())) is not None:
+            records.append(record)
+        elif number == len(lines) and (is_unfinished or bytes(8) in line):
+            break
+        elif not skip_damage:
+            raise DatasetError(
+                f"{root / JOURNAL} is damaged in line {number:,}. Restore it from a copy. {ACCEPT}"
+            )
+        end += len(line)
+    return records, end
 
-    def spool(self, entry: Json, fields: Mapping[str, Field], blocks: Iterable[NDArray[Any]]) -> None:
-        """Make a trajectory pending. If this raises, it is as though it had not been called."""
-        end = self.pending_bytes
-        try:
-            for block in blocks:
-                end = files.write_at(self._spool, files.bytes_of(block), end)
-        except OSError:
-            self._spool.truncate(self.pending_bytes)  # On a full disk, the commit needs that room.
-            raise
-        self._pending[entry["id"]] = _Spooled({**entry, "group": str(self.pending)}, fields, end)
 
-    def commit(self) -> None:
-        self._commit(self._head())
+def apply_progress(head: Json, record: Json) -> None:
+    """A commit repeats only the rejections after the first ``kept``. Applying it twice changes nothing."""
+    if PROGRESS not in record:
+        return
+    if not (progress := record[PROGRESS]):
+        head.pop(PROGRESS, None)
+    elif kept := record["kept"]:
+        rejections = head[PROGRESS]["rejections"]
+        rejections[kept:] = progress["rejections"]
+        head[PROGRESS] = {**progress, "rejections": rejections}
+    else:
+        head[PROGRESS] = progress
 
-    def close(self) -> None:
-        """Commit and release the folder.
 
-        If the commit fails, the folder is released all the same, so that another writer can resume. What was
-        pending is kept, and until another writer commits, closing again tries once more.
-        """
-        if os.getpid() != self._pid or (self.closed and self._left_at is None):
-            return
-        if self.closed:
-            self._return()
-        try:
-            head = self._published
-            try:
-                head = self._head()
-            finally:  # Progress that is not JSON must not cost the trajectories.
-                self._commit_despite_interrupt(head)
-        except BaseException as error:
-            if waiting := [*self._sealed_unlisted(), *self._pending]:
-                with suppress(OSError):
-                    self._left_at = (
-                        files.stamp((self._root / MANIFEST).stat()) if self._lock.is_ours() else None
-                    )
-                again = " Call close() again once that is put right." * bool(self._left_at)
-                error.add_note(
-                    f"Not committed: {count(len(waiting), 'trajectory')} ({some(waiting)}).{again}"
-                )
-            raise
-        finally:
-            self.closed = True
-            self._lock.release()
-            if self._left_at is None:
-                self.abort()
+def _line(record: Json) -> bytes:
+    text = jsontext.canonical(record).encode()
+    return b"%s %s\n" % (xxhash.xxh3_64_hexdigest(text).encode(), text)
 
-    def abort(self) -> None:
-        if os.getpid() == self._pid:
-            self.closed, self._pending, self._left_at = True, {}, None
-            self._spool.close()
-            self._lock.release()
 
-    def drop(self) -> None:
-        """The writer is gone. One that was never closed commits."""
-        try:
-            if not self.closed:
-                self.close()
-        finally:
-            self.abort()
-
-    def _return(self) -> None:
-        """Take the folder again after a failed close."""
-        self._lock = FolderLock(self._root)
-        left_at, self._left_at = self._left_at, None
-        if files.stamp((self._root / MANIFEST).stat()) != left_at:
-            self.abort()
-            raise DatasetChangedError(f"{self._root} has changed since this writer failed to close.")
-
-    def _head(self) -> Json:
-        """The published manifest's small entries, with the caller's progress as it stands now."""
-        head = {key: value for key, value in self._published.items() if key != PROGRESS}
-        if progress := self.manifest.get(PROGRESS):
-            head[PROGRESS] = jsontext.plain(progress, PROGRESS)
-        return head
-
-    def _commit_despite_interrupt(self, head: Json) -> None:
-        try:
-            self._commit(head)
-        except KeyboardInterrupt:
-            self._commit(head)
-            raise
-
-    def _commit(self, head: Json) -> None:
-        if not self._pending and self._listed == len(self._sealed) and head == self._published:
-            return
-        self._lock.check()
-        if self._pending:
-            self._seal()
-        if self._sealed_fields:
-            head = {**head, "fields": describe_fields(self._sealed_fields)}
-        write_manifest(self._root, head, (text for _, text in self._sealed))
-        self._committed.update(self._sealed_unlisted())
-        self.manifest.update(shards=[shard for shard, _ in self._sealed], fields=head["fields"])
-        self._published, self._listed = head, len(self._sealed)
-
-    def _seal(self) -> None:
-        path, fields = self._next_path(), self.fields
-        entries = [spooled.entry for spooled in self._pending.values()]
-        with files.replacing(path) as draft:
-            checksum = write_shard(draft, self._spool, fields, entries, self._compression)
-        shard = {"file": path.name, "sha256": checksum, "trajectories": entries}
-        sealed = [*self._sealed, (shard, jsontext.canonical(shard).encode())]
-        self._sealed, self._sealed_fields, self._pending = sealed, fields, {}
-
-    def _next_path(self) -> Path:
-        taken = {shard["file"] for shard, _ in self._sealed}
-        names = map(shard_name, itertools.count(len(taken)))
-        path = self._root / next(name for name in names if name not in taken)
-        if path.name in self._strays:  # Left by a crash, or by a newer manifest: not ours to destroy.
-            if path.exists():
-                path.rename(path.with_name(f"{path.name}.unlisted-{uuid.uuid4().hex[:8]}"))
-            self._strays.remove(path.name)
-        return path
-
-    def _sealed_unlisted(self) -> list[str]:
-        return [entry["id"] for shard, _ in self._sealed[self._listed :] for entry in shard["trajectories"]]
+def _record(line: bytes) -> Json | None:
+    checksum, _, text = line.partition(b" ")
+    return dict(json.loads(text)) if xxhash.xxh3_64_hexdigest(text).encode() == checksum else None

@@ -33,7 +33,7 @@ class FolderLock:
                 f"{self._path.parent} was deleted or replaced under this writer; nothing was written."
             )
 
-    def release(self) -> None:
+    def close(self) -> None:
         self._witness.close()
         self._lock.release()
 

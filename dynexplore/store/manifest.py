@@ -1,16 +1,21 @@
-"""``manifest.json``, which alone says what a store holds."""
+"""``manifest.json``, which says what a store holds: its checks and its spelling."""
 
+import hashlib
 import math
+import operator
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from dynexplore._base import jsontext
 from dynexplore._base.jsontext import Json
-from dynexplore._base.wording import count, shorten, some
+from dynexplore._base.wording import shorten, some
 from dynexplore.data.catalog import Field
 from dynexplore.data.splits import SPLITS
 from dynexplore.errors import DatasetError
@@ -22,7 +27,9 @@ KINDS = ("states", "transitions")
 PROGRESS = "generation_progress"
 MAX_STEPS = 2**40
 MAX_AXES = 31  # HDF5 allows 32, and time takes one.
+ENTRY_KEYS = ("id", "group", "length", "split", "metadata")
 
+_VALUES = operator.itemgetter(*ENTRY_KEYS)
 _DTYPE = re.compile(r"\|[biu]1|[<>][iuf][248]")
 _CHECKSUM = re.compile(r"[0-9a-f]{64}")
 
@@ -32,32 +39,12 @@ def dataset_fingerprint(manifest: Mapping[str, Any]) -> str:
     return jsontext.digest({key: value for key, value in manifest.items() if key != PROGRESS})
 
 
-def load_manifest(root: files.PathLike, *, verify: bool = False) -> Json:
-    """The manifest of the store at ``root``, checked. ``verify`` also checks each shard's SHA-256.
-
-    Raises:
-        FileNotFoundError: There is no manifest.
-        DatasetError: It is malformed or of another version, or a shard is missing or altered.
-    """
-    manifest = read_manifest(root := files.absolute(root))
-    if missing := [shard["file"] for shard in manifest["shards"] if not (root / shard["file"]).is_file()]:
-        raise DatasetError(f"{root} is missing {count(len(missing), 'listed shard')}: {some(missing)}.")
-    if verify:
-        verify_shards(root, manifest)
-    return manifest
-
-
-def read_manifest(root: Path) -> Json:
-    """The manifest alone, checked. Its shards need not be there."""
-    path = root / MANIFEST
-    if not path.is_file():
-        raise FileNotFoundError(f"{root} is not a store: it has no {MANIFEST}.")
-    manifest: Json = jsontext.load(path, parse_constant=_finite, parse_float=_finite)
-    try:
-        _check_manifest(manifest)
-    except DatasetError as error:
-        raise DatasetError(f"{path}: {error}") from None
-    return manifest
+def read_text(path: Path) -> bytes:
+    if (size := path.stat().st_size) > jsontext.MAX_FILE_BYTES:
+        raise DatasetError(
+            f"{path} has {size:,} bytes; the limit for a JSON file is {jsontext.MAX_FILE_BYTES:,}."
+        )
+    return path.read_bytes()
 
 
 def is_intact(root: Path, shard: Json) -> bool:
@@ -104,24 +91,44 @@ def is_plain_name(name: object) -> bool:
     return isinstance(name, str) and name not in ("", ".") and not re.search("[/\0\ud800-\udfff]", name)
 
 
-def write_manifest(root: Path, manifest: Json, shards: Iterable[bytes]) -> None:
-    """Publish ``manifest`` with ``shards`` already spelled, so that no commit spells old ones again."""
-    before = {key: value for key, value in manifest.items() if key < "shards"}
-    after = {key: value for key, value in manifest.items() if key > "shards"}
-    head, tail = jsontext.canonical(before)[:-1] + ',"shards":[', "]," + jsontext.canonical(after)[1:]
-    parts = head.encode(), b",".join(shards), tail.encode()
-    if sum(map(len, parts)) > jsontext.MAX_FILE_BYTES:
-        raise ValueError(f"{root}: the manifest would pass its limit of {jsontext.MAX_FILE_BYTES:,} bytes.")
-    with files.replacing(root / MANIFEST) as draft, draft.open("xb", buffering=0) as stream:
-        end = 0
-        for part in parts:
-            end = files.write_at(stream, memoryview(part), end)
+class Spelling:
+    """A manifest's canonical text in ``parts``, from ``shards`` that are spelled already."""
+
+    def __init__(self, head: Json, shards: Sequence[bytes]) -> None:
+        self._head, self._count, self._shards = head, len(shards), b",".join(shards)
+        self.parts = self._parts(head)
+        if sum(map(len, self.parts)) > jsontext.MAX_FILE_BYTES:
+            raise ValueError(f"The manifest would pass its limit of {jsontext.MAX_FILE_BYTES:,} bytes.")
+
+    def seal(self) -> Json:
+        """What tells this manifest from an edited one, and lets it be read shard by shard."""
+        checksum, fingerprint = xxhash.xxh3_128(), hashlib.sha256()
+        of_data = self._parts({key: value for key, value in self._head.items() if key != PROGRESS})
+        for part, own in zip(self.parts, of_data, strict=True):
+            checksum.update(part)
+            fingerprint.update(own)
+        return {
+            "checksum": checksum.hexdigest(),
+            "bytes": sum(map(len, self.parts)),
+            "fingerprint": fingerprint.hexdigest(),
+            "progress": jsontext.digest(self._head.get(PROGRESS)),
+            "shards": self._count,
+            "shards_at": len(self.parts[0]),
+        }
+
+    def _parts(self, head: Json) -> list[bytes]:
+        before = jsontext.canonical({key: value for key, value in head.items() if key < "shards"})
+        after = jsontext.canonical({key: value for key, value in head.items() if key > "shards"})
+        return [f'{before[:-1]},"shards":['.encode(), self._shards, f"],{after[1:]}".encode()]
 
 
 def _finite(text: str) -> float:
     if not math.isfinite(number := float(text)):
         raise ValueError(f"{text} is not a finite number")
     return number
+
+
+STRICT_NUMBERS: Json = {"parse_constant": _finite, "parse_float": _finite}
 
 
 def _malformed(place: str, wanted: str, found: object) -> DatasetError:
@@ -137,7 +144,8 @@ def _member(parent: Any, place: str, key: str, kind: type) -> Any:
     return parent[key]
 
 
-def _check_manifest(manifest: Any) -> None:
+def check_head(manifest: Any) -> None:
+    """Check all but the entries of ``shards``."""
     if (version := _member(manifest, "the top level", "schema_version", int)) != SCHEMA_VERSION:
         raise DatasetError(f"schema version {version} is unknown; this release reads {SCHEMA_VERSION}.")
     _member(manifest, "the top level", "metadata", dict)
@@ -145,16 +153,36 @@ def _check_manifest(manifest: Any) -> None:
     shards = _member(manifest, "the top level", "shards", list)
     if shards or manifest.setdefault("fields", None) is not None:
         _check_fields(_member(manifest, "the top level", "fields", dict))
-    names: set[str] = set()
-    ids: set[str] = set()
-    for number, shard in enumerate(shards):
-        name = _member(shard, f"shard {number}", "file", str)
-        if not is_plain_name(name) or name == ".." or "\\" in name or name in names:
-            raise _malformed(f"the name of shard {number}", "a plain file name, listed once", name)
-        names.add(name)
-        if not _CHECKSUM.fullmatch(_member(shard, name, "sha256", str)):
-            raise _malformed(f"sha256 of {name}", "64 hex digits", shard["sha256"])
-        _check_trajectories(_member(shard, name, "trajectories", list), name, ids)
+
+
+def check_shard(shard: Any, number: int, names: set[str], ids: set[str]) -> list[tuple[Any, ...]]:
+    """Its trajectories as a column for each of ``ENTRY_KEYS``. Its name and IDs join those that are taken."""
+    name = _member(shard, f"shard {number}", "file", str)
+    if not is_plain_name(name) or name == ".." or "\\" in name or name in names:
+        raise _malformed(f"the name of shard {number}", "a plain file name, listed once", name)
+    names.add(name)
+    if not _CHECKSUM.fullmatch(_member(shard, name, "sha256", str)):
+        raise _malformed(f"sha256 of {name}", "64 hex digits", shard["sha256"])
+    entries = _member(shard, name, "trajectories", list)
+    with suppress(KeyError, TypeError, ValueError):  # Whole columns are checked ten times as fast as entries.
+        own, groups, lengths, splits, metadata = columns = list(zip(*map(_VALUES, entries), strict=True))
+        if (
+            [set(map(type, column)) for column in (own, lengths, metadata)] == [{str}, {int}, {dict}]
+            and groups == _usual_groups(len(entries))
+            and 1 <= min(lengths) <= max(lengths) <= MAX_STEPS
+            and set(splits) <= set(SPLITS)
+            and len(set(own) - {""}) == len(own)
+            and ids.isdisjoint(own)
+        ):
+            ids.update(own)
+            return columns
+    _check_trajectories(entries, name, ids)
+    return list(zip(*map(_VALUES, entries), strict=True)) or [()] * len(ENTRY_KEYS)
+
+
+@lru_cache(8)
+def _usual_groups(count: int) -> tuple[str, ...]:
+    return tuple(map(str, range(count)))
 
 
 def _check_fields(fields: Json) -> None:

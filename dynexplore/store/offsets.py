@@ -49,6 +49,14 @@ def write_seal(
     files.write_at(stream, memoryview(seal.tobytes()), position + offsets.nbytes)
 
 
+def promised(fields: Mapping[str, Field], entries: Sequence[Json]) -> list[object]:
+    """The arrays that the manifest says a shard has."""
+    return [
+        [[name, field.shape, field.dtype.str] for name, field in fields.items()],
+        [[entry["group"], entry["length"]] for entry in entries],
+    ]
+
+
 def _seal(
     stream: io.FileIO,
     position: int,
@@ -73,11 +81,7 @@ def _seal(
     gaps = np.append(starts[order], size) - gap_starts
     if gaps.min() < 0 or gaps.max() > MAX_GAP_BYTES:
         return None
-    promised = [
-        [[name, field.shape, field.dtype.str] for name, field in fields.items()],
-        [[entry["group"], entry["length"]] for entry in entries],
-    ]
-    seal = zlib.crc32(jsontext.canonical(promised).encode())
+    seal = zlib.crc32(jsontext.canonical(promised(fields, entries)).encode())
     for start, gap in zip(gap_starts[gaps > 0].tolist(), gaps[gaps > 0].tolist(), strict=True):
         seal = zlib.crc32(os.pread(descriptor, gap, start), seal)
     return seal

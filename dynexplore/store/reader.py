@@ -2,8 +2,10 @@
 
 import dataclasses
 import itertools
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +22,9 @@ from dynexplore.data.slots import Indices
 from dynexplore.errors import DatasetChangedError, DatasetError
 from dynexplore.io import files, hdf5
 from dynexplore.store import offsets
-from dynexplore.store.manifest import MANIFEST, dataset_fingerprint, is_intact, read_manifest, stored_fields
+from dynexplore.store.contents import Contents, read_contents
+from dynexplore.store.first_touch import FirstTouch
+from dynexplore.store.manifest import MANIFEST, is_intact, stored_fields
 
 # An entry of `StoreReader.offsets` is a byte offset in the shard, or one of these.
 UNCHECKED = -1
@@ -37,17 +41,16 @@ class StoreReader(Reader):
 
     def __init__(self, root: Path) -> None:
         self.root = root
-        self.manifest, self.shards = _snapshot(root)
-        listed = [shard["trajectories"] for shard in self.manifest["shards"]]
-        self._entries = list(itertools.chain.from_iterable(listed))
-        self._first_rows = np.cumsum([0, *map(len, listed)]).tolist()
-        self._stored = stored_fields(self.manifest)
-        self._table_tried = np.zeros(len(listed), bool)
+        self.contents, self.shards = _snapshot(root)
+        contents = self.contents
+        self._stored = stored_fields(contents.head)
+        self._table_tried = np.zeros(len(self.shards), bool)
         self._mapping: MappedFiles | None = None
         self.columns = {name: column for column, name in enumerate(self._stored)}
-        self.shard_of = np.repeat(np.arange(len(listed)), [len(entries) for entries in listed])
-        self.offsets = np.full((len(self._entries), len(self._stored)), UNCHECKED, np.int64)
-        fields, problems = _labelled(self._stored, self.manifest["metadata"])
+        self.shard_of = np.repeat(np.arange(len(self.shards)), np.diff(contents.firsts))
+        self.offsets = np.full((len(contents.ids), len(self._stored)), UNCHECKED, np.int64)
+        self._checks = FirstTouch(contents, [shard.file for shard in self.shards], self._stored)
+        fields, problems = _labelled(self._stored, contents.head["metadata"])
         problems += [
             self._shard_loss(shard, "it is missing")
             for shard, own in enumerate(self.shards)
@@ -56,15 +59,19 @@ class StoreReader(Reader):
         self.catalog = Catalog(
             format="store",
             path=root,
-            ids=[entry["id"] for entry in self._entries],
-            lengths=np.array([entry["length"] for entry in self._entries], np.int64),
-            splits=[entry["split"] for entry in self._entries],
+            ids=contents.ids,
+            lengths=np.array(contents.lengths, np.int64),
+            splits=contents.splits,
             fields=fields,
-            metadata=self.manifest["metadata"],
-            trajectory_metadata=[entry["metadata"] for entry in self._entries],
+            metadata=contents.head["metadata"],
+            trajectory_metadata=contents.metadata,
             problems=problems,
-            checksum=dataset_fingerprint(self.manifest),
+            checksum=contents.fingerprint,
         )
+
+    @cached_property
+    def manifest(self) -> Json:
+        return self.contents.manifest()
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_mapping": None}  # A mapping belongs to its process.
@@ -73,35 +80,60 @@ class StoreReader(Reader):
         """Learn all of a shard's offsets from its table, if it has a current one."""
         if self._table_tried[shard]:
             return
-        rows = slice(self._first_rows[shard], self._first_rows[shard + 1])
+        rows = slice(*self.contents.firsts[shard : shard + 2])
         with self.shards[shard].open() as tree:
             node = tree.get(offsets.TABLE)
             position = node.id.get_offset() if node and node.is_array else None
         if position is not None:
             with self.shards[shard].file.open() as stream:
-                table = offsets.read_table(stream, position, self._stored, self._entries[rows])
+                table = offsets.read_table(stream, position, self._stored, self.contents.entries(shard))
             if table is not None:
                 native = [field.dtype.isnative for field in self._stored.values()]
                 self.offsets[rows] = np.where(native, table, THROUGH_HDF5)
         self._table_tried[shard] = True
 
     def read(self, pieces: Sequence[Piece]) -> Iterator[NDArray[Any]]:
+        """Each block is checked the first time that it is read."""
         for shard, group in itertools.groupby(pieces, lambda piece: int(self.shard_of[piece.row])):
-            self.locate(shard)
             run = list(group)
-            starts = [int(self.offsets[piece.row, self.columns[piece.field]]) for piece in run]
-            if min(starts) < 0:
-                with self.shards[shard].open() as tree:
-                    yield from (self._read_hdf5(tree, shard, piece) for piece in run)
-                continue
-            with self.shards[shard].file.open() as stream:
-                for piece, start in zip(run, starts, strict=True):
-                    field = self.catalog.fields[piece.field]
-                    shape = piece.stop - piece.start, *field.shape
-                    yield files.read_rows(stream, start + piece.start * field.row_bytes, shape, field.dtype)
+            piece = run[0]
+            try:
+                widened = [self._checks.widened(shard, own) for own in run]
+                blocks = self._read_unchecked(
+                    shard, [wide or own for own, wide in zip(run, widened, strict=True)]
+                )
+                for piece, wide in zip(run, widened, strict=True):
+                    rows = next(blocks)
+                    if wide:
+                        self._checks.check(shard, wide, rows)
+                        rows = (
+                            rows
+                            if wide == piece
+                            else rows[piece.start - wide.start : piece.stop - wide.start].copy()
+                        )
+                    yield rows
+                next(blocks, None)
+            except DatasetError as error:
+                raise type(error)(
+                    f"trajectory {self.catalog.ids[piece.row]!r}, {piece.field}: {error}"
+                ) from error
+
+    def _read_unchecked(self, shard: int, run: Sequence[Piece]) -> Iterator[NDArray[Any]]:
+        self.locate(shard)
+        starts = [int(self.offsets[piece.row, self.columns[piece.field]]) for piece in run]
+        if min(starts) < 0:
+            with self.shards[shard].open() as tree:
+                yield from (self._read_hdf5(tree, shard, piece) for piece in run)
+            return
+        with self.shards[shard].file.open() as stream:
+            for piece, start in zip(run, starts, strict=True):
+                field = self.catalog.fields[piece.field]
+                shape = piece.stop - piece.start, *field.shape
+                yield files.read_rows(stream, start + piece.start * field.row_bytes, shape, field.dtype)
 
     def take(self, requests: Sequence[Request], page_steps: int = PAGE_STEPS) -> None:
         """Arrays that are plain bytes are copied straight from the mapped shards. The others are read."""
+        self._check_mapped(requests)
         if (mapping := self._mapping) is None:
             try:
                 mapping = self._mapping = MappedFiles(self.root, [shard.file for shard in self.shards])
@@ -114,13 +146,27 @@ class StoreReader(Reader):
         for shard in np.unique(self.shard_of[list(rows)]).tolist():
             if not isinstance(file := self.shards[shard].file, files.MissingFile):
                 with file.open():  # To tell a change since opening from damage.
-                    if not is_intact(self.root, self.manifest["shards"][shard]):
-                        yield self._shard_loss(shard, "its bytes fail their checksum")
+                    if not is_intact(self.root, self.contents.shards[shard]):
+                        yield self._shard_loss(shard, "checksum mismatch", self._damaged(shard))
 
-    def _shard_loss(self, shard: int, reason: str) -> Problem:
-        listed = self.manifest["shards"][shard]
-        ids = tuple(entry["id"] for entry in listed["trajectories"])
-        return Problem(listed["file"], f"{reason}. It holds {some(ids, 3)}", is_damage=True, ids=ids)
+    def _damaged(self, shard: int) -> dict[str, list[str]]:
+        """The fields that cannot be read, by trajectory."""
+        damaged: dict[str, list[str]] = {}
+        for row, name in itertools.product(range(*self.contents.firsts[shard : shard + 2]), self.columns):
+            blocks = self.catalog.fields[name].blocks(self.contents.lengths[row] + extra_rows(name))
+            try:
+                deque(self.read([Piece(row, name, *block) for block in blocks]), maxlen=0)
+            except DatasetError:
+                damaged.setdefault(self.contents.ids[row], []).append(name)
+        return damaged
+
+    def _shard_loss(self, shard: int, reason: str, damaged: dict[str, list[str]] | None = None) -> Problem:
+        ids = tuple(damaged or self.contents.ids[slice(*self.contents.firsts[shard : shard + 2])])
+        if damaged:
+            said = f"Unreadable: {some([f'{id} ({some(names, 3)})' for id, names in damaged.items()], 64)}"
+        else:
+            said = f"It holds {some(ids, 3)}" + ("" if damaged is None else ", whose values are still right")
+        return Problem(self.contents.shards[shard]["file"], f"{reason}. {said}", is_damage=True, ids=ids)
 
     def is_mapped(self, row: int, field: str) -> bool:
         with suppress(DatasetError):  # Damage is reported by the read that needs the data.
@@ -130,15 +176,26 @@ class StoreReader(Reader):
     def release(self) -> None:
         self._mapping = None
 
+    def _check_mapped(self, requests: Sequence[Request]) -> None:
+        """Read whatever would be copied unchecked. After an array's first touch this is one lookup."""
+        pieces = []
+        for name, rows, slots, _ in requests:
+            if not (is_sound := self._checks.is_sound[self.columns[name]].take(rows)).all():
+                unsure = np.flatnonzero(~is_sound)
+                for shard in np.unique(self.shard_of[rows[unsure]]).tolist():
+                    if self._checks.can_be_sound(shard):
+                        self.locate(shard)
+                    else:  # So that it goes to `read`, which names the place.
+                        self.offsets[slice(*self.contents.firsts[shard : shard + 2])] = UNCHECKED
+                unsure = unsure[self.offsets[rows[unsure], self.columns[name]] >= 0]
+                pieces += self._checks.unseen(name, rows[unsure], self.shard_of[rows[unsure]], slots[unsure])
+        deque(self.read(sorted(set(pieces))), maxlen=0)
+
     def _places(self, rows: Indices, fields: Sequence[str]) -> tuple[Indices, Indices]:
-        shards = self.shard_of[rows]
-        if not (tried := self._table_tried[shards]).all():
-            for shard in np.unique(shards[~tried]).tolist():
-                self.locate(shard)
-        return shards, self.offsets.take(rows, axis=0).T[[self.columns[f] for f in fields]]
+        return self.shard_of[rows], self.offsets.take(rows, axis=0).T[[self.columns[f] for f in fields]]
 
     def _read_hdf5(self, tree: hdf5.Tree, shard: int, piece: Piece) -> NDArray[Any]:
-        entry, field = self._entries[piece.row], self.catalog.fields[piece.field]
+        entry, field = self.contents.entry(piece.row), self.catalog.fields[piece.field]
         name, place = f"/{entry['group']}/{piece.field}", (piece.row, self.columns[piece.field])
         block = (piece.start,), (piece.stop - piece.start, *field.shape), field.dtype
         if self.offsets[place] != UNCHECKED:
@@ -160,16 +217,15 @@ class StoreReader(Reader):
         return tree.read(node, *block)
 
 
-def _snapshot(root: Path) -> tuple[Json, list[hdf5.Hdf5File]]:
-    """The manifest, and its shards as they were while it was current."""
+def _snapshot(root: Path) -> tuple[Contents, list[hdf5.Hdf5File]]:
+    """The last commit, and its shards as they were while it was current."""
     before = files.stamp((root / MANIFEST).stat())
-    manifest = read_manifest(root)
-    listed = manifest["shards"]
+    listed = (contents := read_contents(root)).shards
     shards = [hdf5.Hdf5File(files.watch_if_present(root / s["file"], s["sha256"]), root) for s in listed]
     republished = files.stamp((root / MANIFEST).stat()) != before
-    if republished and read_manifest(root)["shards"][: len(listed)] != listed:  # More than an append.
+    if republished and read_contents(root).shards[: len(listed)] != listed:  # More than an append.
         raise DatasetChangedError(f"{root} was replaced while it was being opened. Open it again.")
-    return manifest, shards
+    return contents, shards
 
 
 def _labelled(stored: dict[str, Field], metadata: Json) -> tuple[dict[str, Field], list[Problem]]:

@@ -31,8 +31,9 @@ def write_shard(
     fields: Mapping[str, Field],
     entries: Sequence[Json],
     compression: str | None,
+    start: int,
 ) -> str:
-    """Create ``path`` and return its SHA-256. ``spool`` holds each entry's fields in order, back to back."""
+    """Create ``path`` and return its SHA-256. From ``start``, ``spool`` has each entry's fields, back to back."""
     size = sum(
         (e["length"] + extra_rows(name)) * field.row_bytes for e in entries for name, field in fields.items()
     )
@@ -40,7 +41,9 @@ def write_shard(
     with path.open("x+b", buffering=0) as stream:
         sink = Sink(stream, buffered=min(size + size // 4 + (1 << 16), BUFFERED_BYTES))
         with signals_deferred(), h5py.File(sink, "x", **layout) as file:
-            table = np.array(_Copier(spool, sink, fields, compression).copy_all(file, entries), np.int64)
+            table = np.array(
+                _Copier(spool, start, sink, fields, compression).copy_all(file, entries), np.int64
+            )
             if compression is None:
                 unsealed = np.append(table, 0).astype(offsets.DTYPE)
                 position = file.create_dataset(
@@ -56,9 +59,9 @@ class _Copier:
     """Creates arrays through the low-level API, with property lists and types made once per shard."""
 
     def __init__(
-        self, spool: io.FileIO, sink: Sink, fields: Mapping[str, Field], compression: str | None
+        self, spool: io.FileIO, start: int, sink: Sink, fields: Mapping[str, Field], compression: str | None
     ) -> None:
-        self._spool, self._position, self._sink = spool, 0, sink
+        self._spool, self._position, self._sink = spool, start, sink
         self._fields, self._compression = fields, compression
         self._types = {name: hdf5.file_type(field.dtype) for name, field in fields.items()}
         self._spaces: dict[tuple[str, int], Any] = {}

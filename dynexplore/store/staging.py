@@ -6,35 +6,74 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from dynexplore.io import files
+from dynexplore.store.journal import JOURNAL
+from dynexplore.store.ledger import FOLDER
 from dynexplore.store.lock import LOCK, FolderLock
+from dynexplore.store.manifest import MANIFEST
+
+INNER_STAGE = ".partial"
+MOVING = "moving"  # In the stage, once its files may have begun to move out.
 
 
 @contextmanager
 def staged(destination: Path) -> Iterator[Path]:
-    """Yield an empty folder that becomes ``destination`` if the block ends well, and is removed if not.
+    """Yield an empty folder whose files become ``destination`` if the block ends well, and are removed if not.
 
-    What a killed attempt left behind is cleared by the next one.
+    An empty folder is filled in place, with the manifest last. What a killed attempt left is cleared by the next.
     """
     _check_free(destination)
     destination = destination.resolve()
-    stage = destination.with_name(f".{destination.name}.partial")
+    in_place = destination.exists()
+    stage = destination / INNER_STAGE if in_place else destination.with_name(f".{destination.name}.partial")
     files.make_folder(stage)
-    lock = FolderLock(stage)
+    lock, draft = FolderLock(stage), stage / "store"
     try:
-        draft = stage / "store"
+        _take_back(destination)
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir()
         yield draft
         (draft / LOCK).unlink(missing_ok=True)
         files.sync(draft)
         _check_free(destination)
-        draft.rename(destination)
-        files.sync(destination.parent)
+        if in_place:
+            _move_in(draft, destination)
+        else:
+            draft.rename(destination)
+            files.sync(destination.parent)
     finally:
-        shutil.rmtree(stage, ignore_errors=True)
-        lock.release()
+        try:
+            _take_back(destination)
+            shutil.rmtree(stage, ignore_errors=True)
+        finally:
+            lock.close()
+
+
+def _move_in(draft: Path, destination: Path) -> None:
+    (draft.parent / MOVING).touch()
+    files.sync(draft.parent)
+    for path in [path for path in draft.iterdir() if path.name != MANIFEST]:
+        path.rename(destination / path.name)
+    files.sync(destination)
+    (draft / MANIFEST).rename(destination / MANIFEST)
+    files.sync(destination)
+
+
+def _half_moved(destination: Path) -> list[Path]:
+    if not (destination / INNER_STAGE / MOVING).exists() or (destination / MANIFEST).exists():
+        return []
+    return [
+        path for path in destination.iterdir() if path.match("shard-*.h5*") or path.name in (JOURNAL, FOLDER)
+    ]
+
+
+def _take_back(destination: Path) -> None:
+    for path in _half_moved(destination):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    (destination / INNER_STAGE / MOVING).unlink(missing_ok=True)
 
 
 def _check_free(destination: Path) -> None:
-    if destination.exists() and not (destination.is_dir() and not any(destination.iterdir())):
+    """The root of a fresh file system has ``lost+found``."""
+    ours = {destination / INNER_STAGE, destination / "lost+found", *_half_moved(destination)}
+    if destination.exists() and not (destination.is_dir() and ours.issuperset(destination.iterdir())):
         raise FileExistsError(f"{destination} exists and is not an empty folder. Choose another destination.")

@@ -2,7 +2,7 @@
 
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,10 +13,15 @@ from dynexplore.data.splits import SPLITS, trajectory_split
 from dynexplore.errors import TrajectoryError
 from dynexplore.io import files
 from dynexplore.store import columns
-from dynexplore.store.journal import Journal
+from dynexplore.store.commits import Commits
+from dynexplore.store.contents import read_contents
+from dynexplore.store.journal import JOURNAL, Journal
 from dynexplore.store.lock import FolderLock
-from dynexplore.store.manifest import MANIFEST, SCHEMA_VERSION, load_manifest, write_manifest
+from dynexplore.store.manifest import MANIFEST, SCHEMA_VERSION, Spelling, verify_shards
 from dynexplore.store.shard_writing import COMPRESSIONS
+from dynexplore.store.verifying import check_present
+
+SHARD_BYTES = 256 << 20  # Camera data fills a shard long before 64 trajectories do.
 
 
 class DynamicsShardWriter:
@@ -28,7 +33,7 @@ class DynamicsShardWriter:
     Args:
         root: The store's folder, created if need be.
         metadata: JSON about the dataset. Views use ``dt``, ``channel_names`` and ``units``.
-        trajectories_per_shard: How many trajectories are pending before they are committed.
+        trajectories_per_shard: How many trajectories are pending before they are committed. So are 256 MiB.
         resume: Add to an existing store, whose checksums, metadata and seed are verified first.
         split_seed: Assigns a split to each trajectory that is given none.
         compression: None, ``"lzf"`` or ``"gzip"``. Only uncompressed shards read at memory speed.
@@ -58,28 +63,28 @@ class DynamicsShardWriter:
         files.make_folder(self.root)
         lock = FolderLock(self.root)
         try:
-            manifest = _resume(self.root, settings) if resume else _create(self.root, settings)
-            self._journal = Journal(self.root, manifest, lock, compression)
+            manifest, journal = _resume(self.root, settings) if resume else _create(self.root, settings)
+            self._commits = Commits(self.root, manifest, journal, lock, compression)
         except BaseException:
-            lock.release()
+            lock.close()
             raise
         self._turn = threading.RLock()
-        weakref.finalize(self, self._journal.drop)
+        weakref.finalize(self, self._commits.drop)
 
     @property
     def manifest(self) -> Json:
         """The manifest as last committed. Its ``generation_progress`` is the caller's to edit."""
-        return self._journal.manifest
+        return self._commits.manifest
 
     @property
-    def committed_ids(self) -> frozenset[str]:
+    def committed_ids(self) -> Set[str]:
         """The IDs that would survive a crash now."""
-        return self._journal.committed_ids
+        return self._commits.committed_ids
 
     @property
     def pending_bytes(self) -> int:
         """The size of the arrays that wait for a commit."""
-        return self._journal.pending_bytes
+        return self._commits.pending_bytes
 
     def add_trajectory(
         self,
@@ -99,37 +104,37 @@ class DynamicsShardWriter:
             TrajectoryError: The store cannot hold it. The writer is as it was.
         """
         with self._turn:
-            self._journal.check_open()
+            self._commits.check_open()
             try:
                 self._spool(id, states, transitions, split, metadata)
             except TrajectoryError as error:
                 raise TrajectoryError(f"trajectory {id!r}: {error}") from None
-            if self._journal.pending >= self.trajectories_per_shard:
-                self._journal.commit()
+            if self._commits.pending >= self.trajectories_per_shard or self.pending_bytes >= SHARD_BYTES:
+                self._commits.commit()
 
     def commit(self) -> None:
         """Publish what is pending, with ``manifest["generation_progress"]``. A failure can be retried."""
         with self._turn:
-            self._journal.check_open()
-            self._journal.commit()
+            self._commits.check_open()
+            self._commits.commit()
 
     def close(self) -> None:
-        """Commit, and release the folder. If the commit fails, this can be called again."""
+        """Commit, and release the folder. On a full disk it commits what fits, and can be called again."""
         with self._turn:
-            self._journal.close()
+            self._commits.close()
 
     def abort(self) -> None:
         """Discard what is pending, and release the folder."""
         with self._turn:
-            self._journal.abort()
+            self._commits.abort()
 
     def check_open(self) -> None:
         """Raise RuntimeError if the writer is closed, or belongs to another process."""
-        self._journal.check_open()
+        self._commits.check_open()
 
     def __contains__(self, id: str) -> bool:
         """Whether a trajectory is committed or pending."""
-        return id in self._journal
+        return id in self._commits
 
     def __enter__(self) -> Self:
         return self
@@ -142,12 +147,12 @@ class DynamicsShardWriter:
     ) -> None:
         if not isinstance(id, str) or not id or id.encode(errors="replace").decode() != id:
             raise TrajectoryError("an ID must be a nonempty string of valid text.")
-        if id in self._journal:
+        if id in self._commits:
             raise TrajectoryError("duplicate ID; the store has it already.")
         if split is not None and split not in SPLITS:
             raise TrajectoryError(f"split must be one of {some(SPLITS)}; got {split!r}.")
         given, length = columns.as_columns(states, transitions)
-        fields = self._journal.fields or {name: column.field for name, column in given.items()}
+        fields = self._commits.fields or {name: column.field for name, column in given.items()}
         columns.check_alike(given, fields)
         entry = {
             "id": str(id),
@@ -155,10 +160,10 @@ class DynamicsShardWriter:
             "split": str(split or trajectory_split(id, self._split_seed)),
             "metadata": jsontext.plain_mapping(metadata, f"trajectory {id!r}: metadata"),
         }
-        self._journal.spool(entry, fields, columns.finite_blocks(given, fields))
+        self._commits.spool(entry, fields, columns.finite_blocks(given, fields))
 
 
-def _create(root: Path, settings: Json) -> Json:
+def _create(root: Path, settings: Json) -> tuple[Json, Journal]:
     if (root / MANIFEST).exists():
         raise FileExistsError(f"{root} holds a store already. Pass resume=True, or choose another folder.")
     if shards := sorted(path.name for path in root.glob("shard-*.h5")):
@@ -167,12 +172,15 @@ def _create(root: Path, settings: Json) -> Json:
             "another folder."
         )
     manifest = {"schema_version": SCHEMA_VERSION, **settings, "fields": None, "shards": []}
-    write_manifest(root, manifest, [])
-    return manifest
+    (root / JOURNAL).unlink(missing_ok=True)
+    (journal := Journal(root)).publish(Spelling(manifest, []))
+    return manifest, journal
 
 
-def _resume(root: Path, settings: Json) -> Json:
-    manifest = load_manifest(root, verify=True)
+def _resume(root: Path, settings: Json) -> tuple[Json, Journal]:
+    contents = read_contents(root)
+    check_present(root, manifest := contents.manifest())
+    verify_shards(root, manifest)
     saved, given = manifest["metadata"], settings["metadata"]
     differences = [
         f"metadata[{key!r}] is {_shown(saved, key)} in the store and {_shown(given, key)} here"
@@ -183,7 +191,7 @@ def _resume(root: Path, settings: Json) -> Json:
         differences.append(f"split_seed is {manifest['split_seed']} there and {settings['split_seed']} here")
     if differences:
         raise ValueError(f"{root} cannot be resumed with other settings: {some(differences, 4)}.")
-    return manifest
+    return manifest, Journal(root, is_sealed=contents.is_sealed, has_commits=contents.has_commits)
 
 
 def _shown(metadata: Json, key: str) -> str:

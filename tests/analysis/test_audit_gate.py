@@ -47,7 +47,7 @@ def test_a_shard_that_fails_its_checksum_is_a_finding_with_its_trajectories(tmp_
     with h5py.File(max(tmp_path.glob("shard-*.h5")), "r+") as file:
         file[dx.load_manifest(tmp_path)["shards"][1]["trajectories"][0]["group"]]["states/q"][0, 0] += 1
     [finding] = dx.audit_dataset(tmp_path).findings
-    assert (finding.code, finding.offenders) == ("unreadable", ("e2", "e3")) and "checksum" in finding.message
+    assert (finding.code, finding.offenders) == ("unreadable", ("e2",)) and "checksum" in finding.message
 
 
 @pytest.mark.parametrize(("changed", "is_copy"), [("rewards", True), ("actions", True), ("obs/state", False)])

@@ -68,7 +68,6 @@ def damaged(root):
             lambda root: write_store(root, [2], first=7, metadata={"dt": 1}),
             r"metadata\['dt'\] is absent in .*store and 1 in",
         ),
-        (lambda root: write_store(root, [2], first=7, split_seed=3), "split_seed is 0 in .* and 3 in"),
         (
             lambda root: dx.convert(write_store(root.with_name("x"), [2], first=7), root, fields=["gear"]),
             "field states/q is",

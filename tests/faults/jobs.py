@@ -1,4 +1,4 @@
-"""The four ways to write a store, and what must hold after a fault in any of them."""
+"""The ways to write a store, and what must hold after a fault in any of them."""
 
 import io
 import itertools
@@ -94,7 +94,7 @@ class Append:
 class Copy:
     """Converts a file, or merges two stores, into ``target``."""
 
-    def __init__(self, folder, merging, count=4):
+    def __init__(self, folder, merging, count=4, in_place=False):
         self.target, self.sources, self.merging, self.count = (
             folder / "store",
             folder / "sources",
@@ -102,6 +102,9 @@ class Copy:
             count,
         )
         self.sources.mkdir(parents=True)
+        self.in_place = in_place
+        if in_place:
+            self.target.mkdir()
         for first in (0, count // 2) if merging else ():
             write_store(self.sources / str(first), [STEPS] * (count // 2), first=first)
         if not merging:
@@ -117,10 +120,11 @@ class Copy:
 
     def check(self, target):
         assert contents(self.sources) == self.before
-        assert episodes_in(target) == list(range(self.count)) if target.exists() else not self.promised
+        exists = (target / "manifest.json").exists() if self.in_place else target.exists()
+        assert episodes_in(target) == list(range(self.count)) if exists else not self.promised
 
     def recover(self):
-        if not self.target.exists():
+        if not (self.target / "manifest.json").exists():
             self.run()
         self.check(self.target)
         dx.DynamicsShardWriter(self.target, dx.open_dataset(self.target).metadata, resume=True).close()
@@ -131,5 +135,6 @@ JOBS = {
     "append": Append,
     "append compressed": lambda folder: Append(folder, compression="gzip"),
     "convert": lambda folder: Copy(folder, merging=False),
+    "convert in place": lambda folder: Copy(folder, merging=False, in_place=True),
     "merge": lambda folder: Copy(folder, merging=True),
 }

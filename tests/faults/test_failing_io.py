@@ -9,12 +9,14 @@ import subprocess
 import sys
 import time
 import traceback
+from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import dynexplore as dx
-from tests.faults.jobs import JOBS, Append, Copy, episodes_in, watching_io
+from tests.faults.jobs import JOBS, Append, episodes_in, watching_io
 from tests.support.data import REPOSITORY, repeats, write_store
 
 
@@ -77,6 +79,28 @@ def test_a_real_disk_fills_up(tmp_path):
     in_private_mounts('mount -t tmpfs -o size=1m tmpfs "$2"; "$1" -c "$3" "$2"', tmp_path, run)
 
 
+def record_until_the_disk_is_full(root):
+    context, number = dx.EpisodeContext(1), 0
+    with (
+        suppress(OSError),
+        dx.EpisodeRecorder(context, dx.DynamicsShardWriter(root, {}), keep_rejected=0) as recorder,
+    ):
+        for number in itertools.count():
+            with context.reset():
+                recorder.start()
+            recorder.step({"x": np.full((1, 8000), np.nan if number == 2 else float(number))})
+            recorder.finish()
+    data, ledger = dx.open_dataset(root), dx.load_manifest(root, verify=True)["generation_progress"]
+    print(f"{len(data)} of {number - 1} accepted episodes were kept")
+    assert len(data) >= 0.75 * number and (ledger["accepted"], ledger["rejected"]) == (len(data), 1)
+    assert [data.read(id, "x")[0, -1] for id in data.ids] == [n for n in range(len(data) + 1) if n != 2]
+
+
+def test_what_fits_on_a_full_disk_is_committed_with_a_ledger_that_agrees(tmp_path):
+    run = "import sys, tests.faults.test_failing_io as here; here.record_until_the_disk_is_full(sys.argv[1])"
+    in_private_mounts('mount -t tmpfs -o size=2m tmpfs "$2"; "$1" -c "$3" "$2/store"', tmp_path, run)
+
+
 def test_a_read_only_folder_can_be_read(store):
     run = """
 import os, sys, dynexplore as dx
@@ -114,12 +138,12 @@ def test_the_writer_is_killed_at_random_moments(tmp_path):
     assert len(sizes) > 1
 
 
-@pytest.mark.parametrize("merging", [False, True], ids=["convert", "merge"])
-def test_a_killed_copy_leaves_no_half_dataset(tmp_path, merging):
+@pytest.mark.parametrize("name", JOBS)
+def test_a_kill_before_any_io_call_leaves_no_half_dataset(tmp_path, name):
     """Each child kills itself just before another of its I/O calls."""
     write_store(tmp_path / "warm", [1])
     for moment in itertools.count(step=repeats(7, 1)):
-        job, calls = Copy(tmp_path / str(moment), merging), itertools.count()
+        job, calls = JOBS[name](tmp_path / str(moment)), itertools.count()
         if (child := os.fork()) == 0:
             try:
                 with watching_io(lambda *_: next(calls) == moment and os.kill(os.getpid(), signal.SIGKILL)):  # noqa: B023

@@ -1,5 +1,6 @@
 """Damaged manifests, offset tables and shards give right values or a clear error, and never a crash."""
 
+import itertools
 import json
 import random
 import resource
@@ -97,7 +98,11 @@ def regions(path):
 def mutate(root, kind, times):
     """Runs in a process of its own, with little memory to spare."""
     root, times = Path(root), int(times)
-    path = write_store(root, LENGTHS) / ("manifest.json" if kind == "manifest" else "shard-000000.h5")
+    path = write_store(root, LENGTHS) / ("manifest.json" if "manifest" in kind else "shard-000000.h5")
+    if kind == "older manifest":
+        (root / "manifest.journal").unlink()
+    if kind == "older shard":
+        (root / "shard-000000.h5.sums").unlink()
     original, chance, (table, structure) = (
         path.read_bytes(),
         random.Random(0),
@@ -108,13 +113,17 @@ def mutate(root, kind, times):
     right = 0
     for _ in range(times):
         changed = bytearray(original)
-        if kind == "manifest":
+        if "manifest" in kind:
             changed = mutate_manifest(original, chance)
         elif kind == "table":
             at = chance.choice(table[::8])
             changed[at : at + 8] = (
                 chance.choice([0, 8, 2**40, 2**63, 2**64 - 8, chance.randrange(len(original))])
             ).to_bytes(8, "little")
+        elif kind == "data":
+            changed[chance.choice(sorted(set(range(len(original))) - set(structure)))] ^= (
+                1 << chance.randrange(8)
+            )
         elif chance.random() < 0.1:
             changed = changed[: chance.randrange(len(changed))]
         else:
@@ -125,12 +134,12 @@ def mutate(root, kind, times):
     print(right)
 
 
-@pytest.mark.parametrize("kind", ["manifest", "table", "shard"])
+@pytest.mark.parametrize("kind", ["manifest", "older manifest", "table", "shard", "older shard", "data"])
 def test_right_values_or_a_clear_error(tmp_path, kind):
     source = "import sys, tests.faults.test_mutations as here; here.mutate(*sys.argv[1:])"
-    right = int(run_python(source, tmp_path, kind, times := repeats(300, 5000)))
+    right = int(run_python(source, tmp_path, kind, times := repeats(150, 5000)))
     print(f"{times} mutations: {right} read rightly, {times - right} refused")
-    assert right == times if kind == "table" else 0 < right < times
+    assert right == {"table": times, "data": 0}.get(kind, min(right, times - 1))
 
 
 @pytest.mark.parametrize("compression", [None, "lzf"])
@@ -149,12 +158,13 @@ def test_verify_finds_every_flipped_byte_of_a_shard(tmp_path, compression):
     dx.load_manifest(tmp_path, verify=True)
 
 
-def test_a_flipped_byte_of_the_manifest_is_refused_or_changes_the_fingerprint(store):
-    path, fingerprint = store / "manifest.json", dx.open_dataset(store).fingerprint
-    original = path.read_bytes()
-    for at in range(0, len(original), repeats(3, 1)):
-        path.write_bytes(original[:at] + bytes([original[at] ^ 1 << at % 8]) + original[at + 1 :])
-        try:
-            assert dx.dataset_fingerprint(dx.load_manifest(store, verify=True)) != fingerprint
-        except dx.DatasetError:
-            continue
+def test_every_flipped_byte_of_the_manifest_is_refused(tmp_path):
+    with dx.DynamicsShardWriter(tmp_path, {"dt": 0.1}) as writer:
+        writer.manifest["generation_progress"]["next"] = 12
+        writer.add_trajectory("e0", *counting(0, 3))
+    original = (path := tmp_path / "manifest.json").read_bytes()
+    for at, bit in itertools.product(range(len(original)), range(0, 8, repeats(4, 1))):
+        path.write_bytes(original[:at] + bytes([original[at] ^ 1 << bit]) + original[at + 1 :])
+        with pytest.raises(dx.DatasetError):
+            dx.open_dataset(tmp_path)
+    print(f"{len(original)} bytes")

@@ -18,7 +18,7 @@ from PIL import Image
 from torch.utils.data import DataLoader, default_collate
 
 import dynexplore as dx
-from tests.support.data import assert_same, counting, run_python, write_robomimic, write_store
+from tests.support.data import assert_same, run_python, write_robomimic, write_store
 from tests.support.lerobot import CAMERA, decode_in_order, picture, write_lerobot
 from tests.support.samples import broken_trajectories, slow_runs, slow_samples, write_broken
 
@@ -315,12 +315,16 @@ def test_a_run_resumes_in_mid_epoch_and_refuses_other_takes(store):
 
 
 def test_the_cache_serves_what_it_has_room_for_and_a_copy_starts_empty(tmp_path, device):
-    path = write_robomimic(tmp_path / "demo.hdf5", [5, 5, 5])
-    cache = dx.Cache(device, 2 * 5 * 8)
+    with dx.DynamicsShardWriter(path := tmp_path / "store", {}, compression="gzip") as writer:
+        for number in range(3):
+            writer.add_trajectory(
+                str(number), {}, {"actions": np.full((5, 999), number + 0.5)}, split="train"
+            )
+    cache = dx.Cache(device, 2 * 5 * 999 * 8)
     samples, other = (dx.Samples(path, {"actions": [0, 1]}, split=None, cache=cache) for _ in range(2))
     expected, copy = samples.get_batch(range(15)), pickle.loads(pickle.dumps(samples))
     assert_same(other.get_batch(range(15)), expected)
-    assert_same(expected["actions"][:5, 0], counting(0, 5)[1]["action"])
+    assert expected["actions"][::5, 0, 0].tolist() == [0.5, 1.5, 2.5]
     shutil.rmtree(tmp_path)
     assert_same(samples.get_batch(range(10))["actions"], expected["actions"][:10])
     assert samples[0]["actions"].device.type == samples[0]["mask"]["actions"].device.type == device

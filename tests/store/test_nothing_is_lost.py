@@ -251,7 +251,7 @@ def test_files_that_change_between_reads_give_an_error_that_says_so(
     tmp_path, disturb, compression, read_before
 ):
     root = write_store(tmp_path / "store", [2000, 2000], compression=compression)
-    windows = dx.DynamicsWindowDataset(root, "train", 2)
+    windows = dx.DynamicsWindowDataset(root, "train", 2, cache=None)
     earlier = windows[-1] if read_before else None
     disturb(root, compression)
     for read in (lambda: windows[-1], lambda: windows.data.read("e1", "q")) * 2:

@@ -152,12 +152,22 @@ def test_a_repacked_shard_reads_the_same(store, options):
     assert_reads_as_h5py_does(store)
 
 
+def sign_again(root):
+    """As if another writer had made the first shard as it is now."""
+    edit_manifest(
+        root, lambda manifest: manifest["shards"][0].update(sha256=contents(root)["shard-000000.h5"])
+    )
+
+
 def test_hdf5_is_the_truth_after_an_edit_that_keeps_the_file_size(tmp_path):
     root = write_store(tmp_path, [5, 5])
     with h5py.File(root / "shard-000000.h5", "r+") as file:
         file.move("0", "x")
         file.move("1", "0")
         file.move("x", "1")
+    with pytest.raises(dx.DatasetError, match="checksum mismatch"):
+        dx.open_dataset(root).read("e0", "q")
+    sign_again(root)
     assert_reads_as_h5py_does(root)
     assert dx.open_dataset(root).read("e0", "q")[0, 0] == 100
 
@@ -165,6 +175,7 @@ def test_hdf5_is_the_truth_after_an_edit_that_keeps_the_file_size(tmp_path):
 @pytest.mark.parametrize("kind", ["unallocated", "link", "storage", "virtual"])
 def test_arrays_that_are_not_plain_bytes_are_read_through_hdf5(store, kind):
     expected = replace_first_array(store, kind, store / "side")
+    sign_again(store)
     windows = dx.DynamicsWindowDataset(store, "train", 5)
     for _ in range(2):
         batch = windows.get_batch([1, 0, 1])["states"]["q"]

@@ -60,6 +60,8 @@ def damage_array(path, name):
 
 
 def edit_manifest(root, change):
+    """As if another program had written the store, so that no seal shows the edit."""
+    (root / "manifest.journal").unlink(missing_ok=True)
     manifest = json.loads((root / "manifest.json").read_text())
     change(manifest)
     (root / "manifest.json").write_text(json.dumps(manifest))

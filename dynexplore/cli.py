@@ -11,6 +11,7 @@ import dynexplore as dx
 from dynexplore._base.wording import count, some
 from dynexplore.data.splits import SPLITS
 from dynexplore.io import files
+from dynexplore.store.contents import read_contents
 
 PATH = click.Path(path_type=Path, readable=False)
 
@@ -90,17 +91,24 @@ def info(path: Path) -> None:
 
 @main.command()
 @click.argument("path", type=PATH)
+@click.option("--fingerprint", help="The fingerprint that it must have.")
 @click.option(
-    "--fingerprint", help="The fingerprint that it must have. This also checks the manifest's own text."
+    "--accept", is_flag=True, help="First seal the manifest as it stands, after an edit that was meant."
 )
-def verify(path: Path, fingerprint: str | None) -> None:
-    """Check every byte of the shards at PATH against their manifest."""
+def verify(path: Path, fingerprint: str | None, accept: bool) -> None:
+    """Check every byte of the store at PATH, and list all the damage."""
     root = path.parent if path.name == "manifest.json" else path
-    shards = dx.load_manifest(root, verify=True)["shards"]
-    data = dx.open_dataset(root)
+    if accept:
+        dx.accept_edits(root)
+    shards = read_contents(files.absolute(root)).shards
+    data = dx.open_dataset(root / "manifest.json")
+    damage = [*data.losses, *data.reader.find_losses(data.rows.tolist())]
+    if damage:
+        lines = "".join(f"\n  {problem}" for problem in damage)
+        raise ValueError(f"{root} is damaged in {count(len(damage), 'shard')}:{lines}")
     if fingerprint not in (None, data.fingerprint):
         raise ValueError(f"{root} has the fingerprint {data.fingerprint}, not {fingerprint}.")
-    for _ in data.stream(list(data.fields)):  # The checksums do not cover the manifest's own account.
+    for _ in data.stream(list(data.fields)):  # The checksums do not cover an older manifest's own account.
         pass
     _say(
         [
