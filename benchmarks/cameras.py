@@ -121,8 +121,19 @@ def camera_statistics(root: Path) -> Iterator[str]:
     yield costs("`statistics` of a camera", describing, "decoding it", decoding, 2)
 
 
+def measuring() -> Iterator[str]:
+    paths = [random.normal(size=(200, 7)).cumsum(axis=0) for _ in range(2000)]
+    sets = (
+        dx.from_episodes([{"state": own[:-1], "action": own[1:]} for own in paths[:size]])
+        for size in (200, 200, 2000)
+    )
+    _, small, large = (seconds(lambda data=data: dx.quality(data, progress=False)) for data in sets)
+    yield costs("`quality` of 2,000 trajectories", large, "200", small, 12)
+
+
 def run(folder: Path) -> Iterator[str]:
     yield from workload_r(folder / "r.hdf5")
     yield from workload_p(folder / "p.zarr")
     yield from parquet(folder)
+    yield from measuring()
     yield from camera_statistics(folder / "camera")

@@ -13,6 +13,7 @@ from .analysis.coverage import coverage as coverage
 from .analysis.explanations import explain_context as explain_context
 from .analysis.explanations import explain_window as explain_window
 from .analysis.motions import motion_index_table as motion_index_table
+from .analysis.quality.table import quality as quality
 from .analysis.quotas import QuotaPlan as QuotaPlan
 from .analysis.quotas import plan_quota as plan_quota
 from .analysis.quotas import quota_table as quota_table
@@ -24,10 +25,10 @@ from .data.catalog import Field as Field
 from .data.catalog import Problem as Problem
 from .data.splits import trajectory_split as trajectory_split
 from .data.trajectories import TrajectorySet as TrajectorySet
-from .datasets.convert import Conversion as Conversion
-from .datasets.convert import convert as convert
 from .datasets.merge import merge as merge
 from .datasets.opening import open_dataset as open_dataset
+from .datasets.own_data import from_dataframe as from_dataframe
+from .datasets.own_data import from_episodes as from_episodes
 from .errors import AuditError as AuditError
 from .errors import DataBudgetExhaustedError as DataBudgetExhaustedError
 from .errors import DataLossWarning as DataLossWarning
@@ -38,6 +39,8 @@ from .errors import ProducerError as ProducerError
 from .errors import RankError as RankError
 from .errors import StoreLockedError as StoreLockedError
 from .errors import TrajectoryError as TrajectoryError
+from .export.convert import Conversion as Conversion
+from .export.convert import convert as convert
 from .motions.index import MotionIndex as MotionIndex
 from .motions.index import MotionShard as MotionShard
 from .motions.library import MotionLibrary as MotionLibrary

@@ -121,6 +121,9 @@ def verify(path: Path, fingerprint: str | None, accept: bool) -> None:
 @main.command()
 @click.argument("source", type=PATH)
 @click.argument("destination", type=PATH)
+@click.option("--format", type=click.Choice(["store", "lerobot"]), default="store", help="What to write.")
+@click.option("--size", type=(int, int), metavar="HEIGHT WIDTH", help="Resize every camera.")
+@click.option("--dt", type=float, help="The seconds per step, for a source that does not say.")
 @click.option("--field", "fields", multiple=True, help="Keep only this field. Can be repeated.")
 @click.option("--split-seed", type=int, help="Assign new splits with this seed.")
 @click.option("--compression", type=click.Choice(["lzf", "gzip"]), help="Smaller, but slower to read.")
@@ -128,7 +131,7 @@ def verify(path: Path, fingerprint: str | None, accept: bool) -> None:
     "--reject-invalid", is_flag=True, help="Enter what is lost or holds a NaN in the ledger, and go on."
 )
 def convert(source: Path, destination: Path, fields: tuple[str, ...], **options: Any) -> None:
-    """Copy the dataset at SOURCE into a new store at DESTINATION."""
+    """Copy the dataset at SOURCE into a new store, or LeRobot dataset, at DESTINATION."""
     _say(repr(dx.convert(source, destination, fields=fields or None, **options)).split("\n"))
 
 

@@ -1,12 +1,14 @@
 """What was thrown away, and why."""
 
 import functools
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from dynexplore.data.attached import stored_reader
 from dynexplore.data.catalog import Catalog, Field, extra_rows
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import open_dataset
@@ -16,6 +18,7 @@ from dynexplore.store.manifest import PROGRESS
 from dynexplore.store.reader import StoreReader
 
 COLUMNS = ["id", "source", "reason", "step"]
+EXCLUDED = "excluded"
 UNKNOWN_SOURCE = "not recorded"
 
 
@@ -25,7 +28,7 @@ def rejection_log(subject: Any) -> ledger.RejectionLog | None:
         return subject
     if hasattr(subject, "rejection_log"):
         return rejection_log(subject.rejection_log())
-    reader = open_dataset(subject).reader
+    reader = stored_reader(open_dataset(subject).reader)
     if isinstance(reader, StoreReader) and ledger.has_ledger(reader.contents.head):
         return ledger.RejectionLog(
             reader.contents.head[PROGRESS], functools.partial(ledger.read_evidence, reader.root)
@@ -36,10 +39,18 @@ def rejection_log(subject: Any) -> ledger.RejectionLog | None:
 def rejections(subject: Any) -> pd.DataFrame:
     """A store's or an engine's ledger: ``id``, ``source`` (the check), ``reason``, ``step`` and what else it has.
 
-    The table is empty if there is no ledger.
+    A set's exclusions follow, with the source ``excluded``. Those of some steps have a ``step`` and a ``stop``.
     """
     log = rejection_log(subject)
     entries = [entry for entry in log.ledger["rejections"] if isinstance(entry, dict)] if log else []
+    if isinstance(subject, str | os.PathLike | TrajectorySet):
+        data = open_dataset(subject)
+        own: list[dict[str, Any]] = [
+            {"id": id, "reason": reason} for id, reason in data.decisions.dropped.items()
+        ]
+        cuts = [(id, cut) for id, each in data.decisions.cuts.items() if id in data for cut in each]
+        own += [{"id": id, "reason": cut.reason, "step": cut.start, "stop": cut.stop} for id, cut in cuts]
+        entries += [entry | {"source": EXCLUDED} for entry in own]
     table = pd.DataFrame(
         entries, columns=list(dict.fromkeys([*COLUMNS, *(key for e in entries for key in e)]))
     )
@@ -57,7 +68,7 @@ def rejection_rate(subject: Any, bins: int = 24) -> pd.Series:
 
     A ledger without candidate numbers is placed by the number that ends each ID.
     """
-    log, table = rejection_log(subject), rejections(subject)
+    table = rejections(log) if (log := rejection_log(subject)) else rejections(subject)
     total = log.ledger.get("next_candidate") if log else None
     numbers = table["candidate"] if "candidate" in table else table["id"].str.extract(r"(\d{1,18})$")[0]
     numbers = pd.to_numeric(numbers, errors="coerce")

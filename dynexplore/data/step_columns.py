@@ -34,6 +34,25 @@ def read_flag(data: TrajectorySet, key: str) -> NDArray[Any] | None:
     return read_column(data, key) if name and data.fields[name].channels == 1 else None
 
 
+def read_excluded(data: TrajectorySet) -> NDArray[np.bool_] | None:
+    """Which steps are excluded, back to back, or None if none is. Everything that obeys exclusions asks here."""
+    cuts = data.decisions.cuts
+    if not (ids := [id for id in (data.ids if len(data) < len(cuts) else cuts) if id in cuts and id in data]):
+        return None
+    excluded, starts = np.zeros(data.lengths.sum(), bool), np.cumsum(data.lengths) - data.lengths
+    for id in ids:
+        for start, stop, _ in cuts[id]:
+            excluded[starts[data.index(id)] :][start:stop] = True
+    return excluded
+
+
+def read_usable(data: TrajectorySet) -> NDArray[np.bool_] | None:
+    """Which steps are valid and not excluded, or None if nothing says otherwise."""
+    valid, excluded = read_flag(data, "valid"), read_excluded(data)
+    marks = ([] if valid is None else [valid != 0]) + ([] if excluded is None else [~excluded])
+    return np.logical_and.reduce(marks) if marks else None
+
+
 def read_final_rows(data: TrajectorySet, key: str) -> NDArray[Any] | None:
     """``[N]``: the final row of the flag called ``key``, or None unless it is a state."""
     if (name := column_name(data, key)) is None or not extra_rows(name):

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import difflib
 import hashlib
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
@@ -18,6 +19,8 @@ from numpy.typing import NDArray
 from dynexplore._base import arguments, jsontext
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count, some
+from dynexplore.data import curation_file
+from dynexplore.data.attached import AttachedReader
 from dynexplore.data.catalog import (
     MAX_READ_BYTES,
     Field,
@@ -27,14 +30,14 @@ from dynexplore.data.catalog import (
     is_camera,
     step_seconds,
 )
+from dynexplore.data.decisions import Decisions, checked_stretch
+from dynexplore.data.metadata_table import CLASH, flatten, is_missing, metadata_table
 from dynexplore.data.reader import Piece, Reader
 from dynexplore.data.splits import SPLITS, split_by_shares, trajectory_split
+from dynexplore.io import files
 
 if TYPE_CHECKING:
     import pandas as pd
-
-MAX_CELL_CHARACTERS = 300
-_CLASH = " (metadata)"  # Marks a metadata column that is named like one of the table's own.
 
 
 class TrajectorySet:
@@ -47,6 +50,7 @@ class TrajectorySet:
         lengths: int64 ``[N]``, the steps T of each.
         splits: ``"train"``, ``"validation"`` or ``"test"`` for each.
         split_seed: The seed that assigned ``splits``, or None if they are the dataset's own.
+        decisions: What ``exclude``, ``trim`` and ``label`` have recorded.
         reader: The format behind the set.
         rows: int64 ``[N]``, each trajectory's place in the whole dataset.
     """
@@ -57,7 +61,9 @@ class TrajectorySet:
         rows: Sequence[int] | None = None,
         splits: Sequence[str] | None = None,
         split_seed: int | None = None,
+        decisions: Decisions | None = None,
     ) -> None:
+        self.decisions = decisions or Decisions()
         catalog = reader.catalog
         self.reader = reader
         self.rows = np.arange(len(catalog.ids)) if rows is None else np.array(rows, np.int64)
@@ -112,7 +118,7 @@ class TrajectorySet:
     @property
     def problems(self) -> tuple[Problem, ...]:
         """Everything that was left out or found inconsistent when the dataset was opened."""
-        return tuple(self.reader.catalog.problems)
+        return (*self.reader.catalog.problems, *self.decisions.problems)
 
     @property
     def losses(self) -> tuple[Problem, ...]:
@@ -133,11 +139,14 @@ class TrajectorySet:
     def is_whole(self) -> bool:
         """Whether this is the set that ``open_dataset(self.path)`` returns."""
         whole = TrajectorySet(self.reader)
-        return self.ids == whole.ids and self.splits == whole.splits
+        is_plain = not (
+            self.decisions.cuts or self.decisions.labels or isinstance(self.reader, AttachedReader)
+        )
+        return is_plain and self.ids == whole.ids and self.splits == whole.splits
 
     @property
     def fingerprint(self) -> str:
-        """SHA-256 that identifies these trajectories and their splits, wherever the files lie.
+        """SHA-256 that identifies these trajectories, their splits and excluded steps, wherever the files lie.
 
         A store's checksums are used. Any other format is read once, except for its cameras.
         """
@@ -147,12 +156,23 @@ class TrajectorySet:
         """Like ``fingerprint``, but outside a store only ``fields`` are read, and only they count."""
         names = tuple(sorted(self.full_names(fields)))
         if names not in self._fingerprints:
-            self._fingerprints[names] = self._hash(names)
+            cuts = [
+                [id, self.decisions.kept(id, self.length_of(id))]
+                for id in sorted(self.decisions.cuts)
+                if id in self
+            ]
+            self._fingerprints[names] = (
+                jsontext.digest([self._hash(names), cuts]) if cuts else self._hash(names)
+            )
         return self._fingerprints[names]
 
     def _hash(self, names: Sequence[str]) -> str:
         if checksum := self.reader.catalog.checksum:
-            return checksum if self.is_whole else jsontext.digest([checksum, self.ids, self.splits])
+            is_all = (self.ids, self.splits) == (
+                tuple(self.reader.catalog.ids),
+                tuple(self.reader.catalog.splits),
+            )
+            return checksum if is_all else jsontext.digest([checksum, self.ids, self.splits])
         chosen = {name: self.fields[name] for name in names}
         forms = {name: [field.shape, field.dtype.str] for name, field in chosen.items()}
         hasher = hashlib.sha256(
@@ -183,8 +203,8 @@ class TrajectorySet:
         return ", ".join(f"{self.splits.count(split):,} {split}" for split in SPLITS)
 
     def metadata_of(self, id: str) -> Json:
-        """A copy of the JSON about one trajectory."""
-        return copy.deepcopy(self.reader.catalog.trajectory_metadata[int(self.rows[self.index(id)])])
+        """A copy of the JSON about one trajectory, with its labels."""
+        return copy.deepcopy(self._labelled(id, int(self.rows[self.index(id)])))
 
     def has_field(self, field: str) -> bool:
         """Whether a field has this full or bare name."""
@@ -264,7 +284,9 @@ class TrajectorySet:
                 )
             positions = [position for position in positions if self.splits[position] == split]
         splits = [self.splits[position] for position in positions]
-        return TrajectorySet(self.reader, self.rows[list(positions)].tolist(), splits, self.split_seed)
+        return TrajectorySet(
+            self.reader, self.rows[list(positions)].tolist(), splits, self.split_seed, self.decisions
+        )
 
     def resplit(
         self,
@@ -288,7 +310,11 @@ class TrajectorySet:
         asked = {split: own for split, own in (("validation", validation), ("test", test)) if own is not None}
         if not asked:
             return TrajectorySet(
-                self.reader, self.rows.tolist(), [trajectory_split(k, seed) for k in keys], seed
+                self.reader,
+                self.rows.tolist(),
+                [trajectory_split(k, seed) for k in keys],
+                seed,
+                self.decisions,
             )
         shares = {split: own for split, own in asked.items() if not isinstance(own, Iterable)}
         fixed: dict[str, str] = {}
@@ -299,11 +325,72 @@ class TrajectorySet:
                         f"trajectory {id!r}, or one of its group, is named for both validation and test."
                     )
         splits = split_by_shares(keys, seed, shares, fixed)
-        return TrajectorySet(self.reader, self.rows.tolist(), splits, seed if shares else None)
+        return TrajectorySet(
+            self.reader, self.rows.tolist(), splits, seed if shares else None, self.decisions
+        )
+
+    def exclude(
+        self,
+        ids: Iterable[str] = (),
+        *,
+        steps: Mapping[str, Iterable[tuple[int, int]]] | None = None,
+        reason: str = "",
+    ) -> TrajectorySet:
+        """A set without these trajectories, and without ``steps`` as in ``{id: [(start, stop)]}``.
+
+        Step numbers stay the source's. An excluded step ends a run, so no sample or statistic has it.
+        """
+        if not isinstance(reason, str):
+            raise TypeError(f"reason must be a text; got {reason!r}.")
+        dropped, cuts = dict.fromkeys(self.select(ids).ids, reason), dict(self.decisions.cuts)
+        for id, own in (steps or {}).items():
+            length = self.length_of(id)
+            if found := self.decisions.cuts_with(
+                id, [checked_stretch(id, length, pair) for pair in own], reason
+            ):
+                cuts[id] = found
+        decided = self._with(cuts=cuts, dropped={**self.decisions.dropped, **dropped})
+        return decided.select(id for id in self.ids if id not in dropped)
+
+    def trim(self, kept: Mapping[str, tuple[int, int | None]], reason: str = "") -> TrajectorySet:
+        """A set that keeps only steps ``start:stop`` of each trajectory named. A stop of None is its end."""
+        steps = {}
+        for id, pair in kept.items():
+            start, stop = checked_stretch(id, length := self.length_of(id), pair)
+            steps[id] = [(low, high) for low, high in ((0, start), (stop, length)) if low < high]
+        return self.exclude(steps=steps, reason=reason)
+
+    def label(self, id: str, /, **labels: Any) -> TrajectorySet:
+        """A set in which one trajectory has this further metadata."""
+        return self.with_metadata({name: {id: value} for name, value in labels.items()})
+
+    def with_metadata(self, columns: Mapping[str, Mapping[str, Any]]) -> TrajectorySet:
+        """``label`` for many at once, from ``{name: {id: value}}``. A DataFrame indexed by ID is such a mapping."""
+        labels = dict(self.decisions.labels)
+        for name, values in columns.items():
+            for id, value in values.items():
+                self.index(id)
+                if not is_missing(value):
+                    labels[id] = labels.get(id, {}) | jsontext.plain({name: value}, f"a label of {id!r}")
+        return self._with(labels=labels)
+
+    def with_fields(self, fields: Mapping[str, Mapping[str, Any] | Callable[[str], Any]]) -> TrajectorySet:
+        """A set with further fields in memory. Each is ``{id: array}``, or a function from an ID to its array."""
+        reader = self.reader
+        for name, given in fields.items():
+            if not callable(given) and (absent := [id for id in self.ids if id not in given]):
+                raise KeyError(f"{name} has no array for {some(absent)}. Select the others first.")
+            arrays = [given(id) if callable(given) else given[id] for id in self.ids]
+            reader = AttachedReader(reader, name, dict(zip(self.rows.tolist(), arrays, strict=True)))
+        return self._with(reader)
+
+    def save(self, path: files.PathLike) -> None:
+        """Write the selection, splits and decisions to a JSON file, from which ``open_dataset`` gives this set back."""
+        curation_file.save(self, files.absolute(path))
 
     def groups(self, key: str) -> list[str]:
         """Each trajectory's metadata value under ``key``, as text. Dots in ``key`` lead into mappings."""
-        groups, key = [], key.removesuffix(_CLASH)
+        groups, key = [], key.removesuffix(CLASH)
         for id, metadata in zip(self.ids, self._flat_metadata(), strict=True):
             if key not in metadata:
                 raise KeyError(f"trajectory {id!r} has no metadata {key!r}; it has {some(metadata)}.")
@@ -315,42 +402,20 @@ class TrajectorySet:
 
     def table(self) -> pd.DataFrame:
         """One row per trajectory: ``id``, ``length``, ``split`` and each short metadata value."""
-        import pandas as pd
-
-        table = pd.DataFrame({"id": self.ids, "length": self.lengths, "split": self.splits})
-        columns: dict[str, list[Any]] = {}
-        for position, metadata in enumerate(self._flat_metadata()):
-            for key, value in metadata.items():
-                if isinstance(value, list) and all(isinstance(item, str) for item in value):
-                    value = ", ".join(value)
-                if isinstance(value, int | float) or (
-                    isinstance(value, str) and len(value) <= MAX_CELL_CHARACTERS
-                ):
-                    if key not in columns:
-                        columns[key] = [None] * len(self)
-                    columns[key][position] = value
-        # pd.array keeps a 64-bit seed exact in a column with gaps, where floats would round it.
-        extra = {k + _CLASH * (k in table): _column(values) for k, values in columns.items()}
-        return pd.concat([table, pd.DataFrame(extra, index=table.index)], axis=1)
+        return metadata_table(
+            {"id": self.ids, "length": self.lengths, "split": self.splits}, self._flat_metadata()
+        )
 
     def _flat_metadata(self) -> Iterator[Json]:
-        everything = self.reader.catalog.trajectory_metadata
-        return (_flatten(everything[row], "", {}) for row in self.rows.tolist())
+        return (
+            flatten(self._labelled(id, row)) for id, row in zip(self.ids, self.rows.tolist(), strict=True)
+        )
 
+    def _labelled(self, id: str, row: int) -> Json:
+        return self.reader.catalog.trajectory_metadata[row] | self.decisions.labels.get(id, {})
 
-def _flatten(metadata: Json, prefix: str, flat: Json) -> Json:
-    for key, value in metadata.items():
-        if isinstance(value, dict):
-            _flatten(value, f"{prefix}{key}.", flat)
-        else:
-            flat[prefix + key] = value
-    return flat
-
-
-def _column(values: list[Any]) -> Any:
-    import pandas as pd
-
-    try:
-        return pd.array(values) if None in values else values
-    except (OverflowError, TypeError):
-        return np.array(values, object)
+    def _with(self, reader: Reader | None = None, **changes: Any) -> TrajectorySet:
+        decisions = dataclasses.replace(self.decisions, **changes)
+        return TrajectorySet(
+            reader or self.reader, self.rows.tolist(), self.splits, self.split_seed, decisions
+        )

@@ -10,7 +10,6 @@ from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import shorten, some
 from dynexplore.data.reader import Piece
 from dynexplore.data.trajectories import TrajectorySet
-from dynexplore.datasets.convert import ORIGIN
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.errors import DatasetError
 from dynexplore.io import files
@@ -18,6 +17,7 @@ from dynexplore.store import ledger
 from dynexplore.store.journal import Journal
 from dynexplore.store.manifest import (
     MANIFEST,
+    ORIGIN,
     PROGRESS,
     SCHEMA_VERSION,
     Spelling,

@@ -4,11 +4,12 @@ import os
 from pathlib import Path
 
 from dynexplore._base.wording import count, some
+from dynexplore.data import curation_file
 from dynexplore.data.catalog import Problem
 from dynexplore.data.reader import Reader
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.errors import DatasetError
-from dynexplore.formats import hdf5_files, lerobot, lerobot_meta, minari, protomotions, replay_buffer
+from dynexplore.formats import hdf5_files, lerobot, lerobot_meta, minari, npz, protomotions, replay_buffer
 from dynexplore.formats.fields import assemble
 from dynexplore.formats.listing import Listing
 from dynexplore.io import files
@@ -18,13 +19,14 @@ from dynexplore.store.reader import StoreReader
 DatasetLike = files.PathLike | TrajectorySet
 
 HDF5_SUFFIXES = (".h5", ".hdf5")
-SUFFIXES = (*HDF5_SUFFIXES, ".pt", ".motion", ".zip")
+SUFFIXES = (*HDF5_SUFFIXES, ".pt", ".motion", ".zip", ".npz")
+WAYS_IN = "Arrays open with dx.from_episodes(list_of_dicts), and a table with dx.from_dataframe(frame, episode=column)."
 MAX_SEARCHED = 200_000
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
 def open_dataset(path: DatasetLike) -> TrajectorySet:
-    """Open a store or another tool's dataset in place, from its file or its folder.
+    """Open a store, another tool's dataset or saved decisions in place, from a file or a folder.
 
     Only the index is read. Nothing is copied, changed or left locked. A TrajectorySet is returned as it is.
 
@@ -35,12 +37,24 @@ def open_dataset(path: DatasetLike) -> TrajectorySet:
     if isinstance(path, TrajectorySet):
         return path
     if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"A dataset is a path or a TrajectorySet; got {type(path).__name__}.")
+        raise TypeError(f"A dataset is a path or a TrajectorySet; got {type(path).__name__}. {WAYS_IN}")
     path = files.absolute(path)
     if not path.exists():
         raise FileNotFoundError(f"There is no file or folder at {path}.")
-    found = _open(path)
-    return TrajectorySet(assemble(found) if isinstance(found, Listing) else found)
+    if path.suffix.lower() == ".json" and path.is_file() and not _belongs_to_a_dataset(path):
+        return TrajectorySet(*curation_file.load(path, _reader))
+    return TrajectorySet(_reader(path))
+
+
+def _reader(path: Path) -> Reader:
+    return assemble(found) if isinstance(found := _open(path), Listing) else found
+
+
+def _belongs_to_a_dataset(path: Path) -> bool:
+    if path.name == MANIFEST or path.match(lerobot_meta.INFO) or path.match(f"data/{minari.METADATA}"):
+        return True
+    with path.open("rb") as stream:
+        return path.with_suffix(".h5").exists() and curation_file.MARKER.encode() not in stream.read(4096)
 
 
 def _open(path: Path) -> Listing | Reader:
@@ -73,6 +87,14 @@ def _open_folder(folder: Path) -> Listing | Reader:
         if path.suffix in SUFFIXES or _is_zarr(path) or (path.is_file() and _is_hdf5(path))
     ]
     nested = _search(folder)
+    archives = [path for path in [*top, *nested] if path.suffix == ".npz"]
+    if (
+        archives
+        and all(path.suffix == ".npz" for path in top)
+        and not any(p.suffix in HDF5_SUFFIXES for p in nested)
+    ):
+        return npz.read(folder, archives)
+    top = [path for path in top if path.suffix != ".npz"]
     clips = [path for path in [*top, *nested] if path.suffix == ".motion"]
     if clips and all(path.suffix == ".motion" for path in top):
         return protomotions.read(folder, clips) if len(clips) > 1 else _open_file(clips[0])
@@ -102,7 +124,7 @@ def _open_folder(folder: Path) -> Listing | Reader:
     if any(".tfrecord" in path.name for path in nested):
         raise DatasetError(f"{folder} is an RLDS dataset, in TFRecord files, which cannot be read.")
     raise DatasetError(
-        f"{folder} holds no dataset of a known layout. Found: {some([p.name for p in entries])}."
+        f"{folder} holds no dataset of a known layout. Found: {some([p.name for p in entries])}. {WAYS_IN}"
     )
 
 
@@ -143,6 +165,8 @@ def _open_file(path: Path) -> Listing | Reader:
     watched = files.open_whole(path)
     if _is_hdf5(path):
         return hdf5_files.read_file(path, path.parent)
+    if path.suffix == ".npz":
+        return npz.read(path, [path])
     with watched.open() as stream:
         head = stream.read(512)
     if head.startswith(b"PK\x03\x04"):  # A zip. torch.save writes its pickle first.
@@ -151,7 +175,7 @@ def _open_file(path: Path) -> Listing | Reader:
     hint = (
         " If it is part of a LeRobot dataset, open the folder that holds meta."
         if head.startswith(b"PAR1")
-        else ""
+        else f" {WAYS_IN}" + " Read this one with pandas.read_csv." * (path.suffix in (".csv", ".tsv"))
     )
     raise DatasetError(f"{path} is of no known format. It starts with {head[:16]!r}.{hint}")
 

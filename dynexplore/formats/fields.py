@@ -57,7 +57,9 @@ def assemble(listing: Listing) -> PlacedReader:
         labels = names if names and len(names) == form.channels else None
         fields[full_name], places[full_name] = Field(form.shape, dtype, labels, listing.units.get(name)), own
     if not episodes:
-        problems.append(Problem(listing.path.name, "the dataset has no episodes"))
+        problems.append(
+            Problem(listing.path.name if listing.path else "in memory", "the dataset has no episodes")
+        )
     metadata = listing.metadata
     if rate := positive(metadata.get("fps")):
         metadata = {"dt": 1 / rate} | metadata

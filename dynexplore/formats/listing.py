@@ -42,7 +42,7 @@ class Listing:
     """What a format's ``read`` returns. ``channel_names`` and ``units`` go by the source's names of arrays."""
 
     format: str
-    path: Path
+    path: Path | None
     episodes: list[Episode]
     metadata: Json
     problems: list[Problem]

@@ -7,6 +7,7 @@ from collections import OrderedDict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ from dynexplore.formats.places import Blank, Encoded, Lost, decode_image
 from dynexplore.io import files
 
 CACHE_BYTES = 256 << 20
+KEPT_FOOTERS = 64
 BLOBS = Field((), np.dtype(object))
 
 
@@ -60,7 +62,7 @@ class TableFile:
 
     def group(self, column: Column, number: int) -> Any:
         """One row group of one column, as an Arrow array."""
-        with self._open() as table:
+        with self._open(_footer(self) if self._is_parquet and len(self.starts) > 2 else None) as table:
             if not self._is_parquet:
                 return member_of(table.get_batch(number).column(column[0]), column)
             if (size := table.metadata.row_group(number).total_byte_size) > MAX_READ_BYTES:
@@ -83,7 +85,7 @@ class TableFile:
             )
 
     @contextmanager
-    def _open(self) -> Iterator[Any]:
+    def _open(self, footer: Any = None) -> Iterator[Any]:
         arrow = extras.require("pyarrow", "formats")
         opener = (
             extras.require("pyarrow.parquet", "formats").ParquetFile
@@ -92,7 +94,10 @@ class TableFile:
         )
         with self.file.open() as stream, arrow.OSFile(str(self.file.path)) as native:
             try:
-                yield opener(native, **({"page_checksum_verification": True} if self._is_parquet else {}))
+                yield opener(
+                    native,
+                    **({"page_checksum_verification": True, "metadata": footer} if self._is_parquet else {}),
+                )
             except (arrow.ArrowException, OSError) as error:
                 stream.seek(max(0, self.file.size - 4))
                 if self._is_parquet and stream.read(4) != b"PAR1":
@@ -100,6 +105,13 @@ class TableFile:
                         f"{self.file.path} has no Parquet footer: it was never finalised, or is truncated."
                     ) from error
                 raise DatasetError(f"{self.file.path} is damaged. Arrow says: {error}") from error
+
+
+@lru_cache(KEPT_FOOTERS)
+def _footer(table: TableFile) -> Any:
+    """It has an entry for each row group, so parsing it for each of them would take quadratic time."""
+    with table._open() as parquet:
+        return parquet.metadata
 
 
 class Segment(NamedTuple):
@@ -128,6 +140,7 @@ class Tables:
 
     def release(self) -> None:
         self._kept, self._bytes = OrderedDict(), 0
+        _footer.cache_clear()
 
     def cells(self, segments: Sequence[Segment], name: str, rows: int) -> list[Any]:
         """An episode's first ``rows`` of a column, as Python's own values."""

@@ -71,6 +71,7 @@ REASON_LOOKS = {
     "continuity_break": Look(ORANGE, "continuity break", "///"),
     "segment_boundary": Look(GREEN, "segment boundary", "---"),
     "segment_rejected": Look(PINK, "segment rejected", "|||"),
+    "excluded": Look(GREY, "excluded", "xxx"),
 }
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from dynexplore._base import arguments
 from dynexplore.data.catalog import extra_rows
 from dynexplore.data.slots import Indices
-from dynexplore.data.step_columns import find_gaps, read_final_rows, read_flag
+from dynexplore.data.step_columns import find_gaps, read_excluded, read_final_rows, read_flag
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.sampling.runs import Runs
 
@@ -91,7 +91,7 @@ class Layout:
 
 
 def read_layout(data: TrajectorySet, breaks: Collection[str] = BREAKS, dt: float | None = None) -> Layout:
-    """The layout of a dataset, from those of the fields named in ``breaks`` that it has.
+    """The layout of a dataset, from those of the fields named in ``breaks`` that it has, and its exclusions.
 
     A gap in ``timestamp`` becomes a change of ``continuity_id``. ``dt`` stands in for the dataset's own.
     """
@@ -99,6 +99,8 @@ def read_layout(data: TrajectorySet, breaks: Collection[str] = BREAKS, dt: float
         arguments.one_of("Each of breaks", name, BREAKS)
     columns: dict[str, NDArray[Any]] = {}
     final_rows, last_steps = np.ones(len(data), bool), np.cumsum(data.lengths) - 1
+    if (excluded := read_excluded(data)) is not None:
+        columns["excluded"] = excluded
     if "valid" in breaks and (valid := read_flag(data, "valid")) is not None:
         columns["valid"] = valid != 0
         if (final := read_final_rows(data, "valid")) is not None:

@@ -28,6 +28,7 @@ class Reason(IntEnum):
     continuity_break = 6
     segment_boundary = 7
     segment_rejected = 8
+    excluded = 9
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Runs:
         mode: str,
         generations: tuple[int, ...] | None,
     ) -> None:
-        used = ["valid", "continuity_id"]
+        used = ["valid", "continuity_id", "excluded"]
         if mode == "segment":
             used += ["segment_id", "segment_accepted"]
         if generations is not None:
@@ -170,4 +171,6 @@ class Runs:
                 faults[reason] = (columns[key][steps] < 0) | (columns[key][steps] != columns[key][anchors])
         if "segment_accepted" in columns:
             faults[Reason.segment_rejected] = ~columns["segment_accepted"][steps]
+        if "excluded" in columns:
+            faults[Reason.excluded] = columns["excluded"][steps]
         return faults

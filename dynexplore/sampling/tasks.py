@@ -8,7 +8,7 @@ from dynexplore.data.trajectories import TrajectorySet
 
 
 class Tasks:
-    """A step's text is that of its ``task_index``, or else its trajectory's ``task``, or else empty.
+    """A step's text is its trajectory's label ``task``, that of its ``task_index``, its trajectory's own, or empty.
 
     Attributes:
         exist: Whether any trajectory of the whole dataset has a text, so that all its splits agree.
@@ -17,6 +17,11 @@ class Tasks:
     def __init__(self, data: TrajectorySet) -> None:
         catalog = data.reader.catalog
         texts = [metadata.get("task") for metadata in catalog.trajectory_metadata]
+        labelled = {
+            id: own["task"] for id, own in data.decisions.labels.items() if "task" in own and id in data
+        }
+        for id, text in labelled.items():
+            texts[data.rows[data.index(id)]] = text
         own = [text if isinstance(text := texts[row], str) else "" for row in data.rows.tolist()]
         self._of_trajectories = np.array(own, object)
         language = catalog.metadata.get("language")
@@ -34,6 +39,7 @@ class Tasks:
             used, places = np.unique(numbers, return_inverse=True)
             self._texts = np.array([*own, *(by_number.get(number) for number in used.tolist())], object)
             is_known = np.array([number in by_number for number in used.tolist()], bool)[places]
+            is_known &= ~np.array([id in labelled for id in data.ids], bool).repeat(data.lengths)
             self._choices = np.where(
                 is_known, places + len(own), np.arange(len(own)).repeat(data.lengths)
             ).astype(np.int32)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore.data.step_columns import read_column
+from dynexplore.data.step_columns import read_column, read_excluded
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.sampling.layout import read_layout
 from dynexplore.sources.layout import FLAG_KEYS, MASK_KEYS, SourceLayout, identities_from
@@ -24,6 +24,8 @@ def dataset_layout(
         continuity := read_layout(data, ("continuity_id", "timestamp"), dt).columns.get("continuity_id")
     ) is not None:
         columns["continuity_id"] = continuity.astype(np.int64, copy=False)  # With the gaps in time.
+    if (excluded := read_excluded(data)) is not None:
+        columns["excluded"] = excluded
     identities = np.stack([np.full(len(data), run), data.rows], axis=1)
     if "frame_ids" in columns:
         identities = identities_from(data.lengths, columns, lambda row: f"trajectory {data.ids[row]!r}")

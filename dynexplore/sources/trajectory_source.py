@@ -58,7 +58,7 @@ class _DiskFrames:
             batch["actions"] = batch["actions"].unsqueeze(-1)
         flat = self.layout.starts[rows, None] + slots.steps
         for key, column in self.layout.columns.items():
-            if key != "valid":
+            if key not in ("valid", "excluded"):
                 batch[key] = torch.from_numpy(pad(column.take(flat, axis=0), slots, key))
         return batch
 

@@ -25,6 +25,7 @@ MANIFEST = "manifest.json"
 SCHEMA_VERSION = 1
 KINDS = ("states", "transitions")
 PROGRESS = "generation_progress"
+ORIGIN = "converted_from"  # A key of the metadata.
 MAX_STEPS = 2**40
 MAX_AXES = 31  # HDF5 allows 32, and time takes one.
 ENTRY_KEYS = ("id", "group", "length", "split", "metadata")

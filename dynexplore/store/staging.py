@@ -1,4 +1,4 @@
-"""Building a store out of sight, so that it appears whole or not at all."""
+"""Building a dataset out of sight, so that it appears whole or not at all."""
 
 import shutil
 from collections.abc import Iterator
@@ -12,6 +12,8 @@ from dynexplore.store.lock import LOCK, FolderLock
 from dynexplore.store.manifest import MANIFEST
 
 INNER_STAGE = ".partial"
+LAST = (MANIFEST, "meta")  # What makes a store, or a LeRobot dataset, one.
+MOVED = (JOURNAL, FOLDER, "data", "videos")
 MOVING = "moving"  # In the stage, once its files may have begun to move out.
 
 
@@ -51,19 +53,18 @@ def staged(destination: Path) -> Iterator[Path]:
 def _move_in(draft: Path, destination: Path) -> None:
     (draft.parent / MOVING).touch()
     files.sync(draft.parent)
-    for path in [path for path in draft.iterdir() if path.name != MANIFEST]:
-        path.rename(destination / path.name)
-    files.sync(destination)
-    (draft / MANIFEST).rename(destination / MANIFEST)
-    files.sync(destination)
+    for is_last in (False, True):
+        for path in [path for path in draft.iterdir() if (path.name in LAST) == is_last]:
+            path.rename(destination / path.name)
+        files.sync(destination)
 
 
 def _half_moved(destination: Path) -> list[Path]:
-    if not (destination / INNER_STAGE / MOVING).exists() or (destination / MANIFEST).exists():
+    if not (destination / INNER_STAGE / MOVING).exists() or any(
+        (destination / name).exists() for name in LAST
+    ):
         return []
-    return [
-        path for path in destination.iterdir() if path.match("shard-*.h5*") or path.name in (JOURNAL, FOLDER)
-    ]
+    return [path for path in destination.iterdir() if path.match("shard-*.h5*") or path.name in MOVED]
 
 
 def _take_back(destination: Path) -> None:

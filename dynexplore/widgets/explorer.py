@@ -9,6 +9,7 @@ import dynexplore
 from dynexplore._base.wording import count
 from dynexplore.analysis.rejections import rejection_log
 from dynexplore.data.splits import SPLITS
+from dynexplore.datasets.own_data import from_episodes
 from dynexplore.widgets import markup
 from dynexplore.widgets.check_grid import CheckGrid
 from dynexplore.widgets.markup import Markup, tag
@@ -22,15 +23,18 @@ def explore(subject: Any, spec: Any = None) -> Any:
 
     Args:
         subject: A path, a TrajectorySet, samples, a mixture, a window dataset, a source, an engine or an
-            audited batch. An EpisodeContext, or its snapshots, gives a grid of rows by checks.
+            audited batch. An EpisodeContext, or its snapshots, gives a grid of rows by checks. A list of dicts
+            goes through ``from_episodes``.
         spec: The SequenceSpecCfg that the Masks and Quotas tabs start from.
     """
     if is_a(subject, "Mixture"):
         return MixtureExplorer(subject, Explorer)
     if is_a(subject, "EpisodeContext"):
         subject = subject.snapshot()
-    if isinstance(subject, list) and subject and isinstance(subject[0], dict):
+    if isinstance(subject, list) and subject and isinstance(subject[0], dict) and "recordable" in subject[0]:
         return CheckGrid(subject)
+    if isinstance(subject, list | dict):
+        subject = from_episodes(subject)
     return Explorer(subject, spec)
 
 

@@ -2,13 +2,10 @@
 
 import json
 
-import gymnasium
 import h5py
 import numpy as np
 import torch
 import zarr
-from minari.data_collector import EpisodeBuffer
-from minari.dataset.minari_storage import MinariStorage
 
 import dynexplore as dx
 from tests.support.lerobot import write_lerobot
@@ -77,6 +74,10 @@ def nerd(root):
 
 
 def minari(root, backend="hdf5"):
+    import gymnasium  # The peers' environment has no Minari.
+    from minari.data_collector import EpisodeBuffer
+    from minari.dataset.minari_storage import MinariStorage
+
     root.mkdir()
     space = gymnasium.spaces.Box(-9, 9, (3,))
     storage = MinariStorage.new(root / "data", space, space, data_format=backend)

@@ -7,7 +7,14 @@ import numpy as np
 
 from dynexplore.analysis.audits.report import Finding
 from dynexplore.data.catalog import bare_name, extra_rows
-from dynexplore.data.step_columns import GAP_PERIODS, period_in_ticks, read_flag, steps_of_rows, ticks_of
+from dynexplore.data.step_columns import (
+    GAP_PERIODS,
+    period_in_ticks,
+    read_flag,
+    read_usable,
+    steps_of_rows,
+    ticks_of,
+)
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.errors import DatasetError
 
@@ -47,7 +54,7 @@ def time_gaps(data: TrajectorySet, notes: list[str]) -> list[Finding]:
     sizes, steps = data.lengths + extra_rows(field), steps_of_rows(data, field)
     starts = np.cumsum(sizes) - sizes
     ticks = ticks_of(np.concatenate([block.reshape(-1) for _, block in data.stream([field])]), sizes)
-    if (valid := read_flag(data, "valid")) is not None:
+    if (valid := read_usable(data)) is not None:
         ticks[1:][(valid[steps[1:]] == 0) | (valid[steps[:-1]] == 0)] = np.nan
     if (continuity := read_flag(data, "continuity_id")) is not None:
         ticks[1:][np.diff(continuity[steps]) != 0] = np.nan  # A declared break is masked in training.

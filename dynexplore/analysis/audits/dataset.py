@@ -16,13 +16,14 @@ from dynexplore.analysis.audits.hashing import hash_rows
 from dynexplore.analysis.audits.losses import lost_data, undecodable
 from dynexplore.analysis.audits.near_copies import NearCopyFinder
 from dynexplore.analysis.audits.report import AuditReport, Finding
+from dynexplore.analysis.audits.teleoperation import recording_faults
 from dynexplore.analysis.pictures import cameras
 from dynexplore.analysis.signals import is_bookkeeping
 from dynexplore.data.arrays import first_nonfinite
 from dynexplore.data.catalog import Field, bare_name, extra_rows
 from dynexplore.data.reader import Piece
 from dynexplore.data.splits import SPLITS
-from dynexplore.data.step_columns import read_flag
+from dynexplore.data.step_columns import read_usable
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.errors import DatasetChangedError, DatasetError
@@ -43,8 +44,9 @@ def audit_dataset(
 ) -> AuditReport:
     """Stream through a dataset and report its faults.
 
-    The codes are ``unreadable``, ``split_leak``, ``duplicate``, ``time_gap``, ``empty_split``, ``nonfinite``
-    and ``constant_channel``. Steps that a ``valid`` field masks are passed over.
+    The codes are ``unreadable``, ``split_leak``, ``duplicate``, ``time_gap``, ``empty_split``, ``nonfinite``,
+    ``constant_channel``, ``absent_array``, ``blank_camera``, ``frozen_camera`` and ``stale_frames``. Steps that
+    are excluded or not ``valid`` are passed over.
 
     Args:
         group_by: A metadata key, such as a scene or an operator, whose values must not span two splits.
@@ -85,6 +87,9 @@ def audit_dataset(
         *time_gaps(readable, notes),
         *faults,
         *scan.constants(notes),
+        *recording_faults(
+            readable.select(id for id in readable.ids if id not in blamed), notes, all_frames=all_frames
+        ),
     ]
     if "train" not in whole.splits:
         findings.append(Finding("empty_split", "No trajectory is in train."))
@@ -138,7 +143,7 @@ class _Scan:
         self.finder = NearCopyFinder(data, self._content)
         self.faults: list[Finding] = []
         self._ranges: dict[tuple[str, bool], tuple[NDArray[Any], NDArray[Any]]] = {}
-        self._has_valid = "valid" in map(bare_name, data.fields)
+        self._has_valid = "valid" in map(bare_name, data.fields) or bool(data.decisions.cuts)
 
     def run(self) -> Iterator[None]:
         """Scan a trajectory per step. One that cannot be read is a finding, and the rest are still scanned."""
@@ -220,7 +225,7 @@ class _Scan:
             )
 
     def _valid(self, id: str) -> NDArray[Any] | None:
-        return read_flag(self._data.select([id]), "valid") if self._has_valid else None
+        return read_usable(self._data.select([id])) if self._has_valid else None
 
     def _first_change(self, name: str, channels: NDArray[Any], values: NDArray[Any]) -> Finding:
         data = self.readable()

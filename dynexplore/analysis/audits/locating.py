@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from dynexplore.analysis.audits.hashing import Hashes, hash_rows
 from dynexplore.data.catalog import extra_rows
 from dynexplore.data.slots import Indices
-from dynexplore.data.step_columns import read_flag, steps_of_rows
+from dynexplore.data.step_columns import read_flag, read_usable, steps_of_rows
 from dynexplore.data.trajectories import TrajectorySet
 
 MAX_STRIDE = 64
@@ -41,7 +41,7 @@ class RowIndex:
         self._last_hashes = set(self._hashes[self._ends].tolist())
         self.wanted = np.array([split in (None, own) for own in data.splits], bool)
         frames = steps_of_rows(data, field)
-        flags = [read_flag(data, key) for key in ("valid", "continuity_id")]
+        flags = read_usable(data), read_flag(data, "continuity_id")
         self._valid, self._continuity = (None if flag is None else flag[frames] for flag in flags)
 
     def explain(self, hashes: Hashes, marked: NDArray[np.bool_], usual_stride: int | None = None) -> Origins:

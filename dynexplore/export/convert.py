@@ -1,7 +1,8 @@
-"""Copying any dataset into a store."""
+"""Copying any dataset into a store, or into LeRobot."""
 
 import errno
 import functools
+import math
 import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,22 +10,23 @@ from pathlib import Path
 
 from tqdm.auto import tqdm
 
+from dynexplore._base import arguments
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count, sentences
-from dynexplore.data.catalog import Field, Problem, extra_rows
-from dynexplore.data.reader import Piece
+from dynexplore.data.catalog import Field, Problem, bare_name, extra_rows
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
+from dynexplore.datasets.own_data import checked_dt
 from dynexplore.errors import DatasetChangedError, DatasetError, TrajectoryError
+from dynexplore.export.pieces import Outgoing, Stretch
 from dynexplore.io import files
 from dynexplore.store import ledger
 from dynexplore.store.columns import Column
-from dynexplore.store.manifest import KINDS, PROGRESS
+from dynexplore.store.manifest import KINDS, ORIGIN, PROGRESS
 from dynexplore.store.reader import StoreReader
 from dynexplore.store.staging import staged
 from dynexplore.store.writer import DynamicsShardWriter
 
-ORIGIN = "converted_from"
 ADVICE = "To keep the rest and enter this in the ledger, pass reject_invalid=True (--reject-invalid)."
 
 
@@ -43,24 +45,32 @@ class Conversion:
     def __repr__(self) -> str:
         head = f"Wrote {count(self.trajectories, 'trajectory')} ({count(self.steps, 'step')}) to {self.path}."
         lines = [f"  {problem}" for problem in self.left_out]
-        return "\n".join([head, "Left out or inconsistent:", *lines] if lines else [head])
+        return "\n".join([head, "Left out, changed or inconsistent:", *lines] if lines else [head])
 
 
 def convert(
     source: DatasetLike,
     destination: files.PathLike,
     *,
+    format: str = "store",
+    size: tuple[int, int] | None = None,
+    dt: float | None = None,
     fields: Iterable[str] | None = None,
     split_seed: int | None = None,
     compression: str | None = None,
     reject_invalid: bool = False,
     progress: bool = True,
 ) -> Conversion:
-    """Copy a dataset into a new store, block by block. The store appears whole or not at all.
+    """Copy a dataset into a new store, or into LeRobot v3. The copy streams, and appears whole or not at all.
+
+    Excluded steps are left out. Each stretch that remains is a trajectory, which records its origin.
 
     Args:
         source: A path or a TrajectorySet. A selection or a new split is saved as it is.
         destination: A folder that does not exist or is empty.
+        format: ``"store"`` or ``"lerobot"``.
+        size: Resize every camera to ``(height, width)``.
+        dt: The seconds per step, for a source that does not say. LeRobot needs them.
         fields: The fields to keep; all by default.
         split_seed: Assign new splits with this seed, in place of the source's.
         compression: None, ``"lzf"`` or ``"gzip"``.
@@ -69,30 +79,97 @@ def convert(
         progress: Show a progress bar.
     """
     data, destination = open_dataset(source), files.absolute(destination)
+    arguments.one_of("format", format, ("store", "lerobot"))
+    if format == "lerobot" and (compression or reject_invalid):
+        raise ValueError(
+            "compression and reject_invalid are for a store. For LeRobot, exclude what is damaged."
+        )
+    if (dt := checked_dt(dt)) and data.dt and not math.isclose(dt, data.dt):
+        raise ValueError(f"dt is {dt:g}, but {data.name} has a step every {data.dt:g} s. Leave it out.")
+    if size is not None:
+        height, width = (arguments.integer("Each side of size", side, 1) for side in size)
+        size = height, width
     if split_seed is not None:
         data = data.resplit(split_seed)
     kept = data.full_names(fields)
-    if len(data) and all(extra_rows(name) for name in kept):
+    if format == "store" and len(data) and all(extra_rows(name) for name in kept):
         raise ValueError(f"A store needs a field with a row per step, and {kept} has none. Add a transition.")
     losses = [loss for loss in data.losses if fields is None or not _is_of_another_field(loss, data, kept)]
     if losses and not reject_invalid:
         raise DatasetError(
-            f"{data.name} has lost data: {sentences(losses, 3)} Nothing was converted. {ADVICE}"
+            f"{data.name} has lost data: {sentences(losses, 3)} Nothing was converted. "
+            + (ADVICE if format == "store" else "Exclude those trajectories, or choose other fields.")
         )
-    size = sum(int((data.lengths + extra_rows(name)).sum()) * data.fields[name].row_bytes for name in kept)
+    source_rows = Outgoing(data, size)
+    if format == "lerobot":
+        return _to_lerobot(source_rows, kept, dt or data.dt, destination, progress)
+    return _to_store(source_rows, kept, dt, destination, losses, compression, reject_invalid, progress)
+
+
+def _to_lerobot(
+    source: Outgoing, kept: list[str], dt: float | None, destination: Path, progress: bool
+) -> Conversion:
+    from dynexplore.export.lerobot import LeRobotExport  # It needs PyTorch, which a store does not.
+
+    if dt is None:
+        raise ValueError(
+            f"{source.data.name} does not store its rate, which LeRobot needs. Pass dt (--dt), in seconds."
+        )
+    export = LeRobotExport(source, kept, dt)
+    with staged(destination) as draft:
+        export.write(draft, progress=progress)
+    renamed = [
+        Problem(name, f"it is called {key}") for name, key in export.keys.items() if key != bare_name(name)
+    ]
+    finals = [
+        Problem(name, "each episode's final row is left out") for name in export.keys if extra_rows(name)
+    ]
+    steps = sum(own.stop - own.start for own in export.stretches)
+    return Conversion(
+        destination, len(export.stretches), steps, (*_left_out(source.data, kept), *renamed, *finals)
+    )
+
+
+def _left_out(data: TrajectorySet, kept: list[str]) -> list[Problem]:
+    return [*data.problems, *(Problem(name, "not chosen") for name in data.fields if name not in kept)]
+
+
+def _to_store(
+    source: Outgoing,
+    kept: list[str],
+    dt: float | None,
+    destination: Path,
+    losses: list[Problem],
+    compression: str | None,
+    reject_invalid: bool,
+    progress: bool,
+) -> Conversion:
+    data = source.data
+    stretches = [
+        Stretch(id, *span) for id in data.ids for span in data.decisions.kept(id, data.length_of(id))
+    ]
+    steps = sum(own.stop - own.start for own in stretches)
+    size = sum((steps + len(stretches) * extra_rows(name)) * source.form(name).row_bytes for name in kept)
     if compression is None:
         _check_room(destination, size)
     label = f"Converting {tqdm.format_sizeof(size, 'B')}{' before compression' if compression else ''}"
-    left_out = [*data.problems, *(Problem(name, "not chosen") for name in data.fields if name not in kept)]
+    left_out, written = _left_out(data, kept), list[Stretch]()
     origin = data.reader.contents.head if isinstance(data.reader, StoreReader) else {}
     seed = origin.get("split_seed", 0) if data.split_seed is None else data.split_seed
     rejected: dict[str, str] = {}
     with staged(destination) as draft:
-        writer = DynamicsShardWriter(draft, _metadata(data, kept), split_seed=seed, compression=compression)
+        writer = DynamicsShardWriter(
+            draft,
+            _metadata(data, kept) | ({"dt": dt} if dt else {}),
+            split_seed=seed,
+            compression=compression,
+        )
         try:
-            for id in tqdm(data.ids, label, unit=" trajectories", disable=not progress, delay=0.5):
+            for stretch in tqdm(stretches, label, unit=" trajectories", disable=not progress, delay=0.5):
+                id = stretch.id
                 try:
-                    _copy(data, id, kept, writer)
+                    _copy(source, stretch, kept, writer)
+                    written.append(stretch)
                 except DatasetChangedError:
                     raise
                 except (TrajectoryError, DatasetError) as error:
@@ -104,8 +181,9 @@ def convert(
         finally:
             writer.abort()
     left_out += [Problem(id, reason) for id, reason in rejected.items()]
-    steps = int(data.lengths.sum()) - sum(map(data.length_of, rejected))
-    return Conversion(destination, len(data) - len(rejected), steps, tuple(left_out))
+    return Conversion(
+        destination, len(written), sum(own.stop - own.start for own in written), tuple(left_out)
+    )
 
 
 def _check_room(destination: Path, size: int) -> None:
@@ -120,16 +198,18 @@ def _check_room(destination: Path, size: int) -> None:
         )
 
 
-def _copy(data: TrajectorySet, id: str, fields: list[str], writer: DynamicsShardWriter) -> None:
+def _copy(source: Outgoing, stretch: Stretch, fields: list[str], writer: DynamicsShardWriter) -> None:
+    data, (id, start, stop) = source.data, stretch
     columns: dict[str, dict[str, Column]] = {kind: {} for kind in KINDS}
     for full_name in fields:
-        kind, _, name = full_name.partition("/")
-        field, rows = data.fields[full_name], data.length_of(id) + extra_rows(full_name)
-        pieces = [Piece(int(data.rows[data.index(id)]), full_name, *block) for block in field.blocks(rows)]
-        read = functools.partial(data.read_pieces, pieces)
-        columns[kind][name] = Column(Field(field.shape, field.dtype), rows, read)
-    split = data.split_of(id)
-    writer.add_trajectory(id, *columns.values(), split=split, metadata=data.metadata_of(id))
+        (kind, _, name), form, extra = full_name.partition("/"), source.form(full_name), extra_rows(full_name)
+        read = functools.partial(source.blocks, stretch, full_name, extra)
+        columns[kind][name] = Column(Field(form.shape, form.dtype), stop - start + extra, read)
+    metadata = data.metadata_of(id) | (
+        {"origin_id": id, "origin_start": start} if id in data.decisions.cuts else {}
+    )
+    own_id = id if len(data.decisions.kept(id, data.length_of(id))) == 1 else f"{id}/{start}"
+    writer.add_trajectory(own_id, *columns.values(), split=data.split_of(id), metadata=metadata)
 
 
 def _metadata(data: TrajectorySet, kept: list[str]) -> Json:
@@ -155,7 +235,11 @@ def _is_of_another_field(loss: Problem, data: TrajectorySet, kept: list[str]) ->
 def _ledger(data: TrajectorySet, rejected: dict[str, str], losses: list[Problem], draft: Path) -> Json | None:
     """A whole store keeps its ledger and evidence. Otherwise there is one only if something was lost or rejected."""
     reader = data.reader
-    if isinstance(reader, StoreReader) and len(data) == len(reader.catalog.ids) and not rejected:
+    if (
+        isinstance(reader, StoreReader)
+        and len(data) == len(reader.catalog.ids)
+        and not (rejected or data.decisions.cuts)
+    ):
         if ledger.has_ledger(reader.contents.head):
             ids = [entry.get("id") for entry in reader.contents.head[PROGRESS]["rejections"]]
             ledger.copy_evidence(reader.root, draft, {id: id for id in ids})

@@ -1,0 +1,1 @@
+"""Measuring the faults of teleoperation."""

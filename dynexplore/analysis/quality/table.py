@@ -1,0 +1,78 @@
+"""``quality``: a row of measurements per trajectory."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from tqdm.auto import tqdm
+
+from dynexplore.analysis.quality.films import Film, examined_steps, true_cameras
+from dynexplore.analysis.quality.motion import Motion, Rows, quietly
+from dynexplore.data.conventions import ACTIONS, STATES, usual_fields
+from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.datasets.opening import DatasetLike, open_dataset
+from dynexplore.errors import DatasetError
+
+COUNTS = ("idle_start", "idle_end", "lag", "jumps", "frozen_frames", "blank_frames")
+
+
+def quality(
+    data: DatasetLike,
+    *,
+    action: str | Iterable[str] | None = None,
+    state: str | Iterable[str] | None = None,
+    all_frames: bool = False,
+    progress: bool = True,
+) -> pd.DataFrame:
+    """Measurements to sort by, indexed by trajectory ID. One that cannot be made is missing.
+
+    The columns are ``idle_start``, ``idle_end``, ``lag``, ``stuck_channels``, ``jumps``, ``frozen_frames``,
+    ``blank_frames`` and ``outlier``. Steps that are excluded or not valid do not count.
+
+    Args:
+        action, state: The fields, where their names are not the format's usual ones.
+        all_frames: Look at every picture. By default 1 GiB of them is, in trajectories from all over the dataset.
+    """
+    data = open_dataset(data)
+    action, state = (
+        usual_fields(data, usual) if own is None else data.full_names(own)
+        for own, usual in ((action, ACTIONS), (state, STATES))
+    )
+    if not action and not state:
+        raise ValueError(
+            f"No field of {data.name} has a usual name. Pass action= or state=, from {list(data.fields)}."
+        )
+    cameras, measured = true_cameras(data), []
+    examined = examined_steps(data, cameras, all_frames=all_frames)
+    with tqdm(desc="Measuring", total=2 * len(data), disable=not progress, delay=0.5) as bar, quietly():
+        motion = Motion(data, action, state, bar.update)
+        for position in range(len(data)):
+            own: dict[str, Any] = {"stuck_channels": motion.stuck(position)}
+            if (rows := motion.rows(position)) is not None and not np.isnan(rows).all():
+                own |= {"idle_start": motion.idle(rows), "idle_end": motion.idle(rows[::-1])}
+                own |= {"lag": motion.lag(rows), "jumps": motion.jumps(rows)}
+                if position in examined:
+                    with suppress(DatasetError):  # The audit reports it.
+                        own |= _of_cameras(data, position, examined[position], motion, rows)
+            measured.append(own)
+            bar.update()
+        outliers = motion.outliers()
+    columns = [*COUNTS[:3], "stuck_channels", *COUNTS[3:]]
+    table = pd.DataFrame(measured, pd.Index(data.ids, name="id"), columns).astype(
+        dict.fromkeys(COUNTS, "Int64")
+    )
+    return table.assign(outlier=outliers)
+
+
+def _of_cameras(data: TrajectorySet, position: int, steps: int, motion: Motion, rows: Rows) -> dict[str, int]:
+    """The steps at which any camera is frozen, or blank."""
+    frozen, blank = np.zeros((2, steps), bool)
+    for camera in true_cameras(data):
+        film = Film(data, position, camera, steps)
+        blank |= film.blank
+        for start, stop in film.frozen(motion, rows):
+            frozen[start:stop] = True
+    counts = ~np.isnan(rows[:steps]).all(axis=1)
+    return {"frozen_frames": int((frozen & counts).sum()), "blank_frames": int((blank & counts).sum())}

@@ -1,0 +1,175 @@
+"""A set's selection, splits and decisions as a JSON file, with a line per trajectory."""
+
+from __future__ import annotations
+
+import json
+import os
+import warnings
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import xxhash
+
+from dynexplore._base import jsontext
+from dynexplore._base.jsontext import Json
+from dynexplore._base.wording import count, some
+from dynexplore.data.attached import AttachedReader
+from dynexplore.data.catalog import Problem, extra_rows, is_camera
+from dynexplore.data.decisions import Decisions, checked_stretch
+from dynexplore.data.reader import Piece, Reader
+from dynexplore.data.splits import SPLITS
+from dynexplore.errors import DatasetChangedError, DatasetError
+from dynexplore.io import files
+
+if TYPE_CHECKING:
+    from dynexplore.data.trajectories import TrajectorySet
+
+MARKER, VERSION = "dynexplore_curation", 1
+HEAD: Json = {MARKER: int, "dataset": str, "fields": list, "split_seed": int | None, "trajectories": dict}
+ENTRY: Json = {"split": str, "excluded": str, "excluded_steps": list, "labels": dict, "check": str}
+
+
+def save(data: TrajectorySet, path: Path) -> None:
+    if data.path is None or isinstance(data.reader, AttachedReader):
+        raise ValueError(
+            "Arrays in memory cannot be saved with the decisions. Save all of it with dx.convert."
+        )
+    if path.suffix.lower() != ".json":
+        raise ValueError(f"The decisions are JSON, so their file's name must end in .json; got {path.name}.")
+    if path.exists() and MARKER not in path.read_bytes().decode("latin-1").replace("\0", ""):
+        raise FileExistsError(f"{path} exists, and holds no saved decisions. Choose another name.")
+    fields, decisions = (
+        [name for name, field in data.fields.items() if not is_camera(name, field)],
+        data.decisions,
+    )
+    rows = {id: row for row, id in enumerate(data.reader.catalog.ids)}
+    entries: dict[str, Json] = {id: {"split": split} for id, split in zip(data.ids, data.splits, strict=True)}
+    for id in rows:
+        entry = entries.setdefault(id, {"excluded": decisions.dropped[id]} if id in decisions.dropped else {})
+        if entry:
+            own = {"excluded_steps": decisions.cuts.get(id), "labels": decisions.labels.get(id)}
+            entry |= {key: value for key, value in own.items() if value}
+            entry["check"] = _check(data.reader, rows[id], fields)
+    # Excluding a trajectory changes its own line only, unless the selection has an order of its own.
+    order = rows if list(data.rows) == sorted(data.rows) else entries
+    dataset = os.path.relpath(data.path.parent.resolve() / data.path.name, path.parent.resolve())
+    head = {MARKER: VERSION, "dataset": dataset, "fields": fields, "split_seed": data.split_seed}
+    lines = ",\n".join(f"    {_spelled(id)}: {_spelled(entries[id])}" for id in order)
+    text = "".join(f'  "{key}": {_spelled(value)},\n' for key, value in head.items())
+    with files.replacing(path.resolve()) as draft:
+        draft.write_text(f'{{\n{text}  "trajectories": {{\n{lines}\n  }}\n}}\n', "utf-8", "backslashreplace")
+
+
+def load(
+    path: Path, open_reader: Callable[[Path], Reader]
+) -> tuple[Reader, list[int], list[str], int | None, Decisions]:
+    """The arguments of the TrajectorySet that was saved."""
+    saved = jsontext.load(path, object_pairs_hook=_without_repeats)
+    if not isinstance(saved, dict) or MARKER not in saved:
+        raise DatasetError(
+            f"{path} is JSON, but no dataset's own file, and has no {MARKER!r} as saved decisions do."
+        )
+    try:
+        if saved[MARKER] != VERSION:
+            raise ValueError(f"its version is {saved[MARKER]!r}; this release reads {VERSION}.")
+        _check_keys(saved, HEAD, "the top level", required=True)
+        if not (dataset := Path(os.path.normpath(path.resolve().parent / saved["dataset"]))).exists():
+            raise ValueError(f'its dataset is not at {dataset}. Move both together, or correct "dataset".')
+        reader = open_reader(dataset)
+        rows, splits, decisions = _applied(reader, saved["trajectories"], saved["fields"], path.name)
+    except (TypeError, ValueError) as error:
+        raise DatasetError(f"{path}: {error}") from error
+    for problem in decisions.problems:
+        warnings.warn(f"{problem}.", stacklevel=3)
+    return reader, rows, splits, saved["split_seed"], decisions
+
+
+def _applied(
+    reader: Reader, entries: Json, fields: list[str], name: str
+) -> tuple[list[int], list[str], Decisions]:
+    catalog = reader.catalog
+    places, rows, splits = {id: row for row, id in enumerate(catalog.ids)}, list[int](), list[str]()
+    if absent := [field for field in fields if field not in catalog.fields]:
+        raise ValueError(f"its dataset no longer has the fields {some(absent)}.")
+    dropped: Json = {}
+    cuts: Json = {}
+    labels: Json = {}
+    decisions, changed = Decisions(dropped, cuts, labels), []
+    for id, entry in entries.items():
+        _check_keys(entry, ENTRY, f"trajectory {id!r}")
+        if not entry or (id not in places and "excluded" in entry and "check" in entry):
+            continue  # It was not selected, or has been deleted as it deserved.
+        if id not in places:
+            raise ValueError(f"its dataset has no trajectory {id!r}.")
+        if entry.get("check") not in (None, _check(reader, places[id], fields)):
+            changed.append(repr(id))
+            continue
+        if "excluded" in entry:
+            dropped[id] = entry["excluded"]
+        elif entry.get("split") in SPLITS:
+            rows.append(places[id])
+            splits.append(entry["split"])
+        else:
+            raise ValueError(
+                f"trajectory {id!r} needs a split of {some(SPLITS)}; got {entry.get('split')!r}."
+            )
+        for cut in entry.get("excluded_steps", ()):
+            if not isinstance(cut, list) or [type(part) for part in cut[2:]] not in ([], [str]):
+                raise ValueError(
+                    f"trajectory {id!r}: each of excluded_steps is [start, stop, reason]; got {cut!r}."
+                )
+            stretch = checked_stretch(id, int(catalog.lengths[places[id]]), cut[:2])
+            cuts[id] = decisions.cuts_with(id, [stretch], "".join(cut[2:]))
+        if entry.get("labels"):
+            labels[id] = jsontext.plain(entry["labels"], f"labels of {id!r}")
+    if changed:
+        raise ValueError(
+            f"{count(len(changed), 'trajectory')} changed since it was saved: {some(changed)}. If the decisions "
+            'still hold for one, delete its "check".'
+        )
+    if new := [id for id in catalog.ids if id not in entries]:
+        said = f"it does not know {count(len(new), 'trajectory')} of its dataset, which are left out: {some(new)}"
+        return rows, splits, Decisions(dropped, cuts, labels, (Problem(name, said),))
+    return rows, splits, decisions
+
+
+def _check(reader: Reader, row: int, fields: Sequence[str]) -> str:
+    """A digest of a trajectory's length and numbers. Decoding its cameras would take too long."""
+    length = int(reader.catalog.lengths[row])
+    hasher = xxhash.xxh3_64(str(length).encode())
+    for name in fields:
+        blocks = reader.catalog.fields[name].blocks(length + extra_rows(name))
+        try:
+            for block in reader.read([Piece(row, name, *own) for own in blocks]):
+                hasher.update(block.tobytes())
+        except DatasetChangedError:
+            raise
+        except DatasetError:
+            hasher.update(b"unreadable")
+    return hasher.hexdigest()
+
+
+def _check_keys(given: Any, kinds: Json, place: str, *, required: bool = False) -> None:
+    if not isinstance(given, dict):
+        raise ValueError(f"{place} must be an object; it is {given!r}.")
+    if unknown := given.keys() - kinds.keys():
+        raise ValueError(f"{place} has the unknown key {min(unknown)!r}. It may have {some(kinds)}.")
+    for key, kind in kinds.items():
+        if key not in given and required:
+            raise ValueError(f"{place} lacks {key!r}.")
+        if key in given and not isinstance(given[key], kind):
+            raise ValueError(
+                f"{key} of {place} must be {getattr(kind, '__name__', kind)}; it is {given[key]!r}."
+            )
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:
+    if len(unique := dict(pairs)) < len(pairs):
+        raise ValueError(f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} stands twice")
+    return unique
+
+
+def _spelled(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

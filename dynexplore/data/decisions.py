@@ -1,0 +1,68 @@
+"""What someone decided about a dataset's trajectories. Nothing here touches the data."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from dynexplore._base import arguments
+from dynexplore._base.jsontext import Json
+from dynexplore.data.catalog import Problem
+
+
+class Cut(NamedTuple):
+    """Steps ``start:stop`` are excluded."""
+
+    start: int
+    stop: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """Each mapping goes by trajectory ID.
+
+    Attributes:
+        dropped: Why a whole trajectory was excluded.
+        cuts: Its excluded steps, in order and without overlap.
+        problems: What opening a saved set has to report.
+    """
+
+    dropped: Mapping[str, str] = field(default_factory=dict)
+    cuts: Mapping[str, tuple[Cut, ...]] = field(default_factory=dict)
+    labels: Mapping[str, Json] = field(default_factory=dict)
+    problems: tuple[Problem, ...] = ()
+
+    def kept(self, id: str, length: int) -> list[tuple[int, int]]:
+        """The stretches ``start:stop`` that no cut takes."""
+        return _between(self.cuts.get(id, ()), 0, length)
+
+    def cuts_with(self, id: str, stretches: Iterable[tuple[int, int]], reason: str) -> tuple[Cut, ...]:
+        """A step that is excluded twice keeps its first reason."""
+        cuts = self.cuts.get(id, ())
+        for stretch in stretches:
+            cuts = tuple(sorted([*cuts, *(Cut(*free, reason) for free in _between(cuts, *stretch))]))
+        return cuts
+
+
+def checked_stretch(id: str, length: int, given: Any) -> tuple[int, int]:
+    """A pair ``(start, stop)`` within a trajectory. A stop of None is its end."""
+    try:
+        start, stop = given
+    except (TypeError, ValueError):
+        raise ValueError(f"trajectory {id!r}: steps come as pairs (start, stop); got {given!r}.") from None
+    start, stop = (
+        arguments.integer(f"A step of {id!r}", own) for own in (start, length if stop is None else stop)
+    )
+    if not 0 <= start < stop <= length:
+        raise ValueError(
+            f"trajectory {id!r} has {length:,} steps, so {start:,} to {stop:,} is no stretch of it."
+        )
+    return start, stop
+
+
+def _between(cuts: Iterable[Cut], start: int, stop: int) -> list[tuple[int, int]]:
+    free = []
+    for cut in cuts:
+        free.append((start, min(stop, cut.start)))
+        start = max(start, cut.stop)
+    return [(low, high) for low, high in [*free, (start, stop)] if low < high]

@@ -1,0 +1,1 @@
+"""Writing a dataset out, as a store or as LeRobot."""

@@ -1,0 +1,165 @@
+"""Exclusions are obeyed everywhere, and are saved without the data."""
+
+import errno
+import itertools
+import json
+import shutil
+
+import h5py
+import numpy as np
+import pytest
+
+import dynexplore as dx
+from tests.faults.jobs import watching_io
+from tests.support.data import REPOSITORY, write_robomimic, write_store
+
+KEPT = [2, 3, 6, 7, *range(200, 210)]  # What the actions of `decided` count.
+
+
+def decided(path):
+    data = dx.open_dataset(path)
+    first, second, third = data.ids[:3]
+    data = data.trim({first: (2, 8)}, "idle").exclude([second], steps={first: [(4, 6)]}, reason="dropped it")
+    return data.label(third, grade="gut")
+
+
+@pytest.fixture
+def saved(tmp_path):
+    decided(write_robomimic(tmp_path / "demo.hdf5", [10] * 3)).save(tmp_path / "clean.json")
+    return tmp_path / "clean.json"
+
+
+def test_every_sampler_statistic_and_account_obeys_exclusions(tmp_path):
+    data = decided(write_store(tmp_path, [10] * 3))
+    samples = dx.Samples(data, {"gear": [-1, 0, 1]}, breaks=())
+    batch = samples.get_batch(range(len(samples)))
+    assert batch["gear"][:, 1].tolist() == KEPT and batch["gear"][:3].tolist() == [
+        [2, 2, 3],
+        [2, 3, 3],
+        [6, 6, 7],
+    ]
+    assert samples.explain(1)["reason"].tolist() == ["real", "real", "excluded"]
+    assert set(dx.coverage(samples).never_trained["reason"]) == {"excluded"}
+    windows = dx.DynamicsWindowDataset(data, "train", 1)
+    assert set(windows.get_batch(range(len(windows)))["transitions"]["gear"].flatten().tolist()) == set(
+        KEPT
+    ) - {3, 7}
+    source = dx.TrajectorySource(data, obs="gear", actions="action", step_dt=1)
+    contexts = source.sample_context(999, dx.SequenceSpecCfg(2, 2))
+    assert set(contexts["obs"][contexts["valid"]].tolist()) == set(KEPT)
+    assert dx.statistics(data)["gear"].mean == pytest.approx(np.mean(KEPT))
+    assert dx.rejections(data)[["id", "reason"]].values.tolist() == [
+        ["e1", "dropped it"],
+        ["e0", "idle"],
+        ["e0", "dropped it"],
+        ["e0", "idle"],
+    ]
+    copy = dx.open_dataset(dx.convert(data, tmp_path / "copy"))
+    assert copy.ids == ("e0/2", "e0/6", "e2") and copy.read("e0/6", "q")[:, 0].tolist() == [6, 7, 8]
+    assert (copy.metadata_of("e0/6")["origin_start"], copy.metadata_of("e2")["grade"]) == (6, "gut")
+
+
+def test_a_checkpoint_made_under_other_decisions_is_refused(store):
+    data = dx.open_dataset(store)
+    one, other = (data.exclude(steps={"e0": [own]}) for own in ((0, 1), (4, 5)))
+    for make in (
+        lambda own: dx.Samples(own, {"q": 0}).loader(4),
+        lambda own: dx.DynamicsWindowDataset(own, "train", 1).loader(4),
+        lambda own: dx.TrajectorySource(own, obs="q", actions="action", step_dt=1),
+    ):
+        make(one.label("e0", note="no matter")).load_state_dict(state := make(one).state_dict())
+        with pytest.raises(ValueError, match="fingerprint|data"):
+            make(other).load_state_dict(state)
+
+
+@pytest.mark.parametrize(
+    "steps", [{"e0": [(3, 99)]}, {"e0": [(2, 2)]}, {"e0": [(-1, 2)]}, {"e0": (1, 2)}, {"typo": [(0, 1)]}]
+)
+def test_an_unknown_id_or_stretch_is_refused(store, steps):
+    with pytest.raises((KeyError, ValueError), match="'e0'|'typo'"):
+        dx.open_dataset(store).exclude(steps=steps)
+
+
+def test_the_set_comes_back_after_both_were_moved(saved, tmp_path_factory):
+    expected = decided(saved.with_name("demo.hdf5")).resplit(validation=0.5)
+    expected.save(saved)
+    found = dx.open_dataset(
+        shutil.copytree(saved.parent, tmp_path_factory.mktemp("far") / "away") / saved.name
+    )
+    assert (found.fingerprint, found.decisions, found.split_seed) == (
+        expected.fingerprint,
+        expected.decisions,
+        0,
+    )
+
+
+def test_version_1_opens_whole(tmp_path):
+    data = dx.open_dataset(REPOSITORY / "tests/released/curation-1.json")
+    assert (data.ids, data.splits, data.decisions.dropped) == (
+        ("e0", "e3"),
+        ("train", "validation"),
+        {"e2": "slipped"},
+    )
+    assert (data.decisions.cuts, data.metadata_of("e3")["grade"]) == ({"e0": ((0, 1, "idle"),)}, 2)
+
+
+def test_a_changed_trajectory_is_refused_and_an_appended_one_reported(saved):
+    with h5py.File(saved.with_name("demo.hdf5"), "r+") as file:
+        file.copy("data/demo_0", "data/demo_3")
+    with pytest.warns(UserWarning, match="left out: demo_3"):
+        assert dx.open_dataset(saved).ids == ("demo_0", "demo_2")
+    with h5py.File(saved.with_name("demo.hdf5"), "r+") as file:
+        file["data/demo_2/actions"][3] = 0
+    with pytest.raises(dx.DatasetError, match="changed since it was saved: 'demo_2'"):
+        dx.open_dataset(saved)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('"excluded"', '"exclude"', "'demo_1' has the unknown key 'exclude'"),
+        ("[8, 10,", "[8, 11,", "'demo_0' has 10 steps"),
+        ("[0, 2,", '["0", 2,', "step of 'demo_0'"),
+        ('"train"', '"dev"', "needs a split"),
+        ('"demo_1"', '"demo_0"', "'demo_0' stands twice"),
+        ('"demo_2"', '"demo_9"', "no trajectory 'demo_9'"),
+        ('": 1,', '": 2,', "version is 2"),
+        ("demo.hdf5", "gone.hdf5", "not at .*gone.hdf5"),
+        ("\n}", "", "malformed JSON"),
+    ],
+)
+def test_a_slip_of_the_hand_is_named(saved, old, new, cause):
+    saved.write_text(saved.read_text().replace(old, new, 1))
+    with pytest.raises(dx.DatasetError, match=cause):
+        dx.open_dataset(saved)
+
+
+def test_an_edit_by_hand_in_a_windows_editor_counts(saved):
+    content = json.loads(saved.read_text())
+    content["trajectories"]["demo_2"]["excluded_steps"] = [[0, 5, "zu früh"]]
+    saved.write_text(json.dumps(content, indent=4, ensure_ascii=False), "utf-8-sig", newline="\r\n")
+    assert dx.open_dataset(saved).decisions.cuts["demo_2"] == ((0, 5, "zu früh"),)
+
+
+def test_saving_replaces_only_decisions_and_a_failure_keeps_the_old_ones(saved):
+    data, before = dx.open_dataset(saved).exclude(["demo_2"]), saved.read_text()
+    saved.with_name("info.json").write_text("{}")
+    with pytest.raises(FileExistsError):
+        data.save(saved.with_name("info.json"))
+    for failing in itertools.count():
+        calls = itertools.count()
+
+        def fail(*_, calls=calls, failing=failing):
+            assert saved.read_text() == before or dx.open_dataset(saved).ids == (
+                "demo_0",
+            )  # As a kill would leave it.
+            if next(calls) == failing:
+                raise OSError(errno.ENOSPC, "injected")
+
+        try:
+            with watching_io(fail):
+                data.save(saved)
+            break
+        except (OSError, dx.DatasetError):
+            continue
+    assert failing > 5 and len(set(saved.read_text().splitlines()) - set(before.splitlines())) == 1
