@@ -101,14 +101,16 @@ def run(folder: Path) -> Iterator[str]:
     yield faster("W from disk", ours, "TorchRL", theirs, 3.5)
     yield costs("W from disk", ours, "one copy of the batch", limit, 3)
     yield costs("W through `loader()`", loader, "`get_batch`", ours, 1.3)
-    yield faster("W, LZF shards", compressed, "plain h5py", plain, 3)
+    yield faster("W, LZF shards, by the default cache", compressed, "plain h5py", plain, 3)
     rounded = {
         kind: {name: array[:2000].round(1) for name, array in arrays.items()} for kind, arrays in w.items()
     }
     write_plain(folder / "plain-rounded", rounded)
     decoding = checked(open_w(write_w(folder / "lzf-rounded", rounded, compression="lzf")), rounded)
     plain, compressed = against_plain(folder / "plain-rounded", rounded, decoding)
-    yield faster("Half of W, rounded so that LZF shrinks it", compressed, "plain h5py", plain, 3)
+    yield faster(
+        "Half of W, rounded so that LZF shrinks it, by the default cache", compressed, "plain h5py", plain, 3
+    )
     yield faster("W, CPU cache", cache, "from disk", ours, 1)
     if torch.cuda.is_available():
         yield on_gpu(folder / "w", w)

@@ -112,6 +112,8 @@ class Explorer(View):
         splits = " / ".join(f"{data.splits.count(split):,} {split}" for split in SPLITS)
         assigned = None if data.split_seed is None else f" (assigned here with seed {data.split_seed})"
         problems = sorted(data.problems, key=lambda problem: not problem.is_damage)
+        cuts = [cut for id, own in data.decisions.cuts.items() if id in data for cut in own]
+        excluded = sum(cut.stop - cut.start for cut in cuts)
         lost = sum(problem.is_damage for problem in problems)
         return markup.join(
             tag(
@@ -119,6 +121,7 @@ class Explorer(View):
                 tag("b", data.name, title=data.path),
                 tag("span", data.format),
                 tag("span", f"{count(len(data), 'trajectory')}, {count(int(data.lengths.sum()), 'step')}"),
+                tag("mark", f"{count(excluded, 'step')} excluded") if excluded else None,
                 tag("span", f"{1 / data.dt:.4g} Hz" if data.dt else "rate not stored"),
                 tag("span", splits, assigned) if data.path else None,
                 tag("mark", f"{selected:,} selected") if selected < len(data) else None,

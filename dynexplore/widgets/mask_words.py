@@ -37,6 +37,8 @@ def cause(episode: SourceLayout, spec: SequenceSpecCfg, reason: str, frame: int,
             )
         case "continuity_break":
             return f"frame {frame:,} lies across a break in time ({unlike('continuity_id')})"
+        case "excluded":
+            return f"frame {frame:,} was excluded"
         case "segment_boundary":
             return f"frame {frame:,} is outside the segment ({unlike('segment_id')})"
     return f"frame {frame:,} is in a segment that was rejected"

@@ -12,6 +12,7 @@ from tensordict import TensorDict
 import dynexplore as dx
 from tests.support.data import Payload, assert_same, problems
 from tests.support.formats import noise
+from tests.support.page import text_of
 
 
 def episode(n):
@@ -69,7 +70,10 @@ def test_it_opens_and_works_with_every_view_sampler_and_audit(tmp_path, open_it)
     for title in explorer.titles:
         explorer.open_tab(title)
         explorer.trajectory, explorer.step = "1", 5
-    assert not explorer.errors
+    explorer.open_tab("Masks")
+    assert not explorer.errors and all(
+        said in text_of(explorer) for said in ("1 step excluded", "frame 5 was excluded")
+    )
 
 
 def test_states_nested_keys_tensors_and_texts():

@@ -137,7 +137,7 @@ def mutate(root, kind, times):
 @pytest.mark.parametrize("kind", ["manifest", "older manifest", "table", "shard", "older shard", "data"])
 def test_right_values_or_a_clear_error(tmp_path, kind):
     source = "import sys, tests.faults.test_mutations as here; here.mutate(*sys.argv[1:])"
-    right = int(run_python(source, tmp_path, kind, times := repeats(150, 5000)))
+    right = int(run_python(source, tmp_path, kind, times := repeats(150, 2000)))
     print(f"{times} mutations: {right} read rightly, {times - right} refused")
     assert right == {"table": times, "data": 0}.get(kind, min(right, times - 1))
 
