@@ -104,8 +104,9 @@ def verify(path: Path, fingerprint: str | None, accept: bool) -> None:
     data = dx.open_dataset(root / "manifest.json")
     damage = [*data.losses, *data.reader.find_losses(data.rows.tolist())]
     if damage:
-        lines = "".join(f"\n  {problem}" for problem in damage)
-        raise ValueError(f"{root} is damaged in {count(len(damage), 'shard')}:{lines}")
+        _say(map(str, damage))
+        shards_hit = some([problem.place for problem in damage])
+        raise ValueError(f"{root} has a missing shard or a checksum mismatch in {shards_hit}.")
     if fingerprint not in (None, data.fingerprint):
         raise ValueError(f"{root} has the fingerprint {data.fingerprint}, not {fingerprint}.")
     for _ in data.stream(list(data.fields)):  # The checksums do not cover an older manifest's own account.

@@ -2,13 +2,16 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import closing
+from typing import TypeVar
 
 from dynexplore._base import machine
 
 MAX_DEFAULT_THREADS = 16
+WAKE_SECONDS = 0.05
 
+T = TypeVar("T")
 Job = Callable[[], object]
 
 _thread = threading.local()
@@ -27,7 +30,7 @@ class Crew:
         futures = [self._pool.submit(job) for job in jobs]
         try:
             for future in futures:
-                future.result()
+                result_of(future)
         except Exception:  # No job may outlive the call, since it writes to the caller's memory.
             wait([future for future in futures if not future.cancel()])
             raise
@@ -51,6 +54,13 @@ def spread(jobs: Sequence[Job], most_threads: int = MAX_DEFAULT_THREADS) -> None
     else:
         for job in jobs:
             job()
+
+
+def result_of(future: Future[T]) -> T:
+    """It wakes now and then, since a signal that the system gives to another thread does not end a wait."""
+    while not future.done():
+        wait([future], WAKE_SECONDS)
+    return future.result()
 
 
 def stop_if_asked() -> None:

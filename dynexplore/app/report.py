@@ -2,6 +2,7 @@
 
 import html
 from pathlib import Path
+from typing import Any
 
 import nbconvert
 import papermill
@@ -34,6 +35,12 @@ pre {{ white-space: pre-wrap; font: inherit; }}
 """
 
 
+def _is_progress(output: dict[str, Any]) -> bool:
+    return output.get("name") == "stderr" or "application/vnd.jupyter.widget-view+json" in output.get(
+        "data", {}
+    )
+
+
 def write_report(dataset: Path, output: Path) -> None:
     """The page has figures and tables only, and asks the network for nothing."""
     if output.suffix.lower() not in (".html", ".htm"):
@@ -52,7 +59,8 @@ def write_report(dataset: Path, output: Path) -> None:
         raise ValueError(f"The report failed. {error.ename}: {error.evalue}") from error
     for cell in notebook.cells:
         if cell.cell_type == "code":
-            cell.outputs = [shown for shown in cell.outputs if shown.get("name") != "stderr"]
+            cell.outputs = [shown for shown in cell.outputs if not _is_progress(shown)]
+    notebook.metadata.pop("widgets", None)
     exporter = nbconvert.HTMLExporter(template_name="basic", exclude_input=True, exclude_output_prompt=True)
     page = PAGE.format(title=html.escape(dataset.name), body=exporter.from_notebook_node(notebook)[0])
     with files.replacing(output) as draft:

@@ -13,7 +13,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from dynexplore._base import arguments
-from dynexplore._base.crew import Crew, default_threads
+from dynexplore._base.crew import Crew, default_threads, result_of
 from dynexplore._base.jsontext import Json
 from dynexplore.sampling.nesting import pinned, to_device
 from dynexplore.sampling.order import Order
@@ -176,14 +176,14 @@ def _read_ahead(read: Callable[[Any], Any], jobs: Iterable[Any], threads: int) -
             quick_turns, before = quick_turns + 1 if now - before < QUICK_SECONDS else 0, now
             if quick_turns > QUICK_TURNS:  # A thread's handing over would cost more than it hides.
                 while pending:
-                    yield pending.popleft().result()
+                    yield result_of(pending.popleft())
                 yield read(job)
                 continue
             pending.append(pool.submit(read, job))
             if len(pending) > ahead:
-                yield pending.popleft().result()
+                yield result_of(pending.popleft())
         while pending:
-            yield pending.popleft().result()
+            yield result_of(pending.popleft())
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
         crew.close()

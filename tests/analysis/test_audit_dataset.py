@@ -248,7 +248,12 @@ def test_cameras_are_described_per_colour_within_the_stated_error(tmp_path):
     frames = np.random.default_rng(0).integers([100, 200, 256], size=(45, 500, 500, 3), dtype=np.uint8)
     found = statistics_of(tmp_path, [frames[:7], frames[7:]])["x"]
     np.testing.assert_allclose(found.mean, frames.mean(axis=(0, 1, 2)))
-    assert 0 < found.rank_error < 0.002 and np.abs(found.q50 - [49.5, 99.5, 127.5]).max() <= 1
+    np.testing.assert_allclose(found.std, frames.std(axis=(0, 1, 2)))
+    assert found.rank_error == 0
+    exact = np.quantile(frames.reshape(-1, 3), [0, 0.01, 0.5, 0.99, 1], axis=0)
+    np.testing.assert_array_equal([found.min, found.q01, found.q50, found.q99, found.max], exact)
+    sampled = dx.statistics(dx.from_episodes([{"depth": frames.astype("u2")}]))["depth"]
+    assert 0 < sampled.rank_error < 0.002 and np.abs(sampled.q50 - exact[2]).max() <= 1
 
 
 @pytest.mark.parametrize("name", ["tick", "obs/time_stamp", "episode"])

@@ -274,7 +274,9 @@ def test_a_damaged_episode_is_a_finding_and_can_be_rejected(tmp_path):
 
 def test_a_copy_whose_video_is_lost_is_still_a_finding(tmp_path):
     columns = {"action": lambda n, step: [float(step**2), 1.5]}
-    root = write_lerobot(tmp_path, [12, 12], 2, columns=columns | {"wrist": lambda *_: png(picture(0, 0))})
+    root = write_lerobot(
+        tmp_path, [12, 12], 2, columns=columns | {"wrist": lambda _, step: png(picture(0, step))}
+    )
     assert dx.audit_dataset(root).ok  # The videos differ.
     os.truncate(root / f"videos/chunk-000/{CAMERA}/episode_000001.mp4", 900)
     report = dx.audit_dataset(root)

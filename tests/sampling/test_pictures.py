@@ -172,7 +172,8 @@ def test_memory_stays_within_the_budget_at_ten_times_the_data(tmp_path):
 
 def test_ctrl_c_stops_a_batch_that_is_still_being_decoded(tmp_path):
     source = """
-        import sys, threading, dynexplore as dx
+        import signal, sys, threading, dynexplore as dx
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts out ignoring it.
         cache = dx.Cache(sys.argv[3], jpeg_quality=1)
         samples = dx.Samples(sys.argv[1], {sys.argv[2]: dx.Take(sys.argv[2], 0, size=(2000, 2000))}, cache=cache)
         try:

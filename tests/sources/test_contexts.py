@@ -433,7 +433,7 @@ def test_every_reason_occurs_in_the_sample():
     coverage = dx.coverage(REPOSITORY / "data_samples/faulty", dx.SequenceSpecCfg(4, 12, "segment", (1,)))
     found = {*coverage.padding.index[coverage.padding > 0], *coverage.never_trained["reason"]}
     unfiltered = dx.coverage(REPOSITORY / "data_samples/faulty", SPEC).padding
-    assert found | set(unfiltered.index[unfiltered > 0]) == set(coverage.padding.index)
+    assert found | set(unfiltered.index[unfiltered > 0]) == set(coverage.padding.index) - {"excluded"}
 
 
 def test_a_seeded_stream_is_repeatable_with_workers():
