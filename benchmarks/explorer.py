@@ -1,25 +1,39 @@
-"""The explorer: its first picture, and from a key to the page in a real JupyterLab."""
+"""The explorer in a real JupyterLab: from a key to the page, playback, and the first sight of a large dataset."""
 
+import json
 import statistics
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 import dynexplore as dx
-from benchmarks.measure import in_fresh_process, within
+from benchmarks.measure import at_least, within
+from benchmarks.workloads import camera_frames
 from tests.support.lab import open_tab, running_lab, settled, visible
+from tests.support.lerobot import write_video
 
-# Milliseconds from a key press to the frame after `selector` has changed and any new picture is decoded.
-PRESS = """async (layer, [key, selector]) => {
-    const canvas = layer.parentElement, look = () => canvas.querySelector(selector).outerHTML;
-    const before = look(), start = performance.now();
-    layer.dispatchEvent(new KeyboardEvent("keydown", {key}));
-    while (look() === before) await new Promise((done) => setTimeout(done));
-    await canvas.querySelector("img").decode();
+# Milliseconds from a key press to the display frame after `selector` has changed and any new picture is decoded.
+PRESS = """async (plot, [key, selector]) => {
+    const part = () => plot.closest(".dx-main").querySelector(selector), before = part().outerHTML;
+    const start = performance.now();
+    plot.dispatchEvent(new KeyboardEvent("keydown", {key}));
+    while (part().outerHTML === before) await new Promise((done) => setTimeout(done));
+    await plot.querySelector("img").decode();
     await new Promise(requestAnimationFrame);
     return performance.now() - start;
+}"""
+# The different frames that are shown in each second of playback.
+PLAY = """async (button) => {
+    const caption = document.querySelector(".dx-caption [data-step]"), times = [];
+    new MutationObserver(() => times.push(performance.now())).observe(caption, {attributeFilter: ["data-step"]});
+    button.click();
+    while (button.textContent !== "Play") await new Promise((done) => setTimeout(done, 200));
+    return (times.length - 1) / (times.at(-1) - times[0]) * 1000;
 }"""
 
 
@@ -39,35 +53,87 @@ def write(root: Path, trajectories: int, steps: int, per_shard: int = 64) -> Pat
     return root
 
 
+def write_films(root: Path) -> Path:
+    """Ten seconds of two 480 x 640 cameras as LeRobot video, in its writer's default codec and key frames."""
+    cameras, steps = ("top", "wrist"), np.arange(300)
+    features = {name: {"dtype": "video", "shape": [480, 640, 3]} for name in cameras}
+    features |= {
+        "action": {"dtype": "float32", "shape": [1]},
+        "episode_index": {"dtype": "int64", "shape": [1]},
+    }
+    paths = {
+        "data_path": "data/{episode_index}.parquet",
+        "video_path": "videos/{video_key}/{episode_index}.mp4",
+    }
+    for folder in ("meta", "data"):
+        (root / folder).mkdir(parents=True)
+    (root / "meta/info.json").write_text(json.dumps({"fps": 30, "features": features, **paths}))
+    (root / "meta/episodes.jsonl").write_text(json.dumps({"episode_index": 0, "length": len(steps)}))
+    pq.write_table(
+        pa.table({"action": np.sin(steps / 20, dtype="f4"), "episode_index": 0 * steps}),
+        root / "data/0.parquet",
+    )
+    for seed, name in enumerate(cameras):
+        frames = camera_frames(seed, len(steps), 480, 640)
+        write_video(
+            root / f"videos/{name}/0.mp4", frames, "libsvtav1", {"g": "2", "crf": "30", "preset": "12"}, 30
+        )
+    return root
+
+
 def median_seconds(page: Any, keys: list[str], selector: str) -> float:
     settled(page)
+    page.wait_for_timeout(3000)
     times = []
     for key in keys:
-        times.append(visible(page, ".dx-timeline .dx-pointer").evaluate(PRESS, [key, selector]))
-        page.wait_for_timeout(100)
+        times.append(visible(page, ".dx-plot").evaluate(PRESS, [key, selector]))
+        page.wait_for_timeout(300)
     return statistics.median(times) / 1000
 
 
 def run(folder: Path) -> Iterator[str]:
-    many = write(folder / "many", 100_000, 20, per_shard=1000)
-    job = f"explorer = explore({str(many)!r}); assert explorer.tab.canvas.image.value and not explorer.errors"
-    first = in_fresh_process("from dynexplore import explore, TrajectoriesTab", job)
-    yield within("Explorer: first picture, 100,000 trajectories", first["seconds"], 2)
-
-    usual, long = write(folder / "usual", 20, 500), write(folder / "long", 3, 10**6)
-    turns = ["ArrowDown", "ArrowDown", "ArrowUp", "ArrowUp"] * 3
+    many, films = write(folder / "many", 100_000, 20, per_shard=1000), write_films(folder / "films")
+    usual, long = write(folder / "usual", 20, 500), write(folder / "long", 9, 10**6)
+    steps, down, up = ["ArrowRight"] * 40, ["ArrowDown"] * 15, ["ArrowUp"] * 15
+    opening = (
+        "import dynexplore as dx; explorer = dx.explore({!r}); explorer.open_tab('Trajectories'); explorer"
+    )
     with running_lab(folder) as lab:
-        with lab.notebook(f"import dynexplore as dx; dx.explore({str(usual)!r})") as page:
-            yield within("Explorer: another trajectory", median_seconds(page, turns, "img"), 0.3)
-            for title, what in (("Trajectories", "cursor"), ("Windows", "window"), ("Masks", "anchor")):
-                open_tab(page, title)
-                page.wait_for_timeout(3000)
-                yield within(
-                    f"Explorer: key to picture, {what}",
-                    median_seconds(page, ["ArrowRight"] * 40, ".dx-cursor"),
-                    0.05,
-                )
-        with lab.notebook(f"import dynexplore as dx; dx.explore({str(long)!r})") as page:
+        with lab.notebook(opening.format(str(usual))) as page:
             yield within(
-                "Explorer: another trajectory of a million steps", median_seconds(page, turns, "img"), 1
+                "Explorer: key to cursor and values", median_seconds(page, steps, ".dx-cursor"), 0.016
             )
+            yield within(
+                "Explorer: key to the next trajectory", median_seconds(page, down, ".dx-picture"), 0.08
+            )
+            # Only the last few pictures are kept, so most of these are drawn when they are asked for.
+            yield within(
+                "Explorer: key to any other trajectory", median_seconds(page, up, ".dx-picture"), 0.08
+            )
+            open_tab(page, "Masks")
+            visible(page, ".dx-masks table").wait_for()
+            yield within(
+                "Explorer: key to the masks of another anchor", median_seconds(page, steps, ".dx-masks"), 0.03
+            )
+        with lab.notebook(opening.format(str(long))) as page:
+            yield within(
+                "Explorer: key to another trajectory of a million steps",
+                median_seconds(page, down[:8], ".dx-picture"),
+                1,
+            )
+        with lab.notebook(opening.format(str(films))) as page:
+            settled(page)
+            page.wait_for_timeout(5000)
+            yield at_least(
+                "Explorer: playback of two 480×640 videos, in frames a second",
+                page.locator(".dx-play").evaluate(PLAY),
+                29.5,
+            )
+        with lab.notebook(
+            "from dynexplore import explore, OverviewTab; print('imported')", f"explore({str(many)!r})"
+        ) as page:
+            page.get_by_text("imported", exact=True).wait_for()
+            start = time.perf_counter()
+            page.keyboard.press("Shift+Enter")
+            page.locator(".dx-band-plot img[src]").wait_for()
+            yield within("Explorer: the overview of 100,000 trajectories", time.perf_counter() - start, 2)

@@ -102,5 +102,9 @@ def within(measure: str, value: float, limit: float, spell: Callable[[float], st
     )
 
 
+def at_least(measure: str, value: float, limit: float) -> str:
+    return _row(measure, f"{value:.1f}", "", "", f"at least {limit:g}", value >= limit)
+
+
 def _row(measure: str, result: str, peer: str, ratio: str, target: str, met: bool) -> str:
     return f"| {measure} | {result} | {peer} | {ratio} | {target} | {'yes' if met else '**no**'} |"

@@ -13,6 +13,7 @@ from .analysis.coverage import coverage as coverage
 from .analysis.explanations import explain_context as explain_context
 from .analysis.explanations import explain_window as explain_window
 from .analysis.motions import motion_index_table as motion_index_table
+from .analysis.overlays import prediction_errors as prediction_errors
 from .analysis.quality.table import quality as quality
 from .analysis.quotas import QuotaPlan as QuotaPlan
 from .analysis.quotas import plan_quota as plan_quota
@@ -87,9 +88,10 @@ from .widgets.audit import AuditTab as AuditTab
 from .widgets.explorer import Explorer as Explorer
 from .widgets.explorer import explore as explore
 from .widgets.masks import MasksTab as MasksTab
+from .widgets.masks import WindowsTab as WindowsTab
+from .widgets.overview import OverviewTab as OverviewTab
 from .widgets.quotas import QuotasTab as QuotasTab
+from .widgets.recall import recall as recall
 from .widgets.rejections import RejectionsTab as RejectionsTab
-from .widgets.samples import SamplesTab as SamplesTab
 from .widgets.splits import SplitsTab as SplitsTab
 from .widgets.trajectories import TrajectoriesTab as TrajectoriesTab
-from .widgets.windows import WindowsTab as WindowsTab

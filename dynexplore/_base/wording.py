@@ -32,3 +32,10 @@ def shorten(text: str, limit: int) -> str:
         return text
     head = (limit - 1) // 2
     return f"{text[:head]}…{text[head + 1 - limit :]}"
+
+
+def ending(name: str, limit: int) -> str:
+    """A dotted name in at most ``limit`` characters. Its first parts go first, since many names share them."""
+    while len(name) > limit and "." in name:
+        name = name.partition(".")[2]
+    return shorten(name, limit)

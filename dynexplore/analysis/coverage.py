@@ -157,6 +157,7 @@ class ContextCoverage:
     """Each step's exact chance per draw, while no quota binds.
 
     Attributes:
+        anchors: How many steps can be one.
         padding: The expected share of a batch's slots that each reason masks.
     """
 
@@ -164,6 +165,7 @@ class ContextCoverage:
         self._layout, self._spec = layout, spec
         runs = layout.runs(spec)
         self._anchors = anchors = runs.every()
+        self.anchors = len(anchors)
         self._slots = slots = runs.slots(anchors, spec.offsets)
         self._chances = episode_chances(runs, spec.weighting) / np.maximum(runs.counts, 1)
         sides = (
@@ -211,8 +213,10 @@ class ContextCoverage:
         return table[~is_filling].reset_index(drop=True)
 
     def __repr__(self) -> str:
+        if not self.anchors:
+            return "<ContextCoverage: no step can be an anchor>"
         causes = ", ".join(f"{name} {share:.1%}" for name, share in self.padding.nlargest(8).items() if share)
-        never = count(int(self.never_trained["frames"].sum()), "frame")
+        never = count(int(self.never_trained["frames"].sum()), "step")
         return f"<ContextCoverage: {self.padded_share:.1%} padding ({causes or 'none'}); {never} never trained on>"
 
     def _chance_within(self, first: Indices, last: Indices) -> NDArray[np.float64]:

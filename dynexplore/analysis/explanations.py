@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from dynexplore.data.slots import Indices
 from dynexplore.datasets.opening import open_dataset
 from dynexplore.sampling.layout import Layout
 from dynexplore.sampling.runs import Reason
@@ -70,12 +69,3 @@ def refusals(layout: Layout, spec: SequenceSpecCfg | None = None) -> NDArray[np.
     positions = np.repeat(np.arange(len(layout)), layout.lengths)
     steps = np.arange(len(positions)) - layout.starts[positions]
     return layout.runs(spec).why(positions, steps, steps)
-
-
-def masked_slots(episode: Layout, spec: SequenceSpecCfg) -> Indices:
-    """For each step of one trajectory as the anchor, its context's masked slots: all, if it is not eligible."""
-    runs = episode.runs(spec)
-    slots = runs.slots(runs.every(), spec.offsets)
-    masked = np.full(episode.lengths[0], spec.slots)
-    masked[slots.anchors] -= slots.highest - slots.lowest + 1
-    return masked

@@ -1,13 +1,16 @@
-"""Searching and sorting the table of trajectories."""
+"""The table of trajectories, filtered and sorted."""
 
 import operator
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.formats.assembly import natural_key
 
 _COMPARISONS = {
@@ -36,7 +39,6 @@ class Filter:
     longest: int | None = None
     key: str = ""
     condition: str = ""
-    excluded: frozenset[str] = frozenset()
 
     def keeps(self, table: pd.DataFrame) -> NDArray[np.bool_]:
         """A mask over the rows of ``TrajectorySet.table()``. ValueError if ``condition`` makes no sense."""
@@ -47,9 +49,86 @@ class Filter:
             keep &= table["split"] == self.split
         if self.key and self.condition.strip():
             keep &= _meets(table[self.key], self.key, self.condition)
-        if self.excluded:
-            keep &= ~table["id"].isin(self.excluded)
         return keep.to_numpy(bool)
+
+
+@dataclass(frozen=True, eq=False)
+class Listing:
+    """A dataset under a filter, with the trajectories that are ``dropped`` still listed.
+
+    Attributes:
+        table: ``data.table()``.
+        dropped: Why each of them is excluded.
+        measured: Further columns, indexed by ID.
+        sort: The column to sort by, or "" for the stored order.
+    """
+
+    data: TrajectorySet
+    table: pd.DataFrame
+    filter: Filter = field(default_factory=Filter)
+    dropped: Mapping[str, str] = field(default_factory=dict)
+    measured: pd.DataFrame | None = None
+    sort: str = ""
+    descending: bool = False
+
+    @cached_property
+    def columns(self) -> pd.DataFrame:
+        """``table`` and ``measured`` side by side."""
+        return (
+            self.table
+            if self.measured is None
+            else self.table.join(self.measured, on="id", rsuffix=" (measured)")
+        )
+
+    @cached_property
+    def rows(self) -> pd.DataFrame:
+        """The rows that pass the filter, as sorted."""
+        rows = self.columns if self.filter == Filter() else self.columns[self.filter.keeps(self.columns)]
+        return sort_rows(rows, self.sort or None, descending=self.descending)
+
+    @cached_property
+    def places(self) -> dict[str, int]:
+        """Where each ID is in ``rows``."""
+        return {id: place for place, id in enumerate(self.rows["id"].tolist())}
+
+    @cached_property
+    def varying(self) -> list[str]:
+        """The further columns that tell trajectories apart."""
+        columns = self.columns
+        if "task" in columns and "tasks" in columns and columns["task"].equals(columns["tasks"]):
+            columns = columns.drop(columns="tasks")
+        return [str(name) for name in columns.columns[3:] if columns[name].nunique(dropna=False) > 1]
+
+    @cached_property
+    def group_keys(self) -> list[str]:
+        """The metadata that every trajectory has, and that could group them."""
+        return [key for key in self.varying if key in self.table and self.table[key].notna().all()]
+
+    def page(self, id: str | None, size: int) -> tuple[int, pd.DataFrame]:
+        """The page of ``rows`` that holds a trajectory, or else the first, with the place of its first row."""
+        first = self.places.get(id or "", 0) // size * size
+        return first, self.rows[first : first + size]
+
+    def neighbour(self, id: str | None, by: int) -> str | None:
+        """The trajectory ``by`` rows further on, or the nearest that there is."""
+        if not len(self.rows):
+            return None
+        return str(self.rows["id"].iloc[np.clip(self.places.get(id or "", 0) + by, 0, len(self.rows) - 1)])
+
+    def cleaned(self) -> TrajectorySet:
+        """The dataset without the trajectories that are dropped."""
+        data = self.data
+        for reason in dict.fromkeys(self.dropped.values()):
+            data = data.exclude([id for id, own in self.dropped.items() if own == reason], reason=reason)
+        return data
+
+    def selected(self, cleaned: TrajectorySet) -> TrajectorySet:
+        """Those of ``cleaned`` that pass the filter, in their stored order."""
+        return (
+            cleaned
+            if len(self.rows) == len(self.data)
+            else cleaned.select(filter(self.places.__contains__, cleaned.ids))
+        )
 
 
 def sort_rows(table: pd.DataFrame, column: str | None, *, descending: bool = False) -> pd.DataFrame:
@@ -60,11 +139,6 @@ def sort_rows(table: pd.DataFrame, column: str | None, *, descending: bool = Fal
         return table.sort_values(column, ascending=not descending, kind="stable")
     ranks = {value: n for n, value in enumerate(sorted(table[column].dropna().unique(), key=_text_key))}
     return table.sort_values(column, ascending=not descending, kind="stable", key=lambda c: c.map(ranks))
-
-
-def varying_columns(table: pd.DataFrame) -> list[str]:
-    """The metadata columns that tell trajectories apart."""
-    return [str(name) for name in table.columns[3:] if table[name].nunique(dropna=False) > 1]
 
 
 def _text_key(value: object) -> list[object]:

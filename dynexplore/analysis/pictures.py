@@ -1,12 +1,14 @@
 """Camera frames of any dtype, ready to be shown."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore.data.catalog import colour_axis
+from dynexplore._base.wording import some
+from dynexplore.data.catalog import colour_axis, extra_rows
 from dynexplore.data.trajectories import TrajectorySet
 
 
@@ -22,12 +24,28 @@ def cameras(data: TrajectorySet) -> list[str]:
     return [name for name, field in data.fields.items() if field.is_image]
 
 
-def as_shown(data: TrajectorySet, frame: NDArray[Any]) -> Shown:
+def read_shown(data: TrajectorySet, id: str, field: str, steps: Sequence[int]) -> list[Shown]:
+    """A camera's frames at the rising ``steps``, the right way up. Call ``data.reader.release()`` when done."""
+    last = data.length_of(id) + extra_rows(field) - 1
+    if not all(0 <= step <= last for step in steps):
+        raise IndexError(f"{field} of {id!r} has steps 0 to {last:,}; got {some(steps)}.")
+    is_upside_down = data.reader.catalog.metadata.get("macros_image_convention") == "opengl"
+    frames = data.reader.pictures(int(data.rows[data.index(id)]), field, np.unique(steps))
+    found = {step: as_shown(frame.copy(), flip=is_upside_down) for step, frame in frames if step in steps}
+    return [found[step] for step in steps]
+
+
+def moment(data: TrajectorySet, id: str, progress: float) -> int:
+    """The step at ``progress``, from 0 to 1, through a trajectory."""
+    return round(progress * (data.length_of(id) - 1))
+
+
+def as_shown(frame: NDArray[Any], *, flip: bool = False) -> Shown:
     """The remark says whatever was done to the stored values."""
     if colour_axis(frame.shape) == 0:
         frame = np.moveaxis(frame, 0, 2)
     remarks = []
-    if data.reader.catalog.metadata.get("macros_image_convention") == "opengl":
+    if flip:
         frame, remarks = frame[::-1], ["stored upside down"]
     colour = frame.ndim == 3 and frame.shape[2] > 1
     frame = frame[..., :3] if colour else frame.reshape(frame.shape[:2])

@@ -9,9 +9,11 @@ import torch
 from numpy.typing import NDArray
 
 from dynexplore._base import arguments
+from dynexplore._base.wording import count
 from dynexplore.sources.draws import episode_chances
 from dynexplore.sources.layout import SourceLayout
 from dynexplore.sources.quota import Quota
+from dynexplore.sources.source import ContextSource
 from dynexplore.sources.spec import SequenceSpecCfg
 
 MAX_PLANNED_DRAWS = 20_000_000
@@ -27,22 +29,31 @@ class QuotaPlan:
         exhausted: Whether it ended for lack of credit.
         table: The accounts at its end, as from ``quota_table``.
         history: ``open_episodes``, those that still had credit, by ``batch``.
+        possible: The batches that the credit pays for, if it stopped short of them at 20 million draws.
     """
 
     batches: int
     exhausted: bool
     table: pd.DataFrame
     history: pd.DataFrame
+    possible: int | None = None
+
+    def summary(self) -> str:
+        batches, unspent = count(self.batches, "batch"), sum(self.table["remaining"].tolist())
+        if self.possible is not None:
+            return (
+                f"The credit pays for {count(self.possible, 'batch')}. Only the first {self.batches:,} were run, "
+                f"since a plan stops at {MAX_PLANNED_DRAWS:,} draws"
+            )
+        end = "until the credit ends" if self.exhausted else "with credit to spare"
+        return f"{batches} {end}, leaving {unspent:,} unspent"
 
     def __repr__(self) -> str:
-        end = "until the credit ran out" if self.exhausted else "with credit to spare"
-        return (
-            f"<QuotaPlan: {self.batches:,} batches {end}; {sum(self.table['remaining'].tolist()):,} unspent>"
-        )
+        return f"<QuotaPlan: {self.summary()}>"
 
 
 def quota_table(source: Any, spec: SequenceSpecCfg) -> pd.DataFrame:
-    """A row per episode with a quota: ``episode_id``, ``assigned``, ``delivered``, ``remaining``.
+    """A row per episode with a quota: ``episode_id``, ``assigned``, ``delivered``, ``remaining`` and ``id``.
 
     ``reachable`` says whether the spec can draw from it. ``expected`` is its even share of what the reachable
     ones have delivered: in proportion to its chance per draw, and no more than its budget.
@@ -52,7 +63,7 @@ def quota_table(source: Any, spec: SequenceSpecCfg) -> pd.DataFrame:
         raise ValueError(
             "This source has no quota. Call configure_sampling_budget, or plan one with plan_quota."
         )
-    return _accounts(layout, quota, spec)
+    return _accounts(source, layout, quota, spec)
 
 
 def plan_quota(
@@ -78,8 +89,8 @@ def plan_quota(
         raise ValueError("This source has no quota. Pass budget= to plan one.")
     runs, generator = layout.runs(spec), torch.Generator().manual_seed(seed)
     possible = quota.credit(runs) // batch_size
-    total = min(possible, MAX_PLANNED_DRAWS // batch_size)
-    total = total if batches is None else min(total, arguments.integer("batches", batches, 0))
+    wanted = possible if batches is None else min(possible, arguments.integer("batches", batches, 0))
+    total = min(wanted, MAX_PLANNED_DRAWS // batch_size)
     marks = np.unique(np.linspace(0, total, CHECKPOINTS + 1).astype(int))
     still_open = []
     for step in np.diff(marks, prepend=0).tolist():
@@ -87,14 +98,26 @@ def plan_quota(
             quota.charge(quota.draw(runs, step * batch_size, spec, generator).positions)
         still_open.append(np.count_nonzero(quota.remaining[runs.usable]))
     history = pd.DataFrame({"open_episodes": still_open}, index=pd.Index(marks, name="batch"))
-    return QuotaPlan(total, total == possible, _accounts(layout, quota, spec), history)
+    return QuotaPlan(
+        total,
+        total == possible,
+        _accounts(source, layout, quota, spec),
+        history,
+        possible if total < wanted else None,
+    )
 
 
-def _accounts(layout: SourceLayout, quota: Quota, spec: SequenceSpecCfg) -> pd.DataFrame:
+def _accounts(source: Any, layout: SourceLayout, quota: Quota, spec: SequenceSpecCfg) -> pd.DataFrame:
     rows = np.flatnonzero(quota.assigned)
     chances, delivered = (
         episode_chances(layout.runs(spec), spec.weighting)[rows],
         quota.budget - quota.remaining[rows],
+    )
+    # An engine's episodes come and go, and are named by their numbers.
+    ids = (
+        source.trajectories.ids
+        if isinstance(source, ContextSource)
+        else list(map(str, quota.identities[:, 1]))
     )
     columns = {
         "episode_id": quota.identities[rows, 1],
@@ -103,6 +126,7 @@ def _accounts(layout: SourceLayout, quota: Quota, spec: SequenceSpecCfg) -> pd.D
         "remaining": quota.remaining[rows],
         "expected": _even_shares(chances, float(delivered[chances > 0].sum()), float(quota.budget)),
         "reachable": chances > 0,
+        "id": [ids[row] for row in rows],
     }
     return pd.DataFrame(columns, index=pd.Index(rows, name="row"))
 

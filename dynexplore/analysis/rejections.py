@@ -3,13 +3,14 @@
 import functools
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from dynexplore.analysis.signals import plottable
 from dynexplore.data.attached import stored_reader
-from dynexplore.data.catalog import Catalog, Field, extra_rows
+from dynexplore.data.catalog import Catalog, Field, bare_name, extra_rows
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import open_dataset
 from dynexplore.formats.memory import MemoryReader
@@ -99,6 +100,31 @@ def rejected_episode(subject: Any, id: str) -> TrajectorySet | None:
     metadata = like.metadata if like is not None else {}
     catalog = Catalog("rejected", None, [id], length, ["train"], fields, metadata, [record or {}])
     return TrajectorySet(MemoryReader(catalog, {name: [array] for name, array in arrays.items()}))
+
+
+class Culprit(NamedTuple):
+    """What a check blamed: a field and, if it said so, a channel and the bound that it passed."""
+
+    field: str
+    channel: int | None
+    bound: float | None
+
+
+def culprit(kept: TrajectorySet, id: str, entry: Mapping[Any, Any]) -> Culprit | None:
+    """From a ledger's ``entry``, and what ``rejected_episode`` gave for it."""
+    fields = [name for name in plottable(kept.fields) if entry.get("field") in (name, bare_name(name))]
+    if not fields:
+        return None
+    record = kept.metadata_of(id)
+    evidence = (
+        (record.get("snapshot") or {}).get("rejections", {}).get(entry["source"], record).get("metadata", {})
+    )
+    channel, bound = evidence.get("channel"), evidence.get("bound")
+    return Culprit(
+        fields[0],
+        channel if channel in range(kept.fields[fields[0]].channels) else None,
+        bound if isinstance(bound, int | float) else None,
+    )
 
 
 def check_grid(snapshots: Sequence[Mapping[str, Any]]) -> pd.DataFrame:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from dynexplore._base.wording import some
 from dynexplore.data.catalog import Field, bare_name, extra_rows
+from dynexplore.data.decisions import Cut
 from dynexplore.data.trajectories import TrajectorySet
 
 Channels = Mapping[str, tuple[int, ...]]
@@ -37,12 +38,19 @@ _BOOKKEEPING = re.compile(
 
 @dataclass(frozen=True)
 class Signal:
-    """Some ``channels`` of one field of one trajectory. ``values`` is ``[rows, len(channels)]``."""
+    """Some ``channels`` of one field of one trajectory. ``values`` is ``[rows, len(channels)]``.
+
+    Attributes:
+        cuts: The trajectory's excluded steps.
+        against: The name and the values, row for row, of what is drawn over it.
+    """
 
     name: str
     field: Field
     channels: tuple[int, ...]
     values: NDArray[Any]
+    cuts: tuple[Cut, ...] = ()
+    against: tuple[str, NDArray[np.float64]] | None = None
 
     @property
     def labels(self) -> list[str]:
@@ -85,7 +93,7 @@ def read_signals(data: TrajectorySet, id: str, channels: Channels) -> list[Signa
             field, rows = data.fields[name], data.length_of(id) + extra_rows(name)
             blocks = (data.read(id, name, *bounds) for bounds in field.blocks(rows))
             values = np.concatenate([block.reshape(len(block), -1)[:, list(chosen)] for block in blocks])
-            signals.append(Signal(name, field, chosen, values))
+            signals.append(Signal(name, field, chosen, values, data.decisions.cuts.get(id, ())))
     return signals
 
 

@@ -24,3 +24,8 @@ def usual_fields(data: TrajectorySet, patterns: tuple[str, ...]) -> list[str]:
     ]
     matches = ([name for name in signals if re.fullmatch(pattern, bare_name(name))] for pattern in patterns)
     return next(filter(None, matches), [])
+
+
+def has_motion(data: TrajectorySet) -> bool:
+    """Whether some field has the usual name of an action or a state."""
+    return any(usual_fields(data, patterns) for patterns in (ACTIONS, STATES))

@@ -31,6 +31,12 @@ HEAD: Json = {MARKER: int, "dataset": str, "fields": list, "split_seed": int | N
 ENTRY: Json = {"split": str, "excluded": str, "excluded_steps": list, "labels": dict, "check": str}
 
 
+def holds_decisions(path: Path) -> bool:
+    """Whether this is a file of saved decisions, in any encoding, even one that is damaged."""
+    is_json = path.suffix.lower() == ".json" and path.is_file()
+    return is_json and MARKER in path.read_bytes().decode("latin-1").replace("\0", "")
+
+
 def save(data: TrajectorySet, path: Path) -> None:
     if data.path is None or isinstance(data.reader, AttachedReader):
         raise ValueError(
@@ -38,7 +44,7 @@ def save(data: TrajectorySet, path: Path) -> None:
         )
     if path.suffix.lower() != ".json":
         raise ValueError(f"The decisions are JSON, so their file's name must end in .json; got {path.name}.")
-    if path.exists() and MARKER not in path.read_bytes().decode("latin-1").replace("\0", ""):
+    if path.exists() and not holds_decisions(path):
         raise FileExistsError(f"{path} exists, and holds no saved decisions. Choose another name.")
     fields, decisions = (
         [name for name, field in data.fields.items() if not is_camera(name, field)],

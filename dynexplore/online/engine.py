@@ -148,6 +148,11 @@ class OnlineDataEngine:
                 "sampled_contexts": self._drawn,
             }
 
+    @property
+    def failure(self) -> str | None:
+        """Why the producer failed, if it has."""
+        return self._started().failure
+
     def snapshot(self, schema: Mapping[str, Any] | None = None) -> TensorDataSource:
         """A copy of the episodes that the ring holds now, as a resident source without a quota."""
         with self._ring() as ring:

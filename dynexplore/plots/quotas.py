@@ -6,9 +6,10 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 
+from dynexplore._base.wording import shorten
 from dynexplore.analysis.quotas import QuotaPlan
 from dynexplore.plots import style
-from dynexplore.plots.stack import Legend
+from dynexplore.plots.stack import NARROW, Legend
 from dynexplore.plots.style import LIGHT, Theme
 
 MAX_BARS = 400
@@ -19,7 +20,7 @@ def quota(
 ) -> Figure:
     """A ``quota_table``: delivered, remaining and unreachable credit, against the expected.
 
-    With more than 400 episodes, each bar is the mean of neighbouring rows.
+    With more than 400 episodes, each bar is the mean of neighbouring episodes.
     """
     ax = style.axes_or_new(ax, 760, 240, theme)
     group = -(-len(table) // MAX_BARS)
@@ -27,13 +28,13 @@ def quota(
         ax,
         theme,
         title,
-        "episode, by row" if group <= 1 else f"episode, by row (means of {group})",
+        "episode" if group <= 1 else f"episode (means of {group})",
         "contexts",
     )
     parts = table[["delivered", "expected"]].astype(float)
     parts["remaining"] = table["remaining"] * table["reachable"].astype(float)
     parts["stranded"] = table["remaining"] - parts["remaining"]
-    means = parts.groupby(table.index // max(group, 1)).mean()
+    means = parts.groupby(np.arange(len(table)) // max(group, 1)).mean()
     means = means.reindex(range(int(means.index.max()) + 1 if len(means) else 1), fill_value=0)
     edges = np.arange(len(means) + 1) * max(group, 1) - 0.5
     looks = [
@@ -55,10 +56,18 @@ def quota(
         means["expected"], edges, baseline=None, color=theme.ink, linewidth=1.1, linestyle="dashed"
     )
     ax.set(xlim=(edges[0], edges[-1]), ylim=(0, max(1, base.max()) * 1.03))
-    ax.xaxis.set_major_locator(style.whole_numbers(10))
-    style.legend(
-        ax, [*entries, (expected, "expected")], theme, loc="center left", bbox_to_anchor=(1.005, 0.5)
+    width = ax.figure.bbox.width
+    named = range(0, len(table), max(1, -(-len(table) * 17 // int(width - 90))))
+    names = [shorten(table["id"].iloc[place], 12) for place in named]
+    ax.set_xticks(
+        named, names, rotation=0 if max(map(len, names), default=0) <= 2 else 90, **style.literal(theme, 7.5)
     )
+    entries.append((expected, "expected"))
+    if width < NARROW:
+        ax.set_ylim(top=ax.get_ylim()[1] * 1.4)  # Room for the legend.
+        style.legend(ax, entries, theme, loc="upper left", ncols=2, borderaxespad=0)
+    else:
+        style.legend(ax, entries, theme, loc="center left", bbox_to_anchor=(1.005, 0.5))
     return style.figure_of(ax)
 
 

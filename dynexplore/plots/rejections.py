@@ -10,8 +10,7 @@ from matplotlib.ticker import PercentFormatter
 
 from dynexplore._base.wording import shorten
 from dynexplore.analysis import rejections as analysis
-from dynexplore.analysis.signals import FieldChoice, choose_channels, plottable, read_signals
-from dynexplore.data.catalog import bare_name
+from dynexplore.analysis.signals import FieldChoice, choose_channels, read_signals
 from dynexplore.plots import style
 from dynexplore.plots.signals import last_step, signal_panels
 from dynexplore.plots.stack import PAPER_WIDTH, Frame, draw_stack
@@ -68,38 +67,46 @@ def rejected_episode(
     theme: Theme = LIGHT,
     width: int = PAPER_WIDTH,
 ) -> Figure:
-    """The kept data of a rejected episode, with the offending step marked and the offending field first."""
+    """The kept data of a rejected episode, with the offending field first, and its step, channel and bound marked."""
     data = analysis.rejected_episode(subject, id)
     if data is None:
         raise KeyError(f"The data of {id!r} was not kept, or it is not in the ledger.")
     table = analysis.rejections(subject)
     entry = table[table["id"] == id].iloc[-1].dropna()
     channels = dict(choose_channels(data, fields))
-    culprits = [name for name in plottable(data.fields) if entry.get("field") in (name, bare_name(name))]
-    if fields is None and culprits:
-        record = data.metadata_of(id)
-        rejection = (record.get("snapshot") or {}).get("rejections", {}).get(entry["source"], record)
-        chosen, channel = (
-            choose_channels(data, culprits[0])[culprits[0]],
-            rejection.get("metadata", {}).get("channel"),
-        )
-        if channel in range(len(chosen), data.fields[culprits[0]].channels):
-            chosen = (channel, *chosen[:-1])
-        channels = {culprits[0]: chosen} | {
-            name: own for name, own in list(channels.items())[:3] if name != culprits[0]
-        }
+    culprit = analysis.culprit(data, id, entry.to_dict())
+    if fields is None and culprit:
+        chosen = choose_channels(data, culprit.field)[culprit.field]
+        if culprit.channel is not None and culprit.channel not in chosen:
+            chosen = (culprit.channel, *chosen[:-1])
+        others = {name: own for name, own in list(channels.items())[:3] if name != culprit.field}
+        channels = {culprit.field: chosen} | others
     panels = signal_panels(read_signals(data, id, channels), 96, f"{id} · ")
     last = max(last_step(data, id), int(entry.get("step", 0)))
     figure = draw_stack(panels, Frame(0, last, data.dt, width, theme), axes)
+    drawn = figure.axes if axes is None else np.ravel(np.array(axes, object)).tolist()
+    blamed = ""
+    if culprit and culprit.channel is not None and culprit.channel in channels.get(culprit.field, ()):
+        ax = drawn[list(channels).index(culprit.field)]
+        own = channels[culprit.field]
+        for channel, line in zip(own, ax.lines, strict=False):
+            line.set(
+                linewidth=2 if channel == culprit.channel else 1,
+                alpha=1 if channel == culprit.channel else 0.35,
+            )
+        blamed = f"\n{shorten(data.fields[culprit.field].label(culprit.channel), 20)}"
+        if culprit.bound is not None:
+            ax.axhline(culprit.bound, color=theme.ink, linewidth=0.9, linestyle="dotted", gid="bound")
+            ax.margins(y=0.1)
+            blamed += f" passes {culprit.bound:.4g}"
     if "step" in entry:
-        drawn = figure.axes if axes is None else np.ravel(np.array(axes, object)).tolist()
         for ax in drawn:
             ax.axvline(
                 entry["step"], color=style.RED, linewidth=1.4, linestyle="dashed", gid="offending step"
             )
         side, shift = ("right", -4) if entry["step"] > last / 2 else ("left", 4)
         drawn[0].annotate(
-            f"rejected at step {entry['step']}",
+            f"rejected at step {entry['step']}{blamed}",
             (entry["step"], 0.97),
             (shift, 0),
             xycoords=drawn[0].get_xaxis_transform(),

@@ -1,18 +1,19 @@
 """Fields over time."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
+from dynexplore.analysis.overlays import Versus, checked_overlay, overlaid_signals
 from dynexplore.analysis.signals import (
     FieldChoice,
     Signal,
     bucket_starts,
     choose_channels,
     envelope,
-    read_signals,
 )
 from dynexplore.data.catalog import extra_rows
 from dynexplore.data.trajectories import TrajectorySet
@@ -21,6 +22,7 @@ from dynexplore.plots import style
 from dynexplore.plots.stack import Frame, Legend, Panel, draw_stack
 
 PANEL_HEIGHT = 116
+LINE_PIXELS = 13  # Of a legend.
 MARKED_POINTS = 60  # With so few steps on show, each gets a dot.
 HUGE = 1e150  # matplotlib's arithmetic on axis limits overflows near the end of float64.
 
@@ -31,17 +33,24 @@ def trajectory(
     fields: FieldChoice = None,
     *,
     steps: tuple[int, int] | None = None,
+    overlay: Mapping[str, str] | None = None,
+    versus: str | None = None,
     axes: Axes | Sequence[Axes] | None = None,
 ) -> Figure:
-    """A panel per field of one trajectory, with NaNs and infinities marked.
+    """A panel per field of one trajectory, with excluded steps, NaNs and infinities marked.
 
     Args:
         fields: Names, or a mapping from names to channels. By default, up to three fields of eight channels.
         steps: The first and last step to show.
-        axes: One per field, to draw on in place of a new figure.
+        overlay: Maps a field to one that is drawn over it, dashed. A panel of their difference follows.
+        versus: Another trajectory, to draw over this one in the same way.
+        axes: One per panel, to draw on in place of a new figure.
     """
     data = open_dataset(data)
-    panels = signal_panels(read_signals(data, id, choose_channels(data, fields)), prefix=f"{id} · ")
+    pairs = checked_overlay(data, overlay)
+    channels = choose_channels(data, list(pairs) if pairs and fields is None else fields)
+    signals = overlaid_signals(data, id, channels, pairs, None if versus is None else Versus(versus))
+    panels = signal_panels(signals, prefix=f"{id} · ")
     return draw_stack(panels, Frame(*(steps or (0, last_step(data, id))), data.dt), axes)
 
 
@@ -63,15 +72,45 @@ def _panel(signal: Signal, height: int, prefix: str) -> Panel:
         for number, label in enumerate(signal.labels):
             colour, dash = style.channel_look(number)
             look = {"color": colour, "linestyle": dash, "linewidth": 1, "marker": marker, "markersize": 2.5}
-            [line] = ax.plot(rows + frame.first, values[:, number].clip(-HUGE, HUGE), **look)  # type: ignore[arg-type]
-            entries.append((line, label))
+            line = Line2D(rows + frame.first, values[:, number].clip(-HUGE, HUGE), **look)  # type: ignore[arg-type]
+            entries.append((ax.add_line(line), label))  # Several times as fast as ax.plot.
+        ax.autoscale_view()
+        if signal.against:
+            rows, values = envelope(signal.against[1][frame.first : frame.last + 1], frame.pixels)
+            for number, line_values in enumerate(values.clip(-HUGE, HUGE).T):
+                ax.plot(
+                    rows + frame.first,
+                    line_values,
+                    color=style.channel_look(number)[0],
+                    linestyle=(0, (2, 1.5)),
+                    linewidth=1.2,
+                )
+        for cut in signal.cuts:
+            tint = {
+                "facecolor": (style.VIOLET, 0.13),
+                "edgecolor": (style.VIOLET, 0.35),
+                "hatch": "xx",
+                "linewidth": 0,
+            }
+            shade = ax.axvspan(cut.start - 0.5, cut.stop - 0.5, **tint)  # type: ignore[arg-type]
+            entries += [(shade, "excluded")] if cut is signal.cuts[0] else []
         ax.grid(axis="y", color=frame.theme.rule, linewidth=0.6)
         return entries + _mark_nonfinite(ax, shown, frame)
 
     title = prefix + signal.name
     if len(signal.channels) < signal.field.channels:
         title += f"  ({len(signal.channels)} of {signal.field.channels:,} channels)"
-    return Panel(title, height, draw, signal.field.unit or "value")
+    if signal.against:
+        title += f"  (dashed: {signal.against[0]})"
+    lines = [(label, *style.channel_look(number)) for number, label in enumerate(signal.labels)]
+    return Panel(
+        title,
+        max(height, LINE_PIXELS * min(len(lines), 10)),
+        draw,
+        signal.field.unit or "value",
+        signal.values,
+        lines,
+    )
 
 
 def _mark_nonfinite(ax: Axes, shown: np.ndarray, frame: Frame) -> Legend:

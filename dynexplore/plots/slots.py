@@ -17,6 +17,7 @@ from dynexplore.plots.stack import PAPER_WIDTH, Frame, Legend
 
 LABELLED_SLOTS = 32
 BATCH_LEFT, BATCH_TOP, BATCH_ROW, BATCH_BOTTOM = 160, 24, 15, 40
+BATCH_LEGEND = 64  # Under a narrow figure.
 
 
 def reason_patch(reason: str) -> Patch:
@@ -39,24 +40,38 @@ def draw_slots(
 ) -> Figure:
     ax = style.axes_or_new(ax, PAPER_WIDTH, 130)
     style.dress(ax, style.LIGHT, title, xlabel)
+    own = list(reasons)
+    draw_boxes(ax, places, labels, own)
+    ax.set(yticks=[], ylim=(0, 1))
+    style.legend(ax, reason_legend(own), style.LIGHT, loc="center left", bbox_to_anchor=(1.005, 0.5))
+    return style.figure_of(ax)
+
+
+def draw_boxes(
+    ax: Axes, places: Iterable[int], labels: Iterable[object], reasons: Iterable[str], level: int = 0
+) -> None:
+    """A row of slots, from ``level`` to ``level + 1``."""
     slots = list(zip(places, labels, reasons, strict=True))
     for reason in dict.fromkeys(reason for _, _, reason in slots):
-        patch = reason_patch(reason)
-        look = {
-            "facecolor": patch.get_facecolor(),
-            "edgecolor": patch.get_edgecolor(),
-            "hatch": patch.get_hatch(),
-        }
-        ax.bar([place for place, _, own in slots if own == reason], 1, 0.94, **look)  # type: ignore[arg-type]
+        look = style.REASON_LOOKS[reason]
+        own = [place for place, _, its_reason in slots if its_reason == reason]
+        ax.bar(
+            own,
+            0.92,
+            0.94,
+            level + 0.04,
+            facecolor=to_rgba(look.colour, 0.4),
+            edgecolor=look.colour,
+            hatch=look.hatch,
+        )
     for place, label, _ in slots if len(slots) <= LABELLED_SLOTS else ():
         backing = {"facecolor": "white", "linewidth": 0, "pad": 1.5}
-        ax.text(place, 0.5, str(label), ha="center", va="center", bbox=backing, **style.literal(size=7.5))
-    ax.set(yticks=[], xlim=(slots[0][0] - 0.5, slots[-1][0] + 0.5), ylim=(0, 1))
+        ax.text(
+            place, level + 0.5, str(label), ha="center", va="center", bbox=backing, **style.literal(size=7.5)
+        )
+    ax.margins(x=0.002)
     ax.spines["left"].set_visible(False)
     ax.xaxis.set_major_locator(style.whole_numbers(20))
-    entries = reason_legend(reason for _, _, reason in slots)
-    style.legend(ax, entries, style.LIGHT, loc="center left", bbox_to_anchor=(1.005, 0.5))
-    return style.figure_of(ax)
 
 
 def paint_reasons(
@@ -114,11 +129,12 @@ def draw_batch(
     """A row of slots per sample, the first on top. A new figure has the geometry that ``batch_row`` reads."""
     height = BATCH_ROW * len(labels)
     if ax is None:
-        total = BATCH_TOP + height + BATCH_BOTTOM
+        bottom = BATCH_BOTTOM + (BATCH_LEGEND if frame.is_narrow else 0)
+        total = BATCH_TOP + height + bottom
         figure = style.Picture(frame.width, total, frame.theme, layout="none")
         width = (frame.width - BATCH_LEFT - frame.right) / frame.width
-        ax = figure.add_axes((BATCH_LEFT / frame.width, BATCH_BOTTOM / total, width, height / total))
-    style.dress(ax, frame.theme, *titles)
+        ax = figure.add_axes((BATCH_LEFT / frame.width, bottom / total, width, height / total))
+    style.dress(ax, frame.theme, shorten(titles[0], (frame.width - BATCH_LEFT) * 2 // 15), titles[1])
     extent = (first_slot - 0.5, first_slot + grid.shape[1] - 0.5, len(labels) - 0.5, -0.5)
     paint_reasons(
         ax, grid[::-1], names, extent, (frame.width - BATCH_LEFT - frame.right, height), frame.theme
@@ -132,13 +148,23 @@ def draw_batch(
         range(len(labels)), [shorten(label, 26) for label in labels], **style.literal(frame.theme, 7.5)
     )
     ax.set(xlim=extent[:2], ylim=extent[2:])
-    ax.xaxis.set_major_locator(style.whole_numbers(12))
+    ax.xaxis.set_major_locator(style.whole_numbers(4 if frame.is_narrow else 12))
     entries = reason_legend(names[np.unique(grid)])
-    style.legend(ax, entries, frame.theme, loc="upper left", bbox_to_anchor=(1.005, 1), borderaxespad=0.3)
+    if frame.is_narrow:
+        style.legend(
+            ax,
+            entries,
+            frame.theme,
+            loc="upper right",
+            bbox_to_anchor=(1, -BATCH_BOTTOM / height),
+            ncols=2,
+            borderaxespad=0,
+        )
+    else:
+        style.legend(ax, entries, frame.theme, loc="upper left", bbox_to_anchor=(1.005, 1), borderaxespad=0.3)
     return style.figure_of(ax)
 
 
-def batch_row(down: float, rows: int) -> int:
-    """The row at a fraction of the way down a figure from ``draw_batch``."""
-    y = down * (BATCH_TOP + BATCH_ROW * rows + BATCH_BOTTOM) - BATCH_TOP
-    return max(0, min(int(y // BATCH_ROW), rows - 1))
+def batch_row(y: float, rows: int) -> int:
+    """The row at ``y`` pixels from the top of a figure from ``draw_batch``."""
+    return max(0, min(int((y - BATCH_TOP) // BATCH_ROW), rows - 1))

@@ -93,9 +93,9 @@ def _overlay(ax: Axes, samples: Mapping[str, NDArray[Any]], theme: Theme, bins: 
         ax.stairs(shares, edges, fill=True, color=look.colour, alpha=0.15)
         outline = ax.stairs(shares, edges, color=look.colour, linestyle=look.dash, linewidth=1.5)
         entries.append((outline, f"{split} ({len(values):,})"))
-    ax.margins(y=0.3)  # Room for the legend.
+    ax.margins(y=0.35)  # Room for the legend.
     ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=bool(edges[1] - edges[0] == 1)))
     ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     style.legend(
-        ax, entries, theme, loc="upper right", ncols=3, columnspacing=0.8, handletextpad=0.4, borderaxespad=0
+        ax, entries, theme, loc="upper right", ncols=2, columnspacing=0.8, handletextpad=0.4, borderaxespad=0
     )

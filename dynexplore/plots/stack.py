@@ -3,11 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
+from numpy.typing import NDArray
 
 from dynexplore._base.wording import shorten
 from dynexplore.plots import style
@@ -16,6 +18,8 @@ from dynexplore.plots.style import Picture, Theme
 LEFT, RIGHT = 68, 190
 TITLE, GAP, BOTTOM = 20, 6, 54
 PAPER_WIDTH = 860
+NARROW = 560  # Below this width there is no room for legends beside the axes.
+LEGEND_ROWS = 30  # They then get this many pixels above them.
 
 Legend = list[tuple[Artist, str]]
 
@@ -31,9 +35,13 @@ class Frame:
     theme: Theme = style.LIGHT
 
     @property
+    def is_narrow(self) -> bool:
+        return self.width < NARROW
+
+    @property
     def right(self) -> int:
-        """The margin for legends, which gives way in a narrow window."""
-        return min(RIGHT, self.width // 4)
+        """The margin for legends."""
+        return 14 if self.is_narrow else RIGHT
 
     @property
     def pixels(self) -> int:
@@ -43,36 +51,52 @@ class Frame:
 
 @dataclass(frozen=True)
 class Panel:
-    """``draw`` fills the axes, with x in steps, and returns the legend's entries. No title, no gap above."""
+    """``draw`` fills the axes, with x in steps, and returns the legend's entries.
+
+    Attributes:
+        values: ``[steps, lines]``, for a view to show beside its cursor.
+        lines: The label of each column of ``values``, with its colour and dash if it has any.
+        reasons: The reasons that the panel's colours stand for.
+    """
 
     title: str
     height: int
     draw: Callable[[Axes, Frame], Legend]
     ylabel: str = ""
+    values: NDArray[Any] | None = None
+    lines: Sequence[tuple[str, ...]] = ()
+    reasons: Sequence[str] = ()
 
 
-def tops(panels: Sequence[Panel]) -> tuple[list[int], int]:
-    """The pixels from the figure's top to each panel's axes, and the figure's height."""
+def tops(panels: Sequence[Panel], room: int = 0) -> tuple[list[int], int]:
+    """The pixels from the figure's top to each panel's axes, and the figure's height. Each gets ``room`` more above."""
     places: list[int] = []
     y = 0
     for panel in panels:
-        y += (TITLE + GAP * bool(places)) if panel.title else 3
+        y += TITLE + room + GAP * bool(places)
         places.append(y)
         y += panel.height
     return places, y + BOTTOM
 
 
-def new_axes(panels: Sequence[Panel], frame: Frame, extra: int = 0) -> tuple[Picture, list[Axes]]:
-    """A figure with an axes for each panel, and ``extra`` free pixels at the bottom."""
-    places, height = tops(panels)
-    height += extra
+def new_axes(panels: Sequence[Panel], frame: Frame, room: int = 0) -> list[Axes]:
+    """An axes for each panel, on a new figure."""
+    places, height = tops(panels, room)
     figure = Picture(frame.width, height, frame.theme, layout="none")
     x, width = LEFT / frame.width, frame.pixels / frame.width
-    boxes = [
-        (x, 1 - (top + p.height) / height, width, p.height / height)
-        for top, p in zip(places, panels, strict=True)
+    return [
+        figure.add_axes((x, 1 - (top + panel.height) / height, width, panel.height / height))
+        for top, panel in zip(places, panels, strict=True)
     ]
-    return figure, [figure.add_axes(box) for box in boxes]
+
+
+def wipe(axes: Sequence[Axes]) -> None:
+    """Remove what panels drew. The ticks stay, which take most of the time of new axes."""
+    for ax in axes:
+        for artist in (*ax.lines, *ax.collections, *ax.images, *ax.patches, *ax.texts):
+            artist.remove()
+        ax.relim()
+        ax.set_ylim(0, 1, auto=True)
 
 
 def draw_stack(
@@ -85,18 +109,31 @@ def draw_stack(
     """Draw the panels on a new figure, or on the caller's ``axes``, one for each."""
     if not panels:
         raise ValueError("There is nothing to draw: choose a field that has channels.")
-    given = new_axes(panels, frame)[1] if axes is None else [axes] if isinstance(axes, Axes) else list(axes)
+    room = LEGEND_ROWS if legends and frame.is_narrow else 0
+    given = (
+        new_axes(panels, frame, room) if axes is None else [axes] if isinstance(axes, Axes) else list(axes)
+    )
     if len(given) != len(panels):
         raise ValueError(f"This figure has {len(panels)} panels and needs as many axes; got {len(given)}.")
     for ax, panel in zip(given, panels, strict=True):
-        style.dress(
-            ax, frame.theme, shorten(panel.title, (frame.width - LEFT) * 2 // 15), ylabel=panel.ylabel
-        )
+        title = shorten(panel.title, (frame.width - LEFT) * 2 // 15)
+        style.dress(ax, frame.theme, title, ylabel=panel.ylabel, room=room)
         entries = panel.draw(ax, frame)
         ax.set_xlim(frame.first - 0.5, frame.last + 0.5)
         ax.xaxis.set_major_locator(style.whole_numbers(max(2, frame.pixels // 60)))
         ax.tick_params(labelbottom=ax is given[-1], bottom=ax is given[-1])
-        if legends:
+        if room:
+            place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "labelspacing": 0.2, "borderaxespad": 0}
+            style.legend(
+                ax,
+                entries,
+                frame.theme,
+                ncols=-(-len(entries) // 2),
+                columnspacing=0.8,
+                handlelength=1,
+                **place,
+            )
+        elif legends:
             place = {"loc": "center left", "bbox_to_anchor": (1.005, 0.5), "labelspacing": 0.2}
             style.legend(ax, entries, frame.theme, ncols=1 + (len(entries) - 1) // 9, **place)
     _label_time(given[-1], frame)

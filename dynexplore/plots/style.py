@@ -4,26 +4,31 @@ import io
 import threading
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from matplotlib import font_manager
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, ScalarFormatter
+from numpy.typing import NDArray
+from PIL import Image
 
 from dynexplore._base.wording import shorten
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart, with grey and sand for black and yellow.
 BLUE, ORANGE, GREEN, RED, PINK, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
 GREY, SAND = "#8C8C8C", "#C9B92E"
+VIOLET = "#7E57C2"  # For what the user excluded, and nothing else.
 CHANNEL_COLOURS = (BLUE, ORANGE, GREEN, RED, PINK, SKY, GREY, SAND)
 CHANNEL_DASHES = ("solid", "dashed", "dotted")
 COVERAGE_LINES = ((SKY, "dashed"), (BLUE, "solid"))
 
 FONT_SIZE = 8.5
 PIXELS_PER_INCH = 100
+CLICK_PIXELS = 20
 _WIDE_SCRIPT_FONTS = (
     "Noto Sans CJK JP",
     "Noto Sans CJK SC",
@@ -66,12 +71,13 @@ REASON_LOOKS = {
     "target": Look(BLUE, "target"),
     "before_start": Look(GREY, "before the start", "///"),
     "after_end": Look(GREY, "after the end", "\\\\\\"),
-    "invalid_frame": Look(RED, "invalid frame", "xxx"),
+    "invalid_frame": Look(RED, "not valid", "xxx"),
     "generation_filtered": Look(SAND, "generation filtered", "..."),
-    "continuity_break": Look(ORANGE, "continuity break", "///"),
+    "continuity_break": Look(ORANGE, "break in time", "///"),
     "segment_boundary": Look(GREEN, "segment boundary", "---"),
     "segment_rejected": Look(PINK, "segment rejected", "|||"),
-    "excluded": Look(GREY, "excluded", "xxx"),
+    "excluded": Look(VIOLET, "excluded", "xxx"),
+    "no_anchor": Look(GREY, "too near an end"),
 }
 
 
@@ -87,6 +93,15 @@ LIGHT = Theme("#ffffff", "#262626", "#e4e4e4", "#c4c4c4")
 DARK = Theme("#111111", "#dddddd", "#333333", "#555555")
 
 
+class Target(NamedTuple):
+    """Points ``[N, 2]`` of one trajectory on ``ax``, with the step of each, for a click to find."""
+
+    ax: Axes
+    id: str
+    points: NDArray[Any]
+    steps: NDArray[Any]
+
+
 class Picture(Figure):
     """A Figure that shows itself in a notebook without pyplot. Sizes are in CSS pixels."""
 
@@ -94,14 +109,33 @@ class Picture(Figure):
         size = (width / PIXELS_PER_INCH, height / PIXELS_PER_INCH)
         super().__init__(figsize=size, dpi=PIXELS_PER_INCH, facecolor=theme.paper, **options)
         FigureCanvasAgg(self)
+        self.targets: list[Target] = []
+
+    def target_at(self, x: float, y: float) -> tuple[str, int] | None:
+        """The trajectory and step drawn nearest to a place, given as fractions from the top left."""
+        place, best = np.array([x, 1 - y]) * self.bbox.size, (CLICK_PIXELS, None)
+        for ax, id, points, steps in self.targets:
+            distances = np.nan_to_num(np.hypot(*(ax.transData.transform(points) - place).T), nan=np.inf)
+            if len(distances) and distances.min() < best[0]:
+                best = distances.min(), (id, int(steps[distances.argmin()]))  # type: ignore[assignment]
+        return best[1]
+
+    def pixels(self, pixel_ratio: float = 2) -> Image.Image:
+        """Drawn by the canvas itself, since savefig would apply the user's ``savefig.bbox``."""
+        with DRAWING:
+            self.set_dpi(PIXELS_PER_INCH * pixel_ratio)
+            canvas = FigureCanvasAgg(self)
+            canvas.draw()  # type: ignore[no-untyped-call]
+            self.set_dpi(PIXELS_PER_INCH)
+            image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")  # type: ignore[no-untyped-call]
+            # A figure is all cycles, so megabytes of pixels would wait for a full garbage collection.
+            vars(canvas.renderer).clear()
+            FigureCanvasAgg(self)
+        return image
 
     def png(self, pixel_ratio: float = 2) -> bytes:
         buffer = io.BytesIO()
-        with DRAWING:
-            # The canvas is called directly, since savefig would apply the user's savefig.bbox.
-            self.set_dpi(PIXELS_PER_INCH * pixel_ratio)
-            FigureCanvasAgg(self).print_png(buffer, pil_kwargs={"compress_level": 1})  # type: ignore[no-untyped-call]
-            self.set_dpi(PIXELS_PER_INCH)
+        self.pixels(pixel_ratio).save(buffer, "png", compress_level=1)
         return buffer.getvalue()
 
     def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
@@ -129,14 +163,23 @@ def figure_of(ax: Axes) -> Figure:
     return figure
 
 
-def dress(ax: Axes, theme: Theme, title: str = "", xlabel: str = "", ylabel: str = "") -> None:
-    """Give axes the common look."""
+def dress(
+    ax: Axes, theme: Theme, title: str = "", xlabel: str = "", ylabel: str = "", *, room: int = 0
+) -> None:
+    """Give axes the common look, with ``room`` free pixels under the title."""
     ax.set_facecolor(theme.paper)
     ax.spines[["top", "right"]].set_visible(False)
     ax.spines[["left", "bottom"]].set_color(GREY)
     ax.tick_params(colors=GREY, labelcolor=theme.ink, labelsize=FONT_SIZE - 0.5, length=2.5, pad=2)
     ax.set_axisbelow(True)
-    ax.set_title(shorten(title, 110), loc="left", y=1, pad=4, weight="bold", **literal(theme))
+    ax.set_title(
+        shorten(title, 110),
+        loc="left",
+        y=1,
+        pad=4 + room * 72 / PIXELS_PER_INCH,
+        weight="bold",
+        **literal(theme),
+    )
     ax.set_xlabel(shorten(xlabel, 60), **literal(theme))
     ax.set_ylabel(shorten(ylabel, 24), **literal(theme))
     for axis in (ax.xaxis, ax.yaxis):

@@ -100,10 +100,18 @@ class Mixture(BatchedDataset):
         for part in self.parts.values():
             part.release()
 
+    def first_index(self, part: str) -> int:
+        """The index of a part's first sample."""
+        arguments.one_of("part", part, self.parts)
+        return int(self._starts[list(self.parts).index(part)])
+
+    def width_of(self, key: str) -> int | None:
+        """The channels of a numeric key's last axis, once widened. None for pictures."""
+        return int(self._channels[key].max()) if key in self._channels else None
+
     def index_of(self, part: str, id: str, step: int) -> int:
         """The sample of ``part`` that is anchored at ``step`` of trajectory ``id``."""
-        arguments.one_of("part", part, self.parts)
-        return int(self._starts[list(self.parts).index(part)]) + self.parts[part].index_of(id, step)
+        return self.first_index(part) + self.parts[part].index_of(id, step)
 
     def explain(self, index: int) -> "pd.DataFrame":
         """As for ``Samples``, with the part's name in ``dataset``."""

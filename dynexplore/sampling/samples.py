@@ -157,21 +157,15 @@ class Samples(BatchedDataset):
 
     def read_batch(self, indices: Any) -> Any:
         plan = self.plan(indices)
-        asked = [(feed, plan.slots[name]) for name, key in self.keys.items() for feed in key.feeds]
-        read = iter(self._gather.gather(plan.anchors.positions, asked))
-        values, masks = {}, {}
-        for name, key in self.keys.items():
-            slots, parts = plan.slots[name], [next(read) for _ in key.feeds]
-            if self.nan == "error":
-                for feed, part in zip(key.feeds, parts, strict=True):
-                    self._check_finite(part, feed.field, key, plan.anchors, slots)
-            own = key.join(parts)
-            if not isinstance(key.take.pad, str) and len(slots.padded):
-                fill_slots(own, ~slots.real, key.take.pad)
-            own = self.normalizer.apply(name, own)
-            mask = torch.from_numpy(slots.real.copy()).to(own.device)
-            values[name], masks[name] = (own, mask) if key.has_slot_axis else (own[:, 0], mask[:, 0])
-        return self._arrange(values, masks, plan)
+        values = {name: self.normalizer.apply(name, own) for name, own in self._padded(plan).items()}
+        return self._assemble(values, plan)
+
+    def stages(self, index: int) -> tuple[Tensors, Tensors, Any]:
+        """One sample as it is put together: each key ``[1, W, ...]`` before and after normalising, and the batch."""
+        plan = self.plan([index])
+        before = self._padded(plan)
+        after = {name: self.normalizer.apply(name, own.clone()) for name, own in before.items()}
+        return before, after, self._assemble(after, plan)
 
     def settings(self) -> Json:
         flags = [name for key in self.breaks if (name := column_name(self.data, key))]
@@ -219,6 +213,28 @@ class Samples(BatchedDataset):
             "step": torch.from_numpy(steps).to(self.device),
         }
         return batch | {"task": self.tasks.at(positions, steps)} if self.tasks.exist else batch
+
+    def _padded(self, plan: Plan) -> Tensors:
+        """Each key as ``[B, W, ...]``, joined and padded."""
+        asked = [(feed, plan.slots[name]) for name, key in self.keys.items() for feed in key.feeds]
+        read, values = iter(self._gather.gather(plan.anchors.positions, asked)), {}
+        for name, key in self.keys.items():
+            slots, parts = plan.slots[name], [next(read) for _ in key.feeds]
+            if self.nan == "error":
+                for feed, part in zip(key.feeds, parts, strict=True):
+                    self._check_finite(part, feed.field, key, plan.anchors, slots)
+            values[name] = key.join(parts)
+            if not isinstance(key.take.pad, str) and len(slots.padded):
+                fill_slots(values[name], ~slots.real, key.take.pad)
+        return values
+
+    def _assemble(self, slotted: Tensors, plan: Plan) -> Any:
+        values, masks = {}, {}
+        for name, own in slotted.items():
+            mask = torch.from_numpy(plan.slots[name].real.copy()).to(own.device)
+            has_slot_axis = self.keys[name].has_slot_axis
+            values[name], masks[name] = (own, mask) if has_slot_axis else (own[:, 0], mask[:, 0])
+        return self._arrange(values, masks, plan)
 
     def _check_finite(
         self, values: torch.Tensor, field: str, key: Key, anchors: Anchors, slots: Slots

@@ -62,7 +62,6 @@ class DynamicsWindowDataset(BatchedDataset):
     """
 
     noun = "Window"
-    is_for_training = True  # The explorer's are not, and it shows the losses itself.
 
     def __init__(
         self,
@@ -90,14 +89,14 @@ class DynamicsWindowDataset(BatchedDataset):
             verify_shards(self.data.reader.root, self.data.reader.manifest)
         self.trajectories = self.data.select(split=split)
         self.fields = tuple(self.data.full_names(fields))
-        if self.is_for_training:
-            warn_of_losses(self.data)
-        self.runs = read_layout(self.trajectories).runs()
+        warn_of_losses(self.data)
+        self.layout = read_layout(self.trajectories)
+        self.runs = self.layout.runs()
         self.numbering = number_windows(self.data, self.runs, self.history_length, self.include_prefix)
         self.counts = self.numbering.counts
         self._ids = np.array(self.trajectories.ids, object)
         self._feeds = [(Feed(name), name.partition("/")[0], bare_name(name)) for name in self.fields]
-        self._cache = cache if self.is_for_training else None
+        self._cache = cache
         self._gather = self._new_gather()
 
     @property

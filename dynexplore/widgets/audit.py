@@ -1,19 +1,34 @@
 """The Audit tab: is something wrong?"""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import ipywidgets
 
 from dynexplore._base.wording import count, shorten, some
 from dynexplore.analysis.audits.report import AuditReport, Finding
+from dynexplore.analysis.overlays import Versus
 from dynexplore.analysis.signals import DEFAULT_CHANNELS, choose_channels, plottable
+from dynexplore.data.splits import SPLITS
 from dynexplore.plots import audits as plots
 from dynexplore.plots.slots import batch_row
 from dynexplore.widgets import markup
 from dynexplore.widgets.auditor import Auditor
 from dynexplore.widgets.canvas import Canvas, Event
 from dynexplore.widgets.markup import tag
-from dynexplore.widgets.view import View, button, classed, column, heading, html, offer, row, show
+from dynexplore.widgets.parts import (
+    OnceButton,
+    body,
+    button,
+    classed,
+    column,
+    group,
+    html,
+    offer,
+    row,
+    show,
+)
+from dynexplore.widgets.view import View
 
 LISTED = 500
 
@@ -36,34 +51,42 @@ class AuditTab(View):
         )
         self.open_place = self.on(button("Open this place", css="dx-open"), self._open)
         self.leave_out = self.on(
-            button("Leave out", css="dx-leave"), lambda _: self._exclude([self._current()])
+            OnceButton("Exclude", css="dx-leave"), lambda _: self._exclude([self._current()])
         )
         self.leave_all_out = self.on(
-            button("Leave out every offender"), lambda _: self._exclude(self._findings())
+            OnceButton("Exclude every offender", css="dx-leave-all"),
+            lambda _: self._exclude(self._findings()),
         )
-        self.restore = self.on(button("Take them back"), lambda _: self.state.refilter(excluded=frozenset()))
+        self.restore = self.on(OnceButton("Take them back"), self._restore)
+        self._left_out: dict[str, str] = {}
         self._headline, self._message = html(css="dx-title"), html(css="dx-finding")
-        self._notes, self._excluded = html(), html()
-        self._evidence, self._grid = Canvas(self), classed(Canvas(self, self._handle), "dx-batch")
-        self._list = column(heading("Findings"), self.finding, self.leave_all_out, css="dx-form")
-        self._detail = column(self._message, row(self.open_place, self.leave_out), self._grid, self._evidence)
-        side = column(self.group_by, self._list, self._excluded, self.restore, css="dx-side dx-form")
-        return [
-            row(
-                side,
-                column(self._headline, self.auditor.box, self._detail, self._notes, css="dx-main"),
-                css="dx-body",
-            )
-        ]
+        self._notes, self._excluded, self._effect, self._effect_of_all = (
+            html(),
+            html(),
+            html(),
+            html(css="dx-effect"),
+        )
+        self._evidence, self._grid = Canvas(self), Canvas(self, self._handle, "dx-batch")
+        self._list = group("Findings", self.finding, self.leave_all_out, self._effect_of_all)
+        self._detail = column(
+            self._message, row(self.open_place, self.leave_out, self._effect), self._grid, self._evidence
+        )
+        side = (
+            column(self.group_by, css="dx-form dx-group"),
+            self._list,
+            column(self._excluded, self.restore, css="dx-group"),
+        )
+        return [body(side, [self._headline, self.auditor.box, self._detail, self._notes])]
 
     @property
     def code(self) -> str:
         """The line of Python that gives the report on show."""
         group = f", group_by={self.group_by.value!r}" if self.group_by.value else ""
+        batch = self.state.subject.batch
         return (
-            "explorer.tab.report"
-            if self.state.batch
-            else f"dx.audit_dataset({self.state.selection_code()}{group})"
+            self.state.offers.code(batch)
+            if batch
+            else f"dx.audit_dataset({self.state.code_of(self.selection)}{group})"
         )
 
     def render(self) -> None:
@@ -73,17 +96,20 @@ class AuditTab(View):
             [("nothing", ""), *((shorten(key, 40), key) for key in state.listing.group_keys)],
             self.group_by.value or "",
         )
-        show(self.group_by, not state.batch)
-        show(self.auditor.box, not state.batch)
-        excluded = sorted(state.listing.filter.excluded)
-        self._excluded.value = markup.note(f"Left out of the selection: {some(excluded)}") if excluded else ""
+        show(self.group_by, not state.subject.batch)
+        show(self.auditor.box, not state.subject.batch)
+        excluded = [id for id in self._left_out if id in state.listing.dropped]
+        self._excluded.value = markup.note(f"Excluded here: {some(excluded)}") if excluded else ""
         show(self.restore, excluded)
         show(self._detail, False)  # Until there is a report for its buttons to act on.
-        self.report = report = state.batch or self.auditor.report(self.selection, self.group_by.value or None)
+        self.report = report = state.subject.batch or self.auditor.report(
+            self.selection, self.group_by.value or None
+        )
         findings = self._findings()
         show(self._list, findings)
-        show(self._detail, findings or state.batch)
+        show(self._detail, findings or state.subject.batch)
         show(self.leave_all_out, any(finding.offenders for finding in findings))
+        self._effect_of_all.value = self._effect_of(findings)
         self._headline.value = (
             tag("b", report.headline())
             if report
@@ -99,16 +125,18 @@ class AuditTab(View):
         self._render_finding(None if index is None else findings[index])
 
     def _render_finding(self, finding: Finding | None) -> None:
-        batch, data = self.state.batch, self.state.data
+        batch, data = self.state.subject.batch, self.state.data
         self._message.value = (
             tag("div", tag("b", finding.code), " ", finding.message, css="dx-why") if finding else ""
         )
+        self.open_place.description = "Open both copies" if finding and finding.other else "Open this place"
         show(self.open_place, finding and finding.trajectory and self.state.open_tab)
         show(self.leave_out, finding and finding.offenders)
+        self._effect.value = self._effect_of([finding] if finding else [])
         if finding and finding.offenders:
             first, *others = finding.offenders
             whom = count(1 + len(others), "trajectory") if others else f"trajectory {shorten(first, 24)}"
-            self.leave_out.description = f"Leave out {whom}"
+            self.leave_out.description = f"Exclude {whom}"
         if batch:
             samples, grid = plots.shown_samples(batch, finding.sample if finding else None), self._grid
             grid.draw(samples, lambda: plots.batch_audit(batch, samples, theme=grid.theme, width=grid.width))
@@ -144,17 +172,42 @@ class AuditTab(View):
                 channels={finding.field: channels}
                 | {k: v for k, v in state.channels.items() if k != finding.field}
             )
-        state.go(finding.trajectory, finding.steps[0] if finding.steps else 0)
-        if state.open_tab:
-            state.open_tab("Trajectories")
+        id, step = finding.trajectory or "", finding.steps[0] if finding.steps else 0
+        state.go(id, step)
+        shift = finding.other_steps[0] - step if finding.other_steps else 0
+        state.update(versus=Versus(finding.other, shift) if finding.other else None)
+        state.open(id, step)
+
+    def _effect_of(self, findings: Iterable[Finding]) -> str:
+        """What excluding their offenders would leave of each split, so that no held-out set goes unnoticed."""
+        data, offenders = self.selection, {id for finding in findings for id in finding.offenders}
+        if not offenders:
+            return ""
+        before = Counter(data.splits)
+        after = before - Counter(data.split_of(id) for id in offenders if id in data)
+        said = "That leaves " + ", ".join(
+            f"{after[split]:,} of {before[split]:,} {split}" for split in SPLITS if before[split]
+        )
+        if halved := [split for split in SPLITS[1:] if after[split] < before[split] / 2]:
+            advice = "To keep it, split anew in the Splits tab, or exclude the copies in train."
+            return markup.warning(f"{said}. Most of {' and '.join(halved)} would go. {advice}")
+        return markup.note(said, ".")
 
     def _exclude(self, findings: Iterable[Finding]) -> None:
-        offenders = {id for finding in findings for id in finding.offenders}
-        self.state.refilter(excluded=self.state.listing.filter.excluded | offenders)
+        state = self.state
+        reasons = {id: finding.code for finding in findings for id in finding.offenders if id in self.cleaned}
+        self._left_out |= reasons
+        state.history.decide(f"excluded {some(reasons, 3)}", dropped={**state.listing.dropped, **reasons})
+
+    def _restore(self, _: object) -> None:
+        dropped = {
+            id: reason for id, reason in self.state.listing.dropped.items() if id not in self._left_out
+        }
+        self.state.history.decide("took back what the audit excluded", dropped=dropped)
 
     def _handle(self, event: Event) -> None:
-        if event["type"] == "point" and self.finding.value is not None:
-            samples = plots.shown_samples(self.state.batch, self._current().sample)
+        if self.finding.value is not None:
+            samples = plots.shown_samples(self.state.subject.batch, self._current().sample)
             owners = [finding.sample for finding in self._findings()[:LISTED]]
-            if (sample := samples[batch_row(event["down"], len(samples))]) in owners:
+            if (sample := samples[batch_row(self._grid.pixels_down(event), len(samples))]) in owners:
                 self.finding.value = owners.index(sample)

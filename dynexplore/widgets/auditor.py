@@ -5,7 +5,8 @@ import ipywidgets
 from dynexplore.analysis.audits.dataset import audit_dataset, audited_fields
 from dynexplore.analysis.audits.report import AuditReport
 from dynexplore.data.trajectories import TrajectorySet
-from dynexplore.widgets.view import View, button, row, show
+from dynexplore.widgets.parts import button, row, show
+from dynexplore.widgets.view import View
 
 UNASKED_BYTES = 200 << 20
 UNASKED_ARRAYS = 20_000

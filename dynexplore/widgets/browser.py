@@ -1,4 +1,4 @@
-"""The filters and the paged list of trajectories."""
+"""The filters and the paged list of trajectories, over the listing that all tabs share."""
 
 from typing import Any
 
@@ -6,19 +6,17 @@ import ipywidgets
 import pandas as pd
 
 from dynexplore._base.wording import shorten
-from dynexplore.analysis.listing import sort_rows, varying_columns
 from dynexplore.data.splits import SPLITS
 from dynexplore.widgets import markup
-from dynexplore.widgets.view import View, button, classed, column, heading, html, offer, row, show
+from dynexplore.widgets.parts import button, classed, column, heading, html, offer, row, show
+from dynexplore.widgets.view import View
 
-PAGE = 50
 
+class Filters:
+    """Controls that filter ``view``'s selection, and turn its pages of ``size`` rows."""
 
-class Browser:
-    """Controls that filter ``view``'s selection and pick a trajectory from it."""
-
-    def __init__(self, view: View) -> None:
-        self._view, self._state = view, view.state
+    def __init__(self, view: View, size: int) -> None:
+        self._view, self._state, self._size = view, view.state, size
         on = view.on
         self.search = on(
             classed(ipywidgets.Text(placeholder="Search IDs"), "dx-search"), self._setter("search")
@@ -32,81 +30,53 @@ class Browser:
         )
         condition = ipywidgets.Text(placeholder="> 0.5, true, text…", continuous_update=False)
         self.condition = on(classed(condition, "dx-condition"), self._setter("condition"))
-        self.sort = on(classed(ipywidgets.Dropdown(description="Sort"), "dx-grow"))
-        self.descending = on(ipywidgets.ToggleButton(description="↓", tooltip="Sort in descending order"))
-        self.list = on(classed(ipywidgets.Select(rows=12), "dx-ids"), lambda id: self._state.go(id))
         self.previous = on(button("‹", "Previous page"), lambda _: self._turn(-1))
-        self.next = on(button("›", "Next page"), lambda _: self._turn(1))
+        self.next = on(button("›", "Next page", "dx-next"), lambda _: self._turn(1))
         self._count, self._complaint = html(css="dx-count"), html()
-        self._columns = heading("")
-        filters = row(self.search, self.split, self.shortest, self.longest, self.key, self.condition)
-        self.filters = column(filters, self._complaint)
-        self.pages = column(
-            row(self.sort, self.descending),
-            self._columns,
-            self.list,
-            row(self.previous, self._count, self.next),
+        controls = (
+            row(self.search, self.split),
+            row(self.shortest, self.longest),
+            row(self.key, self.condition),
         )
+        self.filters = column(row(*controls, css="dx-filters"), self._complaint)
+        self.pager = row(self.previous, self._count, self.next, css="dx-pager")
 
-    def ordered(self) -> tuple[pd.DataFrame, list[str]]:
-        """The rows that pass the filters, as sorted, and their IDs."""
-
-        def compute() -> tuple[pd.DataFrame, list[str]]:
-            rows = sort_rows(
-                self._state.listing.rows, self.sort.value or None, descending=self.descending.value
-            )
-            return rows, rows["id"].tolist()
-
-        key = (self._state.listing, self.sort.value, self.descending.value)
-        result: tuple[pd.DataFrame, list[str]] = self._view.memo("ordered", key, compute)
-        return result
+    def page(self) -> pd.DataFrame:
+        """The rows of the page that holds the current trajectory."""
+        return self._state.listing.page(self._state.trajectory, self._size)[1]
 
     def render(self) -> None:
-        state = self._state
-        self._view.memo("filters", state.listing, self._render_filters)
-        key = (state.listing, self.sort.value, self.descending.value, state.trajectory)
-        self._view.memo("page", key, self._render_page)
+        listing = self._state.listing
+        self._view.memo("filters", listing, self._render_filters)
+        first, total = self._first(), len(listing.rows)
+        self._count.value = (
+            f"{first + 1:,}–{min(first + self._size, total):,} of {total:,}" if total else "none"
+        )
+        self.previous.disabled, self.next.disabled = first == 0, first + self._size >= total
 
     def _render_filters(self) -> None:
-        listing = self._state.listing
-        columns = self._view.memo("columns", listing.data, lambda: varying_columns(listing.table))
-        named = [(shorten(name, 40), name) for name in columns]
-        offer(self.key, [("metadata…", ""), *named], listing.filter.key)
-        basics = [("as stored", ""), ("id", "id"), ("length", "length"), ("split", "split")]
-        offer(self.sort, [*basics, *named], self.sort.value or "")
+        listing, filter = self._state.listing, self._state.listing.filter
+        columns = dict.fromkeys([*listing.varying, *([filter.key] if filter.key else [])])
+        offer(self.key, [("column…", ""), *((shorten(name, 40), name) for name in columns)], filter.key)
         show(self.key, columns)
-        show(self.condition, listing.filter.key)
-        self.condition.value, longest = listing.filter.condition, listing.filter.longest
-        self.longest.value = self._longest() if longest is None else longest
+        show(self.condition, filter.key)
+        self.search.value, self.split.value, self.condition.value = (
+            filter.search,
+            filter.split,
+            filter.condition,
+        )
+        self.shortest.value = filter.shortest
+        self.longest.value = self._longest() if filter.longest is None else filter.longest
         self._complaint.value = ""
 
-    def _render_page(self) -> None:
-        (rows, ids), current = self.ordered(), self._state.trajectory
-        first = self._position() // PAGE * PAGE
-        page = rows[first : first + PAGE]
-        names = [shorten(id, 18) for id in page["id"]]
-        width, digits = max(map(len, names), default=0), len(str(self._longest()))
-        last = page[self.sort.value if self.sort.value not in ("", "id", "length") else "split"]
-        self._columns.value = markup.escape(f"ID, steps, {shorten(str(last.name), 22)}")
-        labels = [
-            f"{name:<{width}}  {length:>{digits}}  {_brief(v)}"
-            for name, length, v in zip(names, page["length"], last, strict=True)
-        ]
-        on_page = ids[first : first + PAGE]
-        offer(self.list, list(zip(labels, on_page, strict=True)), current if current in on_page else None)
-        self._count.value = f"{first + 1:,}–{first + len(page):,} of {len(ids):,}" if ids else "none"
-        self.previous.disabled, self.next.disabled = first == 0, first + PAGE >= len(ids)
-
-    def _position(self) -> int:
-        current = self._state.trajectory
-        return self.ordered()[1].index(current) if current and current in self._state.selection else 0
+    def _first(self) -> int:
+        return self._state.listing.places.get(self._state.trajectory or "", 0) // self._size * self._size
 
     def _longest(self) -> int:
         return int(self._state.data.lengths.max(initial=0))
 
     def _turn(self, pages: int) -> None:
-        if ids := self.ordered()[1]:
-            self._state.go(ids[max(0, min((self._position() // PAGE + pages) * PAGE, len(ids) - 1))])
+        self._state.go(self._state.listing.neighbour(None, self._first() + pages * self._size))
 
     def _setter(self, name: str) -> Any:
         return lambda value: self._refilter(**{name: value})
@@ -121,5 +91,53 @@ class Browser:
             self._complaint.value = markup.warning(error, " The filter is as it was.")
 
 
-def _brief(value: object) -> str:
-    return shorten(f"{value:.5g}" if isinstance(value, float) else str(value), 24)
+class Browser(Filters):
+    """The filters, with a list to pick a trajectory from. A page fills the list, so it never scrolls."""
+
+    def __init__(self, view: View) -> None:
+        super().__init__(view, 14)
+        state = view.state
+        sort = classed(ipywidgets.Dropdown(description="Sort"), "dx-grow dx-sort")
+        self.sort = view.on(sort, lambda name: state.sort_by(name, state.listing.descending))
+        descending = ipywidgets.ToggleButton(description="↓", tooltip="Sort in descending order")
+        self.descending = view.on(descending, lambda down: state.sort_by(state.listing.sort, down))
+        self.list = view.on(classed(ipywidgets.Select(rows=self._size), "dx-ids"), lambda id: state.go(id))
+        self._columns = heading("")
+        self.pages = column(
+            row(self.sort, self.descending), self._columns, self.list, self.pager, css="dx-group"
+        )
+
+    def render(self) -> None:
+        super().render()
+        state = self._state
+        self._view.memo("page", (state.listing, state.history.unsaved, self._first()), self._render_page)
+        self.list.value = state.trajectory if state.trajectory in state.listing.places else None
+
+    def _render_page(self) -> None:
+        listing, page = self._state.listing, self.page()
+        columns = dict.fromkeys(filter(None, ["id", "length", "split", *listing.varying, listing.sort]))
+        offer(self.sort, [("as stored", ""), *((shorten(name, 40), name) for name in columns)], listing.sort)
+        self.descending.value = listing.descending
+        names, unsaved = [shorten(id, 14) for id in page["id"]], self._state.history.unsaved_ids()
+        width, digits = max(map(len, names), default=0), len(str(self._longest()))
+        last = page[listing.sort if listing.sort not in ("", "id", "length") else "split"]
+        self._columns.value = markup.escape(
+            f"ID, steps, {shorten(str(last.name), 22)}" + ("  (* unsaved)" if unsaved else "")
+        )
+        options = []
+        for id, name, length, value in zip(page["id"], names, page["length"], last, strict=True):
+            remark = "excluded" if id in listing.dropped else brief(value)
+            cut = " cut" if id in listing.data.decisions.cuts and id not in listing.dropped else ""
+            options.append(
+                (f"{name:<{width}}  {length:>{digits}}  {remark}{cut}{' *' if id in unsaved else ''}", id)
+            )
+        offer(self.list, options, None)
+
+
+def brief(value: Any, limit: int = 24) -> str:
+    """A cell of the table of trajectories."""
+    if pd.isna(value):
+        return "–"
+    if isinstance(value, float):
+        return f"{value:#.3g}" if 0 < abs(value) < 100 else f"{value:.6g}"
+    return shorten(str(value), limit)

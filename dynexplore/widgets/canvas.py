@@ -1,11 +1,7 @@
-"""A matplotlib picture that fits its place on the page, under a light overlay and a pointer layer.
-
-The picture and the overlay are stock widgets, so they also work where the pointer layer cannot load.
-"""
+"""Widgets that Python fills and that tell it about the screen: a matplotlib picture, and HTML with links."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from importlib.resources import files
 from typing import Any
 
 import anywidget
@@ -14,56 +10,31 @@ import traitlets
 from matplotlib.figure import Figure
 
 from dynexplore.plots import style
+from dynexplore.widgets.parts import classed, script, show
 from dynexplore.widgets.state import Screen
-from dynexplore.widgets.view import View, classed, html, show
+from dynexplore.widgets.view import View
 
 Event = dict[str, Any]
 
-MIN_WIDTH, MAX_WIDTH = 320, 3000
+MIN_WIDTH, MAX_WIDTH = 280, 3000
 
 
-class Pointer(anywidget.AnyWidget):
-    _esm = files(__package__).joinpath("pointer.js").read_text("utf-8")
-    interactive = traitlets.Bool(False).tag(sync=True)
-    edges = traitlets.Tuple(default_value=(0.0, 1.0)).tag(
-        sync=True
-    )  # Of the axes, as fractions of the width.
+class Surface(anywidget.AnyWidget):
+    """A part of ``view`` that knows its ``width`` on the page. ``handle`` gets its other events."""
 
-
-class Canvas(ipywidgets.Box):
-    """A picture in ``view``. ``handle`` gets the pointer's and the keys' events."""
-
-    def __init__(self, view: View, handle: Callable[[Event], None] | None = None, width: int = 780) -> None:
-        self.image = classed(ipywidgets.Image(format="png"), "dx-picture")
-        self.overlay = html(css="dx-overlay")
-        self.pointer = classed(Pointer(interactive=handle is not None), "dx-pointer")
-        super().__init__([self.image, self.pointer, self.overlay])
-        classed(self, "dx-canvas dx-interactive" if handle else "dx-canvas")
-        self.width = width
-        self._view, self._handle = view, handle
-        self._drawn: object = None
-        self.pointer.on_msg(self._receive)
+    def __init__(
+        self, view: View, handle: Callable[[Event], None] | None, css: str, width: int = 780
+    ) -> None:
+        super().__init__()
+        classed(self, css)
+        self.width, self._view, self._handle = width, view, handle
+        self.on_msg(self._receive)
 
     @property
     def theme(self) -> style.Theme:
         return style.DARK if self._view.state.screen.dark else style.LIGHT
 
-    def draw(self, key: object, figure: Callable[[], Figure]) -> None:
-        """Show ``figure()``, unless ``key`` and the screen are what they were for the picture on show."""
-        screen = self._view.state.screen
-        if (key, self.width, screen) == self._drawn:
-            return
-        with self.cleared_on_error(), style.DRAWING:
-            picture = figure()
-            assert isinstance(picture, style.Picture)
-            self.image.value = picture.png(screen.pixel_ratio)
-            # A figure is all cycles, so megabytes of pixels would wait for a full garbage collection.
-            vars(picture.canvas.renderer).clear()  # type: ignore[attr-defined]
-        self._drawn = (key, self.width, screen)
-        show(self, True)
-
     def clear(self) -> None:
-        self._drawn = None
         show(self, False)
 
     @contextmanager
@@ -81,11 +52,58 @@ class Canvas(ipywidgets.Box):
         try:
             self._view.act(lambda: self._dispatch(event))
         finally:
-            self.pointer.send({})  # Ready for the next.
+            self.send({"type": "ready"})
 
     def _dispatch(self, event: Event) -> None:
         if event["type"] == "screen":
+            state = self._view.state
             self.width = max(MIN_WIDTH, min(int(event["width"]), MAX_WIDTH))
-            self._view.state.update(screen=Screen(bool(event["dark"]), max(1, min(float(event["ratio"]), 3))))
+            state.update(screen=Screen(bool(event["dark"]), max(1, min(float(event["ratio"]), 3))))
+            state.measuring.start_if_small()
         elif self._handle:
             self._handle(event)
+
+
+class Links(Surface):
+    """HTML in which a click on ``data-action`` gives an event of that type, with ``data-value``."""
+
+    _esm = script("links")
+    value = traitlets.Unicode().tag(sync=True)
+
+
+class Canvas(Surface):
+    """A picture. A click gives an event with ``x`` and ``y`` as fractions of it.
+
+    Attributes:
+        figure: The one on show.
+    """
+
+    _esm = script("canvas")
+    png = traitlets.Bytes().tag(sync=True)
+
+    def __init__(
+        self, view: View, handle: Callable[[Event], None] | None = None, css: str = "", width: int = 780
+    ) -> None:
+        super().__init__(view, handle, f"dx-canvas {css} {'dx-clickable' if handle else ''}", width)
+        self.figure: style.Picture | None = None
+        self._drawn: object = None
+
+    def draw(self, key: object, figure: Callable[[], Figure]) -> None:
+        """Show ``figure()``, unless ``key`` and the screen are what they were for the picture on show."""
+        screen = self._view.state.screen
+        if (key, self.width, screen) == self._drawn:
+            return
+        with self.cleared_on_error(), style.DRAWING:
+            picture = figure()
+            assert isinstance(picture, style.Picture)
+            self.figure, self.png = picture, picture.png(screen.pixel_ratio)
+        self._drawn = (key, self.width, screen)
+        show(self, True)
+
+    def clear(self) -> None:
+        self._drawn = self.figure = None
+        super().clear()
+
+    def pixels_down(self, event: Event) -> float:
+        """How far a click is from the figure's top."""
+        return float(event["y"] * self.figure.bbox.height) if self.figure else 0

@@ -11,7 +11,8 @@ from dynexplore.plots import style
 from dynexplore.plots.style import Look
 from dynexplore.widgets import markup
 from dynexplore.widgets.markup import Markup, tag
-from dynexplore.widgets.view import STYLE, classed
+from dynexplore.widgets.parts import classed
+from dynexplore.widgets.view import STYLE
 
 LOOKS = {
     "accepted": Look(style.BLUE, "accepted"),

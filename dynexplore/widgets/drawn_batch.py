@@ -8,16 +8,18 @@ import torch
 
 from dynexplore.analysis.explanations import layout_of
 from dynexplore.data.trajectories import TrajectorySet
-from dynexplore.plots.contexts import draw_contexts
+from dynexplore.plots.sampling import draw_contexts
 from dynexplore.plots.slots import batch_row
 from dynexplore.plots.stack import Frame
 from dynexplore.sampling.runs import Anchors
 from dynexplore.sources.draws import Pool
 from dynexplore.sources.layout import SourceLayout
+from dynexplore.sources.quota import Quota
 from dynexplore.sources.spec import SequenceSpecCfg
 from dynexplore.widgets import markup
 from dynexplore.widgets.canvas import Canvas, Event
-from dynexplore.widgets.view import View, button, classed, column, html, offer, row, show
+from dynexplore.widgets.parts import button, column, html, offer, row, show
+from dynexplore.widgets.view import View
 
 ROWS = 16
 
@@ -37,7 +39,7 @@ class DrawnBatch:
         tip = "Sample as training would, without charging a quota"
         self.draw = view.on(button("Draw a batch", tip, "dx-draw"), self._redraw)
         self.sample = view.on(ipywidgets.Dropdown(description="Open"), self._open)
-        self._note, self._canvas = html(), classed(Canvas(view, self._handle), "dx-batch")
+        self._note, self._canvas = html(), Canvas(view, self._handle, "dx-batch")
         self.box = column(row(self.draw, self.sample, self._note), self._canvas)
 
     def render(self, spec: SequenceSpecCfg) -> None:
@@ -54,15 +56,15 @@ class DrawnBatch:
             drawn = memo("draw", (layout, spec, self._seed), lambda: self._sample(data, layout, spec))
         show(self.sample, drawn)
         if drawn is None:
-            self._note.value = markup.note("No frame is eligible.") if self._seed else ""
+            self._note.value = markup.note("No step is eligible, or no credit is left.") if self._seed else ""
             self._canvas.clear()
             return
         self._places = drawn.places
-        labels = [f"{id} at {frame:,}" for id, frame in drawn.places]
+        labels = [f"{id} at {step:,}" for id, step in drawn.places]
         here = (state.trajectory, state.step)
         offer(
             self.sample,
-            list(zip(labels, range(ROWS), strict=True)),
+            list(zip(labels, range(len(labels)), strict=True)),
             drawn.places.index(here) if here in drawn.places else None,
         )
         self._note.value = markup.note(
@@ -75,12 +77,28 @@ class DrawnBatch:
 
     def _sample(self, data: TrajectorySet, layout: SourceLayout, spec: SequenceSpecCfg) -> _Draw | None:
         runs = layout.runs(spec)
-        if not len(runs.usable):
+        generator, quota = torch.Generator().manual_seed(self._seed), self._quota(layout)
+        size = ROWS if quota is None else min(ROWS, quota.credit(runs))
+        if not len(runs.usable) or not size:
             return None
-        generator = torch.Generator().manual_seed(self._seed)
-        anchors = runs.nth(*Pool.of(runs, spec).draw(runs, ROWS, spec.weighting, generator))
+        if quota is None:
+            anchors = runs.nth(*Pool.of(runs, spec).draw(runs, size, spec.weighting, generator))
+        else:
+            anchors = quota.draw(runs, size, spec, generator)
         places = zip(anchors.positions.tolist(), anchors.steps.tolist(), strict=True)
-        return _Draw(layout, anchors, [(data.ids[row], frame) for row, frame in places])
+        return _Draw(layout, anchors, [(data.ids[row], step) for row, step in places])
+
+    def _quota(self, layout: SourceLayout) -> Quota | None:
+        """A copy of the credit that the episodes on show have left. One that an engine has replaced has none."""
+        subject = self._view.state.subject
+        if subject.sampler is None or (subject.engine and subject.engine.get_stats()["state"] != "running"):
+            return None
+        if (live := subject.sampler.quota_copy()[1]) is None:
+            return None
+        left = dict(zip(map(tuple, live.identities.tolist()), live.remaining.tolist(), strict=True))
+        quota = Quota(layout, live.budget, live.hard_limit)
+        quota.restore(quota.assigned, [left.get(tuple(own), 0) for own in layout.identities.tolist()], 0)
+        return quota
 
     def _redraw(self, _: Any) -> None:
         state = self._view.state
@@ -91,5 +109,4 @@ class DrawnBatch:
         self._view.state.go(*self._places[number])
 
     def _handle(self, event: Event) -> None:
-        if event["type"] == "point":
-            self._open(batch_row(event["down"], ROWS))
+        self._open(batch_row(self._canvas.pixels_down(event), len(self._places)))

@@ -1,5 +1,6 @@
 """HTML in which users' text stays text: every string is escaped unless it is ``Markup`` already."""
 
+import functools
 import html
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -65,12 +66,20 @@ def table(header: Iterable[object], rows: Iterable[Iterable[object]], css: str =
     return tag("table", tag("tr", cells) if cells else None, body, css=f"dx-table {css}")
 
 
+def tiles(pairs: Iterable[tuple[object, object]]) -> Markup:
+    """Large numbers under their labels, in a row that wraps."""
+    return tag(
+        "div", (tag("div", tag("span", label), tag("b", number)) for label, number in pairs), css="dx-tiles"
+    )
+
+
 def bullets(items: Iterable[object], total: int) -> Markup:
     shown = [tag("li", item) for _, item in zip(range(MAX_ROWS), items, strict=False)]
     rest = tag("li", f"… and {total - len(shown):,} more") if total > len(shown) else None
     return tag("ul", shown, rest, css="dx-list")
 
 
+@functools.cache
 def fill(look: Look) -> str:
     """The CSS background of a category: its colour, with stripes where the figures hatch it."""
     tint = f"{look.colour}55"
@@ -78,6 +87,12 @@ def fill(look: Look) -> str:
         return (
             f"background:radial-gradient({look.colour}99 1px,transparent 1.4px) 0 0/5px 5px,{look.colour}33"
         )
+    if look.hatch.startswith("x"):
+        lines = (
+            f"repeating-linear-gradient({angle}deg,{look.colour}77 0 1px,transparent 1px 5px)"
+            for angle in (45, 135)
+        )
+        return f"background:{','.join(lines)},{look.colour}2a"
     angle = {"/": 135, "\\": 45, "|": 90, "-": 0}.get(look.hatch[:1], 135)
     stripes = f"repeating-linear-gradient({angle}deg,{tint} 0 4px,{look.colour}18 4px 7px)"
     return f"background:{stripes if look.hatch else tint}"
@@ -86,11 +101,6 @@ def fill(look: Look) -> str:
 def chip(look: Look, words: str | None = None) -> Markup:
     swatch = tag("i", css="dx-swatch", style=f"{fill(look)};border-color:{look.colour}")
     return tag("span", swatch, words or look.words, css="dx-chip")
-
-
-def number(value: Any, digits: int = 5) -> str:
-    """A NumPy scalar, briefly. ``str`` gives it exactly."""
-    return f"{value:.{digits}g}" if value.dtype.kind == "f" else str(value)
 
 
 def json_tree(value: Mapping[str, Any]) -> Markup:
@@ -107,8 +117,6 @@ def _json_value(value: Any) -> str:
     if isinstance(value, dict) and value:
         return details(shorten(", ".join(value), 70), json_tree(value))
     text = str(value)
-    return (
-        text
-        if len(text) <= 200
-        else details(f"{len(text):,} characters", tag("pre", text[:4000], " …" * (len(text) > 4000)))
-    )
+    if len(text) <= 200:
+        return text
+    return details(f"{len(text):,} characters", tag("pre", text[:4000], " …" if len(text) > 4000 else None))

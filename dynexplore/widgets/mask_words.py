@@ -1,90 +1,103 @@
-"""A context's masks in words and as a grid."""
+"""A sample's masks in words."""
 
 import itertools
-from typing import Any
+from collections.abc import Mapping
 
 import pandas as pd
 
-from dynexplore._base.wording import count, some
+from dynexplore._base.wording import count, ending, shorten, some
+from dynexplore.analysis.sampled import Sampled, SlotRow
+from dynexplore.data.decisions import Cut
 from dynexplore.plots.style import REASON_LOOKS
-from dynexplore.sources.layout import SourceLayout
-from dynexplore.sources.spec import SequenceSpecCfg
-from dynexplore.widgets import markup, slot_grid
+from dynexplore.widgets import markup
 from dynexplore.widgets.markup import Markup, tag
 
 
-def cause(episode: SourceLayout, spec: SequenceSpecCfg, reason: str, frame: int, anchor: int) -> str:
-    """What is the matter with ``frame``, as seen from ``anchor``."""
+def cause(sampled: Sampled, cuts: tuple[Cut, ...], reason: str, step: int, anchor: int) -> str:
+    """What is the matter with ``step``, as seen from ``anchor``."""
 
     def unlike(key: str) -> str:
-        own, anchors = episode.columns[key][[frame, anchor]]
+        own, anchors = sampled.column(key)[[min(step, sampled.length - 1), min(anchor, sampled.length - 1)]]
         return f"{key} {own}" + ("" if own < 0 else f", not {anchors}")
 
     match reason:
         case "before_start":
-            return "the episode starts at frame 0"
+            return "the trajectory starts at step 0"
         case "after_end":
-            end = int(episode.ends[0])
+            end = int(sampled.layout.ends[sampled.position])
             return (
-                f"the episode's last valid frame is {end - 1:,}" if end else "the episode has no valid frame"
+                f"the trajectory's last valid step is {end - 1:,}"
+                if end
+                else "the trajectory has no valid step"
             )
         case "invalid_frame":
-            return f"frame {frame:,} is marked not valid"
+            return f"step {step:,} is marked not valid"
         case "generation_filtered":
-            own = episode.columns["generations"][frame]
             return (
-                f"frame {frame:,} is of generation {own}, and the filter keeps {some(spec.generations or ())}"
+                f"step {step:,} is of generation {sampled.column('generations')[step]}, which is not chosen"
             )
         case "continuity_break":
-            return f"frame {frame:,} lies across a break in time ({unlike('continuity_id')})"
-        case "excluded":
-            return f"frame {frame:,} was excluded"
+            return f"step {step:,} lies across a break in time ({unlike('continuity_id')})"
         case "segment_boundary":
-            return f"frame {frame:,} is outside the segment ({unlike('segment_id')})"
-    return f"frame {frame:,} is in a segment that was rejected"
+            return f"step {step:,} is outside the segment ({unlike('segment_id')})"
+        case "segment_rejected":
+            return f"step {step:,} is in a segment that was rejected"
+        case "excluded":
+            why = next((cut.reason for cut in cuts if cut.start <= step < cut.stop), "")
+            return f"step {step:,} was excluded" + (f" ({shorten(why, 60)})" if why else "")
+        case "prefix_padding":
+            return f"the window ends at step {anchor:,}, whose row is repeated"
+        case "no_anchor":
+            return f"step {step:,} is too near an end of its run"
+    return "the preset does not read them"
 
 
-def refusal(episode: SourceLayout, spec: SequenceSpecCfg, reason: str, anchor: int) -> Markup:
-    why = cause(episode, spec, reason, anchor, anchor)
-    return tag(
-        "div",
-        markup.chip(REASON_LOOKS[reason]),
-        f" No context is anchored here, because {why}.",
-        css="dx-why",
+def refusal(sampled: Sampled, cuts: tuple[Cut, ...], reason: str, anchor: int) -> Markup:
+    said = f" No {sampled.noun} is anchored here, because {cause(sampled, cuts, reason, anchor, anchor)}."
+    return tag("div", markup.chip(REASON_LOOKS[reason]), said, css="dx-why")
+
+
+def sentences(sampled: Sampled, cuts: tuple[Cut, ...], rows: Mapping[str, SlotRow], anchor: int) -> Markup:
+    """A line for each stretch of masked slots, naming the keys that share it."""
+    stretches: dict[tuple[str, int, int, int, int], list[str]] = {}
+    for key, row in rows.items():
+        slots = zip(row.offsets, row.reasons, row.blocked_at, strict=True)
+        masked = itertools.compress(slots, (not real for real in row.real))
+        for (reason, blocked_at), group in itertools.groupby(masked, lambda slot: slot[1:]):
+            offsets = [offset for offset, *_ in group]
+            stretches.setdefault((reason, blocked_at, len(offsets), offsets[0], offsets[-1]), []).append(key)
+    lines = []
+    for (reason, blocked_at, size, first, last), keys in stretches.items():
+        which = f"({first:+}) is" if size == 1 else f"({first:+} to {last:+}) are"
+        whose = f" of {some([ending(key, 16) for key in keys], 3)}" if len(rows) > 1 else ""
+        why = cause(sampled, cuts, reason, blocked_at, anchor)
+        said = f" {count(size, 'slot')}{whose} {which} padding, because {why}."
+        lines.append(tag("div", markup.chip(REASON_LOOKS[reason]), said, css="dx-why", data_reason=reason))
+    return markup.join(lines or [tag("div", "Every slot holds a real step.", css="dx-why")])
+
+
+def padding_table(scope: str, shares: pd.Series, never_trained: int) -> Markup:
+    rows = [(markup.chip(REASON_LOOKS[str(name)]), f"{share:.1%}") for name, share in shares.items() if share]
+    return markup.join(
+        markup.table((f"Padding {scope}", f"{shares.sum():.1%}"), rows, "dx-numbers dx-wide"),
+        markup.note(f"Steps never trained on: {never_trained:,}") if never_trained else None,
     )
 
 
-def sentences(
-    episode: SourceLayout, spec: SequenceSpecCfg, table: pd.DataFrame, anchor: int
-) -> tuple[Markup, Markup]:
-    """A line for each masked side of the context in ``table``, and the grid of its slots."""
-    slots: list[Any] = list(table.itertuples(index=False))
-    lines: list[Markup] = []
-    tips: list[str] = []
-    merged = []
-    for (reason, _), group in itertools.groupby(slots, lambda slot: (str(slot.reason), slot.offset < 0)):
-        run = list(group)
-        look = REASON_LOOKS[reason]
-        tip = "A real frame that the model sees" + " and is trained to predict" * (reason == "target")
-        if not run[0].valid:
-            why = cause(episode, spec, reason, int(run[0].blocked_at), anchor)
-            which = f"{run[0].offset:+}" + f" to {run[-1].offset:+}" * (len(run) > 1)
-            verb = "is" if len(run) == 1 else "are"
-            tip = f"{reason}: {why}"
-            said = f" {count(len(run), 'slot')} ({which}) {verb} padding, because {why}."
-            lines.append(tag("div", markup.chip(look), said, css="dx-why", data_reason=reason))
-        if (width := min(len(run), slot_grid.MAX_SLOTS - len(tips))) > 0:
-            merged.append(
-                tag("td", tag("span", look.words), colspan=width, style=markup.fill(look), title=tip)
-            )
-        tips += [tip] * len(run)
-    reasons = table["reason"].tolist()
-    grid = [
-        slot_grid.line("offset", (f"{offset:+}" if offset else "0" for offset in table["offset"])),
-        slot_grid.line("frame", table["frame"], reasons, tips),
-        slot_grid.line("valid", table["valid"].astype(int), reasons, tips),
-        slot_grid.line("loss_mask", table["loss_mask"].astype(int), reasons, tips),
-        tag("tr", tag("th", "reason"), merged, css="dx-merged", data_row="reason"),
+def comparison(table: pd.DataFrame, names: tuple[str, str]) -> Markup:
+    """What ``compare`` gave."""
+    rows = [
+        (
+            name,
+            f"{row['samples']:,}",
+            f"{row['anchors_only_here']:,}",
+            f"{row['padded_share']:.1%}",
+            f"{row['steps_never_trained']:,}",
+        )
+        for name, row in zip(names, table.to_dict("records"), strict=True)
     ]
-    whole = tag("div", "Every slot holds a real frame.", css="dx-why")
-    return markup.join(lines or [whole]), slot_grid.grid(grid, len(slots))
+    return markup.table(
+        ("", "samples", "anchors only here", "padding", "steps never trained on"),
+        rows,
+        "dx-numbers dx-compared",
+    )

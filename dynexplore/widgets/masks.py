@@ -1,193 +1,232 @@
-"""The Masks tab: why is this slot masked?"""
+"""The Masks and Windows tabs: what is in the sample at the cursor, and why is a slot masked?"""
 
+import itertools
 from collections.abc import Sequence
 
 import ipywidgets
 import numpy as np
 
-from dynexplore.analysis.coverage import ContextCoverage
-from dynexplore.analysis.explanations import REASON_NAMES, explain_context, layout_of, masked_slots, refusals
-from dynexplore.plots import style
-from dynexplore.plots.contexts import STRIP_HEIGHT, mask_panels, strip_keys
+from dynexplore._base.wording import count, shorten
+from dynexplore.analysis.sampled import NAMES, Sampled, SlotRow
+from dynexplore.data.splits import SPLITS
+from dynexplore.plots.mask_panels import coverage_panel, flags_panel, has_flags, map_panel
 from dynexplore.plots.signals import signal_panels
+from dynexplore.plots.stack import Panel
 from dynexplore.plots.style import REASON_LOOKS
-from dynexplore.sampling.runs import Reason
-from dynexplore.sources.layout import SourceLayout
 from dynexplore.sources.spec import SequenceSpecCfg
 from dynexplore.widgets import markup, mask_words
 from dynexplore.widgets.drawn_batch import DrawnBatch
-from dynexplore.widgets.markup import Markup, tag
-from dynexplore.widgets.spec_controls import SpecControls
-from dynexplore.widgets.timeline import Band, TimelineTab
-from dynexplore.widgets.view import button, column, html, row, show
+from dynexplore.widgets.markup import tag
+from dynexplore.widgets.parts import body, button, classed, column, group, html, offer, row, show
+from dynexplore.widgets.player import Band
+from dynexplore.widgets.sample_view import SampleView
+from dynexplore.widgets.timeline import TimelineTab
+from dynexplore.widgets.way_controls import WayControls
+from dynexplore.widgets.ways import Contexts, NothingToShow, Way
 
 
 class MasksTab(TimelineTab):
-    """The context anchored at the cursor, with the reason for each masked slot.
-
-    On a plain dataset it reads only the chosen trajectory, until a batch is drawn.
+    """The sample that is anchored at the cursor, slot by slot, with the reason for each one that is masked.
 
     Attributes:
-        controls: The spec's controls.
+        convention, compared: The way of sampling on show, and another to set beside it.
+        controls: The controls of the spec, which also give a convention its history and horizon.
+        history_length, include_prefix: Those of windows.
+        split, chooser, sample, key: Which sample is on show, and which of its keys in detail.
         previous_masked, next_masked: Buttons that go to where other slots are masked.
         fetch: For an engine, the button that takes a new snapshot.
-        batch: ``draw``, a button, and ``sample``, which opens one of the rows drawn.
+        batch: For contexts, ``draw``, a button, and ``sample``, which opens one of the rows drawn.
     """
 
+    only_windows = False
+
     def build(self) -> Sequence[ipywidgets.Widget]:
-        self.controls, self.batch = SpecControls(self), DrawnBatch(self)
+        state, self._ways = self.state, WayControls(self, only_windows=self.only_windows)
+        self.convention, self.compared, self.controls = (
+            self._ways.convention,
+            self._ways.compared,
+            self._ways.spec,
+        )
+        self.history_length, self.include_prefix = (
+            self._ways.windows.history_length,
+            self._ways.windows.include_prefix,
+        )
+        self.split = self.on(ipywidgets.Dropdown(description="Split"), self._go_to_split)
+        self.chooser = self.on(
+            classed(ipywidgets.Dropdown(description="Trajectory"), "dx-chooser"), lambda id: state.go(id)
+        )
+        self.sample = self.on(classed(ipywidgets.IntText(description="Sample"), "dx-sample"), self._go_to)
+        self.key = self.on(classed(ipywidgets.Dropdown(description="Key"), "dx-key"))
         self.previous_masked = self.on(
             button("‹ masked", "The previous anchor with padding"), lambda _: self._seek(-1)
         )
         self.next_masked = self.on(
             button("masked ›", "The next anchor with padding"), lambda _: self._seek(1)
         )
-        self._title, self._why = html(css="dx-title"), html(css="dx-reasons")
-        self._grid, self._padding, self._code = html(css="dx-slots dx-masks"), html(), html()
-        timeline = self.build_timeline("Anchor", self.previous_masked, self.next_masked)
-        self._detail = column(self._why, self._grid, timeline, self._code, self.batch.box)
         self.fetch = self.on(
             button("Fetch the newest episodes", "The view holds a copy of the ring"),
-            lambda _: self.state.fetch(),
+            lambda _: state.update(source=state.subject.live.snapshot()),
         )
-        show(self.fetch, self.state.engine)
-        controls = self.fetch, self.build_chooser(), self.controls.reach, self.controls.eligibility
-        side = column(*controls, self._padding, self.build_picker(), css="dx-side dx-form")
-        return [row(side, column(self._title, self._detail, css="dx-main"), css="dx-body")]
+        show(self.fetch, state.subject.engine)
+        self._view, self.batch = SampleView(self), DrawnBatch(self)
+        self._title, self._summary, self._code = html(css="dx-title"), html(css="dx-group"), html()
+        timeline = self.build_timeline("Anchor")
+        self._detail = column(self._view.box, timeline, self._view.values_box, self._code, self.batch.box)
+        self._on_show: tuple[Way | None, Sampled | None, int | None] = None, None, None
+        self._beyond: tuple[Sampled | None, int | None] = None, 0
+        seek = row(self.previous_masked, self.next_masked, css="dx-even")
+        place = group("Go to", self.fetch, self.split, self.chooser, self.sample, self.key, seek)
+        return [
+            body([place, self._ways.box, self._summary, *self.build_picker()], [self._title, self._detail])
+        ]
 
     @property
     def spec(self) -> SequenceSpecCfg:
         return self.controls.spec
 
     @property
+    def dataset(self) -> object:
+        """The samples or windows on show, or None for contexts."""
+        way = self._on_show[0]
+        return way and way.dataset
+
+    @property
     def code(self) -> str:
-        """The line of Python that gives the context on show or, on a plain dataset, its table."""
-        state, spec = self.state, self.spec
-        if state.trajectory is None:
-            return state.data_code()
-        settings = [spec.history_length, spec.prediction_horizon, spec.sampling_mode, spec.generations]
-        written = f"dx.SequenceSpecCfg({', '.join(map(repr, settings))})"
-        if state.source is not None:
-            return f"explorer.source.peek_context([{state.position}], [{state.step}], {written})"
-        data = f"{state.data_code()}.select([{state.trajectory!r}])"
-        return f"dx.explain_context({data}, {written}, 0, {state.step})"
+        """The line of Python that gives the sample on show or, where there is none, all of them."""
+        way, sampled, number = self._on_show
+        return way.code(sampled, number) if way else self.state.code_of(self.state.data)
 
     def render(self) -> None:
         state, id = self.state, self.state.trajectory
-        self.render_chooser()
-        if id is None:
-            show(self._detail, False)
-            self._title.value = markup.warning("The dataset has no trajectories.")
-            return
-        with self.canvas.cleared_on_error(self._why, self._grid):
-            episode, spec, signals = self._episode(), self.spec, state.signals()
-        self.controls.render(state.source.layout if state.source else episode)
+        self._on_show = None, None, None
+        self._render_place()
         try:
-            refused = self.memo("refused", (episode, spec), lambda: refusals(episode, spec))
-        except ValueError as absent:
-            self._title.value = markup.warning(absent)
+            with self.cursor.cleared_on_error(*self._view.texts):
+                if id is None:
+                    raise NothingToShow("The dataset has no trajectories.")
+                way = self._ways.render(id)
+                self._on_show = way, None, None
+                sampled = self.memo("sampled", (way, id), lambda: way.sampled(id))
+                signals = state.signals()
+        except NothingToShow as why:
+            self._title.value, self._summary.value = markup.warning(why), ""
             show(self._detail, False)
             return
         show(self._detail, True)
-        coverage = self.memo("coverage", (episode, spec), lambda: ContextCoverage(episode, spec))
-        self._padding.value = self.memo("padding", coverage, lambda: self._summarise(coverage))
-        self._title.value = markup.join(
-            tag("b", f"Anchor at frame {state.step:,}"), tag("span", f"of trajectory {id}")
-        )
-        reason = Reason(refused[state.step]) if state.step < len(refused) else Reason.after_end
-        bands = self._render_context(episode, reason)
-        margins = [*self.readouts(), self._flags(episode), self._legend(episode), self._chances(coverage)]
-        self.render_timeline(
-            (episode, spec), [*signal_panels(signals, 84), *mask_panels(episode, spec)], margins, bands
-        )
-        self.batch.render(spec)
-
-    def _episode(self) -> SourceLayout:
-        state, id = self.state, self.state.data.ids[self.state.position]
-        whole = state.source.layout if state.source else None
-
-        def compute() -> SourceLayout:
-            return layout_of(state.data.select([id])) if whole is None else whole.episode(state.position)
-
-        episode: SourceLayout = self.memo("episode", (whole, state.data.reader, id), compute)
-        return episode
-
-    def _render_context(self, episode: SourceLayout, reason: Reason) -> list[Band]:
-        anchor, spec, panels = self.state.step, self.spec, len(self.state.signals()) + 1
-        if reason != Reason.target:
-            self._why.value = mask_words.refusal(episode, spec, reason.name, anchor)
-            self._grid.value = self._code.value = ""
-            return []
-        table = explain_context(episode, spec, 0, anchor)
-        self._why.value, self._grid.value = mask_words.sentences(episode, spec, table, anchor)
+        self._summary.value = way.summary
+        key = self.key.value if self.key.value in sampled.keys else sampled.widest_key
+        offer(self.key, [(shorten(name, 40), name) for name in sampled.keys], key)
+        show(self.key, len(sampled.keys) > 1)
+        show(self.sample, way.dataset is not None)
+        number = sampled.number_at(state.step)
+        if self._beyond[0] is sampled and state.step == state.last_step:
+            number = self._beyond[1]
+        self._on_show = way, sampled, number
+        rows = self._render_sample(way, sampled, number, key)
         self._code.value = markup.code(self.code)
-        frames, reasons = table["frame"].to_numpy(), table["reason"].to_numpy()
-        opens = np.flatnonzero(np.append(True, reasons[1:] != reasons[:-1]))
-        closes = np.append(opens[1:], len(frames)) - 1
-        return [
-            Band(frames[first], frames[last], REASON_LOOKS[reasons[first]].colour, panels)
-            for first, last in zip(opens, closes, strict=True)
-        ]
 
-    def _summarise(self, episode: ContextCoverage) -> Markup:
-        source, spec = self.state.source, self.spec
-        whole = (
-            self.memo("whole", (source.layout, spec), lambda: ContextCoverage(source.layout, spec))
-            if source
-            else episode
-        )
-        rows = [
-            (markup.chip(REASON_LOOKS[str(name)]), f"{share:.1%}")
-            for name, share in whole.padding.items()
-            if share
-        ]
-        header = (f"Padding {'of a batch' if source else 'in this episode'}", f"{whole.padded_share:.1%}")
-        never = int(whole.never_trained["frames"].sum())
-        return markup.join(
-            markup.table(header, rows, "dx-numbers dx-wide"),
-            markup.note(f"Frames never trained on: {never:,}") if never else None,
-        )
+        def panels() -> list[Panel]:
+            flags = [flags_panel(sampled)] if has_flags(sampled) else []
+            return [
+                *signal_panels(signals, 76),
+                *flags,
+                map_panel(sampled, key),
+                coverage_panel(sampled, key),
+            ]
 
-    def _flags(self, episode: SourceLayout) -> Markup:
-        step = min(self.state.step, int(episode.lengths[0]) - 1)
-        height = f"height:{STRIP_HEIGHT}px"
-        return markup.join(
-            tag("div", tag("span", key), tag("b", episode.columns[key][step]), style=height)
-            for key in strip_keys(episode)
+        self.render_timeline(
+            (sampled, key), panels, _bands(rows[key], state.step, len(signals)) if rows else ()
         )
+        show(self.batch.box, isinstance(way, Contexts))
+        if isinstance(way, Contexts):
+            self.batch.render(self.spec)
 
-    def _legend(self, episode: SourceLayout) -> Markup:
-        def compute() -> Markup:
-            present = {
-                Reason.history,
-                Reason.target,
-                *np.concatenate(episode.runs(self.spec).endings).tolist(),
-            }
-            present |= set(np.unique(refusals(episode, self.spec)).tolist())
-            return markup.join(
-                tag("div", markup.chip(REASON_LOOKS[REASON_NAMES[code]])) for code in sorted(present)
+    def _render_place(self) -> None:
+        state, id = self.state, self.state.trajectory
+        given = state.subject.samples if self._ways.shows_given else None
+        ids = [own for own in self.nearby() if given is None or own in given.trajectories or own == id]
+        offer(self.chooser, ids, id if id in ids else None)
+        split = state.data.split_of(id) if id else "train"
+        present = self.memo("splits", self.selection, lambda: set(self.selection.splits))
+        offer(self.split, [own for own in SPLITS if own in present or own == split], split)
+        show(self.split, len(self.split.options) > 1 and given is None)
+
+    def _render_sample(self, way: Way, sampled: Sampled, number: int | None, key: str) -> dict[str, SlotRow]:
+        state, id = self.state, self.state.trajectory or ""
+        cuts = (state.data if way.dataset is None else way.dataset.data).decisions.cuts.get(id, ())
+        is_outdated = self._ways.shows_given and state.history.decisions
+        remark = markup.note(
+            "Your samples were made before the decisions here. Make them again from .cleaned."
+        )
+        title = tag("b", f"Step {state.step:,}"), tag("span", f"of trajectory {id}")
+        if number is not None and sampled.indices is not None:
+            self.sample.value = index = way.first_index + int(sampled.indices[number])
+            title = (
+                tag("b", f"Sample {index:,}"),
+                tag("span", f"at step {sampled.anchors[number]:,} of trajectory {id}"),
             )
+        elif number is not None:
+            title = tag("b", f"Anchor at step {state.step:,}"), title[1]
+        self._title.value = markup.join(title, remark if is_outdated else None)
+        if number is not None:
+            return self._view.render(way, sampled, number, key, cuts, self._ways.other(way, id))
+        if not len(sampled) and sampled.noun == "window":
+            runs = sampled.runs
+            longest = int((runs.last - runs.first + 1)[runs.positions == sampled.position].max(initial=0))
+            unbroken = "" if longest == sampled.length else " in its longest run of unbroken time"
+            self._view.explain(
+                markup.warning(
+                    f"{id} has {count(longest, 'step')}{unbroken}, too few for a window of "
+                    f"{state.history_length:,}, so it is never trained on. Lower H, or include the prefix."
+                )
+            )
+        else:
+            [reason] = NAMES[sampled.refusals(np.array([state.step]))]
+            self._view.explain(mask_words.refusal(sampled, cuts, reason, state.step))
+        return {}
 
-        legend: Markup = self.memo("legend", (episode, self.spec), compute)
-        return legend
+    def show_first_sample(self) -> None:
+        """Move a cursor that stands before the trajectory's first anchor to that anchor."""
+        sampled = self._on_show[1]
+        if sampled is not None and len(sampled) and self.state.step < sampled.anchors[0]:
+            self.state.go(step=int(sampled.anchors[0]))
 
-    def _chances(self, coverage: ContextCoverage) -> Markup:
-        lines = []
-        for (colour, dash), label, chances in zip(
-            style.COVERAGE_LINES,
-            ("in a real slot", "under the loss"),
-            (coverage.seen, coverage.supervised),
-            strict=True,
-        ):
-            chance = chances[0, self.state.step] if self.state.step < chances.shape[1] else 0
-            swatch = tag("i", style=f"border-top:2px {dash} {colour}")
-            lines.append(tag("div", swatch, tag("span", label), tag("b", f"{100 * chance:.3g}%")))
-        return markup.join(lines)
+    def _go_to(self, index: int) -> None:
+        way = self._on_show[0]
+        if way is None or way.dataset is None or not len(way.dataset):
+            return
+        anchors = way.dataset.plan([np.clip(index - way.first_index, 0, len(way.dataset) - 1)]).anchors
+        id, step = way.dataset.trajectories.ids[anchors.positions[0]], int(anchors.steps[0])
+        sampled = self.memo("sampled", (way, id), lambda: way.sampled(id))
+        # A preset's anchor may lie past the end, where the cursor cannot follow it.
+        self._beyond = (sampled, sampled.number_at(step)) if step >= sampled.length else (None, 0)
+        self.state.go(id, step)
+        self.refresh()
+
+    def _go_to_split(self, split: str) -> None:
+        self.state.go(self.selection.ids[self.selection.splits.index(split)], 0)
+        self.show_first_sample()
 
     def _seek(self, direction: int) -> None:
-        """Go to the nearest eligible anchor, in that direction, whose context has padding."""
-        masked, step = masked_slots(self._episode(), self.spec), self.state.step
-        anchors = np.flatnonzero((masked > 0) & (masked < self.spec.slots))
+        """Go to the nearest anchor, in that direction, whose sample has padding."""
+        if (sampled := self._on_show[1]) is None:
+            return
+        anchors, step = sampled.anchors[sum(map(sampled.masked_counts, sampled.keys)) > 0], self.state.step
         ahead = anchors[anchors > step] if direction > 0 else anchors[anchors < step][::-1]
         if len(ahead):
             self.state.go(step=int(ahead[0]))
+
+
+class WindowsTab(MasksTab):
+    """The Masks tab, for the window of ``DynamicsWindowDataset`` that ends at the cursor."""
+
+    only_windows = True
+
+
+def _bands(row: SlotRow, anchor: int, panels: int) -> list[Band]:
+    """The steps that the slots ask for, in the colours of their reasons."""
+    bands = []
+    for reason, slots in itertools.groupby(zip(row.offsets, row.reasons, strict=True), lambda slot: slot[1]):
+        offsets = [offset for offset, _ in slots]
+        bands.append(Band(anchor + min(offsets), anchor + max(offsets), REASON_LOOKS[reason].colour, panels))
+    return bands

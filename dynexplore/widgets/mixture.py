@@ -6,10 +6,12 @@ from typing import Any
 import ipywidgets
 
 from dynexplore.widgets import markup
-from dynexplore.widgets.view import classed, html
+from dynexplore.widgets.parts import classed, html, row
+from dynexplore.widgets.subject import part_of
+from dynexplore.widgets.view import Displayed, parts_of
 
 
-class MixtureExplorer(ipywidgets.VBox):
+class MixtureExplorer(Displayed):
     """The parts of a mixture in a table, over the explorer of the one that is chosen.
 
     Attributes:
@@ -30,22 +32,30 @@ class MixtureExplorer(ipywidgets.VBox):
         ]
         self._table = html(markup.table(("part", "samples", "share", "passes per epoch"), rows, "dx-numbers"))
         self.part = classed(ipywidgets.Dropdown(description="Part", options=list(mixture.parts)), "dx-part")
-        self.explorer = explorer_of(mixture.parts[self.part.value])
-        super().__init__([self._table, self.part, self.explorer])
+        self.explorer = explorer_of(part_of(mixture, self.part.value))
+        self._explorers = {self.part.value: self.explorer}  # Each is kept, with the decisions made in it.
+        self._top = self.style_sheet(), row(self.part, self._table, css="dx-parts")
+        super().__init__([*self._top, self.explorer])
         classed(self, "dx")
         self.part.observe(self._show_part, "value")
 
     @property
     def errors(self) -> list[Exception]:
-        return list(self.explorer.errors)
+        return [error for explorer in self._explorers.values() for error in explorer.errors]
+
+    @property
+    def code(self) -> str:
+        """The line of Python that reproduces what is on show."""
+        return str(self.explorer.code)
 
     def close(self) -> None:
         """Free the view and every widget in it."""
-        for child in self.children:
-            child.close()
+        for part in [*parts_of(self), *getattr(self, "_explorers", {}).values()]:
+            part.close()
         super().close()
 
     def _show_part(self, change: Any) -> None:
-        before, self.explorer = self.explorer, self._explorer_of(self._mixture.parts[change["new"]])
-        self.children = [self._table, self.part, self.explorer]
-        before.close()
+        if (name := change["new"]) not in self._explorers:
+            self._explorers[name] = self._explorer_of(part_of(self._mixture, name))
+        self.explorer = self._explorers[name]
+        self.children = [*self._top, self.explorer]

@@ -7,15 +7,15 @@ import ipywidgets
 import pandas as pd
 from matplotlib.figure import Figure
 
-from dynexplore._base.wording import count
 from dynexplore.analysis.quotas import QuotaPlan, plan_quota, quota_table
 from dynexplore.plots import quotas as plots
 from dynexplore.plots.style import Picture
 from dynexplore.widgets import markup
 from dynexplore.widgets.canvas import Canvas
 from dynexplore.widgets.markup import Markup, tag
+from dynexplore.widgets.parts import body, button, classed, group, html
 from dynexplore.widgets.spec_controls import SpecControls
-from dynexplore.widgets.view import View, button, classed, column, heading, html, row
+from dynexplore.widgets.view import View
 
 MAX_SETTING = 10**9
 
@@ -31,7 +31,7 @@ class QuotasTab(View):
     """
 
     def build(self) -> Sequence[ipywidgets.Widget]:
-        if self.state.sampler is None:
+        if self.state.subject.sampler is None:
             raise TypeError("Quotas belong to a source or an engine. Make a TrajectorySource of the dataset.")
 
         def number(label: str, value: int, lowest: int, tip: str) -> Any:
@@ -41,45 +41,49 @@ class QuotasTab(View):
 
         self.controls = SpecControls(self)
         self.batch_size = self.on(number("Batch size", 256, 1, "Contexts per batch"))
-        fresh = 100 * (self.state.sampler.quota_copy()[1] is None)
-        self.budget = number("Budget", fresh, 0, "Fresh credit per episode. 0 starts from what is left.")
-        self.batches = number("Batches", 0, 0, "0 runs until the credit ends.")
+        fresh = 100 * (self.state.subject.sampler.quota_copy()[1] is None)
+        self.budget = self.on(
+            number("Budget", fresh, 0, "Fresh credit per episode. 0 starts from what is left.")
+        )
+        self.batches = self.on(number("Batches", 0, 0, "0 runs until the credit ends."))
         self.simulate = self.on(
             button("Run on a copy", "The real quota is not touched", "dx-simulate"), self._run
         )
         self.plan: QuotaPlan | None = None
+        self._planned_for: object = None
+        self._planned_at = ""
         self._facts, self._outcome = html(css="dx-quota"), html(css="dx-plan")
-        self._accounts, self._planned = Canvas(self), classed(Canvas(self), "dx-planned")
-        side = column(
-            *(heading("Sampling"), self.batch_size, self.controls.eligibility),
-            classed(
-                self.controls.reach, "dx-hidden"
-            ),  # H and F change no quota, but must close with the tab.
-            *(heading("What if"), self.budget, self.batches, self.simulate),
-            html(
-                markup.note("A budget of 0 starts from what is left. 0 batches runs until the credit ends.")
-            ),
-            css="dx-side dx-form",
+        self._accounts, self._planned = Canvas(self), Canvas(self, css="dx-planned")
+        hint = html(
+            markup.note("A budget of 0 starts from what is left. 0 batches runs until the credit ends.")
         )
+        # H and F change no quota, but their controls must close with the tab.
+        sampling = group(
+            "Sampling",
+            classed(self.batch_size, "dx-batch-size"),
+            self.controls.eligibility,
+            classed(self.controls.reach, "dx-hidden"),
+        )
+        what_if = group("What if", classed(self.budget, "dx-budget"), self.batches, self.simulate, hint)
         self.follow(self._spent)
-        return [
-            row(
-                side,
-                column(self._facts, self._accounts, self._outcome, self._planned, css="dx-main"),
-                css="dx-body",
-            )
-        ]
+        return [body([sampling, what_if], [self._facts, self._accounts, self._outcome, self._planned])]
 
     @property
     def code(self) -> str:
         """The line of Python that gives the table on show."""
-        return "dx.quota_table(explorer.state.sampler, explorer.tab.controls.spec)"
+        return (
+            f"dx.quota_table({self.state.offers.code(self.state.subject.sampler)}, dx.{self.controls.spec!r})"
+        )
 
     def render(self) -> None:
-        sampler, spec, spent = self.state.sampler, self.controls.spec, self._spent()
+        sampler, spec, spent = self.state.subject.sampler, self.controls.spec, self._spent()
         self.simulate.disabled = spent is None
+        if self._planned_for != self._inputs():  # An old answer must not stand under a new question.
+            self.plan, self._outcome.value = None, ""
         if spent is None:
-            self._facts.value = markup.warning("The engine has been stopped, and its quota ended with it.")
+            self._facts.value = markup.warning(
+                "The engine has stopped or failed, and its quota ended with it."
+            )
             self._accounts.clear()
             return
         layout, quota = sampler.quota_copy()
@@ -97,32 +101,28 @@ class QuotasTab(View):
         if (plan := self.plan) is None:
             self._planned.clear()
             return
-        end = "until the credit ends" if plan.exhausted else "with credit to spare"
-        unspent = sum(plan.table["remaining"].tolist())
-        said = f"{count(plan.batches, 'batch')} {end}, leaving {unspent:,} unspent"
-        self._outcome.value = tag("div", tag("b", "What if"), tag("span", said), css="dx-facts")
+        said = tag("span", plan.summary(), self._planned_at)
+        self._outcome.value = tag("div", tag("b", "What if"), said, css="dx-facts")
         self._planned.draw(id(plan), lambda: self._plan_figure(plan))
 
     def _spent(self) -> object:
-        """Something that changes whenever the credit does. None once an engine has been stopped."""
-        if self.state.engine and self.state.engine.get_stats()["state"] == "stopped":
+        """Something that changes whenever the credit does. None once an engine no longer runs."""
+        if self.state.subject.engine and self.state.subject.engine.get_stats()["state"] != "running":
             return None
-        layout, quota = self.state.sampler.quota_copy()
+        layout, quota = self.state.subject.sampler.quota_copy()
         return layout, quota and (quota.total_delivered, quota.budget)
 
     def _summarise(self, table: pd.DataFrame, delivered: int) -> Markup:
         reachable, stranded = (
             sum(table["remaining"][table["reachable"] == can].tolist()) for can in (True, False)
         )
-        rows = [
-            (
-                f"{delivered:,}",
-                f"{reachable:,}",
-                f"{stranded:,}",
-                f"{reachable // self.batch_size.value:,}",
-                f"{int((table['remaining'] == 0).sum()):,} of {len(table):,}",
-            )
-        ]
+        numbers = (
+            f"{delivered:,}",
+            f"{reachable:,}",
+            f"{stranded:,}",
+            f"{reachable // self.batch_size.value:,}",
+            f"{int((table['remaining'] == 0).sum()):,} of {len(table):,}",
+        )
         header = (
             "delivered",
             "remaining",
@@ -130,24 +130,31 @@ class QuotasTab(View):
             f"batches of {self.batch_size.value:,} left",
             "episodes used up",
         )
-        return markup.table(header, rows, "dx-tiles")
+        return markup.tiles(zip(header, numbers, strict=True))
 
     def _figure(self, table: pd.DataFrame) -> Figure:
-        ax = Picture(self._accounts.width, 240, self._accounts.theme, layout="constrained").add_subplot()
+        ax = Picture(self._accounts.width, 280, self._accounts.theme, layout="constrained").add_subplot()
         return plots.quota(table, ax=ax, theme=self._accounts.theme)
 
     def _plan_figure(self, plan: QuotaPlan) -> Figure:
         theme = self._planned.theme
-        top, bottom = Picture(self._planned.width, 380, theme, layout="constrained").subplots(2)
+        top, bottom = Picture(self._planned.width, 440, theme, layout="constrained").subplots(2)
         plots.quota(plan.table, title="Credit per episode after the run", ax=top, theme=theme)
         return plots.quota_plan(plan, ax=bottom, theme=theme)
 
     def _run(self, _: object) -> None:
-        sampler = self.state.sampler
+        sampler = self.state.subject.sampler
         if not self.budget.value and sampler.quota_copy()[1] is None:
             self._outcome.value = markup.warning("There is no quota to start from. Give a budget above 0.")
             return
         options: dict[str, Any] = {"budget": self.budget.value or None, "batches": self.batches.value or None}
         self.plan = plan_quota(sampler, self.controls.spec, self.batch_size.value, **options)
+        self._planned_for, quota = self._inputs(), sampler.quota_copy()[1]
+        self._planned_at = (
+            "" if self.budget.value else f", from the credit left after {quota.total_delivered:,} draws"
+        )
         self._planned.clear()
         self.refresh()
+
+    def _inputs(self) -> object:
+        return self.controls.spec, self.batch_size.value, self.budget.value, self.batches.value

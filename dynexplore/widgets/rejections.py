@@ -9,15 +9,17 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from dynexplore._base.wording import count, shorten
-from dynexplore.analysis.rejections import reason_counts, rejection_log, rejections
+from dynexplore.analysis.rejections import culprit, reason_counts, rejected_episode, rejection_log, rejections
+from dynexplore.data.catalog import bare_name
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.plots import rejections as plots
-from dynexplore.plots.style import SPLIT_LOOKS, Picture
+from dynexplore.plots.style import REASON_LOOKS, SPLIT_LOOKS, Picture
 from dynexplore.store.ledger import RejectionLog
 from dynexplore.widgets import markup
-from dynexplore.widgets.canvas import Canvas
+from dynexplore.widgets.canvas import Canvas, Links
 from dynexplore.widgets.markup import Markup, tag
-from dynexplore.widgets.view import View, classed, column, heading, html, offer, row, show
+from dynexplore.widgets.parts import body, classed, group, html, offer, show
+from dynexplore.widgets.view import View
 
 PAGE = 200
 
@@ -35,32 +37,33 @@ class RejectionsTab(View):
         self.page = self.on(ipywidgets.BoundedIntText(1, min=1, description="Page"))
         self._totals, self._evidence, self._absent = html(css="dx-totals"), html(css="dx-evidence"), html()
         self._title = html(css="dx-title")
-        self._overview, self._signal = Canvas(self), classed(Canvas(self), "dx-rejected")
-        side = column(
-            heading("Count, reason"),
-            self.reason,
-            heading("Episode, step"),
-            self.episode,
-            self.page,
-            css="dx-side dx-form",
-        )
-        main = column(self._overview, self._title, self._signal, self._absent, self._evidence, css="dx-main")
-        self._body = row(side, main, css="dx-body")
-        if self.state.engine:
+        self._overview, self._signal = Canvas(self), Canvas(self, css="dx-rejected")
+        self._excluded = Links(self, lambda event: self._open(int(event["value"])), "dx-exclusions")
+        self._places: list[tuple[str, int]] = []
+        side = group("Count, reason", self.reason), group("Episode, step", self.episode, self.page)
+        self._body = body(side, [self._overview, self._title, self._signal, self._absent, self._evidence])
+        if self.state.subject.engine:
             self.follow(self._progress)
-        return [self._totals, self._body]
+        return [self._excluded, self._totals, self._body]
 
     @property
     def code(self) -> str:
         """The line of Python that gives the ledger."""
-        return f"dx.rejections({'explorer.state.engine' if self.state.engine else self.state.data_code()})"
+        state, engine = self.state, self.state.subject.engine
+        return f"dx.rejections({state.offers.code(engine) if engine else state.code_of(self.cleaned)})"
 
     def render(self) -> None:
-        subject = self.state.engine or self.state.data
+        subject = self.state.subject.engine or self.state.data
         log = self.memo("log", self._progress(), lambda: rejection_log(subject))
+        self._excluded.value = self.memo("excluded", self.cleaned, self._exclusions)
         if log is None:
-            self._totals.value = markup.warning(
-                "This dataset has no ledger. dx.record and EpisodeRecorder keep one."
+            nothing = (
+                ""
+                if self._excluded.value
+                else "Nothing is excluded. The Trajectories tab can exclude and trim. "
+            )
+            self._totals.value = markup.note(
+                nothing, "This dataset has no ledger of rejected episodes, as dx.record keeps."
             )
             show(self._body, False)
             return
@@ -70,10 +73,50 @@ class RejectionsTab(View):
         if len(table):
             entry = self._choose(table)
             self._overview.draw(log, lambda: self._figure(log, table))
-            self._render_entry(log if self.state.engine else subject, log, entry)
+            self._render_entry(log if self.state.subject.engine else subject, log, entry)
+
+    def _exclusions(self) -> Markup:
+        decisions, data = self.cleaned.decisions, self.state.data
+        entries = [(id, 0, "all", reason) for id, reason in decisions.dropped.items()]
+        entries += [
+            (id, cut.start, f"{cut.start:,}–{cut.stop - 1:,}", cut.reason)
+            for id, cuts in decisions.cuts.items()
+            if id in self.cleaned
+            for cut in cuts
+        ]
+        self._places = [(id, step) for id, step, *_ in entries]
+        rows = [
+            tag(
+                "tr",
+                (tag("td", cell) for cell in (id, steps, reason)),
+                data_action="open" if id in data else None,
+                data_value=number,
+            )
+            for number, (id, _, steps, reason) in enumerate(entries[:PAGE])
+        ]
+        head = tag("tr", (tag("th", words) for words in ("trajectory", "steps", "reason")))
+        title = tag(
+            "div",
+            tag("b", count(len(entries), "exclusion")),
+            markup.chip(REASON_LOOKS["excluded"]),
+            css="dx-facts",
+        )
+        rest = (
+            markup.note(f"The first {PAGE} are listed. dx.rejections has all.")
+            if len(entries) > PAGE
+            else None
+        )
+        return (
+            markup.join(title, tag("div", tag("table", head, rows, css="dx-table"), css="dx-scroll"), rest)
+            if entries
+            else Markup("")
+        )
+
+    def _open(self, number: int) -> None:
+        self.state.open(*self._places[number])
 
     def _progress(self) -> object:
-        stats = self.state.engine.get_stats() if self.state.engine else {}
+        stats = self.state.subject.engine.get_stats() if self.state.subject.engine else {}
         return stats.get("accepted_episodes"), stats.get("rejected_episodes")
 
     def _choose(self, table: pd.DataFrame) -> pd.Series:
@@ -108,9 +151,18 @@ class RejectionsTab(View):
         with self._signal.cleared_on_error(self._evidence):
             record, arrays = self.memo("evidence", id, lambda: log.evidence(id))
         step = f" at step {entry['step']:,}" if "step" in entry else ""
+        kept = self.memo("kept", id, lambda: rejected_episode(subject, id))
+        blamed = culprit(kept, id, entry.to_dict()) if kept is not None else None
+        channel = None
+        if kept and blamed and blamed.channel is not None:
+            channel = tag(
+                "span",
+                f"in {bare_name(blamed.field)}, channel {kept.fields[blamed.field].label(blamed.channel)}",
+            )
         self._title.value = markup.join(
             tag("b", id),
             tag("span", tag("q", entry["reason"]), step),
+            channel,
             tag("span", f"check: {entry['source']}"),
         )
         self._evidence.value = _evidence(entry, record)
@@ -134,7 +186,7 @@ class RejectionsTab(View):
         doubts = []
         if not all(type(n) is int for n in cells) or candidates != accepted + rejected:
             doubts.append("The ledger's totals do not add up.")
-        if not self.state.engine:
+        if not self.state.subject.engine:
             whole = TrajectorySet(self.state.data.reader)
             header += [markup.chip(look, f"in {split}") for split, look in SPLIT_LOOKS.items()]
             cells += [whole.splits.count(split) for split in SPLIT_LOOKS]
@@ -143,7 +195,7 @@ class RejectionsTab(View):
                     f"The ledger says {accepted} accepted, but the store has {count(len(whole), 'trajectory')}."
                 )
         return markup.join(
-            markup.table(header, [[f"{n:,}" if type(n) is int else str(n) for n in cells]], "dx-tiles"),
+            markup.tiles(zip(header, [f"{n:,}" if type(n) is int else str(n) for n in cells], strict=True)),
             map(markup.warning, doubts),
             markup.note(f"{listed:,} of the rejections are listed.") if listed != rejected else None,
             None if listed else markup.note("Nothing has been rejected."),

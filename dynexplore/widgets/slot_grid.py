@@ -1,51 +1,207 @@
 """A sample's slots as an HTML grid, light enough to follow the cursor."""
 
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore._base.wording import shorten
-from dynexplore.plots import style
+from dynexplore._base.wording import count, ending, shorten
+from dynexplore.analysis.contents import Contents, Numbers, leaves
+from dynexplore.analysis.pictures import as_shown
+from dynexplore.analysis.sampled import SlotRow
+from dynexplore.plots.style import REASON_LOOKS
 from dynexplore.widgets import markup
+from dynexplore.widgets.cameras import image_tag
 from dynexplore.widgets.markup import Markup, tag
 
-MAX_SLOTS = 130
-MAX_CELLS = 900  # Of values. The grid is sent again at every move of the cursor.
+MAX_COLUMNS = 400
+MAX_CHANNELS = 16
+SEPARATE_KEYS = 4
+MAX_PICTURES = 6  # Of each key.
+
+Columns = Sequence[int | None]  # Offsets. None stands for some that are left out.
 
 
-def line(name: str, cells: Iterable[object], reasons: Sequence[str] = (), tips: Sequence[str] = ()) -> Markup:
-    """A row of the grid. With ``reasons``, each cell has its reason's colour and stripes."""
-    written = [
-        tag(
-            "td",
-            cell,
-            style=markup.fill(style.REASON_LOOKS[reasons[slot]]) if reasons else None,
-            title=tips[slot] if tips else None,
-        )
-        for slot, cell in zip(range(MAX_SLOTS), cells, strict=False)
-    ]
-    return tag("tr", tag("th", name), written, data_row=name)
+def columns(rows: Iterable[SlotRow], room: int) -> Columns:
+    """Up to ``room`` offsets: those nearest to the anchor, an end or a change of reason."""
+    offsets, landmarks = set[int](), {0}
+    for row in rows:
+        offsets.update(row.offsets)
+        landmarks.update((row.offsets[0], row.offsets[-1]))
+        for slot in np.flatnonzero(np.array(row.reasons[1:]) != np.array(row.reasons[:-1])):
+            landmarks.update(row.offsets[slot : slot + 2])
+    every = np.array(sorted(offsets))
+    if len(every) <= room:
+        return list(every.tolist())
+    distances = np.abs(every[:, None] - np.array(sorted(landmarks))).min(axis=1)
+    places = np.sort(np.lexsort((np.abs(every), np.minimum(2 * distances, np.abs(every))))[: room - 2])
+    shown: list[int | None] = []
+    for previous, place in itertools.pairwise([-1, *places]):
+        shown += [None, int(every[place])] if place > previous + 1 else [int(every[place])]
+    return shown if places[-1] == len(every) - 1 else [*shown, None]
 
 
-def value_lines(name: str, labels: Sequence[str], values: NDArray[Any], real: Sequence[bool]) -> list[Markup]:
-    """A row per channel of ``values``, which is ``[slot, channel]``. Padding is dimmed."""
-    openings = ["<td>" if own else '<td class="dx-padding">' for own in real[:MAX_SLOTS]]
-    spell = "{:.4g}".format if values.dtype.kind == "f" else str
+def grid(shown: Columns, lines: Iterable[Markup], slots: int) -> Markup:
+    head = _line(
+        "offset",
+        ("<td>…</td>" if offset is None else f"<td>{offset:+}</td>".replace("+0", "0") for offset in shown),
+    )
+    size = sum(offset is not None for offset in shown)
+    cut = markup.note(f"{size:,} of {slots:,} slots are shown.")
+    return markup.join(tag("table", head, lines, css="dx-grid"), cut if size < slots else None)
+
+
+def step_lines(rows: Mapping[str, SlotRow], shown: Columns, name: str = "{}") -> list[Markup]:
+    """The step in each slot of each key. Of many keys, those whose slots are the same share a line."""
+    alike: dict[object, list[str]] = {}
+    for key, row in sorted(rows.items(), key=lambda item: len(item[1].offsets) == 1):
+        alike.setdefault(row if len(rows) > SEPARATE_KEYS else key, []).append(key)
     lines = []
-    for label, channel in zip(labels, values[:MAX_SLOTS].T.tolist(), strict=True):
-        cells = "".join(
-            f"{opening}{spell(value)}</td>" for opening, value in zip(openings, channel, strict=True)
-        )
-        full = f"{name} {label}"
-        lines.append(tag("tr", tag("th", shorten(full, 30), title=full), Markup(cells), data_row=full))
+    for first, *others in alike.values():
+        cells = _filled(rows[first], shown, ["pad" if step is None else step for step in rows[first].steps])
+        suffix = f" and {len(others)} more" if others else ""
+        lines.append(_line(name.format(first), cells, suffix, ", ".join([first, *others])))
     return lines
 
 
-def channels_that_fit(slots: int, fields: int) -> int:
-    return max(1, MAX_CELLS // (min(slots, MAX_SLOTS) * max(fields, 1)))
+def mask_lines(row: SlotRow, shown: Columns, name: str, *, has_loss_mask: bool) -> list[Markup]:
+    lines = [_line(name, _filled(row, shown, [int(real) for real in row.real]))]
+    if has_loss_mask:
+        lines.append(
+            _line("loss_mask", _filled(row, shown, [int(reason == "target") for reason in row.reasons]))
+        )
+    reasons, merged = dict(zip(row.offsets, row.reasons, strict=True)), []
+    own = [None if offset is None else reasons.get(offset, "") for offset in shown]
+    own = [
+        own[place - 1] if reason is None else reason for place, reason in enumerate(own)
+    ]  # No edge is left out.
+    for reason, group in itertools.groupby(own):
+        look, span = REASON_LOOKS.get(reason or ""), len(list(group))
+        merged.append(
+            tag(
+                "td",
+                look and look.words,
+                colspan=span,
+                style=look and markup.fill(look),
+                title=look and look.words,
+            )
+        )
+    return [*lines, tag("tr", tag("th", "reason"), merged, css="dx-merged", data_row="reason")]
 
 
-def grid(lines: Iterable[Markup], slots: int) -> Markup:
-    cut = markup.note(f"The first {MAX_SLOTS} of {slots:,} slots are shown.") if slots > MAX_SLOTS else None
-    return markup.join(tag("table", lines, css="dx-grid"), cut)
+def value_lines(
+    numbers: Numbers, row: SlotRow, shown: Columns, channels: Sequence[int], width: int | None = None
+) -> list[Markup]:
+    """A line per channel, with the stored value under a normalised one. ``width`` is a mixture's channels."""
+    slots, own_width = _slots(row, shown), numbers.delivered.shape[1]
+    openings = ["<td>" if real else '<td class="dx-padding">' for real in row.real]
+    lines = []
+    for channel in channels:
+        texts = _spelled(numbers.delivered[:, channel])
+        if numbers.stored is not None:
+            texts = [
+                f"{a}<small>{b}</small>"
+                for a, b in zip(texts, _spelled(numbers.stored[:, channel]), strict=True)
+            ]
+        cells = ("<td></td>" if slot is None else f"{openings[slot]}{texts[slot]}</td>" for slot in slots)
+        label = numbers.labels[channel] if channel < len(numbers.labels) else f"[{channel}]"
+        lines.append(_line(f"{numbers.name} {label}", cells))
+    remarks = [f"{len(channels)} of {own_width:,} channels are listed."] if len(channels) < own_width else []
+    if numbers.stored is not None:
+        remarks.append("Each cell has the normalised value, and under it the stored one.")
+    if width is not None:
+        remarks.append(
+            f"channel_mask is true for the first {own_width} of {count(width, 'channel')}"
+            + ("; the rest hold 0." if width > own_width else ".")
+        )
+    return (
+        [*lines, tag("tr", tag("td", " ".join(remarks), colspan=len(shown) + 1), css="dx-remark")]
+        if remarks
+        else lines
+    )
+
+
+def pictures(contents: Contents, rows: Mapping[str, SlotRow]) -> Markup:
+    """Each picture as it is delivered, in the colour of its slot."""
+    tiles = []
+    for own in contents.pictures:
+        row = rows[own.key]
+        for slot in np.sort(np.abs(row.offsets).argsort(kind="stable")[:MAX_PICTURES]):
+            shown, look, step = (
+                as_shown(own.delivered[slot]),
+                REASON_LOOKS[row.reasons[slot]],
+                row.steps[slot],
+            )
+            held = f"step {step:,}" if row.real[slot] else "padding" if step is None else f"repeats {step:,}"
+            offset = f"{row.offsets[slot]:+}" if row.offsets[slot] else "0"
+            caption = tag(
+                "div", tag("b", offset), f" {held}", style=markup.fill(look), title=shown.remark or look.words
+            )
+            name = tag("div", ending(own.name, 16), title=own.name)
+            tiles.append(
+                tag("figure", name, image_tag(shown, 256, data_key=own.name, data_slot=slot), caption)
+            )
+        if len(row.offsets) > MAX_PICTURES:
+            tiles.append(markup.note(f"and {len(row.offsets) - MAX_PICTURES:,} more"))
+    return tag("div", tiles, css="dx-tiles-of-pictures") if tiles else Markup("")
+
+
+def batch_table(batch: Any, remark: str) -> Markup:
+    """What a batch of this one sample holds."""
+    rows = []
+    for path, leaf in leaves(batch):
+        if isinstance(leaf, list):
+            rows.append((path, "list", "", shorten(repr(leaf[0]), 60)))
+        else:
+            value = f"{leaf.item():.6g}" if leaf.numel() == 1 else ""
+            rows.append(
+                (
+                    path,
+                    str(leaf.dtype).removeprefix("torch."),
+                    f"[{', '.join(['B', *map(str, leaf.shape[1:])])}]",
+                    value,
+                )
+            )
+    return markup.join(
+        markup.table(("", "dtype", "shape", "value"), rows, "dx-shapes"),
+        markup.note(remark) if remark else None,
+    )
+
+
+def _line(name: str, cells: Iterable[str], suffix: str = "", title: str = "") -> Markup:
+    return tag(
+        "tr",
+        tag("th", ending(name, 14 if suffix else 25), suffix, title=title or name),
+        Markup("".join(cells)),
+        data_row=name,
+    )
+
+
+def _slots(row: SlotRow, shown: Columns) -> list[int | None]:
+    """The row's slot in each column, if it has one there."""
+    slots: dict[int | None, int] = {offset: slot for slot, offset in enumerate(row.offsets)}
+    return [slots.get(offset) for offset in shown]
+
+
+def _filled(row: SlotRow, shown: Columns, texts: Sequence[int | str]) -> list[str]:
+    """Cells in the colours of their reasons. ``texts`` are our own, and need no escaping."""
+    looks = {reason: REASON_LOOKS[reason] for reason in set(row.reasons)}
+    openings = {
+        reason: f'<td style="{markup.fill(look)}" title="{look.words}">' for reason, look in looks.items()
+    }
+    return [
+        "<td></td>" if slot is None else f"{openings[row.reasons[slot]]}{texts[slot]}</td>"
+        for slot in _slots(row, shown)
+    ]
+
+
+def _spelled(values: NDArray[Any]) -> list[str]:
+    """In about six characters, so that many columns fit."""
+    if values.dtype.kind != "f":
+        return [str(int(value)) for value in values.tolist()]
+    return [
+        f"{x:.3f}" if 0.001 <= abs(x) < 1 else f"{x:#.4g}".rstrip(".") if 1 <= abs(x) < 1e4 else f"{x:.1g}"
+        for x in values.tolist()
+    ]

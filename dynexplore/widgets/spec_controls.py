@@ -6,9 +6,11 @@ from typing import Any
 import ipywidgets
 import numpy as np
 
+from dynexplore.data.step_columns import read_flag
 from dynexplore.sources.layout import SourceLayout
 from dynexplore.sources.spec import SequenceSpecCfg
-from dynexplore.widgets.view import View, classed, column, heading, offer, show
+from dynexplore.widgets.parts import classed, column, heading, offer, show
+from dynexplore.widgets.view import View
 
 MAX_REACH = 10_000
 LISTED_GENERATIONS = 200
@@ -33,9 +35,11 @@ class SpecControls:
         )
         weighting = ipywidgets.Dropdown(description="Weight by", options=["episode", "frame"])
         self.weighting = self._bind(weighting, "weighting")
-        self.generations = view.on(ipywidgets.SelectMultiple(rows=2), self._choose_generations)
-        self._filter = column(heading("Generations"), self.generations)
-        self._offered: tuple[int, ...] = ()
+        self.generations = view.on(
+            classed(ipywidgets.SelectMultiple(rows=3), "dx-generations"),
+            lambda chosen: self._change(generations=chosen or None),
+        )
+        self._filter = column(heading("Generations (none chosen: all)"), self.generations)
         self.reach = column(self.history_length, self.prediction_horizon, css="dx-form")
         self.eligibility = column(self.sampling_mode, self.weighting, self._filter, css="dx-form")
 
@@ -44,43 +48,56 @@ class SpecControls:
         state = self._view.state
         if state.spec is None:
             state.spec = SequenceSpecCfg(4, 12)
+            if (samples := state.subject.samples) is not None:
+                offsets = [
+                    offset for key in samples.keys.values() for offset in (min(key.offsets), max(key.offsets))
+                ]
+                reach = (int(np.clip(own, 1, MAX_REACH)) for own in (1 - min(offsets), max(offsets) + 1))
+                state.spec = SequenceSpecCfg(next(reach), next(reach))
         return state.spec
 
-    def render(self, layout: SourceLayout) -> None:
+    def render(self, layout: SourceLayout | None) -> None:
+        """With no layout, only H and F are in use."""
         spec = self.spec
         self.history_length.value, self.prediction_horizon.value = (
             spec.history_length,
             spec.prediction_horizon,
         )
+        if layout is None:
+            return
         self.weighting.value = spec.weighting
         has_segments = "segment_id" in layout.columns or spec.sampling_mode == "segment"
         offer(self.sampling_mode, ["episode", "segment"][: 1 + has_segments], spec.sampling_mode)
-        present = self._view.memo("generations", layout, lambda: _generations(layout))
-        self._offered = tuple(sorted({*present, *(spec.generations or ()), *self._offered}))[
+        state = self._view.state
+        present = self._view.memo(
+            "generations",
+            layout if state.subject.sampler else state.data.reader,
+            lambda: self._present(layout),
+        )
+        offered = sorted({*present, *(spec.generations or ())})
+        offer(
+            self.generations,
+            [(f"{own}" if own in present else f"{own} (gone)", own) for own in offered],
+            spec.generations or (),
+        )
+        show(self._filter, offered)
+
+    def _present(self, layout: SourceLayout) -> list[int]:
+        """The newest generations of the source, or of the whole dataset."""
+        if "generations" not in layout.columns:
+            return []
+        state = self._view.state
+        own = (
+            layout.columns["generations"][layout.columns["valid"]]
+            if state.subject.sampler
+            else read_flag(state.data, "generations")
+        )
+        return [int(number) for number in np.unique([] if own is None else own) if number > 0][
             -LISTED_GENERATIONS:
         ]
-        offered = tuple(sorted({*self._offered, *(spec.generations or ())}))
-        offer(self.generations, offered, spec.generations or offered)
-        show(self._filter, offered)
 
     def _bind(self, control: Any, name: str) -> Any:
         return self._view.on(control, lambda value: self._change(**{name: value}))
 
-    def _choose_generations(self, chosen: tuple[int, ...]) -> None:
-        self._change(
-            generations=chosen
-            if 0 < len(chosen) < len(self.generations.options) or len(chosen) == 1
-            else None
-        )
-
     def _change(self, **changes: Any) -> None:
         self._view.state.update(spec=dataclasses.replace(self.spec, **changes))
-
-
-def _generations(layout: SourceLayout) -> list[int]:
-    numbers = (
-        np.unique(layout.columns["generations"][layout.columns["valid"]])
-        if "generations" in layout.columns
-        else np.empty(0)
-    )
-    return [int(number) for number in numbers[numbers > 0][-LISTED_GENERATIONS:]]

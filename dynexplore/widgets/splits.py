@@ -1,25 +1,37 @@
 """The Splits tab: is my validation set fair?"""
 
+import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import ipywidgets
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from dynexplore._base.wording import count, shorten
+from dynexplore._base.wording import count, ending, shorten
 from dynexplore.analysis.audits.report import AuditReport
 from dynexplore.analysis.signals import plottable
 from dynexplore.analysis.splits import SAMPLED_TRAJECTORIES, split_summary
+from dynexplore.data.catalog import bare_name
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.errors import DatasetChangedError, DatasetError
 from dynexplore.plots import splits as plots
-from dynexplore.plots.style import SPLIT_LOOKS, Picture, literal
+from dynexplore.plots.style import REASON_LOOKS, SPLIT_LOOKS, Picture, literal
 from dynexplore.widgets import markup
 from dynexplore.widgets.auditor import Auditor
 from dynexplore.widgets.canvas import Canvas
 from dynexplore.widgets.markup import Markup
+from dynexplore.widgets.parts import (
+    OnceButton,
+    body,
+    classed,
+    group,
+    html,
+    offer,
+    show,
+)
 from dynexplore.widgets.timeline import LISTED_CHANNELS
-from dynexplore.widgets.view import View, button, classed, column, heading, html, offer, row, show
+from dynexplore.widgets.view import View
 from dynexplore.widgets.window_controls import WindowControls
 
 
@@ -28,7 +40,7 @@ class SplitsTab(View):
 
     Attributes:
         history_length, include_prefix, field, channel: What is counted and drawn.
-        preview, seed, group_by, apply: Another split to look at, and the button that adopts it.
+        preview, seed, validation, test, group_by, apply: Another split to look at, and the button that adopts it.
     """
 
     def build(self) -> Sequence[ipywidgets.Widget]:
@@ -44,44 +56,65 @@ class SplitsTab(View):
         self.seed = self.on(classed(ipywidgets.IntText(1, description="Seed"), "dx-seed"))
         self.group_by = self.on(ipywidgets.Dropdown(description="Group by"))
         self.group_by.tooltip = "Trajectories that share this metadata value stay in one split"
+        self.validation, self.test = (
+            self.on(ipywidgets.BoundedIntText(10, min=0, max=49, description=f"{split} %"))
+            for split in ("Validation", "Test")
+        )
         self.apply = self.on(
-            button("Use this split", "Make it the explorer's. No file changes."), self._adopt
+            OnceButton("Use this split", "Make it the explorer's. No file changes.", "dx-apply"), self._adopt
         )
         self._title, self._table, self._code = html(css="dx-title"), html(css="dx-summary"), html()
         self._canvas, self.auditor, self._leaks = Canvas(self), Auditor(self), html(css="dx-leaks")
-        side = column(
-            *(heading("Count windows of"), self.history_length, self.include_prefix),
-            *(heading("Compare a channel"), self.field, self.channel),
-            *(heading("Split anew"), self.preview, self.seed, self.group_by, self.apply),
-            css="dx-side dx-form",
-        )
-        self._main = column(
-            self._title, self._table, self._leaks, self.auditor.box, self._canvas, self._code, css="dx-main"
-        )
-        return [row(side, self._main, css="dx-body")]
+        side = [
+            group("Count windows of", self.history_length, self.include_prefix),
+            group("Compare a channel", self.field, self.channel),
+            group(
+                "Split anew", self.preview, self.seed, self.validation, self.test, self.group_by, self.apply
+            ),
+        ]
+        return [
+            body(side, [self._title, self._table, self._leaks, self.auditor.box, self._canvas, self._code])
+        ]
 
     @property
     def code(self) -> str:
         """The line of Python that gives the splits on show."""
+        state = self.state
         if not self.preview.value:
-            return self.state.data_code(selected=True)
-        group = f", group_by={self.group_by.value!r}" if self.group_by.value else ""
-        return f"{self.state.data_code(selected=True)}.resplit(seed={self.seed.value}{group})"
+            return state.code_of(self.selection)
+        if len(self.compared) < len(state.data):
+            return state.code_of(self.compared)
+        options = ", ".join(f"{name}={value!r}" for name, value in self._options().items())
+        return f"{state.code_of(state.data)}.resplit({options})"
 
     @property
     def compared(self) -> TrajectorySet:
-        """The set on show: the selection, or its preview."""
+        """The set on show: the selection or, in a preview, what the selection would become."""
         if not self.preview.value:
             return self.selection
-        key = (self.selection, self.seed.value, self.group_by.value or None)
-        data: TrajectorySet = self.memo("preview", key, lambda: key[0].resplit(*key[1:]))
-        return data
+        return self.memo("preview", (self.state.listing, self._options()), self._preview)
+
+    def _options(self) -> dict[str, Any]:
+        options: dict[str, Any] = {"seed": self.seed.value}
+        if self.group_by.value:
+            options["group_by"] = self.group_by.value
+        if (self.validation.value, self.test.value) != (10, 10):
+            options |= {"validation": self.validation.value / 100, "test": self.test.value / 100}
+        return options
+
+    def _preview(self) -> TrajectorySet:
+        """The whole dataset is split anew. A filter by the old splits would then mean nothing, and is dropped."""
+        listing, data = self.state.listing, self.state.data.resplit(**self._options())
+        listing = dataclasses.replace(
+            listing, data=data, filter=dataclasses.replace(listing.filter, split="")
+        )
+        return listing.selected(listing.cleaned())
 
     def render(self) -> None:
         state = self.state
         self._controls.render()
         self._render_choices()
-        for control in (self.seed, self.group_by, self.apply):
+        for control in (self.seed, self.validation, self.test, self.group_by, self.apply):
             control.disabled = not self.preview.value
         data = self.compared
         show(self._table, len(data))
@@ -95,13 +128,13 @@ class SplitsTab(View):
         self._table.value = self.memo("table", key, lambda: self._summarise(data))
         self._canvas.draw((key, self.field.value, self.channel.value), lambda: self._figure(data))
         self._code.value = markup.code(self.code)
-        self._leaks.value = _leaks(self.auditor.report(data))
+        self._leaks.value = _leaks(self.auditor.report(data), len(data), len(self.cleaned))
 
     def _render_choices(self) -> None:
         listing, fields = self.state.listing, self.state.data.fields
         names = plottable(fields)
         first = next((name for name in self.state.channels if name in names), next(iter(names), None))
-        offer(self.field, names, self.field.value or first)
+        offer(self.field, [(ending(bare_name(name), 16), name) for name in names], self.field.value or first)
         if field := fields.get(self.field.value):
             channels = range(min(field.channels, LISTED_CHANNELS))
             channel = self.channel.value if self.channel.value in channels else 0
@@ -112,8 +145,11 @@ class SplitsTab(View):
 
     def _describe(self, data: TrajectorySet) -> Markup:
         if self.preview.value:
-            moved = sum(new != old for new, old in zip(data.splits, self.selection.splits, strict=True))
+            moved = sum(
+                new != self.state.data.split_of(id) for id, new in zip(data.ids, data.splits, strict=True)
+            )
             text = f"seed {self.seed.value} would move {moved:,} of {count(len(data), 'trajectory')}"
+            text += ", and drop the filter by split" if self.state.listing.filter.split else ""
             return markup.join(markup.tag("b", "Preview"), markup.tag("span", text))
         origin = "as given" if data.split_seed is None else f"assigned with seed {data.split_seed}"
         origin = "nothing is held out" if set(data.splits) == {"train"} else origin
@@ -126,6 +162,15 @@ class SplitsTab(View):
             for split, numbers in table.iterrows()
         ]
         total = ["all", *(f"{number:,}" for number in table.sum())]
+        header = ["split", "trajectories", "steps", "windows", "too short"]
+        excluded = dict.fromkeys(SPLIT_LOOKS, 0)
+        for id, cuts in data.decisions.cuts.items():
+            if id in data:
+                excluded[data.split_of(id)] += sum(cut.stop - cut.start for cut in cuts)
+        if any(excluded.values()):
+            header.append(markup.chip(REASON_LOOKS["excluded"], "excluded steps"))
+            for line, steps in zip([*rows, total], [*excluded.values(), sum(excluded.values())], strict=True):
+                line.append(f"{steps:,}")
         empty = table.index[table["trajectories"] == 0].tolist()
         advice = (
             "Preview another seed."
@@ -134,9 +179,7 @@ class SplitsTab(View):
         )
         thinned = table["trajectories"].max() > SAMPLED_TRAJECTORIES
         return markup.join(
-            markup.table(
-                ("split", "trajectories", "steps", "windows", "too short"), [*rows, total], "dx-numbers"
-            ),
+            markup.table(header, [*rows, total], "dx-numbers"),
             markup.warning(f"No trajectory is in {' or '.join(empty)}. {advice}") if empty else None,
             markup.note(f"The channel is drawn from up to {SAMPLED_TRAJECTORIES} trajectories a split.")
             if thinned
@@ -169,22 +212,25 @@ class SplitsTab(View):
             raise
         except DatasetError:  # One damaged trajectory must not hide the rest of the tab.
             ax.set_axis_off()
-            why = "A trajectory cannot be read.\nThe Audit tab names it, and can leave it out."
+            why = "A trajectory cannot be read.\nThe Audit tab names it, and can exclude it."
             ax.text(0.5, 0.5, why, ha="center", va="center", transform=ax.transAxes, **literal(theme))
 
     def _adopt(self, _: object) -> None:
-        self.state.replace_data(self.state.data.resplit(self.seed.value, self.group_by.value or None))
+        state = self.state
+        state.refilter(split="")
+        state.history.decide(f"split anew with seed {self.seed.value}", state.data.resplit(**self._options()))
         self.preview.value = False
 
 
-def _leaks(report: AuditReport | None) -> Markup:
+def _leaks(report: AuditReport | None, searched: int, total: int) -> Markup:
+    if report is not None and searched < total:
+        scope = f"Only the {searched:,} selected of {count(total, 'trajectory')} were searched for leaks."
+        return markup.join(markup.warning(scope), _leaks(report, searched, searched))
     if report is None:
         return markup.note("This selection is large, so it is searched for leaks on request.")
     if leaks := [finding.message for finding in report.findings if finding.code == "split_leak"]:
-        said = (
-            f"{count(len(leaks), 'leak')} between splits. The Audit tab shows them, and can leave them out."
-        )
+        said = f"{count(len(leaks), 'leak')} between splits. The Audit tab shows them, and can exclude them."
         return markup.warning(markup.details(said, markup.bullets(leaks, len(leaks)), open=len(leaks) <= 3))
     if any(finding.code == "unreadable" for finding in report.findings):
         return markup.warning("No leak was found, but some data cannot be read. The Audit tab names it.")
-    return markup.note("The audit found no run of frames that is in two splits.")
+    return markup.note("The audit found no stretch of steps that is in two splits.")

@@ -2,7 +2,8 @@
 
 import ipywidgets
 
-from dynexplore.widgets.view import View, classed
+from dynexplore.widgets.parts import classed
+from dynexplore.widgets.view import View
 
 MAX_HISTORY = 100_000
 

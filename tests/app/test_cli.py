@@ -10,11 +10,12 @@ import urllib.request
 import venv
 from pathlib import Path
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
 import dynexplore as dx
-from tests.support.data import HOPPER, REPOSITORY, write_robomimic
+from tests.support.data import ARM, HOPPER, REPOSITORY, write_robomimic
 from tests.support.lab import DYNEXPLORE, chromium, run_cells, serving, settled, visible
 from tests.support.lerobot import CAMERA, uneven_in_episode_1, write_lerobot
 from tests.support.page import plain
@@ -142,10 +143,25 @@ def test_the_report_is_one_page_that_needs_no_network_and_keeps_text_as_text(tmp
         page.on("request", lambda request: requests.append(request.url))
         page.goto((tmp_path / "report.html").as_uri())
         expect(page.locator("h1")).to_have_text(hostile)
-        expect(page.get_by_text("60 findings")).to_be_visible()
+        expect(page.get_by_text("60 findings in")).to_be_visible()
+        expect(page.locator("td", has_text="are the same as")).to_have_count(60)
+        expect(page.get_by_text("20 of 60 findings are drawn")).to_be_visible()
         widths = page.locator("img").evaluate_all("(images) => images.map((image) => image.naturalWidth)")
-        assert len(widths) == 5 and all(widths) and page.locator("script").count() == 0
+        assert len(widths) == 26 and all(widths) and page.locator("script").count() == 0
     assert [url for url in requests if not url.startswith("data:")] == [page.url]
+
+
+def test_the_report_has_the_overview_and_every_channel(tmp_path):
+    dx.convert(
+        dx.open_dataset(ARM).with_fields(
+            {"wide": lambda id: np.zeros((dx.open_dataset(ARM).length_of(id), 546))}
+        ),
+        tmp_path / "s",
+    )
+    assert command("report", tmp_path / "s", "-o", tmp_path / "report.html")[0] == 0
+    text = plain((tmp_path / "report.html").read_text())
+    assert all(f"[{channel}] 1288 " in text for channel in range(546))
+    assert "grasp the red block 17" in text and "the most unusual first" in text
 
 
 def test_the_report_describes_the_rest_of_a_damaged_dataset(tmp_path):

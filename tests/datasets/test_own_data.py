@@ -72,7 +72,7 @@ def test_it_opens_and_works_with_every_view_sampler_and_audit(tmp_path, open_it)
         explorer.trajectory, explorer.step = "1", 5
     explorer.open_tab("Masks")
     assert not explorer.errors and all(
-        said in text_of(explorer) for said in ("1 step excluded", "frame 5 was excluded")
+        said in text_of(explorer) for said in ("1 step excluded", "step 5 was excluded")
     )
 
 

@@ -215,7 +215,9 @@ def test_an_absent_video_is_a_problem_by_name_and_costs_only_its_own_frames(v2, 
     with pytest.raises(dx.DatasetError, match=f"trajectory '0', transitions/{CAMERA}: .*{message}"):
         data.read("0", CAMERA, 0, 1)
     explorer = dx.explore(data.select(["0"]))
-    assert "trajectory '0'" in text_of(explorer.tab) and not explorer.errors
+    assert "cannot be read" in text_of(explorer.tab)
+    [still] = [own for own in explorer.open_tab("Trajectories").cursor.still["pictures"] if not own["data"]]
+    assert "trajectory '0'" in still["caption"] and not explorer.errors
     converted = dx.convert(data, tmp_path / "store", reject_invalid=True)
     assert dx.open_dataset(converted).ids == ("1", "2")
 

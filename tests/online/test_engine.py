@@ -165,7 +165,9 @@ def test_quotas_renew_rejections_are_kept_and_the_tabs_work():
             ["2", "finite", 2],
             ["4", "parity", 2],
         ]
-        assert "7 3 4" in text_of(explorer.open_tab("Rejections")) and "one of three" in text_of(explorer)
+        assert "7 = rejected 3 + accepted 4" in text_of(
+            explorer.open_tab("Rejections")
+        ) and "one of three" in text_of(explorer)
         quotas = explorer.open_tab("Quotas")
         assert engine.sample_batch_with_context(20, 1, 1)["ods_episode_id"][:, 0].bincount().tolist() == [
             5,

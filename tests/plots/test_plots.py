@@ -34,7 +34,7 @@ def test_a_window_is_a_band_over_its_steps_and_a_row_of_slots(store):
     windows = dx.DynamicsWindowDataset(store, "train", 4, include_prefix=True)
     signal, coverage = dx.plots.window(windows, 7, "q").axes
     assert (signal.patches[-1].get_x(), signal.patches[-1].get_width()) == (-0.5, 2)
-    assert coverage.patches[0].get_data().values.tolist() == [4, 4, 4, 4, 4, 4, 3, 2, 1]
+    assert coverage.lines[0].get_ydata().tolist() == [4, 4, 4, 4, 4, 4, 3, 2, 1]
     [slots] = dx.plots.window_slots(windows, 7).axes
     assert [text.get_text() for text in slots.texts] == ["0", "1", "1", "1"]
     assert [bool(box.get_hatch()) for box in slots.patches] == [False, False, True, True]

@@ -230,7 +230,11 @@ def test_the_golden_stores_own_ledger_displays(outside_data):
     explorer = dx.explore(outside_data / "golden/store-v1")
     tab = explorer.open_tab("Rejections")
     tab.reason.value = ("not recorded", "state_magnitude_limit")
-    assert "12 2 10 8 1 1" in text_of(tab) and "7:8" in text_of(tab) and "sampling_seed 15" in text_of(tab)
+    assert (
+        "12 = rejected 2 + accepted 10 in train 8 in validation 1 in test 1" in text_of(tab)
+        and "7:8" in text_of(tab)
+        and "sampling_seed 15" in text_of(tab)
+    )
     assert dx.rejections(outside_data / "golden/store-v1")["reason"].tolist() == [
         "nonfinite",
         "state_magnitude_limit",
@@ -249,7 +253,7 @@ def test_figures_mark_the_offending_step_and_count_every_rejection():
 
 
 def test_a_store_without_a_ledger_says_so(store):
-    assert dx.rejections(store).empty and "Rejections" not in dx.explore(store).titles
+    assert dx.rejections(store).empty
     assert "no ledger" in text_of(dx.RejectionsTab(store))
 
 

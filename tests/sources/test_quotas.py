@@ -239,14 +239,14 @@ def test_using_every_view_changes_no_quota_and_no_random_state():
 def test_the_masks_tab_gives_reasons_in_words_and_follows_edits():
     source = source_of(episodes([[1, 1, 1, 1, 1, 0, 1, 1]]))
     explorer = dx.explore(source, SPEC)
-    assert "1 slot (-1) is padding, because the episode starts at frame 0" in text_of(explorer)
+    assert "1 slot (-1) is padding, because the trajectory starts at step 0" in text_of(explorer)
     explorer.tab.next_masked.click()
-    assert explorer.step == 3 and "because frame 5 is marked not valid" in text_of(explorer)
+    assert explorer.step == 3 and "because step 5 is marked not valid" in text_of(explorer)
     explorer.step = 5
     assert "No context is anchored here" in text_of(explorer)
     source.data["valid"][0, 6:] = False
     explorer.tab.previous_masked.click()
-    assert explorer.step == 4 and "last valid frame is 4" in text_of(explorer) and not explorer.errors
+    assert explorer.step == 4 and "last valid step is 4" in text_of(explorer) and not explorer.errors
 
 
 def test_masks_on_a_dataset_read_only_the_chosen_trajectory(tmp_path):
@@ -254,7 +254,7 @@ def test_masks_on_a_dataset_read_only_the_chosen_trajectory(tmp_path):
     explorer = dx.explore(root)
     shutil.copy(write_store(tmp_path / "other", [1]) / "shard-000000.h5", root / "shard-000001.h5")
     explorer.open_tab("Masks")
-    assert "frame 1 is marked not valid" in text_of(explorer) and not explorer.errors
+    assert "step 1 is marked not valid" in text_of(explorer) and not explorer.errors
     assert eval(explorer.code)["valid"].sum() == 1
 
 

@@ -18,6 +18,8 @@ import dynexplore as dx
 
 REPOSITORY = Path(__file__).parents[2]
 HOPPER = REPOSITORY / "data_samples" / "hopper"
+FAULTY = REPOSITORY / "data_samples/faulty"
+ARM = REPOSITORY / "data_samples/arm"
 
 
 def repeats(quick, full):

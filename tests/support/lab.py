@@ -1,5 +1,7 @@
 """A real JupyterLab, started by ``dynexplore lab``, and a real Chromium to drive it."""
 
+import ast
+import base64
 import contextlib
 import io
 import itertools
@@ -25,7 +27,7 @@ expect.set_options(timeout=1000 * PATIENCE_SECONDS)
 
 
 @contextlib.contextmanager
-def serving(home, *arguments, command=DYNEXPLORE):
+def serving(home, *arguments, command=DYNEXPLORE, hash_seed=0):
     """Run ``dynexplore lab`` in ``home`` with fresh Jupyter settings, and yield the address it prints."""
     settings = home / "config/lab/user-settings/@jupyterlab"
     for plugin, text in {
@@ -37,6 +39,7 @@ def serving(home, *arguments, command=DYNEXPLORE):
     (home / "config/jupyter_lab_config.json").write_text('{"LabApp": {"extension_manager": "readonly"}}')
     folders = {"JUPYTER_CONFIG_DIR": "config", "JUPYTER_DATA_DIR": "data", "IPYTHONDIR": "ipython"}
     environment = os.environ | {name: str(home / folder) for name, folder in folders.items()}
+    environment["PYTHONHASHSEED"] = str(hash_seed)
     log = home / "lab.log"
     with log.open("w") as stream:
         server = subprocess.Popen(
@@ -100,13 +103,62 @@ class Lab:
             yield page
         finally:
             for session in context.request.get(f"{self.origin}/api/sessions?token={self.token}").json():
-                context.request.delete(f"{self.origin}/api/sessions/{session['id']}?token={self.token}")
+                if session["path"] == f"{name}.ipynb":
+                    context.request.delete(f"{self.origin}/api/sessions/{session['id']}?token={self.token}")
             context.close()
 
 
+class Desk:
+    """One page and one kernel for many tests, since starting them takes longer than most tests do."""
+
+    CELLS = tuple(f"exec(open('cell-{number}.py').read())" for number in range(3))
+
+    def __init__(self, lab, page):
+        self.lab, self.page, self._questions = lab, page, itertools.count()
+        self.script_errors = []
+        page.on("pageerror", lambda error: self.script_errors.append(str(error)))
+
+        def is_listening():  # JupyterLab can drop a key that comes just after it has loaded.
+            self.run("print('ready')", 2)
+            page.wait_for_timeout(500)
+            return page.locator(".jp-OutputArea-output").count() > 0
+
+        eventually(is_listening, True)
+
+    def run(self, source, cell=1):
+        """Start a cell, without waiting for it."""
+        (self.lab.folder / f"cell-{cell}.py").write_text(source)
+        self.page.locator(".jp-Cell .jp-InputPrompt").nth(cell).click()
+        self.page.keyboard.press("Control+Enter")
+
+    def ask(self, expression, before=""):
+        """The value of a Python expression in the kernel."""
+        mark = f"answer {next(self._questions)}:"
+        self.run(f"{before}\nprint({mark!r}, repr({expression}))", 2)
+        output = self.page.locator(".jp-Cell").nth(2).locator(".jp-OutputArea-output")
+        answer = output.filter(has_text=re.compile(f"{mark}|Traceback")).inner_text()
+        assert mark in answer, answer
+        return ast.literal_eval(answer.partition(mark)[2].strip())
+
+    def explore(self, arguments, before="", after="", width=1400):
+        """Show ``explorer = dx.explore(arguments)`` in the first cell."""
+        self.page.set_viewport_size({"width": width, "height": 2200})
+        source = f"import dynexplore as dx\n{before}\nexplorer = dx.explore({arguments})\n{after}\ndisplay(explorer)"
+        self.run(source, 0)
+        expect(visible(self.page, ".dx .lm-TabBar").first).to_be_visible()
+        return self.page
+
+    def clear(self):
+        """Close the explorer, and give what went wrong in it and in the page's scripts."""
+        errors = self.ask("list(map(repr, explorer.errors))", "explorer.close()")
+        expect(self.page.locator(".dx")).to_have_count(0)
+        errors, self.script_errors[:] = errors + self.script_errors, []
+        return errors
+
+
 @contextlib.contextmanager
-def running_lab(home):
-    with serving(home) as address, chromium() as browser:
+def running_lab(home, hash_seed=0):
+    with serving(home, hash_seed=hash_seed) as address, chromium() as browser:
         yield Lab(browser, address, home / "dynexplore-lab")
 
 
@@ -135,9 +187,15 @@ def settled(page):
 
 
 def pixels_of(image):
-    """The RGB pixels ``[row, column, 3]`` that an ``img`` holds at this moment."""
-    fetch = "async (image) => [...new Uint8Array(await (await fetch(image.src)).arrayBuffer())]"
-    return np.asarray(Image.open(io.BytesIO(bytes(image.evaluate(fetch)))).convert("RGB"), int)
+    """The RGB pixels ``[row, column, 3]`` that an ``img`` or a ``canvas`` holds at this moment."""
+    copy = """async (image) => {
+        await image.decode?.().catch(() => {});
+        const canvas = document.createElement("canvas");
+        [canvas.width, canvas.height] = [image.naturalWidth ?? image.width, image.naturalHeight ?? image.height];
+        canvas.getContext("2d").drawImage(image, 0, 0);
+        return canvas.toDataURL().split(",")[1];
+    }"""
+    return np.asarray(Image.open(io.BytesIO(base64.b64decode(image.evaluate(copy)))).convert("RGB"), int)
 
 
 def eventually(read, expected):
@@ -148,7 +206,57 @@ def eventually(read, expected):
     assert found == expected, f"The page still gives {found}, not {expected}."
 
 
-def use_dark_theme(page):
+def use_theme(page, name):
     page.locator(".lm-MenuBar-item", has_text="Settings").click()
     page.locator(".lm-Menu-item", has_text="Theme").first.click()
-    page.locator(".lm-Menu-item", has_text=re.compile("^JupyterLab Dark$")).click()
+    page.locator(".lm-Menu-item", has_text=re.compile(f"^JupyterLab {name}$")).click()
+
+
+def axes_box(page):
+    """Where the first panel's axes are on the page, read from the picture's own pixels."""
+    image = settled(page)
+    box = image.bounding_box()
+    pixels = pixels_of(image)
+    spine = np.abs(pixels - 140).max(axis=2) < 30
+    row = np.flatnonzero(spine.sum(axis=1) > pixels.shape[1] / 2)[0]
+    columns, scale = np.flatnonzero(spine[row]), box["width"] / pixels.shape[1]
+    left = np.flatnonzero(spine[:row].sum(axis=0) > 0.5 * row)[0]
+    return box["x"] + left * scale, box["x"] + (columns[-1] + 1) * scale, box["y"] + (row - 20) * scale
+
+
+def rectangles(page, selector):
+    """Where the visible matches are, read in one go, since an update replaces the elements."""
+    return visible(page, selector).evaluate_all(
+        "(all) => all.map((one) => one.getBoundingClientRect().toJSON())"
+    )
+
+
+def x_of(box, step, steps):
+    return box[0] + (step + 0.5) / steps * (box[1] - box[0])
+
+
+def drag(page, box, first, last, steps):
+    page.mouse.move(x_of(box, first, steps), box[2])
+    page.mouse.down()
+    page.mouse.move(x_of(box, last, steps), box[2], steps=12)
+    page.mouse.up()
+
+
+def cells(page, row):
+    return visible(page, f'.dx-grid tr[data-row="{row}"]').locator("td")
+
+
+def cursor(page):
+    return visible(page, ".dx-cursor").first
+
+
+def text_cut_off(page):
+    """The texts in the explorer that stick out of it or of their own box, outside a table that scrolls."""
+    return page.evaluate("""() => {
+        const edge = document.querySelector(".dx").getBoundingClientRect().right + 1;
+        const leaves = [...document.querySelectorAll(".dx :is(b, span, td, th, label, button, h6, code)")];
+        return leaves.filter((leaf) => leaf.offsetWidth && !leaf.closest(".dx-scroll, .dx-merged"))
+            .filter((leaf) => leaf.getBoundingClientRect().right > edge
+                || (leaf.clientWidth && leaf.scrollWidth > leaf.clientWidth + 1))
+            .map((leaf) => leaf.textContent);
+    }""")

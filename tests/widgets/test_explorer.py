@@ -14,6 +14,7 @@ from tests.support.page import grid_row, markup_of, open_widgets, text_of
 def explorer(store):
     before = contents(store)
     explorer = dx.explore(store)
+    explorer.open_tab("Trajectories")
     yield explorer
     assert explorer.errors == [] and contents(store) == before
     explorer.close()
@@ -23,7 +24,8 @@ def test_tabs_share_one_selection_that_python_can_set_and_observe(explorer):
     first, seen = explorer.tab, []
     explorer.observe(lambda change: seen.append(change["new"]), "step")
     explorer.trajectory, explorer.step = "e4", 11
-    assert "cursor at step 11" in text_of(explorer) and "411.0, -411.0" in text_of(explorer)
+    first.exact.value = True
+    assert first.cursor.value == 11 and "[0] 411.0 [1] -411.0" in text_of(explorer)
     windows = explorer.open_tab("Windows")
     windows.cursor.value = 7
     explorer.trajectory = "e3"
@@ -36,7 +38,7 @@ def test_tabs_share_one_selection_that_python_can_set_and_observe(explorer):
 
 def test_the_picture_is_drawn_again_only_for_another_trajectory_field_or_zoom(explorer):
     tab, pictures = explorer.tab, []
-    tab.canvas.image.observe(pictures.append, "value")
+    tab.cursor.observe(pictures.append, "scene")
     explorer.step = 3
     assert len(pictures) == 0
     tab.zoom.value = (1, 4)
@@ -50,15 +52,15 @@ def test_the_picture_is_drawn_again_only_for_another_trajectory_field_or_zoom(ex
 
 
 def test_a_new_title_is_not_sent_while_the_old_picture_is_on_show(explorer):
-    image, under_the_title = explorer.tab.canvas.image, []
+    image, under_the_title = explorer.tab.cursor, []
 
     def send(_, data, **__):
         if "<b>e2</b>" in str(data):
-            under_the_title.append(image.value)
+            under_the_title.append(image.scene["id"])
 
     with mock.patch.object(type(image.comm), "send", send):
         explorer.trajectory = "e2"
-    assert under_the_title == [image.value]
+    assert under_the_title == ["e2"]
 
 
 @pytest.mark.parametrize(
@@ -92,11 +94,10 @@ def test_a_condition_that_makes_no_sense_is_explained(explorer):
 
 def test_the_list_is_sorted_and_paged(tmp_path):
     explorer = dx.explore(write_store(tmp_path, [2] * 120, per_shard=64))
-    browser = explorer.tab.browser
+    browser = explorer.open_tab("Trajectories").browser
     browser.next.click()
-    assert explorer.trajectory == "e50" and "51–100 of 120" in text_of(explorer)
+    assert explorer.trajectory == "e14" and "15–28 of 120" in text_of(explorer)
     browser.sort.value, browser.descending.value = "id", True
-    browser.previous.click()
     assert [id for _, id in browser.list.options][:3] == ["e119", "e118", "e117"] and not explorer.errors
 
 
@@ -104,14 +105,14 @@ def test_the_windows_tab_shows_the_sample_that_its_line_of_python_gives(explorer
     tab = explorer.open_tab("Windows")
     tab.history_length.value, tab.include_prefix.value, tab.sample.value = 4, True, 7
     assert (explorer.trajectory, explorer.step) == ("e2", 1)
-    assert grid_row(tab, "step") == ["0", "1", "1", "1"]
-    assert grid_row(tab, "holds") == ["real", "real", "repeated", "repeated"]
-    assert grid_row(tab, "q [0]") == ["200", "201", "202", "202", "202"]
+    assert grid_row(tab, "transitions") == ["0", "1", "1", "1", ""]
+    assert grid_row(tab, "reason") == ["real", "repeated", ""]
+    assert grid_row(tab, "q [0]") == ["200.0", "201.0", "202.0", "202.0", "202.0"]
     assert eval(explorer.code)["transitions"]["gear"].tolist() == [200, 201, 201, 201]
 
     explorer.open_tab("Trajectories").browser.shortest.value = 9
     explorer.open_tab("Windows")
-    assert tab.sample.value == 1 and "explorer.selection" in explorer.code
+    assert tab.sample.value == 1 and "dx.recall" in explorer.code
     assert eval(explorer.code)["transitions"]["gear"].tolist() == [200, 201, 201, 201]
 
 
@@ -125,7 +126,7 @@ def test_a_trajectory_that_is_too_short_says_so(explorer):
 def test_where_there_is_no_sample_the_line_of_python_gives_none(explorer):
     explorer.open_tab("Windows").history_length.value = 6
     assert isinstance(eval(explorer.code), dx.DynamicsWindowDataset)
-    explorer.trajectory = "e2"
+    explorer.trajectory, explorer.step = "e2", 5
     assert eval(explorer.code)["trajectory_id"] == "e2"
 
 
@@ -154,19 +155,19 @@ def test_a_window_dataset_opens_at_its_own_settings(store, fields):
 
 
 def test_a_failed_callback_is_shown_and_kept_and_the_old_picture_goes(store):
-    explorer = dx.explore(store)
+    explorer = dx.TrajectoriesTab(store)
     shutil.rmtree(store)
-    explorer.tab.browser.list.value = "e2"
+    explorer.browser.list.value = "e2"
     assert [type(error) for error in explorer.errors] == [dx.DatasetChangedError]
-    assert "was deleted or moved" in text_of(explorer) and explorer.tab.canvas.layout.display == "none"
+    assert "was deleted or moved" in text_of(explorer) and explorer.cursor.layout.display == "none"
 
 
 def test_an_empty_dataset_says_so_in_every_tab(tmp_path):
     explorer = dx.explore(write_robomimic(tmp_path / "empty.hdf5", []))
     for title in explorer.titles:
-        assert ("No trajectory is in" if title == "Audit" else "dx-warning") in markup_of(
-            explorer.open_tab(title)
-        )
+        assert {"Audit": "No trajectory is in", "Rejections": "Nothing is excluded"}.get(
+            title, "dx-warning"
+        ) in markup_of(explorer.open_tab(title))
         assert eval(explorer.code) is not None
     assert not explorer.errors
 
@@ -184,7 +185,7 @@ def test_widgets_level_off_and_close_frees_them(store):
     assert counts[0] == counts[-1] > before == open_widgets()
 
 
-@pytest.mark.parametrize("tab", ["TrajectoriesTab", "WindowsTab", "MasksTab", "SplitsTab"])
+@pytest.mark.parametrize("tab", ["OverviewTab", "TrajectoriesTab", "WindowsTab", "MasksTab", "SplitsTab"])
 def test_each_tab_is_a_widget_of_its_own(store, tab):
     widget = getattr(dx, tab)(store)
     widget.trajectory = "e2"

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm.auto import tqdm
 
+from dynexplore._base.progress import ticking
 from dynexplore._base.wording import count, some
 from dynexplore.analysis.audits.clocks import time_gaps, without_clocks
 from dynexplore.analysis.audits.hashing import hash_rows
@@ -60,13 +60,9 @@ def audit_dataset(
     unreadable = {id for f in lost if f.code == "unreadable" and f.field in fields for id in f.offenders}
     data = whole.select(id for id in whole.ids if id not in unreadable) if unreadable else whole
     scan = _Scan(data)
-    with tqdm(
-        desc="Auditing", total=len(data), unit=" trajectories", disable=progress is not True, delay=0.5
-    ) as bar:
+    with ticking(progress, "Auditing", len(data)) as tick:
         for _ in scan.run():
-            bar.update()
-            if callable(progress):
-                progress(scan.position / len(data))
+            tick()
     notes = [*scan.notes(), *scan.finder.notes()]
     blamed = {id for finding in lost if finding.code == "unreadable" for id in finding.offenders}
     faults = [

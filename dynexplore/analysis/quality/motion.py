@@ -1,8 +1,6 @@
 """How a dataset's actions and states usually move, and how one trajectory departs from that."""
 
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -61,12 +59,13 @@ class Motion:
             self.each = dict(zip(SUMMARY, table, strict=True))
             self.ranges = self.each["high"] - self.each["low"]
             self.scale, self.noise, change, largest = (
-                np.nanmedian(own, axis=0) for own in (self.ranges, *(self.each[key] for key in SUMMARY[4:]))
+                _by_column(np.nanmedian, own)
+                for own in (self.ranges, *(self.each[key] for key in SUMMARY[4:]))
             )
-            self._always_moves = (np.nanquantile(self.ranges, 0.25, axis=0) > self.scale / 4) & (
+            self._always_moves = (_by_column(np.nanquantile, self.ranges, 0.25) > self.scale / 4) & (
                 len(data) > 3
             )
-            self._centre = np.nanmedian(self.each["mean"], axis=0)
+            self._centre = _by_column(np.nanmedian, self.each["mean"])
         self.is_live = self.scale > LIVE_RANGE * self.noise
         usual = np.maximum(change, largest) if len(data) > 2 else change
         self._jump = np.where(change > 0, np.maximum(JUMP * usual, self.scale / 4), np.inf)
@@ -108,7 +107,7 @@ class Motion:
     def lag(self, rows: Rows) -> int | None:
         """Each action is paired with the state that is nearest to it at any lag, if one is near."""
         rows = rows[~np.isnan(rows).all(axis=1)][:MAX_PAIRED_STEPS]
-        rows = np.where(np.isnan(rows), np.nanmean(rows, axis=0), rows)
+        rows = np.where(np.isnan(rows), _by_column(np.nanmean, rows), rows)
         actions, states = rows[:, : self.actions], np.nan_to_num(rows[:, self.actions :])
         actions = actions[
             :, actions.std(axis=0) > np.maximum(3 * self.noise, self.scale / 50)[: self.actions]
@@ -149,7 +148,9 @@ class Motion:
             bool(
                 (
                     changes[step]
-                    > np.fmax(self._jump, JUMP * np.nanmedian(changes[max(0, step - 3) : step + 4], axis=0))
+                    > np.fmax(
+                        self._jump, JUMP * _by_column(np.nanmedian, changes[max(0, step - 3) : step + 4])
+                    )
                 ).any()
             )
             for step in np.flatnonzero((changes > self._jump).any(axis=1))
@@ -167,24 +168,33 @@ class Motion:
         if len(self._data) < 3 or not self.labels:
             return np.full(len(self._data), np.nan)
         features = np.concatenate([self.each["mean"], self.each["std"]], axis=1)
-        distances = np.abs(features - np.nanmedian(features, axis=0))
-        widest = np.tile(np.where(self.scale > 0, self.scale / 20, np.nanmax(self.ranges, axis=0) / 4), 2)
-        spread = np.maximum(1.4826 * np.nanmedian(distances, axis=0), widest)
+        distances = np.abs(features - _by_column(np.nanmedian, features))
+        widest = np.tile(np.where(self.scale > 0, self.scale / 20, _by_column(np.nanmax, self.ranges) / 4), 2)
+        spread = np.maximum(1.4826 * _by_column(np.nanmedian, distances), widest)
         return np.asarray(
-            np.sqrt(np.nanmean(np.square(distances / np.where(spread > 0, spread, np.nan)), axis=1))
+            np.sqrt(_by_column(np.nanmean, np.square(distances / np.where(spread > 0, spread, np.nan)).T))
         )
 
 
-@contextmanager
-def quietly() -> Iterator[None]:
-    """NumPy warns of every channel that is all NaN, which here is an ordinary result."""
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        yield
+def quietly() -> np.errstate:
+    """A result that is NaN or infinite is an ordinary one here: it means that nothing could be measured."""
+    return np.errstate(all="ignore")
+
+
+def _by_column(reduce: Callable[..., Any], values: Rows, *arguments: float) -> Rows:
+    """One of NumPy's ``nan`` functions down each column. A column that is all NaN gives NaN, with no warning."""
+    is_known, result = ~np.isnan(values).all(axis=0), np.full(values.shape[1], np.nan)
+    if is_known.any():
+        result[is_known] = reduce(values[:, is_known], *arguments, axis=0)
+    return result
 
 
 def _summary(rows: Rows) -> list[Any]:
     changes, bends = np.abs(np.diff(rows, axis=0)), np.abs(np.diff(rows, 2, axis=0))
-    quantile = np.nanquantile if np.isnan(rows).any() else np.quantile
-    noise = 1.4826 * quantile(bends, 0.5, axis=0) / np.sqrt(6)  # A smooth path hardly bends within a step.
-    moments = np.fmin.reduce(rows), np.fmax.reduce(rows), np.nanmean(rows, axis=0), np.nanstd(rows, axis=0)
-    return [*moments, noise, *quantile(changes, [0.95, 1], axis=0)]
+    quantile = np.nanquantile if np.isnan(rows).any() else np.quantile  # The second is many times as fast.
+    noise = (
+        1.4826 * _by_column(quantile, bends, 0.5) / np.sqrt(6)
+    )  # A smooth path hardly bends within a step.
+    moments = _by_column(np.nanmean, rows), _by_column(np.nanstd, rows)
+    largest = _by_column(quantile, changes, 0.95), np.fmax.reduce(changes)
+    return [np.fmin.reduce(rows), np.fmax.reduce(rows), *moments, noise, *largest]

@@ -1,16 +1,17 @@
 """``quality``: a row of measurements per trajectory."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm.auto import tqdm
 
+from dynexplore._base.progress import ticking
 from dynexplore.analysis.quality.films import Film, examined_steps, true_cameras
 from dynexplore.analysis.quality.motion import Motion, Rows, quietly
 from dynexplore.data.conventions import ACTIONS, STATES, usual_fields
+from dynexplore.data.step_columns import read_usable
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.errors import DatasetError
@@ -24,7 +25,7 @@ def quality(
     action: str | Iterable[str] | None = None,
     state: str | Iterable[str] | None = None,
     all_frames: bool = False,
-    progress: bool = True,
+    progress: bool | Callable[[float], object] = True,
 ) -> pd.DataFrame:
     """Measurements to sort by, indexed by trajectory ID. One that cannot be made is missing.
 
@@ -34,6 +35,7 @@ def quality(
     Args:
         action, state: The fields, where their names are not the format's usual ones.
         all_frames: Look at every picture. By default 1 GiB of them is, in trajectories from all over the dataset.
+        progress: Show a progress bar, or call this with the share that is done.
     """
     data = open_dataset(data)
     action, state = (
@@ -46,8 +48,8 @@ def quality(
         )
     cameras, measured = true_cameras(data), []
     examined = examined_steps(data, cameras, all_frames=all_frames)
-    with tqdm(desc="Measuring", total=2 * len(data), disable=not progress, delay=0.5) as bar, quietly():
-        motion = Motion(data, action, state, bar.update)
+    with ticking(progress, "Measuring", 2 * len(data)) as tick, quietly():
+        motion = Motion(data, action, state, tick)
         for position in range(len(data)):
             own: dict[str, Any] = {"stuck_channels": motion.stuck(position)}
             if (rows := motion.rows(position)) is not None and not np.isnan(rows).all():
@@ -57,13 +59,21 @@ def quality(
                     with suppress(DatasetError):  # The audit reports it.
                         own |= _of_cameras(data, position, examined[position], motion, rows)
             measured.append(own)
-            bar.update()
+            tick()
         outliers = motion.outliers()
     columns = [*COUNTS[:3], "stuck_channels", *COUNTS[3:]]
     table = pd.DataFrame(measured, pd.Index(data.ids, name="id"), columns).astype(
         dict.fromkeys(COUNTS, "Int64")
     )
     return table.assign(outlier=outliers)
+
+
+def moving_steps(data: TrajectorySet, id: str, idle_start: int, idle_end: int) -> tuple[int, int] | None:
+    """The steps ``start:stop`` between the idle ends, which count usable steps only. None if nothing moves."""
+    usable = read_usable(data.select([id]))
+    steps = np.arange(data.length_of(id)) if usable is None else np.flatnonzero(usable)
+    moving = steps[idle_start : max(0, len(steps) - idle_end)]
+    return (int(moving[0]), int(moving[-1]) + 1) if len(moving) else None
 
 
 def _of_cameras(data: TrajectorySet, position: int, steps: int, motion: Motion, rows: Rows) -> dict[str, int]:

@@ -1,0 +1,35 @@
+"""Take the manual's screenshots in a real JupyterLab: ``python -m docs.screenshots``."""
+
+import tempfile
+from pathlib import Path
+
+from tests.support.lab import running_lab, settled, visible
+
+IMAGES = Path(__file__).parent / "images"
+ARM, HOPPER = "'data_samples/arm'", "'data_samples/hopper'"
+SAMPLES = f"""dx.Samples(dx.open_dataset({ARM}).exclude(steps={{'0': [(30, 36)]}}, reason='dropped the block'), {{
+    'image': dx.Take('observation.images.top', [-1, 0], size=(96, 96)),
+    'state': dx.Take('observation.state', [-1, 0], normalize='mean_std'),
+    'action': dx.Take('action', range(16), normalize='min_max'),
+}})"""
+CELLS = {
+    "overview": f"explorer = dx.explore({ARM})",
+    "trajectories": f"""explorer = dx.explore({ARM})
+explorer.trajectory, explorer.step = '11', 62
+tab = explorer.open_tab('Trajectories')
+tab.cleaning.reason.value, tab.cursor.marked = 'idle', [0, 43]
+tab.cleaning.exclude.click()""",
+    "masks": f"explorer = dx.explore({SAMPLES}); explorer.step = 22",
+    "windows": f"""explorer = dx.explore(dx.DynamicsWindowDataset({HOPPER}, 'train', 8, include_prefix=True, fields=['q']))
+explorer.step, explorer.tab.zoom.value = 4, (0, 40)""",
+    "rejections": f"explorer = dx.explore({HOPPER}); explorer.open_tab('Rejections')",
+}
+
+with tempfile.TemporaryDirectory() as folder, running_lab(Path(folder)) as lab:
+    for name, cell in CELLS.items():
+        with lab.notebook(
+            f"import dynexplore as dx\n{cell}\nexplorer", width=1300, height=1700, scale=1.25
+        ) as page:
+            settled(page)
+            page.wait_for_timeout(4000)  # For the columns that are measured in the background.
+            visible(page, ".jp-OutputArea-output .dx").first.screenshot(path=IMAGES / f"{name}.png")

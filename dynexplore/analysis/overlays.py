@@ -1,0 +1,114 @@
+"""One signal over another: a model's output over the truth, or one trajectory over another."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from dynexplore._base.progress import ticking
+from dynexplore.analysis.signals import Channels, Signal, read_signals
+from dynexplore.data.catalog import bare_name
+from dynexplore.data.step_columns import read_usable
+from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.datasets.opening import DatasetLike, open_dataset
+
+
+class Versus(NamedTuple):
+    """Another trajectory, whose step ``t + shift`` is drawn over step ``t``."""
+
+    id: str
+    shift: int = 0
+
+
+def checked_overlay(data: TrajectorySet, overlay: Mapping[str, str] | None) -> dict[str, str]:
+    """The overlay under full names. Both fields of a pair need the same channels."""
+    if not isinstance(overlay, Mapping | None):
+        raise TypeError(
+            f"overlay maps a field to the one drawn over it, as in {{'qd': 'qd_pred'}}; got {overlay!r}."
+        )
+    pairs = {data.full_name(truth): data.full_name(other) for truth, other in (overlay or {}).items()}
+    for truth, other in pairs.items():
+        a, b = data.fields[truth], data.fields[other]
+        if a.channels != b.channels or a.is_image or not a.channels:
+            raise ValueError(
+                f"An overlay needs two signals with the same channels, but a row of {truth} is {a.shape} "
+                f"and a row of {other} is {b.shape}."
+            )
+    return pairs
+
+
+def overlaid_signals(
+    data: TrajectorySet, id: str, channels: Channels, overlay: Mapping[str, str], versus: Versus | None
+) -> list[Signal]:
+    """The chosen signals. Each that has something drawn over it is followed by the difference."""
+    signals = []
+    for signal in read_signals(data, id, channels):
+        if versus is None and signal.name not in overlay:
+            signals.append(signal)
+            continue
+        other, shift = versus or (id, 0)
+        field = signal.name if versus else overlay[signal.name]
+        [read] = read_signals(data, other, {field: signal.channels})
+        values = _aligned(read.values, len(signal.values), shift)
+        label = f"trajectory {other}" if versus else bare_name(field)
+        with np.errstate(invalid="ignore"):
+            difference = (values - signal.values)[: max(0, len(read.values) - shift)]
+        signals += [
+            dataclasses.replace(signal, against=(label, values)),
+            dataclasses.replace(signal, name=f"{label} minus {bare_name(signal.name)}", values=difference),
+        ]
+    return signals
+
+
+def prediction_errors(
+    data: DatasetLike, overlay: Mapping[str, str], *, progress: bool | Callable[[float], object] = True
+) -> pd.DataFrame:
+    """How far each trajectory's predictions are from the truth, as in ``{"qd": "qd_pred"}``. Indexed by ID.
+
+    Row t of a prediction is compared with row t of the truth. A step's error is the root mean square over all
+    channels. The columns are ``error``, the same over all steps; ``worst_error``; and ``worst_step``. Steps that
+    are excluded or not valid do not count, nor do those whose prediction is NaN.
+    """
+    data = open_dataset(data)
+    if not (pairs := checked_overlay(data, overlay)):
+        raise ValueError("overlay is empty. Name a field and its prediction, as in {'qd': 'qd_pred'}.")
+    rows: list[tuple[float, float, int | None]] = []
+    with ticking(progress, "Comparing", len(data)) as tick:
+        for id in data.ids:
+            squares = _squared_errors(data, id, pairs)
+            if np.isnan(squares).all():
+                rows.append((np.nan, np.nan, None))
+            else:
+                rows.append(
+                    (np.nanmean(squares) ** 0.5, np.nanmax(squares) ** 0.5, int(np.nanargmax(squares)))
+                )
+            tick()
+    table = pd.DataFrame(rows, pd.Index(data.ids, name="id"), ["error", "worst_error", "worst_step"])
+    return table.astype({"error": float, "worst_error": float, "worst_step": "Int64"})
+
+
+def _squared_errors(data: TrajectorySet, id: str, pairs: Mapping[str, str]) -> NDArray[np.float64]:
+    """``[T]``: the mean over all channels, or NaN at a step that does not count."""
+    length = data.length_of(id)
+    with np.errstate(invalid="ignore", over="ignore"):
+        differences = [
+            data.read(id, other, 0, length).reshape(length, -1).astype(float)
+            - data.read(id, truth, 0, length).reshape(length, -1)
+            for truth, other in pairs.items()
+        ]
+        squares: NDArray[np.float64] = np.square(np.concatenate(differences, axis=1)).mean(axis=1)
+    if (usable := read_usable(data.select([id]))) is not None:
+        squares[~usable] = np.nan
+    return squares
+
+
+def _aligned(values: NDArray[np.generic], rows: int, shift: int) -> NDArray[np.float64]:
+    """Rows ``shift`` to ``shift + rows`` of ``values``, with NaN where there are none."""
+    wanted = np.arange(rows) + shift
+    exists = (wanted >= 0) & (wanted < len(values))
+    aligned = np.full((rows, values.shape[1]), np.nan)
+    aligned[exists] = values[wanted[exists]]
+    return aligned

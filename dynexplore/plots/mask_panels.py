@@ -1,0 +1,159 @@
+"""The panels under a signal that show how its trajectory is sampled: flags, masks and coverage."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
+from matplotlib.ticker import FuncFormatter
+from numpy.typing import NDArray
+
+from dynexplore._base.wording import ending
+from dynexplore.analysis.sampled import NAMES, Sampled
+from dynexplore.analysis.signals import bucket_starts, envelope
+from dynexplore.data.slots import Indices
+from dynexplore.plots import style
+from dynexplore.plots.slots import paint_reasons, reason_legend
+from dynexplore.plots.stack import Frame, Legend, Panel
+
+MAP_HEIGHT = 112
+STRIPS = {
+    "valid": "valid",
+    "continuity_id": "continuity",
+    "segment_id": "segment",
+    "generations": "generation",
+}
+STRIP_HEIGHT = 15
+MAP_COLUMNS = 2000
+
+
+def flags_panel(sampled: Sampled) -> Panel:
+    keys = [key for key in STRIPS if key in sampled.layout.columns]
+    columns = np.stack([sampled.column(key).astype(np.int64) for key in keys], axis=1)
+
+    def draw(ax: Axes, frame: Frame) -> Legend:
+        shown = slice(frame.first, frame.last + 1)
+        for level, key in enumerate(keys):
+            values = columns[shown, level]
+            bad = values == 0 if key == "valid" else values < 0
+            if key == "segment_id" and "segment_accepted" in sampled.layout.columns:
+                bad |= sampled.column("segment_accepted")[shown] == 0
+            if len(values):
+                _draw_strip(ax, frame, level, key, values, bad)
+        ax.set(ylim=(len(keys), 0))
+        ax.set_yticks(np.arange(len(keys)) + 0.5, [STRIPS[key] for key in keys], size=7.5)
+        ax.tick_params(axis="y", length=0)
+        ax.spines[["left", "bottom"]].set_visible(False)
+        return []
+
+    return Panel("flags of each step", STRIP_HEIGHT * len(keys), draw, "", columns, [(key,) for key in keys])
+
+
+def has_flags(sampled: Sampled) -> bool:
+    """Whether some flag says anything of this trajectory."""
+    keys = [key for key in STRIPS if key in sampled.layout.columns]
+    return any((sampled.column(key) != (1 if key == "valid" else 0)).any() for key in keys)
+
+
+def map_panel(sampled: Sampled, key: str) -> Panel:
+    """A column of the key's slots for every step as the anchor."""
+    offsets = sampled.keys[key]
+    inside = sampled.anchors < sampled.length
+    masked = np.full(sampled.length, len(offsets) + 1)
+    masked[sampled.anchors[inside]] = sampled.masked_counts(key)[inside]
+
+    def columns(first: int, last: int, pixels: int) -> tuple[NDArray[np.int8], NDArray[np.bool_]]:
+        """Where a pixel spans several steps it shows the most masked one, so that none goes unseen."""
+        own = masked[first : last + 1]
+        worst = np.maximum.reduceat(
+            own * len(own) + np.arange(len(own)), bucket_starts(len(own), pixels)
+        ) % len(own)
+        steps = worst + first
+        is_anchor = masked[steps] <= len(offsets)
+        grid = np.repeat(sampled.refusals(steps)[:, None], len(offsets), axis=1)
+        if is_anchor.any():
+            grid[is_anchor] = sampled.reasons(
+                sampled.plan(sampled.anchors.searchsorted(steps[is_anchor])), key
+            )
+        return grid, is_anchor
+
+    def label(slot: float, _: object) -> str:
+        if not 0 <= slot < len(offsets):
+            return ""
+        return f"{offsets[int(slot)]:+}" if offsets[int(slot)] else "anchor"
+
+    def draw(ax: Axes, frame: Frame) -> Legend:
+        if frame.first >= sampled.length:
+            return []
+        grid, is_anchor = columns(frame.first, frame.last, frame.pixels)
+        extent = frame.first - 0.5, min(frame.last + 1, sampled.length) - 0.5, -0.5, len(offsets) - 0.5
+        paint_reasons(ax, grid.T, NAMES, extent, (frame.pixels, MAP_HEIGHT), frame.theme, solid=~is_anchor)
+        anchor = offsets.index(0) if 0 in offsets else 0
+        ends = [end for end in (0, len(offsets) - 1) if abs(end - anchor) * MAP_HEIGHT > 11 * len(offsets)]
+        ax.set_yticks([anchor, *ends])
+        ax.set_ylim(extent[2:])
+        ax.yaxis.set_major_formatter(FuncFormatter(label))
+        return reason_legend(NAMES[np.unique(grid)])
+
+    whole, is_anchor = columns(0, sampled.length - 1, MAP_COLUMNS)
+    title = f"{ending(key, 14)} at each anchor" + ("" if is_anchor.all() else "  (solid: none)")
+    return Panel(title, MAP_HEIGHT, draw, "offset", reasons=NAMES[np.unique(whole)].tolist())
+
+
+def coverage_panel(sampled: Sampled, key: str) -> Panel:
+    counts: dict[str, Indices] = {"in a real slot": sampled.holders(key)}
+    if sampled.has_loss_mask:
+        counts["under the loss"] = sampled.holders(key, lowest_offset=0)
+    table = np.stack(list(counts.values()), axis=1)
+    lines = [(label, *look) for label, look in zip(counts, style.COVERAGE_LINES[-len(counts) :], strict=True)]
+
+    def draw(ax: Axes, frame: Frame) -> Legend:
+        rows, values = envelope(table[frame.first : frame.last + 1], frame.pixels)
+        entries: Legend = []
+        for (label, colour, dash), own in zip(lines, values.T, strict=True):
+            [line] = ax.plot(rows + frame.first, own, color=colour, linestyle=dash, drawstyle="steps-mid")
+            entries.append((line, label))
+        ax.set_ylim(0, max(1, int(table.max())) * 1.15)
+        ax.yaxis.set_major_locator(style.whole_numbers(2))
+        return entries
+
+    return Panel(f"{sampled.noun}s that hold each step", 40, draw, "count", table, lines)
+
+
+def _draw_strip(
+    ax: Axes, frame: Frame, level: int, key: str, values: NDArray[Any], bad: NDArray[Any]
+) -> None:
+    """Stretches of one value alternate in shade. A bad step or a change always gets at least a pixel."""
+    starts = bucket_starts(len(values), frame.pixels)
+    changes = np.diff(values, prepend=values[0]) != 0
+    shade = np.array([to_rgb(frame.theme.rule), to_rgb(frame.theme.shade)])[np.cumsum(changes)[starts] % 2]
+    if key == "valid":
+        shade[:] = to_rgb(frame.theme.rule)
+    reason = {"valid": "invalid_frame", "continuity_id": "continuity_break", "segment_id": "segment_rejected"}
+    shade[np.logical_or.reduceat(bad, starts)] = to_rgb(
+        style.REASON_LOOKS[reason.get(key, "generation_filtered")].colour
+    )
+    left, right = frame.first - 0.5, frame.first + len(values) - 0.5
+    ax.imshow(
+        shade[None], extent=(left, right, level + 0.92, level + 0.08), aspect="auto", interpolation="nearest"
+    )
+    if key == "valid":
+        return
+    opens = np.flatnonzero(changes)
+    edges = opens[np.unique(opens * frame.pixels // len(values), return_index=True)[1]]
+    ax.vlines(left + edges, level + 0.08, level + 0.92, color=frame.theme.ink, linewidth=0.6)
+    opens = np.append(0, opens)
+    sizes = np.diff(opens, append=len(values))
+    for start, size in zip(
+        *(a[sizes * frame.pixels > 16 * len(values)] for a in (opens, sizes)), strict=True
+    ):
+        rejected = bad[start] and values[start] >= 0 and size * frame.pixels > 70 * len(values)
+        label = f"{values[start]} rejected" if rejected else str(values[start])
+        ax.text(
+            left + start + size / 2,
+            level + 0.55,
+            label,
+            ha="center",
+            va="center",
+            **style.literal(style.LIGHT if bad[start] else frame.theme, 7),  # Dark ink on a colour.
+        )

@@ -1,0 +1,143 @@
+"""Windows and contexts: on their trajectory, and slot by slot."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from dynexplore.analysis.coverage import ContextCoverage
+from dynexplore.analysis.explanations import REASON_NAMES, explain_context, explain_window, layout_of
+from dynexplore.analysis.sampled import OfContexts, OfWindows
+from dynexplore.analysis.signals import FieldChoice, choose_channels, read_signals
+from dynexplore.datasets.opening import open_dataset
+from dynexplore.plots import style
+from dynexplore.plots.mask_panels import coverage_panel, flags_panel, map_panel
+from dynexplore.plots.signals import last_step, signal_panels
+from dynexplore.plots.slots import draw_batch, draw_slots
+from dynexplore.plots.stack import Frame, draw_stack
+from dynexplore.sampling.runs import Anchors, Reason
+from dynexplore.sampling.windows import DynamicsWindowDataset
+from dynexplore.sources.layout import SourceLayout
+from dynexplore.sources.source import eligible_anchors
+from dynexplore.sources.spec import SequenceSpecCfg
+
+
+def window(
+    dataset: DynamicsWindowDataset,
+    index: int,
+    fields: FieldChoice = None,
+    *,
+    steps: tuple[int, int] | None = None,
+    axes: Sequence[Axes] | None = None,
+) -> Figure:
+    """``dataset[index]`` as a band over its trajectory, with the windows per step beneath.
+
+    The arguments are as for ``trajectory``; ``axes`` needs one more than there are fields.
+    """
+    data, plan = dataset.trajectories, dataset.plan([index])
+    id, slots = data.ids[plan.anchors.positions[0]], plan.slots["transitions"]
+    if fields is None and len(dataset.fields) < len(data.fields):
+        fields = dataset.fields
+    signals = read_signals(data, id, choose_channels(data, fields))
+    panels = [
+        *signal_panels(signals, prefix=f"sample {index:,} of {dataset.split or 'all splits'}, in {id} · "),
+        coverage_panel(OfWindows(dataset, id), "transitions"),
+    ]
+    figure = draw_stack(panels, Frame(*(steps or (0, last_step(data, id))), data.dt), axes)
+    for ax in figure.axes if axes is None else axes:
+        ax.axvspan(slots.first[0] - 0.5, slots.last[0] + 0.5, color=style.SKY, alpha=0.3, linewidth=0)
+    return figure
+
+
+def window_slots(dataset: DynamicsWindowDataset, index: int, *, ax: Axes | None = None) -> Figure:
+    """The slots of ``dataset[index]``: which step each holds, and whether it is real or repeated."""
+    table = explain_window(dataset, index)
+    title = f"Slots of sample {index:,}, each with the step it holds"
+    return draw_slots(ax, table.index, table["step"], table["reason"], title, "slot")
+
+
+def masks(
+    source: Any,
+    spec: SequenceSpecCfg,
+    row: int,
+    anchor: int | None = None,
+    fields: FieldChoice = None,
+    *,
+    steps: tuple[int, int] | None = None,
+    axes: Sequence[Axes] | None = None,
+) -> Figure:
+    """One episode's signal, its flags, the slots of every anchor by reason, and its coverage.
+
+    ``source`` may be a dataset. The other arguments are as for ``trajectory``; ``axes`` needs three more
+    than there are fields.
+    """
+    source = source.snapshot() if hasattr(source, "snapshot") else source
+    if hasattr(source, "trajectories"):
+        data, layout = source.trajectories, source.layout.episode(row)
+    else:
+        data = open_dataset(source)
+        layout = layout_of(data.select([data.ids[row]]))
+    sampled, signals = (
+        OfContexts(layout, spec, 0),
+        read_signals(data, data.ids[row], choose_channels(data, fields)),
+    )
+    panels = signal_panels(signals, 80, f"{data.ids[row]} · ")
+    panels += [flags_panel(sampled), map_panel(sampled, "context"), coverage_panel(sampled, "context")]
+    first, last = steps or (0, int(data.lengths[row]) - 1)
+    figure = draw_stack(panels, Frame(first, last, data.dt), axes)
+    if anchor is not None:
+        for ax in figure.axes if axes is None else axes:
+            ax.axvline(anchor, color=style.LIGHT.ink, linewidth=0.8)
+    return figure
+
+
+def context_slots(
+    source: Any, spec: SequenceSpecCfg, row: int, anchor: int, *, ax: Axes | None = None
+) -> Figure:
+    """The slots of one context, each with its step and its reason."""
+    table = explain_context(source, spec, row, anchor)
+    title = f"Row {row}, anchor {anchor}: each slot's step"
+    return draw_slots(ax, table["offset"], table["frame"], table["reason"], title, "offset from the anchor")
+
+
+def context_batch(
+    source: Any, spec: SequenceSpecCfg, rows: Any, anchors: Any, *, ax: Axes | None = None
+) -> Figure:
+    """A row of slots for each of the given anchors."""
+    layout = layout_of(source)
+    chosen = eligible_anchors(layout, spec, rows, anchors)
+    labels = [f"row {row} at {frame:,}" for row, frame in zip(chosen.positions, chosen.steps, strict=True)]
+    return draw_contexts(ax, labels, layout, spec, chosen, Frame(0, 0))
+
+
+def draw_contexts(
+    ax: Axes | None,
+    labels: Sequence[str],
+    layout: SourceLayout,
+    spec: SequenceSpecCfg,
+    anchors: Anchors,
+    frame: Frame,
+) -> Figure:
+    runs = layout.runs(spec)
+    grid = runs.reasons(anchors, runs.slots(anchors, spec.offsets))
+    titles = f"{len(grid)} contexts, {np.mean(grid > Reason.target):.0%} padding", "offset from the anchor"
+    return draw_batch(ax, labels, grid, REASON_NAMES, spec.offsets[0], titles, frame)
+
+
+def padding(source: Any, spec: SequenceSpecCfg, *, ax: Axes | None = None) -> Figure:
+    """The expected share of a batch that is padding, by reason."""
+    coverage = ContextCoverage(layout_of(source), spec)
+    shares = coverage.padding
+    title = f"Padding: {shares.sum():.1%} of a batch" if coverage.anchors else "No step can be an anchor"
+    ax = style.axes_or_new(ax, 560, 220)
+    style.dress(ax, style.LIGHT, title, "share of all slots")
+    looks = [style.REASON_LOOKS[str(name)] for name in shares.index]
+    colours, hatches = [look.colour for look in looks], [look.hatch for look in looks]
+    ax.barh(range(len(looks)), shares, color=colours, hatch=hatches, edgecolor="white")
+    ax.set_yticks(range(len(looks)), [look.words for look in looks])
+    ax.invert_yaxis()
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    return style.figure_of(ax)

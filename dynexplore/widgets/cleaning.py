@@ -1,0 +1,137 @@
+"""The controls that exclude, trim and label the trajectory on show."""
+
+import json
+from typing import Any
+
+import ipywidgets
+import pandas as pd
+
+from dynexplore._base.wording import shorten
+from dynexplore.analysis.quality.table import moving_steps
+from dynexplore.widgets import markup
+from dynexplore.widgets.canvas import Event
+from dynexplore.widgets.parts import OnceButton, button, classed, column, html, row, show
+from dynexplore.widgets.player import Player
+from dynexplore.widgets.view import View
+
+KEYS = "X excludes · T trims · L labels · U undoes · Ctrl-drag or [ ] marks steps"
+
+
+class Cleaning:
+    """``reason`` and ``exclude``; ``trim``; and ``text``, such as ``quality=2``, with ``label``."""
+
+    def __init__(self, view: View, player: Player) -> None:
+        self._state, self._player = view.state, player
+        self.is_possible = (
+            view.state.subject.sampler is None
+        )  # A source's episodes are fixed when it is made.
+        self.reason = classed(ipywidgets.Text(placeholder="Reason"), "dx-reason-text")
+        self.text = classed(ipywidgets.Text(placeholder="name=value"), "dx-label-text")
+        self.exclude = view.on(
+            OnceButton("Exclude", "X", "dx-exclude"), lambda _: self._exclude(player.marked)
+        )
+        self.trim = view.on(
+            OnceButton("Trim", "Exclude the idle start and end (T)", "dx-trim"), lambda _: self._trim()
+        )
+        self.label = view.on(
+            button("Label", "Add this to the trajectory's metadata (L)", "dx-label"), lambda _: self._label()
+        )
+        self._complaint = html()
+        controls = row(row(self.reason, self.exclude), self.trim, row(self.text, self.label))
+        self.box = column(controls, self._complaint, css="dx-cleaning")
+        show(self.box, self.is_possible)
+        player.can_mark, player.letters = self.is_possible, list("xtlu") if self.is_possible else []
+        player.observe(lambda _: view.act(view.refresh), "marked")
+        self._shown: str | None = None
+
+    def render(self, id: str) -> None:
+        state = self._state
+        if id != self._shown:
+            self._shown, self._player.marked = id, None
+        self._complaint.value = ""
+        if stretch := self._stretch(self._player.marked):
+            self.exclude.description = f"Exclude steps {stretch[0]:,}–{stretch[1] - 1:,}"
+        else:
+            self.exclude.description = "Take it back" if id in state.listing.dropped else "Exclude trajectory"
+        kept, share = self._kept(id), state.measuring.share
+        show(self.trim, state.measuring.is_possible)
+        self.trim.disabled = share is not None and kept is None
+        if kept:
+            self.trim.description = f"Trim to {kept[0]:,}–{kept[1] - 1:,}"
+        else:
+            self.trim.description = {None: "Measure idle ends", 1: "Nothing to trim"}.get(share, "Measuring…")  # type: ignore[arg-type]
+
+    def press(self, event: Event) -> None:
+        """A key decides about the trajectory that was on the page, or about none."""
+        if event["key"] == "u":
+            self._state.history.undo()
+        elif event["id"] != self._state.trajectory:
+            self._complaint.value = markup.warning(
+                "That key came before this trajectory was on show, and did nothing."
+            )
+        elif event["key"] == "x":
+            self._exclude(event["marked"])
+        elif event["key"] == "t":
+            self._trim()
+        elif event["key"] == "l":
+            self._label()
+
+    def _stretch(self, marked: Any) -> tuple[int, int] | None:
+        """The marked steps. A state's final row is no step, and counts as the last."""
+        length = self._state.data.length_of(self._shown or "")
+        return (min(marked[0], length - 1), min(marked[1], length)) if marked else None
+
+    def _exclude(self, marked: Any) -> None:
+        state, id, reason = self._state, self._shown or "", self.reason.value.strip()
+        dropped = dict(state.listing.dropped)
+        if stretch := self._stretch(marked):
+            self._player.marked = None
+            words = f"excluded steps {stretch[0]:,} to {stretch[1] - 1:,} of {id}"
+            state.history.decide(words, state.data.exclude(steps={id: [stretch]}, reason=reason))
+        elif id in dropped:
+            del dropped[id]
+            state.history.decide(f"took {id} back", dropped=dropped)
+        else:
+            state.history.decide(f"excluded {id}", dropped=dropped | {id: reason})
+            state.go(state.listing.neighbour(id, 1))
+
+    def _kept(self, id: str) -> tuple[int, int] | None:
+        """The steps between the idle ends, if those are measured and not yet excluded."""
+        state, measured = self._state, self._state.listing.measured
+        if measured is None or "idle_start" not in measured or pd.isna(measured["idle_start"][id]):
+            return None
+        idle = int(measured["idle_start"][id]), int(measured["idle_end"][id])
+        kept = state.memo("moving", (id, idle), lambda: moving_steps(state.subject.data, id, *idle))
+        left = state.data.decisions.kept(id, state.data.length_of(id))
+        return kept if kept and left and (left[0][0] < kept[0] or left[-1][1] > kept[1]) else None
+
+    def _trim(self) -> None:
+        state, id = self._state, self._shown or ""
+        state.measuring.start()
+        if kept := self._kept(id):
+            state.history.decide(
+                f"trimmed {id} to steps {kept[0]:,} to {kept[1] - 1:,}",
+                state.data.trim({id: kept}, reason="idle"),
+            )
+
+    def _label(self) -> None:
+        state, id = self._state, self._shown or ""
+        name, equals, text = (part.strip() for part in self.text.value.partition("="))
+        if not name or (equals and not text):
+            self._complaint.value = markup.warning(
+                "Type a label first, such as quality=2, task=pick the cup or success."
+            )
+            return
+        value = _value(text) if equals else True
+        state.history.decide(
+            f"labelled {id} with {shorten(name, 30)} = {value!r}", state.data.label(id, **{name: value})
+        )
+
+
+def _value(text: str) -> object:
+    """A finite number or a flag, where the text spells one. Otherwise the text."""
+    try:
+        value = json.loads(text.lower(), parse_constant=lambda _: text)
+    except ValueError:
+        return text
+    return value if isinstance(value, int | float) and abs(value) < float("inf") else text

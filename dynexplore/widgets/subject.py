@@ -1,0 +1,92 @@
+"""What is being explored."""
+
+import dataclasses
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dynexplore.data import curation_file
+from dynexplore.data.catalog import Catalog
+from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.datasets.opening import open_dataset
+from dynexplore.formats.memory import MemoryReader
+from dynexplore.io import files
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A dataset, with whatever it was given in.
+
+    Attributes:
+        saved_in: The file of decisions that it was opened from.
+        mixture, part: The mixture that ``samples`` is a part of, and that part's name.
+        sampler: The source or engine that has the quota.
+        live: What a snapshot of the engine's episodes is taken from.
+        batch: The audit of a batch.
+    """
+
+    data: TrajectorySet
+    saved_in: Path | None = None
+    samples: Any = None
+    mixture: Any = None
+    part: str = ""
+    windows: Any = None
+    source: Any = None
+    sampler: Any = None
+    engine: Any = None
+    live: Any = None
+    spec: Any = None
+    batch: Any = None
+
+
+def is_a(subject: object, name: str) -> bool:
+    """``isinstance`` with one of our classes by its name, since importing it would import PyTorch."""
+    return any(
+        own.__name__ == name and own.__module__.startswith("dynexplore.") for own in type(subject).__mro__
+    )
+
+
+def unwrapped(given: Any) -> Any:
+    """What a loader, ours or PyTorch's, reads from. Anything else as it is."""
+    if is_a(given, "Loader"):
+        return given.samples
+    inner = getattr(given, "dataset", None)
+    return inner if is_a(inner, "BatchedDataset") or is_a(inner, "SequenceDataset") else given
+
+
+def subject_of(given: Any) -> Subject:
+    given = unwrapped(given)
+    if isinstance(given, Subject):
+        return given
+    if is_a(given, "SequenceDataset"):
+        return dataclasses.replace(subject_of(given.source), spec=given.spec)
+    if is_a(given, "Mixture"):
+        return part_of(given, next(iter(given.parts)))
+    if is_a(given, "Samples"):
+        return Subject(given.data, samples=given)
+    if is_a(given, "DynamicsWindowDataset"):
+        return Subject(given.data, windows=given)
+    if is_a(given, "BatchAudit"):
+        return Subject(given.data, batch=given)
+    if is_a(given, "ContextSource"):
+        return Subject(given.trajectories, source=given, sampler=given)
+    engine = given.engine if is_a(given, "OnlineDataSource") else given
+    if is_a(engine, "OnlineDataEngine"):
+        source = given.snapshot() if engine.get_stats()["state"] == "running" else None
+        data = source.trajectories if source else _no_data()
+        return Subject(data, source=source, sampler=engine, engine=engine, live=given)
+    data = open_dataset(given)
+    path = files.absolute(given).resolve() if isinstance(given, str | os.PathLike) else None
+    return Subject(data, saved_in=path if path and curation_file.holds_decisions(path) else None)
+
+
+def part_of(mixture: Any, name: str) -> Subject:
+    return Subject(mixture.parts[name].data, samples=mixture.parts[name], mixture=mixture, part=name)
+
+
+def _no_data() -> TrajectorySet:
+    """The episodes of an engine that no longer runs."""
+    return TrajectorySet(MemoryReader(Catalog("engine", None, [], np.empty(0, np.int64), [], {}, {}, []), {}))

@@ -1,0 +1,86 @@
+"""The explorer as a part of the page: themes, widths, hostile text, and a kernel that goes."""
+
+from playwright.sync_api import expect
+
+import dynexplore as dx
+from tests.support.data import FAULTY
+from tests.support.lab import (
+    eventually,
+    open_tab,
+    pixels_of,
+    rectangles,
+    settled,
+    text_cut_off,
+    use_theme,
+    visible,
+)
+
+HOSTILE = "<img src=x onerror=alert(1)> $x_ and $y \\(z\\)"
+
+
+def test_users_text_stays_text_nothing_is_fetched_and_the_dark_theme_is_followed(desk, tmp_path):
+    with dx.DynamicsShardWriter(tmp_path, {"channel_names": {"u": [HOSTILE]}}) as writer:
+        writer.add_trajectory(HOSTILE, {}, {"u": [1.0, 2.0]}, metadata={"task": HOSTILE, HOSTILE: 1})
+        writer.add_trajectory("plain", {}, {"u": [3.0, 4.0]}, metadata={"task": "plain", HOSTILE: 2})
+    requests = []
+    desk.page.on("request", lambda request: requests.append(request.url))
+    page = desk.explore(repr(str(tmp_path)))
+    expect(page.locator(".dx-bar span").first).to_have_text(HOSTILE)
+    page.locator(".dx-listing tr[data-action]").first.click()
+    expect(visible(page, ".dx-title").locator("b")).to_have_text(HOSTILE)
+    expect(visible(page, ".dx-margin span")).to_have_text(HOSTILE)
+    page.locator(".dx-reason-text input").fill(HOSTILE)
+    page.locator(".dx-exclude button").click()
+    for title in ("Rejections", "Masks", "Overview", "Trajectories"):
+        open_tab(page, title)
+    expect(page.locator(".dx-exclusions td").last).to_have_text(HOSTILE)
+    image = settled(page)
+    expect(page.locator(".dx img:not(.dx-picture), .dx mjx-container, .dx-error")).to_have_count(0)
+    for theme, paper in (("Dark", 17), ("Light", 255)):
+        use_theme(page, theme)
+        eventually(lambda: pixels_of(image)[0, 0].tolist(), [paper] * 3)
+    assert [
+        url for url in requests if not url.removeprefix("blob:").startswith((desk.lab.origin, "data:"))
+    ] == []
+
+
+def test_in_a_narrow_panel_no_number_or_label_is_cut_off(desk):
+    before = f"""
+source = dx.TrajectorySource({str(FAULTY)!r}, obs="q", actions="action")
+source.configure_sampling_budget(10**6, 10**6)"""
+    page = desk.explore(
+        "source, dx.SequenceSpecCfg(4, 12, 'segment')", before, "explorer.step = 30", width=480
+    )
+    assert rectangles(page, ".dx")[0]["width"] < 380
+    for title in ("Masks", "Quotas", "Trajectories", "Overview"):
+        open_tab(page, title)
+        settled(page)
+        eventually(lambda: text_cut_off(page), [])
+
+
+def test_a_notebook_without_its_kernel_says_to_run_the_cell(shared_desk, store):
+    cell = f"import dynexplore as dx\ndx.TrajectoriesTab({str(store)!r})"
+    with shared_desk.lab.notebook(cell) as page:
+        errors, hint = [], page.get_by_text("Run this cell to use the explorer")
+        page.on("pageerror", lambda error: errors.append(str(error)))
+        settled(page)
+        expect(hint).to_be_hidden()
+        page.keyboard.press("Control+s")
+        expect(page.locator(".jp-mod-dirty")).to_have_count(0)
+        page.reload()
+        settled(page)
+        visible(page, ".dx-plot").press("ArrowDown")
+        expect(visible(page, ".dx-title").locator("b")).to_have_text("e1")
+
+        page.locator("[title^='Restart the kernel']").first.click()
+        page.locator(".jp-Dialog .jp-mod-accept").click()
+        before = "(element) => getComputedStyle(element, '::before').content"
+        eventually(
+            lambda: page.locator(".dx").first.evaluate(before), '"The kernel has gone. Run this cell again."'
+        )
+        icons = "(all) => all.filter((one) => getComputedStyle(one, '::before').display !== 'none').length"
+        assert page.locator(".dx .jupyter-widgets-disconnected").evaluate_all(icons) == 0
+        page.on("dialog", lambda dialog: dialog.accept())
+        page.reload()
+        expect(hint).to_be_visible()
+        assert [error for error in errors if "model not found" not in error] == []

@@ -1,0 +1,141 @@
+"""What the Masks tab shows is what a batch holds."""
+
+import numpy as np
+import pytest
+import torch
+
+import dynexplore as dx
+from tests.support.contexts import episodes, source_of, stored
+from tests.support.data import ARM, assert_same
+from tests.support.page import grid_row, pictures_in, text_of
+
+TAKES = {
+    "image": dx.Take("observation.images.top", [-2, 0], size=(48, 64)),
+    "state": dx.Take("observation.state", [-1, 0], normalize="mean_std"),
+    "action": dx.Take("action", range(6), pad=0, normalize="min_max"),
+}
+
+
+def filled(cells):
+    return [cell for cell in cells if cell]
+
+
+def test_every_slot_value_and_picture_equals_the_batchs():
+    data = dx.open_dataset(ARM).exclude(steps={"0": [(20, 25)]}, reason="a slip")
+    samples = dx.Samples(data, TAKES)
+    explorer = dx.explore(torch.utils.data.DataLoader(samples))
+    for index in (0, 17, 20, 62, len(samples) - 1):
+        explorer.tab.sample.value = index
+        batch = samples.get_batch([index])
+        assert (explorer.trajectory, explorer.step) == (batch["trajectory_id"][0], batch["step"][0])
+        assert_same(eval(explorer.code), samples[index])
+        pictures = pictures_in(explorer)
+        assert_same(np.stack([pictures["image", slot] for slot in range(2)]), batch["image"][0].numpy())
+        for key in ("state", "action"):
+            explorer.tab.key.value = key
+            assert filled(grid_row(explorer, f"real in {key}")) == [
+                str(int(real)) for real in batch["mask"][key][0]
+            ]
+            shown = np.array([cell.split() for cell in grid_row(explorer, f"{key} elbow")], float)
+            assert shown[:, 0] == pytest.approx(batch[key][0, :, 1], abs=1e-3)
+            assert shown[:, 1] == pytest.approx(samples.normalizer.invert(key, batch[key])[0, :, 1], abs=1e-3)
+    explorer.trajectory, explorer.step = "0", 17
+    assert filled(grid_row(explorer, "action")) == ["17", "18", "19", "pad", "pad", "pad"]
+    assert "3 slots of action (+3 to +5) are padding, because step 20 was excluded (a slip)" in text_of(
+        explorer
+    )
+    explorer.step = 22
+    assert "No sample is anchored here" in text_of(explorer) and eval(explorer.code) is samples
+    assert not explorer.errors
+    explorer.close()
+
+
+def test_a_lerobot_dataset_opens_in_lerobots_convention_which_can_be_compared():
+    tab = dx.MasksTab(ARM)
+    tab.controls.history_length.value, tab.controls.prediction_horizon.value, tab.step = 2, 8, 64
+    item = eval(tab.code)
+    assert filled(grid_row(tab, "real in action")) == [str(int(not pad)) for pad in item["action_is_pad"]]
+    picture = (item["observation.images.wrist"][1] * 255).round().permute(1, 2, 0)
+    assert pictures_in(tab)["observation.images.wrist", 1].tolist() == picture.tolist()
+    tab.compared.value = "Diffusion Policy"
+    table = dx.compare(tab.dataset, dx.presets.diffusion_policy(ARM, 9, 1, 4))
+    assert f"Diffusion Policy {table['samples']['b']:,} 0 " in text_of(tab)
+    assert f"LeRobot 1,288 {table['anchors_only_here']['a']} " in text_of(tab)
+    tab.step = 65
+    assert "Diffusion Policy has no sample at this anchor" in text_of(tab)
+    for name in tab.convention.options:
+        tab.convention.value = name
+        assert eval(tab.code) is not None
+    assert not tab.errors
+    tab.close()
+
+
+def test_an_anchor_past_the_end_can_be_reached_by_its_index(store):
+    samples = dx.presets.diffusion_policy(store, 4, 3, 3, keys=["gear"])
+    explorer = dx.explore(samples)
+    explorer.tab.sample.value = 7
+    assert grid_row(explorer, "gear") == ["4"] * 4 and explorer.code.endswith("[7]") and not explorer.errors
+
+
+def test_a_mixture_shows_its_shares_its_channel_mask_and_its_own_sample(store):
+    data = dx.open_dataset(store)
+    takes = {"e0": {"x": dx.Take("q", [0])}, "e4": {"x": dx.Take(["gear"], [0])}}
+    mixture = dx.mix({id: dx.Samples(data.select([id]), takes[id]) for id in takes}, {"e0": 1, "e4": 3})
+    explorer = dx.explore(mixture.loader(2))
+    explorer.part.value = "e4"
+    assert "e4 12 75.0%" in text_of(explorer) and "true for the first 1 of 2 channels" in text_of(explorer)
+    assert_same(eval(explorer.code), mixture[5])
+    assert eval(explorer.code)["channel_mask"]["x"].tolist() == [True, False] and not explorer.errors
+    explorer.close()
+
+
+def test_a_sample_that_cannot_be_read_says_why_and_keeps_its_masks():
+    explorer = dx.explore(dx.Samples(dx.from_episodes([{"u": [1.0, np.nan, 3.0]}]), {"u": range(2)}))
+    assert (
+        "is nan at step 1" in text_of(explorer)
+        and grid_row(explorer, "u") == ["0", "1"]
+        and not explorer.errors
+    )
+
+
+def test_no_eligible_step_is_not_reported_as_no_padding(tmp_path):
+    root = stored(episodes([[0, 0, 0], [1, 1, 1]]), tmp_path / "s")
+    tab = dx.MasksTab(root)
+    assert "No step of this trajectory can be an anchor" in text_of(tab) and "0.0%" not in text_of(tab)
+    assert repr(eval(tab.code)) == "<ContextCoverage: no step can be an anchor>"
+
+
+def test_the_list_of_generations_has_the_whole_datasets_and_drops_those_that_go(tmp_path):
+    data = episodes([[1, 1]] * 3, generations=[[1, 1], [4, 4], [7, 7]])
+    assert [n for _, n in dx.MasksTab(stored(data, tmp_path / "s")).controls.generations.options] == [1, 4, 7]
+    source = source_of(data)
+    tab = dx.MasksTab(source)
+    source.data["generations"][0] = 9
+    tab.step = 1
+    assert [number for _, number in tab.controls.generations.options] == [4, 7, 9]
+
+
+def test_a_line_from_another_kernel_says_what_to_do():
+    with pytest.raises(KeyError, match="only in the kernel that offered it"):
+        dx.recall("0123abcd")
+
+
+def test_the_figure_of_a_sample_has_its_steps_and_pictures():
+    samples = dx.Samples(ARM, TAKES)
+    slots, first, second, *_ = dx.plots.sample(samples, 65).axes
+    assert [text.get_text() for text in slots.texts] == [
+        "63",
+        "65",
+        "64",
+        "65",
+        "65",
+        "66",
+        "67",
+        "pad",
+        "pad",
+        "pad",
+    ]
+    assert_same(
+        np.stack([np.asarray(ax.images[0].get_array()) for ax in (first, second)]),
+        samples[65]["image"].numpy(),
+    )
