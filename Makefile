@@ -1,9 +1,13 @@
 PYTHON ?= python3
 PEERS_PYTHON ?= python3.12
 BIN := .venv/bin
+GPU_PYTHON ?= $(BIN)/python
 PEERS := .venv-peers/bin
 
-.PHONY: lab test faults peers bench
+OLDEST := .venv-oldest/bin
+PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadgroup
+
+.PHONY: lab test test-oldest gpu faults peers bench
 
 lab: .venv/ready
 	$(BIN)/dynexplore lab $(ARGS)
@@ -13,11 +17,21 @@ test: .venv/ready browser
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup $(ARGS)
+	$(BIN)/pytest $(PARALLEL) $(ARGS)
+
+# The tests at the lowest releases that we allow, in an environment of about 7 GB.
+test-oldest: .venv-oldest/ready
+	$(OLDEST)/pytest $(PARALLEL) $(ARGS)
+
+# Every CUDA test, notebook and benchmark. GPU_PYTHON needs a CUDA build of PyTorch, and this project's extras.
+gpu:
+	$(GPU_PYTHON) -c "import sys, torch; torch.cuda.is_available() or sys.exit('This PyTorch sees no GPU.')"
+	$(GPU_PYTHON) -m pytest -m gpu --numprocesses auto --maxprocesses 8 $(ARGS)
+	$(GPU_PYTHON) -m benchmarks gpu
 
 # The fault tests at their full counts.
 faults: .venv/ready
-	DYNEXPLORE_FULL=1 $(BIN)/pytest --timeout 1800 -rP tests/faults tests/recording/test_recording.py $(ARGS)
+	DYNEXPLORE_FULL=1 $(BIN)/pytest --timeout 1800 -rP tests/faults tests/recording/test_recording.py tests/formats/test_rlds.py $(ARGS)
 
 # The tests against the real LeRobot, which needs an environment of its own, of about 6 GB.
 peers: .venv-peers/ready
@@ -28,8 +42,14 @@ bench: .venv/ready .venv-peers/ready browser
 
 .venv/ready: pyproject.toml constraints-dev.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --constraint constraints-dev.txt --editable '.[formats,sim,dev]'
+	$(BIN)/python -m pip install --constraint constraints-dev.txt --editable '.[formats,sim,s3,hf,dev]'
 	$(BIN)/python -m pip install --no-deps robomimic==0.3.0  # An oracle. Its loader needs none of its simulators.
+	touch $@
+
+.venv-oldest/ready: pyproject.toml constraints-oldest.txt
+	$(PYTHON) -m venv .venv-oldest
+	$(OLDEST)/python -m pip install --constraint constraints-oldest.txt --editable '.[formats,sim,s3,hf,dev]'
+	$(OLDEST)/python -m pip install --no-deps robomimic==0.3.0
 	touch $@
 
 .venv-peers/ready: pyproject.toml

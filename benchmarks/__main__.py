@@ -21,6 +21,7 @@ GROUPS = (
     "audits",
     "motions",
     "explorer",
+    "gpu",
 )
 PEERS = ".venv-peers/bin/python"
 

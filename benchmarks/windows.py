@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 import torch
 from tensordict import TensorDict
-from torchrl.data import LazyMemmapStorage, LazyTensorStorage, ReplayBuffer, SliceSampler
+from torchrl.data import LazyMemmapStorage, ReplayBuffer, SliceSampler
 
 import dynexplore as dx
 from benchmarks.measure import costs, faster, in_fresh_process, medians, megabytes, seconds, within
@@ -112,8 +112,6 @@ def run(folder: Path) -> Iterator[str]:
         "Half of W, rounded so that LZF shrinks it, by the default cache", compressed, "plain h5py", plain, 3
     )
     yield faster("W, CPU cache", cache, "from disk", ours, 1)
-    if torch.cuda.is_available():
-        yield on_gpu(folder / "w", w)
     yield faster("W, writing with fsync and checksums", writing, "plain h5py", plain_writing, 3)
     yield from at_ten_times(folder / "w10", w, checked(windows, w), writing)
 
@@ -129,14 +127,6 @@ def against_plain(root: Path, w: dict[str, Arrays], ours: Callable[[], object]) 
         return medians(
             lambda: read_plain(shards, w, random.integers(count, size=BATCH)), ours, rounds=2, calls=3
         )
-
-
-def on_gpu(root: Path, w: dict[str, Arrays]) -> str:
-    windows = open_w(root)
-    windows.enable_device_cache("cuda", 2**30)
-    jobs = checked(windows, w), torchrl_sampler(w, lambda rows: LazyTensorStorage(rows, device="cuda"))
-    ours, theirs = medians(*(lambda job=job: (job(), torch.cuda.synchronize()) for job in jobs))
-    return faster("W, GPU cache", ours, "TorchRL on the GPU", theirs, 2)
 
 
 def at_ten_times(

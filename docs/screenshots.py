@@ -20,7 +20,8 @@ tab = explorer.open_tab('Trajectories')
 tab.cleaning.reason.value, tab.cursor.marked = 'idle', [0, 43]
 tab.cleaning.exclude.click()""",
     "masks": f"explorer = dx.explore({SAMPLES}); explorer.step = 22",
-    "windows": f"""explorer = dx.explore(dx.DynamicsWindowDataset({HOPPER}, 'train', 8, include_prefix=True, fields=['q']))
+    "windows": f"""windows = dx.DynamicsWindowDataset({HOPPER}, 'train', 8, include_prefix=True, fields=['q'])
+explorer = dx.explore(windows)
 explorer.step, explorer.tab.zoom.value = 4, (0, 40)""",
     "rejections": f"explorer = dx.explore({HOPPER}); explorer.open_tab('Rejections')",
 }

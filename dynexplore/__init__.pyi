@@ -36,6 +36,7 @@ from .errors import DataLossWarning as DataLossWarning
 from .errors import DatasetChangedError as DatasetChangedError
 from .errors import DatasetError as DatasetError
 from .errors import DataUnavailableError as DataUnavailableError
+from .errors import FetchError as FetchError
 from .errors import ProducerError as ProducerError
 from .errors import RankError as RankError
 from .errors import StoreLockedError as StoreLockedError

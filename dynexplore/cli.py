@@ -14,6 +14,7 @@ from dynexplore.io import files
 from dynexplore.store.contents import read_contents
 
 PATH = click.Path(path_type=Path, readable=False)
+DATASET = click.Path(readable=False)  # As text, since a Path would spoil a URL.
 
 
 class _Refusal(click.ClickException):
@@ -39,13 +40,13 @@ def main() -> None:
 
 
 @main.command()
-@click.argument("path", type=PATH, required=False)
+@click.argument("path", type=DATASET, required=False)
 @click.option(
     "--dir", "folder", type=PATH, default="dynexplore-lab", show_default=True, help="Working folder."
 )
 @click.option("--port", type=click.IntRange(0, 65535), help="Port to try first.")
 @click.option("--browser/--no-browser", default=True, help="Open a browser, or only print the address.")
-def lab(path: Path | None, folder: Path, port: int | None, browser: bool) -> None:
+def lab(path: str | None, folder: Path, port: int | None, browser: bool) -> None:
     """Start JupyterLab at the tour, on the samples or on the dataset at PATH.
 
     Notebooks and samples are copied to the working folder, never over what is there.
@@ -63,8 +64,8 @@ def lab(path: Path | None, folder: Path, port: int | None, browser: bool) -> Non
 
 
 @main.command()
-@click.argument("path", type=PATH)
-def info(path: Path) -> None:
+@click.argument("path", type=DATASET)
+def info(path: str) -> None:
     """Describe the dataset at PATH."""
     data = dx.open_dataset(path)
     lengths = f" ({data.lengths.min():,} to {data.lengths.max():,} each)" if len(data) else ""
@@ -90,17 +91,18 @@ def info(path: Path) -> None:
 
 
 @main.command()
-@click.argument("path", type=PATH)
+@click.argument("path", type=DATASET)
 @click.option("--fingerprint", help="The fingerprint that it must have.")
 @click.option(
     "--accept", is_flag=True, help="First seal the manifest as it stands, after an edit that was meant."
 )
-def verify(path: Path, fingerprint: str | None, accept: bool) -> None:
+def verify(path: str, fingerprint: str | None, accept: bool) -> None:
     """Check every byte of the store at PATH, and list all the damage."""
-    root = path.parent if path.name == "manifest.json" else path
+    root = files.locate(path)
+    root = root.parent if root.name == "manifest.json" else root
     if accept:
         dx.accept_edits(root)
-    shards = read_contents(files.absolute(root)).shards
+    shards = read_contents(root).shards
     data = dx.open_dataset(root / "manifest.json")
     damage = [*data.losses, *data.reader.find_losses(data.rows.tolist())]
     if damage:
@@ -120,8 +122,8 @@ def verify(path: Path, fingerprint: str | None, accept: bool) -> None:
 
 
 @main.command()
-@click.argument("source", type=PATH)
-@click.argument("destination", type=PATH)
+@click.argument("source", type=DATASET)
+@click.argument("destination", type=DATASET)
 @click.option("--format", type=click.Choice(["store", "lerobot"]), default="store", help="What to write.")
 @click.option("--size", type=(int, int), metavar="HEIGHT WIDTH", help="Resize every camera.")
 @click.option("--dt", type=float, help="The seconds per step, for a source that does not say.")
@@ -131,16 +133,16 @@ def verify(path: Path, fingerprint: str | None, accept: bool) -> None:
 @click.option(
     "--reject-invalid", is_flag=True, help="Enter what is lost or holds a NaN in the ledger, and go on."
 )
-def convert(source: Path, destination: Path, fields: tuple[str, ...], **options: Any) -> None:
+def convert(source: str, destination: str, fields: tuple[str, ...], **options: Any) -> None:
     """Copy the dataset at SOURCE into a new store, or LeRobot dataset, at DESTINATION."""
     _say(repr(dx.convert(source, destination, fields=fields or None, **options)).split("\n"))
 
 
 @main.command()
-@click.argument("sources", type=PATH, nargs=-1, required=True)
-@click.argument("destination", type=PATH)
+@click.argument("sources", type=DATASET, nargs=-1, required=True)
+@click.argument("destination", type=DATASET)
 @click.option("--prefix-ids", is_flag=True, help="Put each source's folder name before its IDs.")
-def merge(sources: tuple[Path, ...], destination: Path, prefix_ids: bool) -> None:
+def merge(sources: tuple[str, ...], destination: str, prefix_ids: bool) -> None:
     """Join the stores at SOURCES into a new one at DESTINATION."""
     merged = dx.merge(sources, destination, prefix_ids=prefix_ids)
     _say(
@@ -149,11 +151,11 @@ def merge(sources: tuple[Path, ...], destination: Path, prefix_ids: bool) -> Non
 
 
 @main.command()
-@click.argument("path", type=PATH)
+@click.argument("path", type=DATASET)
 @click.option("--json", "as_json", is_flag=True, help="Print the whole report as JSON.")
 @click.option("--group-by", metavar="KEY", help="A metadata key whose values must not span two splits.")
 @click.option("--all-frames", is_flag=True, help="Decode every picture, however long that takes.")
-def audit(path: Path, as_json: bool, group_by: str | None, all_frames: bool) -> None:
+def audit(path: str, as_json: bool, group_by: str | None, all_frames: bool) -> None:
     """Search the dataset at PATH for losses, leaks, duplicates, gaps and NaNs.
 
     The exit status is 0 if it is clean, 1 if there are findings, and 2 if it could not be audited.
@@ -164,15 +166,15 @@ def audit(path: Path, as_json: bool, group_by: str | None, all_frames: bool) -> 
 
 
 @main.command()
-@click.argument("path", type=PATH)
+@click.argument("path", type=DATASET)
 @click.option(
     "-o", "--output", type=PATH, default="report.html", show_default=True, help="The page to write."
 )
-def report(path: Path, output: Path) -> None:
+def report(path: str, output: Path) -> None:
     """Write one self-contained web page about the dataset at PATH."""
     from dynexplore.app.report import write_report
 
-    write_report(dx.open_dataset(path).path or path, files.absolute(output))
+    write_report(path, files.absolute(output))
     _say([f"Wrote {files.absolute(output)}."])
 
 

@@ -9,6 +9,10 @@ class DatasetChangedError(DatasetError):
     """A file was deleted, replaced or edited after its dataset was opened."""
 
 
+class FetchError(ConnectionError):
+    """Part of a dataset at a URL could not be fetched. That says nothing about the data, so try again."""
+
+
 class TrajectoryError(ValueError):
     """A store cannot hold this trajectory. The writer that refused it is as it was."""
 

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dynexplore._base.arrays import as_array
+
 
 def integer(name: str, value: object, minimum: int | None = None) -> int:
     """``value`` as an int. A bool, a float or too small a number is a ValueError."""
@@ -23,8 +25,8 @@ def one_of(name: str, value: Any, choices: Collection[Any]) -> None:
 
 
 def integers(name: str, values: Any) -> NDArray[np.int64]:
-    """A nonempty sequence, array or CPU tensor of integers, as a new int64 array ``[N]``."""
-    array = np.asarray(values)
+    """A nonempty sequence, array or tensor of integers, as a new int64 array ``[N]``."""
+    array = as_array(values)
     if array.size == 0:
         raise ValueError(f"{name} is empty; give at least one.")
     if array.dtype.kind == "O" and all(isinstance(value, int) for value in array.flat):

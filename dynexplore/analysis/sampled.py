@@ -69,8 +69,9 @@ class Sampled:
         slots = plan.slots[key]
         return np.where(slots.real, np.int8(REAL), slot_reasons(self.runs, plan.anchors, slots))
 
-    def repeats_the_edge(self, key: str) -> bool:
-        return True
+    def repeats_a_step(self, plan: Plan, key: str) -> NDArray[np.bool_]:
+        """``[B, W]``: which slots, if they are masked, hold a step's row and not a number."""
+        return np.ones_like(plan.slots[key].real)
 
     @cached_property
     def anchors(self) -> Indices:
@@ -100,7 +101,7 @@ class Sampled:
     def rows(self, number: int) -> dict[str, SlotRow]:
         plan, rows = self.plan(np.array([number])), {}
         for key, slots in plan.slots.items():
-            real, holds_a_step = slots.real[0].tolist(), slots.real[0] | self.repeats_the_edge(key)
+            real, holds_a_step = slots.real[0].tolist(), slots.real[0] | self.repeats_a_step(plan, key)[0]
             rows[key] = SlotRow(
                 offsets=tuple((slots.wanted[0] - plan.anchors.steps[0]).tolist()),
                 steps=tuple(
@@ -168,8 +169,10 @@ class OfSamples(Indexed):
         super().__init__(samples, id, {name: key.offsets for name, key in samples.keys.items()})
         self._takes = samples.takes
 
-    def repeats_the_edge(self, key: str) -> bool:
-        return self._takes[key].pad == "edge"
+    def repeats_a_step(self, plan: Plan, key: str) -> NDArray[np.bool_]:
+        """A preset that stops short of the run's end fills the rest with a number."""
+        slots, last = plan.slots[key], self.runs.last[plan.anchors.runs, None]
+        return ((slots.wanted < slots.steps) | (slots.steps >= last)) & (self._takes[key].pad == "edge")
 
 
 class OfWindows(Indexed):
@@ -207,5 +210,5 @@ class OfContexts(Sampled):
     def reasons(self, plan: Plan, key: str) -> NDArray[np.int8]:
         return self.runs.reasons(plan.anchors, plan.slots[key])
 
-    def repeats_the_edge(self, key: str) -> bool:
-        return False
+    def repeats_a_step(self, plan: Plan, key: str) -> NDArray[np.bool_]:
+        return np.zeros_like(plan.slots[key].real)

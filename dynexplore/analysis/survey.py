@@ -12,8 +12,10 @@ from dynexplore.data.slots import Indices
 from dynexplore.data.step_columns import read_usable
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.errors import DatasetChangedError, DatasetError
+from dynexplore.io import files
 
 MAX_TRAJECTORIES = 200
+MAX_FETCHED = 16  # Of a dataset at a URL.
 MAX_STEPS = 5_000_000  # Read in all. Fewer trajectories are taken if they are long.
 NEIGHBOURS, VAST = 8, 10_000
 POINTS = 300
@@ -61,6 +63,7 @@ class Band:
 
 def survey(data: TrajectorySet, field: str, channels: Sequence[int], limit: int = MAX_TRAJECTORIES) -> Survey:
     """Trajectories that cannot be read are passed over. The audit names them."""
+    limit = min(limit, MAX_FETCHED) if files.is_remote(data.path) else limit
     limit = max(1, min(limit, len(data) * MAX_STEPS // max(1, int(data.lengths.sum()))))
     lines = []
     for position in _spread(len(data), limit):

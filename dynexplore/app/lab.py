@@ -33,7 +33,7 @@ def prepare(folder: Path, dataset: Path | None = None) -> Path:
                 _copy_whole(source, target)
     if dataset is None:
         return folder / "notebooks" / TOUR
-    mark = hashlib.sha256(os.fsencode(dataset)).hexdigest()[:6]  # Many datasets are called demo.hdf5.
+    mark = hashlib.sha256(os.fsencode(str(dataset))).hexdigest()[:6]  # Many datasets are called demo.hdf5.
     stem = "".join(letter if letter.isalnum() else "-" for letter in dataset.stem[:40])
     tour = folder / "notebooks" / f"tour-{stem}-{mark}.ipynb"
     if not tour.exists():

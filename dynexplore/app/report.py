@@ -7,6 +7,7 @@ from typing import Any
 import nbconvert
 import papermill
 
+from dynexplore.datasets.opening import open_dataset
 from dynexplore.io import files
 
 NOTEBOOK = Path(__file__).with_name("report.ipynb")
@@ -41,17 +42,18 @@ def _is_progress(output: dict[str, Any]) -> bool:
     )
 
 
-def write_report(dataset: Path, output: Path) -> None:
+def write_report(dataset: str, output: Path) -> None:
     """The page has figures and tables only, and asks the network for nothing."""
     if output.suffix.lower() not in (".html", ".htm"):
         raise ValueError(f"The report is a web page, so its name must end in .html; got {output.name}.")
     if not output.parent.is_dir():
         raise FileNotFoundError(f"There is no folder {output.parent} for the report.")
+    name = open_dataset(dataset).name
     try:
         notebook = papermill.execute_notebook(
             NOTEBOOK,
             None,
-            {"dataset": str(dataset)},
+            {"dataset": dataset},
             progress_bar=False,
             extra_arguments=["--log-level=ERROR"],
         )
@@ -62,6 +64,6 @@ def write_report(dataset: Path, output: Path) -> None:
             cell.outputs = [shown for shown in cell.outputs if not _is_progress(shown)]
     notebook.metadata.pop("widgets", None)
     exporter = nbconvert.HTMLExporter(template_name="basic", exclude_input=True, exclude_output_prompt=True)
-    page = PAGE.format(title=html.escape(dataset.name), body=exporter.from_notebook_node(notebook)[0])
+    page = PAGE.format(title=html.escape(name), body=exporter.from_notebook_node(notebook)[0])
     with files.replacing(output) as draft:
         draft.write_text(page, "utf-8")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore.data.arrays import as_array
+from dynexplore._base.arrays import as_array
 from dynexplore.data.catalog import Field, Problem, bare_name
 from dynexplore.data.reader import PAGE_STEPS, Piece, Reader, Request, take_by_reading
 from dynexplore.data.slots import Indices

@@ -6,7 +6,7 @@ import json
 import os
 import warnings
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +27,11 @@ if TYPE_CHECKING:
     from dynexplore.data.trajectories import TrajectorySet
 
 MARKER, VERSION = "dynexplore_curation", 1
+SAVED_URLS = (
+    "hf://",
+    "s3://",
+    "gs://",
+)  # With these, the user's own settings choose the server, and no file does.
 HEAD: Json = {MARKER: int, "dataset": str, "fields": list, "split_seed": int | None, "trajectories": dict}
 ENTRY: Json = {"split": str, "excluded": str, "excluded_steps": list, "labels": dict, "check": str}
 
@@ -60,7 +65,7 @@ def save(data: TrajectorySet, path: Path) -> None:
             entry["check"] = _check(data.reader, rows[id], fields)
     # Excluding a trajectory changes its own line only, unless the selection has an order of its own.
     order = rows if list(data.rows) == sorted(data.rows) else entries
-    dataset = os.path.relpath(data.path.parent.resolve() / data.path.name, path.parent.resolve())
+    dataset = _way_to(data.path, path)
     head = {MARKER: VERSION, "dataset": dataset, "fields": fields, "split_seed": data.split_seed}
     lines = ",\n".join(f"    {_spelled(id)}: {_spelled(entries[id])}" for id in order)
     text = "".join(f'  "{key}": {_spelled(value)},\n' for key, value in head.items())
@@ -69,7 +74,7 @@ def save(data: TrajectorySet, path: Path) -> None:
 
 
 def load(
-    path: Path, open_reader: Callable[[Path], Reader]
+    path: Path, open_reader: Callable[[Path], Reader], storage_options: Mapping[str, Any] | None
 ) -> tuple[Reader, list[int], list[str], int | None, Decisions]:
     """The arguments of the TrajectorySet that was saved."""
     saved = jsontext.load(path, object_pairs_hook=_without_repeats)
@@ -81,7 +86,7 @@ def load(
         if saved[MARKER] != VERSION:
             raise ValueError(f"its version is {saved[MARKER]!r}; this release reads {VERSION}.")
         _check_keys(saved, HEAD, "the top level", required=True)
-        if not (dataset := Path(os.path.normpath(path.resolve().parent / saved["dataset"]))).exists():
+        if not (dataset := _followed(saved["dataset"], path, storage_options)).exists():
             raise ValueError(f'its dataset is not at {dataset}. Move both together, or correct "dataset".')
         reader = open_reader(dataset)
         rows, splits, decisions = _applied(reader, saved["trajectories"], saved["fields"], path.name)
@@ -90,6 +95,29 @@ def load(
     for problem in decisions.problems:
         warnings.warn(f"{problem}.", stacklevel=3)
     return reader, rows, splits, saved["split_seed"], decisions
+
+
+def _way_to(dataset: Path, file: Path) -> str:
+    if not files.is_remote(dataset):
+        return os.path.relpath(dataset.parent.resolve() / dataset.name, file.parent.resolve())
+    if not str(dataset).startswith(SAVED_URLS):
+        raise ValueError(
+            f"Decisions can point only to {some(SAVED_URLS)}. Save a local copy with dx.convert."
+        )
+    return str(dataset)
+
+
+def _followed(written: str, file: Path, storage_options: Mapping[str, Any] | None) -> Path:
+    """The dataset of a file of decisions. One that was itself fetched may not lead out of its folder."""
+    if files.is_remote(file):
+        return files.inside(file.parent, written)
+    if not files.is_url(written):
+        return Path(os.path.normpath(file.resolve().parent / written))
+    if not written.startswith(SAVED_URLS):
+        raise ValueError(
+            f"its dataset is at a URL that is not one of {some(SAVED_URLS)}, so it is not opened."
+        )
+    return files.locate(written, storage_options)
 
 
 def _applied(

@@ -34,7 +34,11 @@ class Decisions:
 
     def kept(self, id: str, length: int) -> list[tuple[int, int]]:
         """The stretches ``start:stop`` that no cut takes."""
-        return _between(self.cuts.get(id, ()), 0, length)
+        return self.kept_of(id, 0, length)
+
+    def kept_of(self, id: str, start: int, stop: int) -> list[tuple[int, int]]:
+        """The same, within some steps."""
+        return _between(self.cuts.get(id, ()), start, stop)
 
     def cuts_with(self, id: str, stretches: Iterable[tuple[int, int]], reason: str) -> tuple[Cut, ...]:
         """A step that is excluded twice keeps its first reason."""

@@ -1,7 +1,6 @@
 """Joining stores without rewriting their shards."""
 
 import os
-import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -56,7 +55,7 @@ def merge(
     for root in roots:
         if not (root / MANIFEST).is_file():
             raise FileNotFoundError(f"{root} is not a store: it has no {MANIFEST}. Convert it first.")
-        if destination.resolve().is_relative_to(root.resolve()):
+        if not files.is_remote(root) and destination.resolve().is_relative_to(root.resolve()):
             raise ValueError(f"{destination} is inside the source {root}, which must stay as it is.")
     stores, prefixes = [StoreReader(root) for root in roots], _prefixes(roots, prefix_ids)
     manifest = _common_head(stores)
@@ -89,7 +88,7 @@ def merge(
 
 def _root(source: DatasetLike) -> Path:
     if not isinstance(source, TrajectorySet):
-        return files.absolute(source)
+        return files.locate(source)
     if source.path is None or not source.is_whole:
         raise ValueError(
             f"Shards are merged whole, and {source!r} is a selection or a new split. Convert it first."
@@ -193,12 +192,12 @@ def _refuse_links(store: StoreReader) -> None:
 
 def _link(source: Path, target: Path) -> None:
     try:
-        os.link(source.resolve(), target)
+        (files.copy if files.is_remote(source) else os.link)(source.resolve(), target)
     except OSError:  # Another file system, or one without links.
-        shutil.copyfile(source, target)
+        files.copy(source, target)
     files.sync(target)
     if sums_path(source).is_file():
-        shutil.copyfile(sums_path(source), sums_path(target))
+        files.copy(sums_path(source), sums_path(target))
 
 
 def _joined_ledger(stores: list[StoreReader], prefixes: list[str]) -> Json:

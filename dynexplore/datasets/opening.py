@@ -1,7 +1,9 @@
 """``open_dataset``: recognising a dataset by its content."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from dynexplore._base.wording import count, some
 from dynexplore.data import curation_file
@@ -9,7 +11,16 @@ from dynexplore.data.catalog import Problem
 from dynexplore.data.reader import Reader
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.errors import DatasetError
-from dynexplore.formats import hdf5_files, lerobot, lerobot_meta, minari, npz, protomotions, replay_buffer
+from dynexplore.formats import (
+    hdf5_files,
+    lerobot,
+    lerobot_meta,
+    minari,
+    npz,
+    protomotions,
+    replay_buffer,
+    rlds,
+)
 from dynexplore.formats.fields import assemble
 from dynexplore.formats.listing import Listing
 from dynexplore.io import files
@@ -25,24 +36,30 @@ MAX_SEARCHED = 200_000
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
-def open_dataset(path: DatasetLike) -> TrajectorySet:
-    """Open a store, another tool's dataset or saved decisions in place, from a file or a folder.
+def open_dataset(path: DatasetLike, *, storage_options: Mapping[str, Any] | None = None) -> TrajectorySet:
+    """Open a store, another tool's dataset or saved decisions in place, from a file, a folder or a URL.
 
     Only the index is read. Nothing is copied, changed or left locked. A TrajectorySet is returned as it is.
 
+    Args:
+        path: A local path, or a URL of fsspec's such as ``hf://datasets/lerobot/pusht`` or ``s3://bucket/set``.
+            Of a URL, only what is read is fetched, and that is kept in the cache folder.
+        storage_options: For fsspec, such as ``{"anon": True}``. Credentials are found in their usual places.
+
     Raises:
+        FetchError: A URL cannot be reached, and is not in the cache folder.
         FileNotFoundError: Nothing is at ``path``.
         DatasetError: It is damaged or of no known layout. The message says what was found.
     """
     if isinstance(path, TrajectorySet):
         return path
-    if not isinstance(path, str | os.PathLike):
+    if not isinstance(path, str | os.PathLike) and not files.is_remote(path):
         raise TypeError(f"A dataset is a path or a TrajectorySet; got {type(path).__name__}. {WAYS_IN}")
-    path = files.absolute(path)
+    path = files.locate(path, storage_options)
     if not path.exists():
         raise FileNotFoundError(f"There is no file or folder at {path}.")
     if path.suffix.lower() == ".json" and path.is_file() and not _belongs_to_a_dataset(path):
-        return TrajectorySet(*curation_file.load(path, _reader))
+        return TrajectorySet(*curation_file.load(path, _reader, storage_options))
     return TrajectorySet(_reader(path))
 
 
@@ -51,7 +68,11 @@ def _reader(path: Path) -> Reader:
 
 
 def _belongs_to_a_dataset(path: Path) -> bool:
-    if path.name == MANIFEST or path.match(lerobot_meta.INFO) or path.match(f"data/{minari.METADATA}"):
+    if (
+        path.name in (MANIFEST, *rlds.MARKERS)
+        or path.match(lerobot_meta.INFO)
+        or path.match(f"data/{minari.METADATA}")
+    ):
         return True
     with path.open("rb") as stream:
         return path.with_suffix(".h5").exists() and curation_file.MARKER.encode() not in stream.read(4096)
@@ -66,6 +87,8 @@ def _open_folder(folder: Path) -> Listing | Reader:
         return lerobot.read(folder)
     if (folder / MANIFEST).exists():
         return StoreReader(folder)
+    if rlds.is_rlds(folder):
+        return rlds.read(folder)
     if _is_zarr(folder):
         return replay_buffer.read(folder)
     if data := minari.data_folder(folder):
@@ -121,8 +144,13 @@ def _open_folder(folder: Path) -> Listing | Reader:
         raise DatasetError(
             f"{folder} holds {count(len(names), 'dataset')} ({some(names)}). Open one of them."
         )
-    if any(".tfrecord" in path.name for path in nested):
-        raise DatasetError(f"{folder} is an RLDS dataset, in TFRecord files, which cannot be read.")
+    if homes := sorted({path.parent for path in nested if ".tfrecord" in path.name}):
+        if len(homes) > 1:
+            names = [str(home.relative_to(folder)) for home in homes]
+            raise DatasetError(
+                f"{folder} holds {count(len(names), 'RLDS dataset')} ({some(names)}). Open one of them."
+            )
+        return rlds.read(homes[0])
     raise DatasetError(
         f"{folder} holds no dataset of a known layout. Found: {some([p.name for p in entries])}. {WAYS_IN}"
     )
@@ -132,8 +160,8 @@ def _search(folder: Path) -> list[Path]:
     """The files in the subfolders, at any depth, except in those that are datasets of their own."""
     found: list[Path] = []
     seen, visited = 0, set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        here, status = Path(parent), os.stat(parent)  # noqa: PTH116
+    for here, folders, names in files.walk(folder):
+        status = here.stat()
         if (seen := seen + len(names) + len(folders)) > MAX_SEARCHED:
             raise DatasetError(f"{folder} has over {MAX_SEARCHED:,} entries. Open the dataset's own folder.")
         is_own = here != folder and (
@@ -162,6 +190,8 @@ def _open_file(path: Path) -> Listing | Reader:
         return _open_folder(path.parent.parent)
     if path.suffix == ".json" and path.with_suffix(".h5").exists():
         return _open_file(path.with_suffix(".h5"))
+    if path.name in rlds.MARKERS or ".tfrecord" in path.name:
+        return rlds.read(path.parent)
     watched = files.open_whole(path)
     if _is_hdf5(path):
         return hdf5_files.read_file(path, path.parent)
@@ -186,6 +216,6 @@ def _is_zarr(path: Path) -> bool:
 
 def _is_hdf5(path: Path) -> bool:
     """HDF5's signature stands at byte 0, or after a user block of 512, 1024, ... bytes."""
-    with path.open("rb") as stream:
+    with path.open("rb", buffering=0) as stream:
         starts = [0, *(512 << n for n in range(16))]
-        return any(os.pread(stream.fileno(), 8, start) == _HDF5_SIGNATURE for start in starts)
+        return any(files.read_at(stream, 8, start) == _HDF5_SIGNATURE for start in starts)

@@ -1,6 +1,5 @@
 """A camera's video for LeRobot: its own packets where they can be kept, and encoded afresh where not."""
 
-import shutil
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from fractions import Fraction
@@ -17,7 +16,8 @@ from dynexplore.errors import DatasetError
 from dynexplore.export.pieces import Outgoing, Stretch
 from dynexplore.formats.placed_reader import PlacedReader
 from dynexplore.formats.videos import VideoPlace
-from dynexplore.io.video import CONTAINERS, VideoFile, VideoIndex
+from dynexplore.io import files
+from dynexplore.io.video import CONTAINERS, VideoFile, VideoIndex, for_ffmpeg
 
 ENCODER = "libsvtav1", {"g": "2", "crf": "30", "preset": "12"}  # LeRobot's defaults.
 FRAMES_PER_FILE = 20_000
@@ -90,12 +90,12 @@ def _is_regular(index: VideoIndex, fps: float) -> bool:
 def _copy(video: VideoFile, is_kept: NDArray[np.bool_], target: Path) -> None:
     """The groups of frames that are needed, moved up to close the gaps."""
     av, stamps = extras.require("av", "formats"), video.index.stamps
-    with video.open():
+    with video.open() as source:
         if is_kept.all():
-            shutil.copyfile(video.file.path, target)
+            files.copy(video.file.path, target)
             return
         shifts = stamps - stamps[np.cumsum(is_kept) - 1]
-        with av.open(str(video.file.path), options=CONTAINERS) as old, av.open(str(target), "w") as new:
+        with av.open(for_ffmpeg(source), options=CONTAINERS) as old, av.open(str(target), "w") as new:
             stream = new.add_stream_from_template(old.streams.video[0], opaque=True)
             for packet in old.demux(old.streams.video[0]):
                 if packet.size and is_kept[frame := stamps.searchsorted(packet.pts)]:

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore._base import jsontext
+from dynexplore._base.arrays import as_array
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import some
-from dynexplore.data.arrays import as_array
 from dynexplore.data.catalog import Field
 from dynexplore.formats.assembly import is_numeric
 from dynexplore.formats.listing import Array, Episode, Listing

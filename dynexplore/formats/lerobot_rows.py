@@ -15,6 +15,7 @@ from dynexplore.data.catalog import Problem
 from dynexplore.errors import DatasetError
 from dynexplore.formats.assembly import left_out_if_damaged, natural_key
 from dynexplore.formats.tables import Segment, TableFile
+from dynexplore.io import files
 
 INDEX_COLUMNS = ("episode_index", "frame_index", "timestamp", "task_index")
 
@@ -32,7 +33,11 @@ class Rows:
 
 
 def find_episodes(root: Path, problems: list[Problem]) -> dict[int, Rows]:
-    names = glob.glob("data/**/*.parquet", root_dir=root, recursive=True)  # noqa: PTH207 (Path.glob skips links)
+    pattern = "data/**/*.parquet"
+    if files.is_remote(root):
+        names = [str(path.relative_to(root)) for path in root.glob(pattern) if not path.name.startswith(".")]
+    else:
+        names = glob.glob(pattern, root_dir=root, recursive=True)  # noqa: PTH207 (Path.glob skips links)
     paths = [root / name for name in sorted(names, key=natural_key)]
     parts: dict[int, list[Rows]] = defaultdict(list)
     table = None

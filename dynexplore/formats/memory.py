@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from dynexplore.data.arrays import as_array
+from dynexplore._base.arrays import as_array
 from dynexplore.data.catalog import Catalog
 from dynexplore.data.reader import Piece, Reader
 

@@ -124,7 +124,7 @@ class PlacedReader(Reader):
         plain = self._plain_bytes(piece.row, piece.field)
         return (plain.file, True) if plain else (self.places[piece.field][piece.row].file, False)
 
-    def _read_plain(self, stream: io.FileIO, piece: Piece) -> NDArray[Any]:
+    def _read_plain(self, stream: files.Stream, piece: Piece) -> NDArray[Any]:
         field, plain = self.catalog.fields[piece.field], self._plain_bytes(piece.row, piece.field)
         assert plain
         return files.read_rows(
@@ -143,7 +143,7 @@ class PlacedReader(Reader):
             file_of = np.full(len(self.catalog.ids), -1)
             offsets = {name: np.full(len(file_of), -1) for name in self.places}
             for name, row in itertools.product(self.places, range(len(file_of))):
-                if plain := self._plain_bytes(row, name):
+                if (plain := self._plain_bytes(row, name)) and not files.is_remote(plain.file.path):
                     number = numbers.setdefault(plain.file, len(numbers))
                     if file_of[row] in (-1, number):
                         file_of[row], offsets[name][row] = number, plain.offset

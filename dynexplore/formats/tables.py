@@ -92,7 +92,11 @@ class TableFile:
             if self._is_parquet
             else arrow.ipc.open_file
         )
-        with self.file.open() as stream, arrow.OSFile(str(self.file.path)) as native:
+        path = self.file.path
+        with (
+            self.file.open() as stream,
+            nullcontext(stream) if files.is_remote(path) else arrow.OSFile(str(path)) as native,
+        ):
             try:
                 yield opener(
                     native,

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from io import FileIO
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 from dynexplore.data.catalog import Field
 from dynexplore.data.slots import Indices
 from dynexplore.errors import DatasetError
+from dynexplore.io.files import Stream
 from dynexplore.io.video import RGB, Decoders, VideoFile
 
 DEPTH_LEVELS = 4096
@@ -37,7 +37,10 @@ def _by_level(depth: Depth) -> NDArray[np.float32]:
 
     near, far, shift = depth.near, depth.far, depth.shift
     low, high = (near, far) if shift is None else (math.log(near + shift), math.log(far + shift))
-    metres = torch.arange(DEPTH_LEVELS, dtype=torch.float32) * ((high - low) / (DEPTH_LEVELS - 1)) + low
+    metres = (
+        torch.arange(DEPTH_LEVELS, dtype=torch.float32, device="cpu") * ((high - low) / (DEPTH_LEVELS - 1))
+        + low
+    )
     if shift is not None:
         metres = metres.exp() - shift
     return (metres.clamp(near, far) * (1000 if depth.unit == "mm" else 1)).numpy()
@@ -69,13 +72,13 @@ class VideoPlace:
     timing: Timing | None
     depth: Depth | None = None
 
-    def read(self, handle: FileIO, start: int, stop: int, field: Field) -> NDArray[Any]:
+    def read(self, handle: Stream, start: int, stop: int, field: Field) -> NDArray[Any]:
         frames = np.empty((stop - start, *field.shape), field.dtype)
         for step, picture in self.pictures(handle, np.arange(start, stop), field):
             frames[step - start] = picture
         return frames
 
-    def pictures(self, stream: FileIO, steps: Indices, field: Field) -> Iterator[tuple[int, NDArray[Any]]]:
+    def pictures(self, stream: Stream, steps: Indices, field: Field) -> Iterator[tuple[int, NDArray[Any]]]:
         """Each step with its picture, in the order of the video. No frame is decoded twice."""
         shown_at = defaultdict(list)
         for step, number in zip(steps.tolist(), self.frame_numbers(steps, field).tolist(), strict=True):

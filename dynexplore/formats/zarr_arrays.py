@@ -4,9 +4,7 @@ import itertools
 import math
 import os
 import posixpath
-import struct
-import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -19,6 +17,7 @@ from numpy.typing import NDArray
 from dynexplore._base import extras, jsontext
 from dynexplore.data.catalog import MAX_READ_BYTES, Field
 from dynexplore.errors import DatasetChangedError, DatasetError
+from dynexplore.formats.zarr_members import RemoteMembers, ZipMembers, damage_named
 from dynexplore.io import files
 
 ARRAY_MARKERS = (".zarray", "zarr.json")
@@ -35,8 +34,14 @@ class Buffer:
 
     def __init__(self, path: Path) -> None:
         self.path, self.root = path, ""
-        self._zip = None if path.is_dir() else ZipMembers(path)
-        self.stamps = dict[str, int | None].fromkeys(self._zip, 0) if self._zip is not None else self._list()
+        self._packed: ZipMembers | RemoteMembers | None = None  # Zarr reads a local folder by itself.
+        if not path.is_dir():
+            self._packed = ZipMembers(path)
+        elif files.is_remote(path):
+            self._packed = RemoteMembers(path)
+        self.stamps = (
+            dict[str, int | None].fromkeys(self._packed, 0) if self._packed is not None else self._list()
+        )
         self._members: dict[str, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -44,7 +49,7 @@ class Buffer:
 
     @cached_property
     def identity(self) -> object:
-        return jsontext.digest([self.root, self.stamps if self._zip is None else self._zip.file.identity])
+        return jsontext.digest([self.root, self.stamps if self._packed is None else self._packed.identity])
 
     def descend(self, root: str) -> None:
         """Take the names below ``root`` from now on."""
@@ -56,12 +61,12 @@ class Buffer:
     @contextmanager
     def open(self) -> Iterator[Any]:
         """A function from a name to its Zarr array or group."""
-        with nullcontext() if self._zip is None else self._zip.file.open():
+        with nullcontext() if self._packed is None else self._packed.open():
             yield self._member
 
     def check_unchanged(self, names: list[str]) -> None:
-        """A zip is watched as a whole. In a folder, each file is."""
-        for name in names if self._zip is None else ():
+        """A zip is watched as a whole, and a remote file as it is fetched. In a local folder, each file is."""
+        for name in names if self._packed is None else ():
             path = f"{self.path}/{self.root}{name}"
             if (now := _stamp(path)) != self.stamps.get(name):
                 how = "deleted or moved" if now is None else "changed or replaced"
@@ -72,11 +77,11 @@ class Buffer:
     def check_blosc(self, names: list[str]) -> None:
         """Blosc trusts the size in a chunk's header, and makes up values for a chunk that is cut short."""
         for name in (self.root + name for name in names if name in self.stamps):
-            if self._zip is None:
+            if self._packed is None:
                 with (self.path / name).open("rb", buffering=0) as stream:
                     head, size = stream.read(16), os.fstat(stream.fileno()).st_size
             else:
-                head, size = self._zip.read(name, 16), self._zip.size_of(name)
+                head, size = self._packed.read(name, 16), self._packed.size_of(name)
             if not 16 <= (declared := int.from_bytes(head[12:], "little")) <= size:
                 raise DatasetError(f"the chunk {name} has {size:,} bytes of {declared:,}")
 
@@ -88,8 +93,8 @@ class Buffer:
             _register_image_codecs()
             store = (
                 zarr.storage.LocalStore(self.path, read_only=True)
-                if self._zip is None
-                else zarr.storage.MemoryStore(self._zip, read_only=True)
+                if self._packed is None
+                else zarr.storage.MemoryStore(self._packed, read_only=True)
             )
             with damage_named(f"{self.path}: {name or 'its root'}"):
                 member = zarr.open(store, mode="r", path=self.root + name)
@@ -101,38 +106,6 @@ class Buffer:
             f"{folder}/{name}" for folder, _, names in os.walk(self.path, followlinks=True) for name in names
         )
         return {path[len(str(self.path)) + 1 :]: _stamp(path) for path in paths}
-
-
-class ZipMembers(Mapping[str, Any]):
-    """A zip's files as Zarr's buffers. Its directory, which for UMI has a line per frame, is read only once."""
-
-    def __init__(self, path: Path) -> None:
-        self.file = files.WatchedFile(path)
-        with damage_named(str(path)), zipfile.ZipFile(path) as archive:
-            self._entries = {
-                entry.filename: entry
-                for entry in archive.infolist()
-                if not entry.is_dir() and not entry.filename.startswith("__MACOSX")
-            }
-
-    def __getitem__(self, name: str) -> Any:
-        return extras.require("zarr.buffer.cpu", "formats").Buffer.from_bytes(self.read(name))
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._entries)
-
-    def __len__(self) -> int:
-        return len(self._entries)
-
-    def size_of(self, name: str) -> int:
-        return self._entries[name].file_size
-
-    def read(self, name: str, size: int = MAX_READ_BYTES) -> bytes:
-        entry = self._entries[name]
-        with self.file.path.open("rb") as stream:
-            stream.seek(entry.header_offset + 26)  # There stand the lengths of the two texts before the data.
-            stream.seek(sum(struct.unpack("<HH", stream.read(4))), os.SEEK_CUR)
-            return zipfile.ZipExtFile(stream, "r", entry).read(min(size, entry.file_size + 1))
 
 
 @dataclass(frozen=True, slots=True)
@@ -188,16 +161,6 @@ def checked(array: Any) -> Any:
     if (size := math.prod(array.chunks) * array.dtype.itemsize) > MAX_READ_BYTES:
         raise DatasetError(f"one chunk takes {size:,} bytes; the limit is {MAX_READ_BYTES:,}")
     return array
-
-
-@contextmanager
-def damage_named(place: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # Zarr and its codecs share no base class of errors.
-        raise DatasetError(
-            f"{place} is damaged, truncated or needs a codec that is not installed: {error!r}"
-        ) from error
 
 
 def _file_shape(array: Any) -> tuple[int, ...]:

@@ -4,24 +4,61 @@ import hashlib
 import io
 import operator
 import os
+import re
+import shutil
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard, cast
+from urllib.parse import unquote
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore.errors import DatasetChangedError, DatasetError
+from dynexplore.io.remote_host import Host
+from dynexplore.io.remote_path import RemotePath
+from dynexplore.io.remote_stream import RemoteStream
 
 PathLike = str | os.PathLike[str]
+Stream = io.FileIO | RemoteStream
 Stamp = tuple[int, int, int, int]
+
+_URL = re.compile(r"(\w+::)*[a-zA-Z][\w+.-]+://")
+
+
+def is_url(path: object) -> TypeGuard[str]:
+    return isinstance(path, str) and bool(_URL.match(path))
+
+
+def is_remote(path: object) -> bool:
+    return isinstance(path, RemotePath)
 
 
 def absolute(path: PathLike) -> Path:
-    """The path with ``~`` expanded, fixed against a later change of directory. Links stay links."""
+    """The local path with ``~`` expanded, fixed against a later change of directory. Links stay links."""
+    if is_url(path) or is_remote(path):
+        raise ValueError(
+            f"This needs a local path, and got a URL ({str(path).partition(':')[0]}://). Writing stays local."
+        )
     return Path(path).expanduser().absolute()
+
+
+def locate(path: PathLike, storage_options: Mapping[str, Any] | None = None) -> Path:
+    """A local path as from ``absolute``, or a URL as a RemotePath, which reads like a Path."""
+    if is_remote(path):
+        return cast(Path, path)
+    if not is_url(path):
+        return absolute(path)
+    if "::" in path.partition("://")[0] or re.search(r"::\w+://", path):
+        raise ValueError(
+            "A chain of URLs with '::' is not opened. Give the last one alone; downloads are cached anyway."
+        )
+    if path.startswith("file://"):
+        return absolute(path.removeprefix("file://"))
+    host = Host(path, storage_options)
+    return cast(Path, RemotePath(host, host.root))
 
 
 def inside(folder: Path, written: str, *, start: Path | None = None) -> Path:
@@ -29,11 +66,30 @@ def inside(folder: Path, written: str, *, start: Path | None = None) -> Path:
 
     The test is on the text alone: links in the file system are the user's own and are followed.
     """
-    home = os.path.normpath(folder)
-    target = Path(os.path.normpath((start or folder) / written))
-    if not target.is_relative_to(home):
-        raise DatasetError(f"{written!r} leads outside the dataset's folder {folder}, so it is not read.")
-    return folder / target.relative_to(home)
+    start = start or folder
+    if is_remote(folder):  # A web server would take %2e%2e for two dots.
+        if not is_url(written) and all(
+            (start / text).is_relative_to(folder) for text in (written, unquote(written))
+        ):
+            return start / written
+    elif (target := Path(os.path.normpath(start / written))).is_relative_to(home := os.path.normpath(folder)):
+        return folder / target.relative_to(home)
+    raise DatasetError(f"{written!r} leads outside the dataset's folder {folder}, so it is not read.")
+
+
+def walk(folder: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
+    """``os.walk``, following links."""
+    if is_remote(folder):
+        return cast(Any, folder).walk()  # type: ignore[no-any-return]
+    return ((Path(parent), folders, names) for parent, folders, names in os.walk(folder, followlinks=True))
+
+
+def copy(source: Path, target: Path) -> None:
+    if is_remote(source):
+        with source.open("rb") as stream, target.open("wb") as written:
+            shutil.copyfileobj(stream, written, 8 << 20)
+    else:
+        shutil.copyfile(source, target)
 
 
 stamp: Callable[[os.stat_result], Stamp] = operator.attrgetter(
@@ -41,7 +97,7 @@ stamp: Callable[[os.stat_result], Stamp] = operator.attrgetter(
 )
 
 
-def sha256(stream: io.FileIO | io.BufferedIOBase) -> str:
+def sha256(stream: Stream | io.BufferedIOBase) -> str:
     stream.seek(0)
     return hashlib.file_digest(stream, "sha256").hexdigest()
 
@@ -67,7 +123,7 @@ class WatchedFile:
         return str(self.path), self._stamp
 
     @contextmanager
-    def open(self) -> Iterator[io.FileIO]:
+    def open(self) -> Iterator[Stream]:
         """The file, unbuffered. Raises DatasetChangedError if it changed before or during the block."""
         try:
             stream = self.path.open("rb", buffering=0)
@@ -80,7 +136,11 @@ class WatchedFile:
             finally:
                 self._check(stream)
 
-    def _check(self, stream: io.FileIO) -> None:
+    def _check(self, stream: Stream) -> None:
+        if isinstance(stream, RemoteStream):  # Each fetch checks the version itself.
+            if stream.failure:
+                raise stream.failure from None
+            return
         status = os.fstat(stream.fileno())
         now = stamp(status)
         if now == self._stamp:
@@ -131,16 +191,29 @@ def bytes_of(array: NDArray[Any]) -> memoryview:
     return array.reshape(-1).view(np.uint8).data
 
 
-def read_into(stream: io.FileIO, buffer: memoryview, offset: int) -> None:
+def read_at(stream: Stream, size: int, offset: int) -> bytes:
+    """Up to ``size`` bytes from ``offset``. The stream's own position stays."""
+    return (
+        stream.read_at(size, offset)
+        if isinstance(stream, RemoteStream)
+        else os.pread(stream.fileno(), size, offset)
+    )
+
+
+def read_into(stream: Stream, buffer: memoryview, offset: int) -> None:
     """Fill ``buffer`` from ``offset``. A file that ends first is an error, never zeros."""
     while buffer.nbytes:
-        done = os.preadv(stream.fileno(), [buffer], offset)
+        if isinstance(stream, RemoteStream):
+            done = len(data := stream.read_at(min(buffer.nbytes, 64 << 20), offset))
+            buffer[:done] = data
+        else:
+            done = os.preadv(stream.fileno(), [buffer], offset)
         if done == 0:
             raise DatasetError(f"{stream.name} is truncated: it ends before byte {offset + buffer.nbytes:,}.")
         buffer, offset = buffer[done:], offset + done
 
 
-def read_rows(stream: io.FileIO, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+def read_rows(stream: Stream, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     rows = np.empty(shape, dtype)
     read_into(stream, bytes_of(rows), offset)
     return rows

@@ -109,6 +109,10 @@ class Tree:
         """A block of an array, converted to ``dtype``."""
         if not self.borrows(node):
             return read_rows(node.id, start, shape, dtype)
+        if files.is_remote(node.file):
+            raise DatasetError(
+                f"{node.file}: {node.name} is virtual or stored externally, which needs local files."
+            )
         # HDF5 finds the other files of such an array only when it knows this one by name.
         access = h5p.create(h5p.DATASET_ACCESS)
         access.set_efile_prefix(os.fsencode(node.file.parent))

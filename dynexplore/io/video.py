@@ -2,11 +2,10 @@
 
 import os
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from io import FileIO
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,8 @@ from numpy.typing import NDArray
 from dynexplore._base import extras
 from dynexplore.errors import DatasetError
 from dynexplore.io import files
+from dynexplore.io.files import Stream
+from dynexplore.io.remote_stream import RemoteStream
 
 # FFmpeg also knows playlists, which would open other files and addresses.
 CONTAINERS = {"format_whitelist": "mov,mp4,matroska,webm,avi"}
@@ -56,6 +57,28 @@ class VideoIndex:
     is_truncated: bool
 
 
+def for_ffmpeg(stream: Stream) -> Any:
+    """What to give ``av.open``. It reads a local file faster by its name."""
+    return stream if isinstance(stream, RemoteStream) else str(stream.name)
+
+
+class _Blanked:
+    """A stream that gives zeros once ``is_on``."""
+
+    is_on = False
+
+    def over(self, stream: Any) -> "_Blanked":
+        self._stream, self.seek, self.tell = stream, stream.seek, stream.tell
+        return self
+
+    def read(self, size: int) -> bytes:
+        if not self.is_on:
+            return bytes(self._stream.read(size))
+        size = max(0, min(size, self._stream.size - self.tell()))
+        self.seek(size, os.SEEK_CUR)
+        return bytes(size)
+
+
 class VideoFile:
     def __init__(self, path: Path) -> None:
         self.file = files.open_whole(path)
@@ -76,24 +99,38 @@ class VideoFile:
     @property
     def index(self) -> VideoIndex:
         """Built at first use by one pass over the file, without decoding."""
+        if self._index is None and files.is_remote(self.file.path):
+            self._index = self._indexed_by_header()
         if self._index is None:
             with self._container() as (stream, container, video):
                 self._index = self._indexed(stream, container, video)
         return self._index
 
     @contextmanager
-    def _container(self) -> Iterator[tuple[FileIO, Any, Any]]:
+    def _container(
+        self, source: Callable[[Stream], Any] = for_ffmpeg, **options: str
+    ) -> Iterator[tuple[Stream, Any, Any]]:
         path = self.file.path
         with (
             self.file.open() as stream,
             _damage_named(path),
-            _av().open(str(path), options=CONTAINERS) as container,
+            _av().open(source(stream), options=CONTAINERS | options) as container,
         ):
             if not container.streams.video:
                 raise DatasetError(f"{path} has no video stream.")
             yield stream, container, container.streams.video[0]
 
-    def _indexed(self, stream: FileIO, container: Any, video: Any) -> VideoIndex:
+    def _indexed_by_header(self) -> VideoIndex | None:
+        """An MP4's header lists its packets, so FFmpeg can go through them without their bytes being fetched."""
+        blank = _Blanked()
+        with self._container(blank.over, fflags="noparse+nofillin") as (stream, container, video):
+            if "mp4" not in container.format.name or not video.frames:
+                return None
+            blank.is_on = True
+            index = self._indexed(stream, container, video)
+            return index if len(index.packets) == video.frames else None
+
+    def _indexed(self, stream: Stream, container: Any, video: Any) -> VideoIndex:
         rows, is_truncated, has_headers = [], False, "mp4" not in container.format.name
         for packet in container.demux(video):
             if packet.is_corrupt:
@@ -148,7 +185,7 @@ class Decoder:
             and self._next_packet >= index.keys[number]
         )
 
-    def frame(self, stream: FileIO, index: VideoIndex, number: int) -> Any:
+    def frame(self, stream: Stream, index: VideoIndex, number: int) -> Any:
         wanted = int(index.stamps[number])
         if not self.can_go_on_to(index, number):
             if self._index is not None:
@@ -174,7 +211,7 @@ class Decoder:
             frame = self._scaler.reformat(frame, format=form, dst_colorspace=5, **tags, **_one_thread())
         return np.asarray(frame.to_ndarray())
 
-    def _packet(self, stream: FileIO, index: VideoIndex, number: int) -> Any:
+    def _packet(self, stream: Stream, index: VideoIndex, number: int) -> Any:
         """The next packet, or None once, which makes the decoder give the frames that it still holds."""
         while (
             self._next_packet < len(index.packets) and index.packets[self._next_packet, 2] < self._key_stamp
@@ -207,7 +244,7 @@ class Decoders:
         self._idle.clear()
 
     def decode(
-        self, video: VideoFile, stream: FileIO, numbers: Sequence[int], form: str = RGB
+        self, video: VideoFile, stream: Stream, numbers: Sequence[int], form: str = RGB
     ) -> Iterator[tuple[int, NDArray[Any]]]:
         """The pixels of the frames with these rising numbers."""
         index = video.index
@@ -242,8 +279,8 @@ def _codec_of(video: Any) -> Codec:
     )
 
 
-def _header_bytes(stream: FileIO, packet: Any) -> int:
-    size = os.pread(stream.fileno(), packet.size + PACKET_HEADER_BYTES, packet.pos).find(bytes(packet))
+def _header_bytes(stream: Stream, packet: Any) -> int:
+    size = files.read_at(stream, packet.size + PACKET_HEADER_BYTES, packet.pos).find(bytes(packet))
     if size < 0:
         raise DatasetError(f"{stream.name} stores its packets in a way that cannot be read. Remux it to MP4.")
     return size

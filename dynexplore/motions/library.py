@@ -9,7 +9,7 @@ import torch
 from dynexplore.io import files
 from dynexplore.motions.shards import discover_motion_shards, is_pattern, load_shard
 from dynexplore.sampling.ranks import placement
-from dynexplore.sampling.together import failing_together
+from dynexplore.sampling.together import failing_together, own_device
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class MotionLibrary:
     ) -> None:
         self.config, self.device = (
             MotionLibraryConfig(os.fspath(motion_file), shard_indices),
-            torch.device(device),
+            own_device(device),
         )
         with failing_together("Loading the motion library", self.device):
             paths = (

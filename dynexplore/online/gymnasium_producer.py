@@ -34,7 +34,8 @@ class GymnasiumProducer:
             for candidate in rollouts.play(0, math.inf):
                 steps = candidate.episode.length
                 frames = {
-                    bare_name(name): torch.tensor(rows[:steps]) for name, rows in candidate.episode.items()
+                    bare_name(name): torch.tensor(rows[:steps], device="cpu")
+                    for name, rows in candidate.episode.items()
                 }
                 parts = [
                     frames.pop(name).reshape(steps, -1) for name in list(frames) if name.startswith("action")

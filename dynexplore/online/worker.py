@@ -14,8 +14,8 @@ import torch
 from tensordict import TensorDictBase
 
 from dynexplore._base import jsontext
+from dynexplore._base.arrays import as_array
 from dynexplore._base.wording import some
-from dynexplore.data.arrays import as_array
 from dynexplore.online.config import ProducedEpisode, Texts
 from dynexplore.online.memory import map_ring
 from dynexplore.recording.buffer import first_rejection
@@ -114,7 +114,10 @@ class _Worker:
     def _texts(self, kind: str, texts: Texts, leaves: dict[Key, torch.Tensor]) -> dict[int, str]:
         key = f"{kind}_index"
         if isinstance(texts, str):
-            texts, leaves[key] = {0: texts}, torch.zeros(len(leaves["valid"]), dtype=torch.int64)
+            texts, leaves[key] = (
+                {0: texts},
+                torch.zeros(len(leaves["valid"]), dtype=torch.int64, device="cpu"),
+            )
         if not texts:
             return {}
         if key not in leaves:
@@ -129,7 +132,7 @@ def _leaves(data: object) -> dict[Key, torch.Tensor]:
     if not isinstance(data, TensorDictBase) or len(data.batch_size) != 1:
         raise TypeError(f"A producer yields TensorDicts with one batch axis, time; got {data!r}.")
     leaves = leaves_of(data.detach().cpu())
-    leaves.setdefault("valid", torch.ones(len(data), dtype=torch.bool))
+    leaves.setdefault("valid", torch.ones(len(data), dtype=torch.bool, device="cpu"))
     return leaves
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore._base import jsontext
+from dynexplore._base.arrays import as_array, on_host
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import some
-from dynexplore.data.arrays import as_array
 from dynexplore.data.catalog import extra_rows
 from dynexplore.recording.checks import Check, Episode, Rejection, finite
 from dynexplore.recording.context import EpisodeContext
@@ -66,6 +66,7 @@ class EpisodeBuffer:
         metadata: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
         """Begin an episode on each row, after its reset, from ``states`` ``[n, ...]``."""
+        env_ids, (states,) = _fetched(env_ids, states)
         rows = self.context.rows(env_ids)
         if (busy := self._steps[rows] >= 0).any():
             raise RuntimeError(f"Row {rows[busy][0]} is in an episode. Call finish before its reset.")
@@ -79,7 +80,7 @@ class EpisodeBuffer:
         self._put(
             rows,
             np.zeros(len(rows), np.int64),
-            self._checked(rows, "states", {} if states is None else states),
+            self._checked(rows, "states", states),
         )
         self._labels.update({row: (ids[n] if ids else None, plain[n]) for n, row in enumerate(rows.tolist())})
         self._steps[rows], self._numbers[rows] = 0, self.context.episodes(rows)
@@ -88,12 +89,11 @@ class EpisodeBuffer:
         self, transitions: Mapping[str, Any], states: Mapping[str, Any] | None = None, env_ids: Any = None
     ) -> None:
         """Add a step to each row: its ``transitions``, and the ``states`` that it led to, before any reset."""
+        env_ids, (transitions, states) = _fetched(env_ids, transitions, states)
         rows = self._running(env_ids)
-        if not transitions.keys():
+        if not transitions:
             raise ValueError("A step needs at least one transition.")
-        batch = self._checked(rows, "transitions", transitions) | self._checked(
-            rows, "states", {} if states is None else states
-        )
+        batch = self._checked(rows, "transitions", transitions) | self._checked(rows, "states", states)
         self._put(rows, self._steps[rows], batch, stepped=True)
         self._steps[rows] += 1
 
@@ -170,7 +170,7 @@ class EpisodeBuffer:
         return rows
 
     def _checked(self, rows: Rows, kind: str, given: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
-        batch = {f"{kind}/{name}": as_array(value) for name, value in _flat(given).items()}
+        batch = {f"{kind}/{name}": as_array(value) for name, value in given.items()}
         known = {name for name in self._arrays if name.startswith(kind)}
         if (known or (kind == "states" and (self._steps >= 0).any())) and known != batch.keys():
             raise ValueError(
@@ -202,6 +202,13 @@ class EpisodeBuffer:
                     grown[:, : array.shape[1]] = array
                 array = self._arrays[name] = grown
             array[rows, steps + stepped * extra_rows(name)] = values
+
+
+def _fetched(env_ids: Any, *nests: Mapping[str, Any] | None) -> tuple[Any, list[dict[str, Any]]]:
+    """The IDs and the leaves of each nest, on the CPU, after one wait for the GPU."""
+    flats = [{} if nest is None else _flat(nest) for nest in nests]
+    values = iter(on_host([env_ids, *(leaf for flat in flats for leaf in flat.values())]))
+    return next(values), [{name: next(values) for name in flat} for flat in flats]
 
 
 def _flat(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore._base import arguments
-from dynexplore.data.arrays import first_nonfinite
+from dynexplore._base.arrays import first_nonfinite
 from dynexplore.data.catalog import bare_name
 
 __all__ = ["Episode", "Rejection", "bounded", "finite", "min_length"]

@@ -10,10 +10,12 @@ import numpy as np
 import torch
 
 from dynexplore._base import arguments
+from dynexplore._base.arrays import as_array, is_on_a_device, on_host
 from dynexplore._base.jsontext import Json
 from dynexplore.recording.reports import Report, Rows, selected_rows
 
 RESET = "reset"
+MAX_UNREAD = 64
 
 
 class _Verdicts:
@@ -43,6 +45,7 @@ class EpisodeContext:
         self._initialized = np.zeros(self.num_envs, bool)
         self._sources: dict[str, _Verdicts] = {}
         self._clock = 0
+        self._unread: list[tuple[_Verdicts, Rows, Report]] = []
 
     def rows(self, env_ids: Any = None) -> Rows:
         """``env_ids`` as a checked array."""
@@ -57,6 +60,7 @@ class EpisodeContext:
     def begin_episode(self, env_ids: Any) -> None:
         """Start the rows' next episodes: uninitialised, with no verdicts. Open checks stay open."""
         rows = self.rows(env_ids)
+        self._read_verdicts()
         self._episode[rows] += 1
         self._initialized[rows] = False
         for verdicts in self._sources.values():
@@ -69,6 +73,7 @@ class EpisodeContext:
     def abort_initialization(self, env_ids: Any, error: BaseException) -> None:
         """Leave the rows uninitialised, and rejected under ``reset``."""
         rows = self.rows(env_ids)
+        self._read_verdicts()
         self._initialized[rows] = False
         self._reject(
             self._verdicts(RESET),
@@ -167,6 +172,7 @@ class EpisodeContext:
         }
 
     def _recordable(self, rows: Rows) -> Any:
+        self._read_verdicts()
         recordable = self._initialized[rows]
         for verdicts in self._sources.values():
             recordable &= ~verdicts.pending[rows] & (verdicts.rejected_at[rows] == 0)
@@ -178,9 +184,18 @@ class EpisodeContext:
         return self._sources[source]
 
     def _publish(self, verdicts: _Verdicts, rows: Rows, report: Report) -> None:
-        verdicts.accepted[rows], verdicts.metadata[rows] = report.accepted, report.metadata
-        refused = ~report.accepted
-        self._reject(verdicts, rows[refused], report.reasons[refused], report.metadata[refused])
+        """A mask on a GPU is not fetched until its verdict is needed, so that many checks share one wait."""
+        self._unread.append((verdicts, rows, report))
+        if len(self._unread) > MAX_UNREAD or not is_on_a_device(self._unread[0][2].accepted):
+            self._read_verdicts()
+
+    def _read_verdicts(self) -> None:
+        masks = on_host([report.accepted for *_, report in self._unread])
+        for (verdicts, rows, report), mask in zip(self._unread, masks, strict=True):
+            refused = ~np.broadcast_to(as_array(mask), rows.shape).astype(bool)
+            verdicts.accepted[rows], verdicts.metadata[rows] = ~refused, report.metadata
+            self._reject(verdicts, rows[refused], report.reasons[refused], report.metadata[refused])
+        self._unread.clear()
 
     def _reject(self, verdicts: _Verdicts, rows: Rows, reasons: Any, metadata: Any) -> None:
         first = verdicts.rejected_at[rows] == 0

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore._base import jsontext
+from dynexplore._base.arrays import as_array, is_on_a_device
 from dynexplore._base.jsontext import Json
-from dynexplore.data.arrays import as_array
 
 Rows = NDArray[np.int64]
 
@@ -41,24 +41,29 @@ def selected_rows(env_ids: Any, count: int) -> Rows:
 
 @dataclass(frozen=True)
 class Report:
-    """A verdict on some rows. Each array follows their order; rows may share one metadata object."""
+    """A verdict on some rows. Each array follows their order; rows may share one metadata object.
 
-    accepted: NDArray[np.bool_]
+    ``accepted`` is a bool array, or a copy of a mask that is still on its GPU.
+    """
+
+    accepted: Any
     metadata: NDArray[np.object_]
     reasons: NDArray[np.object_]
 
     @classmethod
     def of(cls, rows: Rows, accepted: Any, metadata: Any, reasons: Any) -> "Report":
-        mask = as_array(accepted)
-        if mask.dtype != bool and mask.size:
+        mask = accepted.detach().clone() if is_on_a_device(accepted) else as_array(accepted).copy()
+        if not str(mask.dtype).endswith("bool") and 0 not in mask.shape:
             raise TypeError(f"accepted must be a bool or a bool mask; got {mask.dtype}.")
         if mask.shape not in ((), rows.shape):
-            raise ValueError(f"accepted has the shape {mask.shape}, but {len(rows)} rows are being checked.")
+            raise ValueError(
+                f"accepted has the shape {tuple(mask.shape)}, but {len(rows)} rows are being checked."
+            )
         by_row = isinstance(metadata, Mapping) and not all(isinstance(key, str) for key in metadata)
         shared = {} if by_row or metadata is None else _metadata(metadata)
         reason = DEFAULT_REASON if reasons is None or isinstance(reasons, Mapping) else _reason(reasons)
         return cls(
-            np.broadcast_to(mask, rows.shape).astype(bool),
+            mask,
             _spread("metadata", rows, shared, metadata if by_row else {}, _metadata),
             _spread("reasons", rows, reason, reasons if isinstance(reasons, Mapping) else {}, _reason),
         )

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from dynexplore._base import arguments, extras
+from dynexplore._base.arrays import as_array
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import some
-from dynexplore.data.arrays import as_array
 from dynexplore.recording.buffer import Candidate, Checks, EpisodeBuffer, first_rejection
 from dynexplore.recording.context import EpisodeContext
 

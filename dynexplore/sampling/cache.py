@@ -112,7 +112,7 @@ def _place(where: Any) -> tuple[torch.device, Path | None]:
         folder = files.absolute(where)
         folder.mkdir(parents=True, exist_ok=True)
         return torch.device("cpu"), folder
-    if not re.fullmatch(r"(cpu|cuda)(:\d+)?", str(where)):
+    if not re.fullmatch(r"(cpu|cuda|meta)(:\d+)?", str(where)):  # meta gives shapes alone, for a dry run.
         raise ValueError(
             f"where must be 'cpu', a CUDA device or a folder; got '{where}'. For a folder, write './{where}'."
         )

@@ -18,6 +18,7 @@ from dynexplore.sampling import buffers
 from dynexplore.sampling.cache import Cache, checked_cache, reserving
 from dynexplore.sampling.feeds import Feed, delivered_form
 from dynexplore.sampling.supply import Supply
+from dynexplore.sampling.uploads import upload, uploaded
 
 MAX_BATCH_BYTES = 4 * MAX_READ_BYTES
 CPU = torch.device("cpu")
@@ -90,6 +91,8 @@ class Gather:
         if size > MAX_BATCH_BYTES:
             raise ValueError(f"This batch would take {size:,} bytes; the limit is {MAX_BATCH_BYTES:,}.")
         supplies = self._supplies.get(os.getpid()) or self._reserve()
+        if (device := self.device) != CPU:
+            upload(positions, [slots for _, slots in asked], device)
         batch: dict[int, torch.Tensor] = {}
         others: dict[int, tuple[Supply, Slots]] = {}
         for number, (feed, slots) in enumerate(asked):
@@ -100,6 +103,17 @@ class Gather:
         if others:
             batch.update(zip(others, self._read(positions, list(others.values())), strict=True))
         return [batch[number] for number in range(len(asked))]
+
+    def is_known_finite(self, feed: Feed, positions: Indices) -> bool:
+        """Whether what ``gather`` gave for these trajectories surely has no NaN or infinity."""
+        table = self._supplies[os.getpid()][feed].table
+        return bool(table and table.is_finite and table.has_room[positions].all())
+
+    def mask(self, positions: Indices, slots: Slots) -> torch.Tensor:
+        """bool ``[B, W]``, owned and where batches are delivered: which slots are real."""
+        if (device := self.device) == CPU:
+            return torch.from_numpy(slots.real.copy())
+        return uploaded(positions, slots, device).real.clone()
 
     def _new_supplies(self) -> dict[Feed, Supply]:
         return {feed: Supply(self._data, feed, self._used) for feed in self._forms}

@@ -17,6 +17,7 @@ from dynexplore._base.crew import Crew, default_threads, result_of
 from dynexplore._base.jsontext import Json
 from dynexplore.sampling.nesting import pinned, to_device
 from dynexplore.sampling.order import Order
+from dynexplore.sampling.ranks import placement
 
 BATCHES_AHEAD = 2
 QUICK_SECONDS, QUICK_TURNS = 0.003, 8  # For reading a batch and using it, so many times in a row.
@@ -80,7 +81,9 @@ class Loader(DataLoader[Any]):
             raise ValueError("in_order=False would make the order of batches, and so resuming, inexact.")
         options.setdefault("collate_fn", _unchanged)
         self._seeds_workers = "generator" not in options
-        options.setdefault("generator", torch.Generator())
+        generator = options.setdefault("generator", torch.Generator())
+        if generator is not None and generator.device.type != "cpu":  # DataLoader draws its seeds on the CPU.
+            options["generator"] = torch.Generator().manual_seed(generator.initial_seed())
         super().__init__(_Batches(samples), batch_size=None, sampler=order, **options)
         self.samples = samples
         self.device = None if device is None else torch.device(device)
@@ -98,6 +101,9 @@ class Loader(DataLoader[Any]):
         weakref.finalize(self, samples.release).atexit = False
         self._consumed = (0, 0)  # The epoch and batch that a resumed run would start from.
         self._next_epoch: int | None = 0  # None while a resumed epoch is unfinished.
+        if placement(None, None)[1] > 1:
+            # The first state hashes the data. Later, on the one rank that saves, that would keep all others waiting.
+            self.state_dict()
 
     @property
     def epoch(self) -> int:
@@ -150,7 +156,9 @@ class Loader(DataLoader[Any]):
 
     def _batches(self) -> Generator[Any]:
         if self.num_workers or self.pin_memory:
-            yield from super().__iter__()
+            with torch.device("cpu"):  # Whatever the default device is. A forked worker keeps this one.
+                from_workers = super().__iter__()
+            yield from from_workers
             return
         if not self.threads:  # DataLoader's own iterator would add a fifth to the time of a small batch.
             yield from (self.collate_fn(self.samples.get_batch(indices)) for indices in self.sampler)

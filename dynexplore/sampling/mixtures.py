@@ -105,9 +105,10 @@ class Mixture(BatchedDataset):
         arguments.one_of("part", part, self.parts)
         return int(self._starts[list(self.parts).index(part)])
 
-    def width_of(self, key: str) -> int | None:
-        """The channels of a numeric key's last axis, once widened. None for pictures."""
-        return int(self._channels[key].max()) if key in self._channels else None
+    def widths_of(self, key: str, part: str) -> tuple[int, int]:
+        """The channels of a numeric key's last axis: in one part, and once widened."""
+        widths = self._channels[key]
+        return int(widths[list(self.parts).index(part)]), int(widths.max())
 
     def index_of(self, part: str, id: str, step: int) -> int:
         """The sample of ``part`` that is anchored at ``step`` of trajectory ``id``."""

@@ -28,6 +28,7 @@ from dynexplore.sampling.reasons import explain_plan
 from dynexplore.sampling.runs import Anchors
 from dynexplore.sampling.takes import MAX_OFFSET, Take
 from dynexplore.sampling.tasks import Tasks
+from dynexplore.sampling.uploads import uploaded
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -210,7 +211,7 @@ class Samples(BatchedDataset):
             **values,
             "mask": masks,
             "trajectory_id": self._ids[positions].tolist(),
-            "step": torch.from_numpy(steps).to(self.device),
+            "step": torch.from_numpy(steps) if self.device.type == "cpu" else self._anchors_there(plan),
         }
         return batch | {"task": self.tasks.at(positions, steps)} if self.tasks.exist else batch
 
@@ -222,7 +223,8 @@ class Samples(BatchedDataset):
             slots, parts = plan.slots[name], [next(read) for _ in key.feeds]
             if self.nan == "error":
                 for feed, part in zip(key.feeds, parts, strict=True):
-                    self._check_finite(part, feed.field, key, plan.anchors, slots)
+                    if not self._gather.is_known_finite(feed, plan.anchors.positions):
+                        self._check_finite(part, feed.field, key, plan.anchors, slots)
             values[name] = key.join(parts)
             if not isinstance(key.take.pad, str) and len(slots.padded):
                 fill_slots(values[name], ~slots.real, key.take.pad)
@@ -231,10 +233,14 @@ class Samples(BatchedDataset):
     def _assemble(self, slotted: Tensors, plan: Plan) -> Any:
         values, masks = {}, {}
         for name, own in slotted.items():
-            mask = torch.from_numpy(plan.slots[name].real.copy()).to(own.device)
+            mask = self._gather.mask(plan.anchors.positions, plan.slots[name])
             has_slot_axis = self.keys[name].has_slot_axis
             values[name], masks[name] = (own, mask) if has_slot_axis else (own[:, 0], mask[:, 0])
         return self._arrange(values, masks, plan)
+
+    def _anchors_there(self, plan: Plan) -> torch.Tensor:
+        slots = next(iter(plan.slots.values()))
+        return uploaded(plan.anchors.positions, slots, self.device).anchors.clone()
 
     def _check_finite(
         self, values: torch.Tensor, field: str, key: Key, anchors: Anchors, slots: Slots

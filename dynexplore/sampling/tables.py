@@ -11,10 +11,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from dynexplore._base.arrays import first_nonfinite
 from dynexplore.data.catalog import Field
 from dynexplore.data.copying import copy_rows
 from dynexplore.data.slots import Indices, Slots
 from dynexplore.sampling import buffers
+from dynexplore.sampling.uploads import uploaded
 
 _WORDS = {8: torch.int64, 4: torch.int32, 2: torch.int16, 1: torch.uint8}
 
@@ -30,6 +32,7 @@ class Table:
     Attributes:
         has_room: bool ``[N]``. It turns false for a trajectory that turns out not to be storable.
         is_whole: bool ``[N]``, whether all of a trajectory's rows are stored.
+        is_finite: Whether it is on a GPU and holds no NaN or infinity, so that a batch need not be read back to see.
         filling: Held while numbers are read for it, so that two threads do not read the same.
     """
 
@@ -44,6 +47,7 @@ class Table:
     ) -> None:
         self.form, self.device, self.pid, self._as_bytes = form, device, os.getpid(), as_bytes
         self.has_room, self.is_whole = sizes > 0, np.zeros(len(sizes), bool)
+        self.is_finite = device.type != "cpu"
         self.filling = threading.Lock()
         self._starts: Indices = np.cumsum(np.append(0, sizes))
         rows, width = int(self._starts[-1]), form.channels if as_bytes else form.row_bytes
@@ -55,6 +59,7 @@ class Table:
         else:  # A GPU moves wide words faster than bytes.
             word = next(size for size in _WORDS if width % size == 0)
             self._words = torch.empty(rows, width // word, dtype=_WORDS[word], device=device)
+            self._starts_there = torch.from_numpy(self._starts).to(device)
 
     def filled(self, position: int) -> NDArray[np.bool_]:
         """Which rows of a trajectory are stored."""
@@ -77,26 +82,26 @@ class Table:
         if self.device.type == "cpu":
             self._bytes[places] = raw
         else:
+            self.is_finite &= first_nonfinite(rows) is None
             self._words.view(torch.uint8)[places] = torch.from_numpy(raw).to(self.device)
         self._filled[places] = True
         self.is_whole[position] = self.filled(position).all()
 
     def copy(self, positions: Indices, slots: Slots) -> torch.Tensor:
         """An owned tensor ``[B, W, ...]`` on the table's device, of rows that have been stored."""
-        shape, starts = (len(slots), slots.width, *self.form.shape), self._starts[positions]
+        shape = len(slots), slots.width, *self.form.shape
         dtype = np.dtype(np.uint8) if self._as_bytes else self.form.dtype
         if self.device.type == "cpu":
             out = buffers.empty(shape, dtype)
-            copy_rows(self._bytes, starts, slots, out)
+            copy_rows(self._bytes, self._starts[positions], slots, out)
             values = torch.from_numpy(out)
             return (
                 torch.from_numpy(buffers.empty(shape, self.form.dtype)).copy_(values)
                 if self._as_bytes
                 else values
             )
-        places = torch.from_numpy((starts[:, None] + slots.steps).reshape(-1)).to(
-            self.device, non_blocking=True
-        )
+        there = uploaded(positions, slots, self.device)
+        places = (self._starts_there[there.positions, None] + there.steps).reshape(-1)
         values = self._words.index_select(0, places).view(buffers.torch_dtype(dtype)).view(shape)
         return values.to(buffers.torch_dtype(self.form.dtype))
 

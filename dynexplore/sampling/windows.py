@@ -23,6 +23,7 @@ from dynexplore.sampling.layout import read_layout
 from dynexplore.sampling.loader import Loader
 from dynexplore.sampling.plan import Numbering, Plan
 from dynexplore.sampling.runs import Runs
+from dynexplore.sampling.uploads import uploaded
 from dynexplore.store.manifest import verify_shards
 from dynexplore.store.reader import StoreReader
 
@@ -174,11 +175,18 @@ class DynamicsWindowDataset(BatchedDataset):
         plan = self.plan(indices)
         steps, positions = plan.slots["transitions"], plan.anchors.positions
         values = self._gather.gather(positions, [(feed, plan.slots[kind]) for feed, kind, _ in self._feeds])
+        if (device := self.device).type == "cpu":
+            start, length, real = map(
+                torch.from_numpy, (steps.first, steps.last - steps.first + 1, steps.real)
+            )
+        else:
+            there = uploaded(positions, steps, device)
+            start, length, real = there.first.clone(), there.last - there.first + 1, there.real
         batch: Batch = {
             "trajectory_id": self._ids[positions].tolist(),
-            "start": torch.from_numpy(steps.first),
-            "length": torch.from_numpy(steps.last - steps.first + 1),
-            "valid_mask": torch.from_numpy(steps.real).to(self.device, non_blocking=True),
+            "start": start,
+            "length": length,
+            "valid_mask": real,
             "states": {},
             "transitions": {},
         }

@@ -62,6 +62,8 @@ class SequenceDataset(IterableDataset[TensorDict]):
         self.batch_size = None if batch_size is None else arguments.integer("batch_size", batch_size, 1)
         self.max_batches = None if max_batches is None else arguments.integer("max_batches", max_batches, 0)
         self.rank = OwnRank()
+        # A worker cannot use a GPU's generator, so it gets one of the CPU's with the same seed.
+        self._stand_in = generator.initial_seed() if generator and generator.device.type != "cpu" else None
 
     def loader(self, **options: Any) -> Loader:
         """The loader of this stream, with ``state_dict`` and ``load_state_dict``. It takes DataLoader's options.
@@ -79,7 +81,11 @@ class SequenceDataset(IterableDataset[TensorDict]):
 
     def __getstate__(self) -> dict[str, object]:
         """A generator cannot cross to a spawned worker, but its state can."""
-        return {**self.__dict__, "generator": self.generator and self.generator.get_state().numpy()}
+        generator = self._workers_generator()
+        return {**self.__dict__, "generator": generator and generator.get_state().numpy()}
+
+    def _workers_generator(self) -> torch.Generator | None:
+        return self.generator if self._stand_in is None else torch.Generator().manual_seed(self._stand_in)
 
     def __setstate__(self, state: dict[str, object]) -> None:
         self.__dict__.update(state)
@@ -89,7 +95,7 @@ class SequenceDataset(IterableDataset[TensorDict]):
     def __iter__(self) -> Iterator[TensorDict]:
         generator, first, stride = self.generator, 0, 1
         if worker := get_worker_info():
-            seed = _mixed_seed(_drawn_seed(generator), self.rank(), worker.seed, worker.id)
+            seed = _mixed_seed(_drawn_seed(self._workers_generator()), self.rank(), worker.seed, worker.id)
             generator, first, stride = torch.Generator().manual_seed(seed), worker.id, worker.num_workers
         elif self.rank():
             generator = torch.Generator().manual_seed(_mixed_seed(_drawn_seed(generator), self.rank()))

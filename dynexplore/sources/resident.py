@@ -9,8 +9,8 @@ import torch
 from numpy.typing import NDArray
 from tensordict import TensorDictBase, is_leaf_nontensor
 
+from dynexplore._base.arrays import as_array
 from dynexplore._base.jsontext import Json
-from dynexplore.data.arrays import as_array
 from dynexplore.data.catalog import Catalog, Field
 from dynexplore.data.copying import copy_rows
 from dynexplore.data.slots import Indices, Slots

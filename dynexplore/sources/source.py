@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tensordict import TensorDict
 
 from dynexplore._base import arguments, jsontext
+from dynexplore._base.arrays import as_array
 from dynexplore._base.jsontext import Json
 from dynexplore.data.slots import Indices, Slots
 from dynexplore.data.trajectories import TrajectorySet
@@ -67,7 +68,10 @@ def pad(values: NDArray[Any], slots: Slots, key: Key) -> NDArray[Any]:
 
 def eligible_anchors(layout: SourceLayout, spec: SequenceSpecCfg, rows: Any, frames: Any) -> Anchors:
     """The given frames as anchors. One that is not eligible is a ValueError that gives the reason."""
-    rows, frames = arguments.integers("rows", np.ravel(rows)), arguments.integers("anchors", np.ravel(frames))
+    rows, frames = (
+        arguments.integers("rows", as_array(rows).ravel()),
+        arguments.integers("anchors", as_array(frames).ravel()),
+    )
     if 1 not in (len(rows), len(frames)) and len(rows) != len(frames):
         raise ValueError(f"There are {len(rows)} rows for {len(frames)} anchors.")
     rows, frames = np.broadcast_arrays(rows, frames)

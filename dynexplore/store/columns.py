@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dynexplore._base.arrays import as_array, first_nonfinite
 from dynexplore._base.wording import count, some
-from dynexplore.data.arrays import as_array, first_nonfinite
 from dynexplore.data.catalog import Field, extra_rows
 from dynexplore.errors import TrajectoryError
 from dynexplore.store.manifest import MAX_AXES, is_plain_name

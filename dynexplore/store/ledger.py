@@ -6,7 +6,6 @@ data of a few.
 """
 
 import json
-import shutil
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -102,7 +101,7 @@ def read_evidence(root: Path, id: str) -> tuple[Json | None, Arrays | None]:
     if not (path := _data_path(root, id)).exists():
         return records[-1] if records else None, None
     try:
-        with np.load(path, allow_pickle=False) as archive:
+        with path.open("rb") as stream, np.load(stream, allow_pickle=False) as archive:
             if sum(member.file_size for member in archive.zip.infolist()) > MAX_READ_BYTES:
                 raise ValueError(f"it holds more than {MAX_READ_BYTES:,} bytes")
             return records[-1] if records else None, dict(archive)
@@ -117,7 +116,7 @@ def copy_evidence(source: Path, destination: Path, ids: Mapping[str, str]) -> No
             write_evidence(destination, ids[id], record, None)
             if _data_path(source, id).exists():
                 with files.replacing(_data_path(destination, ids[id])) as draft:
-                    shutil.copyfile(_data_path(source, id), draft)
+                    files.copy(_data_path(source, id), draft)
     if (destination / FOLDER).exists():
         files.sync(destination / FOLDER / EVIDENCE)
         files.sync(destination / FOLDER)

@@ -25,7 +25,7 @@ MAX_GAP_BYTES = 64 << 20
 
 
 def read_table(
-    stream: io.FileIO, position: int, fields: Mapping[str, Field], entries: Sequence[Json]
+    stream: files.Stream, position: int, fields: Mapping[str, Field], entries: Sequence[Json]
 ) -> NDArray[np.int64] | None:
     """The offsets ``[trajectory, field]`` in the table at ``position``, or None unless it is current."""
     size = (len(entries) * len(fields) + 1) * DTYPE.itemsize
@@ -58,7 +58,7 @@ def promised(fields: Mapping[str, Field], entries: Sequence[Json]) -> list[objec
 
 
 def _seal(
-    stream: io.FileIO,
+    stream: files.Stream,
     position: int,
     offsets: NDArray[np.int64],
     fields: Mapping[str, Field],

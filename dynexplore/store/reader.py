@@ -78,7 +78,8 @@ class StoreReader(Reader):
 
     def locate(self, shard: int) -> None:
         """Learn all of a shard's offsets from its table, if it has a current one."""
-        if self._table_tried[shard]:
+        # Checking the table's seal reads between all arrays, which would fetch much of a remote shard.
+        if self._table_tried[shard] or files.is_remote(self.root):
             return
         rows = slice(*self.contents.firsts[shard : shard + 2])
         with self.shards[shard].open() as tree:
@@ -133,6 +134,9 @@ class StoreReader(Reader):
 
     def take(self, requests: Sequence[Request], page_steps: int = PAGE_STEPS) -> None:
         """Arrays that are plain bytes are copied straight from the mapped shards. The others are read."""
+        if files.is_remote(self.root):
+            take_by_reading(self, requests, page_steps)
+            return
         self._check_mapped(requests)
         if (mapping := self._mapping) is None:
             try:
@@ -169,6 +173,8 @@ class StoreReader(Reader):
         return Problem(self.contents.shards[shard]["file"], f"{reason}. {said}", is_damage=True, ids=ids)
 
     def is_mapped(self, row: int, field: str) -> bool:
+        if files.is_remote(self.root):
+            return False
         with suppress(DatasetError):  # Damage is reported by the read that needs the data.
             list(self.read([Piece(row, field, 0, 0)]))
         return bool(self.offsets[row, self.columns[field]] >= 0)

@@ -5,7 +5,6 @@ is only a shortcut: without a current one, the whole shard is checked against it
 """
 
 import io
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -60,7 +59,7 @@ def read_sums(shard: Path, sha256: str, fields: Mapping[str, Field], entries: Se
         [0, *(-(-(entry["length"] + extra) // size) for entry in entries for extra, size in sizes)]
     )
     with suppress(OSError), sums_path(shard).open("rb") as stream:
-        if os.fstat(stream.fileno()).st_size == DTYPE.itemsize * (firsts[-1] + 1):
+        if sums_path(shard).stat().st_size == DTYPE.itemsize * (firsts[-1] + 1):
             table = np.frombuffer(stream.read(), DTYPE)
             if table[-1] == _seal(table[:-1], sha256, fields, entries):
                 return Sums(table[:-1], firsts.tolist())

@@ -20,7 +20,7 @@ def load_manifest(root: files.PathLike, *, verify: bool = False) -> Json:
         FileNotFoundError: There is no manifest.
         DatasetError: It is malformed, edited or of another version, or a shard is missing or altered.
     """
-    manifest = read_contents(root := files.absolute(root)).manifest()
+    manifest = read_contents(root := files.locate(root)).manifest()
     check_present(root, manifest)
     if verify:
         verify_shards(root, manifest)
@@ -28,7 +28,7 @@ def load_manifest(root: files.PathLike, *, verify: bool = False) -> Json:
 
 
 def check_present(root: files.PathLike, manifest: Json) -> None:
-    folder = files.absolute(root)
+    folder = files.locate(root)
     if missing := [shard["file"] for shard in manifest["shards"] if not (folder / shard["file"]).is_file()]:
         raise DatasetError(f"{root} is missing {count(len(missing), 'listed shard')}: {some(missing)}.")
 

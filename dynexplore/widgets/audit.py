@@ -113,7 +113,7 @@ class AuditTab(View):
         self._headline.value = (
             tag("b", report.headline())
             if report
-            else markup.note("This selection is large, so it is audited on request.")
+            else markup.note("This selection is large or remote, so it is audited on request.")
         )
         self._notes.value = markup.join(map(markup.note, report.remarks())) if report else ""
         labels = [

@@ -5,6 +5,7 @@ import ipywidgets
 from dynexplore.analysis.audits.dataset import audit_dataset, audited_fields
 from dynexplore.analysis.audits.report import AuditReport
 from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.io import files
 from dynexplore.widgets.parts import button, row, show
 from dynexplore.widgets.view import View
 
@@ -27,7 +28,11 @@ class Auditor:
         fields, key = audited_fields(data), (data, group_by)
         size = int(data.lengths.sum()) * sum(field.row_bytes for field in fields.values())
         is_small = size <= UNASKED_BYTES and len(data) * len(fields) <= UNASKED_ARRAYS
-        ready = is_small or data is self._asked or self._state.memo.has("audit", key)
+        ready = (
+            (is_small and not files.is_remote(data.path))
+            or data is self._asked
+            or self._state.memo.has("audit", key)
+        )
         self._waiting = data
         show(self.run, not ready)
         report: AuditReport | None = (

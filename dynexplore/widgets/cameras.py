@@ -66,7 +66,12 @@ class Cameras:
         fields = self.chosen.value[: AT_ONCE // len(places)]
         self._tiles = [_Tile(own, field, shift) for field in fields for own, shift in places]
         self._key = memo("tiles", (state.data.reader, self._tiles), lambda: secrets.token_hex(4))
-        memo("still", (self._key, state.step), lambda: self._send_still(state.step))
+        # During playback the page asks for its frames itself.
+        memo(
+            "still",
+            (self._key, None if self._player.is_playing else state.step),
+            lambda: self._send_still(state.step),
+        )
 
     def send_frames(self, event: Event) -> None:
         """Answer the page, which asks for the frames ahead of its cursor while it plays."""

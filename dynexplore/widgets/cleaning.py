@@ -10,7 +10,7 @@ from dynexplore._base.wording import shorten
 from dynexplore.analysis.quality.table import moving_steps
 from dynexplore.widgets import markup
 from dynexplore.widgets.canvas import Event
-from dynexplore.widgets.parts import OnceButton, button, classed, column, html, row, show
+from dynexplore.widgets.parts import OnceButton, classed, column, html, row, show
 from dynexplore.widgets.player import Player
 from dynexplore.widgets.view import View
 
@@ -34,7 +34,8 @@ class Cleaning:
             OnceButton("Trim", "Exclude the idle start and end (T)", "dx-trim"), lambda _: self._trim()
         )
         self.label = view.on(
-            button("Label", "Add this to the trajectory's metadata (L)", "dx-label"), lambda _: self._label()
+            OnceButton("Label", "Add this to the trajectory's metadata (L)", "dx-label"),
+            lambda _: self._label(),
         )
         self._complaint = html()
         controls = row(row(self.reason, self.exclude), self.trim, row(self.text, self.label))
@@ -43,12 +44,17 @@ class Cleaning:
         player.can_mark, player.letters = self.is_possible, list("xtlu") if self.is_possible else []
         player.observe(lambda _: view.act(view.refresh), "marked")
         self._shown: str | None = None
+        self._was_refused = False
+        for control in (self.exclude, self.trim, self.label):
+            control.on_late_click = self._refuse
 
     def render(self, id: str) -> None:
-        state = self._state
-        if id != self._shown:
-            self._shown, self._player.marked = id, None
-        self._complaint.value = ""
+        state, marked = self._state, self._player.marked
+        if marked and (marked[2] if marked[2:] else self._shown) != id:
+            self._player.marked = None
+        self._shown = id
+        for control in (self.exclude, self.trim, self.label):
+            control.is_about(id)
         if stretch := self._stretch(self._player.marked):
             self.exclude.description = f"Exclude steps {stretch[0]:,}–{stretch[1] - 1:,}"
         else:
@@ -63,12 +69,15 @@ class Cleaning:
 
     def press(self, event: Event) -> None:
         """A key decides about the trajectory that was on the page, or about none."""
-        if event["key"] == "u":
+        if event["key"] == "u" and self._was_refused:  # It was meant for the key that did nothing.
+            self._say(
+                "Nothing was undone, since the key before did nothing. Press U again to undo the last decision."
+            )
+        elif event["key"] == "u":
+            self._say("")
             self._state.history.undo()
         elif event["id"] != self._state.trajectory:
-            self._complaint.value = markup.warning(
-                "That key came before this trajectory was on show, and did nothing."
-            )
+            self._refuse()
         elif event["key"] == "x":
             self._exclude(event["marked"])
         elif event["key"] == "t":
@@ -76,16 +85,32 @@ class Cleaning:
         elif event["key"] == "l":
             self._label()
 
+    def _refuse(self) -> None:
+        self._say(
+            f"A key or click came before trajectory {self._state.trajectory} was on show, and did nothing."
+        )
+        self._was_refused = True
+
+    def _say(self, complaint: str) -> None:
+        """It stays until the next decision."""
+        self._complaint.value, self._was_refused = markup.warning(complaint) if complaint else "", False
+
     def _stretch(self, marked: Any) -> tuple[int, int] | None:
-        """The marked steps. A state's final row is no step, and counts as the last."""
-        length = self._state.data.length_of(self._shown or "")
-        return (min(marked[0], length - 1), min(marked[1], length)) if marked else None
+        """The marked steps, if they are this trajectory's. A state's final row is no step, and counts as the last."""
+        id = self._state.trajectory or ""
+        if not marked or (marked[2] if marked[2:] else self._shown) != id:
+            return None
+        length = self._state.data.length_of(id)
+        return min(marked[0], length - 1), min(marked[1], length)
 
     def _exclude(self, marked: Any) -> None:
-        state, id, reason = self._state, self._shown or "", self.reason.value.strip()
+        state, id, reason = self._state, self._state.trajectory or "", self.reason.value.strip()
         dropped = dict(state.listing.dropped)
+        self._say("")
         if stretch := self._stretch(marked):
             self._player.marked = None
+            if not state.data.decisions.kept_of(id, *stretch):
+                return
             words = f"excluded steps {stretch[0]:,} to {stretch[1] - 1:,} of {id}"
             state.history.decide(words, state.data.exclude(steps={id: [stretch]}, reason=reason))
         elif id in dropped:
@@ -106,8 +131,9 @@ class Cleaning:
         return kept if kept and left and (left[0][0] < kept[0] or left[-1][1] > kept[1]) else None
 
     def _trim(self) -> None:
-        state, id = self._state, self._shown or ""
+        state, id = self._state, self._state.trajectory or ""
         state.measuring.start()
+        self._say("")
         if kept := self._kept(id):
             state.history.decide(
                 f"trimmed {id} to steps {kept[0]:,} to {kept[1] - 1:,}",
@@ -115,13 +141,12 @@ class Cleaning:
             )
 
     def _label(self) -> None:
-        state, id = self._state, self._shown or ""
+        state, id = self._state, self._state.trajectory or ""
         name, equals, text = (part.strip() for part in self.text.value.partition("="))
         if not name or (equals and not text):
-            self._complaint.value = markup.warning(
-                "Type a label first, such as quality=2, task=pick the cup or success."
-            )
+            self._say("Type a label first, such as quality=2, task=pick the cup or success.")
             return
+        self._say("")
         value = _value(text) if equals else True
         state.history.decide(
             f"labelled {id} with {shorten(name, 30)} = {value!r}", state.data.label(id, **{name: value})

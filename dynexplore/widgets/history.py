@@ -35,6 +35,7 @@ class History:
         self._saved: list[Decision] = []
         self._saved_as: tuple[TrajectorySet, Mapping[str, str]] = state.subject.data, {}
         self.path = state.subject.saved_in
+        self._content = self.path.read_bytes() if self.path else b""
 
     @property
     def unsaved(self) -> int:
@@ -55,10 +56,10 @@ class History:
     ) -> None:
         """Take another ``data`` or ``dropped`` in place of the listing's."""
         state = self._state
-        self.decisions.append(Decision(words, state.data, state.listing.dropped, state.trajectory))
+        before = Decision(words, state.data, state.listing.dropped, state.trajectory)
+        self.decisions.append(before)
         state.relist(
-            data=state.data if data is None else data,
-            dropped=state.listing.dropped if dropped is None else dropped,
+            data=before.data if data is None else data, dropped=before.dropped if dropped is None else dropped
         )
 
     def undo(self) -> None:
@@ -74,11 +75,13 @@ class History:
             raise FileExistsError(
                 f"{path} exists, and this explorer did not open or write it. Choose another name."
             )
+        if path.exists() and path.read_bytes() != self._content:
+            raise FileExistsError(f"{path} has changed since this explorer read it. Choose another name.")
         # Fields that were attached in memory, such as predictions, are not part of the decisions.
         TrajectorySet(
             stored_reader(data.reader), data.rows.tolist(), data.splits, data.split_seed, data.decisions
         ).save(path)
-        self.path, self._saved = path, list(self.decisions)
+        self.path, self._content, self._saved = path, path.read_bytes(), list(self.decisions)
         self._saved_as = self._state.data, self._state.listing.dropped
         self._state.update()
 

@@ -154,9 +154,9 @@ class MasksTab(TimelineTab):
     def _render_sample(self, way: Way, sampled: Sampled, number: int | None, key: str) -> dict[str, SlotRow]:
         state, id = self.state, self.state.trajectory or ""
         cuts = (state.data if way.dataset is None else way.dataset.data).decisions.cuts.get(id, ())
-        is_outdated = self._ways.shows_given and state.history.decisions
+        is_outdated = self._ways.involves_given and state.history.decisions
         remark = markup.note(
-            "Your samples were made before the decisions here. Make them again from .cleaned."
+            "This is the dataset of your samples, without the decisions made here. They are in .cleaned."
         )
         title = tag("b", f"Step {state.step:,}"), tag("span", f"of trajectory {id}")
         if number is not None and sampled.indices is not None:

@@ -9,6 +9,8 @@ import pandas as pd
 from dynexplore.analysis.overlays import prediction_errors
 from dynexplore.analysis.quality.table import quality
 from dynexplore.data.conventions import has_motion
+from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.io import files
 
 if TYPE_CHECKING:
     from dynexplore.widgets.state import State
@@ -34,6 +36,7 @@ class Measuring:
         self._has_quality = has_motion(self._data)
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="dynexplore-measure", daemon=True)
+        self._recut: set[str] = set()
         self.share: float | None = None
         self.failure: Exception | None = None
         self.watchers: list[Callable[[float], object]] = []
@@ -50,8 +53,12 @@ class Measuring:
             self._state.update()
 
     def start_if_small(self) -> None:
-        """For when a page first shows the dataset. A large one waits to be asked."""
-        if len(self._data) <= UNASKED_TRAJECTORIES and self._data.lengths.sum() <= UNASKED_STEPS:
+        """For when a page first shows the dataset. A large or remote one waits to be asked."""
+        if (
+            not files.is_remote(self._data.path)
+            and len(self._data) <= UNASKED_TRAJECTORIES
+            and self._data.lengths.sum() <= UNASKED_STEPS
+        ):
             self.start()
 
     def wait(self) -> None:
@@ -61,6 +68,19 @@ class Measuring:
     def stop(self) -> None:
         self._stopping.set()
         self.wait()
+
+    def with_current_errors(self, measured: pd.DataFrame, data: TrajectorySet) -> pd.DataFrame:
+        """``measured``, with the errors of each trajectory whose excluded steps have changed measured again."""
+        now, given = data.decisions.cuts, self._data.decisions.cuts
+        self._recut |= {id for id in now if now[id] != given.get(id)}
+        if not self._recut or "worst_step" not in measured:
+            return measured
+        measured, errors = (
+            measured.copy(),
+            prediction_errors(data.select(self._recut), self._state.overlay, progress=False),
+        )
+        measured.loc[errors.index, errors.columns] = errors
+        return measured
 
     def _run(self) -> None:
         state, tables = self._state, []

@@ -29,11 +29,18 @@ class OnceButton(anywidget.AnyWidget):
     def __init__(self, description: str, tooltip: str = "", css: str = "") -> None:
         super().__init__(description=description, tooltip=tooltip)
         self._callbacks: list[Callable[[Any], object]] = []
+        self._about: object = None
+        self.on_late_click: Callable[[], object] = lambda: None
         classed(self, f"dx-once {css}")
         self.on_msg(self._receive)
 
     def on_click(self, callback: Callable[[Any], object]) -> None:
         self._callbacks.append(callback)
+
+    def is_about(self, subject: object) -> None:
+        """Say what a click would act on. Once that changes, a click from before the page knew does not count."""
+        if subject != self._about:
+            self._about, self.turn = subject, self.turn + 1
 
     def click(self) -> None:
         for callback in self._callbacks:
@@ -43,6 +50,8 @@ class OnceButton(anywidget.AnyWidget):
     def _receive(self, _: object, event: dict[str, int], __: object) -> None:
         if event["turn"] == self.turn:
             self.click()
+        else:
+            self.on_late_click()
 
 
 def html(value: str = "", css: str = "") -> ipywidgets.HTML:

@@ -34,7 +34,7 @@ class Player(Surface):
 
     Attributes:
         value: The step at the cursor.
-        marked: The steps ``[start, stop]`` that were dragged over, or None.
+        marked: The steps ``[start, stop]`` that were dragged over, or None. The page adds the trajectory's ID.
         letters: The keys that give an event of the type ``key``.
         scene: The picture and where its panels are. Positions are fractions or percentages of it.
         page: The panels' values for the steps ``first:stop``.
@@ -44,6 +44,7 @@ class Player(Surface):
     _esm = script("cameras", "readouts", "player")
     value = traitlets.CInt(0).tag(sync=True)
     marked: Any = traitlets.List(None, allow_none=True).tag(sync=True)
+    is_playing = traitlets.Bool(False).tag(sync=True)
     can_mark = traitlets.Bool(False).tag(sync=True)
     mark_colour = traitlets.Unicode(style.VIOLET).tag(sync=True)
     letters: Any = traitlets.List().tag(sync=True)
@@ -55,6 +56,7 @@ class Player(Surface):
 
     def __init__(self, view: View, handle: Callable[[Event], None], label: str) -> None:
         super().__init__(view, handle, "dx-player")
+        self.observe(lambda _: view.act(view.refresh), "is_playing")
         self.label, self.marked, self._memo = label, None, Memo()
         self._pictures: deque[tuple[object, bytes]] = deque(maxlen=KEPT_PICTURES)
 

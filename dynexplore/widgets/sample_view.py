@@ -19,7 +19,7 @@ from dynexplore.widgets.ways import Way
 if TYPE_CHECKING:
     from dynexplore.widgets.timeline import TimelineTab
 
-NAME_PIXELS, STEP_PIXELS, VALUE_PIXELS = 175, 30, 44
+NAME_PIXELS, STEP_PIXELS, VALUE_PIXELS = 175, 30, 47
 MASK_NAMES = {"window": "valid_mask", "context": "valid"}
 
 
@@ -83,7 +83,13 @@ class SampleView:
             contents, self._pictures.value = Contents(), markup.warning("This sample cannot be read: ", error)
         else:
             self._pictures.value = slot_grid.pictures(contents, rows)
-        self._render_values(contents, rows, key, is_window=sampled.noun == "window")
+        self._render_values(
+            contents,
+            rows,
+            key,
+            is_window=sampled.noun == "window",
+            is_given=way.dataset is self._tab.state.subject.samples,
+        )
         show(self._every_slot, self._every_slot.value or slots > self._room(VALUE_PIXELS))
         show(self._shapes, contents.batch is not None)
         self._batch.value = (
@@ -94,7 +100,7 @@ class SampleView:
         return rows
 
     def _render_values(
-        self, contents: Contents, rows: dict[str, SlotRow], key: str, *, is_window: bool
+        self, contents: Contents, rows: dict[str, SlotRow], key: str, *, is_window: bool, is_given: bool
     ) -> None:
         chosen = [own for own in contents.numbers if is_window or own.key == key]
         own_rows, mixture = [rows[own.key] for own in chosen], self._tab.state.subject.mixture
@@ -107,15 +113,13 @@ class SampleView:
             for label in own.labels[:1] + own.labels[-1:] or [""]
         )
         shown = slot_grid.columns(own_rows, self._room(VALUE_PIXELS, 7 * longest + 10))
-        width = (
-            mixture.width_of(key)
-            if mixture is not None and key in self._tab.state.subject.samples.keys
-            else None
+        widths = (
+            mixture.widths_of(key, self._tab.state.subject.part) if mixture is not None and is_given else None
         )
         lines = [
             line
             for own, row in zip(chosen, own_rows, strict=True)
-            for line in slot_grid.value_lines(own, row, shown, self._channels(own), width)
+            for line in slot_grid.value_lines(own, row, shown, self._channels(own), widths)
         ]
         slots = len({offset for row in own_rows for offset in row.offsets})
         self._values.value = markup.join(

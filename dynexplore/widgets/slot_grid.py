@@ -92,9 +92,13 @@ def mask_lines(row: SlotRow, shown: Columns, name: str, *, has_loss_mask: bool) 
 
 
 def value_lines(
-    numbers: Numbers, row: SlotRow, shown: Columns, channels: Sequence[int], width: int | None = None
+    numbers: Numbers,
+    row: SlotRow,
+    shown: Columns,
+    channels: Sequence[int],
+    widths: tuple[int, int] | None = None,
 ) -> list[Markup]:
-    """A line per channel, with the stored value under a normalised one. ``width`` is a mixture's channels."""
+    """A line per channel, with the stored value under a normalised one. ``widths`` are a part's and its mixture's."""
     slots, own_width = _slots(row, shown), numbers.delivered.shape[1]
     openings = ["<td>" if real else '<td class="dx-padding">' for real in row.real]
     lines = []
@@ -111,10 +115,10 @@ def value_lines(
     remarks = [f"{len(channels)} of {own_width:,} channels are listed."] if len(channels) < own_width else []
     if numbers.stored is not None:
         remarks.append("Each cell has the normalised value, and under it the stored one.")
-    if width is not None:
+    if widths:
+        rest = "; the rest hold 0." if widths[0] < widths[1] else "."
         remarks.append(
-            f"channel_mask is true for the first {own_width} of {count(width, 'channel')}"
-            + ("; the rest hold 0." if width > own_width else ".")
+            f"channel_mask is true for the first {widths[0]} of {count(widths[1], 'channel')}{rest}"
         )
     return (
         [*lines, tag("tr", tag("td", " ".join(remarks), colspan=len(shown) + 1), css="dx-remark")]
@@ -201,7 +205,13 @@ def _spelled(values: NDArray[Any]) -> list[str]:
     """In about six characters, so that many columns fit."""
     if values.dtype.kind != "f":
         return [str(int(value)) for value in values.tolist()]
-    return [
-        f"{x:.3f}" if 0.001 <= abs(x) < 1 else f"{x:#.4g}".rstrip(".") if 1 <= abs(x) < 1e4 else f"{x:.1g}"
-        for x in values.tolist()
-    ]
+    return [_number(value) for value in values.tolist()]
+
+
+def _number(value: float) -> str:
+    """With three digits or more."""
+    if 0.1 <= abs(value) < 1:
+        return f"{value:.3f}"
+    if 1 <= abs(value) < 1e6:
+        return f"{value:#.4g}" if abs(value) < 999 else f"{value:.0f}"
+    return f"{value:.3g}".replace("e-0", "e-").replace("e+0", "e")

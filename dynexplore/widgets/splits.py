@@ -227,7 +227,7 @@ def _leaks(report: AuditReport | None, searched: int, total: int) -> Markup:
         scope = f"Only the {searched:,} selected of {count(total, 'trajectory')} were searched for leaks."
         return markup.join(markup.warning(scope), _leaks(report, searched, searched))
     if report is None:
-        return markup.note("This selection is large, so it is searched for leaks on request.")
+        return markup.note("This selection is large or remote, so it is searched for leaks on request.")
     if leaks := [finding.message for finding in report.findings if finding.code == "split_leak"]:
         said = f"{count(len(leaks), 'leak')} between splits. The Audit tab shows them, and can exclude them."
         return markup.warning(markup.details(said, markup.bullets(leaks, len(leaks)), open=len(leaks) <= 3))

@@ -14,6 +14,7 @@ from dynexplore.analysis.listing import Listing
 from dynexplore.analysis.overlays import Versus, checked_overlay, overlaid_signals
 from dynexplore.analysis.signals import DEFAULT_FIELDS, Channels, Signal, choose_channels, plottable
 from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.io import files
 from dynexplore.plots.signals import last_step
 from dynexplore.widgets.history import History
 from dynexplore.widgets.measuring import Measuring
@@ -113,7 +114,8 @@ class State:
 
     def code_of(self, data: TrajectorySet) -> str:
         """Python for a dataset: by its path where that is enough."""
-        if data.path is None or not data.is_whole:
+        # A URL may need options that must not be written out.
+        if data.path is None or not data.is_whole or files.is_remote(data.path):
             return self.offers.code(data)
         here = Path.cwd()
         return f"dx.open_dataset({str(data.path.relative_to(here) if data.path.is_relative_to(here) else data.path)!r})"
@@ -157,7 +159,7 @@ class State:
         self.update()
 
     def relist(self, **changes: Any) -> None:
-        """Change the listing's data, filter or columns. If the trajectory on show leaves the list, go to the first."""
+        """Change the listing's data, filter or columns. If the trajectory on show leaves the list, go to another."""
         old = self.listing
         data = changes.get("data", old.data)
         if (data.reader, data.splits, data.decisions.labels) != (
@@ -166,16 +168,31 @@ class State:
             old.data.decisions.labels,
         ):
             changes["table"] = data.table()
+        if (measured := changes.get("measured", old.measured)) is not None:
+            changes["measured"] = self.measuring.with_current_errors(measured, data)
         listing = dataclasses.replace(old, **changes)
         if listing.filter.key and listing.filter.key not in listing.columns:
             listing = dataclasses.replace(listing, filter=dataclasses.replace(listing.filter, key=""))
         if listing.sort and listing.sort not in listing.columns:
             listing = dataclasses.replace(listing, sort="")
-        places = listing.places  # A condition that makes no sense raises here, before any change.
+        try:
+            places = listing.places
+        except ValueError:
+            if "filter" in changes:
+                raise  # A condition that makes no sense, before any change.
+            # A label has changed what its column holds.
+            listing = dataclasses.replace(listing, filter=dataclasses.replace(listing.filter, condition=""))
+            places = listing.places
         with self.lock:
-            self.listing = listing
-            if len(data) and self.trajectory not in (places or data):
-                self.trajectory, self.zoom, self.versus = next(iter(places), data.ids[0]), None, None
+            self.listing, id = listing, self.trajectory
+            if places and id not in places and "filter" in changes:
+                id = next(iter(places))
+            elif places and id not in places and id in old.places:
+                id = listing.neighbour(None, old.places[id])  # The one that has moved up to its place.
+            if len(data) and id not in data:
+                id = data.ids[0]
+            if id != self.trajectory:
+                self.trajectory, self.zoom, self.versus = id, None, None
             self.update(step=min(self.step, self.last_step))
 
     def update(self, **changes: Any) -> None:

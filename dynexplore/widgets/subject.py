@@ -79,7 +79,11 @@ def subject_of(given: Any) -> Subject:
         data = source.trajectories if source else _no_data()
         return Subject(data, source=source, sampler=engine, engine=engine, live=given)
     data = open_dataset(given)
-    path = files.absolute(given).resolve() if isinstance(given, str | os.PathLike) else None
+    path = (
+        files.absolute(given).resolve()
+        if isinstance(given, str | os.PathLike) and not files.is_url(given)
+        else None
+    )
     return Subject(data, saved_in=path if path and curation_file.holds_decisions(path) else None)
 
 

@@ -39,7 +39,7 @@ class TimelineTab(View):
 
     def build_timeline(self, label: str, *hints: str) -> ipywidgets.Widget:
         state = self.state
-        self.cursor = self.on(Player(self, self.handle, label), lambda step: state.go(step=step))
+        self.cursor = self.on(Player(self, self.handle, label), self._move_to)
         zoom = ipywidgets.IntRangeSlider(description="Zoom", continuous_update=False)
         self.zoom = self.on(classed(zoom, "dx-zoom"), lambda steps: state.zoom_to(*steps))
         self.unzoom = self.on(button("All", "Show every step"), lambda _: state.update(zoom=None))
@@ -77,6 +77,10 @@ class TimelineTab(View):
                 state.update(zoom=None)
             case "turn":
                 state.go(state.listing.neighbour(state.trajectory, int(event["by"])))
+
+    def _move_to(self, step: int) -> None:
+        self.state.go(step=step)
+        self.cursor.value = self.state.step  # The page may have counted in a longer trajectory.
 
     def _render_picker(self) -> None:
         fields, chosen = self.state.data.fields, self.state.channels

@@ -57,6 +57,10 @@ class WayControls:
     def shows_given(self) -> bool:
         return bool(self.convention.value == GIVEN)
 
+    @property
+    def involves_given(self) -> bool:
+        return GIVEN in (self.convention.value, self.compared.value)
+
     def render(self, id: str) -> Way:
         state, name, memo = self._state, self.convention.value, self._view.memo
         others = [own for own in self.convention.options if own not in (name, CONTEXTS)]
@@ -115,7 +119,7 @@ class WayControls:
                 slot, GIVEN, lambda: Indexed(subject.samples, lambda: state.offers.code(whole), first)
             )
         # Beside the user's samples, another convention gets the same trajectories as they have.
-        is_beside_given = GIVEN in (self.convention.value, self.compared.value)
+        is_beside_given = self.involves_given
         data, split = (
             (subject.data, subject.samples.split)
             if is_beside_given

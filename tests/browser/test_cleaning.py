@@ -133,3 +133,32 @@ def test_a_rejections_evidence_names_its_channel_and_marks_its_step(desk):
         return (column - 68) / (pixels.shape[1] - 190 - 68) * (kept.lengths[0] + 1) - 0.5
 
     eventually(marked_step, pytest.approx(entry["step"], abs=0.2))
+
+
+def test_a_click_made_before_the_next_trajectory_is_on_show_decides_nothing(desk, store, tmp_path):
+    page = desk.explore(
+        repr(str(store)), after="explorer.open_tab('Trajectories'); explorer.trajectory = 'e2'"
+    )
+    settled(page)
+    with desk.busy(tmp_path):
+        visible(page, ".dx-plot").press("ArrowDown")
+        page.wait_for_timeout(2500)  # The key may wait that long for its turn to be sent.
+        page.locator(".dx-exclude button").click()
+    expect(page.locator(".dx-cleaning")).to_contain_text("came before trajectory e3 was on show")
+    assert desk.ask("len(explorer.cleaned)") == 5
+
+
+def test_brackets_start_a_new_mark_and_a_second_x_takes_nothing_more(desk, store):
+    page = desk.explore(
+        repr(str(store)), after="explorer.open_tab('Trajectories'); explorer.trajectory = 'e4'"
+    )
+    settled(page)
+    visible(page, ".dx-plot").evaluate(
+        "(plot, keys) => keys.forEach((key) => plot.dispatchEvent(new KeyboardEvent('keydown', {key})))",
+        ["]", *["ArrowRight"] * 3, "[", "ArrowRight", "]", "x", "x"],
+    )
+    expect(page.locator(".dx-status")).to_contain_text("1 unsaved decision")
+    assert desk.ask("(len(explorer.cleaned), explorer.cleaned.decisions.kept('e4', 12))") == (
+        5,
+        [(0, 3), (5, 12)],
+    )

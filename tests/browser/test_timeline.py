@@ -131,20 +131,11 @@ def test_cameras_stand_side_by_side_and_play_in_step_with_the_cursor(desk, tmp_p
 def test_the_cursor_its_values_and_playback_need_no_kernel(desk, store, tmp_path):
     page = desk.explore(repr(str(store)), after=f"{TRAJECTORIES}; explorer.trajectory = 'e4'")
     settled(page)
-    # Whoever holds this lock keeps every callback waiting, in any kind of kernel.
-    desk.run(f"""import os, time
-with explorer.state.lock:
-    print("busy")
-    while not os.path.exists({str(tmp_path / "stop")!r}):
-        time.sleep(0.05)""")
-    try:
-        expect(page.locator(".jp-OutputArea-output", has_text="busy")).to_be_visible()
+    with desk.busy(tmp_path):
         visible(page, ".dx-plot").press("ArrowRight")
         expect(visible(page, ".dx-margin b").first).to_have_text("401")
         page.keyboard.press("Space")
         expect(visible(page, ".dx-margin b").first).to_have_text("412")
-    finally:
-        (tmp_path / "stop").touch()
     eventually(lambda: desk.ask("explorer.step"), 12)
 
 

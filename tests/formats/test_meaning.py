@@ -137,7 +137,7 @@ def test_layouts_that_cannot_be_read_are_refused_by_name(tmp_path):
     edit_info(write_lerobot(tmp_path / "a", [2]), lambda info: info.update(storage_format="lance"))
     (tmp_path / "b/1.0.0").mkdir(parents=True)
     (tmp_path / "b/1.0.0/bridge-train.tfrecord-00000-of-00001").touch()
-    for folder, name in (("a", "lance"), ("b", "RLDS")):
+    for folder, name in (("a", "lance"), ("b", "TFRecord files, but not both")):
         with pytest.raises(dx.DatasetError, match=name):
             dx.open_dataset(tmp_path / folder)
 

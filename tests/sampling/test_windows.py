@@ -241,11 +241,11 @@ def test_the_cache_keeps_to_its_budget_and_its_process(store, device):
     with pytest.raises(ValueError, match="already enabled"):
         windows.enable_device_cache(device, size)
     with pytest.raises(ValueError, match="a CUDA device or a folder"):
-        windows.enable_device_cache("meta", size)
+        windows.enable_device_cache("gpu", size)
     copy = pickle.loads(pickle.dumps(windows))
     assert_same(copy[4], expected)
     shutil.rmtree(store)
-    assert_same(windows[4], expected)
+    assert_same(windows[4], expected, device)
     windows.close()
     for uncached in (copy, windows):
         with pytest.raises(dx.DatasetChangedError):

@@ -91,15 +91,23 @@ def slow_windows(trajectories, history, prefix):
             }
 
 
-def assert_same(found, expected):
-    """Equal in structure, shapes, dtypes and values, whether arrays or tensors."""
+def assert_same(found, expected, device=None):
+    """Equal in structure, shapes, dtypes and values. Each tensor found is on ``device``, or else where the other is."""
     if hasattr(expected, "keys"):
         assert set(found.keys()) == set(expected.keys())
         for key, value in expected.items():
-            assert_same(found[key], value)
+            assert_same(found[key], value, device)
     elif isinstance(expected, np.ndarray | torch.Tensor):
+        if torch.is_tensor(found):
+            assert found.device.type == (
+                device or (expected.device.type if torch.is_tensor(expected) else "cpu")
+            )
         found, expected = (a.cpu().numpy() if torch.is_tensor(a) else a for a in (found, expected))
         np.testing.assert_array_equal(found, expected.astype(expected.dtype.newbyteorder("=")), strict=True)
+    elif isinstance(expected, list | tuple):
+        assert type(found) is type(expected)
+        for own, value in zip(found, expected, strict=True):
+            assert_same(own, value, device)
     else:
         assert found == expected
 

@@ -148,6 +148,20 @@ class Desk:
         expect(visible(self.page, ".dx .lm-TabBar").first).to_be_visible()
         return self.page
 
+    @contextlib.contextmanager
+    def busy(self, folder):
+        """A cell runs meanwhile. It holds the explorer's lock, which keeps callbacks waiting in any kernel."""
+        self.run(f"""import os, time
+with explorer.state.lock:
+    print("busy")
+    while not os.path.exists({str(folder / "stop")!r}):
+        time.sleep(0.05)""")
+        try:
+            expect(self.page.locator(".jp-OutputArea-output", has_text="busy")).to_be_visible()
+            yield
+        finally:
+            (folder / "stop").touch()
+
     def clear(self):
         """Close the explorer, and give what went wrong in it and in the page's scripts."""
         errors = self.ask("list(map(repr, explorer.errors))", "explorer.close()")

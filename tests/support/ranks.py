@@ -6,7 +6,9 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -81,6 +83,31 @@ def spend(rank, store):
             steps += 1
     except dx.DataBudgetExhaustedError as error:
         return steps, source.get_sampling_budget_snapshot()["remaining_chunks"], str(error)
+
+
+def as_if_nccl(rank, pattern):
+    """The GPUs that a rank would use, on a machine with two and a script that never chose one."""
+    used = []
+    with (
+        mock.patch("torch.distributed.get_backend_config", return_value="cuda:nccl"),
+        mock.patch("torch.cuda.device", lambda device: nullcontext(used.append(str(device)))),
+        mock.patch("torch.cuda.current_device", return_value=0),
+        mock.patch("torch.cuda.device_count", return_value=2),
+    ):
+        with dx.failing_together("A step"):
+            pass
+        library = dx.MotionLibrary(pattern, device="cuda")
+    return {"collectives": sorted(set(used)), "library": str(library.device)}
+
+
+def state_without_files(rank, path):
+    """A loader's first state needs no file, so the rank that saves it keeps nobody waiting."""
+    loader = dx.Samples(path, {"actions": 0}).loader(2)
+    dist.barrier()
+    if rank == 0:
+        Path(path).unlink()
+    dist.barrier()
+    return loader.state_dict()["samples"]
 
 
 def outcome(rank, name, options):

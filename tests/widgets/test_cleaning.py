@@ -105,6 +105,10 @@ def test_an_overlays_error_is_drawn_tabled_and_does_not_stop_saving(store, tmp_p
     explorer.saving.path.value = str(tmp_path / "clean.json")
     explorer.saving.save.click()
     assert len(dx.open_dataset(tmp_path / "clean.json")) == 4 and measured(explorer)["worst_step"]["e2"] == 7
+    explorer.trajectory = "e2"
+    explorer.open_tab("Trajectories").cursor.marked = [7, 8]
+    explorer.tab.cleaning.exclude.click()
+    assert measured(explorer)["worst_step"]["e2"] == 3
     with pytest.raises(ValueError, match=r"same channels.*\(2,\)"):
         dx.explore(data, overlay={"q": "guess"})
 
@@ -142,3 +146,36 @@ def test_excluded_steps_are_shaded_and_a_rejections_bound_is_drawn(store):
     ax = dx.plots.rejected_episode(ARM.with_name("hopper"), "seed_6").axes[0]
     assert [line.get_ydata()[0] for line in ax.lines if line.get_gid() == "bound"] == [-3.9]
     assert [line.get_linewidth() for line in ax.lines[:6]] == [1] * 5 + [2]
+
+
+def test_two_explorers_of_one_file_do_not_overwrite_each_other(store, tmp_path):
+    dx.open_dataset(store).save(path := tmp_path / "clean.json")
+    tabs = dx.TrajectoriesTab(path), dx.TrajectoriesTab(path)
+    for tab, id in zip(tabs, ("e1", "e2"), strict=True):
+        tab.trajectory = id
+        tab.cleaning.exclude.click()
+        tab.saving.save.click()
+    assert "has changed since" in text_of(tabs[1]) and list(dx.open_dataset(path).decisions.dropped) == ["e1"]
+
+
+def test_a_label_that_changes_a_filtered_column_can_be_undone_and_leads_to_the_next(tab):
+    for id, text in (("e0", "q=1"), ("e2", "q=bad"), ("e3", "q=bad"), ("e4", "q=bad")):
+        tab.trajectory, tab.cleaning.text.value = id, text
+        tab.cleaning.label.click()
+    tab.browser.key.value, tab.browser.condition.value = "q", "bad"
+    tab.trajectory, tab.cleaning.text.value = "e3", "q=good"
+    tab.cleaning.label.click()
+    assert tab.trajectory == "e4"
+    for _ in range(4):
+        tab.saving.undo.click()
+    assert tab.cleaned.decisions.labels == {"e0": {"q": 1}}
+
+
+def test_a_hidden_tabs_button_acts_on_the_current_trajectory(store):
+    explorer = dx.explore(store)
+    tab = explorer.open_tab("Trajectories")
+    tab.cursor.marked = [1, 3]
+    explorer.open_tab("Overview")
+    explorer.trajectory = "e2"
+    tab.cleaning.exclude.click()
+    assert (list(explorer.cleaned.decisions.dropped), explorer.cleaned.decisions.cuts) == (["e2"], {})

@@ -139,3 +139,13 @@ def test_the_figure_of_a_sample_has_its_steps_and_pictures():
         np.stack([np.asarray(ax.images[0].get_array()) for ax in (first, second)]),
         samples[65]["image"].numpy(),
     )
+
+
+def test_slots_that_a_preset_fills_hold_no_step_and_values_keep_their_digits():
+    data = dx.from_episodes(
+        [{"u": [14999.0, 0.00149, 3.0, 4.0, 5.0], "v": [14999.0, 0.00149, 2e7, -3e-5, 5.0]}]
+    )
+    tab = dx.MasksTab(dx.presets.diffusion_policy(data, 4, first_k={"u": 2}))
+    assert grid_row(tab, "u") == ["0", "1", "pad", "pad"] and grid_row(tab, "u value")[2] == "nan"
+    tab.key.value = "v"
+    assert grid_row(tab, "v value") == ["14999", "0.00149", "2e7", "-3e-5"]

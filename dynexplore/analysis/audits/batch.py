@@ -10,11 +10,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from dynexplore._base import arguments
+from dynexplore._base.arrays import as_array
 from dynexplore._base.wording import count, some
 from dynexplore.analysis.audits.hashing import Hashes, hash_rows
 from dynexplore.analysis.audits.locating import PADDING, UNKNOWN, Origins, RowIndex
 from dynexplore.analysis.audits.report import AuditReport, Finding
-from dynexplore.data.arrays import as_array
 from dynexplore.data.catalog import Field, extra_rows
 from dynexplore.data.splits import SPLITS
 from dynexplore.data.trajectories import TrajectorySet

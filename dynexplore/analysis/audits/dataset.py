@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dynexplore._base.arrays import first_nonfinite
 from dynexplore._base.progress import ticking
 from dynexplore._base.wording import count, some
 from dynexplore.analysis.audits.clocks import time_gaps, without_clocks
@@ -19,7 +20,6 @@ from dynexplore.analysis.audits.report import AuditReport, Finding
 from dynexplore.analysis.audits.teleoperation import recording_faults
 from dynexplore.analysis.pictures import cameras
 from dynexplore.analysis.signals import is_bookkeeping
-from dynexplore.data.arrays import first_nonfinite
 from dynexplore.data.catalog import Field, bare_name, extra_rows
 from dynexplore.data.reader import Piece
 from dynexplore.data.splits import SPLITS

@@ -34,8 +34,13 @@ def audit_loss(
     arguments.one_of("mask_means", mask_means, ("real", "padding"))
     if len(shape) != 3 or shape[1] < 2:
         raise ValueError(f"shape must be (B, W, D) with W of at least 2; got {tuple(shape)}.")
+    with torch.device("cpu"):  # The probes are made there, whatever the default device is.
+        return _audit(loss_fn, shape, mask_means, torch.device(device))
+
+
+def _audit(loss_fn: Loss, shape: Sequence[int], mask_means: str, device: torch.device) -> AuditReport:
     samples, slots, channels = (arguments.integer("Each size of shape", size, 1) for size in shape)
-    probe = _Probe(loss_fn, mask_means == "real", torch.device(device))
+    probe = _Probe(loss_fn, mask_means == "real", device)
     real = torch.arange(slots) <= (torch.arange(samples) % (slots - 1)).roll(1)[:, None]
     findings: list[Finding] = []
     notes: list[str] = []
@@ -100,6 +105,7 @@ class _Probe:
         with (
             torch.random.fork_rng([self._device] if self._device.type == "cuda" else []),
             torch.enable_grad(),
+            self._device,
         ):
             loss = torch.as_tensor(
                 self._loss_fn(

@@ -5,6 +5,8 @@ const SPEEDS = [0.1, 0.25, 0.5, 1, 2, 4, 8];
 const MOVES = { ArrowLeft: -1, ArrowRight: 1 };
 const TURNS = { ArrowUp: -1, ArrowDown: 1 };
 const ASSUMED_DT = 0.1;
+const DOUBLE_PRESS_MS = 400;
+const TELL_MS = 250;
 const HEAD_START_MS = 500; // How long playback waits for its first frames.
 
 function choice(parent, css, title, options, chosen) {
@@ -30,7 +32,7 @@ function render({ model, el }) {
   const layer = element(plot, "div", "dx-overlay");
   const values = readouts(figure, model);
   let scene = null, step = model.get("value"), cursors = [], bands, brush;
-  let clock = null, request, drag = null, isOwnChange = false;
+  let clock = null, request, drag = null, isOwnChange = false, told = 0, isMarkJustUsed = false;
 
   // Places are percentages of the picture, so they stay true while it is scaled.
   function x(position) {
@@ -46,6 +48,7 @@ function render({ model, el }) {
     if (isOther && clock) rewind();
     if (scene?.png !== model.get("scene").png) showPicture(image, model.get("scene").png);
     scene = model.get("scene");
+    step = Math.min(step, scene.last_step);
     el.classList.toggle("dx-narrow", Boolean(scene.is_narrow));
     figure.hidden = !scene.panels.length;
     layer.replaceChildren();
@@ -59,7 +62,7 @@ function render({ model, el }) {
   }
 
   function showBands() {
-    const marked = model.get("marked");
+    const marked = ownMark();
     const all = [...model.get("bands"), ...(marked ? [[marked[0], marked[1] - 1, model.get("mark_colour"), Infinity]] : [])];
     bands.replaceChildren();
     for (const [first, last, colour, panels] of all.filter(([a, b]) => b >= scene.first && a <= scene.last)) {
@@ -99,7 +102,10 @@ function render({ model, el }) {
     step = Math.max(0, Math.min(to, scene.last_step));
     const isComplete = show();
     if (clock || drag) steady(true);
-    if (!clock || !films.exist() || !isComplete) tell("value", step); // Otherwise the kernel is decoding.
+    // While the kernel decodes for playback, it hears of the cursor only now and then.
+    if (clock && films.exist() && isComplete && performance.now() - told < TELL_MS) return;
+    told = performance.now();
+    tell("value", step);
   }
 
   function jump(to) {
@@ -135,12 +141,14 @@ function render({ model, el }) {
     play.textContent = "Play";
     steady(false);
     tell("value", step);
+    tell("is_playing", false);
   }
 
   function togglePlayback() {
     if (clock) return pause();
     if (step >= scene.last_step) move(0);
     play.textContent = "Pause";
+    tell("is_playing", true);
     rewind();
     tick();
   }
@@ -152,7 +160,23 @@ function render({ model, el }) {
   }
 
   function mark(first, last) {
-    tell("marked", first === null ? null : [Math.min(first, last), Math.max(first, last) + 1]);
+    tell("marked", first === null ? null : [Math.min(first, last), Math.max(first, last) + 1, scene.id]);
+  }
+
+  function ownMark() {
+    const marked = model.get("marked");
+    return marked && (marked[2] ?? scene.id) === scene.id ? marked : null;
+  }
+
+  // A mark is used up by X at once. A second X just after it is a slip, and must not take the whole trajectory.
+  function decide(key, marked) {
+    if (key === "x" && !marked && isMarkJustUsed) return;
+    send({ type: "key", key, id: scene.id, marked });
+    if (key === "x" && marked) {
+      mark(null);
+      isMarkJustUsed = true;
+      setTimeout(() => (isMarkJustUsed = false), DOUBLE_PRESS_MS);
+    }
   }
 
   image.addEventListener("load", () => setTimeout(() => clock || send({ type: "idle" }), 30));
@@ -189,17 +213,17 @@ function render({ model, el }) {
   }
   plot.addEventListener("dblclick", () => send({ type: "unzoom" }));
   plot.addEventListener("keydown", (event) => {
-    const key = event.key, marked = model.get("marked"), canMark = model.get("can_mark");
+    const key = event.key, marked = ownMark(), canMark = model.get("can_mark");
     if (event.ctrlKey || event.metaKey || (event.altKey && !"[]".includes(key))) return;
     if (key in MOVES) jump(step + MOVES[key] * (event.shiftKey ? 10 : 1));
     else if (key === "Home" || key === "End") jump(key === "End" ? scene.last_step : 0);
     else if (key in TURNS) send({ type: "turn", by: TURNS[key] });
     else if (key === " ") togglePlayback();
     else if (key === "Escape") marked ? mark(null) : send({ type: "unzoom" });
-    else if (key === "[" && canMark) mark(step, marked ? marked[1] - 1 : scene.last_step);
-    else if (key === "]" && canMark) mark(marked ? marked[0] : 0, step);
+    else if (key === "[" && canMark) mark(step, marked && step < marked[1] ? marked[1] - 1 : scene.last_step);
+    else if (key === "]" && canMark) mark(marked && marked[0] <= step ? marked[0] : 0, step);
     else if (!model.get("letters").includes(key.toLowerCase())) return;
-    else if (!event.repeat) send({ type: "key", key: key.toLowerCase(), id: scene.id, marked });
+    else if (!event.repeat) decide(key.toLowerCase(), marked);
     event.preventDefault();
     event.stopPropagation();
   });

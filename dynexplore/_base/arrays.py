@@ -1,6 +1,6 @@
 """Arrays as people have them in hand."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,25 @@ def as_array(value: Any) -> NDArray[Any]:
     if isinstance(value, list | tuple) and value and hasattr(value[0], "detach"):
         return np.asarray([as_array(row) for row in value])
     return np.asarray(value)
+
+
+def is_on_a_device(value: Any) -> bool:
+    """Whether reading it makes the CPU wait for a GPU."""
+    return hasattr(value, "detach") and not isinstance(value, Mapping) and not value.is_cpu
+
+
+def on_host(values: Sequence[Any]) -> list[Any]:
+    """The values with each tensor on the CPU. However many are on a GPU, this waits for it once."""
+    if not any(map(is_on_a_device, values)):
+        return list(values)
+    import torch
+
+    copies = [
+        own.detach().to("cpu", non_blocking=own.is_cuda) if is_on_a_device(own) else own for own in values
+    ]
+    for device in {own.device for own in values if is_on_a_device(own) and own.is_cuda}:
+        torch.cuda.current_stream(device).synchronize()
+    return copies
 
 
 def first_nonfinite(rows: NDArray[Any]) -> tuple[int, int, float] | None:

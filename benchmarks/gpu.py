@@ -1,0 +1,42 @@
+"""What needs a GPU: its cache, batches delivered to it, and recording from it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+from torchrl.data import LazyTensorStorage
+
+import dynexplore as dx
+from benchmarks.measure import costs, faster, medians, per_batch
+from benchmarks.windows import checked, open_w, torchrl_sampler
+from benchmarks.workloads import workload_w, write_w
+
+ARM = Path(__file__).parent.parent / "data_samples/arm"
+
+
+def run(folder: Path) -> Iterator[str]:
+    if not torch.cuda.is_available():
+        return
+    w = workload_w()
+    windows = open_w(write_w(folder / "w", w))
+    windows.enable_device_cache("cuda", 2**30)
+    jobs = checked(windows, w), torchrl_sampler(w, lambda rows: LazyTensorStorage(rows, device="cuda"))
+    ours, theirs = medians(*(lambda job=job: (job(), torch.cuda.synchronize()) for job in jobs))
+    yield faster("Windows from a GPU cache", ours, "TorchRL on the GPU", theirs, 2)
+
+    takes = {"image": dx.Take("observation.images.top", [-1, 0], size=(224, 224)), "action": range(16)}
+    samples = dx.Samples(ARM, takes)
+    on_cpu, on_gpu = (per_batch(samples.loader(64, device=device), 100, 25) for device in ("cpu", "cuda"))
+    yield costs("Cached camera batches, delivered to the GPU", on_gpu, "left on the CPU", on_cpu, 2)
+
+    context, fields = (
+        dx.EpisodeContext(1024, "cuda"),
+        {f"x{n}": torch.rand(1024, 8, device="cuda") for n in range(12)},
+    )
+    with dx.EpisodeRecorder(context, dx.DynamicsShardWriter(folder / "recorded", {})) as recorder:
+        with context.reset():
+            recorder.start()
+        step, copies = medians(
+            lambda: recorder.step(fields), lambda: [own.cpu() for own in fields.values()], calls=20
+        )
+    yield costs("Recording a step of 12 fields from the GPU", step, "only copying each", copies, 2)
