@@ -81,7 +81,7 @@ def info(path: str) -> None:
             "Fields:",
             *(
                 f"  {name:<{width}}  {field.dtype.name:<7}  {field.shape}"
-                + f"  {some(field.names or ())}" * bool(field.names)
+                + (f"  {some(field.names)}" if field.names else "")
                 for name, field in data.fields.items()
             ),
             *([f"{count(len(data.problems), 'problem')}:"] if data.problems else []),

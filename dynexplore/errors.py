@@ -22,7 +22,7 @@ class StoreLockedError(FileExistsError, RuntimeError):
 
 
 class DataUnavailableError(RuntimeError):
-    """No frame is eligible under the spec."""
+    """No step is eligible under the spec."""
 
 
 class DataBudgetExhaustedError(RuntimeError):

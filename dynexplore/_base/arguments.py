@@ -1,12 +1,14 @@
 """Checks of arguments that several public classes take."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore._base.arrays import as_array
+
+MAX_SIDE = 1 << 14
 
 
 def integer(name: str, value: object, minimum: int | None = None) -> int:
@@ -38,6 +40,15 @@ def integers(name: str, values: Any) -> NDArray[np.int64]:
     if array.dtype == np.uint64 and array.max() >= 2**63:
         raise IndexError(f"{name} holds {array.max()}, which is out of range.")
     return array.astype(np.int64)
+
+
+def picture_size(size: object) -> tuple[int, int]:
+    if not isinstance(size, Sequence) or len(size) != 2:
+        raise ValueError(f"size must be (height, width), such as (224, 224); got {size!r}.")
+    height, width = (integer("Each side of size", side, 1) for side in size)
+    if max(height, width) > MAX_SIDE:
+        raise ValueError(f"A side of size may be {MAX_SIDE:,} pixels; got {size!r}.")
+    return height, width
 
 
 def same_settings(owner: str, saved: Mapping[str, Any], current: Mapping[str, Any]) -> None:

@@ -36,9 +36,10 @@ def on_host(values: Sequence[Any]) -> list[Any]:
     import torch
 
     copies = [
-        own.detach().to("cpu", non_blocking=own.is_cuda) if is_on_a_device(own) else own for own in values
+        value.detach().to("cpu", non_blocking=value.is_cuda) if is_on_a_device(value) else value
+        for value in values
     ]
-    for device in {own.device for own in values if is_on_a_device(own) and own.is_cuda}:
+    for device in {value.device for value in values if is_on_a_device(value) and value.is_cuda}:
         torch.cuda.current_stream(device).synchronize()
     return copies
 

@@ -29,12 +29,17 @@ def digest(value: object) -> str:
     return hashlib.sha256(canonical(value).encode()).hexdigest()
 
 
-def load(path: Path, **options: Any) -> Any:
-    """The content of a JSON file, or a DatasetError that says where it is malformed."""
+def read_bytes(path: Path) -> bytes:
     if (size := path.stat().st_size) > MAX_FILE_BYTES:
         raise DatasetError(f"{path} has {size:,} bytes; the limit for a JSON file is {MAX_FILE_BYTES:,}.")
+    return path.read_bytes()
+
+
+def load(path: Path, **options: Any) -> Any:
+    """The content of a JSON file, or a DatasetError that says where it is malformed."""
+    text = read_bytes(path)
     try:
-        return json.loads(path.read_bytes(), **options)
+        return json.loads(text, **options)
     except (ValueError, RecursionError) as error:
         raise DatasetError(f"{path} is malformed JSON: {error}.") from error
 

@@ -12,13 +12,15 @@ CGROUPS = Path("/sys/fs/cgroup")
 @cache
 def cores() -> int:
     found = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quotas = (int(own[0]) // int(own[1]) for own in _limits("cpu.max"))
+    quotas = (int(words[0]) // int(words[1]) for words in _limits("cpu.max"))
     return max(1, min([found, *quotas]) // _local_ranks())
 
 
 def memory() -> int:
     found = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    limits = [int(own[0]) for name in ("memory.max", "memory/memory.limit_in_bytes") for own in _limits(name)]
+    limits = [
+        int(words[0]) for name in ("memory.max", "memory/memory.limit_in_bytes") for words in _limits(name)
+    ]
     return min([found, *limits]) // _local_ranks()
 
 
@@ -28,10 +30,10 @@ def _local_ranks() -> int:
 
 def _limits(name: str) -> Iterator[list[str]]:
     """The words of a control group's setting, for this process's group and each above it that sets one."""
-    own = Path()
+    ours = Path()
     with suppress(OSError):
-        own = Path(Path("/proc/self/cgroup").read_text().rpartition(":")[2].strip().lstrip("/"))
-    for group in (own, *own.parents):
+        ours = Path(Path("/proc/self/cgroup").read_text().rpartition(":")[2].strip().lstrip("/"))
+    for group in (ours, *ours.parents):
         with suppress(OSError):
             if (words := (CGROUPS / group / name).read_text().split())[0] != "max":
                 yield words

@@ -50,7 +50,7 @@ def sample_contents(samples: Samples, index: int) -> Contents:
     before, after, batch = samples.stages(index)
     contents = Contents(batch=batch)
     for name, key in samples.keys.items():
-        stored, delivered = (own[name][0].numpy(force=True) for own in (before, after))
+        stored, delivered = (stage[name][0].numpy(force=True) for stage in (before, after))
         if key.is_picture:  # Joined cameras are shown one by one.
             ends = np.cumsum([part[key.join_axis] for part in key.parts])[:-1]
             for feed, part in zip(key.feeds, np.split(delivered, ends, 1 + key.join_axis), strict=True):

@@ -43,7 +43,7 @@ def conventions(data: TrajectorySet, split: str | None, history: int, horizon: i
     options = {"split": split}
     calls = {"Samples": Call("Samples", (offsets,), options)}
     if dt := data.dt:
-        seconds = {name: [round(offset * dt, 6) for offset in own] for name, own in offsets.items()}
+        seconds = {name: [round(offset * dt, 6) for offset in steps] for name, steps in offsets.items()}
         calls["LeRobot"] = Call("presets.lerobot", (seconds,), options)
     sizes = history + horizon - 1, history - 1, horizon // 2  # It carries out about half of each chunk.
     calls["Diffusion Policy"] = Call("presets.diffusion_policy", sizes, {"keys": list(offsets), **options})

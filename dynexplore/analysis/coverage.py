@@ -244,10 +244,8 @@ def _unusable(layout: Layout, spec: SequenceSpecCfg | None) -> NDArray[np.int8]:
 def _stretches(layout: Layout, reasons: NDArray[np.int8], names: NDArray[Any]) -> pd.DataFrame:
     """A row for each stretch of steps that have one reason, other than ``Reason.target``."""
     opens = np.union1d(np.flatnonzero(np.diff(reasons)) + 1, layout.starts[:-1])
-    sizes, positions = (
-        np.diff(opens, append=len(reasons)),
-        layout.starts.searchsorted(opens, side="right") - 1,
-    )
+    sizes = np.diff(opens, append=len(reasons))
+    positions = layout.starts.searchsorted(opens, side="right") - 1
     first = opens - layout.starts[positions]
     columns = {"row": positions, "first": first, "last": first + sizes - 1, "frames": sizes}
     table = pd.DataFrame({**columns, "reason": names[reasons[opens]]})

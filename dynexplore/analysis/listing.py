@@ -119,7 +119,9 @@ class Listing:
         """The dataset without the trajectories that are dropped."""
         data = self.data
         for reason in dict.fromkeys(self.dropped.values()):
-            data = data.exclude([id for id, own in self.dropped.items() if own == reason], reason=reason)
+            data = data.exclude(
+                [id for id, its_reason in self.dropped.items() if its_reason == reason], reason=reason
+            )
         return data
 
     def selected(self, cleaned: TrajectorySet) -> TrajectorySet:

@@ -56,10 +56,9 @@ def as_shown(frame: NDArray[Any], *, flip: bool = False) -> Shown:
     low, high = (values[finite].min(), values[finite].max()) if finite.any() else (0, 1)
     if colour and low >= 0 and high <= 255:
         low, high = 0, 1 if high <= 1 else 255
-    remarks += [
-        f"{low:.4g} to {high:.4g}",
-        *([f"{np.count_nonzero(~finite):,} not finite"] * (not finite.all())),
-    ]
+    remarks.append(f"{low:.4g} to {high:.4g}")
+    if not finite.all():
+        remarks.append(f"{np.count_nonzero(~finite):,} not finite")
     scaled = np.where(finite, (values - low) / ((high - low) or 1), np.nan)
     return Shown(
         (255 * np.nan_to_num(scaled)).round().astype(np.uint8) if colour else scaled, ", ".join(remarks)

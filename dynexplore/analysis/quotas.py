@@ -109,10 +109,8 @@ def plan_quota(
 
 def _accounts(source: Any, layout: SourceLayout, quota: Quota, spec: SequenceSpecCfg) -> pd.DataFrame:
     rows = np.flatnonzero(quota.assigned)
-    chances, delivered = (
-        episode_chances(layout.runs(spec), spec.weighting)[rows],
-        quota.budget - quota.remaining[rows],
-    )
+    chances = episode_chances(layout.runs(spec), spec.weighting)[rows]
+    delivered = quota.budget - quota.remaining[rows]
     # An engine's episodes come and go, and are named by their numbers.
     ids = (
         source.trajectories.ids
@@ -134,8 +132,7 @@ def _accounts(source: Any, layout: SourceLayout, quota: Quota, spec: SequenceSpe
 def _even_shares(chances: NDArray[Any], total: float, cap: float) -> NDArray[Any]:
     """``min(cap, level * chance)``, at the level where the shares add up to ``total``."""
     falling = np.sort(chances[chances > 0])[::-1]
-    levels = (total - cap * np.arange(len(falling))) / np.cumsum(falling[::-1])[
-        ::-1
-    ]  # With 0, 1, ... capped.
+    # With 0, 1, ... capped.
+    levels = (total - cap * np.arange(len(falling))) / np.cumsum(falling[::-1])[::-1]
     shares: NDArray[Any] = np.minimum(cap, levels.max(initial=0) * chances)
     return shares

@@ -46,12 +46,14 @@ def rejections(subject: Any) -> pd.DataFrame:
     entries = [entry for entry in log.ledger["rejections"] if isinstance(entry, dict)] if log else []
     if isinstance(subject, str | os.PathLike | TrajectorySet):
         data = open_dataset(subject)
-        own: list[dict[str, Any]] = [
+        exclusions: list[dict[str, Any]] = [
             {"id": id, "reason": reason} for id, reason in data.decisions.dropped.items()
         ]
         cuts = [(id, cut) for id, each in data.decisions.cuts.items() if id in data for cut in each]
-        own += [{"id": id, "reason": cut.reason, "step": cut.start, "stop": cut.stop} for id, cut in cuts]
-        entries += [entry | {"source": EXCLUDED} for entry in own]
+        exclusions += [
+            {"id": id, "reason": cut.reason, "step": cut.start, "stop": cut.stop} for id, cut in cuts
+        ]
+        entries += [entry | {"source": EXCLUDED} for entry in exclusions]
     table = pd.DataFrame(
         entries, columns=list(dict.fromkeys([*COLUMNS, *(key for e in entries for key in e)]))
     )
@@ -75,9 +77,8 @@ def rejection_rate(subject: Any, bins: int = 24) -> pd.Series:
     numbers = pd.to_numeric(numbers, errors="coerce")
     if not log or type(total) is not int or total < 1 or not numbers.between(0, total - 1).all():
         return pd.Series([], index=pd.IntervalIndex.from_breaks([0]), dtype=float)
-    first = (
-        int(numbers.min()) if 0 < len(table) < log.ledger.get("rejected", 0) else 0
-    )  # The oldest were dropped.
+    # The oldest were dropped.
+    first = int(numbers.min()) if 0 < len(table) < log.ledger.get("rejected", 0) else 0
     edges = np.unique(np.linspace(first, total, max(1, min(bins, (total - first) // 8)) + 1).astype(int))
     return pd.Series(
         np.histogram(numbers, edges)[0] / np.diff(edges), pd.IntervalIndex.from_breaks(edges, closed="left")

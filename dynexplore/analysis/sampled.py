@@ -182,7 +182,9 @@ class OfWindows(Indexed):
         first = 1 - windows.history_length
         offsets = {"transitions": range(first, 1), "states": range(first, 2)}
         kinds = {name.partition("/")[0] for name in windows.fields} | {"transitions"}
-        super().__init__(windows, id, {kind: own for kind, own in offsets.items() if kind in kinds})
+        super().__init__(
+            windows, id, {kind: distances for kind, distances in offsets.items() if kind in kinds}
+        )
 
     @property
     def widest_key(self) -> str:

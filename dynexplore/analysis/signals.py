@@ -98,7 +98,7 @@ def read_signals(data: TrajectorySet, id: str, channels: Channels) -> list[Signa
 
 
 def bucket_starts(rows: int, buckets: int) -> NDArray[np.int64]:
-    """The first row of each of at most ``buckets`` nearly equal runs that cover ``rows`` rows."""
+    """The first row of each of at most ``buckets`` nearly equal stretches that cover ``rows`` rows."""
     buckets = min(rows, buckets)
     return np.arange(buckets) * rows // max(buckets, 1)
 

@@ -44,15 +44,17 @@ def channel_values(data: DatasetLike, field: str, channel: int = 0) -> dict[str,
     data = open_dataset(data)
     values = {}
     for split in SPLITS:
-        part = data.select(id for id, own in zip(data.ids, data.splits, strict=True) if own == split)
+        part = data.select(
+            id for id, its_split in zip(data.ids, data.splits, strict=True) if its_split == split
+        )
         part = part.select(part.ids[:: max(1, -(-len(part) // SAMPLED_TRAJECTORIES))])
         stride = max(1, int(part.lengths.sum()) // SAMPLED_VALUES)
         blocks = []
         for piece, block in part.stream([field]):
-            own = block.reshape(len(block), -1)[:, channel].astype(float)
-            for cut in data.decisions.cuts.get(data.reader.catalog.ids[piece.row], ()):
-                own[max(0, cut.start - piece.start) : max(0, cut.stop - piece.start)] = np.nan
-            blocks.append(own[::stride].copy())
+            column = block.reshape(len(block), -1)[:, channel].astype(float)
+            for cut in data.decisions.cuts.get(data.reader.catalog.ids[piece.trajectory], ()):
+                column[max(0, cut.start - piece.start) : max(0, cut.stop - piece.start)] = np.nan
+            blocks.append(column[::stride].copy())
         joined = np.concatenate([np.empty(0), *blocks])
         values[split] = joined[np.isfinite(joined)]
     return values

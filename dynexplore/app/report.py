@@ -51,11 +51,7 @@ def write_report(dataset: str, output: Path) -> None:
     name = open_dataset(dataset).name
     try:
         notebook = papermill.execute_notebook(
-            NOTEBOOK,
-            None,
-            {"dataset": dataset},
-            progress_bar=False,
-            extra_arguments=["--log-level=ERROR"],
+            NOTEBOOK, None, {"dataset": dataset}, progress_bar=False, extra_arguments=["--log-level=ERROR"]
         )
     except papermill.PapermillExecutionError as error:
         raise ValueError(f"The report failed. {error.ename}: {error.evalue}") from error

@@ -17,19 +17,20 @@ from dynexplore.errors import DatasetError
 
 
 class AttachedReader(Reader):
-    """``base`` with one more field, which has an array for some rows of its catalog."""
+    """``base`` with one more field, which has an array for some of its trajectories."""
 
     def __init__(self, base: Reader, name: str, given: Mapping[int, Any]) -> None:
-        catalog, arrays = base.catalog, {row: as_array(array) for row, array in given.items()}
+        catalog, arrays = base.catalog, {trajectory: as_array(array) for trajectory, array in given.items()}
         if not isinstance(name, str) or not name or "/" in name or name in map(bare_name, catalog.fields):
             raise ValueError(f"A new field needs a name of its own, without '/'; got {name!r}.")
         rule = None
-        for row, array in arrays.items():
-            own = len(array) - int(catalog.lengths[row]) if array.ndim else -1, array.shape[1:]
-            if array.dtype.kind not in "biuf" or own[0] not in (0, 1) or own != (rule := rule or own):
+        for trajectory, array in arrays.items():
+            found = len(array) - int(catalog.lengths[trajectory]) if array.ndim else -1, array.shape[1:]
+            if array.dtype.kind not in "biuf" or found[0] not in (0, 1) or found != (rule := rule or found):
                 raise ValueError(
-                    f"trajectory {catalog.ids[row]!r} has {catalog.lengths[row]:,} steps, and its {name} is "
-                    f"{array.dtype} {array.shape}. Each needs numbers of one shape, in a row per step or per state."
+                    f"trajectory {catalog.ids[trajectory]!r} has {catalog.lengths[trajectory]:,} steps, and "
+                    f"its {name} is {array.dtype} {array.shape}. Each needs numbers of one shape, in a row per "
+                    "step or per state."
                 )
         if rule is None:
             raise ValueError(f"There is no trajectory to attach {name} to.")
@@ -43,19 +44,19 @@ class AttachedReader(Reader):
         self.catalog = dataclasses.replace(catalog, fields=fields, checksum=catalog.checksum and self._digest)
 
     def read(self, pieces: Sequence[Piece]) -> Iterator[NDArray[Any]]:
-        for is_own, run in itertools.groupby(pieces, lambda piece: piece.field == self._name):
-            yield from (self._read if is_own else self.base.read)(list(run))
+        for is_own, group in itertools.groupby(pieces, lambda piece: piece.field == self._name):
+            yield from (self._read if is_own else self.base.read)(list(group))
 
     def take(self, requests: Sequence[Request], page_steps: int = PAGE_STEPS) -> None:
         take_by_reading(self, [request for request in requests if request.field == self._name], page_steps)
         self.base.take([request for request in requests if request.field != self._name], page_steps)
 
     def pictures(
-        self, row: int, field: str, steps: Indices, with_neighbours: bool = False
+        self, trajectory: int, field: str, steps: Indices, with_neighbours: bool = False
     ) -> Iterator[tuple[int, NDArray[Any]]]:
         if field == self._name:
-            return super().pictures(row, field, steps)
-        return self.base.pictures(row, field, steps, with_neighbours)
+            return super().pictures(trajectory, field, steps)
+        return self.base.pictures(trajectory, field, steps, with_neighbours)
 
     def read_together(self, field: str) -> Indices:
         return super().read_together(field) if field == self._name else self.base.read_together(field)
@@ -63,20 +64,20 @@ class AttachedReader(Reader):
     def identity(self, field: str) -> str:
         return self._digest if field == self._name else self.base.identity(field)
 
-    def find_losses(self, rows: Sequence[int]) -> Iterator[Problem]:
-        return self.base.find_losses(rows)
+    def find_losses(self, trajectories: Sequence[int]) -> Iterator[Problem]:
+        return self.base.find_losses(trajectories)
 
-    def is_mapped(self, row: int, field: str) -> bool:
-        return field != self._name and self.base.is_mapped(row, field)
+    def is_mapped(self, trajectory: int, field: str) -> bool:
+        return field != self._name and self.base.is_mapped(trajectory, field)
 
     def release(self) -> None:
         self.base.release()
 
     def _read(self, pieces: Sequence[Piece]) -> Iterator[NDArray[Any]]:
-        for row, _, start, stop in pieces:
-            if row not in self._arrays:
-                raise DatasetError(f"trajectory {self.catalog.ids[row]!r} was given no {self._name}.")
-            yield self._arrays[row][start:stop].astype(self._field.dtype)
+        for trajectory, _, start, stop in pieces:
+            if trajectory not in self._arrays:
+                raise DatasetError(f"trajectory {self.catalog.ids[trajectory]!r} was given no {self._name}.")
+            yield self._arrays[trajectory][start:stop].astype(self._field.dtype)
 
 
 def stored_reader(reader: Reader) -> Reader:

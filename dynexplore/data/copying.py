@@ -34,9 +34,9 @@ def copy_rows(memory: NDArray[np.uint8], bases: Indices, slots: Slots, out: NDAr
             starts[padded] = starts[slots.unpadded]
         _copy_blocks(memory, starts, samples)
         if len(padded):
-            own = np.empty((len(padded) * slots.width, rows.shape[1]), np.uint8)
-            _copy_blocks(memory, bases[padded, None] + slots.steps[padded] * stride, own)
-            samples[padded] = own.reshape(len(padded), -1)
+            clipped = np.empty((len(padded) * slots.width, rows.shape[1]), np.uint8)
+            _copy_blocks(memory, bases[padded, None] + slots.steps[padded] * stride, clipped)
+            samples[padded] = clipped.reshape(len(padded), -1)
 
 
 def _copy_blocks(memory: NDArray[np.uint8], starts: Indices, out: NDArray[np.uint8]) -> None:

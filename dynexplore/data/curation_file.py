@@ -27,11 +27,8 @@ if TYPE_CHECKING:
     from dynexplore.data.trajectories import TrajectorySet
 
 MARKER, VERSION = "dynexplore_curation", 1
-SAVED_URLS = (
-    "hf://",
-    "s3://",
-    "gs://",
-)  # With these, the user's own settings choose the server, and no file does.
+# With these, the user's own settings choose the server, and no file does.
+SAVED_URLS = ("hf://", "s3://", "gs://")
 HEAD: Json = {MARKER: int, "dataset": str, "fields": list, "split_seed": int | None, "trajectories": dict}
 ENTRY: Json = {"split": str, "excluded": str, "excluded_steps": list, "labels": dict, "check": str}
 
@@ -51,20 +48,18 @@ def save(data: TrajectorySet, path: Path) -> None:
         raise ValueError(f"The decisions are JSON, so their file's name must end in .json; got {path.name}.")
     if path.exists() and not holds_decisions(path):
         raise FileExistsError(f"{path} exists, and holds no saved decisions. Choose another name.")
-    fields, decisions = (
-        [name for name, field in data.fields.items() if not is_camera(name, field)],
-        data.decisions,
-    )
-    rows = {id: row for row, id in enumerate(data.reader.catalog.ids)}
+    fields = [name for name, field in data.fields.items() if not is_camera(name, field)]
+    decisions = data.decisions
+    indices = {id: trajectory for trajectory, id in enumerate(data.reader.catalog.ids)}
     entries: dict[str, Json] = {id: {"split": split} for id, split in zip(data.ids, data.splits, strict=True)}
-    for id in rows:
+    for id in indices:
         entry = entries.setdefault(id, {"excluded": decisions.dropped[id]} if id in decisions.dropped else {})
         if entry:
-            own = {"excluded_steps": decisions.cuts.get(id), "labels": decisions.labels.get(id)}
-            entry |= {key: value for key, value in own.items() if value}
-            entry["check"] = _check(data.reader, rows[id], fields)
+            decided = {"excluded_steps": decisions.cuts.get(id), "labels": decisions.labels.get(id)}
+            entry |= {key: value for key, value in decided.items() if value}
+            entry["check"] = _check(data.reader, indices[id], fields)
     # Excluding a trajectory changes its own line only, unless the selection has an order of its own.
-    order = rows if list(data.rows) == sorted(data.rows) else entries
+    order = indices if list(data.rows) == sorted(data.rows) else entries
     dataset = _way_to(data.path, path)
     head = {MARKER: VERSION, "dataset": dataset, "fields": fields, "split_seed": data.split_seed}
     lines = ",\n".join(f"    {_spelled(id)}: {_spelled(entries[id])}" for id in order)
@@ -89,12 +84,12 @@ def load(
         if not (dataset := _followed(saved["dataset"], path, storage_options)).exists():
             raise ValueError(f'its dataset is not at {dataset}. Move both together, or correct "dataset".')
         reader = open_reader(dataset)
-        rows, splits, decisions = _applied(reader, saved["trajectories"], saved["fields"], path.name)
+        indices, splits, decisions = _applied(reader, saved["trajectories"], saved["fields"], path.name)
     except (TypeError, ValueError) as error:
         raise DatasetError(f"{path}: {error}") from error
     for problem in decisions.problems:
         warnings.warn(f"{problem}.", stacklevel=3)
-    return reader, rows, splits, saved["split_seed"], decisions
+    return reader, indices, splits, saved["split_seed"], decisions
 
 
 def _way_to(dataset: Path, file: Path) -> str:
@@ -124,7 +119,11 @@ def _applied(
     reader: Reader, entries: Json, fields: list[str], name: str
 ) -> tuple[list[int], list[str], Decisions]:
     catalog = reader.catalog
-    places, rows, splits = {id: row for row, id in enumerate(catalog.ids)}, list[int](), list[str]()
+    places, indices, splits = (
+        {id: trajectory for trajectory, id in enumerate(catalog.ids)},
+        list[int](),
+        list[str](),
+    )
     if absent := [field for field in fields if field not in catalog.fields]:
         raise ValueError(f"its dataset no longer has the fields {some(absent)}.")
     dropped: Json = {}
@@ -143,7 +142,7 @@ def _applied(
         if "excluded" in entry:
             dropped[id] = entry["excluded"]
         elif entry.get("split") in SPLITS:
-            rows.append(places[id])
+            indices.append(places[id])
             splits.append(entry["split"])
         else:
             raise ValueError(
@@ -165,18 +164,18 @@ def _applied(
         )
     if new := [id for id in catalog.ids if id not in entries]:
         said = f"it does not know {count(len(new), 'trajectory')} of its dataset, which are left out: {some(new)}"
-        return rows, splits, Decisions(dropped, cuts, labels, (Problem(name, said),))
-    return rows, splits, decisions
+        return indices, splits, Decisions(dropped, cuts, labels, (Problem(name, said),))
+    return indices, splits, decisions
 
 
-def _check(reader: Reader, row: int, fields: Sequence[str]) -> str:
+def _check(reader: Reader, trajectory: int, fields: Sequence[str]) -> str:
     """A digest of a trajectory's length and numbers. Decoding its cameras would take too long."""
-    length = int(reader.catalog.lengths[row])
+    length = int(reader.catalog.lengths[trajectory])
     hasher = xxhash.xxh3_64(str(length).encode())
     for name in fields:
         blocks = reader.catalog.fields[name].blocks(length + extra_rows(name))
         try:
-            for block in reader.read([Piece(row, name, *own) for own in blocks]):
+            for block in reader.read([Piece(trajectory, name, *bounds) for bounds in blocks]):
                 hasher.update(block.tobytes())
         except DatasetChangedError:
             raise

@@ -1,12 +1,13 @@
 """What someone decided about a dataset's trajectories. Nothing here touches the data."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from dynexplore._base import arguments
+from dynexplore._base import arguments, jsontext
 from dynexplore._base.jsontext import Json
 from dynexplore.data.catalog import Problem
+from dynexplore.data.metadata_table import is_missing
 
 
 class Cut(NamedTuple):
@@ -47,6 +48,25 @@ class Decisions:
             cuts = tuple(sorted([*cuts, *(Cut(*free, reason) for free in _between(cuts, *stretch))]))
         return cuts
 
+    def excluding(
+        self, ids: Iterable[str], steps: Mapping[str, Iterable[tuple[int, int]]], reason: str
+    ) -> "Decisions":
+        """These decisions, and the exclusion of whole trajectories and of stretches of steps."""
+        if not isinstance(reason, str):
+            raise TypeError(f"reason must be a text; got {reason!r}.")
+        cuts = {id: found for id in steps if (found := self.cuts_with(id, steps[id], reason))}
+        return replace(
+            self, dropped={**self.dropped, **dict.fromkeys(ids, reason)}, cuts={**self.cuts, **cuts}
+        )
+
+    def labelling(self, labels: Iterable[tuple[str, str, Any]]) -> "Decisions":
+        """These decisions, and each ``(id, name, value)``. A gap in a table is no label."""
+        known = dict(self.labels)
+        for id, name, value in labels:
+            if not is_missing(value):
+                known[id] = known.get(id, {}) | jsontext.plain({name: value}, f"a label of {id!r}")
+        return replace(self, labels=known)
+
 
 def checked_stretch(id: str, length: int, given: Any) -> tuple[int, int]:
     """A pair ``(start, stop)`` within a trajectory. A stop of None is its end."""
@@ -55,7 +75,7 @@ def checked_stretch(id: str, length: int, given: Any) -> tuple[int, int]:
     except (TypeError, ValueError):
         raise ValueError(f"trajectory {id!r}: steps come as pairs (start, stop); got {given!r}.") from None
     start, stop = (
-        arguments.integer(f"A step of {id!r}", own) for own in (start, length if stop is None else stop)
+        arguments.integer(f"A step of {id!r}", step) for step in (start, length if stop is None else stop)
     )
     if not 0 <= start < stop <= length:
         raise ValueError(

@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore.data.copying import copy_rows
-from dynexplore.data.reader import Request
+from dynexplore.data.reader import Request, stand_ins, take_rest
 from dynexplore.data.slots import Indices
 from dynexplore.io import files
 
-# From B rows of a catalog and F fields to each row's file, [B], and where its arrays start there, [F, B].
+# From B trajectories and F fields to each trajectory's file, [B], and where its arrays start there, [F, B].
 # An array that is not plain bytes has a negative offset.
 Locate = Callable[[Indices, Sequence[str]], tuple[Indices, Indices]]
 
@@ -37,9 +37,8 @@ class MappedFiles:
         self._root, self._files = root, watched
         self._names = [os.fsencode(file.path.relative_to(root)) for file in watched]
         sizes = [file.size for file in watched]
-        grain = (
-            HUGE_PAGE if max(sizes, default=0) >= HUGE_PAGE else mmap.PAGESIZE
-        )  # So that huge pages map as such.
+        # So that huge pages map as such.
+        grain = HUGE_PAGE if max(sizes, default=0) >= HUGE_PAGE else mmap.PAGESIZE
         self._bases = np.cumsum([0, *(-(-size // grain) * grain for size in sizes)])
         self._stamps: list[files.Stamp | None] = [None] * len(sizes)
         self._mapped = np.zeros(len(sizes), bool)
@@ -55,26 +54,20 @@ class MappedFiles:
         self, requests: Sequence[Request], locate: Locate, read: Callable[[Sequence[Request]], None]
     ) -> None:
         """Copy what ``locate`` finds as plain bytes, and leave the rest to ``read``."""
-        unmapped, mixed = [], []
-        for _, group in itertools.groupby(requests, lambda request: id(request.rows)):
+        lacking = []
+        for _, group in itertools.groupby(requests, lambda request: id(request.trajectories)):
             alike = list(group)
-            addresses = self._addresses(*locate(alike[0].rows, [request.field for request in alike]))
+            addresses = self._addresses(*locate(alike[0].trajectories, [request.field for request in alike]))
             for request, bases, lowest in zip(alike, addresses, addresses.min(axis=1).tolist(), strict=True):
-                field, rows, slots, out = request
                 if lowest >= 0:
-                    copy_rows(self._memory, bases, slots, out)
-                elif bases.max() < 0:
-                    unmapped.append(request)
-                else:  # The samples to be read get a copy of a mapped one for now.
-                    stand_in = np.where(bases < 0, bases.argmax(), np.arange(len(rows)))
-                    copy_rows(self._memory, bases[stand_in], slots[stand_in], out)
-                    rest = np.flatnonzero(bases < 0)
-                    unmapped.append(Request(field, rows[rest], slots[rest], out[rest]))
-                    mixed.append((out, rest, unmapped[-1].out))
-        if unmapped:
-            read(unmapped)
-        for out, rest, values in mixed:
-            out[rest] = values
+                    copy_rows(self._memory, bases, request.slots, request.out)
+                    continue
+                if (is_mapped := bases >= 0).any():
+                    chosen = stand_ins(is_mapped)
+                    copy_rows(self._memory, bases[chosen], request.slots[chosen], request.out)
+                lacking.append((request, np.flatnonzero(~is_mapped)))
+        if lacking:
+            take_rest(read, lacking)
 
     def _addresses(self, numbers: NDArray[np.int64], offsets: NDArray[np.int64]) -> NDArray[np.int64]:
         """Where the arrays at ``offsets`` in the files ``numbers`` start in memory. Negative for one that is not there.

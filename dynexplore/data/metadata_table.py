@@ -15,11 +15,11 @@ MAX_CELL_CHARACTERS = 300
 CLASH = " (metadata)"  # Marks a metadata column that is named like one of the table's own.
 
 
-def metadata_table(own: Json, flat: Iterable[Json]) -> "pd.DataFrame":
-    """The columns ``own``, and then each short metadata value."""
+def metadata_table(leading: Json, flat: Iterable[Json]) -> "pd.DataFrame":
+    """The columns ``leading``, and then each short metadata value."""
     import pandas as pd
 
-    table = pd.DataFrame(own)
+    table = pd.DataFrame(leading)
     columns: dict[str, list[Any]] = {}
     for position, metadata in enumerate(flat):
         for key, value in metadata.items():
@@ -32,7 +32,7 @@ def metadata_table(own: Json, flat: Iterable[Json]) -> "pd.DataFrame":
                     columns[key] = [None] * len(table)
                 columns[key][position] = value
     # pd.array keeps a 64-bit seed exact in a column with gaps, where floats would round it.
-    extra = {k + CLASH * (k in table): _column(values) for k, values in columns.items()}
+    extra = {key + CLASH if key in table else key: _column(values) for key, values in columns.items()}
     return pd.concat([table, pd.DataFrame(extra, index=table.index)], axis=1)
 
 

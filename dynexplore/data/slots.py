@@ -36,11 +36,6 @@ class Slots:
     last: Indices
     offsets: Offsets
 
-    @classmethod
-    def of_rows(cls, steps: Indices) -> "Slots":
-        """One real slot for each of ``steps``."""
-        return cls(steps, steps, steps, range(1))
-
     def __len__(self) -> int:
         return len(self.anchors)
 

@@ -43,18 +43,18 @@ def split_by_shares(
     }
     for split, (low, high) in bounds.items():
         spare = [
-            (abs(draws[key] - (low + high) / 2), key, own)
-            for own in members.values()
-            if len(own) > 1
-            for key in own
+            (abs(draws[key] - (low + high) / 2), key, in_split)
+            for in_split in members.values()
+            if len(in_split) > 1
+            for key in in_split
         ]
         if split == "train" and not spare:  # Train gets one before any other split does.
-            spare = [(0, key, own) for own in members.values() for key in own]
+            spare = [(0, key, in_split) for in_split in members.values() for key in in_split]
         if low < high and not members[split] and spare:
-            _, key, own = min(spare)
-            own.remove(key)
+            _, key, giver = min(spare)
+            giver.remove(key)
             members[split].append(key)
-    chosen = {key: split for split, own in members.items() for key in own} | dict(fixed)
+    chosen = {key: split for split, in_split in members.items() for key in in_split} | dict(fixed)
     return [chosen[key] for key in keys]
 
 

@@ -23,7 +23,7 @@ def read_column(data: TrajectorySet, key: str) -> NDArray[Any] | None:
     if (name := column_name(data, key)) is None:
         return None
     field, lengths = data.fields[name], data.reader.catalog.lengths
-    blocks = [block[: lengths[piece.row] - piece.start] for piece, block in data.stream([name])]
+    blocks = [block[: lengths[piece.trajectory] - piece.start] for piece, block in data.stream([name])]
     values = np.concatenate([np.empty((0, *field.shape), field.dtype), *blocks])
     return values.reshape(-1) if field.channels == 1 else values
 
@@ -58,7 +58,7 @@ def read_final_rows(data: TrajectorySet, key: str) -> NDArray[Any] | None:
     if (name := column_name(data, key)) is None or not extra_rows(name):
         return None
     ends = zip(data.rows.tolist(), data.lengths.tolist(), strict=True)
-    rows = data.read_pieces([Piece(row, name, length, length + 1) for row, length in ends])
+    rows = data.read_pieces([Piece(index, name, length, length + 1) for index, length in ends])
     return np.array([row.item() for row in rows], data.fields[name].dtype)
 
 
@@ -110,5 +110,7 @@ def find_gaps(data: TrajectorySet, dt: float | None) -> tuple[NDArray[np.bool_],
     if (final := read_final_rows(data, "timestamp")) is not None:
         pairs = np.stack([times[np.cumsum(data.lengths) - 1], final], axis=1)
         final_ticks = ticks_of(pairs.reshape(-1), np.full(len(data), 2))[1::2]
-    before_steps, before_final_rows = (~(np.abs(own) <= GAP_PERIODS * period) for own in (ticks, final_ticks))
+    before_steps, before_final_rows = (
+        ~(np.abs(lapses) <= GAP_PERIODS * period) for lapses in (ticks, final_ticks)
+    )
     return before_steps, before_final_rows

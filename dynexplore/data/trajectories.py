@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
 import difflib
-import hashlib
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -19,7 +17,7 @@ from numpy.typing import NDArray
 from dynexplore._base import arguments, jsontext
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count, some
-from dynexplore.data import curation_file
+from dynexplore.data import curation_file, fingerprints
 from dynexplore.data.attached import AttachedReader
 from dynexplore.data.catalog import (
     MAX_READ_BYTES,
@@ -27,11 +25,10 @@ from dynexplore.data.catalog import (
     Problem,
     bare_name,
     extra_rows,
-    is_camera,
     step_seconds,
 )
 from dynexplore.data.decisions import Decisions, checked_stretch
-from dynexplore.data.metadata_table import CLASH, flatten, is_missing, metadata_table
+from dynexplore.data.metadata_table import CLASH, flatten, metadata_table
 from dynexplore.data.reader import Piece, Reader
 from dynexplore.data.splits import SPLITS, split_by_shares, trajectory_split
 from dynexplore.io import files
@@ -67,7 +64,7 @@ class TrajectorySet:
         catalog = reader.catalog
         self.reader = reader
         self.rows = np.arange(len(catalog.ids)) if rows is None else np.array(rows, np.int64)
-        self.ids = tuple(catalog.ids if rows is None else (catalog.ids[row] for row in rows))
+        self.ids = tuple(catalog.ids if rows is None else (catalog.ids[trajectory] for trajectory in rows))
         self.lengths = catalog.lengths[self.rows]
         self.rows.flags.writeable = self.lengths.flags.writeable = False
         self.splits = tuple(catalog.splits if splits is None else splits)
@@ -138,11 +135,8 @@ class TrajectorySet:
     @cached_property
     def is_whole(self) -> bool:
         """Whether this is the set that ``open_dataset(self.path)`` returns."""
-        whole = TrajectorySet(self.reader)
-        is_plain = not (
-            self.decisions.cuts or self.decisions.labels or isinstance(self.reader, AttachedReader)
-        )
-        return is_plain and self.ids == whole.ids and self.splits == whole.splits
+        is_changed = self.decisions.cuts or self.decisions.labels or isinstance(self.reader, AttachedReader)
+        return not is_changed and fingerprints.is_as_stored(self)
 
     @property
     def fingerprint(self) -> str:
@@ -156,31 +150,8 @@ class TrajectorySet:
         """Like ``fingerprint``, but outside a store only ``fields`` are read, and only they count."""
         names = tuple(sorted(self.full_names(fields)))
         if names not in self._fingerprints:
-            cuts = [
-                [id, self.decisions.kept(id, self.length_of(id))]
-                for id in sorted(self.decisions.cuts)
-                if id in self
-            ]
-            self._fingerprints[names] = (
-                jsontext.digest([self._hash(names), cuts]) if cuts else self._hash(names)
-            )
+            self._fingerprints[names] = fingerprints.fingerprint(self, names)
         return self._fingerprints[names]
-
-    def _hash(self, names: Sequence[str]) -> str:
-        if checksum := self.reader.catalog.checksum:
-            is_all = (self.ids, self.splits) == (
-                tuple(self.reader.catalog.ids),
-                tuple(self.reader.catalog.splits),
-            )
-            return checksum if is_all else jsontext.digest([checksum, self.ids, self.splits])
-        chosen = {name: self.fields[name] for name in names}
-        forms = {name: [field.shape, field.dtype.str] for name, field in chosen.items()}
-        hasher = hashlib.sha256(
-            jsontext.canonical([self.ids, self.splits, self.lengths.tolist(), forms]).encode()
-        )
-        for _, block in self.stream([name for name, field in chosen.items() if not is_camera(name, field)]):
-            hasher.update(block.tobytes())
-        return hasher.hexdigest()
 
     @cached_property
     def _positions(self) -> dict[str, int]:
@@ -241,10 +212,10 @@ class TrajectorySet:
     def read_pieces(self, pieces: Sequence[Piece]) -> Iterator[NDArray[Any]]:
         """Many reads at once, so that a format can open each file only once."""
         row_bytes = {name: field.row_bytes for name, field in self.fields.items()}
-        for row, field, start, stop in pieces:
+        for trajectory, field, start, stop in pieces:
             if (size := (stop - start) * row_bytes[field]) > MAX_READ_BYTES:
                 raise ValueError(
-                    f"trajectory {self.reader.catalog.ids[row]!r}: rows {start} to {stop} of {field} take "
+                    f"trajectory {self.reader.catalog.ids[trajectory]!r}: rows {start} to {stop} of {field} take "
                     f"{size:,} bytes; the limit for one read is {MAX_READ_BYTES:,}. Read fewer rows at once."
                 )
         return self.reader.read(pieces)
@@ -255,8 +226,10 @@ class TrajectorySet:
         for first in range(0, len(self), 256):
             chunk = slice(first, first + 256)
             pieces = [
-                Piece(row, name, start, stop)
-                for row, length in zip(self.rows[chunk].tolist(), self.lengths[chunk].tolist(), strict=True)
+                Piece(trajectory, name, start, stop)
+                for trajectory, length in zip(
+                    self.rows[chunk].tolist(), self.lengths[chunk].tolist(), strict=True
+                )
                 for name, field in forms.items()
                 for start, stop in field.blocks(length + extra_rows(name))
             ]
@@ -285,7 +258,11 @@ class TrajectorySet:
             positions = [position for position in positions if self.splits[position] == split]
         splits = [self.splits[position] for position in positions]
         return TrajectorySet(
-            self.reader, self.rows[list(positions)].tolist(), splits, self.split_seed, self.decisions
+            self.reader,
+            self.rows[list(positions)].tolist(),
+            splits,
+            self.split_seed,
+            self.decisions,
         )
 
     def resplit(
@@ -307,27 +284,22 @@ class TrajectorySet:
         """
         keys = self.ids if group_by is None else self.groups(group_by)
         seed = arguments.integer("seed", seed)
-        asked = {split: own for split, own in (("validation", validation), ("test", test)) if own is not None}
+        asked = {
+            split: wanted
+            for split, wanted in (("validation", validation), ("test", test))
+            if wanted is not None
+        }
         if not asked:
-            return TrajectorySet(
-                self.reader,
-                self.rows.tolist(),
-                [trajectory_split(k, seed) for k in keys],
-                seed,
-                self.decisions,
-            )
-        shares = {split: own for split, own in asked.items() if not isinstance(own, Iterable)}
+            return self._with_splits([trajectory_split(key, seed) for key in keys], seed)
+        shares = {split: wanted for split, wanted in asked.items() if not isinstance(wanted, Iterable)}
         fixed: dict[str, str] = {}
-        for split, own in asked.items():
-            for id in self.select(own).ids if isinstance(own, Iterable) else ():
+        for split, wanted in asked.items():
+            for id in self.select(wanted).ids if isinstance(wanted, Iterable) else ():
                 if fixed.setdefault(keys[self.index(id)], split) != split:
                     raise ValueError(
                         f"trajectory {id!r}, or one of its group, is named for both validation and test."
                     )
-        splits = split_by_shares(keys, seed, shares, fixed)
-        return TrajectorySet(
-            self.reader, self.rows.tolist(), splits, seed if shares else None, self.decisions
-        )
+        return self._with_splits(split_by_shares(keys, seed, shares, fixed), seed if shares else None)
 
     def exclude(
         self,
@@ -340,16 +312,12 @@ class TrajectorySet:
 
         Step numbers stay the source's. An excluded step ends a run, so no sample or statistic has it.
         """
-        if not isinstance(reason, str):
-            raise TypeError(f"reason must be a text; got {reason!r}.")
-        dropped, cuts = dict.fromkeys(self.select(ids).ids, reason), dict(self.decisions.cuts)
-        for id, own in (steps or {}).items():
-            length = self.length_of(id)
-            if found := self.decisions.cuts_with(
-                id, [checked_stretch(id, length, pair) for pair in own], reason
-            ):
-                cuts[id] = found
-        decided = self._with(cuts=cuts, dropped={**self.decisions.dropped, **dropped})
+        stretches = {
+            id: [checked_stretch(id, self.length_of(id), pair) for pair in pairs]
+            for id, pairs in (steps or {}).items()
+        }
+        dropped = self.select(ids)
+        decided = self._with(decisions=self.decisions.excluding(dropped.ids, stretches, reason))
         return decided.select(id for id in self.ids if id not in dropped)
 
     def trim(self, kept: Mapping[str, tuple[int, int | None]], reason: str = "") -> TrajectorySet:
@@ -366,13 +334,10 @@ class TrajectorySet:
 
     def with_metadata(self, columns: Mapping[str, Mapping[str, Any]]) -> TrajectorySet:
         """``label`` for many at once, from ``{name: {id: value}}``. A DataFrame indexed by ID is such a mapping."""
-        labels = dict(self.decisions.labels)
-        for name, values in columns.items():
-            for id, value in values.items():
-                self.index(id)
-                if not is_missing(value):
-                    labels[id] = labels.get(id, {}) | jsontext.plain({name: value}, f"a label of {id!r}")
-        return self._with(labels=labels)
+        labels = [(id, name, value) for name, values in columns.items() for id, value in values.items()]
+        for id, *_ in labels:
+            self.index(id)
+        return self._with(decisions=self.decisions.labelling(labels))
 
     def with_fields(self, fields: Mapping[str, Mapping[str, Any] | Callable[[str], Any]]) -> TrajectorySet:
         """A set with further fields in memory. Each is ``{id: array}``, or a function from an ID to its array."""
@@ -382,7 +347,7 @@ class TrajectorySet:
                 raise KeyError(f"{name} has no array for {some(absent)}. Select the others first.")
             arrays = [given(id) if callable(given) else given[id] for id in self.ids]
             reader = AttachedReader(reader, name, dict(zip(self.rows.tolist(), arrays, strict=True)))
-        return self._with(reader)
+        return self._with(reader=reader)
 
     def save(self, path: files.PathLike) -> None:
         """Write the selection, splits and decisions to a JSON file, from which ``open_dataset`` gives this set back."""
@@ -408,14 +373,21 @@ class TrajectorySet:
 
     def _flat_metadata(self) -> Iterator[Json]:
         return (
-            flatten(self._labelled(id, row)) for id, row in zip(self.ids, self.rows.tolist(), strict=True)
+            flatten(self._labelled(id, trajectory))
+            for id, trajectory in zip(self.ids, self.rows.tolist(), strict=True)
         )
 
-    def _labelled(self, id: str, row: int) -> Json:
-        return self.reader.catalog.trajectory_metadata[row] | self.decisions.labels.get(id, {})
+    def _labelled(self, id: str, trajectory: int) -> Json:
+        return self.reader.catalog.trajectory_metadata[trajectory] | self.decisions.labels.get(id, {})
 
-    def _with(self, reader: Reader | None = None, **changes: Any) -> TrajectorySet:
-        decisions = dataclasses.replace(self.decisions, **changes)
+    def _with(self, *, reader: Reader | None = None, decisions: Decisions | None = None) -> TrajectorySet:
         return TrajectorySet(
-            reader or self.reader, self.rows.tolist(), self.splits, self.split_seed, decisions
+            reader or self.reader,
+            self.rows.tolist(),
+            self.splits,
+            self.split_seed,
+            decisions or self.decisions,
         )
+
+    def _with_splits(self, splits: Sequence[str], seed: int | None) -> TrajectorySet:
+        return TrajectorySet(self.reader, self.rows.tolist(), splits, seed, self.decisions)

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from dynexplore._base import jsontext
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import shorten, some
 from dynexplore.data.reader import Piece
@@ -33,10 +32,7 @@ MEANING = ("dt", "fps", "units", "channel_names", "language", "schema", "macros_
 
 
 def merge(
-    sources: Iterable[DatasetLike],
-    destination: files.PathLike,
-    *,
-    prefix_ids: bool | Sequence[str] = False,
+    sources: Iterable[DatasetLike], destination: files.PathLike, *, prefix_ids: bool | Sequence[str] = False
 ) -> TrajectorySet:
     """Join stores, with their ledgers, into a new one. It appears whole or not at all, and they stay as they are.
 
@@ -80,9 +76,7 @@ def merge(
             )
         if any(store.manifest.get(PROGRESS) for store in stores):
             manifest[PROGRESS] = _joined_ledger(stores, prefixes)
-        Journal(draft).publish(
-            Spelling(manifest, [jsontext.canonical(shard).encode() for shard in manifest["shards"]])
-        )
+        Journal(draft).publish(Spelling.of(manifest))
     return open_dataset(destination)
 
 
@@ -97,14 +91,13 @@ def _root(source: DatasetLike) -> Path:
 
 
 def _prefixes(roots: list[Path], prefix_ids: bool | Sequence[str]) -> list[str]:
-    if isinstance(prefix_ids, bool):
+    if prefix_ids is False:
+        return [""] * len(roots)
+    if prefix_ids is True:
         names = [root.name for root in roots]
-        names = (
-            names
-            if len(set(names)) == len(names)
-            else [f"{number}-{name}" for number, name in enumerate(names)]
-        )
-        return [f"{name}/" * prefix_ids for name in names]
+        if len(set(names)) < len(names):
+            names = [f"{number}-{name}" for number, name in enumerate(names)]
+        return [f"{name}/" for name in names]
     if isinstance(prefix_ids, str) or len(prefix_ids) != len(roots):
         raise ValueError(f"prefix_ids must be True, False or {len(roots)} prefixes; got {prefix_ids!r}.")
     return list(prefix_ids)
@@ -125,10 +118,12 @@ def _common_head(stores: list[StoreReader]) -> Json:
     filled = [store for store in stores if store.manifest["fields"]]
     for describe, group in ((settings, stores), (fields, filled)):
         for store in group[1:]:
-            first, own = describe(group[0]), describe(store)
-            for key in sorted(first.keys() | own.keys()):
-                values = [shorten(repr(side[key]), 60) if key in side else "absent" for side in (first, own)]
-                if key not in first or key not in own or first[key] != own[key]:
+            first, other = describe(group[0]), describe(store)
+            for key in sorted(first.keys() | other.keys()):
+                values = [
+                    shorten(repr(side[key]), 60) if key in side else "absent" for side in (first, other)
+                ]
+                if key not in first or key not in other or first[key] != other[key]:
                     raise ValueError(
                         f"Cannot merge: {key} is {values[0]} in {group[0].root} and {values[1]} in {store.root}."
                     )
@@ -136,12 +131,12 @@ def _common_head(stores: list[StoreReader]) -> Json:
         {key: value for key, value in store.catalog.metadata.items() if key != ORIGIN} for store in stores
     ]
     metadata = {
-        key: value for key, value in each[0].items() if all((key, value) in own.items() for own in each)
+        key: value for key, value in each[0].items() if all((key, value) in given.items() for given in each)
     }
-    if any(own != metadata for own in each):
+    if any(given != metadata for given in each):
         metadata["merged_from"] = [
-            {"store": store.root.name, "metadata": {key: own[key] for key in own if key not in metadata}}
-            for store, own in zip(stores, each, strict=True)
+            {"store": store.root.name, "metadata": {key: given[key] for key in given if key not in metadata}}
+            for store, given in zip(stores, each, strict=True)
         ]
     if origins := [
         store.manifest["metadata"][ORIGIN] for store in stores if ORIGIN in store.manifest["metadata"]
@@ -180,11 +175,11 @@ def _refuse_links(store: StoreReader) -> None:
         store.locate(shard)
     names = list(store.columns)
     unsure = [
-        Piece(row, names[column], 0, 0)
-        for row, column in zip(*(store.offsets == UNCHECKED).nonzero(), strict=True)
+        Piece(trajectory, names[column], 0, 0)
+        for trajectory, column in zip(*(store.offsets == UNCHECKED).nonzero(), strict=True)
     ]
     for piece, _ in zip(unsure, store.read(unsure), strict=True):
-        if store.offsets[piece.row, store.columns[piece.field]] == UNCHECKED:
+        if store.offsets[piece.trajectory, store.columns[piece.field]] == UNCHECKED:
             raise ValueError(
                 f"Cannot merge: {piece.field} in {store.root} is a link or lies in another file. Convert it first."
             )
@@ -204,8 +199,8 @@ def _joined_ledger(stores: list[StoreReader], prefixes: list[str]) -> Json:
     """Candidates are numbered on from source to source. Other progress is kept under ``sources``."""
     joined: Json = ledger.new_ledger() | {"sources": []}
     for store, prefix in zip(stores, prefixes, strict=True):
-        own, entries, first = store.manifest.get(PROGRESS), _rejections(store), joined["next_candidate"]
-        own = own if isinstance(own, dict) else {}
+        progress, entries, first = store.manifest.get(PROGRESS), _rejections(store), joined["next_candidate"]
+        progress = progress if isinstance(progress, dict) else {}
         for entry in entries:
             place = (
                 {"candidate": first + entry["candidate"]}
@@ -214,7 +209,7 @@ def _joined_ledger(stores: list[StoreReader], prefixes: list[str]) -> Json:
             )
             joined["rejections"].append({**entry, "id": prefix + entry["id"], **place})
         joined["accepted"] += len(store.catalog.ids)
-        joined["rejected"] += own["rejected"] if type(own.get("rejected")) is int else len(entries)
+        joined["rejected"] += progress["rejected"] if type(progress.get("rejected")) is int else len(entries)
         joined["next_candidate"] = joined["accepted"] + joined["rejected"]
-        joined["sources"].append({key: value for key, value in own.items() if key != "rejections"})
+        joined["sources"].append({key: value for key, value in progress.items() if key != "rejections"})
     return joined

@@ -202,12 +202,13 @@ def _open_file(path: Path) -> Listing | Reader:
     if head.startswith(b"PK\x03\x04"):  # A zip. torch.save writes its pickle first.
         is_torch = b"/data.pkl" in head or path.suffix in (".pt", ".motion")
         return protomotions.read(path, [path]) if is_torch else replay_buffer.read(path)
-    hint = (
-        " If it is part of a LeRobot dataset, open the folder that holds meta."
-        if head.startswith(b"PAR1")
-        else f" {WAYS_IN}" + " Read this one with pandas.read_csv." * (path.suffix in (".csv", ".tsv"))
-    )
-    raise DatasetError(f"{path} is of no known format. It starts with {head[:16]!r}.{hint}")
+    if head.startswith(b"PAR1"):
+        hint = "If it is part of a LeRobot dataset, open the folder that holds meta."
+    elif path.suffix in (".csv", ".tsv"):
+        hint = f"{WAYS_IN} Read this one with pandas.read_csv."
+    else:
+        hint = WAYS_IN
+    raise DatasetError(f"{path} is of no known format. It starts with {head[:16]!r}. {hint}")
 
 
 def _is_zarr(path: Path) -> bool:

@@ -87,8 +87,7 @@ def convert(
     if (dt := checked_dt(dt)) and data.dt and not math.isclose(dt, data.dt):
         raise ValueError(f"dt is {dt:g}, but {data.name} has a step every {data.dt:g} s. Leave it out.")
     if size is not None:
-        height, width = (arguments.integer("Each side of size", side, 1) for side in size)
-        size = height, width
+        size = arguments.picture_size(size)
     if split_seed is not None:
         data = data.resplit(split_seed)
     kept = data.full_names(fields)
@@ -124,7 +123,7 @@ def _to_lerobot(
     finals = [
         Problem(name, "each episode's final row is left out") for name in export.keys if extra_rows(name)
     ]
-    steps = sum(own.stop - own.start for own in export.stretches)
+    steps = sum(stretch.stop - stretch.start for stretch in export.stretches)
     return Conversion(
         destination, len(export.stretches), steps, (*_left_out(source.data, kept), *renamed, *finals)
     )
@@ -148,7 +147,7 @@ def _to_store(
     stretches = [
         Stretch(id, *span) for id in data.ids for span in data.decisions.kept(id, data.length_of(id))
     ]
-    steps = sum(own.stop - own.start for own in stretches)
+    steps = sum(stretch.stop - stretch.start for stretch in stretches)
     size = sum((steps + len(stretches) * extra_rows(name)) * source.form(name).row_bytes for name in kept)
     if compression is None:
         _check_room(destination, size)
@@ -182,14 +181,14 @@ def _to_store(
             writer.abort()
     left_out += [Problem(id, reason) for id, reason in rejected.items()]
     return Conversion(
-        destination, len(written), sum(own.stop - own.start for own in written), tuple(left_out)
+        destination, len(written), sum(stretch.stop - stretch.start for stretch in written), tuple(left_out)
     )
 
 
 def _check_room(destination: Path, size: int) -> None:
     existing = next(folder for folder in (destination, *destination.parents) if folder.exists())
     if size > (free := shutil.disk_usage(existing).free):
-        needed, left = (tqdm.format_sizeof(own, "B") for own in (size, free))
+        needed, left = (tqdm.format_sizeof(amount, "B") for amount in (size, free))
         raise OSError(
             errno.ENOSPC,
             f"The store would take {needed}, and {existing} has {left} free. Nothing was converted. Choose fewer "

@@ -57,7 +57,7 @@ class LeRobotExport:
         runs = read_layout(data, dt=dt).runs()
         spans = zip(runs.positions.tolist(), runs.first.tolist(), runs.last.tolist(), strict=True)
         stretches = [Stretch(data.ids[position], first, last + 1) for position, first, last in spans]
-        self.stretches = sorted(stretches, key=lambda own: SPLITS.index(data.split_of(own.id)))
+        self.stretches = sorted(stretches, key=lambda stretch: SPLITS.index(data.split_of(stretch.id)))
         if not self.stretches:
             raise ValueError(f"{data.name} has no usable step to export.")
         self.keys = _keys(
@@ -81,7 +81,9 @@ class LeRobotExport:
         videos = [name for name, kind in self._kinds.items() if kind == "video"]
         for name in tqdm(videos, "Videos", unit=" cameras", disable=not progress, delay=0.5):
             features[self.keys[name]]["info"] = self._write_camera(root, name, episodes)
-        sizes = {split: sum(data.split_of(own.id) == split for own in self.stretches) for split in SPLITS}
+        sizes = {
+            split: sum(data.split_of(stretch.id) == split for stretch in self.stretches) for split in SPLITS
+        }
         ends = dict(zip(sizes, itertools.accumulate(sizes.values()), strict=True))
         info = {
             "codebase_version": "v3.0",
@@ -140,7 +142,13 @@ class LeRobotExport:
                 steps = np.arange(length := stretch.stop - stretch.start)
                 texts = tasks.at(np.full(length, data.index(stretch.id)), stretch.start + steps)
                 numbers = [self._texts.setdefault(text, len(self._texts)) for text in texts]
-                own = (steps / self._fps, steps, np.full(length, episode), first + steps, np.array(numbers))
+                indices = (
+                    steps / self._fps,
+                    steps,
+                    np.full(length, episode),
+                    first + steps,
+                    np.array(numbers),
+                )
                 columns = {
                     key: self._column(stretch, name)
                     for name, key in self.keys.items()
@@ -148,7 +156,7 @@ class LeRobotExport:
                 }
                 columns |= {
                     key: values.astype(kind)
-                    for (key, kind), values in zip(INDEX_COLUMNS.items(), own, strict=True)
+                    for (key, kind), values in zip(INDEX_COLUMNS.items(), indices, strict=True)
                 }
                 table = arrow.table(columns)
                 if size >= DATA_FILE_MB << 20:
@@ -252,13 +260,13 @@ def _as_png(blocks: Iterable[NDArray[Any]], place: str, *, is_resized: bool) -> 
 def _statistics(written: TrajectorySet, features: Json, progress: bool) -> Json:
     """Of the result as it reads. LeRobot has those of colours from 0 to 1, as ``[C, 1, 1]``."""
     described: Json = {}
-    for name, own in statistics(written, split=None, progress=progress).items():
+    for name, summary in statistics(written, split=None, progress=progress).items():
         field: Field = written.fields[name]
         is_picture = dig(features, bare_name(name), "dtype") in ("video", "image")
         scale = 255 if is_picture and field.dtype == np.uint8 else 1
         described[bare_name(name)] = {
             key: (np.reshape(values, (-1, 1, 1)) / scale if is_picture else np.atleast_1d(values)).tolist()
-            for key, values in dataclasses.asdict(own).items()
+            for key, values in dataclasses.asdict(summary).items()
             if key not in ("count", "rank_error")
         } | {"count": [int(written.lengths.sum())]}
     return described

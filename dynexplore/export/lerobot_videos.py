@@ -49,13 +49,13 @@ def write_videos(
     places, field = video_places(source, name, stretches), source.data.fields[name]
     assert places
     numbers = [
-        place.frame_numbers(np.arange(own.start, own.stop), field)
-        for place, own in zip(places, stretches, strict=True)
+        place.frame_numbers(np.arange(stretch.start, stretch.stop), field)
+        for place, stretch in zip(places, stretches, strict=True)
     ]
     by_file: dict[VideoFile, list[int]] = defaultdict(list)
     for episode, place in enumerate(places):
         by_file[place.file].append(episode)
-    is_frame_per_step = all((np.diff(own) == 1).all() for own in numbers)
+    is_frame_per_step = all((np.diff(frames) == 1).all() for frames in numbers)
     if (
         source.is_resized(name)
         or not is_frame_per_step

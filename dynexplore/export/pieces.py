@@ -28,17 +28,16 @@ class Outgoing:
     def form(self, name: str) -> Field:
         if not self.is_resized(name):
             return self.data.fields[name]
-        from dynexplore.sampling.feeds import (
-            delivered_form,
-        )  # It needs PyTorch, which plain copying does not.
+        # Not at the top, since it needs PyTorch and plain copying does not.
+        from dynexplore.sampling.feeds import delivered_form
 
         return delivered_form(self.data.fields[name], self.size)
 
     def blocks(self, stretch: Stretch, name: str, extra_rows: int = 0) -> Iterator[NDArray[Any]]:
-        row, start = int(self.data.rows[self.data.index(stretch.id)]), stretch.start
+        trajectory, start = int(self.data.rows[self.data.index(stretch.id)]), stretch.start
         spans = self.data.fields[name].blocks(stretch.stop - start + extra_rows)
         for block in self.data.read_pieces(
-            [Piece(row, name, start + low, start + high) for low, high in spans]
+            [Piece(trajectory, name, start + low, start + high) for low, high in spans]
         ):
             if self.size and self.is_resized(name):
                 from dynexplore.sampling.feeds import resize

@@ -1,1 +1,1 @@
-"""Datasets of other tools, read in place. Each format is one module, listed in ``detect``."""
+"""Datasets of other tools, read in place. Each format is one module, which ``datasets/opening.py`` calls."""

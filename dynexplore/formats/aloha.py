@@ -30,10 +30,8 @@ def _episodes(file: Hdf5File, tree: Tree, problems: list[Problem]) -> list[Episo
         if episode.arrays.pop("compress_len", None):
             problems.append(Problem("compress_len", "left out: it holds only the byte counts of the JPEGs"))
         for name, array in episode.arrays.items():
-            if isinstance(
-                array.where, Encoded
-            ):  # OpenCV encoded them, and its decoder gives what was recorded.
-                episode.arrays[name] = dataclasses.replace(
-                    array, where=dataclasses.replace(array.where, reverse=True)
-                )
+            # OpenCV encoded them, so they are read in the order of colours that its decoder gives.
+            if isinstance(array.where, Encoded):
+                where = dataclasses.replace(array.where, reverse=True)
+                episode.arrays[name] = dataclasses.replace(array, where=where)
     return episodes

@@ -50,9 +50,8 @@ class Columns:
         self._in_footer = [(leaf, *formed[name]) for leaf, name in enumerate(names) if name in formed]
         self.uneven = {column for column in self.types if column[0] in first and not len(first[column[0]])}
         self.uneven.update(self._misfits(table))
-        is_flat = all(
-            len(form.shape) < 2 for _, form in formed.values()
-        )  # Counts cannot tell 2 x 3 from 3 x 2.
+        # Counts cannot tell 2 x 3 from 3 x 2.
+        is_flat = all(len(form.shape) < 2 for _, form in formed.values())
         self._can_be_shared = is_parquet and rows > 0 and is_flat and not self.uneven
 
     def fit(self, table: Any) -> bool:

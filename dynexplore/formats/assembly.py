@@ -175,7 +175,7 @@ def apply_declared_splits(
         elif not splits:
             unlisted.append(episode.id)
     for splits in dict.fromkeys(leaked.values()):
-        ids = tuple(id for id, own in leaked.items() if own == splits)
+        ids = tuple(id for id, its_splits in leaked.items() if its_splits == splits)
         said = f"it lists {some(ids)} in both {' and '.join(splits)}. They are put in {splits[0]}"
         problems.append(Problem(place, said, ids=ids, finding="split_leak"))
     if unlisted:

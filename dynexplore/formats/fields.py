@@ -44,18 +44,21 @@ def assemble(listing: Listing) -> PlacedReader:
         dtype = _widest(typed or sound or [e.arrays[name] for e in episodes if name in e.arrays])
         if dtype.kind == "f" and not all(map(_fits_a_float, typed)):
             dtype = Counter(array.dtype for array in typed).most_common(1)[0][0].newbyteorder("=")
-        own: list[Place] = []
+        wheres: list[Place] = []
         for episode, fault in zip(episodes, faults, strict=True):
             fault = fault or _misfit_of_type(episode.arrays[name], dtype)
-            own.append(Lost(fault) if fault else episode.arrays[name].where)
-        problems += _losses(name, episodes, own)
+            wheres.append(Lost(fault) if fault else episode.arrays[name].where)
+        problems += _losses(name, episodes, wheres)
         form, names = Field(rule[1], dtype), tuple(listing.channel_names.get(name, ()))
         if names and len(names) != form.channels:
             problems.append(
                 Problem(name, f"{count(len(names), 'name')} for {count(form.channels, 'channel')}")
             )
         labels = names if names and len(names) == form.channels else None
-        fields[full_name], places[full_name] = Field(form.shape, dtype, labels, listing.units.get(name)), own
+        fields[full_name], places[full_name] = (
+            Field(form.shape, dtype, labels, listing.units.get(name)),
+            wheres,
+        )
     if not episodes:
         problems.append(
             Problem(listing.path.name if listing.path else "in memory", "the dataset has no episodes")

@@ -77,7 +77,7 @@ def numbered_groups(tree: Tree, prefix: str, problems: list[Problem]) -> dict[st
 
 
 def _length(arrays: Mapping[str, Array]) -> int:
-    """The number of actions or, where there are none, of frames."""
+    """The number of actions or, where there are none, of steps."""
     arrays = {name: array for name, array in arrays.items() if not isinstance(array.where, Lost)}
     for wanted in ("actions", "action", "rewards"):
         for name, array in arrays.items():

@@ -85,12 +85,12 @@ def _agree_on_fields(folder: Path, parts: dict[str, Listing], problems: list[Pro
         keys = {key for episode in part.episodes for key in episode.arrays}
         if keys:
             rules[name] = {key: rule for key in keys if (rule := usual_rule(key, part.episodes))}
-    if len({frozenset(own) for own in rules.values()}) > 1:
+    if len({frozenset(of_file) for of_file in rules.values()}) > 1:
         if all(len(parts[name].episodes) == 1 for name in rules):
             return  # A file is an episode, and the majority sets the rule.
         raise _mixed(folder, parts, "with other fields")
     for key in sorted(next(iter(rules.values()), ())):
-        if len(forms := Counter(own[key] for own in rules.values())) > 1:
+        if len(forms := Counter(of_file[key] for of_file in rules.values())) > 1:
             if re.match(r"actions?(/|$)", key):
                 raise _mixed(folder, parts, "with other actions")
             if max(len(part.episodes) for part in parts.values()) > 1:
@@ -106,16 +106,16 @@ def _share_metadata(whole: Listing, parts: dict[str, Listing]) -> None:
     """What all files say is the dataset's. The rest goes to each file's episodes."""
     first, *others = (part.metadata for part in parts.values())
     whole.metadata = {
-        key: value for key, value in first.items() if all(own.get(key) == value for own in others)
+        key: value for key, value in first.items() if all(other.get(key) == value for other in others)
     }
-    if len({jsontext.canonical(own.get("dt")) for own in (first, *others)}) > 1:
+    if len({jsontext.canonical(metadata.get("dt")) for metadata in (first, *others)}) > 1:
         whole.problems.append(Problem("dt", "it differs between files, so the dataset has no one rate"))
     for part in parts.values():
-        own = {
+        of_file = {
             key: value for key, value in part.metadata.items() if key not in whole.metadata and key != "masks"
         }
         for episode in part.episodes:
-            episode.metadata = own | episode.metadata
+            episode.metadata = of_file | episode.metadata
 
 
 def _add_part(whole: Listing, name: str, part: Listing) -> None:

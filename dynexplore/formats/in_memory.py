@@ -39,7 +39,7 @@ def episode_of(id: str, arrays: dict[str, Array], metadata: Json) -> Episode:
     """Its length is that of the shortest array, except one so short that it is plainly no row per step."""
     rows = sorted(array.shape[0] for array in arrays.values() if array.shape and is_numeric(array.dtype))
     usual = rows[len(rows) // 2] if rows else 0
-    return Episode(id, min((own for own in rows if own >= usual - 1), default=0), arrays, metadata)
+    return Episode(id, min((size for size in rows if size >= usual - 1), default=0), arrays, metadata)
 
 
 def list_episodes(given: Any, dt: float | None) -> Listing:
@@ -95,7 +95,8 @@ def list_frame(
             str(name): _values(rows[name]) for name in rows.columns if name not in (episode, time, *grouped)
         }
         content |= {
-            name: np.column_stack([_values(rows[own]) for own in columns]) for name, columns in fields.items()
+            name: np.column_stack([_values(rows[column]) for column in columns])
+            for name, columns in fields.items()
         }
         if time:
             times = rows[time]

@@ -32,10 +32,8 @@ def read(root: Path) -> Listing:
         )
     features = info["features"]
     found = find_episodes(root, problems)
-    listed, language = (
-        meta.records(root, "episodes", "episode_index", problems),
-        meta.task_texts(root, problems),
-    )
+    listed = meta.records(root, "episodes", "episode_index", problems)
+    language = meta.task_texts(root, problems)
     pictures = [key for key, feature in features.items() if dig(feature, "dtype") in ("image", "video")]
     tables, decoders, episodes = Tables(), Decoders(), []
     for number, rows in found.items():

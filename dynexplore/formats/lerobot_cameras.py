@@ -38,13 +38,11 @@ class Camera:
     """One video feature. Only the headers of its first videos are read before a frame is asked for."""
 
     def __init__(self, root: Path, info: Json, key: str, decoders: Decoders, *, by_index: bool) -> None:
-        self._root, self._info, self._key, self._decoders, self._by_index = (
-            root,
-            info,
-            key,
-            decoders,
-            by_index,
-        )
+        self._root = root
+        self._info = info
+        self._key = key
+        self._decoders = decoders
+        self._by_index = by_index
         self._files: dict[Path, VideoFile] = {}
         self.depth = _depth_of(info["features"][key])
 
@@ -140,12 +138,10 @@ class Camera:
             return _Where(meta.fill_template(self._root, template, self._key, chunk, 0, number))
         if where := self._listed(template, entry):
             return where
-        table, first, _ = rows.segments[
-            0
-        ]  # The video is taken to mirror the data file, in name and in frames.
-        *_, chunk, file = map(
-            int, re.findall(r"\d{1,9}", f"0 0 {table.file.path.parent.name} {table.file.path.stem}")
-        )
+        # With no entry in meta, the video is taken to mirror the data file, in its name and its frames.
+        table, first, _ = rows.segments[0]
+        numbers = re.findall(r"\d{1,9}", f"{table.file.path.parent.name} {table.file.path.stem}")
+        *_, chunk, file = 0, 0, *map(int, numbers)
         path = meta.fill_template(self._root, template, self._key, chunk, file, number)
         return _Where(path, first / fps, (first + rows.length) / fps, table.rows)
 

@@ -92,17 +92,13 @@ def channel_names(features: Json) -> dict[str, list[str]]:
     """``names`` is a list, a list in a list, a mapping to lists such as ``{"motors": [...]}``, or one to indices."""
 
     def flat(names: Any) -> list[str]:
+        if isinstance(names, dict) and all(type(value) is int for value in names.values()):
+            return sorted(names, key=names.__getitem__)
         if isinstance(names, dict):
-            return (
-                sorted(names, key=names.__getitem__)
-                if all(type(v) is int for v in names.values())
-                else flat(list(names.values()))
-            )
-        return (
-            [name for part in names for name in flat(part)]
-            if isinstance(names, list)
-            else [str(names)] * (names is not None)
-        )
+            return flat(list(names.values()))
+        if isinstance(names, list):
+            return [name for part in names for name in flat(part)]
+        return [] if names is None else [str(names)]
 
     return {
         key: flat(dig(f, "names")) for key, f in features.items() if dig(f, "dtype") not in ("video", "image")
@@ -145,7 +141,7 @@ def apply_splits(declared: Any, episodes: Sequence[Episode], problems: list[Prob
             problems.append(Problem(INFO, f"split {name!r}: {text!r} is not understood, and is unused"))
     ids = [episode.id for episode in episodes]
     members = {
-        split: {id for id in ids if any(own == split and int(id) in r for own, r in ranges)}
+        split: {id for id in ids if any(its_split == split and int(id) in r for its_split, r in ranges)}
         for split, _ in ranges
     }
     apply_declared_splits(INFO, episodes, members, problems)
@@ -178,9 +174,9 @@ def apply_modality(
                     Problem(MODALITY, f"{section}.{part} is the slice {start}:{end} of {key}, which {has}")
                 )
                 continue
-            own = labels.setdefault(key, [str([channel]) for channel in range(width)])
-            own[start:end] = [part] if end - start == 1 else [f"{part}[{n}]" for n in range(end - start)]
-    names |= {key: own for key, own in labels.items() if len(names.get(key, ())) != len(own)}
+            channels = labels.setdefault(key, [str([channel]) for channel in range(width)])
+            channels[start:end] = [part] if end - start == 1 else [f"{part}[{n}]" for n in range(end - start)]
+    names |= {key: channels for key, channels in labels.items() if len(names.get(key, ())) != len(channels)}
 
 
 def _refuse_escape(path: str) -> None:

@@ -48,14 +48,14 @@ def find_episodes(root: Path, problems: list[Problem]) -> dict[int, Rows]:
     if problems and not parts:
         raise DatasetError(problems[0].reason.removeprefix("left out: "))
     found = {}
-    for number, own in sorted(parts.items()):
-        if len(own) == 1:
-            found[number] = own[0]
+    for number, pieces in sorted(parts.items()):
+        if len(pieces) == 1:
+            found[number] = pieces[0]
             continue
-        own.sort(key=lambda rows: rows.columns.get("frame_index", [0])[0])
-        shared = [name for name in INDEX_COLUMNS if all(name in rows.columns for rows in own)]
-        columns = {name: np.concatenate([rows.columns[name] for rows in own]) for name in shared}
-        segments = [rows.segments[0] for rows in own]
+        pieces.sort(key=lambda rows: rows.columns.get("frame_index", [0])[0])
+        shared = [name for name in INDEX_COLUMNS if all(name in rows.columns for rows in pieces)]
+        columns = {name: np.concatenate([rows.columns[name] for rows in pieces]) for name in shared}
+        segments = [rows.segments[0] for rows in pieces]
         if "frame_index" in columns and not (np.diff(columns["frame_index"].astype(float)) > 0).all():
             where = dict.fromkeys(str(segment.table.file.path.relative_to(root)) for segment in segments)
             said = f"left out: its frame_index repeats in {some(where)}, as if two episodes had this episode_index"

@@ -9,7 +9,7 @@ import numpy as np
 
 from dynexplore._base.jsontext import Json
 from dynexplore.data.catalog import Problem
-from dynexplore.formats.places import Keeper, Lost
+from dynexplore.formats.places import Lost, Releasable
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,4 +48,4 @@ class Listing:
     problems: list[Problem]
     channel_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
     units: Mapping[str, str] = field(default_factory=dict)
-    keeps: Sequence[Keeper] = ()
+    keeps: Sequence[Releasable] = ()

@@ -13,10 +13,13 @@ from dynexplore.data.reader import Piece, Reader
 
 @dataclass(eq=False)
 class MemoryReader(Reader):
-    """``arrays[field][row]`` is one trajectory's array or tensor."""
+    """``arrays[field]`` has an array or a tensor for each trajectory."""
 
     catalog: Catalog
     arrays: Mapping[str, Any]
 
     def read(self, pieces: Sequence[Piece]) -> Iterator[NDArray[Any]]:
-        return (as_array(self.arrays[field][row][start:stop]).copy() for row, field, start, stop in pieces)
+        return (
+            as_array(self.arrays[field][trajectory][start:stop]).copy()
+            for trajectory, field, start, stop in pieces
+        )

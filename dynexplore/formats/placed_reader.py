@@ -19,14 +19,14 @@ from dynexplore.data.mapping import MappedFiles
 from dynexplore.data.reader import PAGE_STEPS, Piece, Reader, Request, pictures_by_reading, take_by_reading
 from dynexplore.data.slots import Indices
 from dynexplore.errors import DatasetChangedError, DatasetError
-from dynexplore.formats.places import Keeper, Place, PlainBytes, chunking, plain_bytes
+from dynexplore.formats.places import Place, PlainBytes, Releasable, chunking, plain_bytes
 from dynexplore.formats.videos import VideoPlace
 from dynexplore.io import files
 
 
 class PlacedReader(Reader):
     def __init__(
-        self, catalog: Catalog, places: dict[str, list[Place]], keeps: Sequence[Keeper] = ()
+        self, catalog: Catalog, places: dict[str, list[Place]], keeps: Sequence[Releasable] = ()
     ) -> None:
         self.catalog, self.places, self.keeps = catalog, places, keeps
         self._plain: _PlainArrays | None = None
@@ -36,15 +36,15 @@ class PlacedReader(Reader):
         return {**self.__dict__, "_mapping": None}  # A mapping belongs to its process.
 
     def read(self, pieces: Sequence[Piece]) -> Iterator[NDArray[Any]]:
-        for (file, is_plain), run in itertools.groupby(pieces, self._opened_for):
-            waiting = list(run)
+        for (file, is_plain), group in itertools.groupby(pieces, self._opened_for):
+            waiting = list(group)
             piece = waiting[0]
             try:
                 with file.open() as handle:
                     for piece in waiting:
                         yield self._read_plain(handle, piece) if is_plain else self._read(handle, piece)
             except DatasetError as error:
-                raise self._named(error, piece.row, piece.field) from error
+                raise self._named(error, piece.trajectory, piece.field) from error
 
     def take(self, requests: Sequence[Request], page_steps: int = PAGE_STEPS) -> None:
         """Arrays that are plain bytes are copied straight from the mapped files. The others are read."""
@@ -59,19 +59,19 @@ class PlacedReader(Reader):
             mapping.take(requests, plain.locate, lambda rest: take_by_reading(self, rest, page_steps))
 
     def pictures(
-        self, row: int, field: str, steps: Indices, with_neighbours: bool = False
+        self, trajectory: int, field: str, steps: Indices, with_neighbours: bool = False
     ) -> Iterator[tuple[int, NDArray[Any]]]:
-        if not isinstance(place := self.places[field][row], VideoPlace):
-            yield from pictures_by_reading(self, row, field, steps, with_neighbours, *chunking(place))
+        if not isinstance(place := self.places[field][trajectory], VideoPlace):
+            yield from pictures_by_reading(self, trajectory, field, steps, with_neighbours, *chunking(place))
             return
         form = self.catalog.fields[field]
         try:
             with place.file.open() as stream:
                 if with_neighbours:
-                    steps = place.with_neighbours(steps, int(self.catalog.lengths[row]), form)
+                    steps = place.with_neighbours(steps, int(self.catalog.lengths[trajectory]), form)
                 yield from place.pictures(stream, steps, form)
         except DatasetError as error:
-            raise self._named(error, row, field) from error
+            raise self._named(error, trajectory, field) from error
 
     def read_together(self, field: str) -> Indices:
         def group(place: Place) -> object:
@@ -79,7 +79,9 @@ class PlacedReader(Reader):
             return offset // rows if offset and rows > 1 else getattr(place, "group", None)
 
         groups = [group(place) for place in self.places[field]]
-        return np.cumsum([0, *(own is None or own != before for before, own in itertools.pairwise(groups))])
+        return np.cumsum(
+            [0, *(after is None or after != before for before, after in itertools.pairwise(groups))]
+        )
 
     def identity(self, field: str) -> str:
         """A digest of the field's places, in which each file stands for its name, size and times."""
@@ -87,45 +89,49 @@ class PlacedReader(Reader):
         _IdentityPickler(stream).dump(self.places[field])
         return hashlib.sha256(stream.getbuffer()).hexdigest()
 
-    def is_mapped(self, row: int, field: str) -> bool:
+    def is_mapped(self, trajectory: int, field: str) -> bool:
         return bool((self._plain_arrays().offsets[field] >= 0).mean() > 0.9)
 
-    def find_losses(self, rows: Sequence[int]) -> Iterator[Problem]:
+    def find_losses(self, trajectories: Sequence[int]) -> Iterator[Problem]:
         for name, places in self.places.items():
             field = self.catalog.fields[name]
-            for row in rows:
-                if isinstance(place := places[row], VideoPlace):
+            for trajectory in trajectories:
+                if isinstance(place := places[trajectory], VideoPlace):
                     try:
-                        place.check(int(self.catalog.lengths[row]), field)
+                        place.check(int(self.catalog.lengths[trajectory]), field)
                     except DatasetChangedError:
                         raise
                     except DatasetError as error:
-                        id = self.catalog.ids[row]
+                        id = self.catalog.ids[trajectory]
                         yield Problem(bare_name(name), f"in episode {id}, {error}", is_damage=True, ids=(id,))
 
     def release(self) -> None:
         self._mapping = None
-        for keeper in self.keeps:
-            keeper.release()
+        for kept in self.keeps:
+            kept.release()
 
     def _read(self, handle: Any, piece: Piece) -> NDArray[Any]:
-        row, name, start, stop = piece
+        trajectory, name, start, stop = piece
         field = self.catalog.fields[name]
         shape = (stop - start, *field.shape)
-        rows = self.places[name][row].read(handle, start, stop, field) if stop > start else np.empty(shape)
+        rows = (
+            self.places[name][trajectory].read(handle, start, stop, field)
+            if stop > start
+            else np.empty(shape)
+        )
         if rows.shape != shape:
             raise DatasetError(f"rows {start} to {stop} should be {shape}, but are {rows.shape}.")
         return rows.astype(field.dtype, copy=False)
 
-    def _plain_bytes(self, row: int, name: str) -> PlainBytes | None:
-        return plain_bytes(self.places[name][row], self.catalog.fields[name])
+    def _plain_bytes(self, trajectory: int, name: str) -> PlainBytes | None:
+        return plain_bytes(self.places[name][trajectory], self.catalog.fields[name])
 
     def _opened_for(self, piece: Piece) -> tuple[Any, bool]:
-        plain = self._plain_bytes(piece.row, piece.field)
-        return (plain.file, True) if plain else (self.places[piece.field][piece.row].file, False)
+        plain = self._plain_bytes(piece.trajectory, piece.field)
+        return (plain.file, True) if plain else (self.places[piece.field][piece.trajectory].file, False)
 
     def _read_plain(self, stream: files.Stream, piece: Piece) -> NDArray[Any]:
-        field, plain = self.catalog.fields[piece.field], self._plain_bytes(piece.row, piece.field)
+        field, plain = self.catalog.fields[piece.field], self._plain_bytes(piece.trajectory, piece.field)
         assert plain
         return files.read_rows(
             stream,
@@ -134,19 +140,19 @@ class PlacedReader(Reader):
             field.dtype,
         )
 
-    def _named(self, error: DatasetError, row: int, field: str) -> DatasetError:
-        return type(error)(f"trajectory {self.catalog.ids[row]!r}, {field}: {error}")
+    def _named(self, error: DatasetError, trajectory: int, field: str) -> DatasetError:
+        return type(error)(f"trajectory {self.catalog.ids[trajectory]!r}, {field}: {error}")
 
     def _plain_arrays(self) -> "_PlainArrays":
         if self._plain is None:
             numbers: dict[files.WatchedFile, int] = {}
             file_of = np.full(len(self.catalog.ids), -1)
             offsets = {name: np.full(len(file_of), -1) for name in self.places}
-            for name, row in itertools.product(self.places, range(len(file_of))):
-                if (plain := self._plain_bytes(row, name)) and not files.is_remote(plain.file.path):
+            for name, trajectory in itertools.product(self.places, range(len(file_of))):
+                if (plain := self._plain_bytes(trajectory, name)) and not files.is_remote(plain.file.path):
                     number = numbers.setdefault(plain.file, len(numbers))
-                    if file_of[row] in (-1, number):
-                        file_of[row], offsets[name][row] = number, plain.offset
+                    if file_of[trajectory] in (-1, number):
+                        file_of[trajectory], offsets[name][trajectory] = number, plain.offset
             self._plain = _PlainArrays(list(numbers), file_of.clip(min=0), offsets)
         return self._plain
 
@@ -159,8 +165,8 @@ class _PlainArrays:
     file_of: Indices
     offsets: dict[str, Indices]
 
-    def locate(self, rows: Indices, fields: Sequence[str]) -> tuple[Indices, Indices]:
-        return self.file_of[rows], np.array([self.offsets[name][rows] for name in fields])
+    def locate(self, trajectories: Indices, fields: Sequence[str]) -> tuple[Indices, Indices]:
+        return self.file_of[trajectories], np.array([self.offsets[name][trajectories] for name in fields])
 
 
 class _IdentityPickler(pickle.Pickler):

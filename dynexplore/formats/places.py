@@ -23,7 +23,7 @@ class Openable(Protocol):
     def open(self) -> AbstractContextManager[Any]: ...
 
 
-class Keeper(Protocol):
+class Releasable(Protocol):
     """Something that keeps memory between reads, such as decoders."""
 
     def release(self) -> None: ...

@@ -108,10 +108,7 @@ def _motions(path: Path, name: str, is_one_of_many: bool, problems: list[Problem
         rate = positive(rest.get("fps"))
         return [
             Episode(
-                name,
-                arrays["rigid_body_pos"].shape[0],
-                arrays,
-                rest | ({"dt": 1 / rate} if rate else {}),
+                name, arrays["rigid_body_pos"].shape[0], arrays, rest | ({"dt": 1 / rate} if rate else {})
             )
         ]
     if "gts" not in arrays or not all(isinstance(rest.get(key), list) for key in PER_MOTION[:2]):
@@ -119,11 +116,9 @@ def _motions(path: Path, name: str, is_one_of_many: bool, problems: list[Problem
             f"{path} is a PyTorch file, but no motion library or clip. Its keys: {some(content)}."
         )
     check_required(PER_FRAME[:6], arrays, problems)
-    starts, frames, rows = (
-        np.array(rest["length_starts"]),
-        np.array(rest["motion_num_frames"]),
-        arrays["gts"].shape[0],
-    )
+    starts = np.array(rest["length_starts"])
+    frames = np.array(rest["motion_num_frames"])
+    rows = arrays["gts"].shape[0]
     if (
         starts.shape != frames.shape
         or starts.ndim != 1

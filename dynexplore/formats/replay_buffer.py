@@ -55,10 +55,8 @@ def read(path: Path) -> Listing:
         )
         problems.append(Problem(ENDS, said, int((ends > rows).sum()), is_damage=True))
     ends = ends[ends <= rows]
-    starts, steps = (
-        np.append(0, ends)[:-1],
-        {name.removeprefix("data/"): array for name, array in arrays.items()},
-    )
+    starts = np.append(0, ends)[:-1]
+    steps = {name.removeprefix("data/"): array for name, array in arrays.items()}
     episodes = cut_episodes(steps, starts, ends, int(rows), problems, per_step=steps)
     for name, array in arrays.items():
         for stretch, chunk in array.where.lost.items():

@@ -109,13 +109,9 @@ def _shards(folder: Path, info: Any) -> list[tuple[str, int, int, Path]]:
 
 
 def _our_split(name: str) -> str:
-    return (
-        "validation"
-        if name.startswith(("val", "eval", "dev"))
-        else "test"
-        if name.startswith("test")
-        else "train"
-    )
+    if name.startswith(("val", "eval", "dev")):
+        return "validation"
+    return "test" if name.startswith("test") else "train"
 
 
 def _index(file: files.WatchedFile, schema: Mapping[str, Feature]) -> tuple[list[Json], str]:
@@ -149,7 +145,7 @@ def _entry(read: tfrecord.Read, span: Span, schema: Mapping[str, Feature]) -> Js
         smallest = min(counted, key=lambda name: of_steps[name].span.size)
         texts = {
             name.removeprefix(f"{STEPS}/"): [
-                [text, len(list(own))] for text, own in itertools.groupby(_texts(read, values))
+                [text, len(list(repeats))] for text, repeats in itertools.groupby(_texts(read, values))
             ]
             for name, values in of_steps.items()
             if schema[name].form is None and values.span.size <= MAX_TEXT_BYTES
@@ -191,8 +187,8 @@ def _plain(read: tfrecord.Read, values: tfrecord.Values, feature: Feature) -> An
     if feature.form is None:
         return next(_texts(read, values), "")
     numbers = tfrecord.numbers(read, values)
-    own = (numbers != 0 if feature.form.dtype == bool else numbers).tolist()
-    return jsontext.plain(own[0] if len(own) == 1 else own, "metadata", accepting="anything")
+    listed = (numbers != 0 if feature.form.dtype == bool else numbers).tolist()
+    return jsontext.plain(listed[0] if len(listed) == 1 else listed, "metadata", accepting="anything")
 
 
 def _episode(
@@ -201,10 +197,10 @@ def _episode(
     """``tasks`` numbers the instructions of the whole dataset."""
     arrays = {
         name.removeprefix(f"{STEPS}/"): Array(
-            (record.steps, *own.form.shape), own.form.dtype, RecordPlace(record, name, own)
+            (record.steps, *feature.form.shape), feature.form.dtype, RecordPlace(record, name, feature)
         )
-        for name, own in schema.items()
-        if own.form and name.startswith(f"{STEPS}/")
+        for name, feature in schema.items()
+        if feature.form and name.startswith(f"{STEPS}/")
     }
     texts = {name: stretches for name, stretches in sorted(entry["texts"].items()) if stretches}
     metadata = entry["metadata"] | {
@@ -212,7 +208,9 @@ def _episode(
     }
     instructions = [stretches for name, stretches in texts.items() if _INSTRUCTION.fullmatch(name)]
     if instructions:
-        stretches = next((own for own in instructions if any(text for text, _ in own)), instructions[0])
+        stretches = next(
+            (candidate for candidate in instructions if any(text for text, _ in candidate)), instructions[0]
+        )
         metadata["task"] = next((text for text, _ in stretches if text), "")
         numbers = tuple(tasks.setdefault(text, len(tasks)) for text, _ in stretches)
         lengths = tuple(length for _, length in stretches)

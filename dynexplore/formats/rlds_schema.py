@@ -61,10 +61,10 @@ def _feature(described: Any) -> Feature:
         return Feature(Field((), np.dtype(np.int64)))
     if not (kind := next((kind for kind in ("tensor", "image") if kind in described), None)):
         raise ValueError("it is a sequence of its own, or of a kind that is not read")
-    own = described[kind]
-    shape = tuple(int(side) for side in dig(own, "shape", "dimensions") or ())
-    dtype = np.dtype("float32" if own.get("dtype") == "bfloat16" else str(own.get("dtype")))
-    encoding = "image" if kind == "image" else str(own.get("encoding", "none")).lower()
+    details = described[kind]
+    shape = tuple(int(side) for side in dig(details, "shape", "dimensions") or ())
+    dtype = np.dtype("float32" if details.get("dtype") == "bfloat16" else str(details.get("dtype")))
+    encoding = "image" if kind == "image" else str(details.get("encoding", "none")).lower()
     if min(shape, default=0) < 0:
         raise ValueError("its shape may differ from step to step")
     if not is_numeric(dtype) or encoding not in ("none", "bytes", "zlib", "image"):

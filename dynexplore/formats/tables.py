@@ -1,4 +1,4 @@
-"""Parquet and Arrow files with a row per frame, read a column and a row group at a time."""
+"""Parquet and Arrow files with a row per step, read a column and a row group at a time."""
 
 import bisect
 import itertools
@@ -164,12 +164,12 @@ class Tables:
             forms = {segment.table.columns.forms.get(column) for segment in segments}
             form = forms.pop() if len(forms) == 1 else None
             if not is_bytes(kind) and any(column in segment.table.columns.uneven for segment in segments):
-                if not isinstance(own := _own_form(place, rows), Field):
+                if not isinstance(found := _own_form(place, rows), Field):
                     arrays[name] = Array(
-                        (rows,), np.dtype(np.float32 if isinstance(own, Blank) else object), own
+                        (rows,), np.dtype(np.float32 if isinstance(found, Blank) else object), found
                     )
                     continue
-                form = own
+                form = found
             if form and form.channels == 1:  # One file may store a number, and the next a list of one.
                 form = Field(self._single_shapes.setdefault(column, form.shape), form.dtype)
             if pictures and column[0] in pictures and column[1:] == ("path",):

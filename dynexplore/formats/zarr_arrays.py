@@ -179,11 +179,9 @@ def _chunks(array: Any, name: str, stretches: range) -> Iterator[tuple[str, tupl
 
 def _has_rows_of_fill(array: Any, stored: list[tuple[int, ...]]) -> bool:
     shape, fill = _file_shape(array), array.fill_value
-    for place in (
-        stored[: max(1, SPARSENESS_BYTES // (math.prod(shape) * array.dtype.itemsize))]
-        if fill is not None
-        else ()
-    ):
+    if fill is None:
+        return False
+    for place in stored[: max(1, SPARSENESS_BYTES // (math.prod(shape) * array.dtype.itemsize))]:
         with suppress(DatasetError), damage_named(""):  # Reading it will say so.
             block = array[
                 tuple(slice(n * size, (n + 1) * size) for n, size in zip(place, shape, strict=True))

@@ -63,7 +63,7 @@ class RemoteMembers(Members):
             for folder, _, names in files.walk(path)
             for name in names
         }
-        self.identity = jsontext.digest([files.stamp(own.stat()) for own in self._entries.values()])
+        self.identity = jsontext.digest([files.stamp(member.stat()) for member in self._entries.values()])
 
     def open(self) -> AbstractContextManager[None]:
         return nullcontext()

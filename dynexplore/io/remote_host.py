@@ -82,7 +82,7 @@ class Host:
     def children(self, folder: PurePosixPath) -> dict[str, Entry]:
         if ("entries", folder) not in self._known:
             listed = self._asked("listing", folder, lambda: self._list(folder))
-            self._known["entries", folder] = {name: Entry(*own) for name, own in listed.items()}
+            self._known["entries", folder] = {name: Entry(*described) for name, described in listed.items()}
         entries: dict[str, Entry] = self._known["entries", folder]
         return entries
 
@@ -132,14 +132,11 @@ class Host:
             return None
 
     def _list(self, folder: PurePosixPath) -> dict[str, Entry]:
-        own, entries = self._system()._strip_protocol(self._address(folder)).rstrip("/"), {}
+        itself, entries = self._system()._strip_protocol(self._address(folder)).rstrip("/"), {}
         for info in self._system().ls(self._address(folder), detail=True):
             name = info["name"].rstrip("/").rpartition("/")[2]
-            if info["name"].rstrip("/") != own and name not in (
-                "",
-                ".",
-                "..",
-            ):  # S3 may list a folder in itself.
+            # S3 may list a folder in itself.
+            if info["name"].rstrip("/") != itself and name not in ("", ".", ".."):
                 is_complete = info["type"] == "directory" or info.get("size") is not None
                 entries[name] = _entry_of(info) if is_complete else self._describe(folder / name)
         return {name: entry for name, entry in entries.items() if entry}

@@ -67,7 +67,7 @@ class RemoteStream(io.RawIOBase):
         if wanted != range(number, number + 1):  # Parsers make many small reads of one block.
             try:
                 groups = itertools.groupby(wanted, lambda block: block // SEGMENT_BLOCKS)
-                blocks = [block for _, own in groups for block in self._blocks(list(own))]
+                blocks = [block for _, group in groups for block in self._blocks(list(group))]
             except Exception as error:
                 self.failure = error
                 raise

@@ -216,9 +216,8 @@ class Decoder:
         while (
             self._next_packet < len(index.packets) and index.packets[self._next_packet, 2] < self._key_stamp
         ):
-            self._next_packet += (
-                1  # In an open group, it is shown before the key frame and needs earlier ones.
-            )
+            # In an open group, this packet is shown before the key frame and needs earlier ones.
+            self._next_packet += 1
         self._next_packet += 1
         if self._next_packet > len(index.packets) + 1:
             raise DatasetError(f"{stream.name} is damaged: it ends before frame {number:,}.")

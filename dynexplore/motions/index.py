@@ -128,7 +128,7 @@ class MotionIndex:
         shard = self.find(path, digest := names_digest(names))
         if shard is None:
             raise ValueError(
-                f"{path} is unknown to this index, which has {some([own.path for own in self.shards], 4)}."
+                f"{path} is unknown to this index, which has {some([known.path for known in self.shards], 4)}."
             )
         if (shard.count, shard.names_digest) != (len(names), digest):
             raise ValueError(

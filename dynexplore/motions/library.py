@@ -36,10 +36,8 @@ class MotionLibrary:
         *,
         device: str | torch.device = "cpu",
     ) -> None:
-        self.config, self.device = (
-            MotionLibraryConfig(os.fspath(motion_file), shard_indices),
-            own_device(device),
-        )
+        self.config = MotionLibraryConfig(os.fspath(motion_file), shard_indices)
+        self.device = own_device(device)
         with failing_together("Loading the motion library", self.device):
             paths = (
                 list(discover_motion_shards(motion_file, shard_indices).values())

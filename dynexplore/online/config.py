@@ -17,10 +17,10 @@ class OnlineDataEngineCfg:
     """How many episodes an engine holds, and when it replaces them.
 
     Attributes:
-        buffer_size: The slots of the ring.
-        max_episode_steps: The length of a slot. A longer episode is an error.
+        buffer_size: How many episodes the ring holds.
+        max_episode_steps: A longer episode is an error.
         refill_policy: ``"sample_threshold"`` or ``"manual"``.
-        refill_threshold: The contexts per slot after which the first policy starts a refill.
+        refill_threshold: The contexts per episode after which the first policy starts a refill.
         episode_sample_budget: The quota of each new episode. None for no quota.
         episode_sample_hard_limit: The budget's ceiling. By default, the budget.
         action_semantics, action_contracts: What a source's schema must say. None accepts anything.

@@ -46,7 +46,7 @@ class OnlineDataEngine:
         self._drawn = self._drawn_at_refill = 0
 
     def start(self) -> Self:
-        """Start the producer, and wait until every slot is filled."""
+        """Start the producer, and wait until the ring is full."""
         if self._supervisor is not None:
             raise RuntimeError("An engine starts once. Make a new one.")
         self._supervisor = Supervisor(self.producer, self.cfg, self.run_id)
@@ -73,7 +73,7 @@ class OnlineDataEngine:
         raise RuntimeError("An engine cannot be sent to another process. Use num_workers=0.")
 
     def request_refill(self) -> int:
-        """Have every slot replaced, one at a time, and return the generation that will do it."""
+        """Have every episode replaced, one at a time, and return the generation that will do it."""
         supervisor = self._running()
         with supervisor.changed:
             supervisor.wanted, self._drawn_at_refill = supervisor.filling + 1, self._drawn
@@ -81,7 +81,7 @@ class OnlineDataEngine:
             return supervisor.wanted
 
     def wait_for_generation(self, generation: int, timeout: float | None = None) -> None:
-        """Wait until ``generation`` has filled every slot. TimeoutError after ``timeout`` seconds."""
+        """Wait until ``generation`` has filled the ring. TimeoutError after ``timeout`` seconds."""
         generation, supervisor = arguments.integer("generation", generation, 1), self._running()
         with supervisor.changed:
             if timeout is None and generation > supervisor.wanted:
@@ -156,10 +156,8 @@ class OnlineDataEngine:
     def snapshot(self, schema: Mapping[str, Any] | None = None) -> TensorDataSource:
         """A copy of the episodes that the ring holds now, as a resident source without a quota."""
         with self._ring() as ring:
-            data, metadata = (
-                with_source_keys(ring.copy_episodes()),
-                ring.metadata | ({} if schema else {"dt": None}),
-            )
+            data = with_source_keys(ring.copy_episodes())
+            metadata = ring.metadata | ({} if schema else {"dt": None})
             return TensorDataSource(
                 data,
                 schema=schema or UNKNOWN_SCHEMA,
@@ -200,7 +198,7 @@ class OnlineDataEngine:
         ring = self._started().ring
         with ring.lock:
             if not self._running().generation:
-                raise RuntimeError("The engine is still filling its slots for the first time.")
+                raise RuntimeError("The engine is still filling its ring for the first time.")
             yield ring
 
     def _started(self) -> Supervisor:

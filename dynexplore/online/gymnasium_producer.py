@@ -18,7 +18,7 @@ from dynexplore.recording.rollouts import EnvLike, Policy, Rollouts
 class GymnasiumProducer:
     """The episodes that ``record`` would play with these arguments, without end.
 
-    Each frame has ``obs``, the ``actions`` taken from it, and ``reward``, ``terminated`` and ``truncated``;
+    Each step has ``obs``, the ``actions`` taken from it, and ``reward``, ``terminated`` and ``truncated``;
     for MuJoCo also ``q`` and ``qd``.
     """
 
@@ -33,15 +33,17 @@ class GymnasiumProducer:
         with closing(Rollouts(self.env, self.policy, self.checks, 1, self.seed)) as rollouts:
             for candidate in rollouts.play(0, math.inf):
                 steps = candidate.episode.length
-                frames = {
+                tensors = {
                     bare_name(name): torch.tensor(rows[:steps], device="cpu")
                     for name, rows in candidate.episode.items()
                 }
                 parts = [
-                    frames.pop(name).reshape(steps, -1) for name in list(frames) if name.startswith("action")
+                    tensors.pop(name).reshape(steps, -1)
+                    for name in list(tensors)
+                    if name.startswith("action")
                 ]
                 actions = torch.cat(parts, dim=1)
-                frames["actions"] = actions if actions.is_floating_point() else actions.float()
+                tensors["actions"] = actions if actions.is_floating_point() else actions.float()
                 yield ProducedEpisode(
-                    TensorDict(frames, [steps]).unflatten_keys("."), candidate.snapshot, self.task
+                    TensorDict(tensors, [steps]).unflatten_keys("."), candidate.snapshot, self.task
                 )

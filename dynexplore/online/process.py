@@ -26,13 +26,13 @@ POLL_SECONDS = 0.2
 _running: "weakref.WeakSet[ProducerProcess]" = weakref.WeakSet()
 
 
-def _let_go() -> None:
+def _close_lifelines() -> None:
     """A forked child must not keep a guardian waiting after its parent has died."""
     for process in _running:
         process.lifeline.close()
 
 
-os.register_at_fork(after_in_child=_let_go)
+os.register_at_fork(after_in_child=_close_lifelines)
 
 
 class ProducerProcess:

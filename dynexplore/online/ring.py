@@ -1,6 +1,6 @@
-"""The ring as a source: which place in shared memory each slot stands for, and where its episode came from.
+"""The ring as a source: where in shared memory each of its episodes lies, and where it came from.
 
-There is one place more than there are slots. The producer fills the spare one, and publishing swaps it in
+There is one place more than there are episodes. The producer fills the spare one, and publishing swaps it in
 under a lock of this process alone. So no sampler sees half an episode, and a dead producer holds no lock.
 """
 
@@ -19,7 +19,7 @@ from dynexplore.online.memory import map_ring
 from dynexplore.sources import language
 from dynexplore.sources.layout import MASK_KEYS, SourceLayout
 from dynexplore.sources.quota import Quota
-from dynexplore.sources.resident import ResidentFrames
+from dynexplore.sources.resident import ResidentEpisodes
 from dynexplore.sources.source import ContextSource, Key
 
 ORIGIN_KEYS = (
@@ -33,9 +33,9 @@ UNKNOWN_SCHEMA = {"action": {"semantics": "as_produced", "step_dt": 1}}
 
 
 @dataclass(frozen=True)
-class _LiveFrames:
-    resident: ResidentFrames
-    origins: Indices  # [len(ORIGIN_KEYS), slot]
+class _LiveEpisodes:
+    resident: ResidentEpisodes
+    origins: Indices  # [len(ORIGIN_KEYS), position]
 
     @property
     def layout(self) -> SourceLayout:
@@ -50,7 +50,7 @@ class _LiveFrames:
 
 
 class Ring(ContextSource):
-    """Use it under ``lock``, and only once every slot has been filled."""
+    """Use it under ``lock``, and only once it is full."""
 
     makes_frame_ids = False
 
@@ -62,33 +62,33 @@ class Ring(ContextSource):
         self._places = np.arange(cfg.buffer_size)
         self._origins = np.full((len(ORIGIN_KEYS), cfg.buffer_size), -1)
         self._leaves: dict[Key, torch.Tensor] = {}
-        self._frames: _LiveFrames | None = None
+        self._episodes: _LiveEpisodes | None = None
 
-    def publish(self, slot: int, generation: int, news: dict[str, Any]) -> None:
-        """Swap the spare place, which the producer has filled, into ``slot``."""
+    def publish(self, position: int, generation: int, episode: dict[str, Any]) -> None:
+        """Swap the spare place, which the producer has filled, into ``position``."""
         cfg = self._cfg
         with self.lock:
             if not self._leaves:
                 self._leaves = map_ring(
-                    self._descriptor, news["forms"], cfg.buffer_size + 1, cfg.max_episode_steps
+                    self._descriptor, episode["forms"], cfg.buffer_size + 1, cfg.max_episode_steps
                 )
-            for kind, texts in news["language"].items():
+            for kind, texts in episode["language"].items():
                 self.metadata["language"][kind].update(texts)
-            self._places[slot], self.spare = self.spare, int(self._places[slot])
-            identity = self._run_id, news["number"]
-            self._origins[:, slot] = *identity, generation, news["accepted_at_ns"], time.monotonic_ns()
-            self._frames = None
+            self._places[position], self.spare = self.spare, int(self._places[position])
+            identity = self._run_id, episode["number"]
+            self._origins[:, position] = *identity, generation, episode["accepted_at_ns"], time.monotonic_ns()
+            self._episodes = None
             if self.quota:
-                self.quota.renew(slot, identity)
-            elif cfg.quota and slot == cfg.buffer_size - 1:
+                self.quota.renew(position, identity)
+            elif cfg.quota and position == cfg.buffer_size - 1:
                 self.quota = Quota(self.layout, *cfg.quota)
 
     def release(self) -> None:
         with self.lock:
-            self._leaves, self._frames = {}, None
+            self._leaves, self._episodes = {}, None
 
-    def frames(self) -> _LiveFrames:
-        if self._frames is None:
+    def episodes(self) -> _LiveEpisodes:
+        if self._episodes is None:
             steps, places = self._cfg.max_episode_steps, self._places.copy()
             columns = {
                 key: self._leaves[key].numpy()[places].reshape(-1) for key in MASK_KEYS if key in self._leaves
@@ -97,17 +97,19 @@ class Ring(ContextSource):
             layout = SourceLayout(
                 np.full(len(places), steps), columns, self._origins[:2].T.copy(), is_padded=True
             )
-            self._frames = _LiveFrames(ResidentFrames(self._leaves, layout, places), self._origins.copy())
-        return self._frames
+            self._episodes = _LiveEpisodes(
+                ResidentEpisodes(self._leaves, layout, places), self._origins.copy()
+            )
+        return self._episodes
 
     def copy_episodes(self) -> TensorDict:
-        """Every slot as ``[slot, time]``, padded like a batch, up to the end of the longest episode."""
-        frames = self.frames()
-        places, ends = np.arange(len(frames.layout)), frames.layout.ends
+        """Every episode as ``[episode, time]``, padded like a batch, up to the end of the longest episode."""
+        episodes = self.episodes()
+        places, ends = np.arange(len(episodes.layout)), episodes.layout.ends
         slots = Slots(np.zeros_like(ends), np.zeros_like(ends), ends - 1, range(int(ends.max())))
-        valid = frames.layout.columns["valid"].reshape(len(places), -1)[:, : slots.width].copy()
+        valid = episodes.layout.columns["valid"].reshape(len(places), -1)[:, : slots.width].copy()
         return TensorDict(
-            {**frames.copy(places, slots), "valid": torch.from_numpy(valid)}, [len(places), slots.width]
+            {**episodes.copy(places, slots), "valid": torch.from_numpy(valid)}, [len(places), slots.width]
         )
 
     def resolve_language(self, batch: TensorDict) -> dict[str, Any]:

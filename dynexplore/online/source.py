@@ -51,10 +51,8 @@ class OnlineDataSource:
         self.engine, self.source_id = engine, str(engine.run_id)
         self._schema, self._transform = checked_schema(schema), observation_transform
         action = self._schema["action"]
-        semantics, wanted = (
-            action.get("semantics", action.get("representation")),
-            getattr(engine.cfg, "action_semantics", None),
-        )
+        semantics = action.get("semantics", action.get("representation"))
+        wanted = getattr(engine.cfg, "action_semantics", None)
         if wanted is not None and semantics != wanted:
             raise ValueError(f"schema: action.semantics is {semantics!r}, but the engine's is {wanted!r}.")
         contracts = getattr(engine.cfg, "action_contracts", None)

@@ -22,7 +22,7 @@ class Supervisor:
     """Attributes are read and written under ``changed``.
 
     Attributes:
-        generation: The last one that has filled every slot.
+        generation: The last one that has filled the ring.
         filling: The one being produced, or else ``generation``.
         wanted: The last one asked for.
     """
@@ -80,8 +80,8 @@ class Supervisor:
             ):
                 raise ProducerError("The producer's process did not start in time.")
             while self._wait_for_work():
-                for slot in range(self._cfg.buffer_size):
-                    self.ring.publish(slot, self.filling, self._produce())
+                for position in range(self._cfg.buffer_size):
+                    self.ring.publish(position, self.filling, self._produce())
                 with self.changed:
                     self.generation = self.filling
                     self.changed.notify_all()

@@ -42,14 +42,14 @@ class _Dictionary:
     ) -> tuple[torch.Tensor, dict[int, str]]:
         """The index under the engine's numbers, which are the producer's own where they are free."""
         known, renumbered, used = {int(number): text for number, text in texts.items()}, index.clone(), {}
-        for own in index[index >= 0].unique().tolist():
-            if own not in known:
-                raise ValueError(f"{kind}_index {own} has no text in the episode's {kind}.")
-            if (text := known[own]) not in self._numbers:
-                self._numbers[text] = number = self._next if own in self._taken else own
+        for given in index[index >= 0].unique().tolist():
+            if given not in known:
+                raise ValueError(f"{kind}_index {given} has no text in the episode's {kind}.")
+            if (text := known[given]) not in self._numbers:
+                self._numbers[text] = number = self._next if given in self._taken else given
                 self._taken.add(number)
                 self._next = max(self._next, number + 1)
-            renumbered[index == own] = self._numbers[text]
+            renumbered[index == given] = self._numbers[text]
             used[self._numbers[text]] = text
         return renumbered, used
 
@@ -114,10 +114,8 @@ class _Worker:
     def _texts(self, kind: str, texts: Texts, leaves: dict[Key, torch.Tensor]) -> dict[int, str]:
         key = f"{kind}_index"
         if isinstance(texts, str):
-            texts, leaves[key] = (
-                {0: texts},
-                torch.zeros(len(leaves["valid"]), dtype=torch.int64, device="cpu"),
-            )
+            texts = {0: texts}
+            leaves[key] = torch.zeros(len(leaves["valid"]), dtype=torch.int64, device="cpu")
         if not texts:
             return {}
         if key not in leaves:
@@ -139,7 +137,7 @@ def _leaves(data: object) -> dict[Key, torch.Tensor]:
 def _own_rejection(arrays: dict[str, Any]) -> tuple[str, str, dict[str, Any]] | None:
     valid = arrays["transitions/valid"].astype(bool)
     if not valid.any():
-        return "length", "no valid frame", {}
+        return "length", "no valid step", {}
     judged = {
         name: np.where(valid.reshape(-1, *[1] * (array.ndim - 1)), array, 0)
         for name, array in arrays.items()

@@ -15,7 +15,7 @@ from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.plots import style
 from dynexplore.plots.signals import last_step, signal_panels
 from dynexplore.plots.slots import LABELLED_SLOTS, draw_batch
-from dynexplore.plots.stack import PAPER_WIDTH, Frame, draw_stack
+from dynexplore.plots.stack import PAPER_WIDTH, Area, draw_stack
 from dynexplore.plots.style import LIGHT, Theme
 
 SHOWN_SAMPLES = 16
@@ -44,8 +44,8 @@ def finding(
         for id, _ in places
         for panel in signal_panels(read_signals(data, id, channels), 104, f"{id} ({data.split_of(id)}) · ")
     ]
-    frame = Frame(0, max((last_step(data, id) for id, _ in places), default=0), data.dt, width, theme)
-    figure = draw_stack(panels, frame, axes)
+    area = Area(0, max((last_step(data, id) for id, _ in places), default=0), data.dt, width, theme)
+    figure = draw_stack(panels, area, axes)
     for ax, (_, steps) in zip(figure.axes if axes is None else axes, places, strict=True):
         if steps:
             ax.axvspan(
@@ -80,13 +80,13 @@ def batch_audit(
     labels = [f"{sample}: {home or 'unknown'}" for sample, home in zip(samples, homes, strict=True)]
     titles = "sample and episode, with each slot's step", "slot"
     figure = draw_batch(
-        ax, labels, grid.reshape(len(rows), -1), names, 0, titles, Frame(0, 0, None, width, theme)
+        ax, labels, grid.reshape(len(rows), -1), names, 0, titles, Area(0, 0, None, width, theme)
     )
     ax = ax or figure.axes[0]
     for y, row in enumerate(rows if len(rows[0]) <= LABELLED_SLOTS else ()):
         for x, (step, fault) in enumerate(zip(row["step"], row["fault"], strict=True)):
             if step is not pd.NA:
-                backing = {"facecolor": theme.paper, "alpha": 0.8 * bool(fault), "linewidth": 0, "pad": 0.4}
+                backing = {"facecolor": theme.paper, "alpha": 0.8 if fault else 0, "linewidth": 0, "pad": 0.4}
                 ax.text(
                     x, y + 0.05, step, ha="center", va="center", bbox=backing, **style.literal(theme, 6.5)
                 )

@@ -14,7 +14,7 @@ from dynexplore.analysis.signals import bucket_starts, envelope
 from dynexplore.data.slots import Indices
 from dynexplore.plots import style
 from dynexplore.plots.slots import paint_reasons, reason_legend
-from dynexplore.plots.stack import Frame, Legend, Panel
+from dynexplore.plots.stack import Area, Legend, Panel
 
 MAP_HEIGHT = 112
 STRIPS = {
@@ -31,15 +31,15 @@ def flags_panel(sampled: Sampled) -> Panel:
     keys = [key for key in STRIPS if key in sampled.layout.columns]
     columns = np.stack([sampled.column(key).astype(np.int64) for key in keys], axis=1)
 
-    def draw(ax: Axes, frame: Frame) -> Legend:
-        shown = slice(frame.first, frame.last + 1)
+    def draw(ax: Axes, area: Area) -> Legend:
+        shown = slice(area.first, area.last + 1)
         for level, key in enumerate(keys):
             values = columns[shown, level]
             bad = values == 0 if key == "valid" else values < 0
             if key == "segment_id" and "segment_accepted" in sampled.layout.columns:
                 bad |= sampled.column("segment_accepted")[shown] == 0
             if len(values):
-                _draw_strip(ax, frame, level, key, values, bad)
+                _draw_strip(ax, area, level, key, values, bad)
         ax.set(ylim=(len(keys), 0))
         ax.set_yticks(np.arange(len(keys)) + 0.5, [STRIPS[key] for key in keys], size=7.5)
         ax.tick_params(axis="y", length=0)
@@ -64,10 +64,10 @@ def map_panel(sampled: Sampled, key: str) -> Panel:
 
     def columns(first: int, last: int, pixels: int) -> tuple[NDArray[np.int8], NDArray[np.bool_]]:
         """Where a pixel spans several steps it shows the most masked one, so that none goes unseen."""
-        own = masked[first : last + 1]
+        shown = masked[first : last + 1]
         worst = np.maximum.reduceat(
-            own * len(own) + np.arange(len(own)), bucket_starts(len(own), pixels)
-        ) % len(own)
+            shown * len(shown) + np.arange(len(shown)), bucket_starts(len(shown), pixels)
+        ) % len(shown)
         steps = worst + first
         is_anchor = masked[steps] <= len(offsets)
         grid = np.repeat(sampled.refusals(steps)[:, None], len(offsets), axis=1)
@@ -82,12 +82,12 @@ def map_panel(sampled: Sampled, key: str) -> Panel:
             return ""
         return f"{offsets[int(slot)]:+}" if offsets[int(slot)] else "anchor"
 
-    def draw(ax: Axes, frame: Frame) -> Legend:
-        if frame.first >= sampled.length:
+    def draw(ax: Axes, area: Area) -> Legend:
+        if area.first >= sampled.length:
             return []
-        grid, is_anchor = columns(frame.first, frame.last, frame.pixels)
-        extent = frame.first - 0.5, min(frame.last + 1, sampled.length) - 0.5, -0.5, len(offsets) - 0.5
-        paint_reasons(ax, grid.T, NAMES, extent, (frame.pixels, MAP_HEIGHT), frame.theme, solid=~is_anchor)
+        grid, is_anchor = columns(area.first, area.last, area.pixels)
+        extent = area.first - 0.5, min(area.last + 1, sampled.length) - 0.5, -0.5, len(offsets) - 0.5
+        paint_reasons(ax, grid.T, NAMES, extent, (area.pixels, MAP_HEIGHT), area.theme, solid=~is_anchor)
         anchor = offsets.index(0) if 0 in offsets else 0
         ends = [end for end in (0, len(offsets) - 1) if abs(end - anchor) * MAP_HEIGHT > 11 * len(offsets)]
         ax.set_yticks([anchor, *ends])
@@ -107,11 +107,11 @@ def coverage_panel(sampled: Sampled, key: str) -> Panel:
     table = np.stack(list(counts.values()), axis=1)
     lines = [(label, *look) for label, look in zip(counts, style.COVERAGE_LINES[-len(counts) :], strict=True)]
 
-    def draw(ax: Axes, frame: Frame) -> Legend:
-        rows, values = envelope(table[frame.first : frame.last + 1], frame.pixels)
+    def draw(ax: Axes, area: Area) -> Legend:
+        rows, values = envelope(table[area.first : area.last + 1], area.pixels)
         entries: Legend = []
-        for (label, colour, dash), own in zip(lines, values.T, strict=True):
-            [line] = ax.plot(rows + frame.first, own, color=colour, linestyle=dash, drawstyle="steps-mid")
+        for (label, colour, dash), column in zip(lines, values.T, strict=True):
+            [line] = ax.plot(rows + area.first, column, color=colour, linestyle=dash, drawstyle="steps-mid")
             entries.append((line, label))
         ax.set_ylim(0, max(1, int(table.max())) * 1.15)
         ax.yaxis.set_major_locator(style.whole_numbers(2))
@@ -120,34 +120,30 @@ def coverage_panel(sampled: Sampled, key: str) -> Panel:
     return Panel(f"{sampled.noun}s that hold each step", 40, draw, "count", table, lines)
 
 
-def _draw_strip(
-    ax: Axes, frame: Frame, level: int, key: str, values: NDArray[Any], bad: NDArray[Any]
-) -> None:
+def _draw_strip(ax: Axes, area: Area, level: int, key: str, values: NDArray[Any], bad: NDArray[Any]) -> None:
     """Stretches of one value alternate in shade. A bad step or a change always gets at least a pixel."""
-    starts = bucket_starts(len(values), frame.pixels)
+    starts = bucket_starts(len(values), area.pixels)
     changes = np.diff(values, prepend=values[0]) != 0
-    shade = np.array([to_rgb(frame.theme.rule), to_rgb(frame.theme.shade)])[np.cumsum(changes)[starts] % 2]
+    shade = np.array([to_rgb(area.theme.rule), to_rgb(area.theme.shade)])[np.cumsum(changes)[starts] % 2]
     if key == "valid":
-        shade[:] = to_rgb(frame.theme.rule)
+        shade[:] = to_rgb(area.theme.rule)
     reason = {"valid": "invalid_frame", "continuity_id": "continuity_break", "segment_id": "segment_rejected"}
     shade[np.logical_or.reduceat(bad, starts)] = to_rgb(
         style.REASON_LOOKS[reason.get(key, "generation_filtered")].colour
     )
-    left, right = frame.first - 0.5, frame.first + len(values) - 0.5
+    left, right = area.first - 0.5, area.first + len(values) - 0.5
     ax.imshow(
         shade[None], extent=(left, right, level + 0.92, level + 0.08), aspect="auto", interpolation="nearest"
     )
     if key == "valid":
         return
     opens = np.flatnonzero(changes)
-    edges = opens[np.unique(opens * frame.pixels // len(values), return_index=True)[1]]
-    ax.vlines(left + edges, level + 0.08, level + 0.92, color=frame.theme.ink, linewidth=0.6)
+    edges = opens[np.unique(opens * area.pixels // len(values), return_index=True)[1]]
+    ax.vlines(left + edges, level + 0.08, level + 0.92, color=area.theme.ink, linewidth=0.6)
     opens = np.append(0, opens)
     sizes = np.diff(opens, append=len(values))
-    for start, size in zip(
-        *(a[sizes * frame.pixels > 16 * len(values)] for a in (opens, sizes)), strict=True
-    ):
-        rejected = bad[start] and values[start] >= 0 and size * frame.pixels > 70 * len(values)
+    for start, size in zip(*(a[sizes * area.pixels > 16 * len(values)] for a in (opens, sizes)), strict=True):
+        rejected = bad[start] and values[start] >= 0 and size * area.pixels > 70 * len(values)
         label = f"{values[start]} rejected" if rejected else str(values[start])
         ax.text(
             left + start + size / 2,
@@ -155,5 +151,5 @@ def _draw_strip(
             label,
             ha="center",
             va="center",
-            **style.literal(style.LIGHT if bad[start] else frame.theme, 7),  # Dark ink on a colour.
+            **style.literal(style.LIGHT if bad[start] else area.theme, 7),  # Dark ink on a colour.
         )

@@ -17,31 +17,28 @@ def motion_index(index: MotionIndex, saved: Any = None, *, ax: Axes | None = Non
     table = motion_index_table(index, saved)
     ax = style.axes_or_new(ax, 720, 90 + min(34 * len(table), 1400))
     style.dress(ax, style.LIGHT, f"{index.num_motions:,} motions by shard", "row")
-    layers = [("now", "", -0.19 * (saved is not None), {"color": style.BLUE})]
-    layers += [("saved", "saved_", 0.19, {"color": style.GREY, "hatch": "///", "edgecolor": "white"})] * (
-        saved is not None
-    )
+    layers: list[tuple[str, str, float, dict[str, str]]] = [("now", "", 0, {"color": style.BLUE})]
+    if saved is not None:
+        layers = [
+            ("now", "", -0.19, {"color": style.BLUE}),
+            ("saved", "saved_", 0.19, {"color": style.GREY, "hatch": "///", "edgecolor": "white"}),
+        ]
     entries: Legend = []
     for label, prefix, shift, look in layers:
         known = table.dropna(subset=f"{prefix}offset")
         left, sizes = (known[prefix + key].to_numpy(float) for key in ("offset", "count"))
         bars = ax.barh(known.index + shift, sizes, 0.7 / len(layers), left - 0.5, **look)  # type: ignore[arg-type]
         entries.append((bars[0], label))
-    remarks = [
-        ", ".join(
-            [f"rank {some(row['ranks'], 4)}"] * bool(row["ranks"])
-            + [row.get("change", "")] * (saved is not None)
-        )
-        for row in table.to_dict("records")
-    ]
-    labels = [
-        shorten(name, 30) + f"\n{remark}" * bool(remark)
-        for name, remark in zip(table["shard"], remarks, strict=True)
-    ]
+    labels = [_label(row) for row in table.to_dict("records")]
     ax.set_yticks(table.index, labels, **style.literal(size=7.5))
     ax.set_ylim(len(table) - 0.5, -0.5)
     ax.xaxis.set_major_locator(style.whole_numbers(10))
-    style.legend(
-        ax, entries * (saved is not None), style.LIGHT, loc="center left", bbox_to_anchor=(1.005, 0.5)
-    )
+    if saved is not None:
+        style.legend(ax, entries, style.LIGHT, loc="center left", bbox_to_anchor=(1.005, 0.5))
     return style.figure_of(ax)
+
+
+def _label(row: dict[Any, Any]) -> str:
+    ranks = f"rank {some(row['ranks'], 4)}" if row["ranks"] else ""
+    remark = ", ".join(filter(None, [ranks, row.get("change")]))
+    return f"{shorten(row['shard'], 30)}\n{remark}".rstrip()

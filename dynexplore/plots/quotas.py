@@ -24,13 +24,7 @@ def quota(
     """
     ax = style.axes_or_new(ax, 760, 240, theme)
     group = -(-len(table) // MAX_BARS)
-    style.dress(
-        ax,
-        theme,
-        title,
-        "episode" if group <= 1 else f"episode (means of {group})",
-        "contexts",
-    )
+    style.dress(ax, theme, title, "episode" if group <= 1 else f"episode (means of {group})", "contexts")
     parts = table[["delivered", "expected"]].astype(float)
     parts["remaining"] = table["remaining"] * table["reachable"].astype(float)
     parts["stranded"] = table["remaining"] - parts["remaining"]

@@ -13,7 +13,7 @@ from dynexplore.analysis import rejections as analysis
 from dynexplore.analysis.signals import FieldChoice, choose_channels, read_signals
 from dynexplore.plots import style
 from dynexplore.plots.signals import last_step, signal_panels
-from dynexplore.plots.stack import PAPER_WIDTH, Frame, draw_stack
+from dynexplore.plots.stack import PAPER_WIDTH, Area, draw_stack
 from dynexplore.plots.style import LIGHT, Theme
 
 SHOWN_REASONS = 8
@@ -79,17 +79,17 @@ def rejected_episode(
         chosen = choose_channels(data, culprit.field)[culprit.field]
         if culprit.channel is not None and culprit.channel not in chosen:
             chosen = (culprit.channel, *chosen[:-1])
-        others = {name: own for name, own in list(channels.items())[:3] if name != culprit.field}
+        others = {name: numbers for name, numbers in list(channels.items())[:3] if name != culprit.field}
         channels = {culprit.field: chosen} | others
     panels = signal_panels(read_signals(data, id, channels), 96, f"{id} · ")
     last = max(last_step(data, id), int(entry.get("step", 0)))
-    figure = draw_stack(panels, Frame(0, last, data.dt, width, theme), axes)
+    figure = draw_stack(panels, Area(0, last, data.dt, width, theme), axes)
     drawn = figure.axes if axes is None else np.ravel(np.array(axes, object)).tolist()
     blamed = ""
     if culprit and culprit.channel is not None and culprit.channel in channels.get(culprit.field, ()):
         ax = drawn[list(channels).index(culprit.field)]
-        own = channels[culprit.field]
-        for channel, line in zip(own, ax.lines, strict=False):
+        on_show = channels[culprit.field]
+        for channel, line in zip(on_show, ax.lines, strict=False):
             line.set(
                 linewidth=2 if channel == culprit.channel else 1,
                 alpha=1 if channel == culprit.channel else 0.35,

@@ -28,7 +28,9 @@ def sample(samples: Samples, index: int) -> Figure:
     sampled = OfSamples(samples, id)
     rows = sampled.rows(int(sampled.anchors.searchsorted(step)))
     pictures = [
-        (own, slot) for own in sample_contents(samples, index).pictures for slot in range(len(own.delivered))
+        (camera, slot)
+        for camera in sample_contents(samples, index).pictures
+        for slot in range(len(camera.delivered))
     ]
     lines = -(-min(len(pictures), MAX_PICTURES) // PER_ROW)
     heights = [80 + 24 * len(rows), *[150] * lines]
@@ -49,10 +51,10 @@ def sample(samples: Samples, index: int) -> Figure:
     style.legend(ax, entries, style.LIGHT, loc="center left", bbox_to_anchor=(1.005, 0.5))
 
     tiles = [tile for part in parts[1:] for tile in part.subplots(1, PER_ROW)]
-    for tile, (own, slot) in zip(tiles, pictures, strict=False):
-        row, shown = rows[own.key], as_shown(own.delivered[slot])
+    for tile, (camera, slot) in zip(tiles, pictures, strict=False):
+        row, shown = rows[camera.key], as_shown(camera.delivered[slot])
         caption = f"step {row.steps[slot]}" if row.real[slot] else "padding"
-        draw_picture(tile, shown, f"{shorten(own.name, 12)} {row.offsets[slot]:+}", caption)
+        draw_picture(tile, shown, f"{shorten(camera.name, 12)} {row.offsets[slot]:+}", caption)
     for tile in tiles[len(pictures) :]:
         tile.set_axis_off()
     return figure

@@ -17,7 +17,7 @@ from dynexplore.plots import style
 from dynexplore.plots.mask_panels import coverage_panel, flags_panel, map_panel
 from dynexplore.plots.signals import last_step, signal_panels
 from dynexplore.plots.slots import draw_batch, draw_slots
-from dynexplore.plots.stack import Frame, draw_stack
+from dynexplore.plots.stack import Area, draw_stack
 from dynexplore.sampling.runs import Anchors, Reason
 from dynexplore.sampling.windows import DynamicsWindowDataset
 from dynexplore.sources.layout import SourceLayout
@@ -46,7 +46,7 @@ def window(
         *signal_panels(signals, prefix=f"sample {index:,} of {dataset.split or 'all splits'}, in {id} · "),
         coverage_panel(OfWindows(dataset, id), "transitions"),
     ]
-    figure = draw_stack(panels, Frame(*(steps or (0, last_step(data, id))), data.dt), axes)
+    figure = draw_stack(panels, Area(*(steps or (0, last_step(data, id))), data.dt), axes)
     for ax in figure.axes if axes is None else axes:
         ax.axvspan(slots.first[0] - 0.5, slots.last[0] + 0.5, color=style.SKY, alpha=0.3, linewidth=0)
     return figure
@@ -80,14 +80,12 @@ def masks(
     else:
         data = open_dataset(source)
         layout = layout_of(data.select([data.ids[row]]))
-    sampled, signals = (
-        OfContexts(layout, spec, 0),
-        read_signals(data, data.ids[row], choose_channels(data, fields)),
-    )
+    sampled = OfContexts(layout, spec, 0)
+    signals = read_signals(data, data.ids[row], choose_channels(data, fields))
     panels = signal_panels(signals, 80, f"{data.ids[row]} · ")
     panels += [flags_panel(sampled), map_panel(sampled, "context"), coverage_panel(sampled, "context")]
     first, last = steps or (0, int(data.lengths[row]) - 1)
-    figure = draw_stack(panels, Frame(first, last, data.dt), axes)
+    figure = draw_stack(panels, Area(first, last, data.dt), axes)
     if anchor is not None:
         for ax in figure.axes if axes is None else axes:
             ax.axvline(anchor, color=style.LIGHT.ink, linewidth=0.8)
@@ -100,7 +98,7 @@ def context_slots(
     """The slots of one context, each with its step and its reason."""
     table = explain_context(source, spec, row, anchor)
     title = f"Row {row}, anchor {anchor}: each slot's step"
-    return draw_slots(ax, table["offset"], table["frame"], table["reason"], title, "offset from the anchor")
+    return draw_slots(ax, table["offset"], table["area"], table["reason"], title, "offset from the anchor")
 
 
 def context_batch(
@@ -109,8 +107,8 @@ def context_batch(
     """A row of slots for each of the given anchors."""
     layout = layout_of(source)
     chosen = eligible_anchors(layout, spec, rows, anchors)
-    labels = [f"row {row} at {frame:,}" for row, frame in zip(chosen.positions, chosen.steps, strict=True)]
-    return draw_contexts(ax, labels, layout, spec, chosen, Frame(0, 0))
+    labels = [f"row {row} at {area:,}" for row, area in zip(chosen.positions, chosen.steps, strict=True)]
+    return draw_contexts(ax, labels, layout, spec, chosen, Area(0, 0))
 
 
 def draw_contexts(
@@ -119,12 +117,12 @@ def draw_contexts(
     layout: SourceLayout,
     spec: SequenceSpecCfg,
     anchors: Anchors,
-    frame: Frame,
+    area: Area,
 ) -> Figure:
     runs = layout.runs(spec)
     grid = runs.reasons(anchors, runs.slots(anchors, spec.offsets))
     titles = f"{len(grid)} contexts, {np.mean(grid > Reason.target):.0%} padding", "offset from the anchor"
-    return draw_batch(ax, labels, grid, REASON_NAMES, spec.offsets[0], titles, frame)
+    return draw_batch(ax, labels, grid, REASON_NAMES, spec.offsets[0], titles, area)
 
 
 def padding(source: Any, spec: SequenceSpecCfg, *, ax: Axes | None = None) -> Figure:

@@ -8,18 +8,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from dynexplore.analysis.overlays import Versus, checked_overlay, overlaid_signals
-from dynexplore.analysis.signals import (
-    FieldChoice,
-    Signal,
-    bucket_starts,
-    choose_channels,
-    envelope,
-)
+from dynexplore.analysis.signals import FieldChoice, Signal, bucket_starts, choose_channels, envelope
 from dynexplore.data.catalog import extra_rows
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.plots import style
-from dynexplore.plots.stack import Frame, Legend, Panel, draw_stack
+from dynexplore.plots.stack import Area, Legend, Panel, draw_stack
 
 PANEL_HEIGHT = 116
 LINE_PIXELS = 13  # Of a legend.
@@ -51,7 +45,7 @@ def trajectory(
     channels = choose_channels(data, list(pairs) if pairs and fields is None else fields)
     signals = overlaid_signals(data, id, channels, pairs, None if versus is None else Versus(versus))
     panels = signal_panels(signals, prefix=f"{id} · ")
-    return draw_stack(panels, Frame(*(steps or (0, last_step(data, id))), data.dt), axes)
+    return draw_stack(panels, Area(*(steps or (0, last_step(data, id))), data.dt), axes)
 
 
 def last_step(data: TrajectorySet, id: str) -> int:
@@ -64,22 +58,22 @@ def signal_panels(signals: Sequence[Signal], height: int = PANEL_HEIGHT, prefix:
 
 
 def _panel(signal: Signal, height: int, prefix: str) -> Panel:
-    def draw(ax: Axes, frame: Frame) -> Legend:
-        shown = signal.values[frame.first : frame.last + 1]
-        rows, values = envelope(shown, frame.pixels)
-        marker = "o" if frame.last - frame.first < MARKED_POINTS else ""
+    def draw(ax: Axes, area: Area) -> Legend:
+        shown = signal.values[area.first : area.last + 1]
+        rows, values = envelope(shown, area.pixels)
+        marker = "o" if area.last - area.first < MARKED_POINTS else ""
         entries: Legend = []
         for number, label in enumerate(signal.labels):
             colour, dash = style.channel_look(number)
             look = {"color": colour, "linestyle": dash, "linewidth": 1, "marker": marker, "markersize": 2.5}
-            line = Line2D(rows + frame.first, values[:, number].clip(-HUGE, HUGE), **look)  # type: ignore[arg-type]
+            line = Line2D(rows + area.first, values[:, number].clip(-HUGE, HUGE), **look)  # type: ignore[arg-type]
             entries.append((ax.add_line(line), label))  # Several times as fast as ax.plot.
         ax.autoscale_view()
         if signal.against:
-            rows, values = envelope(signal.against[1][frame.first : frame.last + 1], frame.pixels)
+            rows, values = envelope(signal.against[1][area.first : area.last + 1], area.pixels)
             for number, line_values in enumerate(values.clip(-HUGE, HUGE).T):
                 ax.plot(
-                    rows + frame.first,
+                    rows + area.first,
                     line_values,
                     color=style.channel_look(number)[0],
                     linestyle=(0, (2, 1.5)),
@@ -94,8 +88,8 @@ def _panel(signal: Signal, height: int, prefix: str) -> Panel:
             }
             shade = ax.axvspan(cut.start - 0.5, cut.stop - 0.5, **tint)  # type: ignore[arg-type]
             entries += [(shade, "excluded")] if cut is signal.cuts[0] else []
-        ax.grid(axis="y", color=frame.theme.rule, linewidth=0.6)
-        return entries + _mark_nonfinite(ax, shown, frame)
+        ax.grid(axis="y", color=area.theme.rule, linewidth=0.6)
+        return entries + _mark_nonfinite(ax, shown, area)
 
     title = prefix + signal.name
     if len(signal.channels) < signal.field.channels:
@@ -113,12 +107,12 @@ def _panel(signal: Signal, height: int, prefix: str) -> Panel:
     )
 
 
-def _mark_nonfinite(ax: Axes, shown: np.ndarray, frame: Frame) -> Legend:
+def _mark_nonfinite(ax: Axes, shown: np.ndarray, area: Area) -> Legend:
     if shown.dtype.kind != "f" or (finite := np.isfinite(shown)).all():
         return []
     bad = np.flatnonzero(~finite.all(axis=1))
-    columns = np.searchsorted(bucket_starts(len(shown), frame.pixels), bad, side="right")
-    steps = bad[np.unique(columns, return_index=True)[1]] + frame.first
+    columns = np.searchsorted(bucket_starts(len(shown), area.pixels), bad, side="right")
+    steps = bad[np.unique(columns, return_index=True)[1]] + area.first
     along = ax.get_xaxis_transform()
     ax.vlines(steps, 0, 1, transform=along, color=style.RED, alpha=0.35, linewidth=1)
     [marks] = ax.plot(steps, np.full(len(steps), 0.95), "x", transform=along, color=style.RED, markersize=5)

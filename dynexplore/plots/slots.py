@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from dynexplore._base.wording import shorten
 from dynexplore.analysis.signals import bucket_starts
 from dynexplore.plots import style
-from dynexplore.plots.stack import PAPER_WIDTH, Frame, Legend
+from dynexplore.plots.stack import PAPER_WIDTH, Area, Legend
 
 LABELLED_SLOTS = 32
 BATCH_LEFT, BATCH_TOP, BATCH_ROW, BATCH_BOTTOM = 160, 24, 15, 40
@@ -40,10 +40,10 @@ def draw_slots(
 ) -> Figure:
     ax = style.axes_or_new(ax, PAPER_WIDTH, 130)
     style.dress(ax, style.LIGHT, title, xlabel)
-    own = list(reasons)
-    draw_boxes(ax, places, labels, own)
+    listed = list(reasons)
+    draw_boxes(ax, places, labels, listed)
     ax.set(yticks=[], ylim=(0, 1))
-    style.legend(ax, reason_legend(own), style.LIGHT, loc="center left", bbox_to_anchor=(1.005, 0.5))
+    style.legend(ax, reason_legend(listed), style.LIGHT, loc="center left", bbox_to_anchor=(1.005, 0.5))
     return style.figure_of(ax)
 
 
@@ -54,9 +54,9 @@ def draw_boxes(
     slots = list(zip(places, labels, reasons, strict=True))
     for reason in dict.fromkeys(reason for _, _, reason in slots):
         look = style.REASON_LOOKS[reason]
-        own = [place for place, _, its_reason in slots if its_reason == reason]
+        chosen = [place for place, _, its_reason in slots if its_reason == reason]
         ax.bar(
-            own,
+            chosen,
             0.92,
             0.94,
             level + 0.04,
@@ -124,44 +124,40 @@ def draw_batch(
     names: NDArray[Any],
     first_slot: int,
     titles: tuple[str, str],
-    frame: Frame,
+    area: Area,
 ) -> Figure:
     """A row of slots per sample, the first on top. A new figure has the geometry that ``batch_row`` reads."""
     height = BATCH_ROW * len(labels)
     if ax is None:
-        bottom = BATCH_BOTTOM + (BATCH_LEGEND if frame.is_narrow else 0)
+        bottom = BATCH_BOTTOM + (BATCH_LEGEND if area.is_narrow else 0)
         total = BATCH_TOP + height + bottom
-        figure = style.Picture(frame.width, total, frame.theme, layout="none")
-        width = (frame.width - BATCH_LEFT - frame.right) / frame.width
-        ax = figure.add_axes((BATCH_LEFT / frame.width, bottom / total, width, height / total))
-    style.dress(ax, frame.theme, shorten(titles[0], (frame.width - BATCH_LEFT) * 2 // 15), titles[1])
+        figure = style.Picture(area.width, total, area.theme, layout="none")
+        width = (area.width - BATCH_LEFT - area.right) / area.width
+        ax = figure.add_axes((BATCH_LEFT / area.width, bottom / total, width, height / total))
+    style.dress(ax, area.theme, shorten(titles[0], (area.width - BATCH_LEFT) * 2 // 15), titles[1])
     extent = (first_slot - 0.5, first_slot + grid.shape[1] - 0.5, len(labels) - 0.5, -0.5)
-    paint_reasons(
-        ax, grid[::-1], names, extent, (frame.width - BATCH_LEFT - frame.right, height), frame.theme
-    )
-    ax.hlines(np.arange(1, len(labels)) - 0.5, *extent[:2], color=frame.theme.paper, linewidth=1.5)
+    paint_reasons(ax, grid[::-1], names, extent, (area.width - BATCH_LEFT - area.right, height), area.theme)
+    ax.hlines(np.arange(1, len(labels)) - 0.5, *extent[:2], color=area.theme.paper, linewidth=1.5)
     if grid.shape[1] <= 2 * LABELLED_SLOTS:
-        ax.vlines(
-            np.arange(1, grid.shape[1]) + extent[0], *extent[2:], color=frame.theme.paper, linewidth=0.6
-        )
+        ax.vlines(np.arange(1, grid.shape[1]) + extent[0], *extent[2:], color=area.theme.paper, linewidth=0.6)
     ax.set_yticks(
-        range(len(labels)), [shorten(label, 26) for label in labels], **style.literal(frame.theme, 7.5)
+        range(len(labels)), [shorten(label, 26) for label in labels], **style.literal(area.theme, 7.5)
     )
     ax.set(xlim=extent[:2], ylim=extent[2:])
-    ax.xaxis.set_major_locator(style.whole_numbers(4 if frame.is_narrow else 12))
+    ax.xaxis.set_major_locator(style.whole_numbers(4 if area.is_narrow else 12))
     entries = reason_legend(names[np.unique(grid)])
-    if frame.is_narrow:
+    if area.is_narrow:
         style.legend(
             ax,
             entries,
-            frame.theme,
+            area.theme,
             loc="upper right",
             bbox_to_anchor=(1, -BATCH_BOTTOM / height),
             ncols=2,
             borderaxespad=0,
         )
     else:
-        style.legend(ax, entries, frame.theme, loc="upper left", bbox_to_anchor=(1.005, 1), borderaxespad=0.3)
+        style.legend(ax, entries, area.theme, loc="upper left", bbox_to_anchor=(1.005, 1), borderaxespad=0.3)
     return style.figure_of(ax)
 
 

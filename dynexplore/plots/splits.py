@@ -83,7 +83,7 @@ def _overlay(ax: Axes, samples: Mapping[str, NDArray[Any]], theme: Theme, bins: 
         ax.text(0.5, 0.5, "no finite values", ha="center", transform=ax.transAxes, **style.literal(theme))
         return
     low, high = min(v.min() for v in samples.values()), max(v.max() for v in samples.values())
-    margin = max(0.5 * (high == low), 1e-9 * abs(high))
+    margin = max(0.5 if high == low else 0, 1e-9 * abs(high))
     edges = np.linspace(low - margin, high + margin, bins + 1)
     if all(values.dtype.kind in "iu" for values in samples.values()) and high - low < bins:
         edges = np.arange(low - 1, high + 3) - 0.5  # A bin for each whole number.

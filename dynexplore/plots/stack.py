@@ -25,7 +25,7 @@ Legend = list[tuple[Artist, str]]
 
 
 @dataclass(frozen=True)
-class Frame:
+class Area:
     """What a panel is drawn into: steps ``first`` to ``last``, in a figure ``width`` pixels wide."""
 
     first: int
@@ -61,7 +61,7 @@ class Panel:
 
     title: str
     height: int
-    draw: Callable[[Axes, Frame], Legend]
+    draw: Callable[[Axes, Area], Legend]
     ylabel: str = ""
     values: NDArray[Any] | None = None
     lines: Sequence[tuple[str, ...]] = ()
@@ -73,17 +73,17 @@ def tops(panels: Sequence[Panel], room: int = 0) -> tuple[list[int], int]:
     places: list[int] = []
     y = 0
     for panel in panels:
-        y += TITLE + room + GAP * bool(places)
+        y += TITLE + room + (GAP if places else 0)
         places.append(y)
         y += panel.height
     return places, y + BOTTOM
 
 
-def new_axes(panels: Sequence[Panel], frame: Frame, room: int = 0) -> list[Axes]:
+def new_axes(panels: Sequence[Panel], area: Area, room: int = 0) -> list[Axes]:
     """An axes for each panel, on a new figure."""
     places, height = tops(panels, room)
-    figure = Picture(frame.width, height, frame.theme, layout="none")
-    x, width = LEFT / frame.width, frame.pixels / frame.width
+    figure = Picture(area.width, height, area.theme, layout="none")
+    x, width = LEFT / area.width, area.pixels / area.width
     return [
         figure.add_axes((x, 1 - (top + panel.height) / height, width, panel.height / height))
         for top, panel in zip(places, panels, strict=True)
@@ -100,34 +100,28 @@ def wipe(axes: Sequence[Axes]) -> None:
 
 
 def draw_stack(
-    panels: Sequence[Panel],
-    frame: Frame,
-    axes: Axes | Sequence[Axes] | None = None,
-    *,
-    legends: bool = True,
+    panels: Sequence[Panel], area: Area, axes: Axes | Sequence[Axes] | None = None, *, legends: bool = True
 ) -> Figure:
     """Draw the panels on a new figure, or on the caller's ``axes``, one for each."""
     if not panels:
         raise ValueError("There is nothing to draw: choose a field that has channels.")
-    room = LEGEND_ROWS if legends and frame.is_narrow else 0
-    given = (
-        new_axes(panels, frame, room) if axes is None else [axes] if isinstance(axes, Axes) else list(axes)
-    )
+    room = LEGEND_ROWS if legends and area.is_narrow else 0
+    given = new_axes(panels, area, room) if axes is None else [axes] if isinstance(axes, Axes) else list(axes)
     if len(given) != len(panels):
         raise ValueError(f"This figure has {len(panels)} panels and needs as many axes; got {len(given)}.")
     for ax, panel in zip(given, panels, strict=True):
-        title = shorten(panel.title, (frame.width - LEFT) * 2 // 15)
-        style.dress(ax, frame.theme, title, ylabel=panel.ylabel, room=room)
-        entries = panel.draw(ax, frame)
-        ax.set_xlim(frame.first - 0.5, frame.last + 0.5)
-        ax.xaxis.set_major_locator(style.whole_numbers(max(2, frame.pixels // 60)))
+        title = shorten(panel.title, (area.width - LEFT) * 2 // 15)
+        style.dress(ax, area.theme, title, ylabel=panel.ylabel, room=room)
+        entries = panel.draw(ax, area)
+        ax.set_xlim(area.first - 0.5, area.last + 0.5)
+        ax.xaxis.set_major_locator(style.whole_numbers(max(2, area.pixels // 60)))
         ax.tick_params(labelbottom=ax is given[-1], bottom=ax is given[-1])
         if room:
             place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "labelspacing": 0.2, "borderaxespad": 0}
             style.legend(
                 ax,
                 entries,
-                frame.theme,
+                area.theme,
                 ncols=-(-len(entries) // 2),
                 columnspacing=0.8,
                 handlelength=1,
@@ -135,13 +129,13 @@ def draw_stack(
             )
         elif legends:
             place = {"loc": "center left", "bbox_to_anchor": (1.005, 0.5), "labelspacing": 0.2}
-            style.legend(ax, entries, frame.theme, ncols=1 + (len(entries) - 1) // 9, **place)
-    _label_time(given[-1], frame)
+            style.legend(ax, entries, area.theme, ncols=1 + (len(entries) - 1) // 9, **place)
+    _label_time(given[-1], area)
     return style.figure_of(given[0])
 
 
-def _label_time(ax: Axes, frame: Frame) -> None:
-    dt = frame.dt
+def _label_time(ax: Axes, area: Area) -> None:
+    dt = area.dt
     ax.xaxis.set_major_formatter(
         FuncFormatter(
             lambda x, _: (
@@ -149,4 +143,4 @@ def _label_time(ax: Axes, frame: Frame) -> None:
             )
         )
     )
-    ax.set_xlabel("step and time" if dt else "step", labelpad=2, **style.literal(frame.theme))
+    ax.set_xlabel("step and time" if dt else "step", labelpad=2, **style.literal(area.theme))

@@ -61,18 +61,18 @@ def draw_band(
 ) -> Figure:
     title = f"{shorten(bare_name(name), 24)} {field.label(channel)}, in {surveyed.scope()}"
     style.dress(ax, theme, _fitted(ax, title), "progress through the trajectory", field.unit or "value")
-    own = band(surveyed.lines)
-    points = [np.stack([own.progress, curve.clip(-HUGE, HUGE)], axis=1) for curve in own.curves]
+    spread = band(surveyed.lines)
+    points = [np.stack([spread.progress, curve.clip(-HUGE, HUGE)], axis=1) for curve in spread.curves]
     ax.add_collection(LineCollection(points, colors=style.GREY, linewidths=0.5, alpha=_alpha(len(points))))
-    low, middle, high = (level.clip(-HUGE, HUGE) for level in (own.low, own.middle, own.high))
-    area = ax.fill_between(own.progress, low, high, color=style.SKY, alpha=0.3, linewidth=0)
-    [median] = ax.plot(own.progress, middle, color=style.BLUE, linewidth=1.5)
+    low, middle, high = (level.clip(-HUGE, HUGE) for level in (spread.low, spread.middle, spread.high))
+    area = ax.fill_between(spread.progress, low, high, color=style.SKY, alpha=0.3, linewidth=0)
+    [median] = ax.plot(spread.progress, middle, color=style.BLUE, linewidth=1.5)
     entries: Legend = [(median, "median"), (area, "10 to 90%")]
-    for number, colour in zip(own.outliers, OUTLIER_COLOURS, strict=False):
+    for number, colour in zip(spread.outliers, OUTLIER_COLOURS, strict=False):
         [line] = ax.plot(*points[number].T, color=colour, linewidth=1.1)
         entries.append((line, shorten(surveyed.lines[number].id, 12)))
     for line_of, xy in zip(surveyed.lines, points, strict=True):
-        _add_target(ax, line_of.id, xy, (own.progress * line_of.steps[-1]).round())
+        _add_target(ax, line_of.id, xy, (spread.progress * line_of.steps[-1]).round())
     ax.autoscale_view()
     ax.set_xlim(0, 1)
     ax.xaxis.set_major_formatter(PercentFormatter(1))
@@ -91,12 +91,14 @@ def draw_paths(
         points = _oblique(ax, points, labels, theme)
     entries: Legend = []
     for split, look in SPLIT_LOOKS.items():
-        if own := [
+        if of_split := [
             xy for xy, line in zip(points, surveyed.lines, strict=True) if data.split_of(line.id) == split
         ]:
-            alpha = min(1, 2 * _alpha(len(own)))
-            ax.add_collection(LineCollection(own, colors=look.colour, linewidths=0.8, alpha=alpha))
-            [starts] = ax.plot(*np.array([xy[0] for xy in own]).T, "o", color=look.colour, markersize=2.5)
+            alpha = min(1, 2 * _alpha(len(of_split)))
+            ax.add_collection(LineCollection(of_split, colors=look.colour, linewidths=0.8, alpha=alpha))
+            [starts] = ax.plot(
+                *np.array([xy[0] for xy in of_split]).T, "o", color=look.colour, markersize=2.5
+            )
             entries.append((starts, f"{split}, start"))
     for line, xy in zip(surveyed.lines, points, strict=True):
         _add_target(ax, line.id, xy, line.steps)
@@ -117,7 +119,7 @@ def _oblique(ax: Axes, points: list[NDArray[Any]], labels: Sequence[str], theme:
         ax.text(x, y, f" {label}\n {first:.3g} to {last:.3g}", va="center", **style.literal(theme, 7.5))
     ax.plot([1.45], [1], alpha=0)  # Room for the labels.
     ax.set_axis_off()
-    return [(own - low) / np.where(high > low, high - low, 1) @ view for own in points]
+    return [(path - low) / np.where(high > low, high - low, 1) @ view for path in points]
 
 
 def _chosen(

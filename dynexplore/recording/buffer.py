@@ -77,11 +77,7 @@ class EpisodeBuffer:
             jsontext.plain_mapping(None if metadata is None else metadata[n], "metadata")
             for n in range(len(rows))
         ]
-        self._put(
-            rows,
-            np.zeros(len(rows), np.int64),
-            self._checked(rows, "states", states),
-        )
+        self._put(rows, np.zeros(len(rows), np.int64), self._checked(rows, "states", states))
         self._labels.update({row: (ids[n] if ids else None, plain[n]) for n, row in enumerate(rows.tolist())})
         self._steps[rows], self._numbers[rows] = 0, self.context.episodes(rows)
 
@@ -107,9 +103,8 @@ class EpisodeBuffer:
         for array in arrays.values():
             array.flags.writeable = False
         episode, (id, metadata) = Episode(arrays, length), self._labels[row]
-        if (
-            self._numbers[row] != self.context.episodes([row])[0]
-        ):  # Its verdicts are gone; the row's are the next one's.
+        if self._numbers[row] != self.context.episodes([row])[0]:
+            # The row has been reset, so the context's verdicts are those of its next episode.
             lost = {
                 "recordable": False,
                 "rejections": {"reset": {"reason": "reset before it was finished"}},
@@ -201,7 +196,7 @@ class EpisodeBuffer:
                 if array is not None:
                     grown[:, : array.shape[1]] = array
                 array = self._arrays[name] = grown
-            array[rows, steps + stepped * extra_rows(name)] = values
+            array[rows, steps + extra_rows(name) if stepped else steps] = values
 
 
 def _fetched(env_ids: Any, *nests: Mapping[str, Any] | None) -> tuple[Any, list[dict[str, Any]]]:
@@ -217,14 +212,14 @@ def _flat(given: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in given.items():
         if not is_plain_name(name):
             raise ValueError(f"A field's name is a nonempty string without '/'; got {name!r}.")
-        own = (
+        below = (
             {f"{name}.{k}": v for k, v in _flat(value).items()}
             if isinstance(value, Mapping)
             else {name: value}
         )
-        if twice := leaves.keys() & own.keys():
+        if twice := leaves.keys() & below.keys():
             raise ValueError(f"Two arrays would both be called {some(sorted(twice))}. Rename one.")
-        leaves |= own
+        leaves |= below
     return leaves
 
 

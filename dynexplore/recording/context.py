@@ -200,10 +200,8 @@ class EpisodeContext:
     def _reject(self, verdicts: _Verdicts, rows: Rows, reasons: Any, metadata: Any) -> None:
         first = verdicts.rejected_at[rows] == 0
         self._clock += 1
-        verdicts.reason[rows[first]], verdicts.rejection_metadata[rows[first]] = (
-            reasons[first],
-            metadata[first],
-        )
+        verdicts.reason[rows[first]] = reasons[first]
+        verdicts.rejection_metadata[rows[first]] = metadata[first]
         verdicts.rejected_at[rows[first]] = self._clock
 
 

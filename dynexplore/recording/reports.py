@@ -29,7 +29,7 @@ def selected_rows(env_ids: Any, count: int) -> Rows:
         return np.empty(0, np.int64)
     has_flag = is_list and not {bool, np.bool_}.isdisjoint(map(type, env_ids))
     if rows.ndim != 1 or rows.dtype.kind not in "iu" or has_flag:
-        advice = " For a mask, pass torch.where(mask)[0]." * (has_flag or rows.dtype == bool)
+        advice = " For a mask, pass torch.where(mask)[0]." if has_flag or rows.dtype == bool else ""
         raise ValueError(f"env_ids must be integers along one axis; got {rows.dtype} {rows.shape}.{advice}")
     if (outside := (rows < 0) | (rows >= count)).any():
         raise ValueError(f"env_ids holds {rows[outside][0]}, but the rows are 0 to {count - 1}.")
@@ -70,12 +70,12 @@ class Report:
 
 
 def _spread(
-    name: str, rows: Rows, default: Any, own: Mapping[Any, Any], check: Callable[[Any], Any]
+    name: str, rows: Rows, default: Any, by_row: Mapping[Any, Any], check: Callable[[Any], Any]
 ) -> NDArray[Any]:
     values = np.empty(len(rows), object)
     values.fill(default)
-    places = {row: place for place, row in enumerate(rows.tolist())} if own else {}
-    for row, value in own.items():
+    places = {row: place for place, row in enumerate(rows.tolist())} if by_row else {}
+    for row, value in by_row.items():
         if not isinstance(row, int | np.integer) or isinstance(row, bool):
             raise TypeError(f"{name} by row must have only row IDs as keys; got {row!r}.")
         if row not in places:

@@ -146,16 +146,17 @@ class Rollouts:
             observations, randoms = zip(
                 *((game.observation, game.random) for game in games.values()), strict=True
             )
-            return as_array(self._policy(np.stack(observations), *[randoms] * self._takes_random))
-        return [
-            self._policy(game.observation, *[game.random] * self._takes_random) for game in games.values()
-        ]
+            return as_array(self._ask(self._policy, np.stack(observations), randoms))
+        return [self._ask(self._policy, game.observation, game.random) for game in games.values()]
+
+    def _ask(self, policy: Policy, observation: Any, random: Any) -> Any:
+        return policy(observation, random) if self._takes_random else policy(observation)
 
     def _cast(self, space: Any, action: Any) -> Any:
         if isinstance(space, self._gymnasium.spaces.Dict):
             return {key: self._cast(part, action[key]) for key, part in space.items()}
         if isinstance(space, self._gymnasium.spaces.Tuple):
-            return tuple(self._cast(part, own) for part, own in zip(space, action, strict=True))
+            return tuple(self._cast(part, member) for part, member in zip(space, action, strict=True))
         given = as_array(action)
         with np.errstate(invalid="ignore"):
             values = given.astype(space.dtype)

@@ -10,6 +10,7 @@ from torch.utils.data import Dataset
 from dynexplore._base import arguments
 from dynexplore._base.jsontext import Json
 from dynexplore.data.slots import Indices
+from dynexplore.sampling.gather import Gather
 from dynexplore.sampling.loader import Loader
 from dynexplore.sampling.nesting import split_batch
 from dynexplore.sampling.order import WindowSampler
@@ -20,11 +21,12 @@ Transform = Callable[[Any], Any]
 class BatchedDataset(Dataset[Any]):
     """A map-style Dataset that reads a whole batch at once.
 
-    A subclass supplies ``__len__``, ``read_batch``, ``summary``, ``settings``, ``device`` and ``has_pictures``.
+    A subclass supplies ``__len__``, ``read_batch``, ``summary``, ``settings`` and ``_gather``.
     """
 
     noun = "Sample"
     transform: Transform | None = None
+    _gather: Gather
 
     def __len__(self) -> int:
         raise NotImplementedError
@@ -44,14 +46,16 @@ class BatchedDataset(Dataset[Any]):
     @property
     def device(self) -> torch.device:
         """Where ``get_batch`` delivers."""
-        raise NotImplementedError
+        return self._gathers()[0].device
 
     @property
     def has_pictures(self) -> bool:
-        raise NotImplementedError
+        return any(gather.has_pictures for gather in self._gathers())
 
     def release(self) -> None:
         """Free what reading keeps besides the cache, such as decoders. A loader calls it when it ends."""
+        for gather in self._gathers():
+            gather.release()
 
     def get_batch(self, indices: Any) -> Any:
         """The items at ``indices`` as one batch, in memory that the batch owns for good.
@@ -121,6 +125,9 @@ class BatchedDataset(Dataset[Any]):
     def reads_in_threads(self) -> bool:
         """False for a subclass with its own ``get_batch``, which need not be safe in threads."""
         return not self._overrides("get_batch")
+
+    def _gathers(self) -> list[Gather]:
+        return [self._gather]
 
     def _order(self, batch_size: int, **options: Any) -> WindowSampler:
         return WindowSampler(len(self), batch_size, **options)

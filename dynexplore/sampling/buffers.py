@@ -52,7 +52,7 @@ def _give_back(block: NDArray[np.uint8]) -> None:
     _idle.append(block)
     if block.size * len(_idle) > IDLE_BYTES:  # Smaller blocks cannot pass the limit by themselves.
         with suppress(IndexError):
-            while sum(own.size for own in _idle.copy()) > max(IDLE_BYTES, 4 * block.size):
+            while sum(idle.size for idle in _idle.copy()) > max(IDLE_BYTES, 4 * block.size):
                 _idle.popleft()
 
 

@@ -23,8 +23,8 @@ from dynexplore.sampling.tables import Table
 DEFAULT_BYTES = 2 << 30
 DEFAULT_FOLDER_BYTES = 64 << 30
 KEPT_FOR_NUMBERS = (
-    16  # Pictures that do not all fit leave this part of the budget to other datasets' numbers.
-)
+    1 / 16
+)  # Of the budget, which pictures that do not all fit leave to other datasets' numbers.
 
 
 class Cache:
@@ -86,7 +86,7 @@ class Cache:
         with _reserving:
             room = self.room()
             if form.is_image and needed[-1] > room:
-                room -= self.max_bytes // KEPT_FOR_NUMBERS
+                room -= int(self.max_bytes * KEPT_FOR_NUMBERS)
             if not (kept := np.where(needed <= room, sizes, 0)).any():
                 return None
             self._users.add(table := Table(form, kept, self.device, as_bytes=as_bytes))

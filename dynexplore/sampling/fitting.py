@@ -35,8 +35,8 @@ def fit_normalizer(
 
     @cache
     def statistics_of(name: str, by_colour: bool) -> FieldStatistics:
-        own = describe(train, name, layout.usable_rows(name), by_colour=by_colour)
-        return adjust(own) if adjust else own
+        measured = describe(train, name, layout.usable_rows(name), by_colour=by_colour)
+        return adjust(measured) if adjust else measured
 
     def scaling_of(key: Key, method: str) -> Scaling:
         names = [feed.field for feed in key.feeds]
@@ -44,7 +44,7 @@ def fit_normalizer(
         by_colour = key.is_picture
         pairs = [_shift_and_scale(statistics_of(name, by_colour), method) for name in names]
         shift, scale = (
-            np.concatenate(own, axis=None) if is_joined else own[0] for own in zip(*pairs, strict=True)
+            np.concatenate(parts, axis=None) if is_joined else parts[0] for parts in zip(*pairs, strict=True)
         )
         if by_colour and (key.join_axis if is_joined else colour_axis(data.fields[names[0]].shape)) == 0:
             shift, scale = shift.reshape(-1, 1, 1), scale.reshape(-1, 1, 1)
@@ -79,13 +79,13 @@ def reuse_normalizer(normalizer: Normalizer, keys: Mapping[str, Key]) -> Normali
     return Normalizer({name: normalizer.scalings.get(name) for name in keys})
 
 
-def _shift_and_scale(own: FieldStatistics, method: str) -> tuple[NDArray[Any], NDArray[Any]]:
+def _shift_and_scale(measured: FieldStatistics, method: str) -> tuple[NDArray[Any], NDArray[Any]]:
     """A channel without spread is shifted but not divided. One without a finite value is left as it is."""
     if method == "mean_std":
-        shift, scale = own.mean, own.std
+        shift, scale = measured.mean, measured.std
     else:
-        low, high = (own.min, own.max) if method == "min_max" else (own.q01, own.q99)
+        low, high = (measured.min, measured.max) if method == "min_max" else (measured.q01, measured.q99)
         is_rare = low == high  # Under 1% of the values differ from the rest, and must still be scaled.
-        low, high = np.where(is_rare, own.min, low), np.where(is_rare, own.max, high)
+        low, high = np.where(is_rare, measured.min, low), np.where(is_rare, measured.max, high)
         shift, scale = low / 2 + high / 2, high / 2 - low / 2
-    return np.where(own.count > 0, shift, 0.0), np.where(scale > 0, scale, 1.0)
+    return np.where(measured.count > 0, shift, 0.0), np.where(scale > 0, scale, 1.0)

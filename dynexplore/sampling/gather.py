@@ -11,7 +11,7 @@ from torch.utils.data import get_worker_info
 
 from dynexplore._base.crew import MAX_DEFAULT_THREADS, Job, spread
 from dynexplore.data.catalog import MAX_READ_BYTES
-from dynexplore.data.reader import PAGE_STEPS, Request
+from dynexplore.data.reader import PAGE_STEPS, Request, stand_ins, take_rest
 from dynexplore.data.slots import Indices, Slots
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.sampling import buffers
@@ -65,7 +65,9 @@ class Gather:
     @property
     def nbytes(self) -> int:
         """What a cache needs to hold everything."""
-        return sum(int(own.sizes.sum()) * own.form.row_bytes for own in self._new_supplies().values())
+        return sum(
+            int(supply.sizes.sum()) * supply.form.row_bytes for supply in self._new_supplies().values()
+        )
 
     @property
     def is_preloaded(self) -> bool:
@@ -125,7 +127,7 @@ class Gather:
                 supplies = self._new_supplies()
                 if self._cache and self._cache.device == self.device and self._used.any():
                     for supply in sorted(
-                        supplies.values(), key=lambda own: (own.is_large, own.form.row_bytes)
+                        supplies.values(), key=lambda supply: (supply.is_large, supply.form.row_bytes)
                     ):
                         supply.reserve(self._cache)
                 self._supplies[os.getpid()] = supplies
@@ -133,33 +135,27 @@ class Gather:
 
     def _read(self, positions: Indices, asked: Sequence[tuple[Supply, Slots]]) -> list[torch.Tensor]:
         """First each table gets the rows that it has room for. What is still lacking goes straight to the batch."""
-        _spread([job for own, slots in asked if own.table for job in own.filling_jobs(positions, slots)])
-        rows, everyone = self._data.rows[positions], np.arange(len(positions))
-        batch, jobs, requests, mixed = [], list[Job](), [], []
+        _spread(
+            [job for supply, slots in asked if supply.table for job in supply.filling_jobs(positions, slots)]
+        )
+        trajectories, everyone = self._data.rows[positions], np.arange(len(positions))
+        batch, jobs, requests = [], list[Job](), []
         for supply, slots in asked:
             table, form, lacking = supply.table, supply.form, everyone
             if table and (is_held := table.holds(positions, slots).all(axis=1)).all():
                 batch.append(table.copy(positions, slots))
                 continue
-            if (
-                table and table.device == CPU and is_held.any()
-            ):  # The others get a copy of a held one for now.
-                stand_ins, lacking = np.where(is_held, everyone, is_held.argmax()), everyone[~is_held]
-                out = table.copy(positions[stand_ins], slots[stand_ins]).numpy()
+            if table and table.device == CPU and is_held.any():
+                chosen, lacking = stand_ins(np.asarray(is_held)), everyone[~is_held]
+                out = table.copy(positions[chosen], slots[chosen]).numpy()
             else:
-                out = buffers.empty((len(rows), slots.width, *form.shape), form.dtype)
+                out = buffers.empty((len(positions), slots.width, *form.shape), form.dtype)
             if supply.decodes:
                 jobs += supply.delivering_jobs(positions, slots, out, lacking)
-            elif lacking is everyone:
-                requests.append(Request(supply.feed.field, rows, slots, out))
             else:
-                requests.append(Request(supply.feed.field, rows[lacking], slots[lacking], out[lacking]))
-                mixed.append((out, lacking, requests[-1].out))
+                requests.append((Request(supply.feed.field, trajectories, slots, out), lacking))
             batch.append(torch.from_numpy(out))
-        if requests:
-            self._data.reader.take(requests, self._page_steps)
-        for out, lacking, values in mixed:
-            out[lacking] = values
+        take_rest(lambda parts: self._data.reader.take(parts, self._page_steps), requests)
         _spread(jobs)
         return batch if (device := self.device) == CPU else [values.to(device) for values in batch]
 

@@ -51,8 +51,8 @@ class Key:
             return values[0]
         dtype = torch_dtype(self.form.dtype)
         parts = [
-            own.reshape(*own.shape[:2], *shape).to(dtype)
-            for own, shape in zip(values, self.parts, strict=True)
+            tensor.reshape(*tensor.shape[:2], *shape).to(dtype)
+            for tensor, shape in zip(values, self.parts, strict=True)
         ]
         return torch.cat(parts, dim=2 + self.join_axis)
 
@@ -75,7 +75,7 @@ def resolve(data: TrajectorySet, take: Take) -> Key:
         parts, axis = _joined_parts(names, forms, [data.fields[name] for name in names], are_pictures)
         shape = list(parts[0])
         shape[axis] = sum(part[axis] for part in parts)
-        form = Field(tuple(shape), np.result_type(*(own.dtype for own in forms)))
+        form = Field(tuple(shape), np.result_type(*(part.dtype for part in forms)))
     _check_pad(take.pad, form.dtype)
     given = take.offsets if take.seconds is None else _steps_of(take.seconds, data)
     offsets = (given,) if isinstance(given, int) else tuple(given)
@@ -114,7 +114,7 @@ def _joined_parts(
         )
     axis, size = axes.pop(), sizes.pop()
     colours = [form.channels // math.prod(size) for form in forms]
-    return [(own, *size) if axis == 0 else (*size, own) for own in colours], axis or 0
+    return [(number, *size) if axis == 0 else (*size, number) for number in colours], axis or 0
 
 
 def _check_readable(data: TrajectorySet, name: str) -> None:

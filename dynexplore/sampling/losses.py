@@ -11,13 +11,13 @@ def masked_mean(
     A mixture's bool ``channel_mask`` ``[B, C]`` also leaves out channels of the last axis. Padding may hold
     NaN, and gets a zero gradient. An empty mask gives 0.
     """
-    for name, own in (("mask", mask), ("channel_mask", channel_mask)):
-        if isinstance(own, dict):
+    for name, given in (("mask", mask), ("channel_mask", channel_mask)):
+        if isinstance(given, dict):
             raise TypeError(
                 f"{name} must be one key's, such as batch[{name!r}]['action']; got the whole dict."
             )
-        if own is not None and own.dtype != torch.bool:
-            raise TypeError(f"{name} must be bool, true for real slots; got {own.dtype}.")
+        if given is not None and given.dtype != torch.bool:
+            raise TypeError(f"{name} must be bool, true for real slots; got {given.dtype}.")
     if mask.shape != values.shape[: mask.ndim]:
         raise ValueError(
             f"mask is {list(mask.shape)}, which must be the leading axes of {list(values.shape)}."

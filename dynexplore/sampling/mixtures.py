@@ -15,6 +15,7 @@ from dynexplore._base.wording import count, some
 from dynexplore.data.slots import Indices
 from dynexplore.sampling.batched import BatchedDataset, Transform
 from dynexplore.sampling.buffers import torch_dtype
+from dynexplore.sampling.gather import Gather
 from dynexplore.sampling.keys import GRID_SECONDS
 from dynexplore.sampling.samples import Samples
 from dynexplore.sampling.shares import SMALLEST_SHARE, MixedOrder
@@ -88,18 +89,6 @@ class Mixture(BatchedDataset):
         parts = {f"part {name}": part.settings() for name, part in self.parts.items()}
         return {**parts, "weights": [[name, weight] for name, weight in self.weights.items()]}
 
-    @property
-    def device(self) -> torch.device:
-        return next(iter(self.parts.values())).device
-
-    @property
-    def has_pictures(self) -> bool:
-        return any(part.has_pictures for part in self.parts.values())
-
-    def release(self) -> None:
-        for part in self.parts.values():
-            part.release()
-
     def first_index(self, part: str) -> int:
         """The index of a part's first sample."""
         arguments.one_of("part", part, self.parts)
@@ -137,17 +126,19 @@ class Mixture(BatchedDataset):
         for number in np.unique(owners):
             members = np.flatnonzero(owners == number)
             reads.append(
-                own := self.parts[self._names[number]].read_batch(indices[members] - self._starts[number])
+                part_batch := self.parts[self._names[number]].read_batch(
+                    indices[members] - self._starts[number]
+                )
             )
             for key in self._forms:
-                _place(batch[key], members, own[key])
+                _place(batch[key], members, part_batch[key])
         back = np.argsort(np.argsort(owners, kind="stable"))  # From part after part to the order asked for.
         batch["mask"] = {
-            key: torch.cat([own["mask"][key].to(device) for own in reads])[back] for key in self._forms
+            key: torch.cat([read["mask"][key].to(device) for read in reads])[back] for key in self._forms
         }
-        batch["step"] = torch.cat([own["step"].to(device) for own in reads])[back]
+        batch["step"] = torch.cat([read["step"].to(device) for read in reads])[back]
         for name in texts:
-            joined = [text for own in reads for text in own.get(name, [""] * len(own["step"]))]
+            joined = [text for read in reads for text in read.get(name, [""] * len(read["step"]))]
             batch[name] = [joined[place] for place in back]
         batch["dataset"] = self._names[owners].tolist()
         batch["channel_mask"] = {
@@ -155,6 +146,9 @@ class Mixture(BatchedDataset):
             for key, widths in self._channels.items()
         }
         return batch
+
+    def _gathers(self) -> list[Gather]:
+        return [part._gather for part in self.parts.values()]
 
     def _order(self, batch_size: int, **options: Any) -> MixedOrder:
         return MixedOrder(
@@ -206,19 +200,21 @@ def _check_parts(parts: Any) -> None:
 
 
 def _offsets(part: Samples, key: str) -> str:
-    own = part.keys[key]
+    resolved = part.keys[key]
     return (
-        f"the offsets [{some(own.offsets, 6)}]" if own.has_slot_axis else f"the bare offset {own.offsets[0]}"
+        f"the offsets [{some(resolved.offsets, 6)}]"
+        if resolved.has_slot_axis
+        else f"the bare offset {resolved.offsets[0]}"
     )
 
 
 def _same_slots(a: Samples, b: Samples, key: str) -> bool:
-    own, other = a.keys[key], b.keys[key]
-    if own.has_slot_axis != other.has_slot_axis or len(own.offsets) != len(other.offsets):
+    first, other = a.keys[key], b.keys[key]
+    if first.has_slot_axis != other.has_slot_axis or len(first.offsets) != len(other.offsets):
         return False
-    if own.offsets == other.offsets or not (a.data.dt and b.data.dt):
-        return own.offsets == other.offsets
-    times = np.multiply(own.offsets, a.data.dt), np.multiply(other.offsets, b.data.dt)
+    if first.offsets == other.offsets or not (a.data.dt and b.data.dt):
+        return first.offsets == other.offsets
+    times = np.multiply(first.offsets, a.data.dt), np.multiply(other.offsets, b.data.dt)
     return np.allclose(*times, rtol=0, atol=2 * GRID_SECONDS)
 
 
@@ -226,11 +222,12 @@ def _common_form(parts: Mapping[str, Samples], key: str) -> tuple[tuple[int, ...
     """The shape and dtype of one sample's ``key`` that hold every part's."""
     keys = [part.keys[key] for part in parts.values()]
     shapes = [part.shape_of(key) for part in parts.values()]
-    dtypes = [np.dtype(np.float32) if own.take.normalize else own.form.dtype for own in keys]
+    dtypes = [np.dtype(np.float32) if resolved.take.normalize else resolved.form.dtype for resolved in keys]
     found = ", ".join(
-        f"{dtype} {own.form.shape} in {name!r}" for name, own, dtype in zip(parts, keys, dtypes, strict=True)
+        f"{dtype} {resolved.form.shape} in {name!r}"
+        for name, resolved, dtype in zip(parts, keys, dtypes, strict=True)
     )
-    if any(own.is_picture for own in keys):
+    if any(resolved.is_picture for resolved in keys):
         if len({*shapes}) > 1 or len({*dtypes}) > 1:
             raise ValueError(
                 f"key {key!r}: pictures must be alike, but are {found}. Give each Take one size=."

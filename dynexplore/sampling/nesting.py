@@ -43,7 +43,7 @@ def to_device(batch: Any, device: torch.device, stream: torch.cuda.Stream | None
 
 def pinned(batch: Any) -> Any:
     return _changed(
-        batch, lambda own: own.pin_memory() if isinstance(own, torch.Tensor) and own.is_cpu else own
+        batch, lambda leaf: leaf.pin_memory() if isinstance(leaf, torch.Tensor) and leaf.is_cpu else leaf
     )
 
 

@@ -29,10 +29,10 @@ class Scaling:
 
     def fits(self, shape: tuple[int, ...]) -> bool:
         """Whether values of ``shape`` end in the axes that this was made for."""
-        own = self.shift.shape
-        tail = shape[len(shape) - len(own) :]
-        is_picture = own[1:] == (1, 1)  # With its colours first.
-        return len(shape) >= len(own) and (tail[0] == own[0] if is_picture else tail == own)
+        expected = self.shift.shape
+        tail = shape[len(shape) - len(expected) :]
+        is_picture = expected[1:] == (1, 1)  # With its colours first.
+        return len(shape) >= len(expected) and (tail[0] == expected[0] if is_picture else tail == expected)
 
     def like(self, values: torch.Tensor) -> tuple[torch.Tensor, ...]:
         """The shift and scale beside ``values``, in float64 if float32 would round those."""
@@ -42,7 +42,8 @@ class Scaling:
             dtype = torch.float64 if is_wide else torch.float32
             with torch.inference_mode(False):  # They may later take part in a backward pass.
                 self._tensors[key] = tuple(
-                    torch.tensor(own, dtype=dtype, device=values.device) for own in (self.shift, self.scale)
+                    torch.tensor(array, dtype=dtype, device=values.device)
+                    for array in (self.shift, self.scale)
                 )
         return self._tensors[key]
 
@@ -60,7 +61,7 @@ class Normalizer:
         self.scalings = dict(scalings)
 
     def __repr__(self) -> str:
-        listed = [f"{key!r} by {own.method}" for key, own in self.scalings.items() if own]
+        listed = [f"{key!r} by {scaling.method}" for key, scaling in self.scalings.items() if scaling]
         return f"<Normalizer of {some(listed)}>"
 
     def apply(self, key: str, x: Values) -> Values:
@@ -74,8 +75,9 @@ class Normalizer:
     def state_dict(self) -> Json:
         """Plain JSON, to be saved with the model."""
         keys = {
-            key: own and {"method": own.method, "shift": own.shift.tolist(), "scale": own.scale.tolist()}
-            for key, own in self.scalings.items()
+            key: scaling
+            and {"method": scaling.method, "shift": scaling.shift.tolist(), "scale": scaling.scale.tolist()}
+            for key, scaling in self.scalings.items()
         }
         return {"version": STATE_VERSION, "keys": keys}
 
@@ -83,8 +85,8 @@ class Normalizer:
         """Tells other statistics from these, but not the last digits in which two machines may differ."""
         return jsontext.digest(
             {
-                key: own and [f"{x:.4g}" for x in np.append(own.shift, own.scale)]
-                for key, own in self.scalings.items()
+                key: scaling and [f"{x:.4g}" for x in np.append(scaling.shift, scaling.scale)]
+                for key, scaling in self.scalings.items()
             }
         )[:16]
 
@@ -97,7 +99,9 @@ class Normalizer:
             raise ValueError(
                 f"The normalizer's state is of version {state.get('version')!r}; this release reads {STATE_VERSION}."
             )
-        return cls({key: None if own is None else _restored(key, own) for key, own in state["keys"].items()})
+        return cls(
+            {key: None if saved is None else _restored(key, saved) for key, saved in state["keys"].items()}
+        )
 
     def _map(self, key: str, x: Values, *, inverse: bool) -> Values:
         if key not in self.scalings:
@@ -118,11 +122,9 @@ class Normalizer:
 
 def _restored(key: str, saved: Any) -> Scaling:
     try:
-        method, shift, scale = (
-            saved["method"],
-            np.array(saved["shift"], float),
-            np.array(saved["scale"], float),
-        )
+        method = saved["method"]
+        shift = np.array(saved["shift"], float)
+        scale = np.array(saved["scale"], float)
         if (
             method in METHODS
             and shift.shape == scale.shape

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 LEFT_OUT = len(Reason)  # A step of the run that a preset's own rule does not use.
-SLOT_REASONS = np.array([*("real" if own <= Reason.target else own.name for own in Reason), "left_out"])
+SLOT_REASONS = np.array(
+    [*("real" if reason <= Reason.target else reason.name for reason in Reason), "left_out"]
+)
 
 
 def slot_reasons(runs: Runs, anchors: Anchors, slots: Slots) -> NDArray[np.int8]:

@@ -112,19 +112,10 @@ class Samples(BatchedDataset):
 
     def shape_of(self, key: str) -> tuple[int, ...]:
         """The shape of one sample's ``key``."""
-        own = self.keys[key]
-        return (len(own.offsets), *own.form.shape) if own.has_slot_axis else own.form.shape
-
-    @property
-    def device(self) -> torch.device:
-        return self._gather.device
-
-    @property
-    def has_pictures(self) -> bool:
-        return self._gather.has_pictures
-
-    def release(self) -> None:
-        self._gather.release()
+        resolved = self.keys[key]
+        return (
+            (len(resolved.offsets), *resolved.form.shape) if resolved.has_slot_axis else resolved.form.shape
+        )
 
     def index_of(self, id: str, step: int) -> int:
         """The sample anchored at ``step`` of trajectory ``id``. If there is none, an IndexError says why."""
@@ -158,14 +149,14 @@ class Samples(BatchedDataset):
 
     def read_batch(self, indices: Any) -> Any:
         plan = self.plan(indices)
-        values = {name: self.normalizer.apply(name, own) for name, own in self._padded(plan).items()}
+        values = {name: self.normalizer.apply(name, tensor) for name, tensor in self._padded(plan).items()}
         return self._assemble(values, plan)
 
     def stages(self, index: int) -> tuple[Tensors, Tensors, Any]:
         """One sample as it is put together: each key ``[1, W, ...]`` before and after normalising, and the batch."""
         plan = self.plan([index])
         before = self._padded(plan)
-        after = {name: self.normalizer.apply(name, own.clone()) for name, own in before.items()}
+        after = {name: self.normalizer.apply(name, tensor.clone()) for name, tensor in before.items()}
         return before, after, self._assemble(after, plan)
 
     def settings(self) -> Json:
@@ -232,10 +223,10 @@ class Samples(BatchedDataset):
 
     def _assemble(self, slotted: Tensors, plan: Plan) -> Any:
         values, masks = {}, {}
-        for name, own in slotted.items():
+        for name, tensor in slotted.items():
             mask = self._gather.mask(plan.anchors.positions, plan.slots[name])
             has_slot_axis = self.keys[name].has_slot_axis
-            values[name], masks[name] = (own, mask) if has_slot_axis else (own[:, 0], mask[:, 0])
+            values[name], masks[name] = (tensor, mask) if has_slot_axis else (tensor[:, 0], mask[:, 0])
         return self._arrange(values, masks, plan)
 
     def _anchors_there(self, plan: Plan) -> torch.Tensor:

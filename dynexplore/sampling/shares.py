@@ -76,6 +76,6 @@ class MixedOrder(WindowSampler):
         """The samples for a part's turns ``first`` to ``stop``. Each lap through them has its own order."""
         indices = np.arange(first, stop) % count
         for lap in range(first // count, -(-stop // count)) if self.shuffle else ():
-            own = slice(max(0, lap * count - first), (lap + 1) * count - first)
-            indices[own] = permute(indices[own], count, f"{self.seed}:{name}:{lap}")
+            in_lap = slice(max(0, lap * count - first), (lap + 1) * count - first)
+            indices[in_lap] = permute(indices[in_lap], count, f"{self.seed}:{name}:{lap}")
         return indices

@@ -76,10 +76,10 @@ class Statistics(Mapping[str, FieldStatistics]):
         import pandas as pd
 
         parts = {}
-        for name, own in self._fields.items():
-            field, columns = self._data.fields[name], dataclasses.asdict(own)
+        for name, summary in self._fields.items():
+            field, columns = self._data.fields[name], dataclasses.asdict(summary)
             labels = [
-                f"colour {c}" if is_camera(name, field) else field.label(c) for c in range(own.count.size)
+                f"colour {c}" if is_camera(name, field) else field.label(c) for c in range(summary.count.size)
             ]
             parts[name] = pd.DataFrame(
                 {key: np.ravel(v) for key, v in columns.items() if key != "rank_error"}, labels
@@ -89,8 +89,8 @@ class Statistics(Mapping[str, FieldStatistics]):
     def to_json(self) -> str:
         """A channel without a finite value has null statistics."""
         fields = {
-            name: {key: _with_nulls(v) for key, v in dataclasses.asdict(own).items()}
-            for name, own in self._fields.items()
+            name: {key: _with_nulls(v) for key, v in dataclasses.asdict(summary).items()}
+            for name, summary in self._fields.items()
         }
         return json.dumps(
             {"dataset": self.dataset, "split": self.split, "fingerprint": self.fingerprint, "fields": fields}
@@ -149,12 +149,12 @@ def describe(
     kept, random = [np.empty((0, len(mean)))], np.random.default_rng(0)
     for chunk in _chunks(blocks, len(mean)):
         finite = np.isfinite(chunk)
-        own = finite.sum(axis=0)
-        own_mean = chunk.sum(axis=0, where=finite) / np.maximum(own, 1)
+        counted = finite.sum(axis=0)
+        own_mean = chunk.sum(axis=0, where=finite) / np.maximum(counted, 1)
         # Chunks are merged by their means and squared deviations, which cannot cancel as raw sums do.
-        shift, weight = own_mean - mean, own / np.maximum(number + own, 1)
+        shift, weight = own_mean - mean, counted / np.maximum(number + counted, 1)
         squares += np.square(chunk - own_mean).sum(axis=0, where=finite) + shift**2 * number * weight
-        mean, number = mean + shift * weight, number + own
+        mean, number = mean + shift * weight, number + counted
         chunk[~finite] = np.nan
         low, high = np.fmin(low, np.fmin.reduce(chunk)), np.fmax(high, np.fmax.reduce(chunk))
         kept.append(chunk if share == 1 else chunk[random.random(len(chunk)) < share])
@@ -201,11 +201,11 @@ def _from_histograms(blocks: Iterable[NDArray[np.uint8]], shape: tuple[int, ...]
     std = np.sqrt((counts * np.square(levels - mean[:, None])).sum(axis=1) / number)
     ranks = np.array([0, 1, *QUANTILES]) * (number[0] - 1)
     below, above = (
-        np.array([own.cumsum().searchsorted(rounded(ranks), side="right") for own in counts])
+        np.array([histogram.cumsum().searchsorted(rounded(ranks), side="right") for histogram in counts])
         for rounded in (np.floor, np.ceil)
     )
     arrays: list[Any] = [
-        own.reshape(shape) for own in (number, mean, std, *(below + (above - below) * (ranks % 1)).T)
+        array.reshape(shape) for array in (number, mean, std, *(below + (above - below) * (ranks % 1)).T)
     ]
     return FieldStatistics(*arrays, rank_error=0)  # type: ignore[misc]
 

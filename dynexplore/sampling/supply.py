@@ -48,8 +48,8 @@ class Supply:
 
     @cached_property
     def is_mapped(self) -> bool:
-        row = int(self._data.rows[self.sizes.argmax()])
-        return not self.feed.size and self._data.reader.is_mapped(row, self.feed.field)
+        trajectory = int(self._data.rows[self.sizes.argmax()])
+        return not self.feed.size and self._data.reader.is_mapped(trajectory, self.feed.field)
 
     @property
     def decodes(self) -> bool:
@@ -105,18 +105,18 @@ class Supply:
             while len(left := np.flatnonzero(waiting & table.has_room & ~table.is_whole)):
                 owners = dict(zip(self._data.rows[left].tolist(), left.tolist(), strict=True))
                 pieces = [
-                    Piece(row, self.feed.field, *block)
-                    for row, position in sorted(owners.items())
+                    Piece(trajectory, self.feed.field, *block)
+                    for trajectory, position in sorted(owners.items())
                     for block in self._stored.blocks(int(self.sizes[position]))
                 ]
                 blocks = self._data.reader.read(pieces)
                 for piece in pieces:
                     try:
-                        table.store(owners[piece.row], piece.start, next(blocks))
+                        table.store(owners[piece.trajectory], piece.start, next(blocks))
                     except DatasetError:  # Reported by a read of the very rows that are damaged.
                         if strictly:
                             raise
-                        table.has_room[owners[piece.row]] = False
+                        table.has_room[owners[piece.trajectory]] = False
                         break
                     stop_if_asked()
                 else:
@@ -132,7 +132,7 @@ class Supply:
         ):
             for slot, step in enumerate(steps):
                 places.setdefault(position, {}).setdefault(step, []).append((sample, slot))
-        return [partial(self._deliver, position, own, out) for position, own in places.items()]
+        return [partial(self._deliver, position, wanted, out) for position, wanted in places.items()]
 
     def _fill(self, table: Table, position: int, steps: Indices) -> None:
         with self._locks.setdefault(position, threading.Lock()), suppress(DatasetError):  # As in fill_whole.
@@ -179,9 +179,11 @@ class Supply:
     def _pictures(
         self, position: int, steps: Indices, *, with_neighbours: bool = False
     ) -> Iterator[tuple[int, NDArray[Any]]]:
-        row = int(self._data.rows[position])
+        trajectory = int(self._data.rows[position])
         for pair in (
-            self._data.reader.pictures(row, self.feed.field, steps, with_neighbours) if len(steps) else ()
+            self._data.reader.pictures(trajectory, self.feed.field, steps, with_neighbours)
+            if len(steps)
+            else ()
         ):
             stop_if_asked()
             yield pair

@@ -12,7 +12,6 @@ from dynexplore._base import arguments
 
 MAX_SLOTS = 1 << 20
 MAX_OFFSET = 1 << 40
-MAX_SIDE = 1 << 14
 METHODS = ("mean_std", "min_max", "quantile")
 
 
@@ -50,7 +49,7 @@ class Take:
                 raise ValueError(f"Take({self.field!r}) has both offsets and seconds. Give one of them.")
             checked["seconds"] = _checked_seconds(self.seconds)
         if self.size is not None:
-            checked["size"] = _checked_size(self.size)
+            checked["size"] = arguments.picture_size(self.size)
         arguments.one_of("normalize", self.normalize, (None, *METHODS))
         for name, value in checked.items():
             object.__setattr__(self, name, value)
@@ -110,12 +109,3 @@ def _checked_pad(pad: Any) -> str | float:
     if isinstance(pad, int | float) or (isinstance(pad, str) and pad == "edge"):
         return pad
     raise ValueError(f"pad must be 'edge' or a number, such as 0; got {pad!r}.")
-
-
-def _checked_size(size: Any) -> tuple[int, int]:
-    if not isinstance(size, Sequence) or len(size) != 2:
-        raise ValueError(f"size must be (height, width), such as (224, 224); got {size!r}.")
-    height, width = (arguments.integer("Each side of size", side, 1) for side in size)
-    if max(height, width) > MAX_SIDE:
-        raise ValueError(f"A side of size may be {MAX_SIDE:,} pixels; got {size!r}.")
-    return height, width

@@ -18,12 +18,16 @@ class Tasks:
         catalog = data.reader.catalog
         texts = [metadata.get("task") for metadata in catalog.trajectory_metadata]
         labelled = {
-            id: own["task"] for id, own in data.decisions.labels.items() if "task" in own and id in data
+            id: labels["task"]
+            for id, labels in data.decisions.labels.items()
+            if "task" in labels and id in data
         }
         for id, text in labelled.items():
             texts[data.rows[data.index(id)]] = text
-        own = [text if isinstance(text := texts[row], str) else "" for row in data.rows.tolist()]
-        self._of_trajectories = np.array(own, object)
+        usual = [
+            text if isinstance(text := texts[trajectory], str) else "" for trajectory in data.rows.tolist()
+        ]
+        self._of_trajectories = np.array(usual, object)
         language = catalog.metadata.get("language")
         listed = language.get("task") if isinstance(language, dict) else None
         by_number = (
@@ -37,11 +41,11 @@ class Tasks:
         self._choices = None
         if numbers is not None:  # Each step's place among the trajectories' texts and then the numbered ones.
             used, places = np.unique(numbers, return_inverse=True)
-            self._texts = np.array([*own, *(by_number.get(number) for number in used.tolist())], object)
+            self._texts = np.array([*usual, *(by_number.get(number) for number in used.tolist())], object)
             is_known = np.array([number in by_number for number in used.tolist()], bool)[places]
             is_known &= ~np.array([id in labelled for id in data.ids], bool).repeat(data.lengths)
             self._choices = np.where(
-                is_known, places + len(own), np.arange(len(own)).repeat(data.lengths)
+                is_known, places + len(usual), np.arange(len(usual)).repeat(data.lengths)
             ).astype(np.int32)
 
     def at(self, positions: Indices, steps: Indices) -> list[str]:

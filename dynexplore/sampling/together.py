@@ -53,5 +53,5 @@ def failing_together(operation: str, device: str | torch.device = "cpu") -> Iter
         failure = error
     outcomes = gathered(failure and f"{type(failure).__name__}: {failure}", device)
     if causes := [f"on rank {rank}: {cause}" for rank, cause in enumerate(outcomes) if cause]:
-        others = f" ({len(causes) - 1} more ranks failed too.)" * (len(causes) > 1)
+        others = f" ({len(causes) - 1} more ranks failed too.)" if len(causes) > 1 else ""
         raise RankError(f"{operation} failed {causes[0]}{others}") from failure

@@ -31,7 +31,7 @@ def upload(positions: Indices, every: Iterable[Slots], device: torch.device) -> 
     if not (new := [slots for slots in dict.fromkeys(every) if slots not in _uploads]):
         return
     table = torch.from_numpy(
-        np.stack([positions, *(own for s in new for own in (s.anchors, s.first, s.last))])
+        np.stack([positions, *(row for s in new for row in (s.anchors, s.first, s.last))])
     )
     table = (table.pin_memory() if device.type == "cuda" else table).to(device, non_blocking=True)
     for slots, (anchors, first, last) in zip(new, table[1:].unflatten(0, (len(new), 3)), strict=True):

@@ -111,14 +111,6 @@ class DynamicsWindowDataset(BatchedDataset):
         return self.data.fingerprint_of(self.fields)
 
     @property
-    def device(self) -> torch.device:
-        return self._gather.device
-
-    @property
-    def has_pictures(self) -> bool:
-        return self._gather.has_pictures
-
-    @property
     def breaks(self) -> int:
         """How many trajectories are not one unbroken run."""
         runs, lengths = self.runs, self.trajectories.lengths
@@ -224,9 +216,6 @@ class DynamicsWindowDataset(BatchedDataset):
         """Release the cache and the mappings. A later read maps the files again."""
         self._gather = self._new_gather()
         self.release()
-
-    def release(self) -> None:
-        self._gather.release()
 
     def __enter__(self) -> Self:
         return self

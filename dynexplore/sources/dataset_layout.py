@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from dynexplore.data.step_columns import read_column, read_excluded
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.sampling.layout import read_layout
-from dynexplore.sources.layout import FLAG_KEYS, MASK_KEYS, SourceLayout, identities_from
+from dynexplore.sources.layout import FLAG_KEYS, MASK_KEYS, SourceLayout, identities_from, row_shape_of
 
 
 def dataset_layout(
@@ -33,7 +33,7 @@ def dataset_layout(
 
 
 def _typed(data: TrajectorySet, key: str, values: NDArray[Any]) -> NDArray[Any]:
-    if values.shape[1:] != (wanted := (3,) * (key == "frame_ids")):
+    if values.shape[1:] != (wanted := row_shape_of(key)):
         raise ValueError(f"{key} needs rows of shape {wanted}; the dataset's are {values.shape[1:]}.")
     with np.errstate(invalid="ignore"):
         typed = values.astype(bool if key in FLAG_KEYS else np.int64)
@@ -41,7 +41,7 @@ def _typed(data: TrajectorySet, key: str, values: NDArray[Any]) -> NDArray[Any]:
         ends = np.cumsum(data.lengths)
         row = int(ends.searchsorted(bad[0], side="right"))
         raise ValueError(
-            f"trajectory {data.ids[row]!r}: {key} is {values[bad[0]]} at frame "
+            f"trajectory {data.ids[row]!r}: {key} is {values[bad[0]]} at step "
             f"{bad[0] - ends[row] + data.lengths[row]}, but must be {'0 or 1' if key in FLAG_KEYS else 'whole'}."
         )
     return typed

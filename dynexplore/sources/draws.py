@@ -1,4 +1,4 @@
-"""Drawing anchors: an episode, then one of its eligible frames."""
+"""Drawing anchors: an episode, then one of its eligible steps."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ from dynexplore.sources.spec import SequenceSpecCfg
 
 @dataclass(frozen=True)
 class Pool:
-    """The ``episodes`` that a draw chooses among, with the running total of their eligible frames."""
+    """The ``episodes`` that a draw chooses among, with the running total of their eligible steps."""
 
     episodes: Indices
     cumulative_counts: Indices
@@ -22,7 +22,7 @@ class Pool:
     def of(cls, runs: Runs, spec: SequenceSpecCfg) -> "Pool":
         if not len(runs.usable):
             raise DataUnavailableError(
-                f"No frame is eligible with sampling_mode={spec.sampling_mode!r} and "
+                f"No step is eligible with sampling_mode={spec.sampling_mode!r} and "
                 f"generations={spec.generations}. dx.coverage(source, spec).never_trained says why."
             )
         return cls(runs.usable, runs.cumulative_counts)
@@ -30,7 +30,7 @@ class Pool:
     def draw(
         self, runs: Runs, size: int, weighting: str, generator: torch.Generator | None, rank: int = 0
     ) -> tuple[Indices, Indices]:
-        """``size`` rows, and for each the number of one of its eligible frames. Uses two doubles a draw."""
+        """``size`` rows, and for each the number of one of its eligible steps. Uses two doubles a draw."""
         device = "cpu" if generator is None else generator.device
         chance = torch.rand((2, size), dtype=torch.float64, generator=generator, device=device).numpy(
             force=True
@@ -42,8 +42,8 @@ class Pool:
         if weighting == "episode":
             picks = (chance[0] * len(self.episodes)).astype(np.int64)
         else:
-            frames = (chance[0] * self.cumulative_counts[-1]).astype(np.int64)
-            picks = self.cumulative_counts.searchsorted(frames, side="right")
+            steps = (chance[0] * self.cumulative_counts[-1]).astype(np.int64)
+            picks = self.cumulative_counts.searchsorted(steps, side="right")
         rows = self.episodes[picks]
         return rows, (chance[1] * runs.counts[rows]).astype(np.int64)
 

@@ -27,7 +27,8 @@ def restore_padding(batch: TensorDictBase, valid: torch.Tensor) -> None:
     for key, leaf in list(batch.items(include_nested=True, leaves_only=True)):
         if isinstance(leaf, torch.Tensor):
             real = valid.to(leaf.device).reshape(*valid.shape, *[1] * (leaf.ndim - valid.ndim))
-            batch[key] = torch.where(real, leaf, leaf.new_full((), padding_of(key) * leaf.dtype.is_signed))
+            padding = padding_of(key) if leaf.dtype.is_signed else 0
+            batch[key] = torch.where(real, leaf, leaf.new_full((), padding))
 
 
 class SequenceDataset(IterableDataset[TensorDict]):

@@ -25,9 +25,9 @@ def resolve_language(language: object, batch: Any) -> dict[str, Any]:
     return texts
 
 
-def check_origin(drawn: Indices, own: Indices, source_id: str) -> None:
-    """Refuse a batch unless the identities ``drawn`` ``[N, K]`` are all among the source's ``own``."""
-    known = set(map(tuple, own[np.isin(own[:, -1], drawn[:, -1])].tolist()))
+def check_origin(drawn: Indices, identities: Indices, source_id: str) -> None:
+    """Refuse a batch unless the identities ``drawn`` ``[N, K]`` are all among the source's ``identities``."""
+    known = set(map(tuple, identities[np.isin(identities[:, -1], drawn[:, -1])].tolist()))
     if not known.issuperset(map(tuple, drawn.tolist())):
         raise ValueError(
             f"This batch was not drawn from the source {source_id!r}, whose numbers may stand for other "

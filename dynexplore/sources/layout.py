@@ -29,6 +29,11 @@ def padding_of(key: str | tuple[str, ...]) -> int:
     return -1 if isinstance(key, str) and (key in ID_KEYS or key.startswith("ods_")) else 0
 
 
+def row_shape_of(key: str) -> tuple[int, ...]:
+    """The shape of one step of a flag or an ID."""
+    return (3,) if key == "frame_ids" else ()
+
+
 def run_number(source_id: str) -> int:
     """The first entry of ``frame_ids`` for a source that brings none."""
     return int.from_bytes(hashlib.sha256(source_id.encode()).digest()[:8], "little") & (2**63 - 1)
@@ -55,13 +60,18 @@ class SourceLayout(Layout):
 
     def episode(self, position: int) -> "SourceLayout":
         """One episode as a layout of its own."""
-        steps, own = slice(self.starts[position], self.starts[position + 1]), slice(position, position + 1)
+        steps, episode = (
+            slice(self.starts[position], self.starts[position + 1]),
+            slice(position, position + 1),
+        )
         columns = {key: column[steps] for key, column in self.columns.items()}
-        return SourceLayout(self.lengths[own], columns, self.identities[own], is_padded=self.is_padded)
+        return SourceLayout(
+            self.lengths[episode], columns, self.identities[episode], is_padded=self.is_padded
+        )
 
     @cached_property
     def generations(self) -> list[int | None]:
-        """Each row's generation, or None where its valid frames have none or several."""
+        """Each row's generation, or None where its valid steps have none or several."""
         if "generations" not in self.columns or not len(self):
             return [None] * len(self)
         valid, numbers, limits = self.columns["valid"], self.columns["generations"], np.iinfo(np.int64)
@@ -75,28 +85,28 @@ class SourceLayout(Layout):
 def identities_from(
     lengths: Indices, columns: Mapping[str, NDArray[Any]], name_row: Callable[[int], str]
 ) -> Indices:
-    """Each row's run and episode from its ``frame_ids``, which are checked. -1 for a row with no valid frame."""
+    """Each row's run and episode from its ``frame_ids``, which are checked. -1 for a row with no valid step."""
     starts = np.cumsum(np.append(0, lengths))
-    frames = np.flatnonzero(columns["valid"])
-    rows, ids = np.searchsorted(starts, frames, side="right") - 1, columns["frame_ids"][frames]
+    steps = np.flatnonzero(columns["valid"])
+    rows, ids = np.searchsorted(starts, steps, side="right") - 1, columns["frame_ids"][steps]
 
     def refuse(bad: Any, rule: str) -> None:
         if bad.any():
             at = int(bad.argmax())
-            place = f"{name_row(int(rows[at]))}, frame {frames[at] - starts[rows[at]]}"
+            place = f"{name_row(int(rows[at]))}, step {steps[at] - starts[rows[at]]}"
             raise ValueError(f"frame_ids is {ids[at].tolist()} at {place}, but {rule}.")
 
-    follows = np.diff(rows, prepend=-1) == 0  # Another valid frame of its row comes before.
-    steps = np.diff(ids, axis=0, prepend=0)
-    joined = follows & (np.diff(frames, prepend=0) == 1)
+    follows = np.diff(rows, prepend=-1) == 0  # Another valid step of its row comes before.
+    changes = np.diff(ids, axis=0, prepend=0)
+    joined = follows & (np.diff(steps, prepend=0) == 1)
     if "continuity_id" in columns:
-        continuity = columns["continuity_id"][frames]
+        continuity = columns["continuity_id"][steps]
         joined &= (np.diff(continuity, prepend=0) == 0) & (continuity >= 0)
-    refuse((ids < 0).any(axis=1), "a valid frame's IDs must not be negative")
-    refuse(follows & steps[:, :2].any(axis=1), "a row must keep one run and episode")
-    refuse(follows & (steps[:, 2] <= 0), "frame numbers must increase")
+    refuse((ids < 0).any(axis=1), "a valid step's IDs must not be negative")
+    refuse(follows & changes[:, :2].any(axis=1), "a row must keep one run and episode")
+    refuse(follows & (changes[:, 2] <= 0), "its last entry must increase")
     refuse(
-        joined & (steps[:, 2] != 1), "neighbouring frames must differ by 1 unless continuity_id parts them"
+        joined & (changes[:, 2] != 1), "neighbouring steps must differ by 1 unless continuity_id parts them"
     )
     repeated = ~follows
     repeated[np.flatnonzero(~follows)[np.unique(ids[~follows, :2], axis=0, return_index=True)[1]]] = False

@@ -19,17 +19,15 @@ from dynexplore.sources.spec import SequenceSpecCfg
 
 
 def checked_budget(budget: object, hard_limit: object) -> tuple[int, int]:
-    budget, hard_limit = (
-        arguments.integer("budget", budget, 1),
-        arguments.integer("hard_limit", hard_limit, 1),
-    )
+    budget = arguments.integer("budget", budget, 1)
+    hard_limit = arguments.integer("hard_limit", hard_limit, 1)
     if not budget <= hard_limit < 2**63:
         raise ValueError(f"A quota needs budget <= hard_limit < 2**63; got {budget} and {hard_limit}.")
     return budget, hard_limit
 
 
 class Quota:
-    """``budget`` contexts for each episode of ``layout`` that has a valid frame. Use it under ``lock``.
+    """``budget`` contexts for each episode of ``layout`` that has a valid step. Use it under ``lock``.
 
     Attributes:
         assigned: bool ``[E]``.

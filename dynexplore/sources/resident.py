@@ -18,7 +18,14 @@ from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.formats.memory import MemoryReader
 from dynexplore.io import files
 from dynexplore.sampling import buffers
-from dynexplore.sources.layout import FLAG_KEYS, INTEGER_KEYS, MASK_KEYS, SourceLayout, identities_from
+from dynexplore.sources.layout import (
+    FLAG_KEYS,
+    INTEGER_KEYS,
+    MASK_KEYS,
+    SourceLayout,
+    identities_from,
+    row_shape_of,
+)
 from dynexplore.sources.source import Key, pad
 
 Leaves = Mapping[Key, torch.Tensor]
@@ -35,7 +42,7 @@ def dotted(key: Key) -> str:
 
 
 def check_leaves(leaves: Leaves) -> None:
-    """Refuse tensors ``[E, T, ...]`` that break a rule, naming the key and, for a value, its row and frame."""
+    """Refuse tensors ``[E, T, ...]`` that break a rule, naming the key and, for a value, its row and step."""
     for key, leaf in leaves.items():
         if not isinstance(leaf, torch.Tensor) or leaf.layout != torch.strided or leaf.is_nested:
             raise ValueError(f"{dotted(key)} must be a dense numeric tensor; got {type(leaf).__name__}.")
@@ -47,10 +54,10 @@ def check_leaves(leaves: Leaves) -> None:
     if "loss_mask" in tops:
         raise ValueError("loss_mask is made by the sampler, and would replace the data's. Rename that key.")
     for key in tops & {*FLAG_KEYS, *INTEGER_KEYS}:
-        dtype, row = torch.bool if key in FLAG_KEYS else torch.int64, (3,) * (key == "frame_ids")
+        dtype, row = torch.bool if key in FLAG_KEYS else torch.int64, row_shape_of(key)
         if key not in leaves or (leaves[key].dtype, leaves[key].shape[2:]) != (dtype, row):
             raise ValueError(
-                f"{key} must be {dtype} [E, T{', 3' * len(row)}]; it is {_form(leaves.get(key))}."
+                f"{key} must be {dtype} [E, T{', 3' if row else ''}]; it is {_form(leaves.get(key))}."
             )
     actions, valid = leaves.get("actions"), leaves["valid"]
     if actions is None or not actions.is_floating_point() or actions.ndim != 3 or not actions.shape[2]:
@@ -69,9 +76,9 @@ def _check_finite(key: Key, leaf: torch.Tensor, valid: torch.Tensor) -> None:
         values = as_array(leaf[rows])
         bad = ~np.isfinite(values).reshape(*values.shape[:2], -1).all(axis=2) & valid[rows].numpy()
         if bad.any():
-            row, frame = np.argwhere(bad)[0]
+            row, step = np.argwhere(bad)[0]
             raise ValueError(
-                f"{dotted(key)} is non-finite at row {first + row}, frame {frame}, which is valid. "
+                f"{dotted(key)} is non-finite at row {first + row}, step {step}, which is valid. "
                 "Repair the value, or set valid to False there."
             )
 
@@ -95,7 +102,7 @@ def layout_of(leaves: Leaves, run: int) -> SourceLayout:
     )
 
 
-class ResidentFrames:
+class ResidentEpisodes:
     """Copies contexts out of ``leaves``. Row e of ``layout`` lies at ``places[e]`` in them, by default at e."""
 
     def __init__(self, leaves: Leaves, layout: SourceLayout, places: Indices | None = None) -> None:
@@ -121,13 +128,13 @@ class ResidentFrames:
         return batch
 
     def digest(self) -> str:
-        """SHA-256 of the valid frames."""
+        """SHA-256 of the valid steps."""
         valid = self.leaves["valid"].numpy()
         hasher = hashlib.sha256(valid.tobytes())
         for key in sorted(self._arrays, key=dotted):
             hasher.update(f"{dotted(key)} {_form(self.leaves[key])}".encode())
-            for row, frames in zip(self._arrays[key], valid, strict=True):
-                hasher.update(files.bytes_of(np.ascontiguousarray(row[frames])))
+            for row, is_valid in zip(self._arrays[key], valid, strict=True):
+                hasher.update(files.bytes_of(np.ascontiguousarray(row[is_valid])))
         return hasher.hexdigest()
 
 
@@ -138,11 +145,11 @@ def _bits(leaf: torch.Tensor) -> NDArray[Any]:
     return (leaf.view(_SAME_SIZE[leaf.element_size()]) if is_exotic else leaf).numpy()
 
 
-def as_trajectories(frames: ResidentFrames, schema: Json, metadata: Json) -> TrajectorySet:
-    """The episodes as a dataset for the views, each up to its last valid frame."""
-    layout = frames.layout
+def as_trajectories(episodes: ResidentEpisodes, schema: Json, metadata: Json) -> TrajectorySet:
+    """The episodes as a dataset for the views, each up to its last valid step."""
+    layout = episodes.layout
     leaves = {
-        f"transitions/{dotted(key)}": leaf for key, leaf in frames.leaves.items() if not leaf.is_complex()
+        f"transitions/{dotted(key)}": leaf for key, leaf in episodes.leaves.items() if not leaf.is_complex()
     }
     sections = {"transitions/obs": schema.get("observation", {}), "transitions/actions": schema["action"]}
     fields = {
@@ -153,13 +160,11 @@ def as_trajectories(frames: ResidentFrames, schema: Json, metadata: Json) -> Tra
         )
         for name, leaf in leaves.items()
     }
-    episodes = layout.identities[:, 1].tolist()
+    numbers = layout.identities[:, 1].tolist()
     catalog = Catalog(
         format="source",
         path=None,
-        ids=[
-            str(number) for number in (episodes if len(set(episodes)) == len(layout) else range(len(layout)))
-        ],
+        ids=[str(number) for number in (numbers if len(set(numbers)) == len(layout) else range(len(layout)))],
         lengths=np.maximum(layout.ends, 1),
         splits=["train"] * len(layout),
         fields=fields,

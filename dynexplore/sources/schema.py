@@ -9,7 +9,7 @@ import torch
 from dynexplore._base import jsontext
 from dynexplore._base.jsontext import Json
 
-Form = tuple[tuple[int, ...], torch.dtype]  # Of one frame.
+Form = tuple[tuple[int, ...], torch.dtype]  # Of one step.
 
 
 def validate_data_schema(schema: Mapping[str, Any]) -> None:
@@ -63,7 +63,7 @@ def checked_schema(schema: Mapping[str, Any]) -> Json:
 
 
 def check_against(schema: Json, forms: Mapping[str | tuple[str, ...], Form]) -> None:
-    """Refuse ``obs`` and ``actions`` whose frames do not have the schema's names and dtypes."""
+    """Refuse ``obs`` and ``actions`` whose steps do not have the schema's names and dtypes."""
     for key, (shape, dtype) in forms.items():
         top = key if isinstance(key, str) else key[0]
         if name := {"obs": "observation", "actions": "action"}.get(top):
@@ -72,7 +72,7 @@ def check_against(schema: Json, forms: Mapping[str | tuple[str, ...], Form]) -> 
                 raise ValueError(f"schema: {name}.names cannot describe a nested {top}. Leave it out.")
             if "names" in section and len(section["names"]) != math.prod(shape):
                 raise ValueError(
-                    f"schema: {name}.names has {len(section['names'])} names, but a frame of {top} is {shape}."
+                    f"schema: {name}.names has {len(section['names'])} names, but a step of {top} is {shape}."
                 )
             if "dtype" in section and _dtype(section) != dtype:
                 raise ValueError(f"schema: {name}.dtype is {section['dtype']}, but {key} is {dtype}.")

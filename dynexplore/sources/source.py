@@ -46,7 +46,7 @@ class BatchSource(Protocol):
         """An owned batch ``[B, H + F - 1]`` with ``valid`` and ``loss_mask``."""
 
 
-class Frames(Protocol):
+class Episodes(Protocol):
     """A source's data at one moment: a layout, and the payload that goes with it."""
 
     @property
@@ -66,27 +66,25 @@ def pad(values: NDArray[Any], slots: Slots, key: Key) -> NDArray[Any]:
     return values
 
 
-def eligible_anchors(layout: SourceLayout, spec: SequenceSpecCfg, rows: Any, frames: Any) -> Anchors:
-    """The given frames as anchors. One that is not eligible is a ValueError that gives the reason."""
-    rows, frames = (
-        arguments.integers("rows", as_array(rows).ravel()),
-        arguments.integers("anchors", as_array(frames).ravel()),
-    )
-    if 1 not in (len(rows), len(frames)) and len(rows) != len(frames):
-        raise ValueError(f"There are {len(rows)} rows for {len(frames)} anchors.")
-    rows, frames = np.broadcast_arrays(rows, frames)
+def eligible_anchors(layout: SourceLayout, spec: SequenceSpecCfg, rows: Any, steps: Any) -> Anchors:
+    """The given steps as anchors. One that is not eligible is a ValueError that gives the reason."""
+    rows = arguments.integers("rows", as_array(rows).ravel())
+    steps = arguments.integers("anchors", as_array(steps).ravel())
+    if 1 not in (len(rows), len(steps)) and len(rows) != len(steps):
+        raise ValueError(f"There are {len(rows)} rows for {len(steps)} anchors.")
+    rows, steps = np.broadcast_arrays(rows, steps)
     if (outside := (rows < 0) | (rows >= len(layout))).any():
         raise IndexError(f"Row {rows[outside][0]} is out of range: there are {len(layout):,} episodes.")
     runs = layout.runs(checked_spec(spec))
-    reasons = runs.why(rows, frames, frames)
+    reasons = runs.why(rows, steps, steps)
     if (bad := np.flatnonzero(reasons != Reason.target)).size:
-        place = f"Row {rows[bad[0]]}, frame {frames[bad[0]]}"
+        place = f"Row {rows[bad[0]]}, step {steps[bad[0]]}"
         raise ValueError(f"{place} cannot be an anchor: {Reason(reasons[bad[0]]).name}.")
-    return runs.at(rows, frames)
+    return runs.at(rows, steps)
 
 
 class ContextSource:
-    """The base of the sources. A subclass supplies ``frames``, ``trajectories`` and ``_data_digest``.
+    """The base of the sources. A subclass supplies ``episodes``, ``trajectories`` and ``_data_digest``.
 
     Attributes:
         quota: The credit, once a budget is configured.
@@ -105,7 +103,7 @@ class ContextSource:
         self._sampled = False
         self._clock_origin = time.monotonic_ns()
 
-    def frames(self) -> Frames:
+    def episodes(self) -> Episodes:
         raise NotImplementedError
 
     @property
@@ -123,7 +121,7 @@ class ContextSource:
 
     @property
     def layout(self) -> SourceLayout:
-        return self.frames().layout
+        return self.episodes().layout
 
     def sample_context(
         self, batch_size: int, spec: SequenceSpecCfg, *, generator: torch.Generator | None = None
@@ -134,34 +132,34 @@ class ContextSource:
         IDs and times, and zero elsewhere. In a process group, ranks that seed alike draw different contexts.
 
         Raises:
-            DataUnavailableError: No frame is eligible.
+            DataUnavailableError: No step is eligible.
             DataBudgetExhaustedError: The quota cannot pay for the whole batch.
         """
-        size, frames = arguments.integer("batch_size", batch_size, 1), self.frames()
-        runs = frames.layout.runs(checked_spec(spec))
+        size, episodes = arguments.integer("batch_size", batch_size, 1), self.episodes()
+        runs = episodes.layout.runs(checked_spec(spec))
         if size * spec.slots > MAX_BATCH_SLOTS:
             raise ValueError(f"A batch may have {MAX_BATCH_SLOTS:,} slots; this has {size * spec.slots:,}.")
         if (quota := self.quota) is None:
             anchors = runs.nth(
                 *Pool.of(runs, spec).draw(runs, size, spec.weighting, generator, self.own_rank())
             )
-            batch = self._assemble(frames, runs, anchors, spec)
+            batch = self._assemble(episodes, runs, anchors, spec)
         else:
-            quota.check(frames.layout)
+            quota.check(episodes.layout)
             with quota.lock:
                 anchors = quota.draw(runs, size, spec, generator, self.own_rank())
-                batch = self._assemble(frames, runs, anchors, spec)
+                batch = self._assemble(episodes, runs, anchors, spec)
                 quota.charge(anchors.positions)
         self._sampled = True
         return batch
 
     def peek_context(self, rows: Any, anchors: Any, spec: SequenceSpecCfg) -> TensorDict:
         """What ``sample_context`` would return for these anchors. It charges nothing and draws nothing."""
-        frames = self.frames()
+        episodes = self.episodes()
         return self._assemble(
-            frames,
-            frames.layout.runs(checked_spec(spec)),
-            eligible_anchors(frames.layout, spec, rows, anchors),
+            episodes,
+            episodes.layout.runs(checked_spec(spec)),
+            eligible_anchors(episodes.layout, spec, rows, anchors),
             spec,
         )
 
@@ -177,7 +175,7 @@ class ContextSource:
         return language.resolve_language(self.metadata.get("language"), batch)
 
     def configure_sampling_budget(self, budget: int, hard_limit: int) -> None:
-        """Give each episode that has a valid frame ``budget`` contexts, for good.
+        """Limit each episode that has a valid step to ``budget`` contexts in all, over every epoch.
 
         Raises:
             ValueError: ``0 < budget <= hard_limit < 2**63`` does not hold.
@@ -246,12 +244,14 @@ class ContextSource:
             quota.restore([row in delivered for row in rows], remaining, sum(delivered.values()))
         self.quota = quota
 
-    def _assemble(self, frames: Frames, runs: Runs, anchors: Anchors, spec: SequenceSpecCfg) -> TensorDict:
+    def _assemble(
+        self, episodes: Episodes, runs: Runs, anchors: Anchors, spec: SequenceSpecCfg
+    ) -> TensorDict:
         slots = runs.slots(anchors, spec.offsets)
-        batch = frames.copy(anchors.positions, slots)
+        batch = episodes.copy(anchors.positions, slots)
         if self.makes_frame_ids and "frame_ids" not in batch:
             ids = np.empty((len(slots), slots.width, 3), np.int64)
-            ids[..., 0], ids[..., 1] = frames.layout.identities.take(anchors.positions, axis=0).T[..., None]
+            ids[..., 0], ids[..., 1] = episodes.layout.identities.take(anchors.positions, axis=0).T[..., None]
             ids[..., 2] = slots.steps
             batch["frame_ids"] = torch.from_numpy(pad(ids, slots, "frame_ids"))
         supervised = slots.real.copy()

@@ -12,11 +12,11 @@ class SequenceSpecCfg:
     """A context has ``H + F - 1`` slots, with its anchor at position ``H - 1``.
 
     Attributes:
-        history_length: H, the frames up to and including the anchor.
-        prediction_horizon: F, the frames from the anchor on, which the loss covers.
+        history_length: H, the steps up to and including the anchor.
+        prediction_horizon: F, the steps from the anchor on, which the loss covers.
         sampling_mode: ``"episode"``, or ``"segment"`` to keep a context inside one accepted segment.
-        generations: Use only frames of these generations.
-        weighting: ``"episode"`` makes every episode equally likely, and ``"frame"`` every frame.
+        generations: Use only steps of these generations.
+        weighting: ``"episode"`` makes every episode equally likely, and ``"frame"`` every step.
     """
 
     history_length: int = 2

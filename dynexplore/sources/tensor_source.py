@@ -12,27 +12,27 @@ from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.sources.layout import run_number
-from dynexplore.sources.resident import ResidentFrames, as_trajectories, check_leaves, layout_of, leaves_of
+from dynexplore.sources.resident import ResidentEpisodes, as_trajectories, check_leaves, layout_of, leaves_of
 from dynexplore.sources.schema import check_against
 from dynexplore.sources.source import ContextSource
 
 
 @dataclass(frozen=True)
 class _Revision:
-    """The data as it was when last validated. ``frames`` keeps the tensors, and so their ids, alive."""
+    """The data as it was when last validated. ``episodes`` keeps the tensors, and so their ids, alive."""
 
     marks: list[object]
-    frames: ResidentFrames
+    episodes: ResidentEpisodes
     schema: Json
     metadata: Json
 
     @cached_property
     def trajectories(self) -> TrajectorySet:
-        return as_trajectories(self.frames, self.schema, self.metadata)
+        return as_trajectories(self.episodes, self.schema, self.metadata)
 
     @cached_property
     def digest(self) -> str:
-        return self.frames.digest()
+        return self.episodes.digest()
 
 
 class TensorDataSource(ContextSource):
@@ -66,11 +66,11 @@ class TensorDataSource(ContextSource):
             self.data = data.to_tensordict() if copy_data else data
         self._revision: _Revision | None = None
         if not self.layout.ends.any():  # Later, an edit that leaves none makes the data unavailable.
-            raise ValueError("valid must be true somewhere; no row has a valid frame.")
+            raise ValueError("valid must be true somewhere; no row has a valid step.")
 
     def __repr__(self) -> str:
         episodes, steps = self.data.batch_size
-        return f"<TensorDataSource {self.source_id!r}: {count(episodes, 'episode')} of up to {count(steps, 'frame')}>"
+        return f"<TensorDataSource {self.source_id!r}: {count(episodes, 'episode')} of up to {count(steps, 'step')}>"
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_revision": None}
@@ -80,8 +80,8 @@ class TensorDataSource(ContextSource):
         self._revision = None
         self._current()
 
-    def frames(self) -> ResidentFrames:
-        return self._current().frames
+    def episodes(self) -> ResidentEpisodes:
+        return self._current().episodes
 
     @property
     def trajectories(self) -> TrajectorySet:
@@ -100,8 +100,8 @@ class TensorDataSource(ContextSource):
             check_against(
                 self._schema, {key: (tuple(leaf.shape[2:]), leaf.dtype) for key, leaf in leaves.items()}
             )
-            frames = ResidentFrames(leaves, layout_of(leaves, run_number(self.source_id)))
-            revision = self._revision = _Revision(marks, frames, self._schema, self.metadata)
+            episodes = ResidentEpisodes(leaves, layout_of(leaves, run_number(self.source_id)))
+            revision = self._revision = _Revision(marks, episodes, self._schema, self.metadata)
         return revision
 
 

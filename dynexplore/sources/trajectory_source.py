@@ -1,4 +1,4 @@
-"""TrajectorySource: contexts from any dataset on disk, reading only the frames drawn."""
+"""TrajectorySource: contexts from any dataset on disk, reading only the steps drawn."""
 
 import functools
 import hashlib
@@ -36,7 +36,7 @@ RATE_TOLERANCE = 0.025  # So that 0.033 passes for 1/30, and 24 Hz does not for 
 
 
 @dataclass(frozen=True)
-class _DiskFrames:
+class _DiskEpisodes:
     layout: SourceLayout
     data: TrajectorySet
     fields: Mapping[Key, str]
@@ -50,7 +50,7 @@ class _DiskFrames:
             if values.dtype.kind == "f" and not np.isfinite(values).all():
                 context, slot = np.argwhere(~np.isfinite(values))[0, :2]
                 raise ValueError(
-                    f"trajectory {self.data.ids[rows[context]]!r}: {name} is non-finite at frame "
+                    f"trajectory {self.data.ids[rows[context]]!r}: {name} is non-finite at step "
                     f"{slots.steps[context, slot]}. Leave the trajectory out with select(), or mark it not valid."
                 )
         batch = dict(zip(self.fields, gathered, strict=True))
@@ -114,7 +114,7 @@ class TrajectorySource(ContextSource):
             self.own_rank = functools.partial(int, self.rank)
         keys = (*FLAG_KEYS, *INTEGER_KEYS)
         layout = dataset_layout(part, schema["action"]["step_dt"], run_number(self.source_id), keys)
-        self._frames = _DiskFrames(
+        self._episodes = _DiskEpisodes(
             self._with_tasks(layout, part), part, fields, Gather(part, map(Feed, fields.values()), cache)
         )
 
@@ -123,12 +123,12 @@ class TrajectorySource(ContextSource):
         used = f"{len(self.trajectories):,} of {count(len(self._whole), 'episode')}"
         return f"<TrajectorySource {self._whole.name!r}: {used} ({self._split or 'every split'}{share})>"
 
-    def frames(self) -> _DiskFrames:
-        return self._frames
+    def episodes(self) -> _DiskEpisodes:
+        return self._episodes
 
     @property
     def trajectories(self) -> TrajectorySet:
-        return self._frames.data
+        return self._episodes.data
 
     def configure_sampling_budget(self, budget: int, hard_limit: int) -> None:
         """As for every source. In a process group, the source must have been given a rank."""
@@ -148,7 +148,7 @@ class TrajectorySource(ContextSource):
     def _data_digest(self) -> str:
         data, keys = self.trajectories, {*self.layout.columns, "timestamp"}
         flags = [name for name in data.fields if bare_name(name) in keys]
-        return data.fingerprint_of([*self._frames.fields.values(), *flags])
+        return data.fingerprint_of([*self._episodes.fields.values(), *flags])
 
     def _with_tasks(self, layout: SourceLayout, part: TrajectorySet) -> SourceLayout:
         """Number the trajectories' task texts over the whole dataset, so that every subset agrees."""
@@ -158,7 +158,7 @@ class TrajectorySource(ContextSource):
         language = language if isinstance(language, dict) else {}
         if not texts or ("task_index" in layout.columns and "task" in language):
             return layout
-        if "task_index" in layout.columns:  # Each trajectory's text is that of its first frame's index.
+        if "task_index" in layout.columns:  # Each trajectory's text is that of its first step's index.
             firsts = layout.columns["task_index"][layout.starts[:-1]].tolist()
             self.metadata["language"] = language | {
                 "task": {n: tasks[row] for n, row in zip(firsts, part.rows, strict=True) if tasks[row]}
@@ -167,7 +167,8 @@ class TrajectorySource(ContextSource):
         numbers = {text: number for number, text in enumerate(texts)}
         self.metadata["language"] = language | {"task": dict(enumerate(texts))}
         index = np.array(
-            [numbers[tasks[row]] if isinstance(tasks[row], str) else -1 for row in part.rows], np.int64
+            [numbers[tasks[row]] if isinstance(tasks[row], str) else -1 for row in part.rows],
+            np.int64,
         )
         columns = {**layout.columns, "task_index": np.repeat(index, part.lengths)}
         return SourceLayout(layout.lengths, columns, layout.identities)

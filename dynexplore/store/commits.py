@@ -29,14 +29,7 @@ from dynexplore.io import files
 from dynexplore.store.committed_ids import CommittedIds
 from dynexplore.store.journal import JOURNAL, Journal, apply_progress
 from dynexplore.store.lock import FolderLock
-from dynexplore.store.manifest import (
-    MANIFEST,
-    PROGRESS,
-    Spelling,
-    describe_fields,
-    shard_name,
-    stored_fields,
-)
+from dynexplore.store.manifest import MANIFEST, PROGRESS, Spelling, describe_fields, shard_name, stored_fields
 from dynexplore.store.shard_writing import write_shard
 from dynexplore.store.sums import write_sums
 
@@ -139,7 +132,7 @@ class Commits:
         if os.getpid() != self._pid or (self.closed and self._left_at is None):
             return
         if self.closed:
-            self._return()
+            self._lock_again()
         try:
             change: Json = {}
             try:
@@ -151,7 +144,7 @@ class Commits:
             if waiting := [*self._sealed_unlisted(), *self._pending]:
                 with suppress(OSError):
                     self._left_at = self._stamps() if self._lock.is_ours() else None
-                again = " Call close() again once that is put right." * bool(self._left_at)
+                again = " Call close() again once that is put right." if self._left_at else ""
                 error.add_note(
                     f"Not committed: {count(len(waiting), 'trajectory')} ({some(waiting)}).{again}"
                 )
@@ -179,7 +172,7 @@ class Commits:
         finally:
             self.abort()
 
-    def _return(self) -> None:
+    def _lock_again(self) -> None:
         """Take the folder again after a failed close."""
         self._lock = FolderLock(self._root)
         left_at, self._left_at = self._left_at, None

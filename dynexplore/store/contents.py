@@ -9,6 +9,7 @@ from typing import Any
 
 import xxhash
 
+from dynexplore._base import jsontext
 from dynexplore._base.jsontext import Json, digest
 from dynexplore.errors import DatasetChangedError, DatasetError
 from dynexplore.io import files
@@ -21,7 +22,6 @@ from dynexplore.store.manifest import (
     check_head,
     check_shard,
     dataset_fingerprint,
-    read_text,
 )
 
 ATTEMPTS = 100
@@ -34,7 +34,7 @@ class Contents:
     Attributes:
         head: The manifest without ``shards``.
         shards: Each one's entry, without ``trajectories``.
-        firsts: The row of each shard's first trajectory, and then the number of rows.
+        firsts: The index of each shard's first trajectory, and then the number of trajectories.
         is_sealed: Whether the manifest is byte for byte one that the journal has sealed.
         has_commits: Whether the journal adds anything to it.
     """
@@ -57,24 +57,24 @@ class Contents:
         return {**self.head, "shards": shards}
 
     def entries(self, shard: int) -> list[Json]:
-        return [self.entry(row) for row in range(self.firsts[shard], self.firsts[shard + 1])]
+        return [self.entry(trajectory) for trajectory in range(self.firsts[shard], self.firsts[shard + 1])]
 
-    def entry(self, row: int) -> Json:
+    def entry(self, trajectory: int) -> Json:
         values = (
-            self.ids[row],
-            self.groups[row],
-            self.lengths[row],
-            self.splits[row],
-            dict(self.metadata[row]),
+            self.ids[trajectory],
+            self.groups[trajectory],
+            self.lengths[trajectory],
+            self.splits[trajectory],
+            dict(self.metadata[trajectory]),
         )
-        return self._unknown.get(row) or dict(zip(ENTRY_KEYS, values, strict=True))
+        return self._unknown.get(trajectory) or dict(zip(ENTRY_KEYS, values, strict=True))
 
     def add(self, shard: Any, names: set[str], ids: set[str]) -> None:
         """Check a shard's entry and append it. ``names`` and ``ids`` are those taken so far."""
-        own, groups, lengths, splits, metadata = check_shard(shard, len(self.shards), names, ids)
+        new_ids, groups, lengths, splits, metadata = check_shard(shard, len(self.shards), names, ids)
         if max(map(len, shard["trajectories"]), default=0) > len(ENTRY_KEYS):
             self._unknown.update(enumerate(shard["trajectories"], len(self.ids)))
-        self.ids += own
+        self.ids += new_ids
         self.groups += map(sys.intern, groups)
         self.lengths += lengths
         self.splits += map(sys.intern, splits)
@@ -90,7 +90,7 @@ def read_contents(root: Path, *, accept_edits: bool = False) -> Contents:
         raise FileNotFoundError(f"{root} is not a store: it has no {MANIFEST}.")
     for _ in range(ATTEMPTS):
         before = files.stamp(path.stat())
-        text, (records, _) = [read_text(path)], read_journal(root, skip_damage=accept_edits)
+        text, (records, _) = [jsontext.read_bytes(path)], read_journal(root, skip_damage=accept_edits)
         if files.stamp(path.stat()) == before:  # Otherwise the journal may be that of a later manifest.
             try:
                 return _contents(text, records, accept_edits)

@@ -14,9 +14,8 @@ from dynexplore.io import files
 from dynexplore.store.contents import Contents
 from dynexplore.store.sums import Sums, block_rows, read_sums
 
-WHOLE_BYTES = (
-    64 << 20
-)  # An array of numbers up to this size is checked whole, so that later batches pay nothing.
+# An array of numbers up to this size is checked whole, so that later batches pay nothing.
+WHOLE_BYTES = 64 << 20
 ADVICE = "Restore it from a copy, or save the rest with dx.convert(..., reject_invalid=True)."
 
 
@@ -52,45 +51,50 @@ class FirstTouch:
 
     def widened(self, shard: int, piece: Piece) -> Piece | None:
         """The whole blocks to read for ``check``, or None if the piece needs none."""
-        row, name, start, stop = piece
+        trajectory, name, start, stop = piece
         column, size, extra = self._forms[name]
-        if start == stop or self.is_sound[column, row]:
+        if start == stop or self.is_sound[column, trajectory]:
             return None
         if not self.can_be_sound(shard):
             with self._shards[shard].open():  # One that is missing or was changed says so.
                 raise DatasetError(f"{self._shards[shard].path} has a checksum mismatch. {ADVICE}")
         if not isinstance(sums := self._known[shard], Sums):
-            self.is_sound[column, row] = True
+            self.is_sound[column, trajectory] = True
             return None
-        first, end, rows = start // size, -(-stop // size), self._contents.lengths[row] + extra
-        if rows > size and sums.has_seen(self._array(shard, row, column), first, end):
+        first, end, rows = start // size, -(-stop // size), self._contents.lengths[trajectory] + extra
+        if rows > size and sums.has_seen(self._array(shard, trajectory, column), first, end):
             return None
-        return Piece(row, name, first * size, min(end * size, rows))
+        return Piece(trajectory, name, first * size, min(end * size, rows))
 
     def check(self, shard: int, piece: Piece, rows: NDArray[Any]) -> None:
         sums, (column, size, extra) = self._known[shard], self._forms[piece.field]
         assert isinstance(sums, Sums)
-        array, length = self._array(shard, piece.row, column), self._contents.lengths[piece.row] + extra
+        array, length = (
+            self._array(shard, piece.trajectory, column),
+            self._contents.lengths[piece.trajectory] + extra,
+        )
         if (block := sums.first_mismatch(array, piece.start // size, rows, size)) is not None:
             with self._shards[shard].open():  # A file that was changed meanwhile says so.
                 place = f"rows {block * size:,} to {min((block + 1) * size, length) - 1:,}"
                 raise DatasetError(f"{self._shards[shard].path} has a checksum mismatch in {place}. {ADVICE}")
         if len(rows) == length or sums.has_seen(array, 0, length):
-            self.is_sound[column, piece.row] = True
+            self.is_sound[column, piece.trajectory] = True
 
-    def unseen(self, name: str, rows: Indices, shards: Indices, slots: Slots) -> list[Piece]:
+    def unseen(self, name: str, trajectories: Indices, shards: Indices, slots: Slots) -> list[Piece]:
         """What has to be read before these samples' slots can be copied unchecked."""
         field, (_, size, extra), pieces = self._fields[name], self._forms[name], list[Piece]()
-        for sample, (row, shard) in enumerate(zip(rows.tolist(), shards.tolist(), strict=True)):
-            length = self._contents.lengths[row] + extra
+        for sample, (trajectory, shard) in enumerate(
+            zip(trajectories.tolist(), shards.tolist(), strict=True)
+        ):
+            length = self._contents.lengths[trajectory] + extra
             if length <= size or (length * field.row_bytes <= WHOLE_BYTES and not field.is_image):
                 spans = [(0, length)]
             else:
                 spans = [
                     (block * size, block * size + 1) for block in set((slots.steps[sample] // size).tolist())
                 ]
-            pieces += filter(None, (self.widened(shard, Piece(row, name, *span)) for span in spans))
+            pieces += filter(None, (self.widened(shard, Piece(trajectory, name, *span)) for span in spans))
         return pieces
 
-    def _array(self, shard: int, row: int, column: int) -> int:
-        return (row - self._contents.firsts[shard]) * len(self._fields) + column
+    def _array(self, shard: int, trajectory: int, column: int) -> int:
+        return (trajectory - self._contents.firsts[shard]) * len(self._fields) + column

@@ -79,7 +79,8 @@ class Keeper:
     def keeps(self, entry: Json) -> bool:
         key = entry["source"], entry["reason"]
         entry["kept"] = keep = self._kept[key] < self._per_reason and self._kept.total() < MAX_KEPT
-        self._kept.update([key] * keep)
+        if keep:
+            self._kept[key] += 1
         return keep
 
 
@@ -90,9 +91,8 @@ def write_evidence(root: Path, id: str, record: Json, arrays: Arrays | None) -> 
         with files.replacing(_data_path(root, id)) as draft, draft.open("wb") as stream:
             np.savez(stream, **arrays)  # type: ignore[arg-type]
     with (root / FOLDER / EVIDENCE).open("a", encoding="ascii") as lines:
-        lines.write(
-            "\n" + jsontext.canonical({**record, "id": id})
-        )  # The break first, in case of a torn line.
+        # The line break comes first, so that a line that a crash left unfinished cannot spoil this one.
+        lines.write("\n" + jsontext.canonical({**record, "id": id}))
 
 
 def read_evidence(root: Path, id: str) -> tuple[Json | None, Arrays | None]:

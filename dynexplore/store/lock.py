@@ -24,7 +24,7 @@ class FolderLock:
                 "the earlier writer first, or use it in a `with` block."
             ) from None
         # While this is open, no other file can take the inode that `check` compares.
-        self._witness = self._path.open("rb")
+        self._held_open = self._path.open("rb")
 
     def check(self) -> None:
         """Raise if the folder was deleted or replaced, in which case it may be another writer's by now."""
@@ -34,8 +34,8 @@ class FolderLock:
             )
 
     def close(self) -> None:
-        self._witness.close()
+        self._held_open.close()
         self._lock.release()
 
     def is_ours(self) -> bool:
-        return self._path.exists() and os.path.samestat(self._path.stat(), os.fstat(self._witness.fileno()))
+        return self._path.exists() and os.path.samestat(self._path.stat(), os.fstat(self._held_open.fileno()))

@@ -40,25 +40,13 @@ def dataset_fingerprint(manifest: Mapping[str, Any]) -> str:
     return jsontext.digest({key: value for key, value in manifest.items() if key != PROGRESS})
 
 
-def read_text(path: Path) -> bytes:
-    if (size := path.stat().st_size) > jsontext.MAX_FILE_BYTES:
-        raise DatasetError(
-            f"{path} has {size:,} bytes; the limit for a JSON file is {jsontext.MAX_FILE_BYTES:,}."
-        )
-    return path.read_bytes()
-
-
 def is_intact(root: Path, shard: Json) -> bool:
     with (root / shard["file"]).open("rb") as stream:
         return bool(files.sha256(stream) == shard["sha256"])
 
 
 def verify_shards(root: Path, manifest: Json) -> None:
-    altered = []
-    for shard in manifest["shards"]:
-        if not is_intact(root, shard):
-            altered.append(shard["file"])
-    if altered:
+    if altered := [shard["file"] for shard in manifest["shards"] if not is_intact(root, shard)]:
         raise DatasetError(
             f"{root}: checksum mismatch in {some(altered)}. The bytes are not those that were committed; "
             "restore them from a copy."
@@ -101,13 +89,17 @@ class Spelling:
         if sum(map(len, self.parts)) > jsontext.MAX_FILE_BYTES:
             raise ValueError(f"The manifest would pass its limit of {jsontext.MAX_FILE_BYTES:,} bytes.")
 
+    @classmethod
+    def of(cls, manifest: Json) -> "Spelling":
+        return cls(manifest, [jsontext.canonical(shard).encode() for shard in manifest["shards"]])
+
     def seal(self) -> Json:
         """What tells this manifest from an edited one, and lets it be read shard by shard."""
         checksum, fingerprint = xxhash.xxh3_128(), hashlib.sha256()
         of_data = self._parts({key: value for key, value in self._head.items() if key != PROGRESS})
-        for part, own in zip(self.parts, of_data, strict=True):
+        for part, part_of_data in zip(self.parts, of_data, strict=True):
             checksum.update(part)
-            fingerprint.update(own)
+            fingerprint.update(part_of_data)
         return {
             "checksum": checksum.hexdigest(),
             "bytes": sum(map(len, self.parts)),
@@ -166,16 +158,16 @@ def check_shard(shard: Any, number: int, names: set[str], ids: set[str]) -> list
         raise _malformed(f"sha256 of {name}", "64 hex digits", shard["sha256"])
     entries = _member(shard, name, "trajectories", list)
     with suppress(KeyError, TypeError, ValueError):  # Whole columns are checked ten times as fast as entries.
-        own, groups, lengths, splits, metadata = columns = list(zip(*map(_VALUES, entries), strict=True))
+        new_ids, groups, lengths, splits, metadata = columns = list(zip(*map(_VALUES, entries), strict=True))
         if (
-            [set(map(type, column)) for column in (own, lengths, metadata)] == [{str}, {int}, {dict}]
+            [set(map(type, column)) for column in (new_ids, lengths, metadata)] == [{str}, {int}, {dict}]
             and groups == _usual_groups(len(entries))
             and 1 <= min(lengths) <= max(lengths) <= MAX_STEPS
             and set(splits) <= set(SPLITS)
-            and len(set(own) - {""}) == len(own)
-            and ids.isdisjoint(own)
+            and len(set(new_ids) - {""}) == len(new_ids)
+            and ids.isdisjoint(new_ids)
         ):
-            ids.update(own)
+            ids.update(new_ids)
             return columns
     _check_trajectories(entries, name, ids)
     return list(zip(*map(_VALUES, entries), strict=True)) or [()] * len(ENTRY_KEYS)

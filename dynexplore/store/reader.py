@@ -53,8 +53,8 @@ class StoreReader(Reader):
         fields, problems = _labelled(self._stored, contents.head["metadata"])
         problems += [
             self._shard_loss(shard, "it is missing")
-            for shard, own in enumerate(self.shards)
-            if isinstance(own.file, files.MissingFile)
+            for shard, hdf5_file in enumerate(self.shards)
+            if isinstance(hdf5_file.file, files.MissingFile)
         ]
         self.catalog = Catalog(
             format="store",
@@ -81,7 +81,7 @@ class StoreReader(Reader):
         # Checking the table's seal reads between all arrays, which would fetch much of a remote shard.
         if self._table_tried[shard] or files.is_remote(self.root):
             return
-        rows = slice(*self.contents.firsts[shard : shard + 2])
+        trajectories = slice(*self.contents.firsts[shard : shard + 2])
         with self.shards[shard].open() as tree:
             node = tree.get(offsets.TABLE)
             position = node.id.get_offset() if node and node.is_array else None
@@ -90,20 +90,20 @@ class StoreReader(Reader):
                 table = offsets.read_table(stream, position, self._stored, self.contents.entries(shard))
             if table is not None:
                 native = [field.dtype.isnative for field in self._stored.values()]
-                self.offsets[rows] = np.where(native, table, THROUGH_HDF5)
+                self.offsets[trajectories] = np.where(native, table, THROUGH_HDF5)
         self._table_tried[shard] = True
 
     def read(self, pieces: Sequence[Piece]) -> Iterator[NDArray[Any]]:
         """Each block is checked the first time that it is read."""
-        for shard, group in itertools.groupby(pieces, lambda piece: int(self.shard_of[piece.row])):
-            run = list(group)
-            piece = run[0]
+        for shard, group in itertools.groupby(pieces, lambda piece: int(self.shard_of[piece.trajectory])):
+            stretch = list(group)
+            piece = stretch[0]
             try:
-                widened = [self._checks.widened(shard, own) for own in run]
+                widened = [self._checks.widened(shard, asked) for asked in stretch]
                 blocks = self._read_unchecked(
-                    shard, [wide or own for own, wide in zip(run, widened, strict=True)]
+                    shard, [wide or asked for asked, wide in zip(stretch, widened, strict=True)]
                 )
-                for piece, wide in zip(run, widened, strict=True):
+                for piece, wide in zip(stretch, widened, strict=True):
                     rows = next(blocks)
                     if wide:
                         self._checks.check(shard, wide, rows)
@@ -116,18 +116,18 @@ class StoreReader(Reader):
                 next(blocks, None)
             except DatasetError as error:
                 raise type(error)(
-                    f"trajectory {self.catalog.ids[piece.row]!r}, {piece.field}: {error}"
+                    f"trajectory {self.catalog.ids[piece.trajectory]!r}, {piece.field}: {error}"
                 ) from error
 
-    def _read_unchecked(self, shard: int, run: Sequence[Piece]) -> Iterator[NDArray[Any]]:
+    def _read_unchecked(self, shard: int, stretch: Sequence[Piece]) -> Iterator[NDArray[Any]]:
         self.locate(shard)
-        starts = [int(self.offsets[piece.row, self.columns[piece.field]]) for piece in run]
+        starts = [int(self.offsets[piece.trajectory, self.columns[piece.field]]) for piece in stretch]
         if min(starts) < 0:
             with self.shards[shard].open() as tree:
-                yield from (self._read_hdf5(tree, shard, piece) for piece in run)
+                yield from (self._read_hdf5(tree, shard, piece) for piece in stretch)
             return
         with self.shards[shard].file.open() as stream:
-            for piece, start in zip(run, starts, strict=True):
+            for piece, start in zip(stretch, starts, strict=True):
                 field = self.catalog.fields[piece.field]
                 shape = piece.stop - piece.start, *field.shape
                 yield files.read_rows(stream, start + piece.start * field.row_bytes, shape, field.dtype)
@@ -146,8 +146,8 @@ class StoreReader(Reader):
                 return
         mapping.take(requests, self._places, lambda rest: take_by_reading(self, rest, page_steps))
 
-    def find_losses(self, rows: Sequence[int]) -> Iterator[Problem]:
-        for shard in np.unique(self.shard_of[list(rows)]).tolist():
+    def find_losses(self, trajectories: Sequence[int]) -> Iterator[Problem]:
+        for shard in np.unique(self.shard_of[list(trajectories)]).tolist():
             if not isinstance(file := self.shards[shard].file, files.MissingFile):
                 with file.open():  # To tell a change since opening from damage.
                     if not is_intact(self.root, self.contents.shards[shard]):
@@ -156,12 +156,14 @@ class StoreReader(Reader):
     def _damaged(self, shard: int) -> dict[str, list[str]]:
         """The fields that cannot be read, by trajectory."""
         damaged: dict[str, list[str]] = {}
-        for row, name in itertools.product(range(*self.contents.firsts[shard : shard + 2]), self.columns):
-            blocks = self.catalog.fields[name].blocks(self.contents.lengths[row] + extra_rows(name))
+        for trajectory, name in itertools.product(
+            range(*self.contents.firsts[shard : shard + 2]), self.columns
+        ):
+            blocks = self.catalog.fields[name].blocks(self.contents.lengths[trajectory] + extra_rows(name))
             try:
-                deque(self.read([Piece(row, name, *block) for block in blocks]), maxlen=0)
+                deque(self.read([Piece(trajectory, name, *block) for block in blocks]), maxlen=0)
             except DatasetError:
-                damaged.setdefault(self.contents.ids[row], []).append(name)
+                damaged.setdefault(self.contents.ids[trajectory], []).append(name)
         return damaged
 
     def _shard_loss(self, shard: int, reason: str, damaged: dict[str, list[str]] | None = None) -> Problem:
@@ -172,12 +174,12 @@ class StoreReader(Reader):
             said = f"It holds {some(ids, 3)}" + ("" if damaged is None else ", whose values are still right")
         return Problem(self.contents.shards[shard]["file"], f"{reason}. {said}", is_damage=True, ids=ids)
 
-    def is_mapped(self, row: int, field: str) -> bool:
+    def is_mapped(self, trajectory: int, field: str) -> bool:
         if files.is_remote(self.root):
             return False
         with suppress(DatasetError):  # Damage is reported by the read that needs the data.
-            list(self.read([Piece(row, field, 0, 0)]))
-        return bool(self.offsets[row, self.columns[field]] >= 0)
+            list(self.read([Piece(trajectory, field, 0, 0)]))
+        return bool(self.offsets[trajectory, self.columns[field]] >= 0)
 
     def release(self) -> None:
         self._mapping = None
@@ -185,32 +187,34 @@ class StoreReader(Reader):
     def _check_mapped(self, requests: Sequence[Request]) -> None:
         """Read whatever would be copied unchecked. After an array's first touch this is one lookup."""
         pieces = []
-        for name, rows, slots, _ in requests:
-            if not (is_sound := self._checks.is_sound[self.columns[name]].take(rows)).all():
+        for name, trajectories, slots, _ in requests:
+            if not (is_sound := self._checks.is_sound[self.columns[name]].take(trajectories)).all():
                 unsure = np.flatnonzero(~is_sound)
-                for shard in np.unique(self.shard_of[rows[unsure]]).tolist():
+                for shard in np.unique(self.shard_of[trajectories[unsure]]).tolist():
                     if self._checks.can_be_sound(shard):
                         self.locate(shard)
                     else:  # So that it goes to `read`, which names the place.
                         self.offsets[slice(*self.contents.firsts[shard : shard + 2])] = UNCHECKED
-                unsure = unsure[self.offsets[rows[unsure], self.columns[name]] >= 0]
-                pieces += self._checks.unseen(name, rows[unsure], self.shard_of[rows[unsure]], slots[unsure])
+                unsure = unsure[self.offsets[trajectories[unsure], self.columns[name]] >= 0]
+                pieces += self._checks.unseen(
+                    name, trajectories[unsure], self.shard_of[trajectories[unsure]], slots[unsure]
+                )
         deque(self.read(sorted(set(pieces))), maxlen=0)
 
-    def _places(self, rows: Indices, fields: Sequence[str]) -> tuple[Indices, Indices]:
-        return self.shard_of[rows], self.offsets.take(rows, axis=0).T[[self.columns[f] for f in fields]]
+    def _places(self, trajectories: Indices, fields: Sequence[str]) -> tuple[Indices, Indices]:
+        return self.shard_of[trajectories], self.offsets.take(trajectories, axis=0).T[
+            [self.columns[f] for f in fields]
+        ]
 
     def _read_hdf5(self, tree: hdf5.Tree, shard: int, piece: Piece) -> NDArray[Any]:
-        entry, field = self.contents.entry(piece.row), self.catalog.fields[piece.field]
-        name, place = f"/{entry['group']}/{piece.field}", (piece.row, self.columns[piece.field])
+        entry, field = self.contents.entry(piece.trajectory), self.catalog.fields[piece.field]
+        name, place = f"/{entry['group']}/{piece.field}", (piece.trajectory, self.columns[piece.field])
         block = (piece.start,), (piece.stop - piece.start, *field.shape), field.dtype
         if self.offsets[place] != UNCHECKED:
             return hdf5.read_rows(h5d.open(tree.root.id, name.encode()), *block)
         node, file = tree.get(name), self.shards[shard].file
-        shape, dtype = (
-            (entry["length"] + extra_rows(piece.field), *field.shape),
-            self._stored[piece.field].dtype,
-        )
+        shape = (entry["length"] + extra_rows(piece.field), *field.shape)
+        dtype = self._stored[piece.field].dtype
         if node is None or not node.is_array or (node.id.shape, node.id.dtype) != (shape, dtype):
             found = f"{node.id.dtype} {node.id.shape}" if node and node.is_array else "no such array"
             raise DatasetError(

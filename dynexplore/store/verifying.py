@@ -2,7 +2,6 @@
 
 from contextlib import closing
 
-from dynexplore._base import jsontext
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count, some
 from dynexplore.errors import DatasetError
@@ -35,15 +34,12 @@ def check_present(root: files.PathLike, manifest: Json) -> None:
 
 def accept_edits(root: files.PathLike) -> None:
     """Seal the store's manifest as it stands now, with every commit of the journal that can be read."""
-    read_contents(
-        root := files.absolute(root), accept_edits=True
-    )  # So that no lock is left in another folder.
+    root = files.absolute(root)
+    read_contents(root, accept_edits=True)  # First, so that a folder that is no store gets no lock file.
     with closing(FolderLock(root)):
         manifest = read_contents(root, accept_edits=True).manifest()
         try:
             read_journal(root)
         except DatasetError:
             (root / JOURNAL).replace(root / f"{JOURNAL}.damaged")
-        Journal(root).publish(
-            Spelling(manifest, [jsontext.canonical(shard).encode() for shard in manifest["shards"]])
-        )
+        Journal(root).publish(Spelling.of(manifest))

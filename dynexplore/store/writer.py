@@ -173,7 +173,7 @@ def _create(root: Path, settings: Json) -> tuple[Json, Journal]:
         )
     manifest = {"schema_version": SCHEMA_VERSION, **settings, "fields": None, "shards": []}
     (root / JOURNAL).unlink(missing_ok=True)
-    (journal := Journal(root)).publish(Spelling(manifest, []))
+    (journal := Journal(root)).publish(Spelling.of(manifest))
     return manifest, journal
 
 

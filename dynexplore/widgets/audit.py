@@ -16,18 +16,7 @@ from dynexplore.widgets import markup
 from dynexplore.widgets.auditor import Auditor
 from dynexplore.widgets.canvas import Canvas, Event
 from dynexplore.widgets.markup import tag
-from dynexplore.widgets.parts import (
-    OnceButton,
-    body,
-    button,
-    classed,
-    column,
-    group,
-    html,
-    offer,
-    row,
-    show,
-)
+from dynexplore.widgets.parts import OnceButton, body, button, classed, column, group, html, offer, row, show
 from dynexplore.widgets.view import View
 
 LISTED = 500
@@ -60,12 +49,10 @@ class AuditTab(View):
         self.restore = self.on(OnceButton("Take them back"), self._restore)
         self._left_out: dict[str, str] = {}
         self._headline, self._message = html(css="dx-title"), html(css="dx-finding")
-        self._notes, self._excluded, self._effect, self._effect_of_all = (
-            html(),
-            html(),
-            html(),
-            html(css="dx-effect"),
-        )
+        self._notes = html()
+        self._excluded = html()
+        self._effect = html()
+        self._effect_of_all = html(css="dx-effect")
         self._evidence, self._grid = Canvas(self), Canvas(self, self._handle, "dx-batch")
         self._list = group("Findings", self.finding, self.leave_all_out, self._effect_of_all)
         self._detail = column(

@@ -60,11 +60,9 @@ class Filters:
         offer(self.key, [("column…", ""), *((shorten(name, 40), name) for name in columns)], filter.key)
         show(self.key, columns)
         show(self.condition, filter.key)
-        self.search.value, self.split.value, self.condition.value = (
-            filter.search,
-            filter.split,
-            filter.condition,
-        )
+        self.search.value = filter.search
+        self.split.value = filter.split
+        self.condition.value = filter.condition
         self.shortest.value = filter.shortest
         self.longest.value = self._longest() if filter.longest is None else filter.longest
         self._complaint.value = ""

@@ -64,7 +64,7 @@ class Cameras:
         state, memo = self._view.state, self._view.memo
         places = [(id, 0), *([state.versus] if state.versus else [])]
         fields = self.chosen.value[: AT_ONCE // len(places)]
-        self._tiles = [_Tile(own, field, shift) for field in fields for own, shift in places]
+        self._tiles = [_Tile(shown_id, field, shift) for field in fields for shown_id, shift in places]
         self._key = memo("tiles", (state.data.reader, self._tiles), lambda: secrets.token_hex(4))
         # During playback the page asks for its frames itself.
         memo(
@@ -107,9 +107,9 @@ class Cameras:
     def _film(self, tile: _Tile, steps: Sequence[int]) -> list[dict[str, Any]]:
         data = self._view.state.data
         last = data.length_of(tile.id) + extra_rows(tile.field) - 1
-        own = [max(0, min(step + tile.shift, last)) for step in steps]
+        shifted = [max(0, min(step + tile.shift, last)) for step in steps]
         try:
-            frames = read_shown(data, tile.id, tile.field, own)
+            frames = read_shown(data, tile.id, tile.field, shifted)
         except DatasetChangedError:
             raise
         except DatasetError as error:  # One damaged video must not hide the signals.
@@ -120,5 +120,5 @@ class Cameras:
                 "data": encoded(shown)[1],
                 "caption": ", ".join(filter(None, [f"step {step:,}", size, shown.remark])),
             }
-            for step, shown in zip(own, frames, strict=True)
+            for step, shown in zip(shifted, frames, strict=True)
         ]

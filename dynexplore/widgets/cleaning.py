@@ -22,9 +22,8 @@ class Cleaning:
 
     def __init__(self, view: View, player: Player) -> None:
         self._state, self._player = view.state, player
-        self.is_possible = (
-            view.state.subject.sampler is None
-        )  # A source's episodes are fixed when it is made.
+        # A source's episodes are fixed when it is made.
+        self.is_possible = view.state.subject.sampler is None
         self.reason = classed(ipywidgets.Text(placeholder="Reason"), "dx-reason-text")
         self.text = classed(ipywidgets.Text(placeholder="name=value"), "dx-label-text")
         self.exclude = view.on(

@@ -10,7 +10,7 @@ from dynexplore.analysis.explanations import layout_of
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.plots.sampling import draw_contexts
 from dynexplore.plots.slots import batch_row
-from dynexplore.plots.stack import Frame
+from dynexplore.plots.stack import Area
 from dynexplore.sampling.runs import Anchors
 from dynexplore.sources.draws import Pool
 from dynexplore.sources.layout import SourceLayout
@@ -70,10 +70,8 @@ class DrawnBatch:
         self._note.value = markup.note(
             "Click a row to open it.", None if state.source else f" Drawn from {self._split}."
         )
-        frame = Frame(0, 0, None, self._canvas.width, self._canvas.theme)
-        self._canvas.draw(
-            drawn, lambda: draw_contexts(None, labels, drawn.layout, spec, drawn.anchors, frame)
-        )
+        area = Area(0, 0, None, self._canvas.width, self._canvas.theme)
+        self._canvas.draw(drawn, lambda: draw_contexts(None, labels, drawn.layout, spec, drawn.anchors, area))
 
     def _sample(self, data: TrajectorySet, layout: SourceLayout, spec: SequenceSpecCfg) -> _Draw | None:
         runs = layout.runs(spec)
@@ -97,7 +95,9 @@ class DrawnBatch:
             return None
         left = dict(zip(map(tuple, live.identities.tolist()), live.remaining.tolist(), strict=True))
         quota = Quota(layout, live.budget, live.hard_limit)
-        quota.restore(quota.assigned, [left.get(tuple(own), 0) for own in layout.identities.tolist()], 0)
+        quota.restore(
+            quota.assigned, [left.get(tuple(identity), 0) for identity in layout.identities.tolist()], 0
+        )
         return quota
 
     def _redraw(self, _: Any) -> None:

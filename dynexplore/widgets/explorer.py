@@ -121,7 +121,7 @@ class Explorer(View):
         splits = " / ".join(f"{data.splits.count(split):,} {split}" for split in SPLITS)
         assigned = None if data.split_seed is None else f" (assigned here with seed {data.split_seed})"
         problems = sorted(data.problems, key=lambda problem: not problem.is_damage)
-        cuts = [cut for id, own in data.decisions.cuts.items() if id in data for cut in own]
+        cuts = [cut for id, its_cuts in data.decisions.cuts.items() if id in data for cut in its_cuts]
         excluded = sum(cut.stop - cut.start for cut in cuts)
         gone = [
             count(number, noun) for number, noun in ((dropped, "trajectory"), (excluded, "step")) if number

@@ -40,7 +40,7 @@ class History:
     @property
     def unsaved(self) -> int:
         """How many decisions were made, or taken back, since the last save."""
-        common = sum(own is saved for own, saved in zip(self.decisions, self._saved, strict=False))
+        common = sum(decision is saved for decision, saved in zip(self.decisions, self._saved, strict=False))
         return len(self.decisions) + len(self._saved) - 2 * common
 
     def unsaved_ids(self) -> set[str]:
@@ -79,7 +79,11 @@ class History:
             raise FileExistsError(f"{path} has changed since this explorer read it. Choose another name.")
         # Fields that were attached in memory, such as predictions, are not part of the decisions.
         TrajectorySet(
-            stored_reader(data.reader), data.rows.tolist(), data.splits, data.split_seed, data.decisions
+            stored_reader(data.reader),
+            data.rows.tolist(),
+            data.splits,
+            data.split_seed,
+            data.decisions,
         ).save(path)
         self.path, self._content, self._saved = path, path.read_bytes(), list(self.decisions)
         self._saved_as = self._state.data, self._state.listing.dropped

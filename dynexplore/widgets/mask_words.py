@@ -17,8 +17,8 @@ def cause(sampled: Sampled, cuts: tuple[Cut, ...], reason: str, step: int, ancho
     """What is the matter with ``step``, as seen from ``anchor``."""
 
     def unlike(key: str) -> str:
-        own, anchors = sampled.column(key)[[min(step, sampled.length - 1), min(anchor, sampled.length - 1)]]
-        return f"{key} {own}" + ("" if own < 0 else f", not {anchors}")
+        found, anchors = sampled.column(key)[[min(step, sampled.length - 1), min(anchor, sampled.length - 1)]]
+        return f"{key} {found}" + ("" if found < 0 else f", not {anchors}")
 
     match reason:
         case "before_start":

@@ -42,15 +42,11 @@ class MasksTab(TimelineTab):
 
     def build(self) -> Sequence[ipywidgets.Widget]:
         state, self._ways = self.state, WayControls(self, only_windows=self.only_windows)
-        self.convention, self.compared, self.controls = (
-            self._ways.convention,
-            self._ways.compared,
-            self._ways.spec,
-        )
-        self.history_length, self.include_prefix = (
-            self._ways.windows.history_length,
-            self._ways.windows.include_prefix,
-        )
+        self.convention = self._ways.convention
+        self.compared = self._ways.compared
+        self.controls = self._ways.spec
+        self.history_length = self._ways.windows.history_length
+        self.include_prefix = self._ways.windows.include_prefix
         self.split = self.on(ipywidgets.Dropdown(description="Split"), self._go_to_split)
         self.chooser = self.on(
             classed(ipywidgets.Dropdown(description="Trajectory"), "dx-chooser"), lambda id: state.go(id)
@@ -144,11 +140,15 @@ class MasksTab(TimelineTab):
     def _render_place(self) -> None:
         state, id = self.state, self.state.trajectory
         given = state.subject.samples if self._ways.shows_given else None
-        ids = [own for own in self.nearby() if given is None or own in given.trajectories or own == id]
+        ids = [
+            listed
+            for listed in self.nearby()
+            if given is None or listed in given.trajectories or listed == id
+        ]
         offer(self.chooser, ids, id if id in ids else None)
         split = state.data.split_of(id) if id else "train"
         present = self.memo("splits", self.selection, lambda: set(self.selection.splits))
-        offer(self.split, [own for own in SPLITS if own in present or own == split], split)
+        offer(self.split, [name for name in SPLITS if name in present or name == split], split)
         show(self.split, len(self.split.options) > 1 and given is None)
 
     def _render_sample(self, way: Way, sampled: Sampled, number: int | None, key: str) -> dict[str, SlotRow]:

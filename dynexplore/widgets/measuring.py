@@ -75,10 +75,8 @@ class Measuring:
         self._recut |= {id for id in now if now[id] != given.get(id)}
         if not self._recut or "worst_step" not in measured:
             return measured
-        measured, errors = (
-            measured.copy(),
-            prediction_errors(data.select(self._recut), self._state.overlay, progress=False),
-        )
+        measured = measured.copy()
+        errors = prediction_errors(data.select(self._recut), self._state.overlay, progress=False)
         measured.loc[errors.index, errors.columns] = errors
         return measured
 

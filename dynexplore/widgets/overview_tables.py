@@ -51,19 +51,14 @@ def listed(listing: Listing, page: pd.DataFrame, current: str | None, unsaved: s
             )
         for name in names[3:]:
             value = record[name]
-            css = (
-                ""
-                if isinstance(value, str)
-                else "dx-number dx-zero"
-                if pd.isna(value) or value == 0
-                else "dx-number"
-            )
+            css = "" if isinstance(value, str) else "dx-number"
+            if pd.isna(value) or value == 0:
+                css += " dx-zero"
             cells.append(
                 tag("td", brief(value, 32), css=css, title=value if isinstance(value, str) else None)
             )
-        css = " ".join(
-            [*(["dx-current"] if id == current else []), *(["dx-dropped"] if id in listing.dropped else [])]
-        )
+        marks = {"dx-current": id == current, "dx-dropped": id in listing.dropped}
+        css = " ".join(mark for mark, applies in marks.items() if applies)
         rows.append(tag("tr", cells, css=css, data_action="open", data_value=id))
     head = tag("tr", heads[:3], tag("th", "excluded") if has_decisions else None, heads[3:])
     alike = [

@@ -9,7 +9,7 @@ import traitlets
 from matplotlib.axes import Axes
 
 from dynexplore.plots import stack, style
-from dynexplore.plots.stack import Frame, Panel
+from dynexplore.plots.stack import Area, Panel
 from dynexplore.widgets import markup
 from dynexplore.widgets.canvas import Event, Surface
 from dynexplore.widgets.memo import Memo
@@ -63,21 +63,21 @@ class Player(Surface):
     def draw(self, key: object, panels: Callable[[], Sequence[Panel]], bands: Sequence[Band] = ()) -> None:
         """Show the state's step. ``panels()`` is drawn if ``key``, the zoom or the screen has changed."""
         state = self._view.state
-        frame = Frame(*state.shown_steps, state.data.dt, self.width, self.theme)
+        area = Area(*state.shown_steps, state.data.dt, self.width, self.theme)
         with self.cleared_on_error():
-            own = self._memo("panels", key, panels)
-            self._memo("scene", (key, frame, state.screen), lambda: self._draw(key, own, frame))
-        steps = max(2, PAGE_VALUES // max(1, sum(len(panel.lines) for panel in own)))
+            drawn = self._memo("panels", key, panels)
+            self._memo("scene", (key, area, state.screen), lambda: self._draw(key, drawn, area))
+        steps = max(2, PAGE_VALUES // max(1, sum(len(panel.lines) for panel in drawn)))
         first = 0 if state.last_step < steps else max(0, (state.step // (steps // 2) * 2 - 1) * (steps // 4))
-        self._memo("page", (key, first), lambda: self._send_page(own, first, first + steps))
+        self._memo("page", (key, first), lambda: self._send_page(drawn, first, first + steps))
         self.value, self.bands = state.step, [list(band) for band in bands]
         show(self, True)
 
-    def picture(self, key: object, panels: Callable[[], Sequence[Panel]], frame: Frame) -> bytes:
+    def picture(self, key: object, panels: Callable[[], Sequence[Panel]], area: Area) -> bytes:
         """The PNG of ``panels()``. The last few are kept, so one can be drawn before it is asked for."""
-        key = key, frame, self._view.state.screen
-        if (png := next((png for own, png in self._pictures if own == key), None)) is None:
-            png = self._png(own, frame) if (own := panels()) else b""
+        key = key, area, self._view.state.screen
+        if (png := next((png for its_key, png in self._pictures if its_key == key), None)) is None:
+            png = self._png(drawn, area) if (drawn := panels()) else b""
             self._pictures.append((key, png))
         return png
 
@@ -86,18 +86,18 @@ class Player(Surface):
         self._memo.clear()
         super().close()
 
-    def _draw(self, key: object, panels: Sequence[Panel], frame: Frame) -> None:
+    def _draw(self, key: object, panels: Sequence[Panel], area: Area) -> None:
         state, (places, height) = self._view.state, stack.tops(panels)
         self.scene = {
-            "png": self.picture(key, lambda: panels, frame),
+            "png": self.picture(key, lambda: panels, area),
             "id": state.trajectory,
-            "first": frame.first,
-            "last": frame.last,
+            "first": area.first,
+            "last": area.last,
             "last_step": state.last_step,
-            "dt": frame.dt,
-            "left": stack.LEFT / frame.width,
-            "right": 1 - frame.right / frame.width,
-            "is_narrow": frame.is_narrow,
+            "dt": area.dt,
+            "left": stack.LEFT / area.width,
+            "right": 1 - area.right / area.width,
+            "is_narrow": area.is_narrow,
             "panels": [
                 {
                     "title": panel.title,
@@ -112,13 +112,13 @@ class Player(Surface):
             ],
         }
 
-    def _png(self, panels: Sequence[Panel], frame: Frame) -> bytes:
+    def _png(self, panels: Sequence[Panel], area: Area) -> bytes:
         """The axes of the last picture are used again if the same kinds of panels go in the same places."""
-        shape = [(panel.height, panel.draw.__qualname__) for panel in panels], frame.width, frame.theme
+        shape = [(panel.height, panel.draw.__qualname__) for panel in panels], area.width, area.theme
         with style.DRAWING:
-            axes: list[Axes] = self._memo("axes", shape, lambda: stack.new_axes(panels, frame))
+            axes: list[Axes] = self._memo("axes", shape, lambda: stack.new_axes(panels, area))
             stack.wipe(axes)
-            figure = stack.draw_stack(panels, frame, axes, legends=False)
+            figure = stack.draw_stack(panels, area, axes, legends=False)
             assert isinstance(figure, style.Picture)
             return figure.png(self._view.state.screen.pixel_ratio)
 

@@ -41,7 +41,7 @@ class QuotasTab(View):
 
         self.controls = SpecControls(self)
         self.batch_size = self.on(number("Batch size", 256, 1, "Contexts per batch"))
-        fresh = 100 * (self.state.subject.sampler.quota_copy()[1] is None)
+        fresh = 100 if self.state.subject.sampler.quota_copy()[1] is None else 0
         self.budget = self.on(
             number("Budget", fresh, 0, "Fresh credit per episode. 0 starts from what is left.")
         )

@@ -124,7 +124,7 @@ class RejectionsTab(View):
         width, reasons = len(str(len(table))), Counter(reason for _, reason in counts.index)
         options = [(f"{len(table)}  all reasons", ())]
         options += [
-            (f"{n:>{width}}  {shorten(key[1], 80)}" + f" ({key[0]})" * (reasons[key[1]] > 1), key)
+            (f"{n:>{width}}  {shorten(key[1], 80)}" + (f" ({key[0]})" if reasons[key[1]] > 1 else ""), key)
             for key, n in zip(counts.index, counts, strict=True)
         ]
         chosen = self.reason.value if self.reason.value in [key for _, key in options] else ()
@@ -135,7 +135,7 @@ class RejectionsTab(View):
         rows = rows[(self.page.value - 1) * PAGE : self.page.value * PAGE]
         kept = rows["kept"].eq(True) if "kept" in rows else [False] * len(rows)
         labels = [
-            f"{shorten(id, 16):<11} {'' if step is pd.NA else step:>5}{'  with data' * has_data}"
+            f"{shorten(id, 16):<11} {'' if step is pd.NA else step:>5}{'  with data' if has_data else ''}"
             for id, step, has_data in zip(rows["id"], rows["step"], kept, strict=True)
         ]
         ids = rows["id"].tolist()
@@ -213,9 +213,9 @@ class RejectionsTab(View):
 
 def _evidence(entry: pd.Series, record: Mapping[str, Any] | None) -> Markup:
     if not record:
-        own: dict[Any, Any] = entry.drop(["id", "source", "reason"]).to_dict()
+        rest: dict[Any, Any] = entry.drop(["id", "source", "reason"]).to_dict()
         return markup.join(
-            markup.note("The ledger's entry is all that was kept."), markup.json_tree(own) if own else None
+            markup.note("The ledger's entry is all that was kept."), markup.json_tree(rest) if rest else None
         )
     snapshot = record.get("snapshot") or {"sources": {}, "rejections": {}}
     verdicts = {**snapshot["sources"], **snapshot["rejections"]}

@@ -71,10 +71,8 @@ class SampleView:
                 markup.tag("tr", markup.tag("td", said, colspan=len(shown) + 1), css="dx-remark dx-other")
             ]
             lines += slot_grid.step_lines(others, shown, "{} ")
-        self._grid.value, self._compared.value = (
-            slot_grid.grid(shown, lines, slots),
-            other.table if other else "",
-        )
+        self._grid.value = slot_grid.grid(shown, lines, slots)
+        self._compared.value = other.table if other else ""
         try:
             contents = way.contents(sampled, number)
         except DatasetChangedError:
@@ -102,15 +100,15 @@ class SampleView:
     def _render_values(
         self, contents: Contents, rows: dict[str, SlotRow], key: str, *, is_window: bool, is_given: bool
     ) -> None:
-        chosen = [own for own in contents.numbers if is_window or own.key == key]
-        own_rows, mixture = [rows[own.key] for own in chosen], self._tab.state.subject.mixture
+        chosen = [numbers for numbers in contents.numbers if is_window or numbers.key == key]
+        own_rows, mixture = [rows[numbers.key] for numbers in chosen], self._tab.state.subject.mixture
         if not chosen:
             self._values.value = ""
             return
         longest = max(
-            len(own.name) + 1 + len(label)
-            for own in chosen
-            for label in own.labels[:1] + own.labels[-1:] or [""]
+            len(numbers.name) + 1 + len(label)
+            for numbers in chosen
+            for label in numbers.labels[:1] + numbers.labels[-1:] or [""]
         )
         shown = slot_grid.columns(own_rows, self._room(VALUE_PIXELS, 7 * longest + 10))
         widths = (
@@ -118,8 +116,8 @@ class SampleView:
         )
         lines = [
             line
-            for own, row in zip(chosen, own_rows, strict=True)
-            for line in slot_grid.value_lines(own, row, shown, self._channels(own), widths)
+            for numbers, row in zip(chosen, own_rows, strict=True)
+            for line in slot_grid.value_lines(numbers, row, shown, self._channels(numbers), widths)
         ]
         slots = len({offset for row in own_rows for offset in row.offsets})
         self._values.value = markup.join(

@@ -73,11 +73,12 @@ def mask_lines(row: SlotRow, shown: Columns, name: str, *, has_loss_mask: bool) 
             _line("loss_mask", _filled(row, shown, [int(reason == "target") for reason in row.reasons]))
         )
     reasons, merged = dict(zip(row.offsets, row.reasons, strict=True)), []
-    own = [None if offset is None else reasons.get(offset, "") for offset in shown]
-    own = [
-        own[place - 1] if reason is None else reason for place, reason in enumerate(own)
-    ]  # No edge is left out.
-    for reason, group in itertools.groupby(own):
+    in_columns = [None if offset is None else reasons.get(offset, "") for offset in shown]
+    # No edge is left out.
+    in_columns = [
+        in_columns[place - 1] if reason is None else reason for place, reason in enumerate(in_columns)
+    ]
+    for reason, group in itertools.groupby(in_columns):
         look, span = REASON_LOOKS.get(reason or ""), len(list(group))
         merged.append(
             tag(
@@ -130,22 +131,20 @@ def value_lines(
 def pictures(contents: Contents, rows: Mapping[str, SlotRow]) -> Markup:
     """Each picture as it is delivered, in the colour of its slot."""
     tiles = []
-    for own in contents.pictures:
-        row = rows[own.key]
+    for camera in contents.pictures:
+        row = rows[camera.key]
         for slot in np.sort(np.abs(row.offsets).argsort(kind="stable")[:MAX_PICTURES]):
-            shown, look, step = (
-                as_shown(own.delivered[slot]),
-                REASON_LOOKS[row.reasons[slot]],
-                row.steps[slot],
-            )
+            shown = as_shown(camera.delivered[slot])
+            look = REASON_LOOKS[row.reasons[slot]]
+            step = row.steps[slot]
             held = f"step {step:,}" if row.real[slot] else "padding" if step is None else f"repeats {step:,}"
             offset = f"{row.offsets[slot]:+}" if row.offsets[slot] else "0"
             caption = tag(
                 "div", tag("b", offset), f" {held}", style=markup.fill(look), title=shown.remark or look.words
             )
-            name = tag("div", ending(own.name, 16), title=own.name)
+            name = tag("div", ending(camera.name, 16), title=camera.name)
             tiles.append(
-                tag("figure", name, image_tag(shown, 256, data_key=own.name, data_slot=slot), caption)
+                tag("figure", name, image_tag(shown, 256, data_key=camera.name, data_slot=slot), caption)
             )
         if len(row.offsets) > MAX_PICTURES:
             tiles.append(markup.note(f"and {len(row.offsets) - MAX_PICTURES:,} more"))

@@ -52,17 +52,17 @@ class SpecControls:
                 offsets = [
                     offset for key in samples.keys.values() for offset in (min(key.offsets), max(key.offsets))
                 ]
-                reach = (int(np.clip(own, 1, MAX_REACH)) for own in (1 - min(offsets), max(offsets) + 1))
+                reach = (
+                    int(np.clip(length, 1, MAX_REACH)) for length in (1 - min(offsets), max(offsets) + 1)
+                )
                 state.spec = SequenceSpecCfg(next(reach), next(reach))
         return state.spec
 
     def render(self, layout: SourceLayout | None) -> None:
         """With no layout, only H and F are in use."""
         spec = self.spec
-        self.history_length.value, self.prediction_horizon.value = (
-            spec.history_length,
-            spec.prediction_horizon,
-        )
+        self.history_length.value = spec.history_length
+        self.prediction_horizon.value = spec.prediction_horizon
         if layout is None:
             return
         self.weighting.value = spec.weighting
@@ -77,7 +77,7 @@ class SpecControls:
         offered = sorted({*present, *(spec.generations or ())})
         offer(
             self.generations,
-            [(f"{own}" if own in present else f"{own} (gone)", own) for own in offered],
+            [(f"{number}" if number in present else f"{number} (gone)", number) for number in offered],
             spec.generations or (),
         )
         show(self._filter, offered)
@@ -87,12 +87,12 @@ class SpecControls:
         if "generations" not in layout.columns:
             return []
         state = self._view.state
-        own = (
+        found = (
             layout.columns["generations"][layout.columns["valid"]]
             if state.subject.sampler
             else read_flag(state.data, "generations")
         )
-        return [int(number) for number in np.unique([] if own is None else own) if number > 0][
+        return [int(number) for number in np.unique([] if found is None else found) if number > 0][
             -LISTED_GENERATIONS:
         ]
 

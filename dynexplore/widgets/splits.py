@@ -21,15 +21,7 @@ from dynexplore.widgets import markup
 from dynexplore.widgets.auditor import Auditor
 from dynexplore.widgets.canvas import Canvas
 from dynexplore.widgets.markup import Markup
-from dynexplore.widgets.parts import (
-    OnceButton,
-    body,
-    classed,
-    group,
-    html,
-    offer,
-    show,
-)
+from dynexplore.widgets.parts import OnceButton, body, classed, group, html, offer, show
 from dynexplore.widgets.timeline import LISTED_CHANNELS
 from dynexplore.widgets.view import View
 from dynexplore.widgets.window_controls import WindowControls
@@ -45,10 +37,8 @@ class SplitsTab(View):
 
     def build(self) -> Sequence[ipywidgets.Widget]:
         self._controls = WindowControls(self)
-        self.history_length, self.include_prefix = (
-            self._controls.history_length,
-            self._controls.include_prefix,
-        )
+        self.history_length = self._controls.history_length
+        self.include_prefix = self._controls.include_prefix
         self.field = self.on(ipywidgets.Dropdown(description="Field"))
         self.channel = self.on(ipywidgets.Dropdown(description="Channel"))
         preview = ipywidgets.Checkbox(description="Preview another split", indent=False)

@@ -67,7 +67,9 @@ class State:
             subject.windows.history_length if subject.windows is not None else usual_history
         )
         self.include_prefix: bool = subject.windows is not None and subject.windows.include_prefix
-        split = next((own.split for own in (subject.samples, subject.windows) if own is not None), "train")
+        split = next(
+            (given.split for given in (subject.samples, subject.windows) if given is not None), "train"
+        )
         first = data.splits.index(split) if split in data.splits else 0
         self.trajectory: str | None = data.ids[first] if len(data) else None
         self.step = 0

@@ -45,7 +45,7 @@ class Subject:
 def is_a(subject: object, name: str) -> bool:
     """``isinstance`` with one of our classes by its name, since importing it would import PyTorch."""
     return any(
-        own.__name__ == name and own.__module__.startswith("dynexplore.") for own in type(subject).__mro__
+        base.__name__ == name and base.__module__.startswith("dynexplore.") for base in type(subject).__mro__
     )
 
 

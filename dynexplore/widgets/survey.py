@@ -49,9 +49,9 @@ class SurveyPlots:
         name = (
             self.field.value
             if self.field.value in names
-            else next((own for own in state.channels if own in names), names[0])
+            else next((plotted for plotted in state.channels if plotted in names), names[0])
         )
-        offer(self.field, [(shorten(bare_name(own), 40), own) for own in names], name)
+        offer(self.field, [(shorten(bare_name(field_name), 40), field_name) for field_name in names], name)
         field = data.fields[name]
         size = min(field.channels, LISTED_CHANNELS)
         options: list[tuple[str, int]] = [

@@ -32,10 +32,7 @@ class TimelineTab(View):
         self.channels = self.on(
             classed(ipywidgets.SelectMultiple(rows=6), "dx-channels"), self._choose_channels
         )
-        return [
-            group("Fields (Ctrl-click for several)", self.fields),
-            group("Channels", self.channels),
-        ]
+        return [group("Fields (Ctrl-click for several)", self.fields), group("Channels", self.channels)]
 
     def build_timeline(self, label: str, *hints: str) -> ipywidgets.Widget:
         state = self.state

@@ -11,7 +11,7 @@ from dynexplore.analysis.signals import Signal
 from dynexplore.data.catalog import bare_name
 from dynexplore.errors import DatasetError
 from dynexplore.plots.signals import PANEL_HEIGHT, last_step, signal_panels
-from dynexplore.plots.stack import Frame, Panel
+from dynexplore.plots.stack import Area, Panel
 from dynexplore.plots.style import REASON_LOOKS, SPLIT_LOOKS
 from dynexplore.widgets import markup
 from dynexplore.widgets.browser import Browser
@@ -85,7 +85,11 @@ class TrajectoriesTab(TimelineTab):
         self.memo("metadata", (state.data, id), lambda: self._render_metadata(id))
         other = [state.versus.id] if state.versus else []
         others = dict.fromkeys([*self.nearby(), *other])
-        offer(self.versus, [("nothing", ()), *((own, own) for own in others)], other[0] if other else ())
+        offer(
+            self.versus,
+            [("nothing", ()), *((other_id, other_id) for other_id in others)],
+            other[0] if other else (),
+        )
         self.cleaning.render(id)
         with self.cursor.cleared_on_error(self._values):
             signals = state.signals()
@@ -113,10 +117,10 @@ class TrajectoriesTab(TimelineTab):
         state, id = self.state, self.state.listing.neighbour(self.state.trajectory, 1)
         if id is None or state.data.length_of(id) > DRAWN_AHEAD_STEPS:
             return
-        frame = Frame(0, last_step(state.data, id), state.data.dt, self.cursor.width, self.cursor.theme)
+        area = Area(0, last_step(state.data, id), state.data.dt, self.cursor.width, self.cursor.theme)
         key = bool(self.cameras.chosen.value), state.signals_key(id)
         with suppress(DatasetError):  # It is reported when that trajectory is opened.
-            self.cursor.picture(key, lambda: self._panels(state.signals_of(id)), frame)
+            self.cursor.picture(key, lambda: self._panels(state.signals_of(id)), area)
 
     def _describe(self, id: str) -> Markup:
         state, data = self.state, self.state.data

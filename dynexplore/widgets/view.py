@@ -232,8 +232,12 @@ class View(Displayed):
 
 def parts_of(widget: ipywidgets.Widget) -> Iterator[ipywidgets.Widget]:
     """Every widget in ``widget``. An inner view counts as one, since it looks after its own."""
-    own = *getattr(widget, "children", ()), getattr(widget, "layout", None), getattr(widget, "style", None)
-    for part in own:
+    members = (
+        *getattr(widget, "children", ()),
+        getattr(widget, "layout", None),
+        getattr(widget, "style", None),
+    )
+    for part in members:
         if isinstance(part, ipywidgets.Widget):
             if not isinstance(part, View):
                 yield from parts_of(part)

@@ -50,8 +50,13 @@ class WayControls:
         self.compared = view.on(classed(ipywidgets.Dropdown(description="Compare"), "dx-compare"))
         self.spec, self.windows = SpecControls(view), WindowControls(view)
         show(self.convention, len(names) > 1)
-        own = self.windows.history_length, self.windows.include_prefix, self.spec.reach, self.spec.eligibility
-        self.box = group("Sampling", self.convention, self.compared, *own)
+        settings = (
+            self.windows.history_length,
+            self.windows.include_prefix,
+            self.spec.reach,
+            self.spec.eligibility,
+        )
+        self.box = group("Sampling", self.convention, self.compared, *settings)
 
     @property
     def shows_given(self) -> bool:
@@ -63,11 +68,11 @@ class WayControls:
 
     def render(self, id: str) -> Way:
         state, name, memo = self._state, self.convention.value, self._view.memo
-        others = [own for own in self.convention.options if own not in (name, CONTEXTS)]
+        others = [option for option in self.convention.options if option not in (name, CONTEXTS)]
         others = [] if name in (CONTEXTS, WINDOWS) else others
         offer(
             self.compared,
-            [("with nothing", ""), *((own, own) for own in others)],
+            [("with nothing", ""), *((option, option) for option in others)],
             self.compared.value if self.compared.value in others else "",
         )
         show(self.compared, others)
@@ -130,9 +135,8 @@ class WayControls:
                 f"Trajectory {id} is excluded or filtered out. Pick another in the Trajectories tab."
             )
         if name == WINDOWS:
-            plotted = [
-                field for field, channels in state.channels.items() if channels
-            ]  # Cameras stay unread.
+            # Cameras stay unread.
+            plotted = [field for field, channels in state.channels.items() if channels]
             options = {
                 "include_prefix": state.include_prefix,
                 "fields": list(subject.windows.fields) if subject.windows is not None else plotted,

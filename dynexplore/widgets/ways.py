@@ -59,9 +59,8 @@ class Indexed(Way):
 
     @classmethod
     def made_by(cls, call: Call, data: TrajectorySet, state: State) -> "Indexed":
-        with warnings.catch_warnings(
-            action="ignore", category=DataLossWarning
-        ):  # The header lists the losses.
+        # The header lists the losses.
+        with warnings.catch_warnings(action="ignore", category=DataLossWarning):
             try:
                 return cls(call.run(data), lambda: call.code(state.code_of(data)))
             except (ValueError, KeyError) as error:

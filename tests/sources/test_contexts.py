@@ -86,7 +86,7 @@ def test_masks_reasons_and_coverage_equal_the_slow_loop(flags, spec):
     padding = collections.Counter()
     for row, anchor in np.ndindex(*source.data.shape):
         if fault := faults[row][anchor]:
-            with pytest.raises(ValueError, match=f"Row {row}, frame {anchor} cannot be an anchor: {fault}"):
+            with pytest.raises(ValueError, match=f"Row {row}, step {anchor} cannot be an anchor: {fault}"):
                 dx.explain_context(source, spec, row, anchor)
             continue
         slots, table = slow_context(rows[row], spec, anchor), dx.explain_context(source, spec, row, anchor)
@@ -213,7 +213,7 @@ def test_edits_are_noticed_and_validated():
         anchors()
     source.data["valid"][0, 0], source.data["actions"][0, 0] = True, torch.inf
     for _ in range(2):
-        with pytest.raises(ValueError, match="actions is non-finite at row 0, frame 0"):
+        with pytest.raises(ValueError, match="actions is non-finite at row 0, step 0"):
             anchors()
 
 
@@ -398,11 +398,11 @@ def test_faults_in_a_dataset_are_named(tmp_path):
         file["data/demo_0/actions"][7] = np.nan
     source = dx.TrajectorySource(path, step_dt=0.05, **options)
     assert source.peek_context(0, 4, SPEC)["valid"].all()
-    with pytest.raises(ValueError, match="'demo_0': transitions/actions is non-finite at frame 7"):
+    with pytest.raises(ValueError, match="'demo_0': transitions/actions is non-finite at step 7"):
         source.peek_context(0, 5, SPEC)
     with h5py.File(path, "r+") as file:
         file["data/demo_0/segment_id"] = np.arange(9) / 2
-    with pytest.raises(ValueError, match="'demo_0': segment_id is 0.5 at frame 1"):
+    with pytest.raises(ValueError, match="'demo_0': segment_id is 0.5 at step 1"):
         dx.TrajectorySource(path, step_dt=0.05, **options)
 
 

@@ -75,8 +75,8 @@ def audit_batch(
                 "mask_inverted", f"The mask is true for {meaning}, but mask_means is {mask_means!r}."
             )
             origins, findings, marked = other_origins, [inverted, *other_findings], flipped
-    rows, notes = np.stack([own.rows for own in origins]), []
-    if ambiguous := sum(own.ambiguous for own in origins):
+    rows, notes = np.stack([origin.rows for origin in origins]), []
+    if ambiguous := sum(origin.ambiguous for origin in origins):
         notes.append(
             f"{count(ambiguous, 'sample')} fit several places, so the source and split could not be decided."
         )
@@ -101,10 +101,9 @@ def audit_batch(
 
 
 def _hashes(values: NDArray[Any], name: str, field: Field) -> Hashes:
-    if field.is_image and values.ndim == 5 and values.shape[2:] != field.shape:
-        values = (
-            np.moveaxis(values, 2, 4) if values.shape[3:] == field.shape[:2] else values
-        )  # Colours first.
+    is_misshapen = field.is_image and values.ndim == 5 and values.shape[2:] != field.shape
+    if is_misshapen and values.shape[3:] == field.shape[:2]:  # The loader has put the colours first.
+        values = np.moveaxis(values, 2, 4)
     if (
         values.ndim < 2
         or not values.size
@@ -125,10 +124,8 @@ def _marked(mask: Any, true_is_real: bool, shape: tuple[int, ...], field: str) -
     if not np.isin(given, (0, 1)).all():
         raise ValueError("mask must hold only true and false, or 1 and 0.")
     marked: NDArray[np.bool_] = (given != 0) == true_is_real
-    if extra_rows(field) and marked.shape == (
-        shape[0],
-        shape[1] - 1,
-    ):  # A real step has a state on either side.
+    samples, slots = shape
+    if extra_rows(field) and marked.shape == (samples, slots - 1):  # A real step has a state on either side.
         marked = np.pad(marked, ((0, 0), (1, 0))) | np.pad(marked, ((0, 0), (0, 1)))
     if marked.shape != shape:
         raise ValueError(f"mask is {given.shape}, but values has {shape[0]} samples of {shape[1]} slots.")
@@ -144,15 +141,17 @@ class _Judge:
         origins = [self._index.explain(*sample) for sample in zip(hashes, marked, strict=True)]
         # A sample with one real slot shows no stride, so it is read again with that of the others.
         telling = [
-            own.stride
-            for own, real in zip(origins, marked, strict=True)
-            if real.sum() > 1 and not own.ambiguous
+            origin.stride
+            for origin, real in zip(origins, marked, strict=True)
+            if real.sum() > 1 and not origin.ambiguous
         ]
         if usual := statistics.mode(telling or [None]):
-            for n, own in enumerate(origins):
-                if own.stride != usual or not marked[n].all():
+            for n, origin in enumerate(origins):
+                if origin.stride != usual or not marked[n].all():
                     origins[n] = self._index.explain(hashes[n], marked[n], usual)
-        return origins, [f for n, own in enumerate(origins) for f in self._findings(n, own.rows, marked[n])]
+        return origins, [
+            f for n, origin in enumerate(origins) for f in self._findings(n, origin.rows, marked[n])
+        ]
 
     def table(self, rows: NDArray[Any], marked: NDArray[np.bool_], findings: list[Finding]) -> pd.DataFrame:
         faults = np.full(rows.shape, "", object)
@@ -187,7 +186,7 @@ class _Judge:
             ]
             place: dict[str, Any] = {"trajectory": shown[0][0], "steps": (shown[0][1],) * 2} if shown else {}
             place |= {"other": shown[1][0], "other_steps": (shown[1][1],) * 2} if len(pair) else {}
-            message = f"Sample {sample}, slot{'s' * (len(slots) > 1)} {some(slots, 6)}: {text}."
+            message = f"Sample {sample}, {'slots' if len(slots) > 1 else 'slot'} {some(slots, 6)}: {text}."
             return Finding(
                 code, message, field=self._field, sample=sample, slots=tuple(map(int, slots)), **place
             )
@@ -220,9 +219,7 @@ class _Judge:
         if len(slots := used[~index.wanted[episodes]]):
             id = self._place(rows[slots[0]])[0]
             yield finding(
-                "wrong_split",
-                slots,
-                f"from {id!r}, which is in {self._data.split_of(id)}, not {self._split}",
+                "wrong_split", slots, f"from {id!r}, which is in {self._data.split_of(id)}, not {self._split}"
             )
         if len(slots := np.flatnonzero(marked & (rows == UNKNOWN))):
             yield finding(

@@ -68,18 +68,16 @@ def time_gaps(data: TrajectorySet, notes: list[str]) -> list[Finding]:
         starts.searchsorted(bad, side="right") - 1, return_index=True, return_counts=True
     )
     findings = []
-    for position, frame, total in zip(positions, bad[firsts], totals.tolist(), strict=True):
-        id, step, tick = data.ids[position], int(frame - starts[position]), ticks[frame]
-        what = (
-            "repeats"
-            if tick == 0
-            else "runs backwards"
-            if tick < 0
-            else f"jumps by {tick / period:.3g} periods"
-        )
-        message = (
-            f"The timestamp of {id!r} {what} from step {step - 1} to {step}"
-            + f", the first of {total:,} such places" * (total > 1)
-        )
+    for position, row, total in zip(positions, bad[firsts], totals.tolist(), strict=True):
+        id, step, tick = data.ids[position], int(row - starts[position]), ticks[row]
+        message = f"The timestamp of {id!r} {_misstep(tick, period)} from step {step - 1} to {step}"
+        if total > 1:
+            message += f", the first of {total:,} such places"
         findings.append(Finding("time_gap", f"{message}.", id, (step - 1, step), field, offenders=(id,)))
     return findings
+
+
+def _misstep(tick: float, period: float) -> str:
+    if tick > 0:
+        return f"jumps by {tick / period:.3g} periods"
+    return "repeats" if tick == 0 else "runs backwards"

@@ -1,4 +1,4 @@
-"""Finding frames that stand in two trajectories: renamed, trimmed or spliced copies."""
+"""Finding steps that stand in two trajectories: renamed, trimmed or spliced copies."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -14,17 +14,17 @@ from dynexplore.data.splits import SPLITS
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.errors import DatasetError
 
-RUN_FRAMES = 8
-DISCRETE_RUN_FRAMES = 48  # Where no channel is continuous, short runs recur by chance.
+COPY_STEPS = 8
+DISCRETE_COPY_STEPS = 48  # Where no channel is continuous, short stretches recur by chance.
 MANY_FRACTIONS, MANY_WHOLE_NUMBERS = 32, 256
 SAMPLED_TRAJECTORIES, SAMPLED_ROWS, SAMPLED_BYTES = 16, 256, 1 << 20
-MAX_KEPT_RUNS = 8_000_000
+MAX_KEPT_STRETCHES = 8_000_000
 
 
-def run_frames(data: TrajectorySet, content: Mapping[str, Any]) -> int:
-    """How many frames in a row must match to be a copy. ``content`` maps fields to the channels compared."""
+def copy_steps(data: TrajectorySet, content: Mapping[str, Any]) -> int:
+    """How many steps in a row must match to be a copy. ``content`` maps fields to the channels compared."""
     continuous = any(_is_continuous(data, name, channels) for name, channels in content.items())
-    return RUN_FRAMES if continuous else DISCRETE_RUN_FRAMES
+    return COPY_STEPS if continuous else DISCRETE_COPY_STEPS
 
 
 def _is_continuous(data: TrajectorySet, name: str, channels: Any) -> bool:
@@ -40,36 +40,35 @@ def _is_continuous(data: TrajectorySet, name: str, channels: Any) -> bool:
     values = np.sort(np.concatenate(blocks), axis=0)
     distinct = 1 + np.count_nonzero(values[1:] > values[:-1], axis=0)
     many = np.where((values > np.floor(values)).any(axis=0), MANY_FRACTIONS, MANY_WHOLE_NUMBERS)
-    return bool((distinct >= np.minimum(many, max(RUN_FRAMES, len(values) // 3))).any())
+    return bool((distinct >= np.minimum(many, max(COPY_STEPS, len(values) // 3))).any())
 
 
 class CopyFinder:
-    """Takes each trajectory's frame hashes, and keeps a hash for every run of ``run`` changing frames.
+    """Takes each trajectory's step hashes, and keeps a hash for every stretch of ``length`` changing steps.
 
-    Repeats of a frame count once, so a robot at rest makes no run. Past ``kept_runs`` steps only a share of the
-    runs is kept, chosen by content, so that a copy keeps the same ones as its original.
+    Repeats of a step count once, so a robot at rest makes no stretch. Past ``kept_stretches`` steps only a share of the
+    stretches is kept, chosen by content, so that a copy keeps the same ones as its original.
     """
 
-    def __init__(self, data: TrajectorySet, run: int, kept_runs: int = MAX_KEPT_RUNS) -> None:
-        self._data, self.run = data, run
-        self._thinning = 1 + int(data.lengths.sum()) // kept_runs
+    def __init__(self, data: TrajectorySet, length: int, kept_stretches: int = MAX_KEPT_STRETCHES) -> None:
+        self._data, self.length = data, length
+        self._thinning = 1 + int(data.lengths.sum()) // kept_stretches
         self._hashes: list[Hashes] = []
-        self._places: list[
-            NDArray[np.int64]
-        ] = []  # Columns: trajectory, number of the run, first and last step.
+        # Columns: trajectory, number of the stretch, first and last step.
+        self._places: list[NDArray[np.int64]] = []
         self._too_short = 0
 
-    def add(self, position: int, frames: Hashes) -> None:
-        opens = np.flatnonzero(np.append(True, frames[1:] != frames[:-1]))
-        moving, closes = scramble(frames[opens]), np.append(opens[1:], len(frames)) - 1
-        size = min(self.run, len(moving))  # A shorter trajectory can only match another as a whole.
-        self._too_short += size < self.run
+    def add(self, position: int, rows: Hashes) -> None:
+        opens = np.flatnonzero(np.append(True, rows[1:] != rows[:-1]))
+        moving, closes = scramble(rows[opens]), np.append(opens[1:], len(rows)) - 1
+        size = min(self.length, len(moving))  # A shorter trajectory can only match another as a whole.
+        self._too_short += size < self.length
         if size < 2:
             return
         windows = np.lib.stride_tricks.sliding_window_view(moving, size)
         hashes = scramble(windows @ (np.uint64(0x9E3779B97F4A7C15) ** np.arange(size, dtype=np.uint64)))
-        keep = (hashes % np.uint64(self._thinning) == 0) | (size < self.run)
-        if size > 2:  # Flickering between two frames is rest too.
+        keep = (hashes % np.uint64(self._thinning) == 0) | (size < self.length)
+        if size > 2:  # Flickering between two steps is rest too.
             keep &= (windows[:, 2:] != windows[:, :-2]).any(axis=1)
         numbers = np.flatnonzero(keep)
         self._hashes.append(hashes[numbers])
@@ -94,10 +93,8 @@ class CopyFinder:
         order = np.lexsort((splits, hashes[shared]))  # The original is the first, with train before the rest.
         hashes, places, splits = hashes[shared][order], places[order], splits[order]
         new_hash = np.append(True, hashes[1:] != hashes[:-1])
-        original, first_in_split = (
-            _leaders(new_hash),
-            _leaders(new_hash | np.append(True, splits[1:] != splits[:-1])),
-        )
+        original = _leaders(new_hash)
+        first_in_split = _leaders(new_hash | np.append(True, splits[1:] != splits[:-1]))
         leaks, twins = splits != splits[original], places[:, 0] != places[first_in_split, 0]
         yield from self._pairs("split_leak", places[leaks], places[original[leaks]])
         yield from self._pairs("duplicate", places[twins], places[first_in_split[twins]])
@@ -105,11 +102,11 @@ class CopyFinder:
     def notes(self) -> Iterator[str]:
         if self._too_short:
             yield (
-                f"{count(self._too_short, 'trajectory')} with under {self.run} changing frames could be compared "
+                f"{count(self._too_short, 'trajectory')} with under {self.length} changing steps could be compared "
                 "only as a whole."
             )
         if self._thinning > 1:
-            yield f"One run in {self._thinning} was compared; copies under {20 * self._thinning} frames may hide."
+            yield f"One stretch in {self._thinning} was compared; copies under {20 * self._thinning} steps may hide."
 
     def _pairs(self, code: str, copies: NDArray[Any], originals: NDArray[Any]) -> Iterator[Finding]:
         """For each pair of trajectories, their longest common stretch."""

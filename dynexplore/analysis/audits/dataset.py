@@ -93,7 +93,11 @@ def audit_dataset(
         notes.append(
             f"No trajectory is in {' or '.join(absent)}. data.resplit({absent[0]}=0.1) holds some out."
         )
-    data = whole
+    return AuditReport(whole.name, tuple(findings), (*notes, *_remarks(whole)), _accounting(whole))
+
+
+def _remarks(data: TrajectorySet) -> list[str]:
+    notes = []
     if data.split_seed is not None:
         notes.append(
             f"The splits were assigned here with seed {data.split_seed}; they are not stored in the dataset."
@@ -102,9 +106,12 @@ def audit_dataset(
     notes += [f"{str(problem).removesuffix('.')}." for problem in remarks[:NOTED_PROBLEMS]]
     if len(remarks) > NOTED_PROBLEMS:
         notes.append(f"data.problems has {len(remarks) - NOTED_PROBLEMS:,} more in which nothing is lost.")
+    return notes
+
+
+def _accounting(data: TrajectorySet) -> dict[str, int]:
     found = len(data.reader.catalog.ids) + sum(problem.episodes for problem in data.problems)
-    accounting = {"found": found, "left_out": found - len(data), **{s: data.splits.count(s) for s in SPLITS}}
-    return AuditReport(data.name, tuple(findings), tuple(notes), accounting)
+    return {"found": found, "left_out": found - len(data), **{s: data.splits.count(s) for s in SPLITS}}
 
 
 def audited_fields(data: TrajectorySet) -> dict[str, Field]:
@@ -123,16 +130,16 @@ def _is_content(name: str, field: Field) -> bool:
 
 
 class _Scan:
-    """What is kept from one trajectory to the next: run hashes, and each channel's range in each split."""
+    """What is kept from one trajectory to the next: the hashes of stretches, and each channel's range in each split."""
 
     def __init__(self, data: TrajectorySet) -> None:
         self._data, self.fields, self.position = data, audited_fields(data), 0
         content = {
             name: without_clocks(data, name) for name, f in self.fields.items() if _is_content(name, f)
         }
-        self._content = {name: own for name, own in content.items() if own is not None} or dict.fromkeys(
-            content, slice(None)
-        )
+        self._content = {
+            name: channels for name, channels in content.items() if channels is not None
+        } or dict.fromkeys(content, slice(None))
         self._measured = {
             name for name, field in self.fields.items() if _is_measured(name) and not field.is_image
         }
@@ -191,7 +198,7 @@ class _Scan:
             key = name, self._data.splits[self.position] == "train"
             old_low, old_high = self._ranges.get(key, (low, high))
             self._ranges[key] = np.fmin(low, old_low), np.fmax(high, old_high)
-        self.finder.add(self.position, {name: own[:length] for name, own in hashes.items()})
+        self.finder.add(self.position, {name: column[:length] for name, column in hashes.items()})
         self.position += 1
 
     def notes(self) -> Iterator[str]:
@@ -229,14 +236,12 @@ class _Scan:
             [id for id, split in zip(data.ids, data.splits, strict=True) if split != "train"]
         )
         for piece, block in held_out.stream([name]):
-            id = data.reader.catalog.ids[piece.row]
+            id = data.reader.catalog.ids[piece.trajectory]
             rows = _masked(block, self._valid(id), piece.start)[:, channels]
             if (moved := np.ma.filled((rows < values) | (rows > values), False).any(axis=1)).any():
                 break
-        step, labels = (
-            piece.start + int(moved.argmax()),
-            [self.fields[name].label(c) for c in channels.tolist()],
-        )
+        step = piece.start + int(moved.argmax())
+        labels = [self.fields[name].label(c) for c in channels.tolist()]
         message = (
             f"{name} {some(labels)} never changes in train, but does in {data.split_of(id)}, from step "
             f"{step} of {id!r}. Normalising divides that by zero."
@@ -263,8 +268,8 @@ def _seen_alike(data: TrajectorySet, findings: Iterator[Finding], notes: list[st
         pair, differences = f"{finding.trajectory} and {finding.other}", []
         for name in unread:
             try:
-                own, other = (data.read(id, name, step, step + 1).astype(float) for id, step in places)
-                differences.append(np.abs(own - other).mean())
+                picture, other = (data.read(id, name, step, step + 1).astype(float) for id, step in places)
+                differences.append(np.abs(picture - other).mean())
             except DatasetError:
                 unseen.append(f"{name} of {pair}")
         if max(differences, default=0) <= CODEC_ERROR:

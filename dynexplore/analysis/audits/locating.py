@@ -39,17 +39,17 @@ class RowIndex:
         self._ends = self.starts + sizes - 1
         self._first_hashes = set(self._hashes[self.starts].tolist())
         self._last_hashes = set(self._hashes[self._ends].tolist())
-        self.wanted = np.array([split in (None, own) for own in data.splits], bool)
-        frames = steps_of_rows(data, field)
+        self.wanted = np.array([split in (None, its_split) for its_split in data.splits], bool)
+        steps = steps_of_rows(data, field)
         flags = read_usable(data), read_flag(data, "continuity_id")
-        self._valid, self._continuity = (None if flag is None else flag[frames] for flag in flags)
+        self._valid, self._continuity = (None if flag is None else flag[steps] for flag in flags)
 
     def explain(self, hashes: Hashes, marked: NDArray[np.bool_], usual_stride: int | None = None) -> Origins:
-        """The reading of a sample that is kindest to its mask, so that repeated rows raise no false alarm."""
+        """Where each slot came from. For a row that occurs more than once, the place that agrees with the mask."""
         first, last = _without_padding(hashes)
         choices = [slots for slots in (np.flatnonzero(marked), np.arange(first, last + 1)) if len(slots)]
         for slots in choices:
-            if origins := self._as_one_run(hashes, marked, slots, usual_stride):
+            if origins := self._as_one_stretch(hashes, marked, slots, usual_stride):
                 return origins
         pieces = self._piece_by_piece(hashes, first, last)
         if (np.diff(pieces.rows[pieces.rows >= 0]) != 1).any() and not self._runs_on(hashes):
@@ -73,7 +73,7 @@ class RowIndex:
         )
         return holds
 
-    def _as_one_run(
+    def _as_one_stretch(
         self, hashes: Hashes, marked: NDArray[np.bool_], slots: Indices, usual_stride: int | None
     ) -> Origins | None:
         """``slots`` as rows of one episode at a constant stride, with whichever other slots continue them."""
@@ -146,7 +146,7 @@ class RowIndex:
         return any(a in self._last_hashes and b in self._first_hashes for a, b in pairwise(hashes.tolist()))
 
     def _piece_by_piece(self, hashes: Hashes, first: int, last: int) -> Origins:
-        """The longest runs from left to right, each as near after the one before as its content allows."""
+        """The longest stretches from left to right, each as near after the one before as its content allows."""
         origins, slot, previous, ambiguous = np.full(len(hashes), PADDING), first, -1, False
         while slot <= last:
             rows, size = self._candidates(hashes[slot]), 1

@@ -97,21 +97,22 @@ class _Probe:
         """The loss and its gradient. A loss that draws noise gets the same noise every time."""
         leaf = prediction.to(self._device, torch.float32, copy=True).requires_grad_()
         mask = (real == self.true_is_real).to(self._device)
-        extra = []
-        if self.takes_channel_mask:
-            everything = torch.ones(prediction.shape[::2], dtype=torch.bool)
-            extra = [(everything if self.real_channels is None else self.real_channels).to(self._device)]
-        named = {self._channel_parameter: extra.pop()} if self._channel_parameter else {}
+        target = target.to(self._device, torch.float32, copy=True)
+        everything = torch.ones(prediction.shape[::2], dtype=torch.bool)
+        channel_mask = (everything if self.real_channels is None else self.real_channels).to(self._device)
         with (
             torch.random.fork_rng([self._device] if self._device.type == "cuda" else []),
             torch.enable_grad(),
             self._device,
         ):
-            loss = torch.as_tensor(
-                self._loss_fn(
-                    leaf.clone(), target.to(self._device, torch.float32, copy=True), mask, *extra, **named
-                )
-            )
+            given = leaf.clone(), target, mask
+            if self._channel_parameter == "by name":
+                result = self._loss_fn(*given, channel_mask=channel_mask)
+            elif self._channel_parameter == "fourth":
+                result = self._loss_fn(*given, channel_mask)
+            else:
+                result = self._loss_fn(*given)
+            loss = torch.as_tensor(result)
             if loss.numel() != 1:
                 raise ValueError(f"loss_fn must return one number; it returned the shape {list(loss.shape)}.")
             gradient = torch.autograd.grad(loss, leaf, allow_unused=True)[0] if loss.requires_grad else None
@@ -170,10 +171,8 @@ def _denominator(probe: _Probe, real: torch.Tensor, channels: int, notes: list[s
     """With the same error everywhere, a mean over real values is the same whatever is masked."""
     probe.uneven = not probe.with_unit_error(torch.ones_like(real), channels)
     error = "the same error" if probe.uneven else "an error of 1"
-    partial, full = (
-        probe.with_unit_error(real, channels),
-        probe.with_unit_error(torch.ones_like(real), channels),
-    )
+    partial = probe.with_unit_error(real, channels)
+    full = probe.with_unit_error(torch.ones_like(real), channels)
     if not full:
         notes.append(
             "The loss is 0 when every slot has the same error, so its denominator could not be decided."
@@ -212,7 +211,7 @@ def _denominator(probe: _Probe, real: torch.Tensor, channels: int, notes: list[s
 
 
 def _channel_parameter(loss_fn: Loss) -> str | None:
-    """The keyword that takes the channel mask, "" if it goes fourth, or None if the loss takes none."""
+    """How the loss takes a channel mask: ``"by name"``, ``"fourth"``, or None if it takes none."""
     try:
         parameters = inspect.signature(
             loss_fn.forward if isinstance(loss_fn, torch.nn.Module) else loss_fn
@@ -220,9 +219,9 @@ def _channel_parameter(loss_fn: Loss) -> str | None:
     except ValueError:  # A built-in without a signature.
         return None
     if "channel_mask" in parameters:
-        return "channel_mask"
+        return "by name"
     needed = [p for p in parameters.values() if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD]
-    return "" if len(needed) == 4 else None
+    return "fourth" if len(needed) == 4 else None
 
 
 def _channel_faults(probe: _Probe, real: torch.Tensor, channels: int, notes: list[str]) -> list[Finding]:

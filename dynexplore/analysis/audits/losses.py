@@ -53,8 +53,10 @@ def undecodable(
         )
         positions = firsts.searchsorted(chosen, side="right") - 1
         for position in np.unique(positions).tolist():
-            own = chosen[positions.searchsorted(position) : positions.searchsorted(position, side="right")]
-            starts = ((own - firsts[position]) * size).tolist()
+            stretches = chosen[
+                positions.searchsorted(position) : positions.searchsorted(position, side="right")
+            ]
+            starts = ((stretches - firsts[position]) * size).tolist()
             pieces = [
                 Piece(int(data.rows[position]), name, s, min(s + size, int(rows[position]))) for s in starts
             ]

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from dynexplore.analysis.audits.copies import CopyFinder, run_frames
+from dynexplore.analysis.audits.copies import CopyFinder, copy_steps
 from dynexplore.analysis.audits.hashing import Hashes, hash_rows
 from dynexplore.analysis.audits.report import Finding
 from dynexplore.data.trajectories import TrajectorySet
 
-KEPT_RUNS_OF_A_HALF = 1_000_000
+KEPT_STRETCHES_OF_A_HALF = 1_000_000
 
 
 class NearCopyFinder:
@@ -24,15 +24,15 @@ class NearCopyFinder:
     def __init__(self, data: TrajectorySet, content: Mapping[str, Any]) -> None:
         self._data, self._content = data, content
         self._widths: dict[str, int] = {
-            name: np.arange(data.fields[name].channels)[own].size for name, own in content.items()
+            name: np.arange(data.fields[name].channels)[channels].size for name, channels in content.items()
         }
-        self._whole = CopyFinder(data, run_frames(data, content))
+        self._whole = CopyFinder(data, copy_steps(data, content))
         names = sorted(content, key=self._widths.__getitem__, reverse=True)
         self._halves = [
             (
                 half,
                 CopyFinder(
-                    data, run_frames(data, {name: content[name] for name in half}), KEPT_RUNS_OF_A_HALF
+                    data, copy_steps(data, {name: content[name] for name in half}), KEPT_STRETCHES_OF_A_HALF
                 ),
             )
             for half in ((names[::2], names[1::2]) if len(names) > 1 else ())
@@ -77,7 +77,7 @@ class NearCopyFinder:
         return changed[0] if len(changed) == 1 and self._is_minor(changed[0]) else None
 
     def _moves(self, name: str, id: str, steps: tuple[int, int]) -> Hashes:
-        """The hashes of a field over some steps. Repeats count once, as they do in a run."""
+        """The hashes of a field over some steps. Repeats count once, as in the search for copies."""
         blocks = self._data.fields[name].blocks(steps[1] + 1 - steps[0])
         rows = (self._data.read(id, name, steps[0] + start, steps[0] + stop) for start, stop in blocks)
         hashes = np.concatenate(

@@ -84,7 +84,8 @@ class AuditReport:
         codes = ", ".join(
             f"{times:,} {code}" for code, times in Counter(f.code for f in self.findings).items()
         )
-        return f"{count(len(self.findings), 'finding')} in {self.subject}" + f": {codes}" * bool(codes)
+        total = f"{count(len(self.findings), 'finding')} in {self.subject}"
+        return f"{total}: {codes}" if codes else total
 
     def remarks(self) -> list[str]:
         """The accounting as a sentence, and the notes."""
@@ -108,6 +109,5 @@ class AuditReport:
         return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
 
     def _rest(self) -> list[str]:
-        return [f"{len(self.findings) - SHOWN:,} more findings are not listed here."] * (
-            len(self.findings) > SHOWN
-        )
+        hidden = len(self.findings) - SHOWN
+        return [f"{hidden:,} more findings are not listed here."] if hidden > 0 else []

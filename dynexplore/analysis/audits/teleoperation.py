@@ -61,7 +61,9 @@ def _copied_actions(data: TrajectorySet, motion: Motion) -> Iterator[str]:
     size = motion.actions
     if size and len(motion.labels) == 2 * size and (motion.scale > 0).any():
         each = (motion.rows(position) for position in range(len(data)))
-        if all(own is None or np.array_equal(own[:, :size], own[:, size:], equal_nan=True) for own in each):
+        if all(
+            rows is None or np.array_equal(rows[:, :size], rows[:, size:], equal_nan=True) for rows in each
+        ):
             names = " and ".join(map(bare_name, motion.channels))
             yield f"{names} are equal at every step, so a policy that learns this action stays where it is."
 
@@ -82,14 +84,16 @@ def _against_declared(data: TrajectorySet, motion: Motion, action: list[str]) ->
     is_lerobot = data.format == "lerobot" and data.path is not None and data.is_whole
     stored = sidecar(data.path / "meta/stats.json", []) if is_lerobot and data.path else {}
     space, first = data.reader.catalog.metadata.get("action_space"), 0
-    for name, own in motion.channels.items():
-        place, first, size = slice(first, first + len(own)), first + len(own), data.fields[name].channels
-        low, high = (
-            np.fmin.reduce(motion.each["low"][:, place]),
-            np.fmax.reduce(motion.each["high"][:, place]),
+    for name, channels in motion.channels.items():
+        place, first, size = (
+            slice(first, first + len(channels)),
+            first + len(channels),
+            data.fields[name].channels,
         )
+        low = np.fmin.reduce(motion.each["low"][:, place])
+        high = np.fmax.reduce(motion.each["high"][:, place])
         if [name] == action:
-            bounds = [_numbers(dig(space, key), size)[own] for key in ("low", "high")]
+            bounds = [_numbers(dig(space, key), size)[channels] for key in ("low", "high")]
             if ((low < bounds[0] - 1e-5) | (high > bounds[1] + 1e-5)).any():
                 yield f"{bare_name(name)} goes past the bounds that the dataset declares for it."
         mean = np.average(motion.each["mean"][:, place], axis=0, weights=data.lengths)
@@ -97,7 +101,7 @@ def _against_declared(data: TrajectorySet, motion: Motion, action: list[str]) ->
             key
             for key, found in (("min", low), ("max", high), ("mean", mean))
             if (
-                np.abs(_numbers(dig(stored, bare_name(name), key), size)[own] - found)
+                np.abs(_numbers(dig(stored, bare_name(name), key), size)[channels] - found)
                 > STATISTICS_TOLERANCE * (high - low) + 1e-4
             ).any()
         ]

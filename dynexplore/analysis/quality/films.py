@@ -29,7 +29,9 @@ def examined_steps(data: TrajectorySet, cameras: Sequence[str], *, all_frames: b
         return dict(enumerate(data.lengths.tolist() if cameras else ()))
     firsts = np.linspace(0, len(data) - 1, max(1, len(data) * budget // total // 2)).astype(int).tolist()
     steps = {}
-    for position in sorted({own for first in firsts for own in (first, first + 1) if own < len(data)}):
+    for position in sorted(
+        {neighbour for first in firsts for neighbour in (first, first + 1) if neighbour < len(data)}
+    ):
         if budget > 0:
             steps[position] = min(budget, int(data.lengths[position]))
             budget -= steps[position]

@@ -40,14 +40,14 @@ class Motion:
     ) -> None:
         self._data, self._usual_length = data, np.median(data.lengths) if len(data) else 0
         self.channels = {
-            name: np.arange(data.fields[name].channels)[own]
+            name: np.arange(data.fields[name].channels)[signals]
             for name in (*action, *state)
-            if (own := without_clocks(data, name)) is not None
+            if (signals := without_clocks(data, name)) is not None
         }
         self.labels = [
             f"{bare_name(name)} {data.fields[name].label(c)}"
-            for name, own in self.channels.items()
-            for c in own.tolist()
+            for name, numbers in self.channels.items()
+            for c in numbers.tolist()
         ]
         self.actions = sum(len(self.channels.get(name, ())) for name in action)
         table = np.full((len(SUMMARY), len(data), len(self.labels)), np.nan)
@@ -59,8 +59,8 @@ class Motion:
             self.each = dict(zip(SUMMARY, table, strict=True))
             self.ranges = self.each["high"] - self.each["low"]
             self.scale, self.noise, change, largest = (
-                _by_column(np.nanmedian, own)
-                for own in (self.ranges, *(self.each[key] for key in SUMMARY[4:]))
+                _by_column(np.nanmedian, summary)
+                for summary in (self.ranges, *(self.each[key] for key in SUMMARY[4:]))
             )
             self._always_moves = (_by_column(np.nanquantile, self.ranges, 0.25) > self.scale / 4) & (
                 len(data) > 3
@@ -75,8 +75,8 @@ class Motion:
         id, length = self._data.ids[position], int(self._data.lengths[position])
         try:
             parts = [
-                self._data.read(id, name, 0, length).reshape(length, -1)[:, own]
-                for name, own in self.channels.items()
+                self._data.read(id, name, 0, length).reshape(length, -1)[:, numbers]
+                for name, numbers in self.channels.items()
             ]
             usable = read_usable(self._data.select([id]))
         except DatasetChangedError:
@@ -100,9 +100,8 @@ class Motion:
         is_near = ~(away[:first] > np.maximum(5 * noise, self.scale[live] / 1000))[:, is_far[first]].any(
             axis=1
         )
-        return int(
-            np.flatnonzero(is_near)[-1]
-        )  # A motion starts slowly, so go back to where it left the noise.
+        # A motion starts slowly, so go back to where it left the noise.
+        return int(np.flatnonzero(is_near)[-1])
 
     def lag(self, rows: Rows) -> int | None:
         """Each action is paired with the state that is nearest to it at any lag, if one is near."""
@@ -123,16 +122,15 @@ class Motion:
             errors.append(squares / len(asked) / actions.var(axis=0)[:, None])
         nearest = np.min(errors, axis=0)
         paired = np.flatnonzero(nearest.min(axis=1) < UNEXPLAINED)
-        own = np.array(errors)[:, paired, nearest.argmin(axis=1)[paired]]
-        return int(own.sum(axis=1).argmin()) if len(paired) else None
+        errors_of_pairs = np.array(errors)[:, paired, nearest.argmin(axis=1)[paired]]
+        return int(errors_of_pairs.sum(axis=1).argmin()) if len(paired) else None
 
     def stuck(self, position: int) -> tuple[str, ...]:
         if self._data.lengths[position] < self._usual_length / 2:  # Too short for much to move.
             return ()
         ranges, expected = self.ranges[position], self._always_moves & self.is_live
-        if len(self.labels) == 2 * (
-            size := self.actions
-        ):  # A state in the action's own terms is commanded by it.
+        # A state in the action's own terms is commanded by it.
+        if len(self.labels) == 2 * (size := self.actions):
             is_alike = np.abs(self._centre[:size] - self._centre[size:]) < self.scale[:size] / 2
             is_commanded = is_alike & self.is_live[:size] & (ranges[:size] > self.scale[:size] / 4)
             expected = expected | np.append(np.zeros(size, bool), is_commanded)
@@ -192,9 +190,8 @@ def _by_column(reduce: Callable[..., Any], values: Rows, *arguments: float) -> R
 def _summary(rows: Rows) -> list[Any]:
     changes, bends = np.abs(np.diff(rows, axis=0)), np.abs(np.diff(rows, 2, axis=0))
     quantile = np.nanquantile if np.isnan(rows).any() else np.quantile  # The second is many times as fast.
-    noise = (
-        1.4826 * _by_column(quantile, bends, 0.5) / np.sqrt(6)
-    )  # A smooth path hardly bends within a step.
+    # A smooth path hardly bends within a step.
+    noise = 1.4826 * _by_column(quantile, bends, 0.5) / np.sqrt(6)
     moments = _by_column(np.nanmean, rows), _by_column(np.nanstd, rows)
     largest = _by_column(quantile, changes, 0.95), np.fmax.reduce(changes)
     return [np.fmin.reduce(rows), np.fmax.reduce(rows), *moments, noise, *largest]

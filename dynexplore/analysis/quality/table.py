@@ -39,8 +39,8 @@ def quality(
     """
     data = open_dataset(data)
     action, state = (
-        usual_fields(data, usual) if own is None else data.full_names(own)
-        for own, usual in ((action, ACTIONS), (state, STATES))
+        usual_fields(data, usual) if given is None else data.full_names(given)
+        for given, usual in ((action, ACTIONS), (state, STATES))
     )
     if not action and not state:
         raise ValueError(
@@ -51,14 +51,14 @@ def quality(
     with ticking(progress, "Measuring", 2 * len(data)) as tick, quietly():
         motion = Motion(data, action, state, tick)
         for position in range(len(data)):
-            own: dict[str, Any] = {"stuck_channels": motion.stuck(position)}
+            measures: dict[str, Any] = {"stuck_channels": motion.stuck(position)}
             if (rows := motion.rows(position)) is not None and not np.isnan(rows).all():
-                own |= {"idle_start": motion.idle(rows), "idle_end": motion.idle(rows[::-1])}
-                own |= {"lag": motion.lag(rows), "jumps": motion.jumps(rows)}
+                measures |= {"idle_start": motion.idle(rows), "idle_end": motion.idle(rows[::-1])}
+                measures |= {"lag": motion.lag(rows), "jumps": motion.jumps(rows)}
                 if position in examined:
                     with suppress(DatasetError):  # The audit reports it.
-                        own |= _of_cameras(data, position, examined[position], motion, rows)
-            measured.append(own)
+                        measures |= _of_cameras(data, position, examined[position], motion, rows)
+            measured.append(measures)
             tick()
         outliers = motion.outliers()
     columns = [*COUNTS[:3], "stuck_channels", *COUNTS[3:]]

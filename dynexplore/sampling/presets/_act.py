@@ -87,9 +87,9 @@ class ActSamples(Samples):
         return not sim
 
     def _fitted(self) -> Normalizer:
-        def sample_deviation(own: FieldStatistics) -> FieldStatistics:
-            std = own.std * np.sqrt(own.count / np.maximum(own.count - 1, 1))
-            return dataclasses.replace(own, std=np.maximum(std, SMALLEST_STD))
+        def sample_deviation(measured: FieldStatistics) -> FieldStatistics:
+            std = measured.std * np.sqrt(measured.count / np.maximum(measured.count - 1, 1))
+            return dataclasses.replace(measured, std=np.maximum(std, SMALLEST_STD))
 
         return fit_normalizer(self.data, self.keys, self.breaks, adjust=sample_deviation)
 

@@ -45,13 +45,10 @@ def diffusion_policy(
         min(max(arguments.integer(name, pad), 0), horizon - 1)
         for name, pad in (("pad_before", pad_before), ("pad_after", pad_after))
     )
-    keys = (
-        [bare_name(name) for name in data.fields]
-        if keys is None
-        else [keys]
-        if isinstance(keys, str)
-        else keys
-    )
+    if keys is None:
+        keys = [bare_name(name) for name in data.fields]
+    elif isinstance(keys, str):
+        keys = [keys]
     for key, k in (first_k or {}).items():
         arguments.one_of("Each key of first_k", key, keys)
         arguments.integer(f"first_k[{key!r}]", k, 1)

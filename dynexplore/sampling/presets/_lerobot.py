@@ -63,24 +63,23 @@ class LeRobotSamples(Samples):
     def _arrange(self, values: Tensors, masks: Tensors, plan: Plan) -> dict[str, Any]:
         batch: dict[str, Any] = {}
         for name, key in self.keys.items():
-            own, kind = values[name], self._cameras.get(name)
+            tensor, kind = values[name], self._cameras.get(name)
             if kind:
-                own = colours_first(own, self.data.fields[key.feeds[0].field])
+                tensor = colours_first(tensor, self.data.fields[key.feeds[0].field])
                 is_video = kind == "video"
-                if (
-                    unit := key.form.unit
-                ):  # Depth, which LeRobot gives in millimetres: whole ones from a video.
-                    own = unit_floats(own) * (1000 if unit == "m" else 1)
-                    own = own.round_() if is_video else own
+                # Depth, which LeRobot gives in millimetres: whole ones from a video.
+                if unit := key.form.unit:
+                    tensor = unit_floats(tensor) * (1000 if unit == "m" else 1)
+                    tensor = tensor.round_() if is_video else tensor
                 else:
-                    own = own.contiguous() if is_video and self._return_uint8 else unit_floats(own)
+                    tensor = tensor.contiguous() if is_video and self._return_uint8 else unit_floats(tensor)
                 if is_video and key.has_slot_axis:
-                    own = own.squeeze(1)  # LeRobot drops the slot axis of a video that has one time.
+                    tensor = tensor.squeeze(1)  # LeRobot drops the slot axis of a video that has one time.
             else:
-                own = own[..., 0] if key.form.shape == (1,) else own
-                if own.dtype != torch.bool:
-                    own = own.float() if own.is_floating_point() else own.long()
-            batch[name] = own
+                tensor = tensor[..., 0] if key.form.shape == (1,) else tensor
+                if tensor.dtype != torch.bool:
+                    tensor = tensor.float() if tensor.is_floating_point() else tensor.long()
+            batch[name] = tensor
             if key.has_slot_axis:
                 batch[f"{name}_is_pad"] = ~masks[name]
         return batch | {"task": self.tasks.at(plan.anchors.positions, plan.anchors.steps)}

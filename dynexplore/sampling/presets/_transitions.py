@@ -112,10 +112,8 @@ class TransitionSamples(Samples):
         slots, starts = super()._slots(anchors), self.layout.starts[anchors.positions]
         next_flag = self._flagged[self._flagged.searchsorted(starts + anchors.steps)] - starts
         last = np.minimum(next_flag, self._last_steps[anchors.runs])
-        rewards, following = (
-            Slots(anchors.steps, anchors.steps, last, slots["reward"].offsets),
-            slots["next_obs"],
-        )
+        rewards = Slots(anchors.steps, anchors.steps, last, slots["reward"].offsets)
+        following = slots["next_obs"]
         return slots | {
             "reward": rewards,
             "next_obs": Slots(rewards.highest, following.first, following.last, following.offsets),
