@@ -26,6 +26,8 @@ def pytest_addoption(parser):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("torch_files") and torch.__version__ < "2.10":
+        pytest.skip("needs PyTorch 2.10 to load .pt files")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -193,6 +193,7 @@ def test_verdicts_stay_on_the_gpu_until_they_are_needed(far):
     ]
 
 
+@pytest.mark.torch_files
 def test_each_of_two_ranks_takes_its_own_gpu_and_hashes_before_it_trains(tmp_path):
     for shard in range(2):
         torch.save({"motion_files": [f"walk{shard}"]}, tmp_path / f"clips_{shard}.pt")

@@ -1,5 +1,6 @@
 """The place behind a URL, by way of fsspec. Credentials stay in here: no message, name or saved state has them."""
 
+import functools
 import multiprocessing.context
 import os
 import secrets
@@ -194,6 +195,7 @@ class Host:
         import fsspec
 
         if os.getpid() not in self._systems:
+            _renew_loop_after_forks()
             try:
                 fsspec.get_filesystem_class(self.scheme)
             except ImportError as error:
@@ -216,6 +218,14 @@ class Host:
             self._access.query,
             *map(os.environ.get, names),
         ]
+
+
+@functools.cache
+def _renew_loop_after_forks() -> None:
+    """fsspec's event loop runs on a thread, which a fork does not inherit. An older fsspec would wait for it."""
+    import fsspec.asyn
+
+    os.register_at_fork(after_in_child=fsspec.asyn.reset_lock)
 
 
 class _Refused(FetchError):

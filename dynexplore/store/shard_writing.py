@@ -7,7 +7,7 @@ from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5d, h5g, h5p, h5s, h5t
+from h5py import h5d, h5f, h5fd, h5g, h5p, h5s, h5t
 from numpy.typing import NDArray
 
 from dynexplore._base.interrupts import signals_deferred
@@ -37,10 +37,9 @@ def write_shard(
     size = sum(
         (e["length"] + extra_rows(name)) * field.row_bytes for e in entries for name, field in fields.items()
     )
-    layout = {"libver": ("v108", "v108"), "alignment_threshold": 1, "alignment_interval": ALIGNMENT}
     with path.open("x+b", buffering=0) as stream:
         sink = Sink(stream, buffered=min(size + size // 4 + (1 << 16), BUFFERED_BYTES))
-        with signals_deferred(), h5py.File(sink, "x", **layout) as file:
+        with signals_deferred(), _new_file(sink) as file:
             table = np.array(
                 _Copier(spool, start, sink, fields, compression).copy_all(file, entries), np.int64
             )
@@ -53,6 +52,15 @@ def write_shard(
         if compression is None:
             offsets.write_seal(stream, position, table, fields, entries)
         return files.sha256(stream)
+
+
+def _new_file(sink: Sink) -> Any:
+    """Through the low-level API, since an older h5py would put the time into the root group."""
+    access = h5p.create(h5p.FILE_ACCESS)
+    access.set_libver_bounds(h5f.LIBVER_V18, h5f.LIBVER_V18)
+    access.set_alignment(1, ALIGNMENT)
+    access.set_fileobj_driver(h5fd.fileobj_driver, sink)
+    return h5py.File(h5f.create(repr(sink).encode(), h5f.ACC_EXCL, _undated(h5p.FILE_CREATE), access))
 
 
 class _Copier:

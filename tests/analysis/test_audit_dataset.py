@@ -156,6 +156,7 @@ def test_a_channel_that_moves_only_outside_train(tmp_path, demos):
     ].channels == (1,)
 
 
+@pytest.mark.torch_files
 def test_public_datasets_raise_no_false_alarm(outside_data):
     """The two v2.1 fixtures really do hold one episode twice, pictures included."""
     for path in [*outside_data.glob("real/*/*/"), *outside_data.glob("real/*/*/*.pt")]:
@@ -311,7 +312,8 @@ def test_floats_shaped_like_a_picture_are_pooled_only_under_a_cameras_name(tmp_p
     found = dx.statistics(tmp_path)
     np.testing.assert_allclose(found["image_features"].mean, values.mean(axis=0))
     np.testing.assert_allclose(found["image_features"].q99, np.quantile(values, 0.99, axis=0))
-    np.testing.assert_allclose(found["depth_top"].std, values.std(axis=(0, 1, 2)), strict=True)
+    assert found["depth_top"].std.shape == ()
+    np.testing.assert_allclose(found["depth_top"].std, values.std(axis=(0, 1, 2)))
 
 
 @pytest.mark.parametrize("scale", [1, 0.25])

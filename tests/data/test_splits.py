@@ -8,7 +8,7 @@ import pytest
 
 import dynexplore as dx
 from tests.support.data import write_robomimic
-from tests.support.formats import WRITERS
+from tests.support.formats import FORMATS, WRITERS
 from tests.support.lerobot import write_lerobot
 
 
@@ -17,7 +17,7 @@ def data(tmp_path_factory):
     return dx.open_dataset(write_robomimic(tmp_path_factory.mktemp("splits") / "demo.hdf5", [2] * 200))
 
 
-@pytest.mark.parametrize("format", WRITERS)
+@pytest.mark.parametrize("format", FORMATS)
 def test_a_dataset_that_holds_nothing_out_is_all_in_train(tmp_path, format):
     WRITERS[format](tmp_path / "set")
     data = dx.open_dataset(tmp_path / "set")

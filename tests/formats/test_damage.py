@@ -16,7 +16,7 @@ import torch
 
 import dynexplore as dx
 from tests.support.data import assert_same, damage_array, everything
-from tests.support.formats import LENGTHS, WRITERS
+from tests.support.formats import FORMATS, LENGTHS, WRITERS
 
 # What is left is a sound dataset that its own tool could have written: nothing records that more was there.
 TRACELESS = {
@@ -127,7 +127,7 @@ def check(root, harm, sound):
     assert is_harmless or not dx.audit_dataset(data).ok
 
 
-@pytest.mark.parametrize("format", WRITERS)
+@pytest.mark.parametrize("format", FORMATS)
 def test_any_one_damage_gives_right_values_or_a_named_error_and_fails_the_audit(tmp_path, format):
     WRITERS[format](tmp_path / "sound")
     sound = dx.open_dataset(tmp_path / "sound")

@@ -87,6 +87,7 @@ def test_leading_nulls_of_a_float_column_are_nan(tmp_path):
     )
 
 
+@pytest.mark.torch_files
 def test_folders_are_searched_at_any_depth(tmp_path):
     for task in ("a", "more/b"):
         formats.aloha(tmp_path / "aloha" / task)

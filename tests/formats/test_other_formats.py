@@ -24,6 +24,7 @@ from tests.support.lerobot import picture
 @pytest.mark.parametrize("jpeg", [True, False])
 @pytest.mark.parametrize("backend", ["hdf5", "arrow", "parquet"])
 def test_minari_equals_what_minari_reads(tmp_path, backend, jpeg):
+    pytest.importorskip("minari", minversion="0.5.4")  # The one that NumPy 1 allows has no choice of JPEG.
     spaces = gymnasium.spaces
     space = spaces.Dict(
         camera=spaces.Box(0, 255, (64, 96, 3), np.uint8),
@@ -229,6 +230,7 @@ def test_faults_in_a_replay_buffer(tmp_path):
         data.read("0", "img")
 
 
+@pytest.mark.torch_files
 def test_protomotions_libraries_clips_and_files_that_carry_code(tmp_path):
     motions = {
         "length_starts": torch.tensor([0, 4]),
@@ -330,3 +332,11 @@ def test_two_aloha_files_of_one_name_are_not_two_trajectories_of_one_id(tmp_path
         write_hdf5(tmp_path / name, {"action": ramp(3, 2), "observations/qpos": ramp(3, 2)})
     data = dx.open_dataset(tmp_path)
     assert data.ids == ("episode_0", "episode_1") and "a second episode" in problems(data)["episode_0"]
+
+
+def test_a_torch_file_is_refused_on_a_pytorch_that_could_run_its_code(tmp_path, monkeypatch):
+    torch.save({"motion_files": ["walk"]}, tmp_path / "clips.pt")
+    monkeypatch.setattr(torch, "__version__", torch.torch_version.TorchVersion("2.9.1"))
+    for load in (dx.open_dataset, dx.MotionLibrary):
+        with pytest.raises(dx.DatasetError, match=r"before PyTorch 2\.10 .* This is 2\.9\.1"):
+            load(tmp_path / "clips.pt")

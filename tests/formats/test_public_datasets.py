@@ -11,7 +11,7 @@ import zarr
 from PIL import Image
 
 import dynexplore as dx
-from tests.support.data import assert_same, contents
+from tests.support.data import assert_same, contents, marked
 from tests.support.lerobot import decode_in_order
 
 # The first lengths, the number of episodes and the number of steps.
@@ -30,6 +30,7 @@ TRUTH = {
     "protomotions/g1-kimodo": ([150], 1, 150),
     "zarr/pusht": ([161, 118, 141, 159, 159], 206, 25_650),
 }
+NAMES = marked(TRUTH, torch_files=[name for name in TRUTH if name.startswith("protomotions")])
 
 
 def read_plainly(data, name):
@@ -57,7 +58,7 @@ def read_plainly(data, name):
     )
 
 
-@pytest.mark.parametrize("name", TRUTH)
+@pytest.mark.parametrize("name", NAMES)
 def test_values_are_the_stored_ones_before_and_after_converting(outside_data, tmp_path, name):
     (first, episodes, steps), before = TRUTH[name], contents(outside_data / "real" / name)
     data = dx.open_dataset(outside_data / "real" / name)
@@ -81,7 +82,7 @@ def test_values_are_the_stored_ones_before_and_after_converting(outside_data, tm
 
 
 @pytest.mark.filterwarnings("ignore::dynexplore.DataLossWarning")
-@pytest.mark.parametrize("name", TRUTH)
+@pytest.mark.parametrize("name", NAMES)
 def test_every_tab_windows_and_contexts_work(outside_data, name):
     explorer = dx.explore(outside_data / "real" / name)
     data = explorer.selection

@@ -295,8 +295,23 @@ def test_a_hubs_revision_is_pinned_at_opening(tmp_path):
             commit = main_branch[0] if parts[1] == "main" else parts[1]
             if parts[0] == "resolve":
                 return self.answer_with_file((commits[commit] / parts[2]).read_bytes(), commit)
+            about = {
+                "id": commit,
+                "title": "",
+                "message": "",
+                "authors": [],
+                "date": "2026-01-01T00:00:00.000Z",
+            }
+            if parts[0] == "commits":  # An older client asks for them.
+                return self.answer(200, json.dumps([about]).encode())
             listing = [
-                {"type": "file", "path": path.name, "size": path.stat().st_size, "oid": commit}
+                {
+                    "type": "file",
+                    "path": path.name,
+                    "size": path.stat().st_size,
+                    "oid": commit,
+                    "lastCommit": about,
+                }
                 for path in commits[commit].iterdir()
             ]
             return self.answer(

@@ -36,6 +36,7 @@ def walks(tmp_path):
 
 
 @pytest.mark.parametrize("world_size", [1, 2, 3])
+@pytest.mark.torch_files
 def test_real_ranks_get_one_index_and_fail_together(tmp_path, walks, world_size):
     runs, broken = write_library(tmp_path / "lib", "run", {"07": 1, 8: 5}), {}
     for name in ("truncated", "code", "missing"):
@@ -96,6 +97,7 @@ def test_the_digest_and_discovery(walks):
         dx.discover_motion_shards(walks)
 
 
+@pytest.mark.torch_files
 def test_the_first_source_supplies_the_names_and_a_stale_rank_is_caught(walks):
     path = walks.with_name("walk_2.pt")
     walks.with_name("link.pt").symlink_to(path)
@@ -116,6 +118,7 @@ def test_the_first_source_supplies_the_names_and_a_stale_rank_is_caught(walks):
         dx.MotionIndex.from_state_dict(index.state_dict()[::-1])
 
 
+@pytest.mark.torch_files
 def test_a_moved_library_keeps_its_rows_and_changes_are_tabled(tmp_path, walks, device):
     saved = json.loads(json.dumps(dx.MotionIndex.build(dx.MotionLibrary(walks)).state_dict()))
     moved = walks.parent.rename(tmp_path / "elsewhere") / walks.name
@@ -142,6 +145,7 @@ def test_a_moved_library_keeps_its_rows_and_changes_are_tabled(tmp_path, walks, 
     ]
 
 
+@pytest.mark.torch_files
 def test_public_libraries_load(outside_data):
     libraries = [
         dx.MotionLibrary(path) for path in outside_data.glob("real/protomotions/vault-packaged/*.pt")

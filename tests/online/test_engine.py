@@ -190,7 +190,7 @@ def test_quotas_renew_rejections_are_kept_and_the_tabs_work():
         ) == (20, 20, 2)
         explorer.open_tab("Masks").fetch.click()
         assert explorer.selection.ids == ("8", "9", "11", "12") and not explorer.errors
-    assert "has been stopped" in text_of(explorer.open_tab("Quotas")) and not explorer.errors
+    assert "has stopped" in text_of(explorer.open_tab("Quotas")) and not explorer.errors
     explorer.close()
 
 

@@ -308,7 +308,7 @@ class ResetsItself(gymnasium.Env):
         return self.time, {}
 
     def step(self, action):
-        self.time = last = self.time + 1
+        self.time = last = self.time + np.float32(1)
         return (
             (self.reset()[0], 0, True, False, {self.key: last}) if last == 3 else (last, 0, False, False, {})
         )

@@ -135,10 +135,12 @@ def test_act_equals_a_loop_written_from_its_rules(tmp_path, sim, real):
         frames = np.stack([episode[f"observations/images/{name}"][step] for name in ("wrist", "top")])
         assert_same(image, torch.from_numpy(frames).permute(0, 3, 1, 2) / 255.0)
         assert_same(is_pad, np.arange(5) >= len(rest))
-        np.testing.assert_allclose(action, normalised(padded, "action"), atol=1e-5, strict=True)
-        np.testing.assert_allclose(
-            qpos, normalised(episode["observations/qpos"][step], "observations/qpos"), atol=1e-5, strict=True
-        )
+        state = episode["observations/qpos"][step]
+        for found, expected in (
+            (action, normalised(padded, "action")),
+            (qpos, normalised(state, "observations/qpos")),
+        ):
+            torch.testing.assert_close(found, torch.from_numpy(expected), atol=1e-5, rtol=0)
 
 
 def slow_transitions(episodes, n_step, gamma):

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pytest
 import torch
 
 import dynexplore as dx
@@ -25,6 +26,13 @@ ARM = REPOSITORY / "data_samples/arm"
 def repeats(quick, full):
     """How often to try a fault: a few times, or with ``make faults`` many."""
     return full if os.environ.get("DYNEXPLORE_FULL") else quick
+
+
+def marked(names, *, torch_files):
+    """The names as a test's parameters, with a mark on those that read ``.pt`` files."""
+    return [
+        pytest.param(name, marks=[pytest.mark.torch_files] if name in torch_files else []) for name in names
+    ]
 
 
 def counting(episode, length):

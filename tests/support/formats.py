@@ -8,6 +8,7 @@ import torch
 import zarr
 
 import dynexplore as dx
+from tests.support.data import marked
 from tests.support.lerobot import write_lerobot
 
 LENGTHS = [9, 6, 11, 7]
@@ -134,3 +135,4 @@ WRITERS = {
     "lerobot 2": lambda root: lerobot(root, 2),
     "lerobot 3": lambda root: lerobot(root, 3),
 }
+FORMATS = marked(WRITERS, torch_files=["motion library", "motion clips"])
