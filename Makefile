@@ -7,17 +7,22 @@ PEERS := .venv-peers/bin
 OLDEST := .venv-oldest/bin
 PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadgroup
 
-.PHONY: lab test test-oldest gpu faults peers bench
+.PHONY: lab test docs test-oldest gpu faults peers bench
 
 lab: .venv/ready
 	$(BIN)/dynexplore lab $(ARGS)
 
-test: .venv/ready browser
+test: .venv/ready browser docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/pytest $(PARALLEL) $(ARGS)
+
+docs: .venv/ready
+	rm -rf build/manual && mkdir -p build/manual
+	cp -r README.md CHANGELOG.md CONTRIBUTING.md docs notebooks build/manual
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 # The tests at the lowest releases that we allow, in an environment of about 7 GB.
 test-oldest: .venv-oldest/ready
@@ -55,7 +60,7 @@ bench: .venv/ready .venv-peers/ready browser
 .venv-peers/ready: pyproject.toml
 	PYENV_VERSION=3.12 $(PEERS_PYTHON) -m venv .venv-peers
 	$(PEERS)/python -m pip install 'lerobot[dataset]==0.7.1' torch==2.14.1 torchvision==0.29.1 \
-		hypothesis pytest pytest-timeout --editable '.[formats]'
+		hypothesis psutil pytest pytest-timeout --editable '.[formats]'
 	touch $@
 
 # The system's Chromium is used if there is one. Otherwise Playwright fetches its own.

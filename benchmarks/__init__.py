@@ -1,1 +1,1 @@
-"""``make bench``: dynexplore and its peers in turn, in one process, on a warm page cache."""
+"""``make bench``: dynexplore and its peers side by side."""

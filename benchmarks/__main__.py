@@ -1,14 +1,13 @@
-"""Run every benchmark, or those named, and print a Markdown table."""
+"""Run every benchmark, or those named, print each result beside its target, and publish them."""
 
 import importlib.util
 import os
-import platform
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-import torch
+from benchmarks.page import machine, publish
 
 GROUPS = (
     "video",
@@ -29,9 +28,7 @@ PEERS = ".venv-peers/bin/python"
 def main(names: list[str]) -> None:
     if unknown := set(names) - set(GROUPS):
         sys.exit(f"Unknown: {', '.join(sorted(unknown))}. Choose from {', '.join(GROUPS)}.")
-    gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
-    print(f"{os.cpu_count()} cores, {gpu}, Python {platform.python_version()}, PyTorch {torch.__version__}\n")
-    print("| Measure | Result | Compared with | Ratio | Target | Met |\n|---|---|---|---|---|---|")
+    print(machine())
     for name in names or GROUPS:
         if name == "video" and not importlib.util.find_spec("lerobot"):
             command = [PEERS, "-c", "from benchmarks.__main__ import measure; measure('video')"]
@@ -41,9 +38,14 @@ def main(names: list[str]) -> None:
 
 
 def measure(name: str) -> None:
+    group, rows = importlib.import_module(f"benchmarks.{name}"), []
     with tempfile.TemporaryDirectory(prefix="dynexplore-bench-") as folder:
-        for row in importlib.import_module(f"benchmarks.{name}").run(Path(folder)):
-            print(row, flush=True)
+        for row in group.run(Path(folder)):
+            verdict = "met" if row.is_met else "MISSED"
+            print(" | ".join([*filter(None, row[:4]), f"target {row.target}", verdict]), flush=True)
+            rows.append(row)
+    if rows:
+        publish(group.__doc__, rows)
 
 
 if __name__ == "__main__":

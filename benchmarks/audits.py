@@ -1,16 +1,19 @@
-"""``audit_dataset`` on workload W, and on ten times as many distinct trajectories."""
+"""The audit.
+
+The store is that of the windows above, with one planted copy, which must be the only finding.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 import dynexplore as dx
-from benchmarks.measure import costs, in_fresh_process, megabytes, within
-from benchmarks.workloads import workload_w
+from benchmarks.measure import Row, costs, in_fresh_process, megabytes, within
+from benchmarks.workloads import window_arrays
 
 
 def audited(root: Path, times: int) -> dict[str, float]:
     """One planted copy must be the only finding."""
-    w = workload_w()
+    w = window_arrays()
     with dx.DynamicsShardWriter(root, {}) as writer:
         for number in range(4000 * times + 1):
             lap, row = divmod(number % (4000 * times), 4000)
@@ -23,8 +26,8 @@ def audited(root: Path, times: int) -> dict[str, float]:
     return in_fresh_process("from dynexplore import audit_dataset", job)
 
 
-def run(folder: Path) -> Iterator[str]:
+def run(folder: Path) -> Iterator[Row]:
     small, large = audited(folder / "w", 1), audited(folder / "w10", 10)
-    yield within("`audit_dataset` on W", small["seconds"], 10)
-    yield costs("`audit_dataset` on W × 10", large["seconds"], "W", small["seconds"], 12)
-    yield within("`audit_dataset` on W × 10, peak memory", large["peak"], 1e9, megabytes)
+    yield within("Auditing 4,000 trajectories", small["seconds"], 10)
+    yield costs("Auditing 40,000", large["seconds"], "4,000", small["seconds"], 12)
+    yield within("Peak memory of that", large["peak"], 1e9, megabytes)

@@ -1,4 +1,10 @@
-"""Workloads R and P, in place, and the other calls that touch cameras or many files."""
+"""Other camera data, and many files.
+
+The robomimic file has 400 MB, with two 84 × 84 cameras. The Zarr buffer is shaped like Push-T, with 2.8 GB of float
+pictures. The sample is as for LeRobot. robomimic 0.3.0 reads 2 steps of every key, with the better of 0 and 2 workers.
+With every sample in memory, it has prepared them all beforehand, and only stacks them. Loaders run one after another,
+and each result is a mean. Opening LeRobot v2 checks the footer and the index columns of every episode's file.
+"""
 
 import contextlib
 import io
@@ -16,7 +22,7 @@ from robomimic.utils.dataset import SequenceDataset
 from torch.utils.data import DataLoader
 
 import dynexplore as dx
-from benchmarks.measure import costs, faster, per_batch, seconds, within
+from benchmarks.measure import Row, costs, faster, per_batch, seconds, within
 from benchmarks.workloads import camera_frames
 from tests.support.lerobot import CAMERA, write_lerobot, write_video
 
@@ -24,7 +30,7 @@ BATCH, CAMERAS = 32, ("agentview_image", "wrist_image")
 random = np.random.default_rng(0)
 
 
-def workload_r(path: Path) -> Iterator[str]:
+def robomimic_file(path: Path) -> Iterator[Row]:
     with h5py.File(path, "w") as file:
         for number in range(80):
             demo = file.create_group(f"data/demo_{number}")
@@ -58,11 +64,11 @@ def workload_r(path: Path) -> Iterator[str]:
         for peer in peers
     )
     ours = per_batch(samples.loader(BATCH), 3000)
-    yield faster("R", ours, "robomimic with pictures on disk", on_disk, 15)
-    yield faster("R", ours, "robomimic with every sample in memory", in_memory, 2)
+    yield faster("A robomimic file", ours, "robomimic with pictures on disk", on_disk, 15)
+    yield faster("A robomimic file", ours, "robomimic with every sample in memory", in_memory, 2)
 
 
-def workload_p(path: Path) -> Iterator[str]:
+def zarr_buffer(path: Path) -> Iterator[Row]:
     group, rows = zarr.open_group(path, mode="w", zarr_format=2), 205 * 125
     pictures = group.create_array("data/img", shape=(rows, 96, 96, 3), dtype="f4", chunks=(161, 96, 96, 3))
     for start in range(0, rows, 161):
@@ -76,7 +82,7 @@ def workload_p(path: Path) -> Iterator[str]:
     )
     assert all(np.array_equal(own[777]["img"], pictures[776:778]) for own in (in_place, stored))
     ours, theirs = (per_batch(own.loader(BATCH), 2000, skipped=rows // BATCH) for own in (in_place, stored))
-    yield costs("P, after the first epoch", ours, "a store", theirs, 1.3)
+    yield costs("A Zarr buffer, after the first epoch", ours, "the same data in a store", theirs, 1.3)
 
 
 def write_tables(root: Path, files: int, episodes: int, steps: int, width: int) -> Path:
@@ -96,7 +102,7 @@ def write_tables(root: Path, files: int, episodes: int, steps: int, width: int) 
     return root
 
 
-def parquet(folder: Path) -> Iterator[str]:
+def parquet(folder: Path) -> Iterator[Row]:
     loaders = (
         dx.Samples(
             write_tables(folder / f"{files}", files, 200, 500, 64),
@@ -106,14 +112,14 @@ def parquet(folder: Path) -> Iterator[str]:
         for files in (4, 16)
     )
     small, large = (per_batch(loader, 500, skipped=20) for loader in loaders)
-    yield costs("Parquet at twice the cache's size", large, "at half", small, 4)
+    yield costs("Parquet of twice the cache's size", large, "of half its size", small, 4)
     few, many = (write_tables(folder / f"v2-{files}", files, 1, 50, 14) for files in (5000, 50_000))
     opening = seconds(lambda: dx.open_dataset(few))
     yield within("Opening LeRobot v2, 5,000 episodes", opening, 1)
-    yield costs("Opening 50,000", seconds(lambda: dx.open_dataset(many)), "5,000", opening, 12)
+    yield costs("Opening 50,000 episodes", seconds(lambda: dx.open_dataset(many)), "5,000", opening, 12)
 
 
-def camera_statistics(root: Path) -> Iterator[str]:
+def camera_statistics(root: Path) -> Iterator[Row]:
     write_video(next(write_lerobot(root, [300]).rglob("*.mp4")), camera_frames(0, 300, 480, 640))
     data = dx.open_dataset(root)
     decoding = seconds(lambda: sum(len(block) for _, block in data.stream([CAMERA])))
@@ -121,7 +127,7 @@ def camera_statistics(root: Path) -> Iterator[str]:
     yield costs("`statistics` of a camera", describing, "decoding it", decoding, 2)
 
 
-def measuring() -> Iterator[str]:
+def measuring() -> Iterator[Row]:
     paths = [random.normal(size=(200, 7)).cumsum(axis=0) for _ in range(2000)]
     sets = (
         dx.from_episodes([{"state": own[:-1], "action": own[1:]} for own in paths[:size]])
@@ -131,9 +137,9 @@ def measuring() -> Iterator[str]:
     yield costs("`quality` of 2,000 trajectories", large, "200", small, 12)
 
 
-def run(folder: Path) -> Iterator[str]:
-    yield from workload_r(folder / "r.hdf5")
-    yield from workload_p(folder / "p.zarr")
+def run(folder: Path) -> Iterator[Row]:
+    yield from robomimic_file(folder / "r.hdf5")
+    yield from zarr_buffer(folder / "p.zarr")
     yield from parquet(folder)
     yield from measuring()
     yield from camera_statistics(folder / "camera")

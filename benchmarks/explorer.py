@@ -1,4 +1,9 @@
-"""The explorer in a real JupyterLab: from a key to the page, playback, and the first sight of a large dataset."""
+"""The explorer.
+
+It runs in JupyterLab in headless Chromium, on the same cores as its kernel. A time runs from the key press to the first
+display frame with the new content, and is a median. The next trajectory of the list is drawn ahead, while you look at
+this one. The videos are AV1 at 30 frames a second.
+"""
 
 import json
 import statistics
@@ -12,7 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import dynexplore as dx
-from benchmarks.measure import at_least, within
+from benchmarks.measure import Row, at_least, within
 from benchmarks.workloads import camera_frames
 from tests.support.lab import open_tab, running_lab, settled, visible
 from tests.support.lerobot import write_video
@@ -91,7 +96,7 @@ def median_seconds(page: Any, keys: list[str], selector: str) -> float:
     return statistics.median(times) / 1000
 
 
-def run(folder: Path) -> Iterator[str]:
+def run(folder: Path) -> Iterator[Row]:
     many, films = write(folder / "many", 100_000, 20, per_shard=1000), write_films(folder / "films")
     usual, long = write(folder / "usual", 20, 500), write(folder / "long", 9, 10**6)
     steps, down, up = ["ArrowRight"] * 40, ["ArrowDown"] * 15, ["ArrowUp"] * 15
@@ -101,23 +106,19 @@ def run(folder: Path) -> Iterator[str]:
     with running_lab(folder) as lab:
         with lab.notebook(opening.format(str(usual))) as page:
             yield within(
-                "Explorer: key to cursor and values", median_seconds(page, steps, ".dx-cursor"), 0.016
+                "Moving the cursor, with its values", median_seconds(page, steps, ".dx-cursor"), 0.016
             )
-            yield within(
-                "Explorer: key to the next trajectory", median_seconds(page, down, ".dx-picture"), 0.08
-            )
+            yield within("Going to the next trajectory", median_seconds(page, down, ".dx-picture"), 0.08)
             # Only the last few pictures are kept, so most of these are drawn when they are asked for.
-            yield within(
-                "Explorer: key to any other trajectory", median_seconds(page, up, ".dx-picture"), 0.08
-            )
+            yield within("Going to any other trajectory", median_seconds(page, up, ".dx-picture"), 0.08)
             open_tab(page, "Masks")
             visible(page, ".dx-masks table").wait_for()
             yield within(
-                "Explorer: key to the masks of another anchor", median_seconds(page, steps, ".dx-masks"), 0.03
+                "Showing the masks of another sample", median_seconds(page, steps, ".dx-masks"), 0.03
             )
         with lab.notebook(opening.format(str(long))) as page:
             yield within(
-                "Explorer: key to another trajectory of a million steps",
+                "Going to a trajectory of a million steps",
                 median_seconds(page, down[:8], ".dx-picture"),
                 1,
             )
@@ -125,7 +126,7 @@ def run(folder: Path) -> Iterator[str]:
             settled(page)
             page.wait_for_timeout(5000)
             yield at_least(
-                "Explorer: playback of two 480×640 videos, in frames a second",
+                "Playing two 480 × 640 videos, in frames a second",
                 page.locator(".dx-play").evaluate(PLAY),
                 29.5,
             )
@@ -136,4 +137,4 @@ def run(folder: Path) -> Iterator[str]:
             start = time.perf_counter()
             page.keyboard.press("Shift+Enter")
             page.locator(".dx-band-plot img[src]").wait_for()
-            yield within("Explorer: the overview of 100,000 trajectories", time.perf_counter() - start, 2)
+            yield within("Opening the overview of 100,000 trajectories", time.perf_counter() - start, 2)

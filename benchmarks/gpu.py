@@ -1,4 +1,8 @@
-"""What needs a GPU: its cache, batches delivered to it, and recording from it."""
+"""On a GPU.
+
+The windows are as above, and TorchRL holds them on the same GPU. The camera batches are 64 samples of two
+224 × 224 pictures. The recorder has 1,024 rows.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,18 +11,18 @@ import torch
 from torchrl.data import LazyTensorStorage
 
 import dynexplore as dx
-from benchmarks.measure import costs, faster, medians, per_batch
-from benchmarks.windows import checked, open_w, torchrl_sampler
-from benchmarks.workloads import workload_w, write_w
+from benchmarks.measure import Row, costs, faster, medians, per_batch
+from benchmarks.windows import checked, open_windows, torchrl_sampler
+from benchmarks.workloads import window_arrays, write_store
 
 ARM = Path(__file__).parent.parent / "data_samples/arm"
 
 
-def run(folder: Path) -> Iterator[str]:
+def run(folder: Path) -> Iterator[Row]:
     if not torch.cuda.is_available():
         return
-    w = workload_w()
-    windows = open_w(write_w(folder / "w", w))
+    w = window_arrays()
+    windows = open_windows(write_store(folder / "w", w))
     windows.enable_device_cache("cuda", 2**30)
     jobs = checked(windows, w), torchrl_sampler(w, lambda rows: LazyTensorStorage(rows, device="cuda"))
     ours, theirs = medians(*(lambda job=job: (job(), torch.cuda.synchronize()) for job in jobs))

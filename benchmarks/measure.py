@@ -10,6 +10,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 
 def seconds(job: Callable[[], object]) -> float:
@@ -64,17 +65,24 @@ def megabytes(value: float) -> str:
     return f"{value / 1e6:.0f} MB"
 
 
-def faster(measure: str, ours: float, peer: str, theirs: float, target: float) -> str:
-    ratio = theirs / ours
-    shown = f"{ratio:,.0f}" if ratio >= 100 else f"{ratio:.2f}"
-    return _row(
-        measure,
-        duration(ours),
-        f"{peer}, {duration(theirs)}",
-        f"{shown}× as fast",
-        f"≥ {target:g}×",
-        ratio >= target,
-    )
+class Row(NamedTuple):
+    """A line of the published table. Its ``target`` is for maintainers, and is only printed."""
+
+    measure: str
+    result: str
+    peer: str
+    ratio: str
+    target: str
+    is_met: bool
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:,.0f}×" if ratio >= 10 else f"{ratio:.1f}×"
+
+
+def faster(measure: str, ours: float, peer: str, theirs: float, target: float) -> Row:
+    ratio, compared = theirs / ours, f"{peer}: {duration(theirs)}"
+    return Row(measure, duration(ours), compared, f"{times(ratio)} as fast", f"{target:g}×", ratio >= target)
 
 
 def costs(
@@ -84,27 +92,16 @@ def costs(
     theirs: float,
     target: float,
     spell: Callable[[float], str] = duration,
-) -> str:
-    ratio = ours / theirs
-    return _row(
-        measure,
-        spell(ours),
-        f"{peer}, {spell(theirs)}",
-        f"{ratio:.2f}× as much",
-        f"≤ {target:g}×",
-        ratio <= target,
+) -> Row:
+    ratio, compared = ours / theirs, f"{peer}: {spell(theirs)}"
+    return Row(
+        measure, spell(ours), compared, f"{times(ratio)} as much", f"at most {target:g}×", ratio <= target
     )
 
 
-def within(measure: str, value: float, limit: float, spell: Callable[[float], str] = duration) -> str:
-    return _row(
-        measure, spell(value), "", f"{value / limit:.2f} of the limit", f"≤ {spell(limit)}", value <= limit
-    )
+def within(measure: str, value: float, limit: float, spell: Callable[[float], str] = duration) -> Row:
+    return Row(measure, spell(value), "", "", f"at most {spell(limit)}", value <= limit)
 
 
-def at_least(measure: str, value: float, limit: float) -> str:
-    return _row(measure, f"{value:.1f}", "", "", f"at least {limit:g}", value >= limit)
-
-
-def _row(measure: str, result: str, peer: str, ratio: str, target: str, met: bool) -> str:
-    return f"| {measure} | {result} | {peer} | {ratio} | {target} | {'yes' if met else '**no**'} |"
+def at_least(measure: str, value: float, limit: float) -> Row:
+    return Row(measure, f"{value:.1f}", "", "", f"at least {limit:g}", value >= limit)

@@ -1,14 +1,17 @@
-"""Indexing a motion library of 2 GB, in four shards of 5,000 motions."""
+"""Motion libraries.
+
+The library has 2 GB, in four shards of 5,000 motions.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 import torch
 
-from benchmarks.measure import in_fresh_process, megabytes, within
+from benchmarks.measure import Row, in_fresh_process, megabytes, within
 
 
-def run(folder: Path) -> Iterator[str]:
+def run(folder: Path) -> Iterator[Row]:
     poses = torch.rand(1_750_000, 24, 3)
     for shard in range(4):
         torch.save(
@@ -19,7 +22,7 @@ def run(folder: Path) -> Iterator[str]:
     source = (str(folder / "lib_slurmrank.pt"), None, "elsewhere.pt", [])
     job = f"assert MotionIndex.from_sources([{source!r}]).num_motions == 20_000"
     yield within(
-        "Indexing a 2 GB library, peak memory",
+        "Peak memory of indexing it",
         in_fresh_process("from dynexplore import MotionIndex", job)["peak"],
         100e6,
         megabytes,

@@ -1,4 +1,7 @@
-"""A check over many rows, and live against resident sampling."""
+"""Recording.
+
+The episodes that are finished have 20 steps. The live engine holds the data of the contexts above.
+"""
 
 import itertools
 from collections.abc import Iterator
@@ -8,14 +11,14 @@ import torch
 
 import dynexplore as dx
 from benchmarks.contexts import SCHEMA, checked, resident
-from benchmarks.measure import costs, medians, seconds, within
-from benchmarks.workloads import workload_c
+from benchmarks.measure import Row, costs, medians, seconds, within
+from benchmarks.workloads import context_episodes
 
 ROWS = 4096
 
 
 def episodes() -> Iterator[object]:
-    return itertools.cycle(workload_c())
+    return itertools.cycle(context_episodes())
 
 
 def finishing(root: Path, rows: int = 2048, steps: int = 20) -> float:
@@ -30,8 +33,8 @@ def finishing(root: Path, rows: int = 2048, steps: int = 20) -> float:
     return taken
 
 
-def run(folder: Path) -> Iterator[str]:
-    yield within("`EpisodeRecorder.finish`, 2,048 rows", finishing(folder / "store"), 0.15)
+def run(folder: Path) -> Iterator[Row]:
+    yield within("Finishing 2,048 episodes at once", finishing(folder / "store"), 0.15)
     context, accepted = dx.EpisodeContext(ROWS), torch.arange(ROWS) % 10 != 0
     with context.reset():
         pass
@@ -44,9 +47,9 @@ def run(folder: Path) -> Iterator[str]:
     assert torch.equal(context.filter_recordable(), accepted.nonzero()[:, 0])
     yield within("One `check` over 4,096 rows", taken, 0.002)
 
-    data = workload_c()
+    data = context_episodes()
     cfg = dx.OnlineDataEngineCfg(*data.shape, refill_policy="manual")
     with dx.OnlineDataEngine(episodes, cfg) as engine:
         live = checked(dx.OnlineDataSource(engine, schema=SCHEMA), data)
         ours, plain = medians(live, checked(resident(data), data), calls=100)
-    yield costs("C from a live engine", ours, "C", plain, 1.5)
+    yield costs("Contexts from a live engine", ours, "from memory", plain, 1.5)

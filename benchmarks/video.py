@@ -1,4 +1,10 @@
-"""Workload V against the real LeRobot. It runs in the peers' environment, so both use one FFmpeg and one PyTorch."""
+"""LeRobot video.
+
+The dataset is from LeRobot 0.7.1's own writer and defaults: 12 episodes of 200 steps, with two 480 × 640 cameras that pan
+over a synthetic scene with noise. A sample is 2 frames of each camera, 2 states and 16 actions, and a batch is 32.
+LeRobot runs with torchcodec, uint8 and the best of three numbers of workers, at full size. Both run in its environment,
+one after the other, and each result is a mean. Without a cache, decoding takes nearly all of the time.
+"""
 
 import itertools
 import os
@@ -12,7 +18,7 @@ from lerobot.datasets.lerobot_dataset import LeRobotDataset
 from torch.utils.data import DataLoader
 
 import dynexplore as dx
-from benchmarks.measure import costs, faster, per_batch, seconds
+from benchmarks.measure import Row, costs, faster, per_batch, seconds
 from benchmarks.workloads import camera_frames
 
 CAMERAS = ("observation.images.top", "observation.images.wrist")
@@ -22,7 +28,7 @@ OFFSETS = NUMBERS | {camera: [-1, 0] for camera in CAMERAS}
 WORKERS = {"persistent_workers": True, "multiprocessing_context": "spawn"}  # A fork would share its decoders.
 
 
-def write_v(root: Path, cameras: tuple[str, ...]) -> Path:
+def write_with_lerobot(root: Path, cameras: tuple[str, ...]) -> Path:
     """By LeRobot's own writer and defaults."""
     features = {name: {"dtype": "float32", "shape": (14,), "names": None} for name in NUMBERS} | {
         name: {"dtype": "video", "shape": (480, 640, 3), "names": ["height", "width", "channels"]}
@@ -71,7 +77,7 @@ def lerobot_at_its_best(root: Path, offsets: dict[str, list[int]], batches: int)
     return min(per_batch(loader, batches, skipped=2 * loader.num_workers + 1) for loader in loaders)
 
 
-def few_key_frames(root: Path) -> Iterator[str]:
+def few_key_frames(root: Path) -> Iterator[Row]:
     """One episode of 722 frames in H.264 with 3 key frames, as in DROID."""
     feature = {"dtype": "video", "shape": (360, 640, 3), "names": ["height", "width", "channels"]}
     dataset = LeRobotDataset.create("local/d", 15, {CAMERAS[0]: feature | {"shape": (64, 64, 3)}}, root=root)
@@ -97,30 +103,44 @@ def few_key_frames(root: Path) -> Iterator[str]:
 
     epoch = seconds(lambda: sum(1 for _ in dx.Samples(root, {CAMERAS[0]: [-1, 0]}).loader(BATCH)))
     yield costs(
-        "First epoch of a video with 3 key frames in 722", epoch, "one pass through it", seconds(one_pass), 2
+        "The whole first epoch of an H.264 video with 3 key frames in 722",
+        epoch,
+        "decoding it once",
+        seconds(one_pass),
+        2,
     )
 
 
-def run(folder: Path) -> Iterator[str]:
-    root, epoch = write_v(folder / "v", CAMERAS), EPISODES * STEPS // BATCH
+def run(folder: Path) -> Iterator[Row]:
+    root, epoch = write_with_lerobot(folder / "v", CAMERAS), EPISODES * STEPS // BATCH
     theirs = lerobot_at_its_best(root, OFFSETS, 16)
     yield faster(
-        "V, no cache, full size",
+        "Full size, without a cache",
         per_batch(ours(root, OFFSETS, cache=None).loader(BATCH), 40),
         "LeRobot",
         theirs,
         2.2,
     )
     loader = ours(root, OFFSETS, SIZE).loader(BATCH)
-    yield faster("V at 224 × 224, first epoch", per_batch(loader, epoch, skipped=0), "LeRobot", theirs, 3.5)
-    yield faster("V at 224 × 224, later epochs", per_batch(loader, 10 * epoch), "LeRobot", theirs, 150)
+    yield faster(
+        "Resized to 224 × 224, first epoch", per_batch(loader, epoch, skipped=0), "LeRobot", theirs, 3.5
+    )
+    yield faster("Resized to 224 × 224, later epochs", per_batch(loader, 10 * epoch), "LeRobot", theirs, 150)
     loader = ours(root, OFFSETS, SIZE, cache=dx.Cache(folder / "cache", jpeg_quality=90)).loader(BATCH)
     yield faster(
-        "V from a JPEG cache in a folder", per_batch(loader, 2 * epoch, skipped=epoch), "LeRobot", theirs, 15
+        "The same from a JPEG cache in a folder",
+        per_batch(loader, 2 * epoch, skipped=epoch),
+        "LeRobot",
+        theirs,
+        15,
     )
-    root = write_v(folder / "numbers", ())
+    root = write_with_lerobot(folder / "numbers", ())
     theirs = lerobot_at_its_best(root, NUMBERS, 60)
     yield faster(
-        "V without cameras", per_batch(ours(root, NUMBERS).loader(BATCH), 40 * epoch), "LeRobot", theirs, 40
+        "States and actions only",
+        per_batch(ours(root, NUMBERS).loader(BATCH), 40 * epoch),
+        "LeRobot",
+        theirs,
+        40,
     )
     yield from few_key_frames(folder / "droid")

@@ -1,4 +1,12 @@
-"""Workload W: random batches of 1,024 windows of 10 steps, 9.5 MB each."""
+"""Windows from a store.
+
+The store has 4,000 trajectories of 100 steps of random float32, 64 to a shard. Its states are 15, 14 and 7 wide, and its
+transitions 14, 3, 75, 25 and 75. A batch is 1,024 random windows of 10 steps, or 9.5 MB. TorchRL is a `ReplayBuffer` on
+`LazyMemmapStorage` with `SliceSampler(cache_values=True, truncated_key=None)`. Plain h5py has one LZF dataset for each
+trajectory and field, in files that are already open. The compressed store has half the trajectories, rounded so that LZF
+shrinks them, and is read through the default cache. The jobs take turns in one process, and each result is a median.
+Writing and opening are timed once.
+"""
 
 import itertools
 import logging
@@ -14,8 +22,8 @@ from tensordict import TensorDict
 from torchrl.data import LazyMemmapStorage, ReplayBuffer, SliceSampler
 
 import dynexplore as dx
-from benchmarks.measure import costs, faster, in_fresh_process, medians, megabytes, seconds, within
-from benchmarks.workloads import BATCH, HISTORY, PER_SHARD, STEPS, Arrays, workload_w, write_w
+from benchmarks.measure import Row, costs, faster, in_fresh_process, medians, megabytes, seconds, within
+from benchmarks.workloads import BATCH, HISTORY, PER_SHARD, STEPS, Arrays, window_arrays, write_store
 
 PER_TRAJECTORY = STEPS - HISTORY + 1
 random = np.random.default_rng(1)
@@ -73,21 +81,20 @@ def checked(windows: dx.DynamicsWindowDataset, w: dict[str, Arrays]) -> Callable
     return lambda: windows.get_batch(random.integers(len(windows), size=BATCH))
 
 
-def open_w(root: Path) -> dx.DynamicsWindowDataset:
+def open_windows(root: Path) -> dx.DynamicsWindowDataset:
     return dx.DynamicsWindowDataset(root, "train", HISTORY)
 
 
-def run(folder: Path) -> Iterator[str]:
-    w = workload_w()
-    writing = seconds(lambda: write_w(folder / "w", w))
+def run(folder: Path) -> Iterator[Row]:
+    w = window_arrays()
+    writing = seconds(lambda: write_store(folder / "w", w))
     plain_writing = seconds(lambda: write_plain(folder / "plain", w))
-    windows, cached = open_w(folder / "w"), open_w(folder / "w")
+    windows, cached = open_windows(folder / "w"), open_windows(folder / "w")
     cached.enable_device_cache("cpu", 2**30)
     torchrl = torchrl_sampler(w, lambda rows: LazyMemmapStorage(rows, scratch_dir=folder / "torchrl"))
     size = sum(t.nbytes for kind in w for t in windows.get_batch(range(BATCH))[kind].values())
     source, target = np.ones(size, np.uint8), np.ones(size, np.uint8)
     batches = itertools.chain.from_iterable(itertools.repeat(windows.loader(BATCH)))
-    lzf = checked(open_w(write_w(folder / "lzf", w, compression="lzf")), w)
     os.sync()
 
     ours, theirs, limit, loader, cache = medians(
@@ -97,22 +104,18 @@ def run(folder: Path) -> Iterator[str]:
         lambda: next(batches),
         checked(cached, w),
     )
-    plain, compressed = against_plain(folder / "plain", w, lzf)
-    yield faster("W from disk", ours, "TorchRL", theirs, 3.5)
-    yield costs("W from disk", ours, "one copy of the batch", limit, 3)
-    yield costs("W through `loader()`", loader, "`get_batch`", ours, 1.3)
-    yield faster("W, LZF shards, by the default cache", compressed, "plain h5py", plain, 3)
+    yield faster("Windows from disk", ours, "TorchRL", theirs, 3.5)
+    yield costs("Windows from disk", ours, "one copy of as many bytes", limit, 3)
+    yield costs("Windows through `loader()`", loader, "`get_batch`", ours, 1.3)
     rounded = {
         kind: {name: array[:2000].round(1) for name, array in arrays.items()} for kind, arrays in w.items()
     }
     write_plain(folder / "plain-rounded", rounded)
-    decoding = checked(open_w(write_w(folder / "lzf-rounded", rounded, compression="lzf")), rounded)
+    decoding = checked(open_windows(write_store(folder / "lzf-rounded", rounded, compression="lzf")), rounded)
     plain, compressed = against_plain(folder / "plain-rounded", rounded, decoding)
-    yield faster(
-        "Half of W, rounded so that LZF shrinks it, by the default cache", compressed, "plain h5py", plain, 3
-    )
-    yield faster("W, CPU cache", cache, "from disk", ours, 1)
-    yield faster("W, writing with fsync and checksums", writing, "plain h5py", plain_writing, 3)
+    yield faster("Windows from a compressed store", compressed, "plain h5py", plain, 3)
+    yield faster('Windows from `enable_device_cache("cpu")`', cache, "from disk", ours, 1)
+    yield faster("Writing the store, with fsync and checksums", writing, "plain h5py", plain_writing, 3)
     yield from at_ten_times(folder / "w10", w, checked(windows, w), writing)
 
 
@@ -131,14 +134,20 @@ def against_plain(root: Path, w: dict[str, Arrays], ours: Callable[[], object]) 
 
 def at_ten_times(
     root: Path, w: dict[str, Arrays], small: Callable[[], object], writing: float
-) -> Iterator[str]:
-    yield costs("W × 10, writing", seconds(lambda: write_w(root, w, 10)), "W", writing, 12)
-    large, base = medians(checked(open_w(root), w), small)
-    yield costs("W × 10, a batch", large, "W", base, 2.5)
+) -> Iterator[Row]:
+    yield costs(
+        "Writing a store of ten times the size",
+        seconds(lambda: write_store(root, w, 10)),
+        "the first",
+        writing,
+        12,
+    )
+    large, base = medians(checked(open_windows(root), w), small)
+    yield costs("Windows from that store", large, "from the first", base, 2.5)
     imports = "from dynexplore import DynamicsWindowDataset"
     job = f"batches = iter(DynamicsWindowDataset({str(root)!r}, 'train', {HISTORY}).loader({BATCH}))\n"
     yield within(
-        "W × 10, open to first batch", in_fresh_process(imports, job + "next(batches)")["seconds"], 2
+        "Opening it, up to the first batch", in_fresh_process(imports, job + "next(batches)")["seconds"], 2
     )
     epoch = in_fresh_process(imports, job + "for batch in batches: pass")
-    yield within("W × 10, private memory after an epoch", epoch["private"], 200e6, megabytes)
+    yield within("Private memory after an epoch of it", epoch["private"], 200e6, megabytes)

@@ -15,7 +15,7 @@ STATES, TRANSITIONS = (15, 14, 7), (14, 3, 75, 25, 75)
 Arrays = dict[str, np.ndarray]
 
 
-def workload_w(trajectories: int = 4000) -> dict[str, Arrays]:
+def window_arrays(trajectories: int = 4000) -> dict[str, Arrays]:
     """``{kind: {name: [trajectory, row, width]}}`` of random float32."""
     random = np.random.default_rng(0)
     return {
@@ -27,7 +27,7 @@ def workload_w(trajectories: int = 4000) -> dict[str, Arrays]:
     }
 
 
-def write_w(root: Path, w: dict[str, Arrays], times: int = 1, **options: str) -> Path:
+def write_store(root: Path, w: dict[str, Arrays], times: int = 1, **options: str) -> Path:
     """A store of ``w``, ``times`` over, all in the training split."""
     count = len(w["states"]["s0"])
     with dx.DynamicsShardWriter(root, {}, PER_SHARD, **options) as writer:
@@ -51,8 +51,8 @@ def camera_frames(seed: int, frames: int, height: int, width: int) -> Iterator[n
         yield scene[top : top + height, left : left + width] + noise[random.integers(height) :][:height]
 
 
-def workload_c(episodes: int = 1000, steps: int = 500) -> TensorDict:
-    """1% of frames are invalid, and continuity breaks every 200 steps."""
+def context_episodes(episodes: int = 1000, steps: int = 500) -> TensorDict:
+    """1% of the steps are invalid, and continuity breaks every 200 steps."""
     generator = torch.Generator().manual_seed(0)
     fields = {
         "obs": torch.rand(episodes, steps, 48, generator=generator),

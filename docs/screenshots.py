@@ -23,6 +23,11 @@ tab.cleaning.exclude.click()""",
     "windows": f"""windows = dx.DynamicsWindowDataset({HOPPER}, 'train', 8, include_prefix=True, fields=['q'])
 explorer = dx.explore(windows)
 explorer.step, explorer.tab.zoom.value = 4, (0, 40)""",
+    "overlay": f"""import numpy as np
+data = dx.open_dataset({HOPPER}).select(split='test')
+data = data.with_fields({{'qd_pred': lambda id: np.vstack([data.read(id, 'qd', 0, 1), data.read(id, 'qd', 0, -1)])}})
+explorer = dx.explore(data, overlay={{'qd': 'qd_pred'}})
+explorer.trajectory, explorer.step = 'seed_38', 29""",
     "rejections": f"explorer = dx.explore({HOPPER}); explorer.open_tab('Rejections')",
 }
 

@@ -1,27 +1,82 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's examples run and print what it shows, and its reference is whole. `make docs` checks the links."""
 
+import os
 import re
+import subprocess
+import sys
 
 import pytest
+import torch
 
 import dynexplore as dx
-from tests.support.data import REPOSITORY, examples, run_examples
+from docs.reference_hook import listed_names, resolved
+from tests.support.data import ARM, FAULTY, HOPPER, REPOSITORY, marked
+from tests.support.manual import examples, run_examples
 
-PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
-
-
-@pytest.mark.parametrize("page", [p for p in PAGES if examples(p.read_text())], ids=lambda page: page.name)
-def test_a_pages_examples_run_in_order(page, tmp_path):
-    assert run_examples(page.read_text(), tmp_path)
-
-
-def test_links_lead_to_files():
-    links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
-    assert links and [link for page, link in links if not (page.parent / link).exists()] == []
+DOCS = REPOSITORY / "docs"
+PAGES = {
+    str(path.relative_to(REPOSITORY)): path.read_text()
+    for path in (REPOSITORY / "README.md", *sorted(DOCS.rglob("*.md")))
+    if examples(path.read_text())
+}
+DECIMAL = r"-?\d+\.\d*"
 
 
-def test_every_public_name_exists_and_is_in_the_reference():
-    reference = (REPOSITORY / "docs/api.md").read_text()
-    for module in (dx, dx.plots):
-        assert all(getattr(module, name).__doc__ for name in module.__all__)
-        assert [name for name in module.__all__ if not re.search(rf"[`.]{name}\b", reference)] == []
+@pytest.mark.parametrize("page", marked(PAGES, torch_files=["docs/motions.md"]))
+def test_a_pages_examples_print_what_it_shows(page, tmp_path):
+    for (code, shown), printed in zip(
+        examples(PAGES[page]), run_examples(PAGES[page], tmp_path), strict=True
+    ):
+        assert re.sub(DECIMAL, "#", printed).split() == re.sub(DECIMAL, "#", shown).split(), code
+        found, expected = (
+            [float(number) for number in re.findall(DECIMAL, text)] for text in (printed, shown)
+        )
+        assert found == pytest.approx(expected, rel=0.2, abs=0.02), code  # Training differs between machines.
+
+
+def test_the_script_for_many_gpus_runs_on_two_ranks_and_resumes_on_one(tmp_path):
+    [(script, _)] = examples(PAGES["docs/guides/many-gpus.md"])
+    (tmp_path / "train.py").write_text(script)
+    (tmp_path / "data_samples").symlink_to(REPOSITORY / "data_samples")
+    loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
+    printed = [
+        subprocess.check_output(
+            [sys.executable, *launcher, "train.py"], cwd=tmp_path, env=environment, text=True
+        )
+        for launcher in (["-m", "torch.distributed.run", "--nproc-per-node=2", *loopback], [])
+    ]
+    assert printed == ["Saved after 2 epochs.\n", "Saved after 4 epochs.\n"]
+
+
+def test_the_reference_has_every_public_name_and_each_has_a_docstring():
+    listed = {}
+    for page in (DOCS / "reference").glob("*.md"):
+        listed |= listed_names(page.read_text())
+    modules = ("plots", "presets", "checks")
+    public = {*dx.__all__, *(f"{module}.{name}" for module in modules for name in resolved(module).__all__)}
+    assert listed.keys() == public - set(modules)
+    members = [f"{name}.{member}" for name in listed for member in listed[name]]
+    assert [name for name in (*listed, *members) if not resolved(name).__doc__] == []
+
+
+def test_the_reference_has_the_keys_of_each_kind_of_batch():
+    sections = dict(
+        re.findall(r"^## (\w+)\n(.*?)(?=^## |\Z)", (DOCS / "reference/batches.md").read_text(), re.S | re.M)
+    )
+    keys = {title: set(re.findall(r'`"(\w+)"`', text)) for title, text in sections.items()}
+    samples = dx.Samples(ARM, {"action": range(2)})
+    assert samples.get_batch([0]).keys() - {"action"} == keys["Samples"]
+    assert dx.mix({"a": samples}).get_batch([0]).keys() - {"action"} == keys["Samples"] | keys["Mixtures"]
+    assert dx.DynamicsWindowDataset(HOPPER, "train", 2).get_batch([0]).keys() == keys["Windows"]
+    transitions = dx.presets.transitions(HOPPER, obs="obs", action="action", reward="reward")
+    assert transitions.get_batch([0]).keys() <= keys["Presets"]
+    source = dx.TrajectorySource(FAULTY, obs="q", actions="action")
+    batch = source.sample_context(1, dx.SequenceSpecCfg(), generator=torch.Generator())
+    assert set(batch.keys()) >= keys["Contexts"]
+
+
+def test_the_readmes_speeds_are_those_of_the_benchmarks():
+    ratios = re.findall(r"[\d.,]+×", (REPOSITORY / "README.md").read_text())
+    measured = re.findall(r"([\d.,]+×) as fast", (DOCS / "performance.md").read_text())
+    assert ratios and set(ratios) <= set(measured)

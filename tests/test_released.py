@@ -10,7 +10,8 @@ import pytest
 
 import dynexplore as dx
 from tests.support.contexts import episodes, seeded, source_of
-from tests.support.data import REPOSITORY, marked, run_examples, write_robomimic
+from tests.support.data import REPOSITORY, marked, write_robomimic
+from tests.support.manual import examples, run_examples
 
 RELEASE = REPOSITORY / "tests/released/0.1.0"
 PAGES = dict(re.findall(r"^## (\w+)\n(.*?)(?=^## |\Z)", (RELEASE / "examples.md").read_text(), re.S | re.M))
@@ -22,7 +23,7 @@ STATES = json.loads((RELEASE / "states.json").read_text())
 
 @pytest.mark.parametrize("page", marked(PAGES, torch_files=["distributed"]))
 def test_the_examples_of_a_released_page_run_unchanged(page, tmp_path):
-    assert run_examples(PAGES[page], tmp_path)
+    assert len(run_examples(PAGES[page], tmp_path)) == len(examples(PAGES[page])) > 0
 
 
 def parameters(function):

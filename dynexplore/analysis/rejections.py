@@ -58,7 +58,8 @@ def rejections(subject: Any) -> pd.DataFrame:
         entries, columns=list(dict.fromkeys([*COLUMNS, *(key for e in entries for key in e)]))
     )
     table["source"] = table["source"].astype(object).fillna(UNKNOWN_SOURCE)
-    return table.astype({"id": str, "source": str, "reason": str, "step": "Int64"})
+    steps = {name: "Int64" for name in ("step", "stop") if name in table}
+    return table.astype({"id": str, "source": str, "reason": str, **steps})
 
 
 def reason_counts(table: pd.DataFrame) -> pd.Series:

@@ -89,6 +89,10 @@ class Mixture(BatchedDataset):
         parts = {f"part {name}": part.settings() for name, part in self.parts.items()}
         return {**parts, "weights": [[name, weight] for name, weight in self.weights.items()]}
 
+    def shape_of(self, key: str) -> tuple[int, ...]:
+        """The shape of one sample's ``key``, once widened."""
+        return self._forms[key][0]
+
     def first_index(self, part: str) -> int:
         """The index of a part's first sample."""
         arguments.one_of("part", part, self.parts)

@@ -119,7 +119,7 @@ def test_an_installed_copy_reaches_a_working_explorer(tmp_path, way):
         page.goto(address)
         run_cells(page, 3)
         settled(page)
-        expect(visible(page, ".dx-facts")).to_contain_text("hopper")
+        expect(visible(page, ".dx-facts")).to_contain_text("arm")
 
 
 def test_merge_and_audit_with_its_exit_status(tmp_path):

@@ -236,7 +236,7 @@ GOOD = [[7, 0, 0], [7, 0, 1], [7, 0, 2]]
         ({"actions": torch.ones(2, 3, 1, dtype=torch.int64)}, "actions must be floating"),
         (
             {"obs": {"arm": torch.tensor([[0, 0, 0], [0, 0, torch.nan]])}},
-            "obs.arm is non-finite at row 1, frame 2",
+            "obs.arm is non-finite at row 1, step 2",
         ),
         ({"segment_id": torch.zeros(2, 3, dtype=torch.int32)}, "segment_id must be torch.int64"),
         ({"segment_accepted": torch.zeros(2, 3, 1, dtype=torch.bool)}, "segment_accepted must be"),
@@ -246,24 +246,24 @@ GOOD = [[7, 0, 0], [7, 0, 1], [7, 0, 2]]
         ({"frame_ids": torch.zeros(2, 3, dtype=torch.int64)}, r"frame_ids must be torch.int64 \[E, T, 3\]"),
         (
             {"frame_ids": ids(GOOD, [[7, 1, 0], [7, 1, -1], [7, 1, 2]])},
-            "frame_ids .* row 1, frame 1, .* not be negative",
+            "frame_ids .* row 1, step 1, .* not be negative",
         ),
         (
             {"frame_ids": ids(GOOD, [[7, 1, 0], [7, 1, 1], [7, 2, 2]])},
-            "frame_ids .* row 1, frame 2, .* one run and episode",
+            "frame_ids .* row 1, step 2, .* one run and episode",
         ),
         (
             {"frame_ids": ids(GOOD, [[7, 1, 4], [7, 1, 4], [7, 1, 5]])},
-            "frame_ids .* row 1, frame 1, .* must increase",
+            "frame_ids .* row 1, step 1, .* must increase",
         ),
         (
             {"frame_ids": ids(GOOD, [[7, 1, 0], [7, 1, 1], [7, 1, 3]])},
-            "frame_ids .* row 1, frame 2, .* differ by 1",
+            "frame_ids .* row 1, step 2, .* differ by 1",
         ),
-        ({"frame_ids": ids(GOOD, GOOD)}, "frame_ids .* row 1, frame 0, but an earlier row"),
+        ({"frame_ids": ids(GOOD, GOOD)}, "frame_ids .* row 1, step 0, but an earlier row"),
     ],
 )
-def test_invalid_data_is_refused_by_key_row_and_frame(change, message):
+def test_invalid_data_is_refused_by_key_row_and_step(change, message):
     entries = {
         key: value for key, value in {**episodes([[1] * 3] * 2), **change}.items() if value is not None
     }

@@ -3,8 +3,6 @@
 import hashlib
 import json
 import os
-import re
-import shutil
 import subprocess
 import sys
 import textwrap
@@ -137,17 +135,6 @@ def run_python(source, *arguments):
         output = process.stdout.read()
     assert process.returncode == 0, output
     return output.strip()
-
-
-def examples(text):
-    return re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
-
-
-def run_examples(text, folder):
-    """Whether a page's examples, run in order beside a copy of the samples, reach their end."""
-    shutil.copytree(REPOSITORY / "data_samples", folder / "data_samples")
-    source = "\n".join([f"import os; os.chdir({str(folder)!r})", *examples(text), "print('reached the end')"])
-    return run_python(source).endswith("reached the end")
 
 
 def problems(data):

@@ -61,7 +61,13 @@ class AuditReport:
 
     @property
     def ok(self) -> bool:
+        """Whether there is no finding."""
         return not self.findings
+
+    @property
+    def offenders(self) -> tuple[str, ...]:
+        """The trajectories whose exclusion would end their findings, each once. Pass them to ``exclude``."""
+        return tuple(dict.fromkeys(id for finding in self.findings for id in finding.offenders))
 
     def raise_if_failed(self) -> None:
         """Raise AuditError, with the findings, unless there are none."""
@@ -74,6 +80,7 @@ class AuditReport:
         return dict(json.loads(json.dumps(whole | {"accounting": self.accounting})))
 
     def to_json(self) -> str:
+        """The findings with their evidence, the notes and the accounting."""
         return json.dumps(self.to_dict(), indent=2)
 
     def table(self) -> pd.DataFrame:
