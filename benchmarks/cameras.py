@@ -1,9 +1,10 @@
 """Other camera data, and many files.
 
 The robomimic file has 400 MB, with two 84 × 84 cameras. The Zarr buffer is shaped like Push-T, with 2.8 GB of float
-pictures. The sample is as for LeRobot. robomimic 0.3.0 reads 2 steps of every key, with the better of 0 and 2 workers.
-With every sample in memory, it has prepared them all beforehand, and only stacks them. Loaders run one after another,
-and each result is a mean. Opening LeRobot v2 checks the footer and the index columns of every episode's file.
+pictures. The sample is as for LeRobot. robomimic 0.3.0 reads 2 steps of every key, with the better of 0 and 2
+workers. With every sample in memory, it has prepared them all beforehand, and only stacks them. Loaders run one after
+another, and each result is a mean. Opening LeRobot v2 checks the footer and the index columns of every episode's
+file.
 """
 
 import contextlib

@@ -1,8 +1,8 @@
 """Contexts.
 
 There are 1,000 episodes of 500 steps, with observations 48 and actions 14 wide. 1% of the steps are invalid, and
-continuity breaks every 200 steps. A batch is 256 contexts with H = 2 and F = 16. TorchRL is as for windows, but in memory,
-and makes no masks, padding or IDs. The jobs take turns in one process, and each result is a median.
+continuity breaks every 200 steps. A batch is 256 contexts with H = 2 and F = 16. TorchRL is as for windows, but in
+memory, and makes no masks, padding or IDs. The jobs take turns in one process, and each result is a median.
 """
 
 import logging

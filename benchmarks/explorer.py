@@ -1,8 +1,8 @@
 """The explorer.
 
-It runs in JupyterLab in headless Chromium, on the same cores as its kernel. A time runs from the key press to the first
-display frame with the new content, and is a median. The next trajectory of the list is drawn ahead, while you look at
-this one. The videos are AV1 at 30 frames a second.
+It runs in JupyterLab in headless Chromium, on the same cores as its kernel. A time runs from the key press to the
+first display frame with the new content, and is a median. The next trajectory of the list is drawn ahead, while you
+look at this one. The videos are AV1 at 30 frames a second.
 """
 
 import json

@@ -1,7 +1,7 @@
 """On a GPU.
 
-The windows are as above, and TorchRL holds them on the same GPU. The camera batches are 64 samples of two
-224 × 224 pictures. The recorder has 1,024 rows.
+The windows are as above, and TorchRL holds them on the same GPU. The camera batches are 64 samples of two 224 × 224
+pictures. The recorder has 1,024 rows.
 """
 
 from collections.abc import Iterator

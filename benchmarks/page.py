@@ -17,8 +17,8 @@ INTRODUCTION = """# Performance
 `make bench` writes this page. Each of our results is measured in the same run as what it is compared with, at that
 peer's best settings. The machine is shared, so trust the ratios more than the times.
 
-Times of sampling are per batch, with a warm page cache, after the values have been checked against the peer's or against
-the arrays that were written. Memory is that of a fresh process, above its imports.
+Times of sampling are per batch, with a warm page cache, after the values have been checked against the peer's or
+against the arrays that were written. Memory is that of a fresh process, above its imports.
 """
 
 

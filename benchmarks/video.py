@@ -1,9 +1,9 @@
 """LeRobot video.
 
-The dataset is from LeRobot 0.7.1's own writer and defaults: 12 episodes of 200 steps, with two 480 × 640 cameras that pan
-over a synthetic scene with noise. A sample is 2 frames of each camera, 2 states and 16 actions, and a batch is 32.
-LeRobot runs with torchcodec, uint8 and the best of three numbers of workers, at full size. Both run in its environment,
-one after the other, and each result is a mean. Without a cache, decoding takes nearly all of the time.
+The dataset is from LeRobot 0.7.1's own writer and defaults: 12 episodes of 200 steps, with two 480 × 640 cameras that
+pan over a synthetic scene with noise. A sample is 2 frames of each camera, 2 states and 16 actions, and a batch is
+32. LeRobot runs with torchcodec, uint8 and the best of three numbers of workers, at full size. Both run in its
+environment, one after the other, and each result is a mean. Without a cache, decoding takes nearly all of the time.
 """
 
 import itertools

@@ -1,11 +1,11 @@
 """Windows from a store.
 
-The store has 4,000 trajectories of 100 steps of random float32, 64 to a shard. Its states are 15, 14 and 7 wide, and its
-transitions 14, 3, 75, 25 and 75. A batch is 1,024 random windows of 10 steps, or 9.5 MB. TorchRL is a `ReplayBuffer` on
-`LazyMemmapStorage` with `SliceSampler(cache_values=True, truncated_key=None)`. Plain h5py has one LZF dataset for each
-trajectory and field, in files that are already open. The compressed store has half the trajectories, rounded so that LZF
-shrinks them, and is read through the default cache. The jobs take turns in one process, and each result is a median.
-Writing and opening are timed once.
+The store has 4,000 trajectories of 100 steps of random float32, 64 to a shard. Its states are 15, 14 and 7 wide, and
+its transitions 14, 3, 75, 25 and 75. A batch is 1,024 random windows of 10 steps, or 9.5 MB. TorchRL is a
+`ReplayBuffer` on `LazyMemmapStorage` with `SliceSampler(cache_values=True, truncated_key=None)`. Plain h5py has one
+LZF dataset for each trajectory and field, in files that are already open. The compressed store has half the
+trajectories, rounded so that LZF shrinks them, and is read through the default cache. The jobs take turns in one
+process, and each result is a median. Writing and opening are timed once.
 """
 
 import itertools

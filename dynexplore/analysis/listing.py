@@ -74,11 +74,10 @@ class Listing:
     @cached_property
     def columns(self) -> pd.DataFrame:
         """``table`` and ``measured`` side by side."""
-        return (
-            self.table
-            if self.measured is None
-            else self.table.join(self.measured, on="id", rsuffix=" (measured)")
-        )
+        if self.measured is None:
+            return self.table
+        clashes = {name: f"{name} (measured)" for name in self.measured if name in self.table}
+        return self.table.join(self.measured.rename(columns=clashes), on="id")
 
     @cached_property
     def rows(self) -> pd.DataFrame:

@@ -98,7 +98,7 @@ def context_slots(
     """The slots of one context, each with its step and its reason."""
     table = explain_context(source, spec, row, anchor)
     title = f"Row {row}, anchor {anchor}: each slot's step"
-    return draw_slots(ax, table["offset"], table["area"], table["reason"], title, "offset from the anchor")
+    return draw_slots(ax, table["offset"], table["frame"], table["reason"], title, "offset from the anchor")
 
 
 def context_batch(

@@ -312,7 +312,7 @@ def test_floats_shaped_like_a_picture_are_pooled_only_under_a_cameras_name(tmp_p
     found = dx.statistics(tmp_path)
     np.testing.assert_allclose(found["image_features"].mean, values.mean(axis=0))
     np.testing.assert_allclose(found["image_features"].q99, np.quantile(values, 0.99, axis=0))
-    assert found["depth_top"].std.shape == ()
+    assert found["depth_top"].std.shape == shape[2:]
     np.testing.assert_allclose(found["depth_top"].std, values.std(axis=(0, 1, 2)))
 
 

@@ -92,6 +92,8 @@ def test_progress_that_is_not_json_does_not_cost_the_trajectories(tmp_path):
     assert_whole(tmp_path, [0])
 
 
+# An interrupt on the last line of a `with` block skips its exit, and leaves that file to the garbage collector.
+@pytest.mark.filterwarnings("ignore:unclosed file:ResourceWarning")
 def test_ctrl_c_at_any_line_of_the_commit_protocol_loses_and_repeats_nothing(tmp_path):
     watched = ("store/journal.py", "store/writer.py", "io/files.py")
 
