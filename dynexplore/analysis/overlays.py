@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from dynexplore._base.progress import ticking
-from dynexplore.analysis.signals import Channels, Signal, read_signals
+from dynexplore.analysis.signals import DEFAULT_CHANNELS, Channels, Signal, read_signals
 from dynexplore.data.catalog import bare_name
 from dynexplore.data.step_columns import read_usable
 from dynexplore.data.trajectories import TrajectorySet
@@ -56,11 +56,26 @@ def overlaid_signals(
         label = f"trajectory {other}" if versus else bare_name(field)
         with np.errstate(invalid="ignore"):
             difference = (values - signal.values)[: max(0, len(read.values) - shift)]
+        first = int(np.isnan(values).all(axis=1).argmin())
         signals += [
             dataclasses.replace(signal, against=(label, values)),
-            dataclasses.replace(signal, name=f"{label} minus {bare_name(signal.name)}", values=difference),
+            dataclasses.replace(
+                signal, name=f"{label} minus {bare_name(signal.name)}", values=difference, first=first
+            ),
         ]
     return signals
+
+
+def worst_place(data: TrajectorySet, id: str, pairs: Mapping[str, str]) -> tuple[int | None, Channels]:
+    """The step with the largest error, and the channels of each true field that are furthest off there."""
+    squares = _squared_errors(data, id, pairs)
+    step, channels = None if np.isnan(squares).all() else int(np.nanargmax(squares)), {}
+    for truth, other in pairs.items():
+        real, predicted = (data.read(id, name, step or 0, (step or 0) + 1).ravel() for name in (truth, other))
+        with np.errstate(invalid="ignore"):
+            order = np.argsort(-np.abs(predicted.astype(float) - real), kind="stable")
+        channels[truth] = tuple(sorted(order[:DEFAULT_CHANNELS].tolist()))
+    return step, channels
 
 
 def prediction_errors(

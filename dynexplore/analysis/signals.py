@@ -43,6 +43,8 @@ class Signal:
     Attributes:
         cuts: The trajectory's excluded steps.
         against: The name and the values, row for row, of what is drawn over it.
+        first: The rows before this one have no value, as where nothing predicts them.
+        worst: The step to mark as the one with the largest error.
     """
 
     name: str
@@ -51,6 +53,8 @@ class Signal:
     values: NDArray[Any]
     cuts: tuple[Cut, ...] = ()
     against: tuple[str, NDArray[np.float64]] | None = None
+    first: int = 0
+    worst: int | None = None
 
     @property
     def labels(self) -> list[str]:

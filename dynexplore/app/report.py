@@ -7,6 +7,7 @@ from typing import Any
 import nbconvert
 import papermill
 
+from dynexplore.data import curation_file
 from dynexplore.datasets.opening import open_dataset
 from dynexplore.io import files
 
@@ -49,6 +50,8 @@ def write_report(dataset: str, output: Path) -> None:
     if not output.parent.is_dir():
         raise FileNotFoundError(f"There is no folder {output.parent} for the report.")
     name = open_dataset(dataset).name
+    if not files.is_url(dataset) and curation_file.holds_decisions(Path(dataset)):
+        name = f"{name}, as in {Path(dataset).name}"
     try:
         notebook = papermill.execute_notebook(
             NOTEBOOK, None, {"dataset": dataset}, progress_bar=False, extra_arguments=["--log-level=ERROR"]

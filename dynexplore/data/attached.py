@@ -1,26 +1,54 @@
 """A dataset with further fields in memory, such as a model's outputs."""
 
+from __future__ import annotations
+
 import dataclasses
 import hashlib
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore._base.arrays import as_array
+from dynexplore._base.wording import some
 from dynexplore.data.catalog import Field, Problem, bare_name
 from dynexplore.data.reader import PAGE_STEPS, Piece, Reader, Request, take_by_reading
 from dynexplore.data.slots import Indices
 from dynexplore.errors import DatasetError
 
+if TYPE_CHECKING:
+    from dynexplore.data.trajectories import TrajectorySet
+
+
+def attach(
+    data: TrajectorySet, fields: Mapping[str, Mapping[str, Any] | Callable[[str], Any]], start: int
+) -> Reader:
+    """The reader of ``data.with_fields``."""
+    reader = data.reader
+    for name, given in fields.items():
+        if given is None:
+            raise TypeError(f"{name} needs arrays. To leave a field out, use exclude(fields=[{name!r}]).")
+        if not callable(given) and (absent := [id for id in data.ids if id not in given]):
+            raise KeyError(f"{name} has no array for {some(absent)}. Select the others first.")
+        arrays = [as_array(given(id) if callable(given) else given[id]) for id in data.ids]
+        if start:
+            arrays = [_after_nans(array, min(start, int(data.lengths.max()) + 2)) for array in arrays]
+        reader = AttachedReader(reader, name, dict(zip(data.rows.tolist(), arrays, strict=True)))
+    return reader
+
+
+def _after_nans(array: NDArray[Any], rows: int) -> NDArray[Any]:
+    nans = np.full((rows, *array.shape[1:]), np.nan, np.float32)
+    return np.concatenate([nans, np.atleast_1d(array)])
+
 
 class AttachedReader(Reader):
     """``base`` with one more field, which has an array for some of its trajectories."""
 
-    def __init__(self, base: Reader, name: str, given: Mapping[int, Any]) -> None:
-        catalog, arrays = base.catalog, {trajectory: as_array(array) for trajectory, array in given.items()}
+    def __init__(self, base: Reader, name: str, arrays: Mapping[int, NDArray[Any]]) -> None:
+        catalog = base.catalog
         if not isinstance(name, str) or not name or "/" in name or name in map(bare_name, catalog.fields):
             raise ValueError(f"A new field needs a name of its own, without '/'; got {name!r}.")
         rule = None
@@ -30,7 +58,7 @@ class AttachedReader(Reader):
                 raise ValueError(
                     f"trajectory {catalog.ids[trajectory]!r} has {catalog.lengths[trajectory]:,} steps, and "
                     f"its {name} is {array.dtype} {array.shape}. Each needs numbers of one shape, in a row per "
-                    "step or per state."
+                    "step or per state. If its first row is that of step 1, as with next states, pass start=1."
                 )
         if rule is None:
             raise ValueError(f"There is no trajectory to attach {name} to.")

@@ -130,6 +130,19 @@ def is_camera(name: str, field: Field) -> bool:
     return field.is_image and (is_colour or bool(_SEEN.search(name) and not _DERIVED.search(name)))
 
 
+TERMINATED = (
+    "terminated",
+    "terminations",
+    "terminals",
+    "is_terminal",
+    "terminal",
+    "dones",
+    "done",
+    "next.done",
+)
+TRUNCATED = ("truncated", "truncations", "timeouts")
+
+
 def step_seconds(metadata: Json) -> float | None:
     """The time from one step to the next, where ``metadata["dt"]`` gives it."""
     dt = metadata.get("dt")

@@ -13,6 +13,7 @@ STATES = (
     r"obs\..*(joint|eef|ee|gripper)_(q?pos|states)|robot\d*_(eef_pos|gripper_width)",
     r"obs|observations?|states",
 )
+REWARDS = (r"rewards?", r"next\.reward")
 MAX_CHANNELS = 512
 
 

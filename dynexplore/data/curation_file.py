@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import os
 import warnings
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,8 +17,8 @@ from dynexplore._base import jsontext
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count, some
 from dynexplore.data.attached import AttachedReader
-from dynexplore.data.catalog import Problem, extra_rows, is_camera
-from dynexplore.data.decisions import Decisions, checked_stretch
+from dynexplore.data.catalog import Problem, bare_name, extra_rows, is_camera
+from dynexplore.data.decisions import Decisions, checked_stretch, rate_to_add
 from dynexplore.data.reader import Piece, Reader
 from dynexplore.data.splits import SPLITS
 from dynexplore.errors import DatasetChangedError, DatasetError
@@ -30,6 +31,7 @@ MARKER, VERSION = "dynexplore_curation", 1
 # With these, the user's own settings choose the server, and no file does.
 SAVED_URLS = ("hf://", "s3://", "gs://")
 HEAD: Json = {MARKER: int, "dataset": str, "fields": list, "split_seed": int | None, "trajectories": dict}
+OPTIONAL: Json = {"excluded_fields": dict, "dt": int | float}
 ENTRY: Json = {"split": str, "excluded": str, "excluded_steps": list, "labels": dict, "check": str}
 
 
@@ -62,6 +64,8 @@ def save(data: TrajectorySet, path: Path) -> None:
     order = indices if list(data.rows) == sorted(data.rows) else entries
     dataset = _way_to(data.path, path)
     head = {MARKER: VERSION, "dataset": dataset, "fields": fields, "split_seed": data.split_seed}
+    optional = {"excluded_fields": decisions.dropped_fields, "dt": decisions.dt}
+    head |= {key: value for key, value in optional.items() if value}
     lines = ",\n".join(f"    {_spelled(id)}: {_spelled(entries[id])}" for id in order)
     text = "".join(f'  "{key}": {_spelled(value)},\n' for key, value in head.items())
     with files.replacing(path.resolve()) as draft:
@@ -80,11 +84,16 @@ def load(
     try:
         if saved[MARKER] != VERSION:
             raise ValueError(f"its version is {saved[MARKER]!r}; this release reads {VERSION}.")
-        _check_keys(saved, HEAD, "the top level", required=True)
+        _check_keys(saved, HEAD | OPTIONAL, "the top level", required=HEAD)
         if not (dataset := _followed(saved["dataset"], path, storage_options)).exists():
             raise ValueError(f'its dataset is not at {dataset}. Move both together, or correct "dataset".')
         reader = open_reader(dataset)
         indices, splits, decisions = _applied(reader, saved["trajectories"], saved["fields"], path.name)
+        decisions = dataclasses.replace(
+            decisions,
+            dropped_fields=_dropped_fields(reader, saved.get("excluded_fields", {})),
+            dt=rate_to_add(reader.catalog.metadata, saved.get("dt")),
+        )
     except (TypeError, ValueError) as error:
         raise DatasetError(f"{path}: {error}") from error
     for problem in decisions.problems:
@@ -164,8 +173,19 @@ def _applied(
         )
     if new := [id for id in catalog.ids if id not in entries]:
         said = f"it does not know {count(len(new), 'trajectory')} of its dataset, which are left out: {some(new)}"
-        return indices, splits, Decisions(dropped, cuts, labels, (Problem(name, said),))
+        return indices, splits, Decisions(dropped, cuts, labels, problems=(Problem(name, said),))
     return indices, splits, decisions
+
+
+def _dropped_fields(reader: Reader, reasons: Json) -> dict[str, str]:
+    """By their full names, which someone who types one may leave short."""
+    catalog, dropped = reader.catalog, dict[str, str]()
+    for given, reason in reasons.items():
+        names = [name for name in catalog.fields if given in (name, bare_name(name))]
+        if not names and not any(problem.concerns(given) for problem in catalog.problems):
+            raise ValueError(f"its dataset has no field {given!r} to exclude.")
+        dropped |= dict.fromkeys(names or [given], str(reason))
+    return dropped
 
 
 def _check(reader: Reader, trajectory: int, fields: Sequence[str]) -> str:
@@ -184,13 +204,13 @@ def _check(reader: Reader, trajectory: int, fields: Sequence[str]) -> str:
     return hasher.hexdigest()
 
 
-def _check_keys(given: Any, kinds: Json, place: str, *, required: bool = False) -> None:
+def _check_keys(given: Any, kinds: Json, place: str, *, required: Collection[str] = ()) -> None:
     if not isinstance(given, dict):
         raise ValueError(f"{place} must be an object; it is {given!r}.")
     if unknown := given.keys() - kinds.keys():
         raise ValueError(f"{place} has the unknown key {min(unknown)!r}. It may have {some(kinds)}.")
     for key, kind in kinds.items():
-        if key not in given and required:
+        if key not in given and key in required:
             raise ValueError(f"{place} lacks {key!r}.")
         if key in given and not isinstance(given[key], kind):
             raise ValueError(

@@ -1,12 +1,13 @@
 """What someone decided about a dataset's trajectories. Nothing here touches the data."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from dynexplore._base import arguments, jsontext
 from dynexplore._base.jsontext import Json
-from dynexplore.data.catalog import Problem
+from dynexplore.data.catalog import Problem, step_seconds
 from dynexplore.data.metadata_table import is_missing
 
 
@@ -20,18 +21,31 @@ class Cut(NamedTuple):
 
 @dataclass(frozen=True)
 class Decisions:
-    """Each mapping goes by trajectory ID.
+    """The first three go by trajectory ID.
 
     Attributes:
         dropped: Why a whole trajectory was excluded.
         cuts: Its excluded steps, in order and without overlap.
+        dropped_fields: Why a field was excluded, by its name.
+        dt: The seconds per step, for a dataset that does not store them.
         problems: What opening a saved set has to report.
     """
 
     dropped: Mapping[str, str] = field(default_factory=dict)
     cuts: Mapping[str, tuple[Cut, ...]] = field(default_factory=dict)
     labels: Mapping[str, Json] = field(default_factory=dict)
+    dropped_fields: Mapping[str, str] = field(default_factory=dict)
+    dt: float | None = None
     problems: tuple[Problem, ...] = ()
+
+    @property
+    def changes_content(self) -> bool:
+        """Whether anything was decided other than which trajectories to keep."""
+        return bool(self.cuts or self.labels or self.dropped_fields or self.dt)
+
+    def excludes_field_of(self, problem: Problem) -> bool:
+        """Whether the problem is about a field that was excluded."""
+        return any(map(problem.concerns, self.dropped_fields))
 
     def kept(self, id: str, length: int) -> list[tuple[int, int]]:
         """The stretches ``start:stop`` that no cut takes."""
@@ -49,14 +63,21 @@ class Decisions:
         return cuts
 
     def excluding(
-        self, ids: Iterable[str], steps: Mapping[str, Iterable[tuple[int, int]]], reason: str
+        self,
+        ids: Iterable[str],
+        steps: Mapping[str, Iterable[tuple[int, int]]],
+        fields: Iterable[str],
+        reason: str,
     ) -> "Decisions":
-        """These decisions, and the exclusion of whole trajectories and of stretches of steps."""
+        """These decisions, and the exclusion of whole trajectories, stretches of steps and fields."""
         if not isinstance(reason, str):
             raise TypeError(f"reason must be a text; got {reason!r}.")
         cuts = {id: found for id in steps if (found := self.cuts_with(id, steps[id], reason))}
         return replace(
-            self, dropped={**self.dropped, **dict.fromkeys(ids, reason)}, cuts={**self.cuts, **cuts}
+            self,
+            dropped={**self.dropped, **dict.fromkeys(ids, reason)},
+            cuts={**self.cuts, **cuts},
+            dropped_fields={**dict.fromkeys(fields, reason), **self.dropped_fields},
         )
 
     def labelling(self, labels: Iterable[tuple[str, str, Any]]) -> "Decisions":
@@ -82,6 +103,20 @@ def checked_stretch(id: str, length: int, given: Any) -> tuple[int, int]:
             f"trajectory {id!r} has {length:,} steps, so {start:,} to {stop:,} is no stretch of it."
         )
     return start, stop
+
+
+def checked_dt(dt: float | None) -> float | None:
+    if dt is not None and not 0 < float(dt) < math.inf:
+        raise ValueError(f"dt is the seconds per step, and must be above 0; got {dt!r}.")
+    return None if dt is None else float(dt)
+
+
+def rate_to_add(metadata: Json, dt: float | None) -> float | None:
+    """``dt``, unless the dataset with this metadata stores it already. It may not contradict what is stored."""
+    dt, stored = checked_dt(dt), step_seconds(metadata)
+    if dt and stored and not math.isclose(dt, stored):
+        raise ValueError(f"dt is {dt:g}, but the dataset has a step every {stored:g} s. Leave it out.")
+    return None if stored else dt
 
 
 def _between(cuts: Iterable[Cut], start: int, stop: int) -> list[tuple[int, int]]:

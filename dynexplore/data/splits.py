@@ -1,10 +1,16 @@
 """Splits by a hash of the ID, so that they are the same on every machine and as a dataset grows."""
 
+from __future__ import annotations
+
 import hashlib
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from dynexplore._base import arguments
+
+if TYPE_CHECKING:
+    from dynexplore.data.trajectories import TrajectorySet
 
 SPLITS = ("train", "validation", "test")
 
@@ -15,7 +21,43 @@ def trajectory_split(id: str, seed: int = 0) -> str:
     return "train" if draw < 0.8 else "validation" if draw < 0.9 else "test"
 
 
-def split_by_shares(
+def assign_splits(
+    data: TrajectorySet, seed: int, group_by: str | None, held_out: Mapping[str, float | Iterable[str] | None]
+) -> tuple[list[str], int | None]:
+    """Each trajectory's split as ``resplit`` describes it, and the seed if that played a part."""
+    keys = data.ids if group_by is None else data.groups(group_by)
+    seed = arguments.integer("seed", seed)
+    asked = {split: wanted for split, wanted in held_out.items() if wanted is not None}
+    if not asked:
+        return [trajectory_split(key, seed) for key in keys], seed
+    shares = {split: wanted for split, wanted in asked.items() if not isinstance(wanted, Iterable)}
+    fixed: dict[str, str] = {}
+    for split, wanted in asked.items():
+        for id in data.select(wanted).ids if isinstance(wanted, Iterable) else ():
+            if fixed.setdefault(keys[data.index(id)], split) != split:
+                raise ValueError(
+                    f"trajectory {id!r}, or one of its group, is named for both validation and test."
+                )
+    return _split_by_shares(keys, seed, shares, fixed), seed if shares else None
+
+
+def check_holds_out(data: TrajectorySet, split: str) -> None:
+    """An empty validation split would pass unnoticed, so asking for one where all is train is an error."""
+    if split == "train" or set(data.splits) != {"train"}:
+        return
+    if len(data) == 1:
+        advice = (
+            "With one trajectory, hold out its end: train on data.trim({id: (0, n)}), and validate on "
+            "data.trim({id: (n, None)}) with normalizer= from the training samples."
+        )
+    elif data.split_seed is None:
+        advice = f"Make one with data = dx.open_dataset(...).resplit({split}=0.1), and pass that."
+    else:
+        advice = f"Its splits were drawn, and none fell there. Name some with resplit({split}=ids)."
+    raise ValueError(f"{data.name} holds nothing out, so it has no {split} split. {advice}")
+
+
+def _split_by_shares(
     keys: Sequence[str], seed: int, shares: Mapping[str, float], fixed: Mapping[str, str]
 ) -> list[str]:
     """The split of each key, where ``fixed`` does not give it. A key's split does not depend on the others.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import difflib
 import operator
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -18,7 +19,7 @@ from dynexplore._base import arguments, jsontext
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count, some
 from dynexplore.data import curation_file, fingerprints
-from dynexplore.data.attached import AttachedReader
+from dynexplore.data.attached import AttachedReader, attach
 from dynexplore.data.catalog import (
     MAX_READ_BYTES,
     Field,
@@ -30,7 +31,7 @@ from dynexplore.data.catalog import (
 from dynexplore.data.decisions import Decisions, checked_stretch
 from dynexplore.data.metadata_table import CLASH, flatten, metadata_table
 from dynexplore.data.reader import Piece, Reader
-from dynexplore.data.splits import SPLITS, split_by_shares, trajectory_split
+from dynexplore.data.splits import SPLITS, assign_splits, check_holds_out
 from dynexplore.io import files
 
 if TYPE_CHECKING:
@@ -91,16 +92,24 @@ class TrajectorySet:
 
     @property
     def name(self) -> str:
-        return self.path.name if self.path else "in memory"
+        """What messages and titles call it."""
+        if self.path is None:
+            return "in memory"
+        is_version = re.fullmatch(r"\d+\.\d+\.\d+", self.path.name)  # RLDS keeps each version in a folder.
+        return self.path.parent.name if is_version else self.path.name
 
     @property
     def format(self) -> str:
+        """Such as ``"lerobot"`` or ``"store"``."""
         return self.reader.catalog.format
 
     @property
     def fields(self) -> Mapping[str, Field]:
         """``"states/<name>"`` (T+1 rows) and ``"transitions/<name>"`` (T rows), each with its row's form."""
-        return MappingProxyType(self.reader.catalog.fields)
+        fields, dropped = self.reader.catalog.fields, self.decisions.dropped_fields
+        return MappingProxyType(
+            {name: fields[name] for name in fields if name not in dropped} if dropped else fields
+        )
 
     @property
     def metadata(self) -> Json:
@@ -110,7 +119,7 @@ class TrajectorySet:
     @property
     def dt(self) -> float | None:
         """Seconds per step, or None where the dataset does not say."""
-        return step_seconds(self.reader.catalog.metadata)
+        return self.decisions.dt or step_seconds(self.reader.catalog.metadata)
 
     @property
     def problems(self) -> tuple[Problem, ...]:
@@ -125,6 +134,7 @@ class TrajectorySet:
             problem
             for problem in self.problems
             if problem.is_damage
+            and not self.decisions.excludes_field_of(problem)
             and (
                 any(id in self for id in problem.ids)
                 if problem.ids
@@ -135,7 +145,7 @@ class TrajectorySet:
     @cached_property
     def is_whole(self) -> bool:
         """Whether this is the set that ``open_dataset(self.path)`` returns."""
-        is_changed = self.decisions.cuts or self.decisions.labels or isinstance(self.reader, AttachedReader)
+        is_changed = self.decisions.changes_content or isinstance(self.reader, AttachedReader)
         return not is_changed and fingerprints.is_as_stored(self)
 
     @property
@@ -164,9 +174,11 @@ class TrajectorySet:
         return self._positions[id]
 
     def length_of(self, id: str) -> int:
+        """The trajectory's steps T, with any that are excluded."""
         return int(self.lengths[self.index(id)])
 
     def split_of(self, id: str) -> str:
+        """``"train"``, ``"validation"`` or ``"test"``."""
         return self.splits[self.index(id)]
 
     def split_counts(self) -> str:
@@ -193,6 +205,8 @@ class TrajectorySet:
             hint = f" Did you mean {near[0]!r}?" if near else ""
             if problem := next((p for p in self.problems if p.concerns(str(field))), None):
                 hint = f" It was {problem.reason.removesuffix('.')}."
+            if any(field in (name, bare_name(name)) for name in self.decisions.dropped_fields):
+                hint = " It was excluded."
             raise KeyError(f"There is no field {field!r}.{hint} The fields are {some(self.fields, 20)}.")
         return matches[0]
 
@@ -250,20 +264,10 @@ class TrajectorySet:
                 raise ValueError(f"ids names {self.ids[unique[times.argmax()]]!r} more than once.")
         if split is not None:
             arguments.one_of("split", split, SPLITS)
-            if split != "train" and set(self.splits) == {"train"}:
-                raise ValueError(
-                    f"{self.name} holds nothing out, so it has no {split} split. Make one with "
-                    f"data = dx.open_dataset(...).resplit({split}=0.1), and pass that."
-                )
+            check_holds_out(self, split)
             positions = [position for position in positions if self.splits[position] == split]
-        splits = [self.splits[position] for position in positions]
-        return TrajectorySet(
-            self.reader,
-            self.rows[list(positions)].tolist(),
-            splits,
-            self.split_seed,
-            self.decisions,
-        )
+        rows, splits = self.rows[list(positions)].tolist(), [self.splits[position] for position in positions]
+        return TrajectorySet(self.reader, rows, splits, self.split_seed, self.decisions)
 
     def resplit(
         self,
@@ -282,49 +286,38 @@ class TrajectorySet:
                 none, and it gets at least one where there are enough. Naming only one leaves the other
                 empty. With neither, the chances are 80, 10 and 10 percent.
         """
-        keys = self.ids if group_by is None else self.groups(group_by)
-        seed = arguments.integer("seed", seed)
-        asked = {
-            split: wanted
-            for split, wanted in (("validation", validation), ("test", test))
-            if wanted is not None
-        }
-        if not asked:
-            return self._with_splits([trajectory_split(key, seed) for key in keys], seed)
-        shares = {split: wanted for split, wanted in asked.items() if not isinstance(wanted, Iterable)}
-        fixed: dict[str, str] = {}
-        for split, wanted in asked.items():
-            for id in self.select(wanted).ids if isinstance(wanted, Iterable) else ():
-                if fixed.setdefault(keys[self.index(id)], split) != split:
-                    raise ValueError(
-                        f"trajectory {id!r}, or one of its group, is named for both validation and test."
-                    )
-        return self._with_splits(split_by_shares(keys, seed, shares, fixed), seed if shares else None)
+        return self._with_splits(
+            *assign_splits(self, seed, group_by, {"validation": validation, "test": test})
+        )
 
     def exclude(
         self,
         ids: Iterable[str] = (),
         *,
         steps: Mapping[str, Iterable[tuple[int, int]]] | None = None,
+        fields: Iterable[str] = (),
         reason: str = "",
     ) -> TrajectorySet:
-        """A set without these trajectories, and without ``steps`` as in ``{id: [(start, stop)]}``.
+        """A set without these trajectories, ``steps`` as in ``{id: [(start, stop)]}``, and ``fields``.
 
         Step numbers stay the source's. An excluded step ends a run, so no sample or statistic has it.
+        What is excluded already keeps its first reason.
         """
+        steps = steps or {}
         stretches = {
-            id: [checked_stretch(id, self.length_of(id), pair) for pair in pairs]
-            for id, pairs in (steps or {}).items()
+            id: [checked_stretch(id, self.length_of(id), pair) for pair in steps[id]]
+            for id in self._not_dropped(steps)
         }
-        dropped = self.select(ids)
-        decided = self._with(decisions=self.decisions.excluding(dropped.ids, stretches, reason))
+        dropped = self.select(ids if isinstance(ids, Mapping) else self._not_dropped(ids))
+        names = [self._excludable(name) for name in ([fields] if isinstance(fields, str) else fields)]
+        decided = self._with(decisions=self.decisions.excluding(dropped.ids, stretches, names, reason))
         return decided.select(id for id in self.ids if id not in dropped)
 
     def trim(self, kept: Mapping[str, tuple[int, int | None]], reason: str = "") -> TrajectorySet:
         """A set that keeps only steps ``start:stop`` of each trajectory named. A stop of None is its end."""
         steps = {}
-        for id, pair in kept.items():
-            start, stop = checked_stretch(id, length := self.length_of(id), pair)
+        for id in self._not_dropped(kept.keys()):
+            start, stop = checked_stretch(id, length := self.length_of(id), kept[id])
             steps[id] = [(low, high) for low, high in ((0, start), (stop, length)) if low < high]
         return self.exclude(steps=steps, reason=reason)
 
@@ -339,15 +332,14 @@ class TrajectorySet:
             self.index(id)
         return self._with(decisions=self.decisions.labelling(labels))
 
-    def with_fields(self, fields: Mapping[str, Mapping[str, Any] | Callable[[str], Any]]) -> TrajectorySet:
-        """A set with further fields in memory. Each is ``{id: array}``, or a function from an ID to its array."""
-        reader = self.reader
-        for name, given in fields.items():
-            if not callable(given) and (absent := [id for id in self.ids if id not in given]):
-                raise KeyError(f"{name} has no array for {some(absent)}. Select the others first.")
-            arrays = [given(id) if callable(given) else given[id] for id in self.ids]
-            reader = AttachedReader(reader, name, dict(zip(self.rows.tolist(), arrays, strict=True)))
-        return self._with(reader=reader)
+    def with_fields(
+        self, fields: Mapping[str, Mapping[str, Any] | Callable[[str], Any]], *, start: int = 0
+    ) -> TrajectorySet:
+        """A set with further fields in memory. Each is ``{id: array}``, or a function from an ID to its array.
+
+        An array's first row is that of step ``start``, and the rows before it are NaN. Pass 1 for next states.
+        """
+        return self._with(reader=attach(self, fields, arguments.integer("start", start, 0)))
 
     def save(self, path: files.PathLike) -> None:
         """Write the selection, splits and decisions to a JSON file, from which ``open_dataset`` gives this set back."""
@@ -370,6 +362,16 @@ class TrajectorySet:
         return metadata_table(
             {"id": self.ids, "length": self.lengths, "split": self.splits}, self._flat_metadata()
         )
+
+    def _not_dropped(self, ids: Iterable[str]) -> list[str]:
+        return [id for id in ([ids] if isinstance(ids, str) else ids) if id not in self.decisions.dropped]
+
+    def _excludable(self, field: str) -> str:
+        """A field's full name. One that was lost at opening has only the name that the source gave it."""
+        dropped = (name for name in self.decisions.dropped_fields if field in (name, bare_name(name)))
+        if not self.has_field(field) and any(problem.concerns(field) for problem in self.losses):
+            return field
+        return next(dropped, None) or self.full_name(field)
 
     def _flat_metadata(self) -> Iterator[Json]:
         return (

@@ -1,5 +1,6 @@
 """``open_dataset``: recognising a dataset by its content."""
 
+import dataclasses
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 from dynexplore._base.wording import count, some
 from dynexplore.data import curation_file
 from dynexplore.data.catalog import Problem
+from dynexplore.data.decisions import rate_to_add
 from dynexplore.data.reader import Reader
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.errors import DatasetError
@@ -36,7 +38,9 @@ MAX_SEARCHED = 200_000
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
-def open_dataset(path: DatasetLike, *, storage_options: Mapping[str, Any] | None = None) -> TrajectorySet:
+def open_dataset(
+    path: DatasetLike, *, dt: float | None = None, storage_options: Mapping[str, Any] | None = None
+) -> TrajectorySet:
     """Open a store, another tool's dataset or saved decisions in place, from a file, a folder or a URL.
 
     Only the index is read. Nothing is copied, changed or left locked. A TrajectorySet is returned as it is.
@@ -44,6 +48,7 @@ def open_dataset(path: DatasetLike, *, storage_options: Mapping[str, Any] | None
     Args:
         path: A local path, or a URL of fsspec's such as ``hf://datasets/lerobot/pusht`` or ``s3://bucket/set``.
             Of a URL, only what is read is fetched, and that is kept in the cache folder.
+        dt: The seconds per step, for a dataset that does not store them.
         storage_options: For fsspec, such as ``{"anon": True}``. Credentials are found in their usual places.
 
     Raises:
@@ -51,8 +56,14 @@ def open_dataset(path: DatasetLike, *, storage_options: Mapping[str, Any] | None
         FileNotFoundError: Nothing is at ``path``.
         DatasetError: It is damaged or of no known layout. The message says what was found.
     """
-    if isinstance(path, TrajectorySet):
-        return path
+    data = path if isinstance(path, TrajectorySet) else _open_set(path, storage_options)
+    if (dt := rate_to_add(data.reader.catalog.metadata, dt)) is None:
+        return data
+    decisions = dataclasses.replace(data.decisions, dt=dt)
+    return TrajectorySet(data.reader, data.rows.tolist(), data.splits, data.split_seed, decisions)
+
+
+def _open_set(path: files.PathLike, storage_options: Mapping[str, Any] | None) -> TrajectorySet:
     if not isinstance(path, str | os.PathLike) and not files.is_remote(path):
         raise TypeError(f"A dataset is a path or a TrajectorySet; got {type(path).__name__}. {WAYS_IN}")
     path = files.locate(path, storage_options)

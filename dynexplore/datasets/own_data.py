@@ -1,9 +1,9 @@
 """Opening arrays that are in memory."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from dynexplore.data.decisions import checked_dt
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.formats import in_memory
 from dynexplore.formats.fields import assemble
@@ -17,6 +17,9 @@ def from_episodes(episodes: Any, *, dt: float | None = None) -> TrajectorySet:
 
     An array with one more row than the shortest is a state. Texts and single numbers become metadata, and
     nested keys get dotted names. NaNs are allowed. ``dt`` is the seconds per step.
+
+    An episode may also be a list with a dict per step, which is copied. A single dict of arrays is cut into
+    episodes by its ``episode_ends``, or by flags such as ``done``.
     """
     return TrajectorySet(assemble(in_memory.list_episodes(episodes, checked_dt(dt))))
 
@@ -32,15 +35,9 @@ def from_dataframe(
     """A dataset from a row per step. Each column is a field, and one with one text per episode is metadata.
 
     Args:
-        episode: The column of IDs.
+        episode: The column of IDs, or of flags such as ``done`` that end each episode.
         time: A column of seconds or datetimes. It orders the rows, and becomes ``timestamp``.
         dt: The seconds per step.
         fields: Columns to join, as in ``{"action": ["vx", "vy"]}``. Their names become the channels'.
     """
     return TrajectorySet(assemble(in_memory.list_frame(frame, episode, time, checked_dt(dt), fields or {})))
-
-
-def checked_dt(dt: float | None) -> float | None:
-    if dt is not None and not 0 < float(dt) < math.inf:
-        raise ValueError(f"dt is the seconds per step, and must be above 0; got {dt!r}.")
-    return None if dt is None else float(dt)

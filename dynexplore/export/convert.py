@@ -2,7 +2,6 @@
 
 import errno
 import functools
-import math
 import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -16,7 +15,6 @@ from dynexplore._base.wording import count, sentences
 from dynexplore.data.catalog import Field, Problem, bare_name, extra_rows
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
-from dynexplore.datasets.own_data import checked_dt
 from dynexplore.errors import DatasetChangedError, DatasetError, TrajectoryError
 from dynexplore.export.pieces import Outgoing, Stretch
 from dynexplore.io import files
@@ -78,14 +76,12 @@ def convert(
             rejection ledger, and likewise whatever the source has lost. By default it stops the conversion.
         progress: Show a progress bar.
     """
-    data, destination = open_dataset(source), files.absolute(destination)
+    data, destination = open_dataset(source, dt=dt), files.absolute(destination)
     arguments.one_of("format", format, ("store", "lerobot"))
     if format == "lerobot" and (compression or reject_invalid):
         raise ValueError(
             "compression and reject_invalid are for a store. For LeRobot, exclude what is damaged."
         )
-    if (dt := checked_dt(dt)) and data.dt and not math.isclose(dt, data.dt):
-        raise ValueError(f"dt is {dt:g}, but {data.name} has a step every {data.dt:g} s. Leave it out.")
     if size is not None:
         size = arguments.picture_size(size)
     if split_seed is not None:
@@ -97,20 +93,22 @@ def convert(
     if losses and not reject_invalid:
         raise DatasetError(
             f"{data.name} has lost data: {sentences(losses, 3)} Nothing was converted. "
-            + (ADVICE if format == "store" else "Exclude those trajectories, or choose other fields.")
+            + (
+                ADVICE
+                if format == "store"
+                else "Leave it out with data.exclude(ids) or data.exclude(fields=names)."
+            )
         )
     source_rows = Outgoing(data, size)
     if format == "lerobot":
-        return _to_lerobot(source_rows, kept, dt or data.dt, destination, progress)
-    return _to_store(source_rows, kept, dt, destination, losses, compression, reject_invalid, progress)
+        return _to_lerobot(source_rows, kept, destination, progress)
+    return _to_store(source_rows, kept, destination, losses, compression, reject_invalid, progress)
 
 
-def _to_lerobot(
-    source: Outgoing, kept: list[str], dt: float | None, destination: Path, progress: bool
-) -> Conversion:
+def _to_lerobot(source: Outgoing, kept: list[str], destination: Path, progress: bool) -> Conversion:
     from dynexplore.export.lerobot import LeRobotExport  # It needs PyTorch, which a store does not.
 
-    if dt is None:
+    if (dt := source.data.dt) is None:
         raise ValueError(
             f"{source.data.name} does not store its rate, which LeRobot needs. Pass dt (--dt), in seconds."
         )
@@ -123,20 +121,32 @@ def _to_lerobot(
     finals = [
         Problem(name, "each episode's final row is left out") for name in export.keys if extra_rows(name)
     ]
+    as_numbers = [
+        Problem(
+            name, "it is written as numbers, since only pictures of three colours from 0 to 255 become PNG"
+        )
+        for name in export.cameras_as_numbers()
+    ]
     steps = sum(stretch.stop - stretch.start for stretch in export.stretches)
     return Conversion(
-        destination, len(export.stretches), steps, (*_left_out(source.data, kept), *renamed, *finals)
+        destination,
+        len(export.stretches),
+        steps,
+        (*_left_out(source.data, kept), *renamed, *finals, *as_numbers),
     )
 
 
 def _left_out(data: TrajectorySet, kept: list[str]) -> list[Problem]:
-    return [*data.problems, *(Problem(name, "not chosen") for name in data.fields if name not in kept)]
+    others = [name for name in data.reader.catalog.fields if name not in kept]
+    return [
+        *data.problems,
+        *(Problem(name, "not chosen" if name in data.fields else "excluded") for name in others),
+    ]
 
 
 def _to_store(
     source: Outgoing,
     kept: list[str],
-    dt: float | None,
     destination: Path,
     losses: list[Problem],
     compression: str | None,
@@ -159,7 +169,7 @@ def _to_store(
     with staged(destination) as draft:
         writer = DynamicsShardWriter(
             draft,
-            _metadata(data, kept) | ({"dt": dt} if dt else {}),
+            _metadata(data, kept) | ({"dt": data.decisions.dt} if data.decisions.dt else {}),
             split_seed=seed,
             compression=compression,
         )

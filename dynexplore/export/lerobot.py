@@ -67,6 +67,12 @@ class LeRobotExport:
         self._kinds = {name: self._kind(name) for name in self.keys}
         self._texts: dict[str, int] = {}
 
+    def cameras_as_numbers(self) -> list[str]:
+        fields = self._source.data.fields
+        return [
+            n for n, kind in self._kinds.items() if is_camera(n, fields[n]) and kind not in ("video", "image")
+        ]
+
     def write(self, root: Path, *, progress: bool) -> None:
         data, episodes = self._source.data, list[Json]()
         episodes += tqdm(

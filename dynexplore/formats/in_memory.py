@@ -1,6 +1,7 @@
 """Episodes that are in memory already: dicts of arrays, or the rows of a DataFrame."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -12,8 +13,9 @@ from dynexplore._base import jsontext
 from dynexplore._base.arrays import as_array
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import some
-from dynexplore.data.catalog import Field
+from dynexplore.data.catalog import Field, Problem
 from dynexplore.formats.assembly import is_numeric
+from dynexplore.formats.back_to_back import END_FLAGS, ends_of_flags, separated
 from dynexplore.formats.listing import Array, Episode, Listing
 
 if TYPE_CHECKING:
@@ -47,11 +49,66 @@ def list_episodes(given: Any, dt: float | None) -> Listing:
         raise TypeError(
             f"episodes must be a list of dicts of arrays, or a mapping of them by ID; got {type(given).__name__}."
         )
+    if isinstance(given, Mapping) and any(map(_is_array, given.values())):
+        given = [given]
+    episodes = _episodes(given.items() if isinstance(given, Mapping) else enumerate(given))
+    if _are_steps(episodes):
+        raise ValueError(
+            f"These {len(episodes):,} dicts look like the steps of one episode: each has the same shapes, and "
+            "no array of a row per step. Pass a list of episodes, as in from_episodes([steps])."
+        )
+    problems: list[Problem] = []
+    return Listing("memory", None, separated(episodes, problems), {} if dt is None else {"dt": dt}, problems)
+
+
+def _is_array(value: Any) -> bool:
+    return not isinstance(value, Mapping) and (
+        hasattr(value, "shape") or (isinstance(value, list) and not _is_step_list(value))
+    )
+
+
+def _is_step_list(value: Any) -> bool:
+    return (
+        isinstance(value, list | tuple)
+        and len(value) > 0
+        and all(isinstance(step, Mapping) for step in value)
+    )
+
+
+def _are_steps(episodes: Sequence[Episode]) -> bool:
+    """A step has vectors, pictures and single numbers. An episode's arrays would agree on their rows."""
+    shapes = {tuple(array.shape for array in episode.arrays.values()) for episode in episodes}
+    if len(episodes) < 2 or len(shapes) > 1 or any(len(shape) == 2 for shape in min(shapes)):
+        return False
+    rows = [shape[0] for shape in min(shapes)] or [0]
+    has_step_values = not episodes[0].metadata.keys().isdisjoint(("action", "reward", *END_FLAGS))
+    return has_step_values or max(rows) - min(rows) > 1
+
+
+def _stacked(id: object, steps: Sequence[Mapping[Any, Any]]) -> dict[str, Any]:
+    """An episode from a dict per step. A key that the last step lacks, as its action, has one row fewer."""
+    columns: dict[str, list[Any]] = defaultdict(list)
+    for number, step in enumerate(steps):
+        for name, value in _leaves(step, ""):
+            if len(columns[name]) < number:
+                raise ValueError(
+                    f"episode {id!r}: step {len(columns[name]):,} has no {name}, and step {number:,} has."
+                )
+            columns[name].append(value if isinstance(value, str) else as_array(value))
+    return {name: _one_text(values) or values for name, values in columns.items()}
+
+
+def _one_text(cells: Sequence[Any]) -> str | None:
+    return cells[0] if all(isinstance(cell, str) for cell in cells) and len(set(cells)) == 1 else None
+
+
+def _episodes(given: Iterable[tuple[object, Any]]) -> list[Episode]:
     episodes = []
-    for id, content in given.items() if isinstance(given, Mapping) else enumerate(given):
+    for id, content in given:
+        content = _stacked(id, content) if _is_step_list(content) else content
         if not isinstance(content, Mapping):
             raise TypeError(
-                f"episode {id!r} must be a dict of arrays; got {type(content).__name__}. Put one episode in a list."
+                f"episode {id!r} must be a dict of arrays or a list of steps; got {type(content).__name__}."
             )
         arrays, metadata = {}, {}
         for name, value in _leaves(content, ""):
@@ -64,7 +121,7 @@ def list_episodes(given: Any, dt: float | None) -> Listing:
             else:
                 metadata[name] = jsontext.plain(array, name, accepting="anything")
         episodes.append(episode_of(str(id), arrays, metadata))
-    return Listing("memory", None, episodes, {} if dt is None else {"dt": dt}, [])
+    return episodes
 
 
 def list_frame(
@@ -74,6 +131,10 @@ def list_frame(
     dt: float | None,
     fields: Mapping[str, Sequence[str]],
 ) -> Listing:
+    if not hasattr(frame, "columns"):
+        raise TypeError(
+            f"frame must be a DataFrame; got {type(frame).__name__}. Read a file with pandas.read_csv."
+        )
     grouped = [column for columns in fields.values() for column in columns]
     if absent := [
         name for name in (episode, *([time] if time else []), *grouped) if name not in frame.columns
@@ -89,11 +150,13 @@ def list_frame(
             f"Column {time!r} must hold numbers or times; it is {frame[time].dtype}. See pd.to_datetime."
         )
     episodes = {}
-    for id, rows in frame.groupby(episode, sort=False, observed=True):
+    is_flag = episode in END_FLAGS or frame[episode].dtype.kind == "b"
+    ends = ends_of_flags(frame[episode].to_numpy() != 0) if is_flag else None
+    ids: Any = episode if ends is None else ends.searchsorted(np.arange(len(frame)), side="right")
+    taken = (time, *grouped) if is_flag else (episode, time, *grouped)
+    for id, rows in frame.groupby(ids, sort=False, observed=True):
         rows = rows.sort_values(time, kind="stable") if time else rows
-        content = {
-            str(name): _values(rows[name]) for name in rows.columns if name not in (episode, time, *grouped)
-        }
+        content = {str(name): _values(rows[name]) for name in rows.columns if name not in taken}
         content |= {
             name: np.column_stack([_values(rows[column]) for column in columns])
             for name, columns in fields.items()
@@ -104,7 +167,7 @@ def list_frame(
                 (times - times.iloc[0]).dt.total_seconds() if times.dtype.kind in "Mm" else times
             )
         episodes[id] = content
-    listing = list_episodes(episodes, dt)
+    listing = Listing("memory", None, _episodes(episodes.items()), {} if dt is None else {"dt": dt}, [])
     listing.channel_names = {name: list(map(str, columns)) for name, columns in fields.items()}
     return listing
 
@@ -118,8 +181,8 @@ def _values(column: "pd.Series[Any]") -> Any:
             else column.to_numpy()
         )
     cells = column.tolist()
-    if all(isinstance(cell, str) for cell in cells) and len(set(cells)) == 1:
-        return cells[0]
+    if (text := _one_text(cells)) is not None:
+        return text
     return cells if all(np.ndim(cell) for cell in cells) else np.array(cells, object)
 
 

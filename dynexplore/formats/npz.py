@@ -16,6 +16,7 @@ from dynexplore._base import jsontext
 from dynexplore.data.catalog import Field, Problem
 from dynexplore.errors import DatasetError
 from dynexplore.formats.assembly import left_out_if_damaged, natural_key
+from dynexplore.formats.back_to_back import separated
 from dynexplore.formats.in_memory import episode_of
 from dynexplore.formats.listing import Array, Episode, Listing
 from dynexplore.io import files
@@ -74,7 +75,7 @@ def read(path: Path, members: Sequence[Path]) -> Listing:
         raise DatasetError(problems[0].reason.removeprefix("left out: "))
     rates = {jsontext.canonical(episode.metadata.get("dt")) for episode in episodes}
     shared = {"dt": episodes[0].metadata["dt"]} if len(rates) == 1 and "dt" in episodes[0].metadata else {}
-    return Listing("npz", path, episodes, shared, problems)
+    return Listing("npz", path, separated(episodes, problems), shared, problems)
 
 
 def _episode(path: Path, id: str) -> Episode:

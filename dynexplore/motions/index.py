@@ -143,6 +143,7 @@ class MotionIndex:
 
     @classmethod
     def from_state_dict(cls, state: Iterable[Mapping[str, Any]]) -> Self:
+        """The index that gave ``state``. It reads no file."""
         try:
             return cls(MotionShard(**entry) for entry in state)
         except TypeError as error:

@@ -1,5 +1,6 @@
 """Fields over time."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -7,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from dynexplore.analysis.overlays import Versus, checked_overlay, overlaid_signals
+from dynexplore.analysis.overlays import Versus, checked_overlay, overlaid_signals, worst_place
 from dynexplore.analysis.signals import FieldChoice, Signal, bucket_starts, choose_channels, envelope
 from dynexplore.data.catalog import extra_rows
 from dynexplore.data.trajectories import TrajectorySet
@@ -37,13 +38,16 @@ def trajectory(
         fields: Names, or a mapping from names to channels. By default, up to three fields of eight channels.
         steps: The first and last step to show.
         overlay: Maps a field to one that is drawn over it, dashed. A panel of their difference follows.
+            The worst step is marked, and by default the channels are those that are furthest off there.
         versus: Another trajectory, to draw over this one in the same way.
         axes: One per panel, to draw on in place of a new figure.
     """
     data = open_dataset(data)
     pairs = checked_overlay(data, overlay)
-    channels = choose_channels(data, list(pairs) if pairs and fields is None else fields)
+    worst, worst_channels = worst_place(data, id, pairs) if pairs and versus is None else (None, None)
+    channels = choose_channels(data, fields if fields is not None else worst_channels or list(pairs) or None)
     signals = overlaid_signals(data, id, channels, pairs, None if versus is None else Versus(versus))
+    signals = [dataclasses.replace(signal, worst=worst) for signal in signals]
     panels = signal_panels(signals, prefix=f"{id} · ")
     return draw_stack(panels, Area(*(steps or (0, last_step(data, id))), data.dt), axes)
 
@@ -88,8 +92,11 @@ def _panel(signal: Signal, height: int, prefix: str) -> Panel:
             }
             shade = ax.axvspan(cut.start - 0.5, cut.stop - 0.5, **tint)  # type: ignore[arg-type]
             entries += [(shade, "excluded")] if cut is signal.cuts[0] else []
+        if signal.worst is not None and area.first <= signal.worst <= area.last:
+            mark = ax.axvline(signal.worst, color=style.RED, linestyle=":", linewidth=1.2)
+            entries.append((mark, f"worst step, {signal.worst:,}"))
         ax.grid(axis="y", color=area.theme.rule, linewidth=0.6)
-        return entries + _mark_nonfinite(ax, shown, area)
+        return entries + _mark_nonfinite(ax, shown, area, signal.first)
 
     title = prefix + signal.name
     if len(signal.channels) < signal.field.channels:
@@ -107,10 +114,12 @@ def _panel(signal: Signal, height: int, prefix: str) -> Panel:
     )
 
 
-def _mark_nonfinite(ax: Axes, shown: np.ndarray, area: Area) -> Legend:
+def _mark_nonfinite(ax: Axes, shown: np.ndarray, area: Area, first: int) -> Legend:
     if shown.dtype.kind != "f" or (finite := np.isfinite(shown)).all():
         return []
     bad = np.flatnonzero(~finite.all(axis=1))
+    if not len(bad := bad[bad + area.first >= first]):
+        return []
     columns = np.searchsorted(bucket_starts(len(shown), area.pixels), bad, side="right")
     steps = bad[np.unique(columns, return_index=True)[1]] + area.first
     along = ax.get_xaxis_transform()

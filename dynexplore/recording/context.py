@@ -68,6 +68,7 @@ class EpisodeContext:
             verdicts.rejected_at[rows] = 0
 
     def finish_initialization(self, env_ids: Any) -> None:
+        """Mark these environments as initialised, once their reset has succeeded."""
         self._initialized[self.rows(env_ids)] = True
 
     def abort_initialization(self, env_ids: Any, error: BaseException) -> None:

@@ -1,5 +1,6 @@
 """Fitting a Normalizer to the usable steps of the train split."""
 
+import dataclasses
 from collections.abc import Callable, Collection, Mapping
 from functools import cache
 from typing import Any
@@ -12,7 +13,7 @@ from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.sampling.keys import Key
 from dynexplore.sampling.layout import read_layout
 from dynexplore.sampling.normalizer import Normalizer, Scaling
-from dynexplore.sampling.statistics import FieldStatistics, describe
+from dynexplore.sampling.statistics import FieldStatistics, describe, rounding_noise
 
 
 def fit_normalizer(
@@ -36,6 +37,7 @@ def fit_normalizer(
     @cache
     def statistics_of(name: str, by_colour: bool) -> FieldStatistics:
         measured = describe(train, name, layout.usable_rows(name), by_colour=by_colour)
+        measured = _without_noise(measured, data.fields[name].dtype)
         return adjust(measured) if adjust else measured
 
     def scaling_of(key: Key, method: str) -> Scaling:
@@ -77,6 +79,18 @@ def reuse_normalizer(normalizer: Normalizer, keys: Mapping[str, Key]) -> Normali
                 f"key {name!r}: a slot is {key.form.shape}, but the normalizer's statistics are {scaling.shift.shape}."
             )
     return Normalizer({name: normalizer.scalings.get(name) for name in keys})
+
+
+def _without_noise(measured: FieldStatistics, dtype: np.dtype[Any]) -> FieldStatistics:
+    """Dividing by a spread that is only rounding would turn the first real change into millions."""
+    noise = rounding_noise(measured.min, measured.max, dtype)
+    is_constant = measured.max - measured.min <= noise
+    return dataclasses.replace(
+        measured,
+        std=np.where(is_constant, 0.0, measured.std),
+        max=np.where(is_constant, measured.min, measured.max),
+        q99=np.where(measured.q99 - measured.q01 <= noise, measured.q01, measured.q99),
+    )
 
 
 def _shift_and_scale(measured: FieldStatistics, method: str) -> tuple[NDArray[Any], NDArray[Any]]:

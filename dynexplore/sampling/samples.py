@@ -62,6 +62,7 @@ class Samples(BatchedDataset):
     """
 
     reserved: ClassVar[Collection[str]] = ("mask", "trajectory_id", "step", "task", "dataset", "channel_mask")
+    unsampled: ClassVar[str] = "is not usable or is in the margin"  # Why a step may have no sample.
 
     def __init__(
         self,
@@ -105,6 +106,7 @@ class Samples(BatchedDataset):
         return f"<{type(self).__name__} {self.data.name!r}: {self.summary()}; {some(keys)}>"
 
     def summary(self) -> str:
+        """How many samples there are, from how many trajectories."""
         noun = f"{self.split} trajectory" if self.split else "trajectory"
         text = f"{count(len(self), 'sample')} from {count(len(self.trajectories), noun)}"
         unused = np.count_nonzero(self.numbering.counts == 0)
@@ -129,7 +131,7 @@ class Samples(BatchedDataset):
         index, nearest = self.numbering.nearest(position, step)
         if nearest != step:
             raise IndexError(
-                f"trajectory {id!r} has no sample at step {step:,}, which is not usable or is in the margin. "
+                f"trajectory {id!r} has no sample at step {step:,}, which {self.unsampled}. "
                 f"The nearest is at step {nearest:,}."
             )
         return index

@@ -128,6 +128,18 @@ def statistics(
     return Statistics(data, split, described)
 
 
+def rounding_noise(low: NDArray[Any], high: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[np.float64]:
+    """How far each channel of a field with this range can wander by rounding alone.
+
+    A zero that comes out of a calculation, such as a quaternion's, has the noise of the numbers beside it.
+    """
+    if dtype.kind != "f":
+        return np.zeros(np.shape(low))
+    sizes = np.nan_to_num(np.fmax(np.abs(low), np.abs(high)), posinf=0).astype(float)
+    precision = float(min(np.finfo(dtype).eps, np.finfo(np.float32).eps))
+    return np.asarray(precision * np.maximum(4 * sizes, 64 * min(1, sizes.max(initial=0))))
+
+
 def _with_nulls(values: Any) -> Any:
     plain = np.array(values, object)
     plain[~np.isfinite(values)] = None

@@ -60,7 +60,6 @@ class View(Displayed):
 
     Attributes:
         trajectory: The ID being looked at. A trait, like ``step``; both can be set and observed.
-        errors: The exceptions of failed callbacks, which the widget shows as well.
         saving: The controls ``undo``, ``path`` and ``save``, which appear with the first decision.
     """
 
@@ -99,6 +98,7 @@ class View(Displayed):
 
     @property
     def errors(self) -> list[Exception]:
+        """The exceptions of failed callbacks, which the widget shows as well."""
         return self.state.errors
 
     @property

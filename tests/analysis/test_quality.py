@@ -115,3 +115,9 @@ def test_misleading_signals_are_notes(tmp_path):
     assert "past the bounds" in notes(root) and "The mean of action in meta/stats.json disagree" in notes(
         root
     )
+
+
+def test_an_arm_that_only_settles_under_zero_commands_is_idle(outside_data):
+    data = dx.open_dataset(next((outside_data / "real/robomimic").glob("*lift*")))
+    first_commands = [data.read(id, "actions")[:, :6].any(axis=1).argmax() for id in data.ids]
+    assert dx.quality(data)["idle_start"].tolist() == first_commands == [27, 43, 147]

@@ -174,3 +174,16 @@ def test_the_report_describes_the_rest_of_a_damaged_dataset(tmp_path):
     text = plain((tmp_path / "report.html").read_text())
     assert "'1' cannot be read" in text and "episode_000002.mp4 is missing" in text
     assert "transitions/u [0] 13 1.077" in text  # The count and mean of six 0s and seven 2s.
+
+
+def test_the_report_of_saved_decisions_has_them(tmp_path):
+    data = dx.open_dataset(HOPPER).resplit(validation=0.1)
+    clean = data.exclude(data.ids[:1], reason="it tripped").trim({data.ids[1]: (7, None)}, "a slow start")
+    clean.save(tmp_path / "clean.json")
+    assert command("report", tmp_path / "clean.json", "-o", tmp_path / "report.html")[0] == 0
+    text = plain((tmp_path / "report.html").read_text())
+    assert all(
+        words in text
+        for words in ("hopper, as in clean.json", "7 are excluded", "it tripped", "0 7 a slow start")
+    )
+    assert "NA>" not in text

@@ -12,6 +12,8 @@ import pytest
 import dynexplore as dx
 from tests.faults.jobs import watching_io
 from tests.support.data import REPOSITORY, write_robomimic, write_store
+from tests.support.formats import noise
+from tests.support.lerobot import CAMERA, write_lerobot
 
 KEPT = [2, 3, 6, 7, *range(200, 210)]  # What the actions of `decided` count.
 
@@ -163,3 +165,44 @@ def test_saving_replaces_only_decisions_and_a_failure_keeps_the_old_ones(saved):
         except (OSError, dx.DatasetError):
             continue
     assert failing > 5 and len(set(saved.read_text().splitlines()) - set(before.splitlines())) == 1
+
+
+def test_what_is_excluded_twice_keeps_its_first_reason(store):
+    data = dx.open_dataset(store)
+    first, second = data.ids[:2]
+    again = data.exclude([first], reason="lag").exclude(
+        [first, second], steps={first: [(0, 1)]}, reason="leak"
+    )
+    assert again.trim({first: (1, None)}).decisions.dropped == {first: "lag", second: "leak"}
+
+
+def test_an_excluded_field_and_a_given_rate_are_saved_and_exported(tmp_path):
+    for number in range(3):
+        dark = np.zeros((9, 16, 16, 3), np.uint8)
+        np.savez(tmp_path / f"{number}.npz", action=noise(number, 9, 2), unused_camera=dark)
+    data = dx.open_dataset(tmp_path, dt=0.2)
+    report = dx.audit_dataset(data)
+    assert not report.offenders and "exclude(fields=['unused_camera'])" in report.findings[0].message
+    data.exclude(fields="unused_camera", reason="never plugged in").save(tmp_path / "clean.json")
+    clean = dx.open_dataset(tmp_path / "clean.json")
+    assert clean.decisions.dropped_fields == {"transitions/unused_camera": "never plugged in"}
+    assert dx.audit_dataset(clean).ok and not clean.is_whole
+    assert dx.Samples(clean, {"action": dx.Take("action", seconds=[0, 0.4])}).explain(0)["step"].tolist() == [
+        0,
+        2,
+    ]
+    copy = dx.open_dataset(dx.convert(clean, tmp_path / "copy"))
+    assert (list(copy.fields), copy.dt) == (["transitions/action"], 0.2)
+    with pytest.raises(KeyError, match="It was excluded"):
+        clean.read("0", "unused_camera")
+    with pytest.raises(ValueError, match=r"a step every 0\.2 s"):
+        dx.open_dataset(tmp_path / "copy", dt=0.1)
+
+
+def test_excluding_a_damaged_field_ends_its_loss(tmp_path):
+    root = write_lerobot(tmp_path / "set", [6, 9, 7], 2)
+    (root / f"videos/chunk-001/{CAMERA}/episode_000002.mp4").unlink()
+    data = dx.open_dataset(root)
+    assert data.losses and not (rest := data.exclude(fields=[CAMERA])).losses
+    assert "unreadable" not in [finding.code for finding in dx.audit_dataset(rest).findings]
+    assert dx.convert(rest, tmp_path / "copy").steps == 22

@@ -87,3 +87,9 @@ def test_an_empty_split_is_a_finding_if_it_is_train_or_was_declared(tmp_path, da
     declared = write_lerobot(tmp_path, [3, 4], splits={"train": "0:2", "test": "2:2"})
     for empty in (declared, data.select(["demo_0"]).resplit(test=["demo_0"])):
         assert [finding.code for finding in dx.audit_dataset(empty).findings] == ["empty_split"]
+
+
+def test_one_trajectory_cannot_be_split_and_the_error_says_what_can_be_done():
+    data = dx.from_episodes([{"action": [[0.0], [1.0], [2.0]]}]).resplit(validation=0.1)
+    with pytest.raises(ValueError, match="With one trajectory, hold out its end"):
+        data.select(split="validation")

@@ -3,6 +3,7 @@
 import os
 import pickle
 
+import matplotlib.text
 import numpy as np
 import pandas as pd
 import pytest
@@ -112,3 +113,75 @@ def test_a_models_outputs_can_be_attached(store):
     assert more.table()["score"].dropna().tolist() == [0.5] and more.fingerprint != data.fingerprint
     with pytest.raises(ValueError, match="'e0' has 5 steps"):
         data.with_fields({"guess": lambda _: np.zeros(99)})
+
+
+def buffer(marks):
+    """Episodes of 4, 6 and 3 steps, back to back."""
+    flags = np.isin(np.arange(13), [3, 8, 9])  # The second episode's stays set for two steps.
+    return {"state": noise(0, 13, 2), "action": noise(1, 13, 2)} | {
+        "done": {"done": flags},
+        "two flags": {"terminals": np.arange(13)[:, None] == 3, "timeouts": (np.arange(13) == 9) * 1.0},
+        "ends": {"episode_ends": np.array([4, 10, 13])},
+        "final state": {"done": flags, "state": np.r_[noise(0, 13, 2), [[0, 0]]]},
+    }[marks]
+
+
+@pytest.mark.parametrize("marks", ["done", "two flags", "ends", "final state"])
+def test_one_buffer_of_many_episodes_is_cut_so_that_no_sample_spans_two(tmp_path, marks):
+    arrays = buffer(marks)
+    np.savez(tmp_path / "buffer.npz", **arrays)
+    for data in (
+        dx.from_episodes(arrays),
+        dx.from_episodes([arrays]),
+        dx.open_dataset(tmp_path / "buffer.npz"),
+    ):
+        assert data.lengths.tolist() == [4, 6, 3] and "cut into 3 episodes" in str(data.problems[0])
+        assert np.array_equal(data.read("1", "state"), arrays["state"][4:10]) and not data.losses
+        assert dx.Samples(data, {"action": range(3)})[2]["mask"]["action"].tolist() == [True, True, False]
+
+
+def test_several_episodes_are_taken_as_given_and_wrong_ends_are_refused():
+    assert dx.from_episodes([buffer("done"), buffer("done")]).lengths.tolist() == [13, 13]
+    with pytest.raises(dx.DatasetError, match="rising to the 13 rows"):
+        dx.from_episodes(buffer("ends") | {"episode_ends": np.array([3, 9, 12])})
+
+
+def test_a_tables_flags_can_end_its_episodes():
+    frame = pd.DataFrame({"x": np.arange(13.0), "done": buffer("done")["done"].astype(int)})
+    data = dx.from_dataframe(frame, episode="done")
+    assert data.read("1", "x").tolist() == [4, 5, 6, 7, 8, 9] and data.read("0", "done").tolist() == [
+        0,
+        0,
+        0,
+        1,
+    ]
+    with pytest.raises(TypeError, match="read_csv"):
+        dx.from_dataframe("log.csv", episode="run")
+
+
+@pytest.mark.parametrize("more", [{"reward": 1.0}, {"image": np.zeros((32, 32, 3), np.uint8)}])
+def test_a_dict_per_step_is_stacked_and_is_not_taken_for_an_episode(more):
+    steps = [
+        {"obs": {"q": torch.full((7,), t)}, "action": np.full(7, -t), "task": "wave", **more}
+        for t in range(5)
+    ]
+    with pytest.raises(ValueError, match="steps of one episode"):
+        dx.from_episodes(steps)
+    data = dx.from_episodes([[*steps, {"obs": {"q": np.full(7, 5)}}]])
+    assert data.read("0", "states/obs.q")[:, 0].tolist() == [0, 1, 2, 3, 4, 5]
+    assert data.read("0", "action").shape == (5, 7) and data.metadata_of("0") == {"task": "wave"}
+    with pytest.raises(ValueError, match="step 1 has no action"):
+        dx.from_episodes([[steps[0], {"obs": steps[1]["obs"]}, steps[2]]])
+
+
+def test_predictions_of_next_states_start_at_step_1():
+    truth = noise(0, 9, 12)
+    predicted = truth[1:].copy()
+    predicted[4, 10] += 12**0.5
+    data = dx.from_episodes([{"q": truth}]).with_fields({"q_pred": {"0": predicted}}, start=1)
+    assert dx.prediction_errors(data, {"q": "q_pred"}).loc["0"].tolist() == pytest.approx([8**-0.5, 1, 5])
+    figure = dx.plots.trajectory(data, "0", overlay={"q": "q_pred"})
+    words = {text.get_text() for text in figure.findobj(matplotlib.text.Text)}
+    assert {"[10]", "worst step, 5"} <= words and "NaN or infinite" not in words
+    with pytest.raises(ValueError, match="pass start=1"):
+        data.with_fields({"again": {"0": predicted}})

@@ -123,3 +123,19 @@ def test_a_rarely_active_channel_is_scaled_and_tokens_are_no_picture(tmp_path):
     )
     assert samples.get_batch([6, 7])["grip"].tolist() == [-1, 1]
     assert_same(samples[3]["flat"], tokens[3].ravel())
+
+
+@pytest.mark.parametrize("method", ["mean_std", "min_max", "quantile"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_channel_that_varies_by_rounding_alone_is_not_blown_up(method, dtype):
+    steps, tiny = np.arange(50), np.finfo(dtype).eps
+    rows = np.c_[np.sin(steps), 0.8 + tiny * (steps % 2), tiny * np.cos(steps), 1e-4 * np.cos(steps)].astype(
+        dtype
+    )
+    moved = (rows[::-1] + np.array([0, 0.1, 0.1, 0])).astype(dtype)
+    data = dx.from_episodes([{"state": rows}, {"state": moved}]).resplit(validation=["1"])
+    batch = dx.Samples(data, {"state": dx.Take("state", 0, normalize=method)}, split="validation").get_batch(
+        steps
+    )
+    assert np.allclose(batch["state"][:, 1:3], 0.1, atol=1e-5) and batch["state"][:, 3].max() > 0.9
+    assert [f.channels for f in dx.audit_dataset(data).findings if f.code == "constant_channel"] == [(1, 2)]

@@ -290,3 +290,36 @@ def test_a_state_is_refused_under_another_rule_of_the_preset(store):
     state = dx.presets.diffusion_policy(store, 4).loader(2).state_dict()
     with pytest.raises(ValueError, match="first_k was"):
         dx.presets.diffusion_policy(store, 4, first_k={"q": 2}).loader(2).load_state_dict(state)
+
+
+def test_a_sparse_reward_at_the_last_step_is_not_lost_unnoticed():
+    episode = {
+        "observation.state": np.arange(5.0)[:, None],
+        "action": np.ones((5, 1)),
+        "reward": np.eye(5)[4],
+    }
+    data = dx.from_episodes([episode, episode])
+    with pytest.raises(ValueError, match="pass terminated=True"):
+        dx.presets.transitions(data)
+    with pytest.raises(IndexError, match="no next observation"):
+        dx.presets.transitions(data, terminated=False).index_of("0", 4)
+    flagged = data.with_fields({"is_terminal": lambda _: np.arange(5) == 4})
+    for source, options in ((data, {"terminated": True}), (flagged, {})):
+        samples = dx.presets.transitions(source, n_step=2, gamma=0.5, **options)
+        batch = samples.get_batch(range(5))
+        assert batch["reward"].tolist() == [0, 0, 0, 0.5, 1] and batch["discount"].tolist() == [0.25] * 3 + [
+            0,
+            0,
+        ]
+        assert "with 2 terminated" in samples.summary() and samples.shape_of("reward") == ()
+
+
+def test_both_observations_of_a_transition_are_normalised_alike():
+    obs = np.c_[np.arange(6.0), np.ones(6)]
+    episode = {"obs": obs, "next_obs": obs + np.array([1, 0]), "action": obs, "reward": np.ones(6)}
+    data = dx.from_episodes([episode])
+    batch = dx.presets.transitions(data, obs=dx.Take("obs", normalize="min_max")).get_batch(range(6))
+    assert torch.allclose(batch["obs"], torch.tensor([[step / 2.5 - 1, 0] for step in range(6)]))
+    assert torch.equal(batch["next_obs"][:-1], batch["obs"][1:])
+    with pytest.raises(ValueError, match="no offsets"):
+        dx.presets.transitions(data, obs=dx.Take("obs", [-1, 0]))

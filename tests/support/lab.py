@@ -8,6 +8,7 @@ import itertools
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -41,9 +42,13 @@ def serving(home, *arguments, command=DYNEXPLORE, hash_seed=0):
     environment = os.environ | {name: str(home / folder) for name, folder in folders.items()}
     environment["PYTHONHASHSEED"] = str(hash_seed)
     log = home / "lab.log"
+    with socket.create_server(
+        ("127.0.0.1", 0)
+    ) as free:  # Two servers that start at once can both choose 8888.
+        port = free.getsockname()[1]
     with log.open("w") as stream:
         server = subprocess.Popen(
-            [command, "lab", "--no-browser", *arguments],
+            [command, "lab", "--no-browser", f"--port={port}", *arguments],
             cwd=home,
             env=environment,
             stdout=stream,
@@ -206,6 +211,7 @@ def pixels_of(image):
         await image.decode?.().catch(() => {});
         const canvas = document.createElement("canvas");
         [canvas.width, canvas.height] = [image.naturalWidth ?? image.width, image.naturalHeight ?? image.height];
+        [canvas.width, canvas.height] = [canvas.width || 1, canvas.height || 1];  // It is still loading.
         canvas.getContext("2d").drawImage(image, 0, 0);
         return canvas.toDataURL().split(",")[1];
     }"""

@@ -19,6 +19,7 @@ from dynexplore.analysis.audits.near_copies import NearCopyFinder
 from dynexplore.analysis.audits.report import AuditReport, Finding
 from dynexplore.analysis.audits.teleoperation import recording_faults
 from dynexplore.analysis.pictures import cameras
+from dynexplore.analysis.quality.motion import quietly
 from dynexplore.analysis.signals import is_bookkeeping
 from dynexplore.data.catalog import Field, bare_name, extra_rows
 from dynexplore.data.reader import Piece
@@ -27,6 +28,7 @@ from dynexplore.data.step_columns import read_usable
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.errors import DatasetChangedError, DatasetError
+from dynexplore.sampling.statistics import rounding_noise
 
 _FLAG = re.compile(
     r"(.*[._])?(dones?|terminals?|terminated|terminations?|truncated|truncations?|timeouts?|success|fail)"
@@ -215,13 +217,19 @@ class _Scan:
             if (name, True) in self._ranges:
                 low, high = self._ranges[name, True]
                 other_low, other_high = self._ranges.get((name, False), (low, high))
+                if (dtype := self.fields[name].dtype).kind == "f":
+                    noise = rounding_noise(low, high, dtype)
+                    with quietly():
+                        is_still = (low == high) | (high - low <= noise)
+                    low, high = low - noise, high + noise
+                else:
+                    is_still = low == high
                 moves = (other_low < low) | (other_high > high)
                 everywhere += [
-                    f"{name} {self.fields[name].label(c)}"
-                    for c in np.flatnonzero((low == high) & ~moves).tolist()
+                    f"{name} {self.fields[name].label(c)}" for c in np.flatnonzero(is_still & ~moves).tolist()
                 ]
-                if len(channels := np.flatnonzero((low == high) & moves)):
-                    yield self._first_change(name, channels, low[channels])
+                if len(channels := np.flatnonzero(is_still & moves)):
+                    yield self._first_change(name, channels, low[channels], high[channels])
         if everywhere:
             notes.append(
                 f"{count(len(everywhere), 'channel')} constant in every split: {some(everywhere, 6)}."
@@ -230,7 +238,9 @@ class _Scan:
     def _valid(self, id: str) -> NDArray[Any] | None:
         return read_usable(self._data.select([id])) if self._has_valid else None
 
-    def _first_change(self, name: str, channels: NDArray[Any], values: NDArray[Any]) -> Finding:
+    def _first_change(
+        self, name: str, channels: NDArray[Any], low: NDArray[Any], high: NDArray[Any]
+    ) -> Finding:
         data = self.readable()
         held_out = data.select(
             [id for id, split in zip(data.ids, data.splits, strict=True) if split != "train"]
@@ -238,13 +248,13 @@ class _Scan:
         for piece, block in held_out.stream([name]):
             id = data.reader.catalog.ids[piece.trajectory]
             rows = _masked(block, self._valid(id), piece.start)[:, channels]
-            if (moved := np.ma.filled((rows < values) | (rows > values), False).any(axis=1)).any():
+            if (moved := np.ma.filled((rows < low) | (rows > high), False).any(axis=1)).any():
                 break
         step = piece.start + int(moved.argmax())
         labels = [self.fields[name].label(c) for c in channels.tolist()]
         message = (
             f"{name} {some(labels)} never changes in train, but does in {data.split_of(id)}, from step "
-            f"{step} of {id!r}. Normalising divides that by zero."
+            f"{step} of {id!r}. A model cannot learn what that means, and train gives no scale for it."
         )
         return Finding("constant_channel", message, id, (step, step), name, tuple(channels.tolist()))
 

@@ -19,7 +19,9 @@ def lost_data(data: TrajectorySet) -> list[Finding]:
     """A finding for each loss that needs no decoding, and for each other problem that is a fault."""
     known = {(problem.place, id) for problem in data.losses for id in problem.ids}
     deeper = [
-        p for p in data.reader.find_losses(data.rows.tolist()) if not known >= {(p.place, id) for id in p.ids}
+        p
+        for p in data.reader.find_losses(data.rows.tolist())
+        if not known >= {(p.place, id) for id in p.ids} and not data.decisions.excludes_field_of(p)
     ]
     faults = [p for p in data.problems if p.finding and (not p.ids or any(id in data for id in p.ids))]
     return [_finding(data, problem) for problem in (*data.losses, *deeper, *faults)]

@@ -54,7 +54,13 @@ def _camera_faults(
                     yield Finding("stale_frames", said, id, (0, stale - 1), camera, offenders=(id,))
         if blank:
             said = f"{camera} is blank throughout {count(len(blank), 'trajectory')}: {some(blank, 4)}."
-            yield Finding("blank_camera", said, blank[0], (0, 0), camera, offenders=tuple(blank))
+            offenders = tuple(blank)
+            if 2 * len(blank) > len(examined):  # Excluding them would leave little of the dataset.
+                said, offenders = (
+                    f"{said} Leave the camera out with exclude(fields=[{bare_name(camera)!r}]).",
+                    (),
+                )
+            yield Finding("blank_camera", said, blank[0], (0, 0), camera, offenders=offenders)
 
 
 def _copied_actions(data: TrajectorySet, motion: Motion) -> Iterator[str]:

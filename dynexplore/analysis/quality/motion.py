@@ -90,6 +90,17 @@ class Motion:
     def idle(self, rows: Rows) -> int:
         """The steps before the one that starts the first motion."""
         rows = rows[~np.isnan(rows).all(axis=1)]
+        return max(self._at_rest(rows), self._uncommanded(rows))
+
+    def _uncommanded(self, rows: Rows) -> int:
+        """A simulated arm settles after a reset, although its relative actions are zero and its gripper's is held."""
+        actions = rows[:, : self.actions]
+        if self.actions < 3 or actions[0, :-1].any():
+            return 0
+        steps = int((actions != actions[0]).any(axis=1).argmax())
+        return 0 if not steps or self.travels(rows[:steps]) else steps
+
+    def _at_rest(self, rows: Rows) -> int:
         live = self.is_live if self.is_live.any() else np.ones(len(self.labels), bool)
         noise = self.noise[live] * self.is_live[live]
         away = np.abs(rows[:, live] - rows[:1, live])

@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,33 +11,36 @@ from numpy.typing import NDArray
 
 from dynexplore._base import arguments
 from dynexplore._base.jsontext import Json
-from dynexplore.data.catalog import bare_name, extra_rows
+from dynexplore._base.wording import some
+from dynexplore.data.catalog import TERMINATED, TRUNCATED, bare_name, extra_rows
+from dynexplore.data.conventions import ACTIONS, REWARDS, STATES, usual_fields
 from dynexplore.data.slots import Indices, Slots
 from dynexplore.data.step_columns import read_flag
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
+from dynexplore.sampling.fitting import fit_normalizer
 from dynexplore.sampling.layout import Layout
+from dynexplore.sampling.normalizer import Normalizer
 from dynexplore.sampling.plan import Plan
 from dynexplore.sampling.runs import Anchors
 from dynexplore.sampling.samples import Samples, Tensors
 from dynexplore.sampling.takes import Take
 
-TERMINATED = ("terminated", "terminations", "terminals", "dones", "done", "next.done")
-TRUNCATED = ("truncated", "truncations", "timeouts")
+OBSERVATIONS = (r"obs|observations?", *STATES)
 
-Fields = str | Sequence[str]
+Fields = str | Sequence[str] | Take
 
 
 def transitions(
     data: DatasetLike,
     *,
-    obs: Fields,
-    action: Fields,
-    reward: str,
+    obs: Fields | None = None,
+    action: Fields | None = None,
+    reward: str | None = None,
     n_step: int = 1,
     gamma: float = 0.99,
-    next_obs: Fields | None = None,
-    terminated: str | None = None,
+    next_obs: str | Sequence[str] | None = None,
+    terminated: str | bool | None = None,
     truncated: str | None = None,
     **options: Any,
 ) -> Samples:
@@ -50,41 +54,75 @@ def transitions(
     its own observation.
 
     Args:
-        obs, action: A field, or a list of fields whose channels are joined.
+        obs, action: A field, a list of fields whose channels are joined, or a ``Take`` without offsets, to
+            normalise or resize. ``next_obs`` is treated as ``obs`` is. By default, the field of the usual name.
+        reward: Its field. By default, the one of the usual name.
         next_obs: The fields that hold the observation after each step. By default ``next_<obs>`` if the data
             has that, and otherwise the next row of ``obs``.
         terminated, truncated: The fields of the flags. By default those of the usual names, if there are any.
+            ``terminated=True`` says that each trajectory ends in a termination, and False that none does.
     """
     if not isinstance(gamma, numbers.Real) or not 0 <= gamma <= 1:
         raise ValueError(f"gamma must be a number from 0 to 1; got {gamma!r}.")
     data = open_dataset(data)
-    names = data.full_names(obs)
+    seen, done = _take(data, "obs", obs, OBSERVATIONS), _take(data, "action", action, ACTIONS)
+    reward = reward or _usual_field(data, "reward", REWARDS)
+    names = data.full_names(seen.field)
     following = [f"next_{bare_name(name)}" for name in names]
     if next_obs is None and all(map(data.has_field, following)) and not all(map(extra_rows, names)):
-        next_obs = following[0] if isinstance(obs, str) else following
+        next_obs = following[0] if isinstance(seen.field, str) else following
     if (rewards := data.fields[data.full_name(reward)]).channels != 1:
         raise ValueError(f"reward must be one number a step; a row of {reward} is {rewards.shape}.")
     takes = {
-        "obs": Take(obs, 0),
-        "action": Take(action, 0),
+        "obs": seen,
+        "action": done,
         "reward": Take([reward], range(arguments.integer("n_step", n_step, 1)), pad=0),
-        "next_obs": Take(obs, 1) if next_obs is None else Take(next_obs, 0),
+        "next_obs": replace(seen, offsets=1) if next_obs is None else replace(seen, field=next_obs),
     }
-    flags = _flag_name(data, terminated, TERMINATED), _flag_name(data, truncated, TRUNCATED)
-    return TransitionSamples(data, takes, float(gamma), flags, options)
+    ending = terminated if isinstance(terminated, bool) else _flag_name(data, terminated, TERMINATED)
+    flags = ending, _flag_name(data, truncated, TRUNCATED)
+    samples = TransitionSamples(data, takes, float(gamma), flags, options)
+    if terminated is None:
+        samples.check_rewards_are_sampled()
+    return samples
 
 
 class TransitionSamples(Samples):
+    unsampled = "is not usable, is in the margin or has no next observation"
+
     def __init__(
         self,
         data: TrajectorySet,
         takes: dict[str, Take],
         gamma: float,
-        flags: tuple[str | None, str | None],
+        flags: tuple[str | bool | None, str | None],
         options: dict[str, Any],
     ) -> None:
         self._gamma, self._flags = gamma, flags
         super().__init__(data, takes, **options)
+
+    def summary(self) -> str:
+        ending, ends = self._flags[0], np.count_nonzero(self._terminated[self.layout.starts[1:] - 1])
+        return f"{super().summary()}, with {ends:,} terminated" + (
+            f" by {ending}" if isinstance(ending, str) else ""
+        )
+
+    def shape_of(self, key: str) -> tuple[int, ...]:
+        return () if key in ("reward", "discount", "terminated", "truncated") else super().shape_of(key)
+
+    def check_rewards_are_sampled(self) -> None:
+        """A sparse reward often lies in each trajectory's last step, which is lost unless that is terminal."""
+        runs, name = self.runs, bare_name(self.keys["reward"].feeds[0].field)
+        if not (is_short := self._last_steps < runs.last).any():
+            return
+        is_rewarded = self._read_flag(name)
+        last_rows = (self.layout.starts[runs.positions] + runs.last)[is_short]
+        if is_rewarded.any() and is_rewarded.sum() == is_rewarded[last_rows].sum():
+            raise ValueError(
+                f"Every {name} that is not 0 is at a last step, which has no next observation and is not "
+                "flagged as terminal, so no sample would have one. If the trajectories end there for good, pass "
+                "terminated=True. terminated=False goes on without those steps."
+            )
 
     def settings(self) -> Json:
         return super().settings() | {"gamma": self._gamma, "flags": list(self._flags)}
@@ -104,9 +142,18 @@ class TransitionSamples(Samples):
         self._last_steps = np.where(ends_terminal, runs.last, np.minimum(last_known, runs.last))
         return runs.first + self.margin[0], self._last_steps - self.margin[1]
 
-    def _read_flag(self, name: str | None) -> NDArray[np.bool_]:
-        values = None if name is None else read_flag(self.trajectories, name)
-        return np.zeros(self.trajectories.lengths.sum(), bool) if values is None else values != 0
+    def _read_flag(self, flag: str | bool | None) -> NDArray[np.bool_]:
+        if isinstance(flag, str) and (values := read_flag(self.trajectories, flag)) is not None:
+            return np.asarray(values != 0)
+        flags = np.zeros(self.trajectories.lengths.sum(), bool)
+        flags[self.trajectories.lengths.cumsum() - 1] = flag is True
+        return flags
+
+    def _fitted(self) -> Normalizer:
+        """Both observations go into one network, so they share their statistics."""
+        keys = {name: key for name, key in self.keys.items() if name != "next_obs"}
+        scalings = fit_normalizer(self.data, keys, self.breaks).scalings
+        return Normalizer(scalings | {"next_obs": scalings["obs"]})
 
     def _slots(self, anchors: Anchors) -> dict[str, Slots]:
         slots, starts = super()._slots(anchors), self.layout.starts[anchors.positions]
@@ -131,6 +178,25 @@ class TransitionSamples(Samples):
             "terminated": torch.from_numpy(self._terminated[last]).to(device),
             "truncated": torch.from_numpy(self._truncated[last]).to(device),
         }
+
+
+def _take(data: TrajectorySet, role: str, given: Fields | None, usual: tuple[str, ...]) -> Take:
+    take = (
+        given
+        if isinstance(given, Take)
+        else Take(_usual_field(data, role, usual) if given is None else given)
+    )
+    if take.offsets not in (0, (0,)) or take.seconds is not None:
+        raise ValueError(f"{role} is that of one step, so its Take has no offsets or seconds.")
+    return replace(take, offsets=0)
+
+
+def _usual_field(data: TrajectorySet, role: str, patterns: tuple[str, ...]) -> str:
+    if len(found := usual_fields(data, patterns)) != 1:
+        raise ValueError(
+            f"Say which field is the {role}, with {role}=. The fields are {some(data.fields, 20)}."
+        )
+    return found[0]
 
 
 def _flag_name(data: TrajectorySet, given: str | None, usual: Sequence[str]) -> str | None:
