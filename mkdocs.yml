@@ -12,6 +12,7 @@ theme:
   name: material
   font: false
   features: [content.code.copy, navigation.sections]
+extra_css: [docs/manual.css]
 markdown_extensions: [pymdownx.highlight, pymdownx.superfences]
 plugins:
   - search

@@ -96,7 +96,9 @@ def map_panel(sampled: Sampled, key: str) -> Panel:
         return reason_legend(NAMES[np.unique(grid)])
 
     whole, is_anchor = columns(0, sampled.length - 1, MAP_COLUMNS)
-    title = f"{ending(key, 14)} at each anchor" + ("" if is_anchor.all() else f"  (solid: no {sampled.noun})")
+    title = f"{ending(key, 24 if is_anchor.all() else 14)} at each anchor" + (
+        "" if is_anchor.all() else f"  (solid: no {sampled.noun})"
+    )
     return Panel(title, MAP_HEIGHT, draw, "offset", reasons=NAMES[np.unique(whole)].tolist())
 
 

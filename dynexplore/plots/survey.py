@@ -116,7 +116,10 @@ def _oblique(ax: Axes, points: list[NDArray[Any]], labels: Sequence[str], theme:
     view = np.array([[1, -0.18], [0.5, 0.42], [0, 0.9]])
     for (x, y), label, first, last in zip(view, labels, low, high, strict=True):
         ax.plot([0, x], [0, y], color=style.GREY, linewidth=0.8)
-        ax.text(x, y, f" {label}\n {first:.3g} to {last:.3g}", va="center", **style.literal(theme, 7.5))
+        words = ax.text(
+            x + 0.02, y, f"{label}\n{first:.3g} to {last:.3g}", va="center", **style.literal(theme, 7.5)
+        )
+        words.set_bbox({"facecolor": theme.paper, "alpha": 0.85, "linewidth": 0, "pad": 1})
     ax.plot([1.45], [1], alpha=0)  # Room for the labels.
     ax.set_axis_off()
     return [(path - low) / np.where(high > low, high - low, 1) @ view for path in points]

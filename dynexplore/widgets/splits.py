@@ -162,10 +162,11 @@ class SplitsTab(View):
             for line, steps in zip([*rows, total], [*excluded.values(), sum(excluded.values())], strict=True):
                 line.append(f"{steps:,}")
         empty = table.index[table["trajectories"] == 0].tolist()
+        shares = "validation=0.1, test=0.1" if len(empty) == 1 else "validation=0.1"
         advice = (
             "Preview another seed."
             if self.preview.value
-            else "Preview another split, or call data.resplit(validation=0.1)."
+            else f"Preview another split, or call data.resplit({shares})."
         )
         thinned = table["trajectories"].max() > SAMPLED_TRAJECTORIES
         return markup.join(

@@ -152,9 +152,8 @@ def test_saving_replaces_only_decisions_and_a_failure_keeps_the_old_ones(saved):
         calls = itertools.count()
 
         def fail(*_, calls=calls, failing=failing):
-            assert saved.read_text() == before or dx.open_dataset(saved).ids == (
-                "demo_0",
-            )  # As a kill would leave it.
+            # As a kill would leave it.
+            assert saved.read_text() == before or dx.open_dataset(saved).ids == ("demo_0",)
             if next(calls) == failing:
                 raise OSError(errno.ENOSPC, "injected")
 

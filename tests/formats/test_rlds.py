@@ -135,6 +135,7 @@ def test_the_index_is_kept_until_its_file_changes(tmp_path, cache_folder):
 def test_a_mutated_record_gives_its_true_values_or_a_refusal(tmp_path, is_resealed):
     """With its checksum made anew, the parser itself meets the damage, and must agree with protobuf's."""
     chance, sound, refused = random.Random(0), serialised(episode(1, 3) | {"steps/image": [b"x"] * 3}), 0
+    compared = 0
     for _ in range(repeats(500, 20_000)):
         data = bytearray(sound if is_resealed else framed(sound))
         for _ in range(chance.randint(1, 3)):
@@ -146,9 +147,8 @@ def test_a_mutated_record_gives_its_true_values_or_a_refusal(tmp_path, is_reseal
         opened, expected = dx.open_dataset(root), episode(1, 3)
         if is_resealed:
             expected = {}
-            with suppress(
-                Exception
-            ):  # protobuf also refuses what we never look at, such as a name that is not UTF-8.
+            # protobuf also refuses what we never look at, such as a name that is not UTF-8.
+            with suppress(Exception):
                 [expected] = parsed_records(next(root.glob("*.tfrecord*")))
         for name in ("action", "count"):
             try:
@@ -158,4 +158,5 @@ def test_a_mutated_record_gives_its_true_values_or_a_refusal(tmp_path, is_reseal
             else:
                 if expected:
                     np.testing.assert_array_equal(found.ravel(), np.ravel(expected[f"steps/{name}"]))
-    assert refused > 0
+                    compared += 1
+    assert refused > 0 and (compared > 0 or not is_resealed)

@@ -92,9 +92,8 @@ def audit_dataset(
     if "train" not in whole.splits:
         findings.append(Finding("empty_split", "No trajectory is in train."))
     if absent := [split for split in SPLITS[1:] if split not in whole.splits]:
-        notes.append(
-            f"No trajectory is in {' or '.join(absent)}. data.resplit({absent[0]}=0.1) holds some out."
-        )
+        shares = "validation=0.1" if len(absent) == 2 else "validation=0.1, test=0.1"
+        notes.append(f"No trajectory is in {' or '.join(absent)}. data.resplit({shares}) holds some out.")
     return AuditReport(whole.name, tuple(findings), (*notes, *_remarks(whole)), _accounting(whole))
 
 
