@@ -134,11 +134,11 @@ TERMINATED = (
     "terminated",
     "terminations",
     "terminals",
-    "is_terminal",
-    "terminal",
     "dones",
     "done",
     "next.done",
+    "is_terminal",
+    "terminal",
 )
 TRUNCATED = ("truncated", "truncations", "timeouts")
 

@@ -64,7 +64,10 @@ def save(data: TrajectorySet, path: Path) -> None:
     order = indices if list(data.rows) == sorted(data.rows) else entries
     dataset = _way_to(data.path, path)
     head = {MARKER: VERSION, "dataset": dataset, "fields": fields, "split_seed": data.split_seed}
-    optional = {"excluded_fields": decisions.dropped_fields, "dt": decisions.dt}
+    dropped_fields = {
+        name: why for name, why in decisions.dropped_fields.items() if _fields_named(data.reader, name)
+    }
+    optional = {"excluded_fields": dropped_fields, "dt": decisions.dt}
     head |= {key: value for key, value in optional.items() if value}
     lines = ",\n".join(f"    {_spelled(id)}: {_spelled(entries[id])}" for id in order)
     text = "".join(f'  "{key}": {_spelled(value)},\n' for key, value in head.items())
@@ -178,14 +181,15 @@ def _applied(
 
 
 def _dropped_fields(reader: Reader, reasons: Json) -> dict[str, str]:
-    """By their full names, which someone who types one may leave short."""
-    catalog, dropped = reader.catalog, dict[str, str]()
-    for given, reason in reasons.items():
-        names = [name for name in catalog.fields if given in (name, bare_name(name))]
-        if not names and not any(problem.concerns(given) for problem in catalog.problems):
-            raise ValueError(f"its dataset has no field {given!r} to exclude.")
-        dropped |= dict.fromkeys(names or [given], str(reason))
-    return dropped
+    if unknown := [given for given in reasons if not _fields_named(reader, given)]:
+        raise ValueError(f"its dataset has no field {unknown[0]!r} to exclude.")
+    return {name: str(reason) for given, reason in reasons.items() for name in _fields_named(reader, given)}
+
+
+def _fields_named(reader: Reader, given: str) -> list[str]:
+    """The full names that a full or bare name stands for. A field that was lost at opening has no other."""
+    names = [name for name in reader.catalog.fields if given in (name, bare_name(name))]
+    return names or ([given] if any(problem.concerns(given) for problem in reader.catalog.problems) else [])
 
 
 def _check(reader: Reader, trajectory: int, fields: Sequence[str]) -> str:

@@ -1,6 +1,7 @@
 """One set of arrays that holds many episodes back to back, as a home-made replay buffer does."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -13,38 +14,36 @@ from dynexplore.formats.assembly import cut_episodes, is_numeric
 from dynexplore.formats.listing import Array, Episode
 
 END_FLAGS = (*TERMINATED, *TRUNCATED, "is_last")
-ENDS = ("episode_ends", "meta/episode_ends")
+ENDS = "episode_ends"
 
 
-def separated(episodes: list[Episode], problems: list[Problem]) -> list[Episode]:
-    """Cut a dataset's only episode where its arrays say that episodes end. Several are taken as they are."""
-    if len(episodes) != 1:
-        return episodes
-    [whole] = episodes
-    arrays, rows = dict(whole.arrays), whole.length
-    if names := [name for name in ENDS if name in arrays][:1]:
-        ends = _checked_ends(arrays.pop(names[0]), rows)
-    else:
-        names = [name for name in END_FLAGS if name in arrays and _is_flag(arrays[name], rows)]
-        ends = ends_of_flags(np.any([np.zeros(rows), *(_values(arrays[name]) for name in names)], axis=0))
-    if len(ends) < 2:
-        return episodes
-    problems.append(
-        Problem(some(names), f"the {count(rows, 'row')} were cut into {len(ends):,} episodes by it")
-    )
-    # Only the last episode has a state after its last action, so none can keep one.
-    arrays |= {
-        n: dataclasses.replace(a, shape=(rows, *a.shape[1:]))
-        for n, a in arrays.items()
-        if a.shape[:1] == (rows + 1,)
-    }
-    parts = cut_episodes(arrays, np.append(0, ends[:-1]), ends, rows, problems)
-    return [dataclasses.replace(part, metadata=dict(whole.metadata)) for part in parts]
+def separated(episodes: list[Episode], problems: list[Problem], *, by_flags: bool) -> list[Episode]:
+    """Cut each at its ``episode_ends`` or, if it has none and ``by_flags``, after its flags."""
+    return [part for whole in episodes for part in _parts(whole, problems, by_flags, len(episodes) == 1)]
 
 
-def ends_of_flags(flags: NDArray[np.bool_]) -> NDArray[np.int64]:
+def ends_of_flags(columns: Iterable[NDArray[Any]], rows: int) -> NDArray[np.int64]:
     """The row after each episode. A flag may stay set for an episode's last few steps."""
-    return np.append(np.flatnonzero(flags[:-1] & ~flags[1:]) + 1, len(flags))
+    ends = [np.flatnonzero((flags[:-1] != 0) & (flags[1:] == 0)) + 1 for flags in columns]
+    return np.unique(np.concatenate([*ends, [rows]]))
+
+
+def _parts(whole: Episode, problems: list[Problem], by_flags: bool, is_alone: bool) -> list[Episode]:
+    arrays, rows = dict(whole.arrays), whole.length
+    if ENDS in arrays:
+        names, ends = [ENDS], _checked_ends(arrays.pop(ENDS), rows)
+    else:
+        names = [name for name in END_FLAGS if by_flags and name in arrays and _is_flag(arrays[name], rows)]
+        ends = ends_of_flags((_values(arrays[name]) for name in names), rows)
+    if len(ends) < 2:
+        return [dataclasses.replace(whole, arrays=arrays)]
+    problems.append(Problem(some(names), f"{count(rows, 'row')} were cut into {len(ends):,} episodes by it"))
+    for name, array in arrays.items():
+        if array.shape[:1] == (rows + 1,):  # Only the last episode has a final state, so none keeps one.
+            arrays[name] = dataclasses.replace(array, shape=(rows, *array.shape[1:]))
+    parts = cut_episodes(arrays, np.append(0, ends[:-1]), ends, rows, problems)
+    prefix = "" if is_alone else f"{whole.id}/"
+    return [dataclasses.replace(part, id=prefix + part.id, metadata=dict(whole.metadata)) for part in parts]
 
 
 def _is_flag(array: Array, rows: int) -> bool:

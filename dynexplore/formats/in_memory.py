@@ -15,7 +15,7 @@ from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import some
 from dynexplore.data.catalog import Field, Problem
 from dynexplore.formats.assembly import is_numeric
-from dynexplore.formats.back_to_back import END_FLAGS, ends_of_flags, separated
+from dynexplore.formats.back_to_back import END_FLAGS, ENDS, ends_of_flags, separated
 from dynexplore.formats.listing import Array, Episode, Listing
 
 if TYPE_CHECKING:
@@ -49,16 +49,20 @@ def list_episodes(given: Any, dt: float | None) -> Listing:
         raise TypeError(
             f"episodes must be a list of dicts of arrays, or a mapping of them by ID; got {type(given).__name__}."
         )
+    if isinstance(given, Mapping) and given.keys() == {"data", "meta"} and ENDS in given["meta"]:
+        given = {**given["data"], ENDS: given["meta"][ENDS]}  # Diffusion Policy's replay buffer.
     if isinstance(given, Mapping) and any(map(_is_array, given.values())):
         given = [given]
-    episodes = _episodes(given.items() if isinstance(given, Mapping) else enumerate(given))
-    if _are_steps(episodes):
+    has_ids = isinstance(given, Mapping)  # Whoever names the episodes has said what they are.
+    episodes = _episodes(given.items() if has_ids else enumerate(given))
+    if not has_ids and _are_steps(episodes):
         raise ValueError(
-            f"These {len(episodes):,} dicts look like the steps of one episode: each has the same shapes, and "
-            "no array of a row per step. Pass a list of episodes, as in from_episodes([steps])."
+            f"These {len(episodes):,} dicts look like the steps of one episode. If they are, pass [steps]. "
+            "If they are episodes, give them IDs, as in dict(enumerate(episodes))."
         )
     problems: list[Problem] = []
-    return Listing("memory", None, separated(episodes, problems), {} if dt is None else {"dt": dt}, problems)
+    episodes = separated(episodes, problems, by_flags=not has_ids and len(episodes) == 1)
+    return Listing("memory", None, episodes, {} if dt is None else {"dt": dt}, problems)
 
 
 def _is_array(value: Any) -> bool:
@@ -76,26 +80,35 @@ def _is_step_list(value: Any) -> bool:
 
 
 def _are_steps(episodes: Sequence[Episode]) -> bool:
-    """A step has vectors, pictures and single numbers. An episode's arrays would agree on their rows."""
-    shapes = {tuple(array.shape for array in episode.arrays.values()) for episode in episodes}
-    if len(episodes) < 2 or len(shapes) > 1 or any(len(shape) == 2 for shape in min(shapes)):
+    """A step has vectors, single pictures and single numbers, in the same shapes as every other step."""
+    forms = {tuple(array.shape for array in episode.arrays.values()) for episode in episodes}
+    if len(episodes) < 2 or len(forms) > 1 or any(len(shape) not in (1, 3) for shape in min(forms)):
         return False
-    rows = [shape[0] for shape in min(shapes)] or [0]
+    shapes = min(forms)
+    rows = [shape[0] for shape in shapes] or [0]
+    has_picture, all_differ = any(len(shape) == 3 for shape in shapes), len(set(rows)) == len(rows)
     has_step_values = not episodes[0].metadata.keys().isdisjoint(("action", "reward", *END_FLAGS))
-    return has_step_values or max(rows) - min(rows) > 1
+    return has_step_values or (max(rows) - min(rows) > 1 and (has_picture or all_differ))
 
 
 def _stacked(id: object, steps: Sequence[Mapping[Any, Any]]) -> dict[str, Any]:
-    """An episode from a dict per step. A key that the last step lacks, as its action, has one row fewer."""
+    """An episode from a dict per step.
+
+    A key that the last step lacks, as its action, has one row fewer. One that only the last has is kept as it is.
+    """
     columns: dict[str, list[Any]] = defaultdict(list)
+    final = {}
     for number, step in enumerate(steps):
         for name, value in _leaves(step, ""):
-            if len(columns[name]) < number:
-                raise ValueError(
-                    f"episode {id!r}: step {len(columns[name]):,} has no {name}, and step {number:,} has."
-                )
-            columns[name].append(value if isinstance(value, str) else as_array(value))
-    return {name: _one_text(values) or values for name, values in columns.items()}
+            if value is None:
+                continue
+            if name not in columns and 0 < number == len(steps) - 1:
+                final[name] = value
+            elif (found := len(columns[name])) < number:
+                raise ValueError(f"episode {id!r}: step {found:,} has no {name}, and step {number:,} has.")
+            else:
+                columns[name].append(value if isinstance(value, str) else as_array(value))
+    return {name: _one_text(values) or values for name, values in columns.items()} | final
 
 
 def _one_text(cells: Sequence[Any]) -> str | None:
@@ -150,9 +163,16 @@ def list_frame(
             f"Column {time!r} must hold numbers or times; it is {frame[time].dtype}. See pd.to_datetime."
         )
     episodes = {}
-    is_flag = episode in END_FLAGS or frame[episode].dtype.kind == "b"
-    ends = ends_of_flags(frame[episode].to_numpy() != 0) if is_flag else None
-    ids: Any = episode if ends is None else ends.searchsorted(np.arange(len(frame)), side="right")
+    ids: Any = episode
+    if is_flag := episode in END_FLAGS and bool(frame[episode].isin([0, 1]).all()):
+        # Times that start again in each episode cannot order the whole table.
+        frame = frame.sort_values(time) if time and frame[time].is_unique else frame
+        flags = [frame[name].fillna(0).to_numpy() for name in END_FLAGS if name in frame.columns]
+        ids = ends_of_flags(flags, len(frame)).searchsorted(np.arange(len(frame)), side="right")
+    elif frame[episode].dtype.kind == "b":
+        raise ValueError(
+            f"Column {episode!r} holds flags, not IDs. If each ends an episode, rename it to 'done'."
+        )
     taken = (time, *grouped) if is_flag else (episode, time, *grouped)
     for id, rows in frame.groupby(ids, sort=False, observed=True):
         rows = rows.sort_values(time, kind="stable") if time else rows

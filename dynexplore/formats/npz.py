@@ -75,7 +75,7 @@ def read(path: Path, members: Sequence[Path]) -> Listing:
         raise DatasetError(problems[0].reason.removeprefix("left out: "))
     rates = {jsontext.canonical(episode.metadata.get("dt")) for episode in episodes}
     shared = {"dt": episodes[0].metadata["dt"]} if len(rates) == 1 and "dt" in episodes[0].metadata else {}
-    return Listing("npz", path, separated(episodes, problems), shared, problems)
+    return Listing("npz", path, separated(episodes, problems, by_flags=len(members) == 1), shared, problems)
 
 
 def _episode(path: Path, id: str) -> Episode:

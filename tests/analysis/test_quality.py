@@ -121,3 +121,12 @@ def test_an_arm_that_only_settles_under_zero_commands_is_idle(outside_data):
     data = dx.open_dataset(next((outside_data / "real/robomimic").glob("*lift*")))
     first_commands = [data.read(id, "actions")[:, :6].any(axis=1).argmax() for id in data.ids]
     assert dx.quality(data)["idle_start"].tolist() == first_commands == [27, 43, 147]
+
+
+def test_steady_motion_under_one_held_action_is_not_idle():
+    steps = np.arange(200)
+    action = np.c_[np.sin(steps / 9)[:, None] * (steps[:, None] >= 20) * [1, 2, 3], np.ones(200)]
+    assert (
+        dx.quality(dx.from_episodes([{"action": action, "state": action.cumsum(axis=0)}]))["idle_start"]["0"]
+        == 0
+    )

@@ -142,6 +142,10 @@ def test_one_buffer_of_many_episodes_is_cut_so_that_no_sample_spans_two(tmp_path
 
 def test_several_episodes_are_taken_as_given_and_wrong_ends_are_refused():
     assert dx.from_episodes([buffer("done"), buffer("done")]).lengths.tolist() == [13, 13]
+    assert dx.from_episodes({"demo": buffer("done")}).ids == ("demo",)
+    assert dx.from_episodes({"a": buffer("ends"), "b": buffer("ends")}).ids[2:4] == ("a/2", "b/0")
+    nested = {"data": {"action": noise(0, 13, 2)}, "meta": {"episode_ends": np.array([4, 10, 13])}}
+    assert dx.from_episodes(nested).lengths.tolist() == [4, 6, 3]
     with pytest.raises(dx.DatasetError, match="rising to the 13 rows"):
         dx.from_episodes(buffer("ends") | {"episode_ends": np.array([3, 9, 12])})
 
@@ -155,6 +159,11 @@ def test_a_tables_flags_can_end_its_episodes():
         0,
         1,
     ]
+    shuffled = frame.assign(t=frame["x"], truncated=frame["x"] == 10).sample(frac=1, random_state=0)
+    assert dx.from_dataframe(shuffled, episode="done", time="t").lengths.tolist() == [4, 6, 1, 2]
+    assert dx.from_dataframe(frame.assign(done=frame["x"] // 5), episode="done").lengths.tolist() == [5, 5, 3]
+    with pytest.raises(ValueError, match="holds flags"):
+        dx.from_dataframe(frame.assign(is_first=frame["x"] == 0), episode="is_first")
     with pytest.raises(TypeError, match="read_csv"):
         dx.from_dataframe("log.csv", episode="run")
 
@@ -167,11 +176,24 @@ def test_a_dict_per_step_is_stacked_and_is_not_taken_for_an_episode(more):
     ]
     with pytest.raises(ValueError, match="steps of one episode"):
         dx.from_episodes(steps)
-    data = dx.from_episodes([[*steps, {"obs": {"q": np.full(7, 5)}}]])
+    data = dx.from_episodes([[*steps, {"obs": {"q": np.full(7, 5)}, "action": None, "success": True}]])
     assert data.read("0", "states/obs.q")[:, 0].tolist() == [0, 1, 2, 3, 4, 5]
-    assert data.read("0", "action").shape == (5, 7) and data.metadata_of("0") == {"task": "wave"}
+    assert data.read("0", "action").shape == (5, 7) and data.metadata_of("0") == {
+        "task": "wave",
+        "success": True,
+    }
     with pytest.raises(ValueError, match="step 1 has no action"):
         dx.from_episodes([[steps[0], {"obs": steps[1]["obs"]}, steps[2]]])
+
+
+def test_episodes_of_one_length_are_not_taken_for_steps():
+    x = noise(0, 20)
+    for episode in (
+        {"image": np.zeros((20, 8, 8, 3)), "action": x, "truncated": True},
+        {"x": x, "u": x, "goal": x[:3]},
+    ):
+        assert dx.from_episodes([episode] * 3).lengths.tolist() == [20] * 3
+    assert dx.from_episodes(dict(enumerate([{"x": x, "reward": 1.0}] * 2))).lengths.tolist() == [20] * 2
 
 
 def test_predictions_of_next_states_start_at_step_1():

@@ -304,7 +304,9 @@ def test_a_sparse_reward_at_the_last_step_is_not_lost_unnoticed():
     with pytest.raises(IndexError, match="no next observation"):
         dx.presets.transitions(data, terminated=False).index_of("0", 4)
     flagged = data.with_fields({"is_terminal": lambda _: np.arange(5) == 4})
-    for source, options in ((data, {"terminated": True}), (flagged, {})):
+    longer = dx.from_episodes([{name: np.r_[rows, rows[:2]] for name, rows in episode.items()}] * 2)
+    trimmed = longer.trim({"0": (0, 5), "1": (0, 5)})
+    for source, options in ((data, {"terminated": True}), (trimmed, {"terminated": True}), (flagged, {})):
         samples = dx.presets.transitions(source, n_step=2, gamma=0.5, **options)
         batch = samples.get_batch(range(5))
         assert batch["reward"].tolist() == [0, 0, 0, 0.5, 1] and batch["discount"].tolist() == [0.25] * 3 + [

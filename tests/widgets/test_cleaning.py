@@ -1,6 +1,7 @@
 """Surveying, overlays and decisions, driven from Python."""
 
 import threading
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -111,6 +112,16 @@ def test_an_overlays_error_is_drawn_tabled_and_does_not_stop_saving(store, tmp_p
     assert measured(explorer)["worst_step"]["e2"] == 3
     with pytest.raises(ValueError, match=r"same channels.*\(2,\)"):
         dx.explore(data, overlay={"q": "guess"})
+
+
+def test_an_attached_field_that_was_excluded_is_not_saved(store, tmp_path):
+    data = dx.open_dataset(store)
+    data = data.with_fields({"score": lambda id: np.zeros(data.length_of(id))}).exclude(
+        fields=["score", "gear"]
+    )
+    with closing(dx.explore(data)) as explorer:
+        explorer.state.history.save(str(tmp_path / "clean.json"))
+    assert list(dx.open_dataset(tmp_path / "clean.json").decisions.dropped_fields) == ["transitions/gear"]
 
 
 def test_a_shorter_trajectory_is_compared_as_far_as_it_goes(store):

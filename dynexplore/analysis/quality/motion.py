@@ -87,18 +87,22 @@ class Motion:
         rows[~np.isfinite(rows) if usable is None else ~np.isfinite(rows) | ~usable[:, None]] = np.nan
         return rows
 
-    def idle(self, rows: Rows) -> int:
-        """The steps before the one that starts the first motion."""
+    def idle(self, rows: Rows) -> tuple[int, int]:
+        """The steps before the one that starts the first motion, and likewise from the end."""
         rows = rows[~np.isnan(rows).all(axis=1)]
-        return max(self._at_rest(rows), self._uncommanded(rows))
+        return max(self._at_rest(rows), self._settling(rows)), self._at_rest(rows[::-1])
 
-    def _uncommanded(self, rows: Rows) -> int:
-        """A simulated arm settles after a reset, although its relative actions are zero and its gripper's is held."""
+    def _settling(self, rows: Rows) -> int:
+        """A simulated arm settles after a reset, while its relative actions are zero and its gripper's is held."""
         actions = rows[:, : self.actions]
-        if self.actions < 3 or actions[0, :-1].any():
+        if self.actions < 4 or actions[0, :-1].any():
             return 0
         steps = int((actions != actions[0]).any(axis=1).argmax())
-        return 0 if not steps or self.travels(rows[:steps]) else steps
+        if steps < 2 or self.travels(rows[:steps]):
+            return 0
+        changes = np.abs(np.diff(rows[:steps, self.is_live], axis=0)) / self.scale[self.is_live]
+        speeds = np.fmax.reduce(changes, axis=1, initial=0)
+        return steps if speeds[-1] <= speeds.max() / 10 else 0
 
     def _at_rest(self, rows: Rows) -> int:
         live = self.is_live if self.is_live.any() else np.ones(len(self.labels), bool)

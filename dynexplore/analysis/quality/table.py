@@ -53,7 +53,7 @@ def quality(
         for position in range(len(data)):
             measures: dict[str, Any] = {"stuck_channels": motion.stuck(position)}
             if (rows := motion.rows(position)) is not None and not np.isnan(rows).all():
-                measures |= {"idle_start": motion.idle(rows), "idle_end": motion.idle(rows[::-1])}
+                measures |= dict(zip(("idle_start", "idle_end"), motion.idle(rows), strict=True))
                 measures |= {"lag": motion.lag(rows), "jumps": motion.jumps(rows)}
                 if position in examined:
                     with suppress(DatasetError):  # The audit reports it.

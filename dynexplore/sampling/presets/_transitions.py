@@ -102,7 +102,8 @@ class TransitionSamples(Samples):
         super().__init__(data, takes, **options)
 
     def summary(self) -> str:
-        ending, ends = self._flags[0], np.count_nonzero(self._terminated[self.layout.starts[1:] - 1])
+        last_rows = self.layout.starts[self.runs.positions] + self.runs.last
+        ending, ends = self._flags[0], np.count_nonzero(self._terminated[last_rows])
         return f"{super().summary()}, with {ends:,} terminated" + (
             f" by {ending}" if isinstance(ending, str) else ""
         )
@@ -131,6 +132,10 @@ class TransitionSamples(Samples):
         """Where a truncation is over and the trajectory goes on, it was reset, so time breaks there."""
         layout = super()._layout()
         self._terminated, self._truncated = map(self._read_flag, self._flags)
+        if self._flags[0] is True:  # At each trajectory's last usable step, since its end may be trimmed.
+            runs = layout.runs()
+            is_last = np.diff(runs.positions, append=-1) != 0
+            self._terminated[(layout.starts[runs.positions] + runs.last)[is_last]] = True
         resets = np.append(False, self._truncated[:-1] & ~self._truncated[1:])
         return layout.with_breaks(resets) if resets.any() else layout
 
@@ -145,9 +150,7 @@ class TransitionSamples(Samples):
     def _read_flag(self, flag: str | bool | None) -> NDArray[np.bool_]:
         if isinstance(flag, str) and (values := read_flag(self.trajectories, flag)) is not None:
             return np.asarray(values != 0)
-        flags = np.zeros(self.trajectories.lengths.sum(), bool)
-        flags[self.trajectories.lengths.cumsum() - 1] = flag is True
-        return flags
+        return np.zeros(self.trajectories.lengths.sum(), bool)
 
     def _fitted(self) -> Normalizer:
         """Both observations go into one network, so they share their statistics."""
