@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from dynexplore.data.decisions import checked_dt
 from dynexplore.data.trajectories import TrajectorySet
-from dynexplore.formats import in_memory
+from dynexplore.formats import data_frames, in_memory
 from dynexplore.formats.fields import assemble
 
 if TYPE_CHECKING:
@@ -40,4 +40,4 @@ def from_dataframe(
         dt: The seconds per step.
         fields: Columns to join, as in ``{"action": ["vx", "vy"]}``. Their names become the channels'.
     """
-    return TrajectorySet(assemble(in_memory.list_frame(frame, episode, time, checked_dt(dt), fields or {})))
+    return TrajectorySet(assemble(data_frames.list_frame(frame, episode, time, checked_dt(dt), fields or {})))

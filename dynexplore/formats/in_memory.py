@@ -1,25 +1,20 @@
-"""Episodes that are in memory already: dicts of arrays, or the rows of a DataFrame."""
+"""Episodes that are in memory already, as dicts of arrays or as a dict per step."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore._base import jsontext
 from dynexplore._base.arrays import as_array
 from dynexplore._base.jsontext import Json
-from dynexplore._base.wording import some
 from dynexplore.data.catalog import Field, Problem
 from dynexplore.formats.assembly import is_numeric
-from dynexplore.formats.back_to_back import END_FLAGS, ENDS, ends_of_flags, separated
+from dynexplore.formats.back_to_back import END_FLAGS, ENDS, separated
 from dynexplore.formats.listing import Array, Episode, Listing
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -54,7 +49,7 @@ def list_episodes(given: Any, dt: float | None) -> Listing:
     if isinstance(given, Mapping) and any(map(_is_array, given.values())):
         given = [given]
     has_ids = isinstance(given, Mapping)  # Whoever names the episodes has said what they are.
-    episodes = _episodes(given.items() if has_ids else enumerate(given))
+    episodes = episodes_of(given.items() if has_ids else enumerate(given))
     if not has_ids and _are_steps(episodes):
         raise ValueError(
             f"These {len(episodes):,} dicts look like the steps of one episode. If they are, pass [steps]. "
@@ -108,14 +103,15 @@ def _stacked(id: object, steps: Sequence[Mapping[Any, Any]]) -> dict[str, Any]:
                 raise ValueError(f"episode {id!r}: step {found:,} has no {name}, and step {number:,} has.")
             else:
                 columns[name].append(value if isinstance(value, str) else as_array(value))
-    return {name: _one_text(values) or values for name, values in columns.items()} | final
+    return {name: one_text(values) or values for name, values in columns.items()} | final
 
 
-def _one_text(cells: Sequence[Any]) -> str | None:
+def one_text(cells: Sequence[Any]) -> str | None:
+    """The text that every step has, which is then metadata of the episode."""
     return cells[0] if all(isinstance(cell, str) for cell in cells) and len(set(cells)) == 1 else None
 
 
-def _episodes(given: Iterable[tuple[object, Any]]) -> list[Episode]:
+def episodes_of(given: Iterable[tuple[object, Any]]) -> list[Episode]:
     episodes = []
     for id, content in given:
         content = _stacked(id, content) if _is_step_list(content) else content
@@ -135,75 +131,6 @@ def _episodes(given: Iterable[tuple[object, Any]]) -> list[Episode]:
                 metadata[name] = jsontext.plain(array, name, accepting="anything")
         episodes.append(episode_of(str(id), arrays, metadata))
     return episodes
-
-
-def list_frame(
-    frame: "pd.DataFrame",
-    episode: str,
-    time: str | None,
-    dt: float | None,
-    fields: Mapping[str, Sequence[str]],
-) -> Listing:
-    if not hasattr(frame, "columns"):
-        raise TypeError(
-            f"frame must be a DataFrame; got {type(frame).__name__}. Read a file with pandas.read_csv."
-        )
-    grouped = [column for columns in fields.values() for column in columns]
-    if absent := [
-        name for name in (episode, *([time] if time else []), *grouped) if name not in frame.columns
-    ]:
-        raise KeyError(f"There is no column {absent[0]!r}. The columns are {some(list(frame.columns), 20)}.")
-    for name in (episode, *([time] if time else [])):
-        if (gaps := frame[name].isna()).any():
-            raise ValueError(
-                f"Column {name!r} has no value in row {gaps.idxmax()!r}, so that row has no place."
-            )
-    if time and frame[time].dtype.kind not in "iufMm":
-        raise TypeError(
-            f"Column {time!r} must hold numbers or times; it is {frame[time].dtype}. See pd.to_datetime."
-        )
-    episodes = {}
-    ids: Any = episode
-    if is_flag := episode in END_FLAGS and bool(frame[episode].isin([0, 1]).all()):
-        # Times that start again in each episode cannot order the whole table.
-        frame = frame.sort_values(time) if time and frame[time].is_unique else frame
-        flags = [frame[name].fillna(0).to_numpy() for name in END_FLAGS if name in frame.columns]
-        ids = ends_of_flags(flags, len(frame)).searchsorted(np.arange(len(frame)), side="right")
-    elif frame[episode].dtype.kind == "b":
-        raise ValueError(
-            f"Column {episode!r} holds flags, not IDs. If each ends an episode, rename it to 'done'."
-        )
-    taken = (time, *grouped) if is_flag else (episode, time, *grouped)
-    for id, rows in frame.groupby(ids, sort=False, observed=True):
-        rows = rows.sort_values(time, kind="stable") if time else rows
-        content = {str(name): _values(rows[name]) for name in rows.columns if name not in taken}
-        content |= {
-            name: np.column_stack([_values(rows[column]) for column in columns])
-            for name, columns in fields.items()
-        }
-        if time:
-            times = rows[time]
-            content["timestamp"] = _values(
-                (times - times.iloc[0]).dt.total_seconds() if times.dtype.kind in "Mm" else times
-            )
-        episodes[id] = content
-    listing = Listing("memory", None, _episodes(episodes.items()), {} if dt is None else {"dt": dt}, [])
-    listing.channel_names = {name: list(map(str, columns)) for name, columns in fields.items()}
-    return listing
-
-
-def _values(column: "pd.Series[Any]") -> Any:
-    """Numbers, with NaN for a gap; the arrays in its cells; or the one text that all its rows have."""
-    if column.dtype.kind in "biuf":
-        return (
-            column.to_numpy(float, na_value=np.nan)
-            if column.hasnans and not isinstance(column.dtype, np.dtype)
-            else column.to_numpy()
-        )
-    cells = column.tolist()
-    if (text := _one_text(cells)) is not None:
-        return text
-    return cells if all(np.ndim(cell) for cell in cells) else np.array(cells, object)
 
 
 def _leaves(content: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:

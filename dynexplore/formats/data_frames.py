@@ -1,0 +1,83 @@
+"""Episodes from a DataFrame with a row per step."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dynexplore._base.wording import some
+from dynexplore.formats.back_to_back import END_FLAGS, ends_of_flags
+from dynexplore.formats.in_memory import episodes_of, one_text
+from dynexplore.formats.listing import Listing
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def list_frame(
+    frame: "pd.DataFrame",
+    episode: str,
+    time: str | None,
+    dt: float | None,
+    fields: Mapping[str, Sequence[str]],
+) -> Listing:
+    if not hasattr(frame, "columns"):
+        raise TypeError(
+            f"frame must be a DataFrame; got {type(frame).__name__}. Read a file with pandas.read_csv."
+        )
+    grouped = [column for columns in fields.values() for column in columns]
+    if absent := [
+        name for name in (episode, *([time] if time else []), *grouped) if name not in frame.columns
+    ]:
+        raise KeyError(f"There is no column {absent[0]!r}. The columns are {some(list(frame.columns), 20)}.")
+    for name in (episode, *([time] if time else [])):
+        if (gaps := frame[name].isna()).any():
+            raise ValueError(
+                f"Column {name!r} has no value in row {gaps.idxmax()!r}, so that row has no place."
+            )
+    if time and frame[time].dtype.kind not in "iufMm":
+        raise TypeError(
+            f"Column {time!r} must hold numbers or times; it is {frame[time].dtype}. See pd.to_datetime."
+        )
+    episodes = {}
+    ids: Any = episode
+    if is_flag := episode in END_FLAGS and bool(frame[episode].isin([0, 1]).all()):
+        # Times that start again in each episode cannot order the whole table.
+        frame = frame.sort_values(time) if time and frame[time].is_unique else frame
+        flags = [frame[name].fillna(0).to_numpy() for name in END_FLAGS if name in frame.columns]
+        ids = ends_of_flags(flags, len(frame)).searchsorted(np.arange(len(frame)), side="right")
+    elif frame[episode].dtype.kind == "b":
+        raise ValueError(
+            f"Column {episode!r} holds flags, not IDs. If each ends an episode, rename it to 'done'."
+        )
+    taken = (time, *grouped) if is_flag else (episode, time, *grouped)
+    for id, rows in frame.groupby(ids, sort=False, observed=True):
+        rows = rows.sort_values(time, kind="stable") if time else rows
+        content = {str(name): _values(rows[name]) for name in rows.columns if name not in taken}
+        content |= {
+            name: np.column_stack([_values(rows[column]) for column in columns])
+            for name, columns in fields.items()
+        }
+        if time:
+            times = rows[time]
+            content["timestamp"] = _values(
+                (times - times.iloc[0]).dt.total_seconds() if times.dtype.kind in "Mm" else times
+            )
+        episodes[id] = content
+    listing = Listing("memory", None, episodes_of(episodes.items()), {} if dt is None else {"dt": dt}, [])
+    listing.channel_names = {name: list(map(str, columns)) for name, columns in fields.items()}
+    return listing
+
+
+def _values(column: "pd.Series[Any]") -> Any:
+    """Numbers, with NaN for a gap; the arrays in its cells; or the one text that all its rows have."""
+    if column.dtype.kind in "biuf":
+        return (
+            column.to_numpy(float, na_value=np.nan)
+            if column.hasnans and not isinstance(column.dtype, np.dtype)
+            else column.to_numpy()
+        )
+    cells = column.tolist()
+    if (text := one_text(cells)) is not None:
+        return text
+    return cells if all(np.ndim(cell) for cell in cells) else np.array(cells, object)
