@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dynexplore._base.wording import some
 from dynexplore.formats.back_to_back import END_FLAGS, ends_of_flags
@@ -40,16 +41,12 @@ def list_frame(
             f"Column {time!r} must hold numbers or times; it is {frame[time].dtype}. See pd.to_datetime."
         )
     episodes = {}
-    ids: Any = episode
-    if is_flag := episode in END_FLAGS and bool(frame[episode].isin([0, 1]).all()):
-        # Times that start again in each episode cannot order the whole table.
-        frame = frame.sort_values(time) if time and frame[time].is_unique else frame
-        flags = [frame[name].fillna(0).to_numpy() for name in END_FLAGS if name in frame.columns]
-        ids = ends_of_flags(flags, len(frame)).searchsorted(np.arange(len(frame)), side="right")
-    elif frame[episode].dtype.kind == "b":
+    is_flag = episode in END_FLAGS and bool(frame[episode].isin([0, 1]).all())
+    if not is_flag and frame[episode].dtype.kind == "b":
         raise ValueError(
             f"Column {episode!r} holds flags, not IDs. If each ends an episode, rename it to 'done'."
         )
+    ids: Any = _numbered_by_flags(frame, time) if is_flag else episode
     taken = (time, *grouped) if is_flag else (episode, time, *grouped)
     for id, rows in frame.groupby(ids, sort=False, observed=True):
         rows = rows.sort_values(time, kind="stable") if time else rows
@@ -67,6 +64,17 @@ def list_frame(
     listing = Listing("memory", None, episodes_of(episodes.items()), {} if dt is None else {"dt": dt}, [])
     listing.channel_names = {name: list(map(str, columns)) for name, columns in fields.items()}
     return listing
+
+
+def _numbered_by_flags(frame: "pd.DataFrame", time: str | None) -> NDArray[np.int64]:
+    """Each row's episode. Flags mean something only if the rows are in order."""
+    flags = [frame[name].fillna(0).to_numpy() for name in END_FLAGS if name in frame.columns]
+    numbers = ends_of_flags(flags, len(frame)).searchsorted(np.arange(len(frame)), side="right")
+    if time and not frame[time].groupby(numbers).is_monotonic_increasing.all():
+        raise ValueError(
+            f"Column {time!r} goes back within an episode. Sort the rows, so that the flags end each."
+        )
+    return numbers
 
 
 def _values(column: "pd.Series[Any]") -> Any:

@@ -159,8 +159,10 @@ def test_a_tables_flags_can_end_its_episodes():
         0,
         1,
     ]
-    shuffled = frame.assign(t=frame["x"], truncated=frame["x"] == 10).sample(frac=1, random_state=0)
-    assert dx.from_dataframe(shuffled, episode="done", time="t").lengths.tolist() == [4, 6, 1, 2]
+    timed = frame.assign(t=frame["x"] % 10, truncated=frame["x"] == 10)
+    assert dx.from_dataframe(timed, episode="done", time="t").lengths.tolist() == [4, 6, 1, 2]
+    with pytest.raises(ValueError, match="Sort the rows"):
+        dx.from_dataframe(timed[::-1], episode="done", time="t")
     assert dx.from_dataframe(frame.assign(done=frame["x"] // 5), episode="done").lengths.tolist() == [5, 5, 3]
     with pytest.raises(ValueError, match="holds flags"):
         dx.from_dataframe(frame.assign(is_first=frame["x"] == 0), episode="is_first")
