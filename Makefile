@@ -25,8 +25,9 @@ docs: .venv/ready
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 # The tests at the lowest releases that we allow, in an environment of about 7 GB.
+# Those libraries call what their own, newer dependencies have deprecated.
 test-oldest: .venv-oldest/ready
-	$(OLDEST)/pytest $(PARALLEL) $(ARGS)
+	$(OLDEST)/pytest $(PARALLEL) -W ignore::DeprecationWarning $(ARGS)
 
 # Every CUDA test, notebook and benchmark. GPU_PYTHON needs a CUDA build of PyTorch, and this project's extras.
 gpu:

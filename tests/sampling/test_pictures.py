@@ -188,6 +188,5 @@ def test_ctrl_c_stops_a_batch_that_is_still_being_decoded(tmp_path):
             time.sleep(0.01)
         child.send_signal(signal.SIGINT)
         assert child.stdout.read() == "0\n"
-    assert (
-        next(tmp_path.glob("cache/*.index")).stat().st_size < 16 * 200
-    )  # Under half of its one group of frames.
+    entries = np.fromfile(next(tmp_path.glob("cache/*.index")), "<u8").reshape(-1, 2)  # Zeros where not kept.
+    assert entries.any(axis=1).sum() < 200  # Under half of its one group of frames.
