@@ -20,6 +20,7 @@ from torch.utils.data import DataLoader
 import dynexplore as dx
 from benchmarks.measure import Row, costs, faster, per_batch, seconds
 from benchmarks.workloads import camera_frames
+from tests.support.lerobot import on_a_thread
 
 CAMERAS = ("observation.images.top", "observation.images.wrist")
 EPISODES, STEPS, FPS, BATCH, SIZE = 12, 200, 30, 32, (224, 224)
@@ -83,7 +84,7 @@ def few_key_frames(root: Path) -> Iterator[Row]:
     dataset = LeRobotDataset.create("local/d", 15, {CAMERAS[0]: feature | {"shape": (64, 64, 3)}}, root=root)
     for _ in range(722):
         dataset.add_frame({CAMERAS[0]: np.zeros((64, 64, 3), np.uint8), "task": "look"})
-    dataset.save_episode()
+    on_a_thread(dataset.save_episode)
     dataset.finalize()
     with av.open(path := next(root.rglob("*.mp4")), "w") as video:
         stream = video.add_stream(
@@ -112,7 +113,7 @@ def few_key_frames(root: Path) -> Iterator[Row]:
 
 
 def run(folder: Path) -> Iterator[Row]:
-    root, epoch = write_with_lerobot(folder / "v", CAMERAS), EPISODES * STEPS // BATCH
+    root, epoch = on_a_thread(write_with_lerobot, folder / "v", CAMERAS), EPISODES * STEPS // BATCH
     theirs = lerobot_at_its_best(root, OFFSETS, 16)
     yield faster(
         "Full size, without a cache",

@@ -1,8 +1,10 @@
 """This process's share of the machine, counting its container's limits and the other ranks on it."""
 
 import os
+import sys
+import threading
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -22,6 +24,26 @@ def memory() -> int:
         int(words[0]) for name in ("memory.max", "memory/memory.limit_in_bytes") for words in _limits(name)
     ]
     return min([found, *limits]) // _local_ranks()
+
+
+@contextmanager
+def keeping_priority() -> Iterator[None]:
+    """After the block, this thread and those that it started have the priority that this one had before."""
+    if sys.platform != "linux":
+        yield
+        return
+    policy, priority = os.sched_getscheduler(0), os.sched_getparam(0)
+    others = _threads() - {threading.get_native_id()}
+    try:
+        yield
+    finally:
+        for thread in _threads() - others:
+            with suppress(OSError):  # It has ended.
+                os.sched_setscheduler(thread, policy, priority)
+
+
+def _threads() -> set[int]:
+    return {int(path.name) for path in Path("/proc/self/task").iterdir()}
 
 
 def _local_ranks() -> int:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore._base import extras
+from dynexplore._base import extras, machine
 from dynexplore.data.attached import stored_reader
 from dynexplore.data.slots import Indices
 from dynexplore.errors import DatasetError
@@ -120,6 +120,8 @@ def _encode(
             stream = video.add_stream(
                 ENCODER[0], rate, ENCODER[1], width=width, height=height, pix_fmt="yuv420p"
             )
+            with machine.keeping_priority():  # As root, this encoder would take every core in real time.
+                video.start_encoding()
             while len(located) < len(stretches) and frames < FRAMES_PER_FILE:
                 stretch = stretches[len(located)]
                 located.append(Located(number, frames))

@@ -68,6 +68,12 @@ def test_a_trimmed_video_keeps_its_size_per_frame_and_a_resized_one_is_encoded(t
         )
 
 
+def test_encoding_does_not_leave_the_caller_real_time(tmp_path):
+    """The AV1 encoder asks for that, and gets it as root, which is the usual user in a container."""
+    dx.convert(dx.open_dataset(ARM).select(["0"]), tmp_path / "out", format="lerobot", size=(64, 80))
+    assert os.sched_getscheduler(0) == os.SCHED_OTHER
+
+
 def test_a_source_without_a_rate_is_refused(store, tmp_path):
     with pytest.raises(ValueError, match="Pass dt"):
         dx.convert(store, tmp_path / "out", format="lerobot")

@@ -2,6 +2,7 @@
 
 import io
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import av
 import numpy as np
@@ -25,7 +26,17 @@ def uneven_in_episode_1(episode, step):
     return [float(episode)] * (2 + (episode == 1) * ((step == 3) - (step == 2)))
 
 
+def on_a_thread(write, *args):
+    """As root, the AV1 encoder makes its caller a real-time thread for good, and all that it starts later."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(write, *args).result()
+
+
 def write_video(path, frames, codec="libx264", options=None, rate=FPS):
+    on_a_thread(_write_video, path, frames, codec, options, rate)
+
+
+def _write_video(path, frames, codec, options, rate):
     path.parent.mkdir(parents=True, exist_ok=True)
     frames = list(frames)
     height, width, _ = frames[0].shape
