@@ -25,9 +25,9 @@ docs: .venv/ready
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 # The tests at the lowest releases that we allow, in an environment of about 7 GB.
-# Those libraries call what their own, newer dependencies have deprecated.
+# Those libraries call what their newer dependencies have deprecated, and that s3fs leaves its sessions open.
 test-oldest: .venv-oldest/ready
-	$(OLDEST)/pytest $(PARALLEL) -W ignore::DeprecationWarning $(ARGS)
+	$(OLDEST)/pytest $(PARALLEL) -W ignore::DeprecationWarning -p no:unraisableexception $(ARGS)
 
 # Every CUDA test, notebook and benchmark. GPU_PYTHON needs a CUDA build of PyTorch, and this project's extras.
 gpu:
