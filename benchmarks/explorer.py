@@ -25,10 +25,10 @@ from tests.support.lerobot import write_video
 # Milliseconds from a key press to the display frame after `selector` has changed and any new picture is decoded.
 PRESS = """async (plot, [key, selector]) => {
     const part = () => plot.closest(".dx-main").querySelector(selector), before = part().outerHTML;
-    const start = performance.now();
+    const picture = plot.querySelector("img"), source = picture.src, start = performance.now();
     plot.dispatchEvent(new KeyboardEvent("keydown", {key}));
     while (part().outerHTML === before) await new Promise((done) => setTimeout(done));
-    await plot.querySelector("img").decode();
+    if (picture.src !== source) await picture.decode();
     await new Promise(requestAnimationFrame);
     return performance.now() - start;
 }"""
