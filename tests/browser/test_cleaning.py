@@ -111,11 +111,14 @@ def test_under_a_filter_by_split_the_previewed_split_is_the_one_that_is_used(des
     page.locator(".dx-preview input").check()
     type_into(page, ".dx-seed", 5)
     expect(visible(page, ".dx-title")).to_contain_text("seed 5")
-    previewed = page.locator(".dx-summary table").inner_text()
+    splits = dx.open_dataset(HOPPER).resplit(5).splits
+    counts = [str(splits.count(split)) for split in ("train", "validation", "test")] + ["60"]
+    shown = page.locator(".dx-summary td:nth-child(2)")
+    expect(shown).to_have_text(counts)
     page.locator(".dx-apply button").click()
     expect(visible(page, ".dx-title")).to_contain_text("assigned with seed 5")
-    assert page.locator(".dx-summary table").inner_text() == previewed
-    assert desk.ask("explorer.selection.splits") == dx.open_dataset(HOPPER).resplit(5).splits
+    assert desk.ask("explorer.selection.splits") == splits
+    expect(shown).to_have_text(counts)
 
 
 def test_a_rejections_evidence_names_its_channel_and_marks_its_step(desk):
