@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import uuid
 from pathlib import Path
@@ -44,6 +45,12 @@ def cache_folder(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.getbasetemp() / f"cache-{uuid.uuid4().hex}"
     monkeypatch.setenv("DYNEXPLORE_CACHE_DIR", str(folder))
     return folder
+
+
+@pytest.fixture(autouse=True)
+def usual_start_method():
+    """Importing TorchRL makes every worker a spawned one, which takes seconds and is not what users get."""
+    multiprocessing.set_start_method(None, force=True)
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -23,7 +23,7 @@ from tests.support.data import assert_same, counting, run_python, slow_windows, 
     prefix=st.booleans(),
     compression=st.sampled_from([None, "lzf"]),
     page=st.integers(1, 6),
-    workers=st.sampled_from([0] * 7 + [2]),
+    workers=st.sampled_from([0, 0, 2]),
     draws=st.data(),
 )
 def test_item_batch_cache_and_workers_agree_with_the_slow_loop(
