@@ -105,3 +105,22 @@ def within(measure: str, value: float, limit: float, spell: Callable[[float], st
 
 def at_least(measure: str, value: float, limit: float) -> Row:
     return Row(measure, f"{value:.1f}", "", "", f"at least {limit:g}", value >= limit)
+
+
+def outpaces(measure: str, ours: float, peer: str, theirs: float, target: float) -> Row:
+    """``faster``, for numbers of samples a second."""
+    return faster(measure, 1 / ours, peer, 1 / theirs, target)._replace(
+        result=f"{ours:,.0f}", peer=f"{peer}: {theirs:,.0f}"
+    )
+
+
+def share_of(measure: str, ours: float, limit: str, most: float, target: float) -> Row:
+    """A number of samples a second, as a share of the ``most`` that something allows."""
+    return Row(
+        measure,
+        f"{ours:,.0f}",
+        f"{limit}: {most:,.0f}",
+        f"{ours / most:.0%}",
+        f"{target:.0%}",
+        ours / most >= target,
+    )

@@ -1,147 +1,127 @@
 """LeRobot video.
 
-The dataset is from LeRobot 0.7.1's own writer and defaults: 12 episodes of 200 steps, with two 480 × 640 cameras that
-pan over a synthetic scene with noise. A sample is 2 frames of each camera, 2 states and 16 actions, and a batch is
-32. LeRobot runs with torchcodec, uint8 and the best of three numbers of workers, at full size. Both run in its
-environment, one after the other, and each result is a mean. Without a cache, decoding takes nearly all of the time.
+The dataset is from LeRobot 0.7.1's own writer and defaults: 24 episodes of 415 steps, with two 480 × 640 AV1 cameras
+that pan over a synthetic scene with noise. Three episodes are encoded, and repeated by LeRobot's merge. The one with
+long groups has 24 episodes of 722 steps in 360 × 640 H.264, with a key frame every 250, as in DROID. A sample is 2
+frames of each camera at 224 × 224, 2 states and 16 actions, and a batch is 64. Results are in samples a second.
+
+LeRobot runs with torchcodec, uint8 and the better of two numbers of workers. It resizes nothing, and its start is not
+timed. Ours is, in a whole epoch. The limit is plain PyAV, decoding and resizing each frame once and in order, in one
+process per core. All run in LeRobot's environment, one after the other.
 """
 
-import itertools
 import os
-from collections.abc import Iterator
+import resource
+import time
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import av
-import numpy as np
-import torch
-from lerobot.datasets.lerobot_dataset import LeRobotDataset
-from torch.utils.data import DataLoader
+import simplejpeg
 
 import dynexplore as dx
-from benchmarks.measure import Row, costs, faster, per_batch, seconds
-from benchmarks.workloads import camera_frames
-from tests.support.lerobot import on_a_thread
+from benchmarks.measure import Row, outpaces, per_batch, share_of, within
+from benchmarks.video_data import (
+    BATCH,
+    CAMERAS,
+    lerobot_loaders,
+    long_groups,
+    on_every_core,
+    ours,
+    plain_decoding,
+    short_groups,
+    write_episodes,
+)
 
-CAMERAS = ("observation.images.top", "observation.images.wrist")
-EPISODES, STEPS, FPS, BATCH, SIZE = 12, 200, 30, 32, (224, 224)
-NUMBERS = {"observation.state": [-1, 0], "action": list(range(16))}
-OFFSETS = NUMBERS | {camera: [-1, 0] for camera in CAMERAS}
-WORKERS = {"persistent_workers": True, "multiprocessing_context": "spawn"}  # A fork would share its decoders.
 
-
-def write_with_lerobot(root: Path, cameras: tuple[str, ...]) -> Path:
-    """By LeRobot's own writer and defaults."""
-    features = {name: {"dtype": "float32", "shape": (14,), "names": None} for name in NUMBERS} | {
-        name: {"dtype": "video", "shape": (480, 640, 3), "names": ["height", "width", "channels"]}
-        for name in cameras
-    }
-    dataset, random = (
-        LeRobotDataset.create(
-            "local/v", FPS, features, root=root, streaming_encoding=True, encoder_queue_maxsize=STEPS
-        ),
-        np.random.default_rng(0),
+def lerobot_at_its_best(root: Path, batches: int, cameras: tuple[str, ...] = CAMERAS) -> float:
+    """It is timed over whole turns of its workers, after the batches that they had ready."""
+    return max(
+        BATCH / per_batch(loader, batches * max(1, loader.num_workers), skipped=2 * loader.num_workers)
+        for loader in lerobot_loaders(root, cameras)
     )
-    for episode in range(EPISODES):
-        films = {name: camera_frames(2 * episode + n, STEPS, 480, 640) for n, name in enumerate(cameras)}
-        for _ in range(STEPS):
-            numbers = {name: random.random(14, "f4") for name in NUMBERS}
-            dataset.add_frame(
-                {**numbers, **{name: next(film) for name, film in films.items()}, "task": "fold"}
-            )
-        dataset.save_episode()
-    dataset.finalize()
-    return root
 
 
-def ours(
-    root: Path, offsets: dict[str, list[int]], size: tuple[int, int] | None = None, **options: object
-) -> dx.Samples:
-    takes = {
-        name: dx.Take(name, own, size=size if name in CAMERAS else None) for name, own in offsets.items()
-    }
-    return dx.Samples(root, takes, **options)
+def epoch(loader: Iterable[dict], most_seconds: float = 60) -> tuple[float, float]:
+    """The samples a second, and the seconds to the first batch."""
+    began, first, samples = time.perf_counter(), 0, 0
+    for batch in loader:
+        first, samples = first or time.perf_counter() - began, samples + len(batch["step"])
+        if time.perf_counter() - began > most_seconds:
+            break
+    return samples / (time.perf_counter() - began), first
 
 
-def lerobot_at_its_best(root: Path, offsets: dict[str, list[int]], batches: int) -> float:
-    """Seconds per batch with the best number of workers, once its values have been seen to equal ours."""
-    times = {name: [offset / FPS for offset in own] for name, own in offsets.items()}
-    theirs = LeRobotDataset(
-        "local/v", root, delta_timestamps=times, video_backend="torchcodec", return_uint8=True
+def cpu_seconds() -> list[float]:
+    """Of this process, and of its children that have ended."""
+    return [sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
+
+
+def plain_jpeg(core: int, pictures: list[bytes]) -> int:
+    return sum(simplejpeg.decode_jpeg(picture).ndim == 3 for _ in range(60) for picture in pictures)
+
+
+def with_a_cache(root: Path, folder: Path, theirs: float, limit: float) -> Iterator[Row]:
+    loader, before = ours(root).loader(BATCH), cpu_seconds()
+    first, latency = epoch(loader)
+    own, decoders = (after - earlier for after, earlier in zip(cpu_seconds(), before, strict=True))
+    yield outpaces("First epoch, with all defaults", first, "LeRobot", theirs, 3)
+    yield share_of("The same", first, "the limit", limit, 0.8)
+    yield within("Its first batch", latency, 2)
+    yield within(
+        "The training process's share of its CPU time", own / (own + decoders), 0.15, "{:.0%}".format
     )
-    samples = ours(root, offsets, cache=None)
-    for index, name in itertools.product((0, 777, 1201), offsets):
-        expected = theirs[index][name]
-        assert torch.equal(samples[index][name], expected.movedim(1, 3) if name in CAMERAS else expected)
-    cores = os.cpu_count() or 1
-    settings = [{}, *({"num_workers": n, **WORKERS} for n in (cores, cores + 1))]
-    loaders = (DataLoader(theirs, BATCH, shuffle=True, **own) for own in settings)
-    return min(per_batch(loader, batches, skipped=2 * loader.num_workers + 1) for loader in loaders)
+    later = max(epoch(loader)[0] for _ in range(3))
+    yield outpaces("Later epochs", later, "LeRobot", theirs, 50)
+    frames = next(iter(loader))[CAMERAS[0]].flatten(0, 1).numpy()
 
-
-def few_key_frames(root: Path) -> Iterator[Row]:
-    """One episode of 722 frames in H.264 with 3 key frames, as in DROID."""
-    feature = {"dtype": "video", "shape": (360, 640, 3), "names": ["height", "width", "channels"]}
-    dataset = LeRobotDataset.create("local/d", 15, {CAMERAS[0]: feature | {"shape": (64, 64, 3)}}, root=root)
-    for _ in range(722):
-        dataset.add_frame({CAMERAS[0]: np.zeros((64, 64, 3), np.uint8), "task": "look"})
-    on_a_thread(dataset.save_episode)
-    dataset.finalize()
-    with av.open(path := next(root.rglob("*.mp4")), "w") as video:
-        stream = video.add_stream(
-            "libx264",
-            15,
-            {"g": "250", "sc_threshold": "0", "preset": "veryfast", "crf": "16"},
-            width=640,
-            height=360,
-        )
-        for frame in [*map(av.VideoFrame.from_ndarray, camera_frames(0, 722, 360, 640)), None]:
-            video.mux(stream.encode(frame))
-
-    def one_pass() -> None:
-        with av.open(path) as video:
-            for frame in video.decode(video=0):
-                frame.to_ndarray(format="rgb24")
-
-    epoch = seconds(lambda: sum(1 for _ in dx.Samples(root, {CAMERAS[0]: [-1, 0]}).loader(BATCH)))
-    yield costs(
-        "The whole first epoch of an H.264 video with 3 key frames in 722",
-        epoch,
-        "decoding it once",
-        seconds(one_pass),
-        2,
+    epoch(ours(root, cache=dx.Cache(folder / "plain")).loader(BATCH))
+    os.sync()
+    loader = ours(root, cache=dx.Cache(folder / "plain")).loader(BATCH)
+    yield share_of(
+        "Later epochs from a folder", max(epoch(loader)[0] for _ in range(3)), "memory", later, 0.5
     )
+
+    loader = ours(root, cache=dx.Cache(folder / "jpeg", jpeg_quality=90)).loader(BATCH)
+    epoch(loader)
+    pictures = [simplejpeg.encode_jpeg(frame, 90, colorsubsampling="420") for frame in frames]
+    decoding = on_every_core(plain_jpeg, pictures) / 4
+    yield share_of("From a folder of JPEG", epoch(loader)[0], "decoding them on all cores", decoding, 0.8)
+
+
+def in_blocks(name: str, root: Path, theirs: float, limit: float, target: float) -> Iterator[Row]:
+    loader = ours(root, cache=None).loader(BATCH, shuffle="blocks")
+    speed, _ = epoch(loader)
+    yield outpaces(f"{name}, without a cache", speed, "LeRobot", theirs, target)
+    yield share_of("The same", speed, "the limit", limit, 0.75)
+    per_step = 2 * loader.profile()["decoded_per_frame"].item()  # A sample has 2 frames of each camera.
+    yield within("Its frames decoded per step and camera", per_step, 1.25, "{:.2f}".format)
 
 
 def run(folder: Path) -> Iterator[Row]:
-    root, epoch = on_a_thread(write_with_lerobot, folder / "v", CAMERAS), EPISODES * STEPS // BATCH
-    theirs = lerobot_at_its_best(root, OFFSETS, 16)
-    yield faster(
-        "Full size, without a cache",
-        per_batch(ours(root, OFFSETS, cache=None).loader(BATCH), 40),
+    root = short_groups(folder)
+    theirs, limit = lerobot_at_its_best(root, 6), on_every_core(plain_decoding, root) / len(CAMERAS)
+    yield from with_a_cache(root, folder, theirs, limit)
+    shuffled, _ = epoch(ours(root, cache=None).loader(BATCH), 14)
+    yield outpaces("A full shuffle, without a cache", shuffled, "LeRobot", theirs, 1.3)
+    yield from in_blocks("In blocks", root, theirs, limit, 2)
+
+    root = long_groups(folder)
+    theirs, limit = lerobot_at_its_best(root, 1), on_every_core(plain_decoding, root) / len(CAMERAS)
+    yield outpaces(
+        "Long groups: the first epoch, with all defaults",
+        epoch(ours(root).loader(BATCH))[0],
         "LeRobot",
         theirs,
-        2.2,
+        20,
     )
-    loader = ours(root, OFFSETS, SIZE).loader(BATCH)
-    yield faster(
-        "Resized to 224 × 224, first epoch", per_batch(loader, epoch, skipped=0), "LeRobot", theirs, 3.5
-    )
-    yield faster("Resized to 224 × 224, later epochs", per_batch(loader, 10 * epoch), "LeRobot", theirs, 150)
-    loader = ours(root, OFFSETS, SIZE, cache=dx.Cache(folder / "cache", jpeg_quality=90)).loader(BATCH)
-    yield faster(
-        "The same from a JPEG cache in a folder",
-        per_batch(loader, 2 * epoch, skipped=epoch),
-        "LeRobot",
-        theirs,
-        15,
-    )
-    root = write_with_lerobot(folder / "numbers", ())
-    theirs = lerobot_at_its_best(root, NUMBERS, 60)
-    yield faster(
+    yield from in_blocks("Long groups in blocks", root, theirs, limit, 20)
+
+    root = write_episodes(folder / "numbers", (), 24, 415, (0, 0))
+    loader = ours(root, cameras=()).loader(BATCH)
+    yield outpaces(
         "States and actions only",
-        per_batch(ours(root, NUMBERS).loader(BATCH), 40 * epoch),
+        BATCH / per_batch(loader, 5000),
         "LeRobot",
-        theirs,
+        lerobot_at_its_best(root, 30, ()),
         40,
     )
-    yield from few_key_frames(folder / "droid")

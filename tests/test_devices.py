@@ -8,7 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import dynexplore as dx
-from dynexplore.sampling.uploads import uploaded
+from dynexplore.sampling.fetch.uploads import uploaded
 from tests.support.contexts import episodes, source_of
 from tests.support.data import ARM, assert_same, write_robomimic
 from tests.support.ranks import torchrun

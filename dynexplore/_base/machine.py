@@ -1,4 +1,4 @@
-"""This process's share of the machine, counting its container's limits and the other ranks on it."""
+"""The machine's cores and memory, within the limits of this process's container."""
 
 import os
 import sys
@@ -9,21 +9,42 @@ from functools import cache
 from pathlib import Path
 
 CGROUPS = Path("/sys/fs/cgroup")
+# For each version of control groups: the file of the limit, that of the usage, and the page cache's entries.
+MEMORY_FILES = {
+    "memory.max": ("memory.current", ("active_file", "inactive_file")),
+    "memory/memory.limit_in_bytes": ("memory.usage_in_bytes", ("total_active_file", "total_inactive_file")),
+}
 
 
 @cache
 def cores() -> int:
     found = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quotas = (int(words[0]) // int(words[1]) for words in _limits("cpu.max"))
-    return max(1, min([found, *quotas]) // _local_ranks())
+    quotas = (int(words[0]) // int(words[1]) for words, _ in _limits("cpu.max"))
+    return max(1, min([found, *quotas]))
 
 
+@cache
 def memory() -> int:
     found = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    limits = [
-        int(words[0]) for name in ("memory.max", "memory/memory.limit_in_bytes") for words in _limits(name)
-    ]
-    return min([found, *limits]) // _local_ranks()
+    return min([found, *(int(words[0]) for name in MEMORY_FILES for words, _ in _limits(name))])
+
+
+def available_memory() -> int:
+    """What can still be taken without swapping or being killed. The page cache counts as free."""
+    found = [memory()]
+    with suppress(OSError):
+        found.append(1024 * _number_after("MemAvailable:", Path("/proc/meminfo")))
+    for name, (usage, reclaimable) in MEMORY_FILES.items():
+        for words, group in _limits(name):
+            with suppress(OSError):
+                cached = sum(_number_after(key, group / "memory.stat") for key in reclaimable)
+                found.append(int(words[0]) - int((group / usage).read_text()) + cached)
+    return min(found)
+
+
+def declared_ranks() -> int | None:
+    """How many ranks are on this machine, if their launcher says."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE") or 0) or None
 
 
 @contextmanager
@@ -46,16 +67,17 @@ def _threads() -> set[int]:
     return {int(path.name) for path in Path("/proc/self/task").iterdir()}
 
 
-def _local_ranks() -> int:
-    return max(1, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+def _number_after(word: str, path: Path) -> int:
+    words = path.read_text().split()
+    return int(words[words.index(word) + 1]) if word in words else 0
 
 
-def _limits(name: str) -> Iterator[list[str]]:
-    """The words of a control group's setting, for this process's group and each above it that sets one."""
+def _limits(name: str) -> Iterator[tuple[list[str], Path]]:
+    """The words and the folder of a control group's setting, for this process's group and each above it."""
     ours = Path()
     with suppress(OSError):
         ours = Path(Path("/proc/self/cgroup").read_text().rpartition(":")[2].strip().lstrip("/"))
     for group in (ours, *ours.parents):
         with suppress(OSError):
-            if (words := (CGROUPS / group / name).read_text().split())[0] != "max":
-                yield words
+            if (words := (path := CGROUPS / group / name).read_text().split())[0] != "max":
+                yield words, path.parent

@@ -31,7 +31,7 @@ def read_shown(data: TrajectorySet, id: str, field: str, steps: Sequence[int]) -
         raise IndexError(f"{field} of {id!r} has steps 0 to {last:,}; got {some(steps)}.")
     is_upside_down = data.reader.catalog.metadata.get("macros_image_convention") == "opengl"
     frames = data.reader.pictures(int(data.rows[data.index(id)]), field, np.unique(steps))
-    found = {step: as_shown(frame.copy(), flip=is_upside_down) for step, frame in frames if step in steps}
+    found = {step: as_shown(frame.copy(), flip=is_upside_down) for step, frame, _ in frames if step in steps}
     return [found[step] for step in steps]
 
 

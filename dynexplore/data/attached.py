@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from dynexplore._base.arrays import as_array
 from dynexplore._base.wording import some
 from dynexplore.data.catalog import Field, Problem, bare_name
-from dynexplore.data.reader import PAGE_STEPS, Piece, Reader, Request, take_by_reading
+from dynexplore.data.reader import PAGE_STEPS, Picture, Piece, Reader, Request, take_by_reading
 from dynexplore.data.slots import Indices
 from dynexplore.errors import DatasetError
 
@@ -80,11 +80,19 @@ class AttachedReader(Reader):
         self.base.take([request for request in requests if request.field != self._name], page_steps)
 
     def pictures(
-        self, trajectory: int, field: str, steps: Indices, with_neighbours: bool = False
-    ) -> Iterator[tuple[int, NDArray[Any]]]:
+        self, trajectory: int, field: str, steps: Indices, will_go_on: bool = False
+    ) -> Iterator[Picture]:
         if field == self._name:
             return super().pictures(trajectory, field, steps)
-        return self.base.pictures(trajectory, field, steps, with_neighbours)
+        return self.base.pictures(trajectory, field, steps, will_go_on)
+
+    def groups(self, trajectory: int, field: str, steps: Indices) -> list[range]:
+        if field == self._name:
+            return super().groups(trajectory, field, steps)
+        return self.base.groups(trajectory, field, steps)
+
+    def for_processes(self, field: str) -> Reader | None:
+        return None if field == self._name else self.base.for_processes(field)
 
     def read_together(self, field: str) -> Indices:
         return super().read_together(field) if field == self._name else self.base.read_together(field)

@@ -1,16 +1,15 @@
 """A dataset's files side by side in one range of addresses, so that one gather spans them all."""
 
-import ctypes
 import itertools
 import mmap
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dynexplore._base.shared_files import Addresses
 from dynexplore.data.copying import copy_rows
 from dynexplore.data.reader import Request, stand_ins, take_rest
 from dynexplore.data.slots import Indices
@@ -22,12 +21,6 @@ Locate = Callable[[Indices, Sequence[str]], tuple[Indices, Indices]]
 
 HUGE_PAGE = 2 << 20
 MAX_MAPPED_FILES = 20_000  # Linux allows a process 65,530 mappings in all. The rest are read plainly.
-
-# Python's mmap cannot choose an address, and before 3.13 it keeps a descriptor per mapping.
-_MAP_FIXED = 0x10
-_libc = ctypes.CDLL(None)
-_libc.mmap.restype = ctypes.c_void_p
-_libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64)
 
 
 class MappedFiles:
@@ -42,13 +35,9 @@ class MappedFiles:
         self._bases = np.cumsum([0, *(-(-size // grain) * grain for size in sizes)])
         self._stamps: list[files.Stamp | None] = [None] * len(sizes)
         self._mapped = np.zeros(len(sizes), bool)
-        size = int(self._bases[-1]) + grain
-        reserved = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE, prot=mmap.PROT_READ)
-        self._address = np.frombuffer(reserved, np.uint8).ctypes.data
-        self._bases += -self._address % grain
-        # torch wraps only buffers that claim to be writable. The array keeps the reservation alive.
-        claim: Any = _Claim(reserved, self._address, size)
-        self._memory: NDArray[np.uint8] = np.asarray(claim)
+        self._range = Addresses(int(self._bases[-1]) + grain)
+        self._bases += -self._range.start % grain
+        self._memory = self._range.bytes
 
     def take(
         self, requests: Sequence[Request], locate: Locate, read: Callable[[Sequence[Request]], None]
@@ -98,19 +87,6 @@ class MappedFiles:
         file = self._files[number]
         with file.open() as stream:
             if self._mapped[number] or np.count_nonzero(self._mapped) < MAX_MAPPED_FILES:
-                address, flags = self._address + int(self._bases[number]), mmap.MAP_SHARED | _MAP_FIXED
-                placed = _libc.mmap(address, file.size, mmap.PROT_READ, flags, stream.fileno(), 0)
-                self._mapped[number] = placed == address
+                self._mapped[number] = self._range.map(stream.fileno(), file.size, int(self._bases[number]))
             stamp = files.stamp(os.fstat(stream.fileno()))
         self._stamps[number] = stamp
-
-
-class _Claim:
-    def __init__(self, owner: mmap.mmap, address: int, size: int) -> None:
-        self.owner = owner
-        self.__array_interface__ = {
-            "data": (address, False),
-            "shape": (size, 1),
-            "typestr": "|u1",
-            "version": 3,
-        }

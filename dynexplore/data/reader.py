@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore.data.catalog import Catalog, Problem, extra_rows
+from dynexplore.data.catalog import Catalog, Problem
 from dynexplore.data.slots import Indices, Slots
 
 PAGE_STEPS = 256
@@ -32,6 +32,14 @@ class Request(NamedTuple):
     out: NDArray[Any]
 
 
+class Picture(NamedTuple):
+    """A large row, which must not be changed, and how many rows were ``decoded`` to get it."""
+
+    step: int
+    pixels: NDArray[Any]
+    decoded: int
+
+
 class Reader(Protocol):
     """A format. It can be pickled, is safe in threads, and holds no file open between calls.
 
@@ -48,14 +56,22 @@ class Reader(Protocol):
         take_by_reading(self, requests, page_steps)
 
     def pictures(
-        self, trajectory: int, field: str, steps: Indices, with_neighbours: bool = False
-    ) -> Iterator[tuple[int, NDArray[Any]]]:
-        """Each of the rising ``steps`` with its row, which must not be changed. Other steps may come too.
+        self, trajectory: int, field: str, steps: Indices, will_go_on: bool = False
+    ) -> Iterator[Picture]:
+        """The row of each of the rising ``steps``. Other steps may come too.
 
         Args:
-            with_neighbours: Also give the steps that are stored with these, and so cost little more now.
+            will_go_on: The steps after these will be asked for soon, so a decoder should keep its place.
         """
-        return pictures_by_reading(self, trajectory, field, steps, with_neighbours)
+        return pictures_by_reading(self, trajectory, field, steps)
+
+    def groups(self, trajectory: int, field: str, steps: Indices) -> list[range]:
+        """The stretches that hold the rising ``steps``, each of which is compressed as one. It decodes nothing."""
+        return [range(step, step + 1) for step in steps.tolist()]
+
+    def for_processes(self, field: str) -> "Reader | None":
+        """What other processes need to read one field, or None if its rows are in this process's memory."""
+        return None if self.catalog.path is None else self
 
     def read_together(self, field: str) -> Indices:
         """``[N]``: equal for trajectories whose rows of this field are decoded together."""
@@ -101,29 +117,22 @@ def take_rest(take: Callable[[Sequence[Request]], None], lacking: Sequence[tuple
 
 
 def pictures_by_reading(
-    reader: Reader,
-    trajectory: int,
-    name: str,
-    steps: Indices,
-    with_neighbours: bool,
-    chunk_rows: int = 1,
-    offset: int = 0,
-) -> Iterator[tuple[int, NDArray[Any]]]:
+    reader: Reader, trajectory: int, name: str, steps: Indices, chunk_rows: int = 1, offset: int = 0
+) -> Iterator[Picture]:
     """``pictures`` by way of ``read``, for chunks of ``chunk_rows`` of which the first starts at ``-offset``."""
-    field, rows = reader.catalog.fields[name], int(reader.catalog.lengths[trajectory]) + extra_rows(name)
-    stretches: list[list[int]] = []
-    for chunk, in_chunk in itertools.groupby(steps.tolist(), lambda step: (step + offset) // chunk_rows):
-        wanted, first = list(in_chunk), chunk * chunk_rows - offset
-        start, stop = (
-            (max(first, 0), min(first + chunk_rows, rows)) if with_neighbours else (wanted[0], wanted[-1] + 1)
-        )
-        if stretches and stretches[-1][1] == start and stop - stretches[-1][0] <= field.block_rows:
+    most, stretches = reader.catalog.fields[name].block_rows, list[list[int]]()
+    for _, in_chunk in itertools.groupby(steps.tolist(), lambda step: (step + offset) // chunk_rows):
+        wanted = list(in_chunk)
+        start, stop = wanted[0], wanted[-1] + 1
+        if stretches and stretches[-1][1] == start and stop - stretches[-1][0] <= most:
             stretches[-1][1] = stop
         else:
             stretches.append([start, stop])
     pieces = [Piece(trajectory, name, start, stop) for start, stop in stretches]
-    for piece, block in zip(pieces, reader.read(pieces), strict=True):
-        yield from enumerate(block, piece.start)
+    for (_, _, start, stop), block in zip(pieces, reader.read(pieces), strict=True):
+        chunks = (stop - 1 + offset) // chunk_rows - (start + offset) // chunk_rows + 1
+        for step, row in enumerate(block, start):
+            yield Picture(step, row, chunks * chunk_rows if step == start else 0)
 
 
 def take_by_reading(reader: Reader, requests: Sequence[Request], page_steps: int) -> None:

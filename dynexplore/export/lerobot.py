@@ -29,9 +29,9 @@ from dynexplore.export.pieces import Outgoing, Stretch
 from dynexplore.formats.assembly import dig
 from dynexplore.io import files
 from dynexplore.io.video import VideoFile
+from dynexplore.sampling.feeds import fit_bytes
 from dynexplore.sampling.layout import read_layout
 from dynexplore.sampling.statistics import statistics
-from dynexplore.sampling.tables import fit_bytes
 from dynexplore.sampling.tasks import Tasks
 
 INDEX_COLUMNS = {

@@ -1,5 +1,6 @@
 """The reader of every outside format."""
 
+import dataclasses
 import hashlib
 import io
 import itertools
@@ -14,9 +15,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore.data.catalog import Catalog, Problem, bare_name
+from dynexplore.data.catalog import Catalog, Problem, bare_name, extra_rows
 from dynexplore.data.mapping import MappedFiles
-from dynexplore.data.reader import PAGE_STEPS, Piece, Reader, Request, pictures_by_reading, take_by_reading
+from dynexplore.data.reader import (
+    PAGE_STEPS,
+    Picture,
+    Piece,
+    Reader,
+    Request,
+    pictures_by_reading,
+    take_by_reading,
+)
 from dynexplore.data.slots import Indices
 from dynexplore.errors import DatasetChangedError, DatasetError
 from dynexplore.formats.places import Place, PlainBytes, Releasable, chunking, plain_bytes
@@ -59,19 +68,30 @@ class PlacedReader(Reader):
             mapping.take(requests, plain.locate, lambda rest: take_by_reading(self, rest, page_steps))
 
     def pictures(
-        self, trajectory: int, field: str, steps: Indices, with_neighbours: bool = False
-    ) -> Iterator[tuple[int, NDArray[Any]]]:
+        self, trajectory: int, field: str, steps: Indices, will_go_on: bool = False
+    ) -> Iterator[Picture]:
         if not isinstance(place := self.places[field][trajectory], VideoPlace):
-            yield from pictures_by_reading(self, trajectory, field, steps, with_neighbours, *chunking(place))
+            yield from pictures_by_reading(self, trajectory, field, steps, *chunking(place))
             return
-        form = self.catalog.fields[field]
         try:
             with place.file.open() as stream:
-                if with_neighbours:
-                    steps = place.with_neighbours(steps, int(self.catalog.lengths[trajectory]), form)
-                yield from place.pictures(stream, steps, form)
+                yield from place.pictures(stream, steps, self.catalog.fields[field], will_go_on)
         except DatasetError as error:
             raise self._named(error, trajectory, field) from error
+
+    def groups(self, trajectory: int, field: str, steps: Indices) -> list[range]:
+        rows = int(self.catalog.lengths[trajectory]) + extra_rows(field)
+        if isinstance(place := self.places[field][trajectory], VideoPlace):
+            return place.groups(steps, rows)
+        size, offset = chunking(place)
+        firsts = np.unique((steps + offset) // size) * size - offset
+        return [range(max(first, 0), min(first + size, rows)) for first in firsts.tolist()]
+
+    def for_processes(self, field: str) -> Reader | None:
+        if self.catalog.path is None:
+            return None
+        catalog = dataclasses.replace(self.catalog, trajectory_metadata=())
+        return PlacedReader(catalog, {field: self.places[field]})
 
     def read_together(self, field: str) -> Indices:
         def group(place: Place) -> object:

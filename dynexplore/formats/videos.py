@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore.data.catalog import Field
+from dynexplore.data.reader import Picture
 from dynexplore.data.slots import Indices
 from dynexplore.errors import DatasetError
 from dynexplore.io.files import Stream
@@ -74,27 +75,34 @@ class VideoPlace:
 
     def read(self, handle: Stream, start: int, stop: int, field: Field) -> NDArray[Any]:
         frames = np.empty((stop - start, *field.shape), field.dtype)
-        for step, picture in self.pictures(handle, np.arange(start, stop), field):
+        for step, picture, _ in self.pictures(handle, np.arange(start, stop), field):
             frames[step - start] = picture
         return frames
 
-    def pictures(self, stream: Stream, steps: Indices, field: Field) -> Iterator[tuple[int, NDArray[Any]]]:
+    def pictures(
+        self, stream: Stream, steps: Indices, field: Field, will_go_on: bool = False
+    ) -> Iterator[Picture]:
         """Each step with its picture, in the order of the video. No frame is decoded twice."""
         shown_at = defaultdict(list)
         for step, number in zip(steps.tolist(), self.frame_numbers(steps, field).tolist(), strict=True):
             shown_at[number].append(step)
-        for number, pixels in self.decoders.decode(
-            self.file, stream, sorted(shown_at), "gray12le" if self.depth else RGB
+        form = "gray12le" if self.depth else RGB
+        for number, pixels, decoded in self.decoders.decode(
+            self.file, stream, sorted(shown_at), form, will_go_on
         ):
             picture = _by_level(self.depth)[pixels][..., None] if self.depth else pixels
-            yield from ((step, picture) for step in shown_at[number])
+            for step in shown_at[number]:
+                yield Picture(step, picture, decoded if step == shown_at[number][0] else 0)
 
-    def with_neighbours(self, steps: Indices, rows: int, field: Field) -> Indices:
-        """The steps, and the others whose frames depend on the same key frames."""
+    def groups(self, steps: Indices, rows: int) -> list[range]:
+        """The stretches of steps whose frames depend on one key frame. A step without a frame is in none."""
         near = np.arange(max(0, steps[0] - MAX_NEIGHBOURS), min(rows, steps[-1] + MAX_NEIGHBOURS))
         numbers, found = self._nearest(near)
-        keys = self.file.index.keys[numbers]
-        return np.union1d(steps, near[found & np.isin(keys, keys[steps - near[0]])])
+        keys = np.where(found, self.file.index.keys[numbers], -1)
+        edges = np.flatnonzero(np.diff(keys, prepend=-2, append=-2))
+        chosen = np.unique(edges.searchsorted(steps - near[0], side="right"))
+        chosen = chosen[keys[edges[chosen - 1]] >= 0]
+        return list(map(range, (near[0] + edges[chosen - 1]).tolist(), (near[0] + edges[chosen]).tolist()))
 
     def check(self, rows: int, field: Field) -> None:
         """Raise unless the video's own index has a frame for every step. Nothing is decoded."""

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore._base import extras
+from dynexplore._base import extras, machine
 from dynexplore.errors import DatasetError
 from dynexplore.io import files
 from dynexplore.io.files import Stream
@@ -21,7 +21,8 @@ from dynexplore.io.remote_stream import RemoteStream
 # FFmpeg also knows playlists, which would open other files and addresses.
 CONTAINERS = {"format_whitelist": "mov,mp4,matroska,webm,avi"}
 PACKET_HEADER_BYTES = 64  # Matroska and AVI give the place of a packet's header, not of its data.
-IDLE_DECODERS = 32
+IDLE_DECODERS = 512  # Of all cores together. A loader in blocks keeps one for each lane and camera.
+RESERVED_FROM = 4  # Frames into a group. Before that, to start it again costs little.
 RGB = "rgb24"
 
 
@@ -162,7 +163,12 @@ class VideoFile:
 
 
 class Decoder:
-    """Decodes on the calling thread alone, so threads scale with their number and no fork strands one."""
+    """Decodes on the calling thread alone, so that no fork strands a thread of its own.
+
+    Attributes:
+        decoded: How many frames it has decoded.
+        is_reserved: Whether it waits in the middle of a group, for a reader that will go on from there.
+    """
 
     def __init__(self, codec: Codec) -> None:
         av = _av()
@@ -176,6 +182,11 @@ class Decoder:
         self._next_packet = self._floor = 0  # Frames with a stamp below the floor are past, or unsound.
         self._key_stamp = 0  # Of the key frame at which decoding began.
         self._ready: deque[Any] = deque()
+        self.decoded, self.is_reserved = 0, False
+
+    @property
+    def place(self) -> int:
+        return self._floor
 
     def can_go_on_to(self, index: VideoIndex, number: int) -> bool:
         """Whether decoding on from here reaches a frame sooner than starting at its key frame."""
@@ -196,6 +207,7 @@ class Decoder:
         while self._floor <= wanted:
             while not self._ready:
                 self._ready.extend(self._context.decode(self._packet(stream, index, number)))
+                self.decoded += len(self._ready)
             if (frame := self._ready.popleft()).pts < self._floor:
                 continue
             if frame.pts > wanted or frame.is_corrupt:
@@ -234,7 +246,7 @@ class Decoders:
     """The idle decoders of one dataset. One that stopped just before a wanted frame goes on from there."""
 
     def __init__(self) -> None:
-        self._idle: deque[Decoder] = deque(maxlen=IDLE_DECODERS)  # Its operations are atomic.
+        self._idle: deque[Decoder] = deque(maxlen=max(64, IDLE_DECODERS // machine.cores()))  # It is atomic.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Decoders, ()
@@ -243,19 +255,27 @@ class Decoders:
         self._idle.clear()
 
     def decode(
-        self, video: VideoFile, stream: Stream, numbers: Sequence[int], form: str = RGB
-    ) -> Iterator[tuple[int, NDArray[Any]]]:
-        """The pixels of the frames with these rising numbers."""
+        self, video: VideoFile, stream: Stream, numbers: Sequence[int], form: str, will_go_on: bool
+    ) -> Iterator[tuple[int, NDArray[Any], int]]:
+        """Each of these rising frame numbers with its pixels, and with how many frames were decoded for it."""
         index = video.index
         with _damage_named(video.file.path):
             decoder = self._borrow(index, numbers[0])
             for number in numbers:
-                yield number, decoder.pixels(decoder.frame(stream, index, number), form)
+                before, frame = decoder.decoded, decoder.frame(stream, index, number)
+                yield number, decoder.pixels(frame, form), decoder.decoded - before
+        earlier, following = number - RESERVED_FROM, number + 1
+        is_inside = (
+            0 <= earlier < following < len(index.keys) and index.keys[earlier] == index.keys[following]
+        )
+        decoder.is_reserved = will_go_on and is_inside
         self._idle.append(decoder)  # One that failed, or was abandoned, is dropped.
 
     def _borrow(self, index: VideoIndex, number: int) -> Decoder:
-        alike = [decoder for decoder in reversed(self._idle.copy()) if decoder.codec == index.codec]
-        for decoder in sorted(alike, key=lambda decoder: not decoder.can_go_on_to(index, number)):
+        """The idle decoder that is nearest before the frame, or else the latest that nobody waits for."""
+        idle = list(reversed(self._idle.copy()))
+        near = sorted((own for own in idle if own.can_go_on_to(index, number)), key=lambda own: -own.place)
+        for decoder in (*near, *(own for own in idle if not own.is_reserved and own.codec == index.codec)):
             try:
                 self._idle.remove(decoder)
             except (ValueError, IndexError):  # Another thread took it, or changed the deque meanwhile.

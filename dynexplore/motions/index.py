@@ -11,8 +11,8 @@ from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count, some
 from dynexplore.io import files
 from dynexplore.motions.shards import discover_motion_shards, is_pattern, load_shard, names_digest
-from dynexplore.sampling.ranks import placement
-from dynexplore.sampling.together import failing_together, gathered
+from dynexplore.sampling.loading.collectives import failing_together, gathered
+from dynexplore.sampling.loading.ranks import placement
 
 Source = tuple[files.PathLike, Sequence[int] | None, files.PathLike, Sequence[str]]
 

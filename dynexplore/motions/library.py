@@ -8,8 +8,8 @@ import torch
 
 from dynexplore.io import files
 from dynexplore.motions.shards import discover_motion_shards, is_pattern, load_shard
-from dynexplore.sampling.ranks import placement
-from dynexplore.sampling.together import failing_together, own_device
+from dynexplore.sampling.loading.collectives import failing_together, own_device
+from dynexplore.sampling.loading.ranks import placement
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 import math
 import mmap
 import os
-import tempfile
 from collections.abc import Mapping
 
 import torch
@@ -12,13 +11,6 @@ from dynexplore.sources.schema import Form
 from dynexplore.sources.source import Key
 
 ALIGNMENT = 64
-
-
-def nameless_file() -> int:
-    if hasattr(os, "memfd_create"):  # Unlike /dev/shm, which containers keep small.
-        return os.memfd_create("dynexplore-ring")
-    with tempfile.TemporaryFile() as file:
-        return os.dup(file.fileno())
 
 
 def map_ring(descriptor: int, forms: Mapping[Key, Form], places: int, steps: int) -> dict[Key, torch.Tensor]:

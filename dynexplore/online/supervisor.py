@@ -7,9 +7,9 @@ from collections import deque
 from typing import Any
 
 from dynexplore._base.jsontext import Json
+from dynexplore._base.shared_files import nameless_file
 from dynexplore.errors import ProducerError
 from dynexplore.online.config import OnlineDataEngineCfg
-from dynexplore.online.memory import nameless_file
 from dynexplore.online.process import POLL_SECONDS, ProducerProcess
 from dynexplore.online.ring import Ring
 from dynexplore.store.ledger import Arrays, RejectionLog
@@ -28,7 +28,7 @@ class Supervisor:
     """
 
     def __init__(self, producer: Any, cfg: OnlineDataEngineCfg, run_id: int) -> None:
-        self._cfg, self._descriptor = cfg, nameless_file()
+        self._cfg, self._descriptor = cfg, nameless_file("dynexplore-ring")
         try:
             self.process = ProducerProcess(
                 producer, self._descriptor, cfg.buffer_size + 1, cfg.max_episode_steps

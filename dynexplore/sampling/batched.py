@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch.utils.data import Dataset
@@ -10,10 +10,14 @@ from torch.utils.data import Dataset
 from dynexplore._base import arguments
 from dynexplore._base.jsontext import Json
 from dynexplore.data.slots import Indices
-from dynexplore.sampling.gather import Gather
-from dynexplore.sampling.loader import Loader
-from dynexplore.sampling.nesting import split_batch
-from dynexplore.sampling.order import WindowSampler
+from dynexplore.sampling.fetch.decoding import DecodedFeed
+from dynexplore.sampling.fetch.fetcher import Asked, Fetcher
+from dynexplore.sampling.fetch.prefetcher import Need, Prefetcher
+from dynexplore.sampling.loading.blocks import Blocks
+from dynexplore.sampling.loading.loader import Loader
+from dynexplore.sampling.loading.nesting import split_batch
+from dynexplore.sampling.loading.order import WindowSampler
+from dynexplore.sampling.plan import Numbering, Plan
 
 Transform = Callable[[Any], Any]
 
@@ -21,19 +25,30 @@ Transform = Callable[[Any], Any]
 class BatchedDataset(Dataset[Any]):
     """A map-style Dataset that reads a whole batch at once.
 
-    A subclass supplies ``__len__``, ``read_batch``, ``summary``, ``settings`` and ``_gather``.
+    A subclass supplies ``read_batch``, ``summary`` and ``settings``, and what its rows are: ``numbering``, ``plan``,
+    ``_asked`` and ``_fetcher``. One that is made of others has ``_parts`` and ``needs`` instead.
     """
 
     noun = "Sample"
     transform: Transform | None = None
-    _gather: Gather
+    numbering: Numbering
+    _fetcher: Fetcher
 
     def __len__(self) -> int:
+        return len(self.numbering)
+
+    def plan(self, indices: Any) -> Plan:
+        """The anchors at ``indices``, and the rows in their slots. It reads no data."""
         raise NotImplementedError
 
-    def read_batch(self, indices: Any) -> Any:
+    def read_batch(self, indices: Any, prefetcher: Prefetcher | None = None) -> Any:
         """``get_batch`` without the transform. Threads may call it at once."""
         raise NotImplementedError
+
+    def needs(self, indices: Any) -> list[Need]:
+        """The rows that have to be decoded for these samples, or found in a cache."""
+        plan = self.plan(indices)
+        return self._fetcher.needs(plan.anchors.positions, self._asked(plan))
 
     def summary(self) -> str:
         """The number of samples, with the counts that explain it."""
@@ -46,16 +61,30 @@ class BatchedDataset(Dataset[Any]):
     @property
     def device(self) -> torch.device:
         """Where ``get_batch`` delivers."""
-        return self._gathers()[0].device
+        return self._parts()[0]._fetcher.device
 
     @property
     def has_pictures(self) -> bool:
-        return any(gather.has_pictures for gather in self._gathers())
+        return any(part._fetcher.has_pictures for part in self._parts())
+
+    @property
+    def decoded_feeds(self) -> list[DecodedFeed]:
+        return [feed for part in self._parts() for feed in part._fetcher.decoded.values()]
+
+    @property
+    def sample_bytes(self) -> int:
+        """The most that is read for one sample."""
+        return max(part._fetcher.nbytes_of(part._asked(part.plan([0]))) for part in self._parts())
+
+    @property
+    def readable(self) -> Self | None:
+        """None for a subclass with its own ``get_batch``, which need not be safe in threads or for many batches."""
+        return None if self._overrides("get_batch") else self
 
     def release(self) -> None:
         """Free what reading keeps besides the cache, such as decoders. A loader calls it when it ends."""
-        for gather in self._gathers():
-            gather.release()
+        for part in self._parts():
+            part._fetcher.release()
 
     def get_batch(self, indices: Any) -> Any:
         """The items at ``indices`` as one batch, in memory that the batch owns for good.
@@ -65,9 +94,7 @@ class BatchedDataset(Dataset[Any]):
             TypeError: They are not integers.
             IndexError: One is out of range.
         """
-        return self.transformed(self.read_batch(indices))
-
-    def transformed(self, batch: Any) -> Any:
+        batch = self.read_batch(indices)
         return batch if self.transform is None else self.transform(batch)
 
     def __getitem__(self, index: int) -> Any:
@@ -83,11 +110,12 @@ class BatchedDataset(Dataset[Any]):
         self,
         batch_size: int,
         *,
-        shuffle: bool = True,
+        shuffle: bool | str = True,
         seed: int = 0,
         drop_last: bool = False,
         device: str | torch.device | None = None,
         threads: int | None = None,
+        pool_size: int | None = None,
         rank: int | None = None,
         world_size: int | None = None,
         **options: Any,
@@ -96,18 +124,27 @@ class BatchedDataset(Dataset[Any]):
 
         Args:
             batch_size: The global batch size, which the ranks divide.
-            shuffle, seed: The order is a pure function of the seed and the epoch.
+            shuffle: True, False, or ``"blocks"`` for pictures that no cache can hold. That reads neighbouring
+                steps once, and shuffles them in a pool.
+            seed: The order is a pure function of the seed and the epoch.
             drop_last: Leave out a last batch that is short.
             device: Move each batch there, after the transform.
-            threads: How many decode, while two batches or more are read ahead. By default one per core, up to
-                16, where there are pictures. With 0, as for numbers, each batch is read when it is asked for.
-            rank, world_size: By default those of the process group, if there is one.
+            threads: How many cores decode, each in a process of its own, while batches are read ahead. By default
+                this rank's share of them, up to 32. With 0, as for numbers, the caller's thread does all.
+            pool_size: The samples that ``"blocks"`` shuffles at once. By default, those of 1 GiB of steps.
+            rank, world_size: By default those of the process group when an iteration starts, if there is one.
             options: Passed to DataLoader: ``num_workers``, ``pin_memory``, ``persistent_workers`` and so on.
         """
         order = self.order(
-            batch_size, shuffle=shuffle, seed=seed, drop_last=drop_last, rank=rank, world_size=world_size
+            batch_size,
+            shuffle=shuffle,
+            seed=seed,
+            drop_last=drop_last,
+            pool_size=pool_size,
+            rank=rank,
+            world_size=world_size,
         )
-        return Loader(self, order, device=device, threads=threads, **options)
+        return Loader(self, **{"sampler": order, **options}, device=device, threads=threads)
 
     def order(self, batch_size: int, **options: Any) -> WindowSampler:
         """The indices of each batch, for a loader."""
@@ -115,19 +152,29 @@ class BatchedDataset(Dataset[Any]):
             raise TypeError(
                 "loader() reads whole batches. Override get_batch too, or use a plain DataLoader."
             )
+        if options.get("shuffle") == "blocks" and len(self):
+            options["blocks"] = [part._blocks() for part in self._parts()]
         order = self._order(batch_size, **options)
         if not len(order):
             dropped = f", and drop_last drops a batch of under {batch_size:,}" if len(self) else ""
             raise ValueError(f"There is nothing to load: {self.summary()}{dropped}.")
         return order
 
-    @property
-    def reads_in_threads(self) -> bool:
-        """False for a subclass with its own ``get_batch``, which need not be safe in threads."""
-        return not self._overrides("get_batch")
+    def _parts(self) -> Sequence["BatchedDataset"]:
+        return [self]
 
-    def _gathers(self) -> list[Gather]:
-        return [self._gather]
+    def _asked(self, plan: Plan) -> Asked:
+        """Each feed that a plan reads, with its slots."""
+        raise NotImplementedError
+
+    def _blocks(self) -> Blocks:
+        asked, fetcher = self._asked(self.plan([0])), self._fetcher
+        lead_ins = [
+            fetcher.decoded[feed].group_steps + slots.reach[1] - slots.reach[0]
+            for feed, slots in asked
+            if feed in fetcher.decoded
+        ]
+        return Blocks.of(self.numbering.counts, max(lead_ins, default=0), fetcher.step_bytes)
 
     def _order(self, batch_size: int, **options: Any) -> WindowSampler:
         return WindowSampler(len(self), batch_size, **options)

@@ -4,7 +4,6 @@ import dataclasses
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from dynexplore.data.catalog import Field, colour_axis
@@ -28,8 +27,16 @@ def delivered_form(field: Field, size: tuple[int, int] | None) -> Field:
     return dataclasses.replace(field, shape=shape, names=None)
 
 
+def is_photo(form: Field) -> bool:
+    """Whether a row is three colours of bytes, which JPEG can hold."""
+    axis = colour_axis(form.shape)
+    return form.dtype == np.uint8 and axis is not None and form.shape[axis] == 3
+
+
 def resize(pictures: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:
     """``[N, ...]`` pictures at another size and in their own dtype: bilinear, with antialiasing."""
+    import torch  # Not at the top, since decoders and exports that resize nothing start sooner without it.
+
     dtype, axis = pictures.dtype, colour_axis(pictures.shape[1:])
     is_exact = dtype in (np.uint8, np.float32, np.float64)
     planes = torch.from_numpy(pictures if is_exact else pictures.astype(np.float64))
@@ -37,3 +44,9 @@ def resize(pictures: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:
     planes = torch.nn.functional.interpolate(planes, size, mode="bilinear", antialias=True)
     resized = (planes[:, 0] if axis is None else planes.movedim(1, axis + 1)).numpy()
     return resized if is_exact else (resized if dtype.kind == "f" else resized.round()).astype(dtype)
+
+
+def fit_bytes(rows: NDArray[Any]) -> bool:
+    """Whether floats come back from bytes bit for bit."""
+    with np.errstate(invalid="ignore"):
+        return np.array_equal(rows.astype(np.uint8), rows) and not np.signbit(rows).any()

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
@@ -15,10 +15,11 @@ from dynexplore._base.wording import count, some
 from dynexplore.data.slots import Indices
 from dynexplore.sampling.batched import BatchedDataset, Transform
 from dynexplore.sampling.buffers import torch_dtype
-from dynexplore.sampling.gather import Gather
+from dynexplore.sampling.fetch.prefetcher import Need, Prefetcher
+from dynexplore.sampling.fetch.uploads import on_device
 from dynexplore.sampling.keys import GRID_SECONDS
+from dynexplore.sampling.loading.shares import SMALLEST_SHARE, MixedOrder
 from dynexplore.sampling.samples import Samples
-from dynexplore.sampling.shares import SMALLEST_SHARE, MixedOrder
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -114,7 +115,10 @@ class Mixture(BatchedDataset):
         table = self.parts[self._names[number]].explain(index - self._starts[number])
         return table.assign(dataset=self._names[number])
 
-    def read_batch(self, indices: Any) -> dict[str, Any]:
+    def needs(self, indices: Any) -> list[Need]:
+        return [need for part, _, own in self._by_part(self._checked(indices)) for need in part.needs(own)]
+
+    def read_batch(self, indices: Any, prefetcher: Prefetcher | None = None) -> dict[str, Any]:
         indices, device = self._checked(indices), self.device
         size, owners = len(indices), self._starts.searchsorted(indices, side="right") - 1
         batch: dict[str, Any] = {
@@ -127,32 +131,36 @@ class Mixture(BatchedDataset):
             else ["trajectory_id"]
         )
         reads = []
-        for number in np.unique(owners):
-            members = np.flatnonzero(owners == number)
-            reads.append(
-                part_batch := self.parts[self._names[number]].read_batch(
-                    indices[members] - self._starts[number]
-                )
-            )
+        for part, members, own in self._by_part(indices):
+            reads.append(part_batch := part.read_batch(own, prefetcher))
             for key in self._forms:
                 _place(batch[key], members, part_batch[key])
         back = np.argsort(np.argsort(owners, kind="stable"))  # From part after part to the order asked for.
+        back_there = on_device(back, device)
         batch["mask"] = {
-            key: torch.cat([read["mask"][key].to(device) for read in reads])[back] for key in self._forms
+            key: torch.cat([read["mask"][key].to(device) for read in reads])[back_there]
+            for key in self._forms
         }
-        batch["step"] = torch.cat([read["step"].to(device) for read in reads])[back]
+        batch["step"] = torch.cat([read["step"].to(device) for read in reads])[back_there]
         for name in texts:
             joined = [text for read in reads for text in read.get(name, [""] * len(read["step"]))]
-            batch[name] = [joined[place] for place in back]
+            batch[name] = [joined[place] for place in back.tolist()]
         batch["dataset"] = self._names[owners].tolist()
         batch["channel_mask"] = {
-            key: torch.from_numpy(np.arange(widths.max()) < widths[owners, None]).to(device)
+            key: on_device(np.arange(widths.max()) < widths[owners, None], device)
             for key, widths in self._channels.items()
         }
         return batch
 
-    def _gathers(self) -> list[Gather]:
-        return [part._gather for part in self.parts.values()]
+    def _by_part(self, indices: Indices) -> Iterator[tuple[Samples, Indices, Indices]]:
+        """Each part that has any of these samples, with their places in the batch and their indices in the part."""
+        owners = self._starts.searchsorted(indices, side="right") - 1
+        for number in np.unique(owners):
+            members = np.flatnonzero(owners == number)
+            yield self.parts[self._names[number]], members, indices[members] - self._starts[number]
+
+    def _parts(self) -> list[Samples]:
+        return list(self.parts.values())
 
     def _order(self, batch_size: int, **options: Any) -> MixedOrder:
         return MixedOrder(
@@ -167,7 +175,7 @@ def _place(wide: Any, members: Indices, values: Any) -> None:
         wide, values = wide.numpy(), values.numpy()
     if values.ndim > 1:
         wide = wide[..., : values.shape[-1]]
-    wide[members] = values
+    wide[members if isinstance(wide, np.ndarray) else on_device(members, wide.device)] = values
 
 
 def _check_parts(parts: Any) -> None:

@@ -16,10 +16,12 @@ from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.sampling.batched import BatchedDataset, Transform
 from dynexplore.sampling.buffers import fill_slots
-from dynexplore.sampling.cache import DEFAULT_CACHE, Cache
 from dynexplore.sampling.damage import warn_of_losses
+from dynexplore.sampling.fetch.cache import DEFAULT_CACHE, Cache
+from dynexplore.sampling.fetch.fetcher import Asked, Fetcher
+from dynexplore.sampling.fetch.prefetcher import Prefetcher
+from dynexplore.sampling.fetch.uploads import uploaded
 from dynexplore.sampling.fitting import fit_normalizer, reuse_normalizer
-from dynexplore.sampling.gather import Gather
 from dynexplore.sampling.keys import Key, resolve
 from dynexplore.sampling.layout import BREAKS, Layout, read_layout
 from dynexplore.sampling.normalizer import Normalizer
@@ -28,7 +30,6 @@ from dynexplore.sampling.reasons import explain_plan
 from dynexplore.sampling.runs import Anchors
 from dynexplore.sampling.takes import MAX_OFFSET, Take
 from dynexplore.sampling.tasks import Tasks
-from dynexplore.sampling.uploads import uploaded
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -95,11 +96,8 @@ class Samples(BatchedDataset):
             raise ValueError(f"There are no samples: {self._why_empty()}")
         self.normalizer = self._fitted() if normalizer is None else reuse_normalizer(normalizer, self.keys)
         feeds = [feed for key in self.keys.values() for feed in key.feeds]
-        self._gather = Gather(self.trajectories, feeds, cache, used=self.numbering.counts > 0)
+        self._fetcher = Fetcher(self.trajectories, feeds, cache, used=self.numbering.counts > 0)
         self._ids, self.tasks = np.array(self.trajectories.ids, object), Tasks(self.trajectories)
-
-    def __len__(self) -> int:
-        return len(self.numbering)
 
     def __repr__(self) -> str:
         keys = [f"{name} {list(self.shape_of(name))}" for name in self.keys]
@@ -149,10 +147,10 @@ class Samples(BatchedDataset):
         """
         return explain_plan(self.runs, self.plan([index]), self.keys)
 
-    def read_batch(self, indices: Any) -> Any:
+    def read_batch(self, indices: Any, prefetcher: Prefetcher | None = None) -> Any:
         plan = self.plan(indices)
-        values = {name: self.normalizer.apply(name, tensor) for name, tensor in self._padded(plan).items()}
-        return self._assemble(values, plan)
+        padded = self._padded(plan, prefetcher)
+        return self._assemble({name: self.normalizer.apply(name, own) for name, own in padded.items()}, plan)
 
     def stages(self, index: int) -> tuple[Tensors, Tensors, Any]:
         """One sample as it is put together: each key ``[1, W, ...]`` before and after normalising, and the batch."""
@@ -208,15 +206,17 @@ class Samples(BatchedDataset):
         }
         return batch | {"task": self.tasks.at(positions, steps)} if self.tasks.exist else batch
 
-    def _padded(self, plan: Plan) -> Tensors:
+    def _asked(self, plan: Plan) -> Asked:
+        return [(feed, plan.slots[name]) for name, key in self.keys.items() for feed in key.feeds]
+
+    def _padded(self, plan: Plan, prefetcher: Prefetcher | None = None) -> Tensors:
         """Each key as ``[B, W, ...]``, joined and padded."""
-        asked = [(feed, plan.slots[name]) for name, key in self.keys.items() for feed in key.feeds]
-        read, values = iter(self._gather.gather(plan.anchors.positions, asked)), {}
+        read, values = iter(self._fetcher.fetch(plan.anchors.positions, self._asked(plan), prefetcher)), {}
         for name, key in self.keys.items():
             slots, parts = plan.slots[name], [next(read) for _ in key.feeds]
             if self.nan == "error":
                 for feed, part in zip(key.feeds, parts, strict=True):
-                    if not self._gather.is_known_finite(feed, plan.anchors.positions):
+                    if not self._fetcher.is_known_finite(feed, plan.anchors.positions):
                         self._check_finite(part, feed.field, key, plan.anchors, slots)
             values[name] = key.join(parts)
             if not isinstance(key.take.pad, str) and len(slots.padded):
@@ -226,7 +226,7 @@ class Samples(BatchedDataset):
     def _assemble(self, slotted: Tensors, plan: Plan) -> Any:
         values, masks = {}, {}
         for name, tensor in slotted.items():
-            mask = self._gather.mask(plan.anchors.positions, plan.slots[name])
+            mask = self._fetcher.mask(plan.anchors.positions, plan.slots[name])
             has_slot_axis = self.keys[name].has_slot_axis
             values[name], masks[name] = (tensor, mask) if has_slot_axis else (tensor[:, 0], mask[:, 0])
         return self._arrange(values, masks, plan)

@@ -15,15 +15,16 @@ from dynexplore.data.slots import Slots
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.sampling.batched import BatchedDataset
-from dynexplore.sampling.cache import DEFAULT_CACHE, Cache
 from dynexplore.sampling.damage import warn_of_losses
 from dynexplore.sampling.feeds import Feed
-from dynexplore.sampling.gather import Gather
+from dynexplore.sampling.fetch.cache import DEFAULT_CACHE, Cache
+from dynexplore.sampling.fetch.fetcher import Asked, Fetcher
+from dynexplore.sampling.fetch.prefetcher import Prefetcher
+from dynexplore.sampling.fetch.uploads import uploaded
 from dynexplore.sampling.layout import read_layout
-from dynexplore.sampling.loader import Loader
+from dynexplore.sampling.loading.loader import Loader
 from dynexplore.sampling.plan import Numbering, Plan
 from dynexplore.sampling.runs import Runs
-from dynexplore.sampling.uploads import uploaded
 from dynexplore.store.manifest import verify_shards
 from dynexplore.store.reader import StoreReader
 
@@ -98,7 +99,7 @@ class DynamicsWindowDataset(BatchedDataset):
         self._ids = np.array(self.trajectories.ids, object)
         self._feeds = [(Feed(name), name.partition("/")[0], bare_name(name)) for name in self.fields]
         self._cache = cache
-        self._gather = self._new_gather()
+        self._fetcher = self._new_fetcher()
 
     @property
     def manifest(self) -> Json | None:
@@ -116,9 +117,6 @@ class DynamicsWindowDataset(BatchedDataset):
         runs, lengths = self.runs, self.trajectories.lengths
         is_whole = (runs.first == 0) & (runs.last_state == lengths[runs.positions])
         return len(lengths) - int(is_whole.sum())
-
-    def __len__(self) -> int:
-        return len(self.numbering)
 
     def __repr__(self) -> str:
         return f"<DynamicsWindowDataset {self.data.name!r}: {self.summary()}>"
@@ -163,10 +161,10 @@ class DynamicsWindowDataset(BatchedDataset):
             )
         return self.numbering.nearest(position, step)[0]
 
-    def read_batch(self, indices: Any) -> Batch:
+    def read_batch(self, indices: Any, prefetcher: Prefetcher | None = None) -> Batch:
         plan = self.plan(indices)
         steps, positions = plan.slots["transitions"], plan.anchors.positions
-        values = self._gather.gather(positions, [(feed, plan.slots[kind]) for feed, kind, _ in self._feeds])
+        values = self._fetcher.fetch(positions, self._asked(plan), prefetcher)
         if (device := self.device).type == "cpu":
             start, length, real = map(
                 torch.from_numpy, (steps.first, steps.last - steps.first + 1, steps.real)
@@ -187,7 +185,7 @@ class DynamicsWindowDataset(BatchedDataset):
         return batch
 
     def loader(
-        self, batch_size: int, *, shuffle: bool = True, seed: int = 0, **options: Any
+        self, batch_size: int, *, shuffle: bool | str = True, seed: int = 0, **options: Any
     ) -> "WindowLoader":
         """The loader of these windows. The options are as for ``Samples.loader``."""
         return WindowLoader(self, batch_size, shuffle=shuffle, seed=seed, **options)
@@ -201,20 +199,20 @@ class DynamicsWindowDataset(BatchedDataset):
             ValueError: They take more than ``max_bytes``, or a cache is enabled already.
         """
         cache = Cache(device, max_bytes)
-        if self._gather.is_preloaded:
+        if self._fetcher.is_preloaded:
             raise ValueError(f"A cache is already enabled on {self.device}. Call close() to release it.")
-        gather = self._new_gather()
-        if (size := gather.nbytes) > cache.max_bytes:
+        fetcher = self._new_fetcher()
+        if (size := fetcher.nbytes) > cache.max_bytes:
             raise ValueError(
                 f"The cache needs {size} bytes, but max_bytes is {cache.max_bytes}. Raise it, or choose fewer fields."
             )
-        gather.preload(cache)
-        self._gather = gather
+        fetcher.preload(cache)
+        self._fetcher = fetcher
         return size
 
     def close(self) -> None:
         """Release the cache and the mappings. A later read maps the files again."""
-        self._gather = self._new_gather()
+        self._fetcher = self._new_fetcher()
         self.release()
 
     def __enter__(self) -> Self:
@@ -223,9 +221,12 @@ class DynamicsWindowDataset(BatchedDataset):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _new_gather(self) -> Gather:
+    def _asked(self, plan: Plan) -> Asked:
+        return [(feed, plan.slots[kind]) for feed, kind, _ in self._feeds]
+
+    def _new_fetcher(self) -> Fetcher:
         feeds = [feed for feed, *_ in self._feeds]
-        return Gather(
+        return Fetcher(
             self.trajectories, feeds, self._cache, used=self.counts > 0, page_steps=self._page_steps
         )
 
@@ -243,15 +244,23 @@ class WindowLoader(Loader):
         windows: DynamicsWindowDataset,
         batch_size: int,
         *,
-        shuffle: bool = True,
+        shuffle: bool | str = True,
         seed: int = 0,
         drop_last: bool = False,
+        pool_size: int | None = None,
         rank: int | None = None,
         world_size: int | None = None,
         **options: Any,
     ) -> None:
-        order = windows.order(
-            batch_size, shuffle=shuffle, seed=seed, drop_last=drop_last, rank=rank, world_size=world_size
-        )
-        super().__init__(windows, order, **options)
+        if "sampler" not in options:  # Lightning hands it back when it makes the loader anew.
+            options["sampler"] = windows.order(
+                batch_size,
+                shuffle=shuffle,
+                seed=seed,
+                drop_last=drop_last,
+                pool_size=pool_size,
+                rank=rank,
+                world_size=world_size,
+            )
+        super().__init__(windows, **options)
         self.windows = windows

@@ -13,10 +13,10 @@ from torch.utils.data import IterableDataset, get_worker_info
 from dynexplore._base import arguments, jsontext
 from dynexplore._base.jsontext import Json
 from dynexplore.errors import DataBudgetExhaustedError
-from dynexplore.sampling.loader import Loader
-from dynexplore.sampling.order import Order
-from dynexplore.sampling.ranks import OwnRank, placement
-from dynexplore.sampling.together import gathered
+from dynexplore.sampling.loading.collectives import gathered
+from dynexplore.sampling.loading.loader import Loader
+from dynexplore.sampling.loading.order import Order
+from dynexplore.sampling.loading.ranks import OwnRank, placement
 from dynexplore.sources.layout import padding_of
 from dynexplore.sources.source import BatchSource, ContextSource
 from dynexplore.sources.spec import SequenceSpecCfg
@@ -78,7 +78,7 @@ class SequenceDataset(IterableDataset[TensorDict]):
                 "DataLoader(dataset, batch_size=None, collate_fn=lambda item: item)."
             )
         seed = _drawn_seed(self.generator or options.get("generator"))
-        return Loader(_SeededDraws(self), _Seeds(self, seed), **options)
+        return Loader(_SeededDraws(self), **{"sampler": _Seeds(self, seed), **options})
 
     def __getstate__(self) -> dict[str, object]:
         """A generator cannot cross to a spawned worker, but its state can."""
@@ -145,18 +145,14 @@ class _SeededDraws:
     stream: SequenceDataset
     device = torch.device("cpu")
     has_pictures = False
-    reads_in_threads = False  # Reading ahead would spend credit on batches that are never consumed.
+    transform = None  # The stream applies its own.
+    readable = None  # Reading ahead would spend credit on batches that are never consumed.
 
     def release(self) -> None:
         """The source outlives its loaders."""
 
     def get_batch(self, indices: int) -> TensorDict:
         return self.stream.draw(torch.Generator().manual_seed(indices))
-
-    read_batch = get_batch
-
-    def transformed(self, batch: TensorDict) -> TensorDict:
-        return batch
 
     def settings(self) -> Json:
         stream = self.stream
@@ -172,7 +168,16 @@ class _Seeds(Order):
     """A seed for each item of an epoch."""
 
     def __init__(self, stream: SequenceDataset, seed: int) -> None:
-        self._stream, self.seed, self.rank, self.batches = stream, seed, stream.rank(), stream.max_batches
+        super().__init__()
+        self._stream, self.seed = stream, seed
+
+    @property
+    def batches(self) -> int | None:
+        return self._stream.max_batches
+
+    @property
+    def own_batch_size(self) -> int:
+        return self._stream.batch_size or 1
 
     def __iter__(self) -> Iterator[int]:
         # torch keeps 32 bits of a seed, so hashed seeds would repeat within a long run. Counted ones do not.

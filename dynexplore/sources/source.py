@@ -15,7 +15,7 @@ from dynexplore._base.arrays import as_array
 from dynexplore._base.jsontext import Json
 from dynexplore.data.slots import Indices, Slots
 from dynexplore.data.trajectories import TrajectorySet
-from dynexplore.sampling.ranks import OwnRank
+from dynexplore.sampling.loading.ranks import OwnRank
 from dynexplore.sampling.runs import Anchors, Reason, Runs
 from dynexplore.sources import language
 from dynexplore.sources.draws import Pool

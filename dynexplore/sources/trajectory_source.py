@@ -21,11 +21,11 @@ from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.errors import DatasetError
 from dynexplore.sampling.buffers import torch_dtype
-from dynexplore.sampling.cache import DEFAULT_CACHE, Cache
 from dynexplore.sampling.damage import warn_of_losses
 from dynexplore.sampling.feeds import Feed
-from dynexplore.sampling.gather import Gather
-from dynexplore.sampling.ranks import placement
+from dynexplore.sampling.fetch.cache import DEFAULT_CACHE, Cache
+from dynexplore.sampling.fetch.fetcher import Fetcher
+from dynexplore.sampling.loading.ranks import placement
 from dynexplore.sources.dataset_layout import dataset_layout
 from dynexplore.sources.layout import FLAG_KEYS, INTEGER_KEYS, SourceLayout, run_number
 from dynexplore.sources.schema import check_against, checked_schema
@@ -40,11 +40,11 @@ class _DiskEpisodes:
     layout: SourceLayout
     data: TrajectorySet
     fields: Mapping[Key, str]
-    gather: Gather
+    fetcher: Fetcher
 
     def copy(self, rows: Indices, slots: Slots) -> dict[Key, torch.Tensor]:
         asked = [(Feed(name), slots) for name in self.fields.values()]
-        gathered = [values.cpu() for values in self.gather.gather(rows, asked)]
+        gathered = [values.cpu() for values in self.fetcher.fetch(rows, asked)]
         for name, tensor in zip(self.fields.values(), gathered, strict=True):
             values = pad(tensor.numpy(), slots, "obs")
             if values.dtype.kind == "f" and not np.isfinite(values).all():
@@ -115,7 +115,7 @@ class TrajectorySource(ContextSource):
         keys = (*FLAG_KEYS, *INTEGER_KEYS)
         layout = dataset_layout(part, schema["action"]["step_dt"], run_number(self.source_id), keys)
         self._episodes = _DiskEpisodes(
-            self._with_tasks(layout, part), part, fields, Gather(part, map(Feed, fields.values()), cache)
+            self._with_tasks(layout, part), part, fields, Fetcher(part, map(Feed, fields.values()), cache)
         )
 
     def __repr__(self) -> str:

@@ -1,8 +1,9 @@
 """A process's place among its peers."""
 
+import torch
 import torch.distributed as dist
 
-from dynexplore._base import arguments
+from dynexplore._base import arguments, machine
 
 
 def placement(rank: int | None, world_size: int | None) -> tuple[int, int]:
@@ -16,6 +17,14 @@ def placement(rank: int | None, world_size: int | None) -> tuple[int, int]:
     if rank >= world_size:
         raise ValueError(f"rank must be below world_size, which is {world_size}; got {rank}.")
     return rank, world_size
+
+
+def local_ranks() -> int:
+    """How many ranks divide this machine. If the launcher does not say, there is at most one for each GPU."""
+    world_size = placement(None, None)[1]
+    return machine.declared_ranks() or (
+        min(world_size, torch.cuda.device_count() or world_size) if world_size > 1 else 1
+    )
 
 
 class OwnRank:

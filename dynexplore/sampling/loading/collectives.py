@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 
 from dynexplore.errors import RankError
-from dynexplore.sampling.ranks import placement
+from dynexplore.sampling.loading.ranks import placement
 
 
 def own_device(device: str | torch.device) -> torch.device:

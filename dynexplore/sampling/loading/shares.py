@@ -1,6 +1,7 @@
 """The order of a mixture: which part supplies each place of an endless stream, in exact shares."""
 
 import heapq
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dynexplore.data.slots import Indices
-from dynexplore.sampling.order import WindowSampler, permute
+from dynexplore.sampling.loading.order import WindowSampler
 
 SMALLEST_SHARE = 1e-6
 
@@ -59,23 +60,22 @@ class MixedOrder(WindowSampler):
     def __init__(
         self, sizes: Mapping[str, int], shares: Sequence[Fraction], batch_size: int, **options: Any
     ) -> None:
+        self._sizes, self._exact_shares = sizes, shares
         super().__init__(sum(sizes.values()), batch_size, **options)
-        self._sizes, self._shares = sizes, shares
 
-    def indices(self, epoch: int, first: int, sizes: list[int]) -> Iterator[Indices]:
-        turns = Turns(self._shares, epoch * self.delivered + first)
-        for size in sizes:
-            before, parts, start = list(turns.taken), turns.next(size), 0
-            indices = np.empty(size, np.int64)
+    def _shares(self) -> list[float]:
+        return list(map(float, self._exact_shares))
+
+    def _stream(self, epoch: int, edges: Sequence[int]) -> Iterator[tuple[Indices, Indices]]:
+        turns = Turns(self._exact_shares, epoch * self.delivered + edges[0])
+        for first, stop in itertools.pairwise(edges):
+            before, parts, start = list(turns.taken), turns.next(stop - first), 0
+            samples, laps = np.empty((2, stop - first), np.int64)
             for part, (name, count) in enumerate(self._sizes.items()):
-                indices[parts == part] = start + self._of_part(name, count, before[part], turns.taken[part])
+                own_laps, places = np.divmod(np.arange(before[part], turns.taken[part]), count)
+                for lap in np.unique(own_laps).tolist():  # Each lap through a part has its own order.
+                    in_lap = slice(*own_laps.searchsorted([lap, lap + 1]))
+                    places[in_lap] = self._shuffled(part, places[in_lap], count, f"{self.seed}:{name}:{lap}")
+                samples[parts == part], laps[parts == part] = start + places, own_laps
                 start += count
-            yield indices
-
-    def _of_part(self, name: str, count: int, first: int, stop: int) -> Indices:
-        """The samples for a part's turns ``first`` to ``stop``. Each lap through them has its own order."""
-        indices = np.arange(first, stop) % count
-        for lap in range(first // count, -(-stop // count)) if self.shuffle else ():
-            in_lap = slice(max(0, lap * count - first), (lap + 1) * count - first)
-            indices[in_lap] = permute(indices[in_lap], count, f"{self.seed}:{name}:{lap}")
-        return indices
+            yield samples, laps

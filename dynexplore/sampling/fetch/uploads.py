@@ -4,9 +4,11 @@ import functools
 import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from dynexplore.data.slots import Indices, Offsets, Slots
 
@@ -26,14 +28,21 @@ class Uploaded:
 _uploads: weakref.WeakKeyDictionary[Slots, Uploaded] = weakref.WeakKeyDictionary()
 
 
+def on_device(array: NDArray[Any], device: torch.device) -> torch.Tensor:
+    """On the CPU it shares the array's memory. A copy to a GPU is from pinned memory, so the CPU does not wait."""
+    values = torch.from_numpy(array)
+    if device.type == "cpu":
+        return values
+    return (values.pin_memory() if device.type == "cuda" else values).to(device, non_blocking=True)
+
+
 def upload(positions: Indices, every: Iterable[Slots], device: torch.device) -> None:
-    """Send all that are not there yet in one copy. From pinned memory, it does not make the CPU wait."""
+    """Send all that are not there yet in one copy."""
     if not (new := [slots for slots in dict.fromkeys(every) if slots not in _uploads]):
         return
-    table = torch.from_numpy(
-        np.stack([positions, *(row for s in new for row in (s.anchors, s.first, s.last))])
+    table = on_device(
+        np.stack([positions, *(row for s in new for row in (s.anchors, s.first, s.last))]), device
     )
-    table = (table.pin_memory() if device.type == "cuda" else table).to(device, non_blocking=True)
     for slots, (anchors, first, last) in zip(new, table[1:].unflatten(0, (len(new), 3)), strict=True):
         wanted = anchors[:, None] + _distances(slots.offsets, device)
         steps = wanted.clamp(first[:, None], last[:, None])

@@ -1,7 +1,8 @@
 """Batches as nests of dicts, tuples and lists: taking them apart, and moving them."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,23 @@ def split_batch(batch: Any, size: int, *, is_nested: bool = False) -> list[Any]:
     members, rebuild = opened
     columns = [split_batch(member, size, is_nested=True) for member in members]
     return [rebuild([column[number] for column in columns]) for number in range(size)]
+
+
+def cut_batch(batch: Any, sizes: list[int]) -> Sequence[Any]:
+    """Batches of ``sizes``, from one that holds them all. It has dicts and tuples of tensors and of lists of texts."""
+    if isinstance(
+        batch, torch.Tensor
+    ):  # Unlike views, these pieces do not mind when another is changed in place.
+        return batch.unsafe_split_with_sizes(sizes)
+    if isinstance(batch, list):
+        return [
+            batch[start:stop] for start, stop in itertools.pairwise(itertools.accumulate(sizes, initial=0))
+        ]
+    if not batch:
+        return [type(batch)() for _ in sizes]
+    members = batch.values() if isinstance(batch, dict) else batch
+    rows = zip(*(cut_batch(member, sizes) for member in members), strict=True)
+    return [dict(zip(batch, row)) for row in rows] if isinstance(batch, dict) else list(rows)  # noqa: B905
 
 
 def to_device(batch: Any, device: torch.device, stream: torch.cuda.Stream | None = None) -> Any:

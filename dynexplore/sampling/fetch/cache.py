@@ -4,12 +4,10 @@ import math
 import os
 import re
 import threading
-import weakref
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 
@@ -17,27 +15,24 @@ from dynexplore._base import arguments, extras, machine
 from dynexplore.data.catalog import Field
 from dynexplore.data.slots import Indices
 from dynexplore.io import files
-from dynexplore.sampling.shelves import MemoryShelf
-from dynexplore.sampling.tables import Table
+from dynexplore.sampling.fetch.array_cache import ArrayCache
+from dynexplore.sampling.fetch.budget import Budget
+from dynexplore.sampling.loading.ranks import local_ranks
 
-DEFAULT_BYTES = 2 << 30
 DEFAULT_FOLDER_BYTES = 64 << 30
-KEPT_FOR_NUMBERS = (
-    1 / 16
-)  # Of the budget, which pictures that do not all fit leave to other datasets' numbers.
 
 
 class Cache:
     """Where to keep rows once they have been read, and how many bytes of them. Batches are the same with it.
 
-    All samples that are given one Cache share its budget. Numbers are kept before pictures, and a full
-    cache keeps what it has. A DataLoader's workers divide a budget of memory, and share a folder.
+    All samples that are given one Cache share its budget, and a full cache keeps what it has. All ranks and
+    workers of a machine share one copy of the pictures. Each has its own numbers, which all count.
 
     Args:
         where: ``"cpu"``, a CUDA device, on which batches are then delivered, or a folder. A folder keeps
-            pictures for every process and later runs, and leaves numbers to the default cache.
-        max_bytes: In memory 2 GiB by default, or a quarter of this rank's share of the machine if that is
-            less. In a folder, 64 GiB.
+            pictures for later runs too, and leaves numbers to the default cache.
+        max_bytes: By default a quarter of the machine's or container's memory, or of the GPU's. In a folder,
+            64 GiB. A cache in memory also stops growing when the machine runs short.
         jpeg_quality: Keep colour pictures of bytes as JPEG, from 1 to 100. Every batch then has its losses.
     """
 
@@ -52,7 +47,7 @@ class Cache:
         if isinstance(max_bytes, float) and math.isfinite(max_bytes):  # As in max_bytes=2e9.
             max_bytes = int(max_bytes)
         elif max_bytes is None:
-            max_bytes = DEFAULT_FOLDER_BYTES if self.folder else min(DEFAULT_BYTES, machine.memory() // 4)
+            max_bytes = DEFAULT_FOLDER_BYTES if self.folder else _memory_of(self.device) // 4
         self.max_bytes = arguments.integer("max_bytes", max_bytes, 0)
         self.jpeg_quality = jpeg_quality
         if jpeg_quality is not None:
@@ -61,47 +56,35 @@ class Cache:
             if self.device.type == "cuda":
                 raise ValueError("JPEG is decoded on the CPU, so jpeg_quality needs 'cpu' or a folder.")
             extras.require("simplejpeg", "formats")
-        self._users: weakref.WeakSet[Table | MemoryShelf] = weakref.WeakSet()
+        self.budget = Budget(
+            self.max_bytes, self.folder, is_in_memory=self.device.type == "cpu" and not self.folder
+        )
 
     def __repr__(self) -> str:
         quality = f", jpeg_quality={self.jpeg_quality}" if self.jpeg_quality else ""
         return f"Cache({str(self.folder or self.device)!r}, max_bytes={self.max_bytes}{quality})"
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_users": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state, _users=weakref.WeakSet())
-
-    def room(self) -> int:
-        """The bytes of memory that this process may still take."""
-        worker = get_worker_info()
-        with _reserving:
-            used = sum(user.nbytes for user in self._users if user.pid == os.getpid())
-        return self.max_bytes // (worker.num_workers if worker else 1) - used
-
-    def table(self, form: Field, sizes: Indices, *, as_bytes: bool = False) -> Table | None:
-        """Room for as many trajectories of ``sizes`` rows as still fit, or None if none does."""
-        needed = np.cumsum(sizes) * (form.channels if as_bytes else form.row_bytes)
-        with _reserving:
-            room = self.room()
-            if form.is_image and needed[-1] > room:
-                room -= int(self.max_bytes * KEPT_FOR_NUMBERS)
-            if not (kept := np.where(needed <= room, sizes, 0)).any():
-                return None
-            self._users.add(table := Table(form, kept, self.device, as_bytes=as_bytes))
-        return table
-
-    def shelf(self) -> MemoryShelf:
-        with _reserving:
-            self._users.add(shelf := MemoryShelf(self.room))
-        return shelf
+    def array(self, form: Field, sizes: Indices) -> ArrayCache | None:
+        """Room for trajectories of ``sizes`` rows, if they all fit. Otherwise, on the CPU, a temporary file."""
+        size, is_on_cpu = int(sizes.sum()) * form.row_bytes, self.device.type == "cpu"
+        if is_on_cpu:  # Every rank and worker makes a copy.
+            size *= local_ranks() * (worker.num_workers if (worker := get_worker_info()) else 1)
+        if size > self.budget.room():
+            return ArrayCache.in_temporary_file(form, sizes) if is_on_cpu and self.max_bytes else None
+        self.budget.add_array(array := ArrayCache(form, sizes, self.device), size)
+        return array
 
 
 def checked_cache(cache: Cache | None) -> Cache | None:
     if cache is not None and not isinstance(cache, Cache):
         raise TypeError(f"cache must be a dx.Cache, such as dx.Cache('cpu', 2e9), or None; got {cache!r}.")
     return cache
+
+
+def _memory_of(device: torch.device) -> int:
+    return (
+        torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else machine.memory()
+    )
 
 
 def _place(where: Any) -> tuple[torch.device, Path | None]:

@@ -1,0 +1,1 @@
+"""From a plan to its rows: what is missing is decoded and kept, and then all is copied out."""

@@ -1,0 +1,199 @@
+"""A feed whose rows are decoded one by one, and the job that does so. This is what runs in a pool's processes."""
+
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, cached_property
+from importlib import metadata
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dynexplore._base import extras, jsontext
+from dynexplore._base.shared_files import SharedFile
+from dynexplore.data.catalog import colour_axis, extra_rows
+from dynexplore.data.reader import Picture, Reader
+from dynexplore.data.slots import Indices
+from dynexplore.errors import DatasetError
+from dynexplore.io import files
+from dynexplore.sampling.feeds import Feed, delivered_form, is_photo, resize
+from dynexplore.sampling.fetch.budget import Budget
+from dynexplore.sampling.fetch.file_cache import FileCache
+
+PATIENCE_SECONDS = 5  # With another process that has claimed a group. It may have been suspended.
+PROBED_STEPS = 1024
+NO_ROOM = -1
+
+
+class DecodedFeed:
+    """A feed of large rows, with its cache. Its rows are numbered through the whole dataset, so splits share them.
+
+    Args:
+        longest: The trajectory from which to learn how the rows are compressed.
+        jpeg_quality: It applies to three colours of bytes. Anything else, such as depth or labels, stays exact.
+
+    Attributes:
+        first_rows: int64 ``[N + 1]``, the number of each trajectory's first row.
+    """
+
+    def __init__(
+        self, reader: Reader, feed: Feed, longest: int, budget: Budget | None, jpeg_quality: int | None
+    ) -> None:
+        own = reader.for_processes(feed.field)
+        self.reader, self.can_leave_process, self.feed, self._longest = (
+            own or reader,
+            bool(own),
+            feed,
+            longest,
+        )
+        self.form = delivered_form(reader.catalog.fields[feed.field], feed.size)
+        self.first_rows: Indices = np.cumsum(np.append(0, reader.catalog.lengths + extra_rows(feed.field)))
+        self._colours = colour_axis(self.form.shape) or 0
+        self.jpeg_quality = jpeg_quality if is_photo(self.form) else None
+        self.cache: FileCache | None = None
+        if budget and budget.max_bytes:
+            with suppress(OSError):  # A folder that cannot be written to keeps nothing.
+                self.cache = FileCache(budget, int(self.first_rows[-1]), *self._digests())
+
+    @property
+    def ready_cache(self) -> FileCache | None:
+        """The cache, if it holds rows just as they are delivered."""
+        return None if self.jpeg_quality else self.cache
+
+    @cached_property
+    def group_steps(self) -> int:
+        """How many steps are compressed together, such as those from one key frame to the next."""
+        steps = np.arange(min(PROBED_STEPS, self.reader.catalog.lengths[self._longest]))
+        with suppress(DatasetError):  # Damage is reported by the batch that needs the rows.
+            return max(map(len, self.reader.groups(self._longest, self.feed.field, steps)), default=1)
+        return 1
+
+    def fill(self, trajectory: int, steps: Indices) -> Iterator[int]:
+        """Keep the steps, and the rest of their groups, while there is room. It yields as a ``DecodeJob`` does."""
+        assert self.cache
+        cache, first = self.cache, int(self.first_rows[trajectory])
+        if not len(steps := steps[cache.missing(first + steps)]):
+            return
+        groups, deadline = deque(self.reader.groups(trajectory, self.feed.field, steps)), 0.0
+        while groups:
+            group = groups.popleft()
+            if not (is_ours := cache.claim(first + group.start)):
+                deadline = deadline or time.monotonic() + PATIENCE_SECONDS
+                if time.monotonic() < deadline:  # Do the other groups first. By then this one will be there.
+                    groups.append(group)
+                    time.sleep(0.001)
+                    yield 0
+                    continue
+            try:
+                members = np.arange(group.start, group.stop)
+                for step, pixels, decoded in self._decode(
+                    trajectory, members[cache.missing(first + members)]
+                ):
+                    yield decoded
+                    if not cache.keep(first + step, self._pack(pixels)):
+                        yield NO_ROOM
+                        return
+            finally:
+                if is_ours:
+                    cache.end_claim(first + group.start)
+
+    def rows(self, trajectory: int, steps: Indices, will_go_on: bool) -> Iterator[Picture]:
+        """Each step as it is delivered: from the cache if that has it, and otherwise decoded."""
+        first, missing = int(self.first_rows[trajectory]), []
+        for step in steps.tolist():
+            if packed := self.cache and self.cache.get(first + step):
+                yield Picture(step, self._unpack(packed), 0)
+            else:
+                missing.append(step)
+        for step, pixels, decoded in self._decode(trajectory, np.array(missing, np.int64), will_go_on):
+            # A batch has JPEG's losses whether or not the cache had room.
+            yield Picture(step, self._unpack(self._pack(pixels)) if self.jpeg_quality else pixels, decoded)
+
+    def _decode(self, trajectory: int, steps: Indices, will_go_on: bool = False) -> Iterator[Picture]:
+        wanted, passed = set(steps.tolist()), 0
+        for step, pixels, decoded in (
+            self.reader.pictures(trajectory, self.feed.field, steps, will_go_on) if wanted else ()
+        ):
+            passed += decoded
+            if step in wanted:
+                yield Picture(
+                    step, resize(pixels[None], self.feed.size)[0] if self.feed.size else pixels, passed
+                )
+                passed = 0
+
+    def _pack(self, pixels: NDArray[Any]) -> bytes | memoryview:
+        if not self.jpeg_quality:
+            return files.bytes_of(np.ascontiguousarray(pixels))
+        pixels = np.ascontiguousarray(np.moveaxis(pixels, self._colours, 2))
+        return bytes(_jpeg().encode_jpeg(pixels, self.jpeg_quality, colorsubsampling="420"))
+
+    def _unpack(self, packed: bytes | memoryview) -> NDArray[Any]:
+        if not self.jpeg_quality:
+            return np.frombuffer(packed, self.form.dtype).reshape(self.form.shape)
+        pixels: NDArray[Any] = _jpeg().decode_jpeg(packed)
+        return pixels if self._colours == 2 else pixels.transpose(2, 0, 1)
+
+    def _digests(self) -> tuple[str, str]:
+        catalog = self.reader.catalog
+        content = self.reader.identity(self.feed.field), catalog.lengths.tolist(), self.form.shape
+        return (
+            jsontext.digest([str(catalog.path), *self.feed, self.jpeg_quality]),
+            jsontext.digest([*content, self.form.dtype.str, _versions()]),
+        )
+
+
+class Decodable(NamedTuple):
+    """A pool's context: the feeds, and the shared memory into which rows go that no cache takes."""
+
+    feeds: Sequence[DecodedFeed]
+    scratch: SharedFile
+
+
+@dataclass(frozen=True)
+class DecodeJob:
+    """Some rising steps of one trajectory. For each it yields how many rows were decoded, or ``NO_ROOM``.
+
+    Attributes:
+        feed: Its place among the context's feeds.
+        fills: Whether to keep them in the cache.
+        cells: Where each step goes in the scratch memory, if it goes there.
+    """
+
+    feed: int
+    trajectory: int
+    steps: list[int]
+    fills: bool
+    cells: list[int] | None
+    will_go_on: bool
+
+    def __call__(self, context: Decodable) -> Iterator[int]:
+        feed, steps = context.feeds[self.feed], np.array(self.steps)
+        if self.fills:
+            with suppress(
+                DatasetError
+            ):  # Perhaps a neighbour's. A row that is needed and missing reports it.
+                yield from feed.fill(self.trajectory, steps)
+        if self.cells:
+            form, cells = feed.form, dict(zip(self.steps, self.cells, strict=True))
+            memory = context.scratch.mapped(max(self.cells) + form.row_bytes)
+            for step, pixels, decoded in feed.rows(self.trajectory, steps, self.will_go_on):
+                np.ndarray(form.shape, form.dtype, memory, cells[step])[...] = pixels
+                yield decoded
+
+
+@cache
+def _jpeg() -> Any:
+    return extras.require("simplejpeg", "formats")
+
+
+@cache
+def _versions() -> dict[str, str]:
+    """Another version of a decoder or of the resize might give other pixels."""
+    versions = {}
+    for name in ("dynexplore", "torch", "av", "pillow", "simplejpeg"):
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions

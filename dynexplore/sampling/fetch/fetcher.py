@@ -1,0 +1,246 @@
+"""Filling a batch's slots. For each feed: what is missing is read, kept where there is room, and copied out."""
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.utils.data import get_worker_info
+
+from dynexplore._base.pool import default_threads
+from dynexplore.data.catalog import MAX_READ_BYTES, extra_rows
+from dynexplore.data.reader import PAGE_STEPS, Piece, Request
+from dynexplore.data.slots import Indices, Slots
+from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.errors import DatasetError
+from dynexplore.sampling import buffers
+from dynexplore.sampling.feeds import Feed, delivered_form, is_photo
+from dynexplore.sampling.fetch.array_cache import ArrayCache
+from dynexplore.sampling.fetch.cache import DEFAULT_CACHE, Cache, checked_cache, reserving
+from dynexplore.sampling.fetch.decoding import DecodedFeed
+from dynexplore.sampling.fetch.prefetcher import Need, Prefetcher
+from dynexplore.sampling.fetch.uploads import on_device, upload, uploaded
+
+MAX_BATCH_BYTES = 4 * MAX_READ_BYTES
+SMALL_ROW_BYTES = 4096  # A whole trajectory of such rows costs little more to read than one.
+CPU = torch.device("cpu")
+
+Asked = Sequence[tuple[Feed, Slots]]
+
+
+class Fetcher:
+    """Delivers ``feeds`` of ``data``. Threads may share it.
+
+    Arrays that lie plainly in a file are copied from there. Other small rows are read by the trajectory, into this
+    process's ``ArrayCache``. Large ones are decoded one by one, into a ``FileCache`` that processes share.
+    A cache on a GPU is an ``ArrayCache`` in front of any of these.
+
+    Args:
+        used: bool ``[N]``, the trajectories that will be asked for. Only they take room in the cache.
+        page_steps: The most rows that one read of the format may cover.
+
+    Attributes:
+        decoded: The feeds of large rows that have to be decoded.
+    """
+
+    def __init__(
+        self,
+        data: TrajectorySet,
+        feeds: Iterable[Feed],
+        cache: Cache | None = None,
+        *,
+        used: NDArray[np.bool_] | None = None,
+        page_steps: int = PAGE_STEPS,
+    ) -> None:
+        self._data, self._cache, self._page_steps = data, checked_cache(cache), page_steps
+        self._lengths = data.lengths if used is None else data.lengths * used
+        self._forms = {feed: delivered_form(data.fields[feed.field], feed.size) for feed in feeds}
+        self._row_bytes = {feed: form.row_bytes for feed, form in self._forms.items()}
+        self._arrays: dict[int, dict[Feed, ArrayCache]] = {}  # By process.
+        self._together: dict[Feed, Indices] = {}  # Each trajectory's group, as `read_together` gives it.
+        self._preloaded: Cache | None = None
+        self._pid = os.getpid()
+        # Now, and not at the first read, so that a DataLoader's workers all get the same file.
+        self.decoded = {feed: own for feed in self._forms if (own := self._decoded_feed(feed))}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_arrays": {}, "_preloaded": None}
+
+    @property
+    def device(self) -> torch.device:
+        """Where batches are delivered. Another process cannot use this one's GPU memory."""
+        cache = self._preloaded or self._cache
+        return cache.device if cache and self._pid == os.getpid() else CPU
+
+    @property
+    def has_pictures(self) -> bool:
+        return bool(self.decoded) or any(form.is_image for form in self._forms.values())
+
+    @property
+    def nbytes(self) -> int:
+        """What a cache needs to hold everything."""
+        return sum(int(self._sizes(feed).sum()) * size for feed, size in self._row_bytes.items())
+
+    @property
+    def step_bytes(self) -> int:
+        return sum(self._row_bytes.values())
+
+    @property
+    def is_preloaded(self) -> bool:
+        return self._preloaded is not None and self._pid == os.getpid()
+
+    def preload(self, cache: Cache) -> None:
+        """Read everything into ``cache`` now, also what could be mapped. Only this process will use it."""
+        arrays = {}
+        for feed, form in self._forms.items():
+            if form.row_bytes and self._lengths.any():
+                arrays[feed] = ArrayCache(form, self._sizes(feed), cache.device)
+                self._keep_whole(feed, arrays[feed], np.flatnonzero(self._lengths), is_strict=True)
+        self._arrays, self._preloaded, self._pid = {os.getpid(): arrays}, cache, os.getpid()
+
+    def release(self) -> None:
+        """Free the format's decoders and mappings, and idle batch memory. The cache stays."""
+        self._data.reader.release()
+        buffers.release()
+
+    def nbytes_of(self, asked: Asked) -> int:
+        return sum(len(slots) * slots.width * self._row_bytes[feed] for feed, slots in asked)
+
+    def needs(self, positions: Indices, asked: Asked) -> list[Need]:
+        """The rows that ``fetch`` would take from a prefetcher."""
+        arrays = self._own_arrays()
+        return [
+            self._need(feed, positions, slots)
+            for feed, slots in asked
+            if feed in self.decoded
+            and (feed not in arrays or arrays[feed].missing(positions, slots) is not None)
+        ]
+
+    def fetch(
+        self, positions: Indices, asked: Asked, prefetcher: Prefetcher | None = None
+    ) -> list[torch.Tensor]:
+        """An owned tensor ``[B, W, ...]`` for each feed and its slots. Sample b is of ``positions[b]``."""
+        if (size := self.nbytes_of(asked)) > MAX_BATCH_BYTES:
+            raise ValueError(f"This batch would take {size:,} bytes; the limit is {MAX_BATCH_BYTES:,}.")
+        if prefetcher is None and self.decoded and (needs := self.needs(positions, asked)):
+            is_alone = get_worker_info() or len(positions) == 1  # Workers are as many as the cores already.
+            with closing(Prefetcher(self.decoded.values(), 0 if is_alone else default_threads())) as own:
+                own.request(needs, 0)
+                return self.fetch(positions, asked, own)
+        if (device := self.device) != CPU:
+            upload(positions, [slots for _, slots in asked], device)
+        arrays, trajectories = self._own_arrays(), self._data.rows.take(positions)
+        batch, plain = list[torch.Tensor | NDArray[Any]](), []
+        for feed, slots in asked:
+            array, form = arrays.get(feed), self._forms[feed]
+            if (
+                array
+                and (is_missing := array.missing(positions, slots)) is not None
+                and feed not in self.decoded
+            ):
+                self._keep_whole(feed, array, np.unique(positions[is_missing.any(axis=1)]))
+            if array and (is_missing is None or (is_missing := array.missing(positions, slots)) is None):
+                batch.append(array.copy(positions, slots))
+                continue
+            batch.append(out := buffers.empty((len(positions), slots.width, *form.shape), form.dtype))
+            if feed not in self.decoded:
+                plain.append(Request(feed.field, trajectories, slots, out))
+                continue
+            assert prefetcher
+            prefetcher.take(self._need(feed, positions, slots), out)
+            if array and is_missing is not None:
+                with array.filling:
+                    for sample, slot in np.argwhere(is_missing).tolist():
+                        array.keep(positions[sample], slots.steps[sample, slot], out[sample, slot : slot + 1])
+        if plain:
+            self._data.reader.take(plain, self._page_steps)
+        return [on_device(own, device) if isinstance(own, np.ndarray) else own for own in batch]
+
+    def is_known_finite(self, feed: Feed, positions: Indices) -> bool:
+        """Whether what ``fetch`` gave for these trajectories surely has no NaN or infinity."""
+        array = self._own_arrays().get(feed)
+        return bool(array and array.is_finite and not array.is_damaged.take(positions).any())
+
+    def mask(self, positions: Indices, slots: Slots) -> torch.Tensor:
+        """bool ``[B, W]``, owned and where batches are delivered: which slots are real."""
+        if (device := self.device) == CPU:
+            return torch.from_numpy(slots.real.copy())
+        return uploaded(positions, slots, device).real.clone()
+
+    def _sizes(self, feed: Feed) -> Indices:
+        return self._lengths + extra_rows(feed.field) * (self._lengths > 0)
+
+    def _need(self, feed: Feed, positions: Indices, slots: Slots) -> Need:
+        decoded = self.decoded[feed]
+        return Need(decoded, decoded.first_rows[self._data.rows[positions], None] + slots.steps)
+
+    def _is_mapped(self, feed: Feed) -> bool:
+        return not feed.size and self._data.reader.is_mapped(self._longest, feed.field)
+
+    @property
+    def _longest(self) -> int:
+        return int(self._data.rows[self._lengths.argmax()])
+
+    def _decoded_feed(self, feed: Feed) -> DecodedFeed | None:
+        stored, cache = self._data.fields[feed.field], self._cache
+        if (
+            not (feed.size or stored.row_bytes > SMALL_ROW_BYTES or stored.is_image)
+            or not self._lengths.any()
+        ):
+            return None
+        quality = cache.jpeg_quality if cache and is_photo(stored) else None
+        if self._is_mapped(feed) and not quality:
+            return None
+        # No later run could tell that data in memory is the same, so a folder is of no use for it.
+        if cache and (cache.device != CPU or (cache.folder and self._data.path is None)):
+            cache = DEFAULT_CACHE
+        return DecodedFeed(self._data.reader, feed, self._longest, cache.budget if cache else None, quality)
+
+    def _own_arrays(self) -> dict[Feed, ArrayCache]:
+        """Room is reserved at the first read, so that samples that are never read take none. Small rows come first."""
+        if (arrays := self._arrays.get(os.getpid())) is not None:
+            return arrays
+        with reserving():
+            arrays, cache = {}, DEFAULT_CACHE if self._cache and self._cache.folder else self._cache
+            if (
+                cache
+                and cache.device == self.device
+                and self._lengths.any()
+                and os.getpid() not in self._arrays
+            ):
+                for feed in sorted(filter(self._row_bytes.get, self._forms), key=self._row_bytes.__getitem__):
+                    is_worth_it = cache.device != CPU or not (feed in self.decoded or self._is_mapped(feed))
+                    if is_worth_it and (array := cache.array(self._forms[feed], self._sizes(feed))):
+                        arrays[feed] = array
+            return self._arrays.setdefault(os.getpid(), arrays)
+
+    def _keep_whole(
+        self, feed: Feed, array: ArrayCache, positions: Indices, *, is_strict: bool = False
+    ) -> None:
+        """Keep these trajectories, and those that the format decodes along with them."""
+        reader, rows = self._data.reader, self._data.rows
+        with array.filling:
+            if feed not in self._together:
+                self._together[feed] = reader.read_together(feed.field)[rows]
+            is_wanted = np.isin(self._together[feed], self._together[feed][positions])
+            while len(left := np.flatnonzero(is_wanted & ~array.is_whole & ~array.is_damaged)):
+                owners = dict(zip(rows[left].tolist(), left.tolist(), strict=True))
+                pieces = [
+                    Piece(trajectory, feed.field, *block)
+                    for trajectory, position in sorted(owners.items())
+                    for block in array.form.blocks(int(array.sizes[position]))
+                ]
+                blocks = reader.read(pieces)
+                for piece in pieces:
+                    try:
+                        array.keep(owners[piece.trajectory], piece.start, next(blocks))
+                    except DatasetError:  # Reported by a read of the very rows that are damaged.
+                        if is_strict:
+                            raise
+                        array.is_damaged[owners[piece.trajectory]] = True
+                        break
+                else:
+                    next(blocks, None)  # The reader checks at its end that the file did not change.

@@ -1,0 +1,213 @@
+"""Getting large rows: asking a pool for those that are missing, ahead of need, and copying them out."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dynexplore._base.pool import Pool, Task
+from dynexplore.data.copying import copy_blocks
+from dynexplore.data.slots import Indices
+from dynexplore.errors import DatasetError
+from dynexplore.sampling.fetch.decoding import NO_ROOM, Decodable, DecodedFeed, DecodeJob
+from dynexplore.sampling.fetch.scratch import Scratch
+
+# For each thread, so that none is ever idle. Past either, only the batches that come next are decoded.
+ROWS_AHEAD, SCRATCH_BYTES = 128, 32 << 20
+LONG_GROUP = (
+    8  # Steps. From here on, a job is worth sending to the decoder that has the group's earlier frames.
+)
+
+
+class Need(NamedTuple):
+    """The rows of a feed that some samples hold, in the order of the samples."""
+
+    feed: DecodedFeed
+    rows: Indices
+
+
+@dataclass
+class Counts:
+    """Of rows that were ``delivered``, how many ``missed`` the cache, and how many were ``decoded`` for them."""
+
+    delivered: int = 0
+    missed: int = 0
+    decoded: int = 0
+    is_cache_short: bool = False
+
+
+@dataclass(slots=True)
+class _Ordered:
+    """A row that the pool was asked for. Its ``cell`` in the scratch memory is 0 if it goes to the cache."""
+
+    task: Task
+    cell: int
+    last_turn: int
+
+
+class _Stretch(NamedTuple):
+    """Rows of one trajectory that one job decodes. The first is needed when ``due`` of the turn has passed."""
+
+    due: float
+    feed: DecodedFeed
+    trajectory: int
+    rows: list[int]
+
+
+class Prefetcher:
+    """Serves one pass of a loader, or one direct read. One thread uses it, and any may close it.
+
+    A turn is some batches whose rows are requested together. Turns are numbered from 0.
+
+    Args:
+        reads_on: Whether each turn goes on in the trajectories where the turn before it stopped.
+    """
+
+    def __init__(
+        self,
+        feeds: Iterable[DecodedFeed],
+        threads: int,
+        *,
+        in_processes: bool = False,
+        reads_on: bool = False,
+    ) -> None:
+        self._numbers = {feed: number for number, feed in enumerate(dict.fromkeys(feeds))}
+        self._scratch, self._reads_on, self.counts = Scratch(), reads_on, Counts()
+        self._pool = Pool(
+            Decodable(list(self._numbers), self._scratch.file),
+            threads,
+            in_processes=in_processes and all(feed.can_leave_process for feed in self._numbers),
+            imports=["torch"] if any(feed.feed.size for feed in self._numbers) else [],
+        )
+        self._turn = 0
+        self._ordered: dict[DecodedFeed, dict[int, _Ordered]] = defaultdict(dict)
+        self._of_turns: dict[int, list[Need]] = defaultdict(list)
+        self._uncounted: dict[Task, DecodedFeed] = {}
+        self._full = {feed for feed in self._numbers if feed.cache is None}
+
+    @property
+    def has_time(self) -> bool:
+        """Whether a thread might soon be idle, and there is memory for more rows."""
+        waiting, threads = max(self._pool.backlog, self._scratch.cells), self._pool.threads
+        return waiting < ROWS_AHEAD * threads and self._scratch.nbytes < SCRATCH_BYTES * threads
+
+    def request(self, needs: Iterable[Need], turn: int) -> None:
+        """Start on the rows that are missing, in the order in which the turn's samples need them."""
+        by_feed = defaultdict(list)
+        for feed, rows in needs:
+            by_feed[feed].append(rows)
+        stretches = [own for feed, parts in by_feed.items() for own in self._missing(feed, parts, turn)]
+        for stretch in sorted(stretches, key=lambda stretch: stretch.due):
+            self._order(stretch, turn, is_urgent=False)
+
+    def take(self, need: Need, out: NDArray[Any]) -> None:
+        """Fill the contiguous ``out`` with rows of the current turn.
+
+        What a request did not bring, for lack of room or because of damage nearby, is ordered again, alone.
+        So an error belongs to the batch that has the damaged row.
+        """
+        feed, rows = need.feed, need.rows.reshape(-1)
+        for attempt in itertools.count():
+            cells = self._wait(feed, rows, is_strict=attempt > 0)
+            places = [(self._scratch.file.mapped(self._scratch.end), cells)] if cells.any() else []
+            if feed.ready_cache and not cells.all():
+                places.append(feed.ready_cache.locate(rows))
+            if places and np.any([starts for _, starts in places], axis=0).all():
+                break
+            for stretch in self._missing(feed, [rows], self._turn):
+                self._order(stretch, self._turn, is_urgent=True)
+        flat = out.reshape(len(rows), -1).view(np.uint8)
+        for memory, starts in places:
+            if (is_there := starts > 0).all():
+                copy_blocks(memory, starts, flat)
+            elif is_there.any():
+                copy_blocks(memory, starts[is_there], part := np.empty_like(flat[: is_there.sum()]))
+                flat[is_there] = part
+        self.counts.delivered += len(rows)
+        self.counts.missed += 0 if feed.cache else len(rows)
+
+    def end_turn(self) -> None:
+        """Free the scratch memory of the rows that no later turn has requested."""
+        for feed, rows in self._of_turns.pop(self._turn, ()):
+            ordered = self._ordered[feed]
+            for row in rows.tolist():
+                if (own := ordered.get(row)) and own.last_turn == self._turn:
+                    self._join(own.task, is_strict=False)  # It may still write to the cell.
+                    self._forget(feed, row)
+        self._turn += 1
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _missing(self, feed: DecodedFeed, parts: list[Indices], turn: int) -> Iterator[_Stretch]:
+        """The rows that are neither in the cache nor on their way. Those on their way are held for this turn too."""
+        rows = np.concatenate([part.reshape(-1) for part in parts])
+        dues = np.concatenate([np.arange(part.size) / part.size for part in parts])
+        rows, firsts = np.unique(rows, return_index=True)
+        if feed.ready_cache and not len(rows := rows[is_missing := feed.ready_cache.missing(rows)]):
+            return
+        dues, ordered = dues[firsts[is_missing] if feed.ready_cache else firsts], self._ordered[feed]
+        if feed not in self._full and feed.cache and not feed.cache.has_room(feed.form.row_bytes):
+            self._full.add(feed)
+        self._of_turns[turn].append(Need(feed, rows))
+        is_new = np.ones(len(rows), bool)
+        for place, row in enumerate(rows.tolist()):
+            if own := ordered.get(row):
+                own.last_turn, is_new[place] = max(own.last_turn, turn), False
+        rows, dues = rows[is_new], dues[is_new]
+        trajectories = feed.first_rows.searchsorted(rows, side="right") - 1
+        is_first = (np.diff(trajectories, prepend=-1) != 0) | (np.diff(rows, prepend=0) > feed.group_steps)
+        for start, stop in itertools.pairwise([*np.flatnonzero(is_first).tolist(), len(rows)]):
+            yield _Stretch(dues[start:stop].min(), feed, int(trajectories[start]), rows[start:stop].tolist())
+
+    def _order(self, stretch: _Stretch, turn: int, *, is_urgent: bool) -> None:
+        _, feed, trajectory, rows = stretch
+        ordered, fills = self._ordered[feed], feed not in self._full and not is_urgent
+        cells = None if fills and feed.ready_cache else self._scratch.lend(len(rows), feed.form.row_bytes)
+        first = int(feed.first_rows[trajectory])
+        reads_on = self._reads_on and not fills and feed.group_steps >= LONG_GROUP
+        before = ordered.get(rows[0] - 1) if reads_on and rows[0] > first and not is_urgent else None
+        job = DecodeJob(
+            self._numbers[feed], trajectory, [row - first for row in rows], fills, cells, reads_on
+        )
+        task = self._pool.submit(job, len(rows), after=before.task if before else None, is_urgent=is_urgent)
+        self._uncounted[task] = feed
+        self.counts.is_cache_short |= feed in self._full
+        for row, cell in zip(rows, cells or [0] * len(rows), strict=True):
+            ordered[row] = _Ordered(task, cell, turn)
+
+    def _wait(self, feed: DecodedFeed, rows: Indices, *, is_strict: bool) -> Indices:
+        """Wait for whatever was ordered of the rows. Returns the cell of each, or 0."""
+        cells, ordered = np.zeros(len(rows), np.int64), self._ordered[feed]
+        for place, row in enumerate(rows.tolist() if ordered else ()):
+            if own := ordered.get(row):
+                if self._join(own.task, is_strict=is_strict) and own.cell:
+                    cells[place] = own.cell
+                else:
+                    self._forget(feed, row)
+        return cells
+
+    def _join(self, task: Task, *, is_strict: bool) -> bool:
+        """Whether it went well."""
+        feed = self._uncounted.pop(task, None)
+        try:
+            results = task.join()
+        except DatasetError:
+            if is_strict:
+                raise
+            return False
+        if feed:
+            decoded = [number for number in results if number > 0]
+            self.counts.decoded += sum(decoded)
+            self.counts.missed += len(decoded) if feed.cache else 0
+            if NO_ROOM in results:
+                self._full.add(feed)
+        return True
+
+    def _forget(self, feed: DecodedFeed, row: int) -> None:
+        if cell := self._ordered[feed].pop(row).cell:
+            self._scratch.take_back(cell, feed.form.row_bytes)

@@ -1,0 +1,36 @@
+"""Shared memory for the decoded rows that no cache takes, until their batches are made."""
+
+import os
+import uuid
+from collections import defaultdict
+
+from dynexplore._base.shared_files import SharedFile
+
+ALIGNMENT = 64
+
+
+class Scratch:
+    """Lends out cells, each known by where it starts in ``file``. None starts at 0.
+
+    Attributes:
+        cells, nbytes: What is lent out now.
+    """
+
+    def __init__(self) -> None:
+        self.file = SharedFile.new_in_memory(f"dynexplore-scratch-{uuid.uuid4().hex}")
+        self.cells = self.nbytes = 0
+        self.end = ALIGNMENT
+        self._free: dict[int, list[int]] = defaultdict(list)  # By size.
+
+    def lend(self, count: int, size: int) -> list[int]:
+        free, stride = self._free[size], -(-size // ALIGNMENT) * ALIGNMENT
+        if (new := count - len(free)) > 0:
+            free += range(self.end, self.end + new * stride, stride)
+            self.end += new * stride
+            os.ftruncate(self.file.descriptor, self.end)
+        self.cells, self.nbytes = self.cells + count, self.nbytes + count * size
+        return [free.pop() for _ in range(count)]
+
+    def take_back(self, cell: int, size: int) -> None:
+        self._free[size].append(cell)
+        self.cells, self.nbytes = self.cells - 1, self.nbytes - size

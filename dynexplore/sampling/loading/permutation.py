@@ -1,0 +1,32 @@
+"""A shuffle that any place of can be looked up, without the others."""
+
+import hashlib
+
+import numpy as np
+
+from dynexplore.data.slots import Indices
+
+ROUNDS = 8
+
+
+def permute(places: Indices, count: int, key: str) -> Indices:
+    """The images of ``places`` under the permutation of ``range(count)`` that ``key`` stands for.
+
+    A Feistel network permutes the next power of two, and values that land past ``count`` go through it
+    again. Unlike a stored shuffle it takes no memory per sample, and no library's version can change it.
+    """
+    round_keys = np.frombuffer(hashlib.sha512(key.encode()).digest(), "<u4", ROUNDS)
+    bits = max(6, (count - 1).bit_length())
+    values, todo = places.copy(), np.arange(len(places))
+    while len(todo):
+        low_bits, high_bits = bits // 2, bits - bits // 2
+        high = (values[todo] >> low_bits).astype(np.uint32)
+        low = (values[todo] & ((1 << low_bits) - 1)).astype(np.uint32)
+        for round_key in round_keys:
+            mixed = (low + round_key) * np.uint32(0x9E3779B1)
+            mixed = (mixed ^ (mixed >> 15)) * np.uint32(0x85EBCA6B)
+            high, low = low, high ^ (mixed >> (32 - high_bits))
+            high_bits, low_bits = low_bits, high_bits
+        values[todo] = image = high.astype(np.int64) << low_bits | low
+        todo = todo[image >= count]
+    return values

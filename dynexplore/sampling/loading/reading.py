@@ -1,0 +1,198 @@
+"""One pass through a dataset: small batches are read many at a time, and pictures ahead of the consumer."""
+
+import atexit
+import os
+import queue
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import torch
+
+from dynexplore._base.pool import WAKE_SECONDS, start_thread
+from dynexplore.data.slots import Indices
+from dynexplore.errors import DatasetError
+from dynexplore.sampling.fetch.decoding import DecodedFeed
+from dynexplore.sampling.fetch.prefetcher import Counts, Need, Prefetcher
+from dynexplore.sampling.loading.order import Order
+
+BYTES_AT_ONCE = {"cpu": 6 << 20, "cuda": 128 << 20}  # What a CPU reads at once should stay in its caches.
+SAMPLES_AT_ONCE = 1 << 15
+BUNDLES_READY = 2
+MAX_TURNS_AHEAD = 4096
+TURNS_AT_ONCE = 8  # Planning further ahead must not hold up the batch that is due.
+IDLE_SECONDS = 0.02
+
+
+class Readable(Protocol):
+    """What a pass needs of a dataset. ``BatchedDataset`` says what each member means."""
+
+    def read_batch(self, indices: Any, prefetcher: Prefetcher | None = None) -> Any: ...
+
+    def needs(self, indices: Any) -> list[Need]: ...
+
+    @property
+    def decoded_feeds(self) -> Sequence[DecodedFeed]: ...
+
+    @property
+    def sample_bytes(self) -> int: ...
+
+    @property
+    def device(self) -> torch.device: ...
+
+
+class Bundle(NamedTuple):
+    """Batches of ``sizes``, as one."""
+
+    batch: Any
+    sizes: list[int]
+
+
+class Reading:
+    """Iterates over bundles, from where ``order`` stands. ``close`` ends its threads and processes.
+
+    Args:
+        threads: How many decode. With any, a further thread has the next bundles ready.
+        finish: What that thread also does to each bundle's batch.
+    """
+
+    def __init__(self, dataset: Readable, order: Order, threads: int, finish: Callable[[Any], Any]) -> None:
+        self._dataset, self._finish, self._has_thread = dataset, finish, threads > 0
+        self._room = BYTES_AT_ONCE.get(dataset.device.type, 0) // max(1, dataset.sample_bytes)
+        self._turns = self._in_turns(order, enumerate(iter(order), order.start))
+        self._ahead: deque[list[list[Indices]]] = deque()  # The turn that is being read, and those requested.
+        self._least_ahead, self._requested = 2 if threads or order.shuffle == "blocks" else 1, 0
+        self._prefetcher = None
+        if feeds := dataset.decoded_feeds:
+            self._prefetcher = Prefetcher(
+                feeds, threads, in_processes=True, reads_on=order.shuffle is not True
+            )
+        self.counts = self._prefetcher.counts if self._prefetcher else Counts()
+        self._ready: queue.Queue[Bundle | Exception | None] = queue.Queue(BUNDLES_READY)
+        self._thread: threading.Thread | None = None
+        self._is_closed, self._pid = False, os.getpid()
+
+    def __iter__(self) -> Iterator[Bundle]:
+        if not self._has_thread:
+            yield from self._bundles()
+            return
+        _running.add(self)
+        self._thread = start_thread("loader", self._work)
+        while True:
+            try:
+                ready = self._ready.get(timeout=WAKE_SECONDS)
+            except queue.Empty:
+                continue
+            if isinstance(ready, Exception):
+                raise ready
+            if ready is None:
+                return
+            yield ready
+
+    def close(self) -> None:
+        if os.getpid() != self._pid:
+            return
+        if threading.current_thread().name.startswith(
+            "dynexplore-"
+        ):  # The garbage collector may run anywhere.
+            threading.Thread(target=self.close).start()
+            return
+        self._is_closed = True
+        with suppress(queue.Empty):
+            self._ready.get_nowait()
+        if self._prefetcher:
+            self._prefetcher.close()
+        if self._thread:
+            self._thread.join()
+
+    def _in_turns(
+        self, order: Order, batches: Iterator[tuple[int, Indices]]
+    ) -> Iterator[list[list[Indices]]]:
+        """Each turn's bundles of batches. The first bundles are small, so that a look at one batch reads no other."""
+        turn, size, room = list[list[Indices]](), 0, 0
+        for number, indices in batches:
+            is_full = size + len(indices) > room
+            if turn and order.begins_round(number) and (is_full or order.shuffle == "blocks"):
+                yield turn
+                turn = []
+            if is_full or not turn:
+                turn.append([])
+                size, room = 0, min(4 * room or len(indices), self._room, SAMPLES_AT_ONCE)
+            turn[-1].append(indices)
+            size += len(indices)
+        if turn:
+            yield turn
+
+    def _look_ahead(self) -> None:
+        """Request the next turn, and further ones while the decoders have time."""
+        for _ in range(TURNS_AT_ONCE):
+            has_time = self._prefetcher and self._prefetcher.has_time and len(self._ahead) < MAX_TURNS_AHEAD
+            if not (has_time or len(self._ahead) < self._least_ahead) or not (
+                turn := next(self._turns, None)
+            ):
+                return
+            self._ahead.append(turn)
+            if self._prefetcher:
+                indices = np.concatenate([indices for bundle in turn for indices in bundle])
+                self._prefetcher.request(self._dataset.needs(indices), self._requested)
+                self._requested += 1
+
+    def _bundles(self) -> Iterator[Bundle]:
+        while True:
+            self._look_ahead()
+            if not self._ahead:
+                return
+            for batches in self._ahead[0]:
+                try:
+                    yield self._read(batches)
+                except (DatasetError, ValueError):
+                    if len(batches) == 1:
+                        raise
+                    yield from (
+                        self._read([indices]) for indices in batches
+                    )  # Those before the fault are sound.
+            self._ahead.popleft()
+            if self._prefetcher:
+                self._prefetcher.end_turn()
+
+    def _read(self, batches: list[Indices]) -> Bundle:
+        batch = self._dataset.read_batch(np.concatenate(batches), self._prefetcher)
+        return Bundle(batch, list(map(len, batches)))
+
+    def _work(self) -> None:
+        outcome: Exception | None = None
+        try:
+            for batch, sizes in self._bundles():
+                bundle = Bundle(self._finish(batch), sizes)
+                while not self._offer(bundle):
+                    self._look_ahead()
+                if self._is_closed:
+                    return
+        except Exception as error:
+            outcome = error
+        finally:
+            if self._prefetcher:  # A trainer that knows the length never asks for the end of the iterator.
+                self._prefetcher.close()
+        while not self._offer(outcome):
+            pass
+
+    def _offer(self, item: Bundle | Exception | None) -> bool:
+        with suppress(queue.Full):
+            if not self._is_closed:
+                self._ready.put(item, timeout=IDLE_SECONDS)
+            return True
+        return False
+
+
+_running: "weakref.WeakSet[Reading]" = weakref.WeakSet()
+
+
+@atexit.register
+def _close_all() -> None:
+    """A thread that is still inside PyTorch or FFmpeg when Python ends would abort the process."""
+    for reading in list(_running):
+        reading.close()
