@@ -89,6 +89,9 @@ class Pool:
     def close(self) -> None:
         if os.getpid() != self._pid:  # A fork's copy owns neither the threads nor the processes.
             return
+        if threading.current_thread() in self._threads:  # The garbage collector may run anywhere.
+            threading.Thread(target=self.close).start()
+            return
         with self._changed:
             self._is_closed = True
             while self._waiting:

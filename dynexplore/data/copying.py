@@ -27,19 +27,19 @@ def copy_rows(memory: NDArray[np.uint8], bases: Indices, slots: Slots, out: NDAr
         return
     padded, most_padded = slots.padded, len(slots) // 2 if len(rows) > SMALL_SLOTS else 0
     if not isinstance(slots.offsets, range) or len(padded) > most_padded:
-        copy_blocks(memory, bases[:, None] + slots.steps * stride, rows)
+        _copy_blocks(memory, bases[:, None] + slots.steps * stride, rows)
     else:  # The rows of a sample without padding lie side by side, so it is copied as one block.
         samples, starts = rows.reshape(len(slots), -1), bases + (slots.anchors + slots.offsets.start) * stride
         if len(padded):  # These get a copy of some whole sample for now, and their own rows below.
             starts[padded] = starts[slots.unpadded]
-        copy_blocks(memory, starts, samples)
+        _copy_blocks(memory, starts, samples)
         if len(padded):
             clipped = np.empty((len(padded) * slots.width, rows.shape[1]), np.uint8)
-            copy_blocks(memory, bases[padded, None] + slots.steps[padded] * stride, clipped)
+            _copy_blocks(memory, bases[padded, None] + slots.steps[padded] * stride, clipped)
             samples[padded] = clipped.reshape(len(padded), -1)
 
 
-def copy_blocks(memory: NDArray[np.uint8], starts: Indices, out: NDArray[np.uint8]) -> None:
+def _copy_blocks(memory: NDArray[np.uint8], starts: Indices, out: NDArray[np.uint8]) -> None:
     """Set ``out[i]`` to the bytes from ``memory[starts.flat[i]]`` on: a memcpy apiece, on PyTorch's threads."""
     import torch  # Not at the top, since the command line opens datasets without PyTorch.
 

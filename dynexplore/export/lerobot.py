@@ -7,6 +7,7 @@ import json
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from tqdm.auto import tqdm
 
 from dynexplore._base import extras
 from dynexplore._base.jsontext import Json
-from dynexplore.data.catalog import Field, bare_name, colour_axis, is_camera
+from dynexplore.data.catalog import bare_name, colour_axis, is_camera
 from dynexplore.data.conventions import ACTIONS, STATES, usual_fields
 from dynexplore.data.splits import SPLITS
 from dynexplore.data.trajectories import TrajectorySet
@@ -31,7 +32,7 @@ from dynexplore.io import files
 from dynexplore.io.video import VideoFile
 from dynexplore.sampling.feeds import fit_bytes
 from dynexplore.sampling.layout import read_layout
-from dynexplore.sampling.statistics import statistics
+from dynexplore.sampling.statistics import describe
 from dynexplore.sampling.tasks import Tasks
 
 INDEX_COLUMNS = {
@@ -39,6 +40,7 @@ INDEX_COLUMNS = {
     **dict.fromkeys(("frame_index", "episode_index", "index", "task_index"), "int64"),
 }
 FILES_PER_CHUNK, DATA_FILE_MB = 1000, 100
+SAMPLED_FRAMES = 300  # Of each camera, at least, for its statistics.
 DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
 VIDEO_PATH = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
 
@@ -143,6 +145,11 @@ class LeRobotExport:
         arrow, parquet = (extras.require(name, "formats") for name in ("pyarrow", "pyarrow.parquet"))
         data, first, number, size = self._source.data, 0, -1, math.inf
         tasks = Tasks(data)
+        pictures = {
+            name: self._source.pictures(self.stretches, name, partial(_as_png, self._source.is_resized(name)))
+            for name, kind in self._kinds.items()
+            if kind == "image"
+        }
         with ExitStack() as stack:
             for episode, stretch in enumerate(self.stretches):
                 steps = np.arange(length := stretch.stop - stretch.start)
@@ -156,7 +163,9 @@ class LeRobotExport:
                     np.array(numbers),
                 )
                 columns = {
-                    key: self._column(stretch, name)
+                    key: _png_column(next(pictures[name]), stretch, name)
+                    if name in pictures
+                    else self._column(stretch, name)
                     for name, key in self.keys.items()
                     if self._kinds[name] != "video"
                 }
@@ -188,12 +197,6 @@ class LeRobotExport:
 
     def _column(self, stretch: Stretch, name: str) -> Any:
         arrow, blocks = extras.require("pyarrow", "formats"), self._source.blocks(stretch, name)
-        if self._kinds[name] == "image":
-            kind = arrow.struct({"bytes": arrow.binary(), "path": arrow.string()})
-            pictures = _as_png(
-                blocks, f"trajectory {stretch.id!r}: {name}", is_resized=self._source.is_resized(name)
-            )
-            return arrow.array([{"bytes": picture} for picture in pictures], kind)
         rows = np.concatenate(list(blocks))
         column = arrow.array(rows.reshape(-1))
         for size in reversed(rows.shape[1:]) if rows.shape[1:] != (1,) else ():
@@ -249,26 +252,42 @@ def _keys(data: TrajectorySet, fields: Sequence[str]) -> dict[str, str]:
     return keys
 
 
-def _as_png(blocks: Iterable[NDArray[Any]], place: str, *, is_resized: bool) -> Iterator[bytes]:
-    for block in blocks:
-        block = block.round() if is_resized else block
-        if block.dtype != np.uint8 and not fit_bytes(block):
+def _as_png(is_resized: bool, block: NDArray[Any]) -> list[bytes] | None:
+    """None if PNG cannot hold the pixels."""
+    block, pictures = block.round() if is_resized else block, []
+    if block.dtype != np.uint8 and not fit_bytes(block):
+        return None
+    for picture in np.moveaxis(
+        block.astype(np.uint8, copy=False), (colour_axis(block.shape[1:]) or 0) + 1, 3
+    ):
+        Image.fromarray(picture).save(buffer := io.BytesIO(), "png", compress_level=1)
+        pictures.append(buffer.getvalue())
+    return pictures
+
+
+def _png_column(blocks: Iterable[list[bytes] | None], stretch: Stretch, name: str) -> Any:
+    arrow, cells = extras.require("pyarrow", "formats"), []
+    for pictures in blocks:
+        if pictures is None:
             raise DatasetError(
-                f"{place} has pixels that are no whole numbers from 0 to 255, unlike its first frame."
+                f"trajectory {stretch.id!r}: {name} has pixels that are no whole numbers from 0 to 255, unlike its "
+                "first frame."
             )
-        for picture in np.moveaxis(
-            block.astype(np.uint8, copy=False), (colour_axis(block.shape[1:]) or 0) + 1, 3
-        ):
-            Image.fromarray(picture).save(buffer := io.BytesIO(), "png", compress_level=1)
-            yield buffer.getvalue()
+        cells += [{"bytes": picture} for picture in pictures]
+    return arrow.array(cells, arrow.struct({"bytes": arrow.binary(), "path": arrow.string()}))
 
 
 def _statistics(written: TrajectorySet, features: Json, progress: bool) -> Json:
-    """Of the result as it reads. LeRobot has those of colours from 0 to 1, as ``[C, 1, 1]``."""
-    described: Json = {}
-    for name, summary in statistics(written, split=None, progress=progress).items():
-        field: Field = written.fields[name]
+    """Of the result as it reads. As in LeRobot, those of colours are of a sample, from 0 to 1, as ``[C, 1, 1]``."""
+    described, steps = dict[str, Any](), int(written.lengths.sum())
+    for name, field in written.fields.items():
         is_picture = dig(features, bare_name(name), "dtype") in ("video", "image")
+        chosen = np.full(steps, not is_picture)
+        if is_picture:
+            chosen[
+                np.linspace(0, steps - 1, min(steps, max(SAMPLED_FRAMES, int(steps**0.6)))).astype(int)
+            ] = True
+        summary = describe(written, name, chosen, by_colour=is_camera(name, field), progress=progress)
         scale = 255 if is_picture and field.dtype == np.uint8 else 1
         described[bare_name(name)] = {
             key: (np.reshape(values, (-1, 1, 1)) / scale if is_picture else np.atleast_1d(values)).tolist()

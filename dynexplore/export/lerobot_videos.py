@@ -112,7 +112,7 @@ def _encode(
         raise ValueError(
             f"A video needs an even height and width; {name} would be {height} x {width}. Pass such a size."
         )
-    located: list[Located] = []
+    located, films = list[Located](), source.pictures(stretches, name)
     while len(located) < len(stretches):
         number, frames = located[-1].file + 1 if located else 0, 0
         with av.open(str(new_file(number)), "w") as video:
@@ -125,7 +125,7 @@ def _encode(
             while len(located) < len(stretches) and frames < FRAMES_PER_FILE:
                 stretch = stretches[len(located)]
                 located.append(Located(number, frames))
-                for picture in (picture for block in source.blocks(stretch, name) for picture in block):
+                for picture in (picture for block in next(films) for picture in block):
                     video.mux(
                         stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), "rgb24"))
                     )

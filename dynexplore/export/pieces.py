@@ -1,14 +1,18 @@
 """A stretch of a trajectory as it is written out, with its cameras at the size asked for."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore.data.catalog import Field, is_camera
+from dynexplore.data.parallel import map_pictures
 from dynexplore.data.reader import Piece
 from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.sampling.feeds import delivered_form, resize
 
 
 class Stretch(NamedTuple):
@@ -26,21 +30,33 @@ class Outgoing:
         return self.size is not None and is_camera(name, self.data.fields[name])
 
     def form(self, name: str) -> Field:
-        if not self.is_resized(name):
-            return self.data.fields[name]
-        # Not at the top, since it needs PyTorch and plain copying does not.
-        from dynexplore.sampling.feeds import delivered_form
-
-        return delivered_form(self.data.fields[name], self.size)
+        return delivered_form(self.data.fields[name], self.size if self.is_resized(name) else None)
 
     def blocks(self, stretch: Stretch, name: str, extra_rows: int = 0) -> Iterator[NDArray[Any]]:
-        trajectory, start = int(self.data.rows[self.data.index(stretch.id)]), stretch.start
-        spans = self.data.fields[name].blocks(stretch.stop - start + extra_rows)
-        for block in self.data.read_pieces(
+        trajectory, _, start, stop = self._piece(stretch, name)
+        spans = self.data.fields[name].blocks(stop - start + extra_rows)
+        blocks = self.data.read_pieces(
             [Piece(trajectory, name, start + low, start + high) for low, high in spans]
-        ):
-            if self.size and self.is_resized(name):
-                from dynexplore.sampling.feeds import resize
+        )
+        return map(partial(_finished, self.size if self.is_resized(name) else None, np.asarray), blocks)
 
-                block = resize(block, self.size)
-            yield block
+    def pictures(
+        self, stretches: Sequence[Stretch], name: str, finish: Callable[[NDArray[Any]], Any] = np.asarray
+    ) -> Generator[Iterator[Any]]:
+        """For each stretch, ``finish`` of each block of a camera, worked out ahead on every core."""
+        return map_pictures(
+            self.data.reader,
+            [[self._piece(stretch, name)] for stretch in stretches],
+            partial(_finished, self.size, finish),
+            result_bytes=self.form(name).row_bytes,
+            imports=["torch"] if self.size else [],
+        )
+
+    def _piece(self, stretch: Stretch, name: str) -> Piece:
+        return Piece(int(self.data.rows[self.data.index(stretch.id)]), name, stretch.start, stretch.stop)
+
+
+def _finished(
+    size: tuple[int, int] | None, finish: Callable[[NDArray[Any]], Any], block: NDArray[Any]
+) -> Any:
+    return finish(resize(block, size) if size else block)

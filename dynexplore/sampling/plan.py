@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dynexplore.data.slots import Indices, Slots
+from dynexplore.sampling.intervals import Intervals
 from dynexplore.sampling.runs import Anchors, Runs
 
 
@@ -33,6 +34,7 @@ class Numbering:
         self._before_trajectory = self._before_run[
             runs.positions.searchsorted(np.arange(len(runs.counts) + 1))
         ]
+        self._run_of, self._step_less_index = Intervals(self._before_run), first - self._before_run[:-1]
         self.counts: Indices = np.diff(self._before_trajectory)
 
     def __len__(self) -> int:
@@ -40,8 +42,8 @@ class Numbering:
 
     def anchors(self, indices: Indices) -> Anchors:
         """The anchors with these numbers, which must be in range."""
-        runs = self._before_run.searchsorted(indices, side="right") - 1
-        return Anchors(self.runs.positions[runs], self._first[runs] + indices - self._before_run[runs], runs)
+        runs = self._run_of.find(indices)
+        return Anchors(self.runs.positions.take(runs), indices + self._step_less_index.take(runs), runs)
 
     def indices_of(self, position: int) -> Indices:
         """The numbers of one trajectory's anchors."""

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore.data.slots import Indices, Offsets, Slots
+from dynexplore.sampling.intervals import Intervals
 
 
 class Reason(IntEnum):
@@ -82,6 +83,7 @@ class Runs:
         )
         self._opens = opens
         self._steps_before_run = np.cumsum(np.append(0, closes - opens + 1))
+        self._run_of = Intervals(self._steps_before_run)
         self._steps_before_trajectory = self._steps_before_run[np.searchsorted(opens, starts)]
         self.counts: Indices = np.diff(self._steps_before_trajectory)
 
@@ -100,7 +102,7 @@ class Runs:
     def nth(self, positions: Indices, numbers: Indices) -> Anchors:
         """Usable step ``numbers[i]``, counted from 0, of trajectory ``positions[i]``."""
         places = self._steps_before_trajectory[positions] + numbers
-        runs = self._steps_before_run.searchsorted(places, side="right") - 1
+        runs = self._run_of.find(places)
         return Anchors(positions, self.first[runs] + places - self._steps_before_run[runs], runs)
 
     def every(self) -> Anchors:

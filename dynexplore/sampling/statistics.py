@@ -1,6 +1,7 @@
 """Per-channel statistics of one split, for normalising."""
 
 import dataclasses
+import itertools
 import json
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,6 +15,8 @@ from tqdm.auto import tqdm
 
 from dynexplore._base.wording import count
 from dynexplore.data.catalog import Field, bare_name, colour_axis, extra_rows, is_camera
+from dynexplore.data.parallel import map_pictures
+from dynexplore.data.reader import Piece
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.sampling.layout import read_layout
@@ -152,9 +155,9 @@ def describe(
     """The statistics of a field's ``usable`` rows: per channel or, for pictures, ``by_colour``."""
     field = data.fields[name]
     shape = _colour_shape(field) if by_colour else field.shape
-    blocks = _usable_blocks(data, name, usable, by_colour, progress)
     if by_colour and field.dtype == np.uint8 and usable.any():
-        return _from_histograms(blocks, shape)
+        return _from_histograms(_count_levels(data, name, usable, progress), shape)
+    blocks = _usable_blocks(data, name, usable, by_colour, progress)
     share = min(1, EXACT_VALUES / (int((data.lengths + extra_rows(name)).sum()) * field.channels))
     number, mean, squares = (np.zeros(math.prod(shape)) for _ in range(3))
     low, high = np.full_like(mean, np.nan), np.full_like(mean, np.nan)
@@ -202,12 +205,43 @@ def _colour_shape(field: Field) -> tuple[int, ...]:
     return () if (axis := colour_axis(field.shape)) is None else (field.shape[axis],)
 
 
-def _from_histograms(blocks: Iterable[NDArray[np.uint8]], shape: tuple[int, ...]) -> FieldStatistics:
+def _count_levels(
+    data: TrajectorySet, name: str, usable: NDArray[np.bool_], progress: bool
+) -> NDArray[np.int64]:
+    """``[colour, 256]``: how often each level occurs in the usable pictures."""
+    items, ends = [], np.cumsum(data.lengths + extra_rows(name))
+    for trajectory, own in zip(data.rows.tolist(), np.split(usable, ends[:-1]), strict=True):
+        if edges := np.flatnonzero(np.diff(own, prepend=False, append=False)).reshape(-1, 2).tolist():
+            items.append([Piece(trajectory, name, start, stop) for start, stop in edges])
+    counts = np.zeros((math.prod(_colour_shape(data.fields[name])), 256), np.int64)
+    with _bar(name, int(usable.sum()), progress) as bar:
+        for rows, own_counts in itertools.chain.from_iterable(map_pictures(data.reader, items, _levels_of)):
+            counts += own_counts
+            bar.update(rows)
+    return counts
+
+
+def _levels_of(block: NDArray[np.uint8]) -> tuple[int, NDArray[np.int64]]:
+    pictures = np.moveaxis(block, 1, 3) if colour_axis(block.shape[1:]) == 0 else block
+    pictures = pictures[..., 0] if pictures.shape[3:] == (1,) else pictures
+    counts = [Image.fromarray(picture).histogram() for picture in pictures]  # Pillow counts fastest.
+    return len(block), np.sum(counts, axis=0).reshape(-1, 256)
+
+
+def _bar(name: str, rows: int, progress: bool) -> "tqdm[Any]":
+    return tqdm(
+        desc=f"Statistics of {bare_name(name)}",
+        total=rows,
+        unit=" rows",
+        disable=not progress,
+        delay=1,
+        leave=False,
+    )
+
+
+def _from_histograms(counts: NDArray[np.int64], shape: tuple[int, ...]) -> FieldStatistics:
     """Pictures of bytes have 256 levels, so counting those gives everything exactly."""
-    counts, levels = np.zeros((math.prod(shape), 256), np.int64), np.arange(256)
-    for picture in (picture for block in blocks for picture in block):
-        image = Image.fromarray(picture[..., 0] if shape == (1,) else picture)  # Pillow counts fastest.
-        counts += np.reshape(image.histogram(), counts.shape)
+    levels = np.arange(256)
     number = counts.sum(axis=1)
     mean = counts @ levels / number
     std = np.sqrt((counts * np.square(levels - mean[:, None])).sum(axis=1) / number)
@@ -227,14 +261,7 @@ def _usable_blocks(
 ) -> Iterator[NDArray[Any]]:
     """The field's usable rows, with any colours last."""
     colours_first = by_colour and colour_axis(data.fields[name].shape) == 0
-    with tqdm(
-        desc=f"Statistics of {bare_name(name)}",
-        total=len(usable),
-        unit=" rows",
-        disable=not progress,
-        delay=1,
-        leave=False,
-    ) as bar:
+    with _bar(name, len(usable), progress) as bar:
         for _, block in data.stream([name]):
             kept, usable = usable[: len(block)], usable[len(block) :]
             block = block if kept.all() else block[kept]

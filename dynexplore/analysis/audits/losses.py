@@ -1,5 +1,6 @@
 """What a dataset has lost: what opening met, what checksums and video indexes show, and pictures that do not decode."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from dynexplore._base.wording import count, some
 from dynexplore.analysis.audits.report import Finding
 from dynexplore.data.catalog import Problem, extra_rows
+from dynexplore.data.parallel import map_pictures
 from dynexplore.data.reader import Piece
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.errors import DatasetChangedError, DatasetError
@@ -54,16 +56,18 @@ def undecodable(
             np.linspace(0, firsts[-1] - 1, int(np.ceil(firsts[-1] * share))).round().astype(int)
         )
         positions = firsts.searchsorted(chosen, side="right") - 1
-        for position in np.unique(positions).tolist():
-            stretches = chosen[
-                positions.searchsorted(position) : positions.searchsorted(position, side="right")
-            ]
-            starts = ((stretches - firsts[position]) * size).tolist()
-            pieces = [
-                Piece(int(data.rows[position]), name, s, min(s + size, int(rows[position]))) for s in starts
-            ]
+        items: dict[int, list[Piece]] = defaultdict(list)
+        for position, start in zip(
+            positions.tolist(), ((chosen - firsts[positions]) * size).tolist(), strict=True
+        ):
+            items[position].append(
+                Piece(int(data.rows[position]), name, start, min(start + size, int(rows[position])))
+            )
+        for position, lengths in zip(
+            items, map_pictures(data.reader, list(items.values()), len), strict=True
+        ):
             try:
-                seen += sum(block.nbytes for block in data.read_pieces(pieces))
+                seen += sum(lengths) * data.fields[name].row_bytes
             except DatasetChangedError:
                 raise
             except DatasetError as error:

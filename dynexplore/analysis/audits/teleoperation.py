@@ -8,12 +8,11 @@ import numpy as np
 
 from dynexplore._base.wording import count, some
 from dynexplore.analysis.audits.report import Finding
-from dynexplore.analysis.quality.films import Film, examined_steps, true_cameras
+from dynexplore.analysis.quality.films import Film, examined_steps, films, true_cameras
 from dynexplore.analysis.quality.motion import Motion, quietly
 from dynexplore.data.catalog import bare_name
 from dynexplore.data.conventions import ACTIONS, STATES, usual_fields
 from dynexplore.data.trajectories import TrajectorySet
-from dynexplore.errors import DatasetError
 from dynexplore.formats.assembly import dig, sidecar
 
 STATISTICS_TOLERANCE = 0.1  # Of a channel's range.
@@ -38,10 +37,9 @@ def _camera_faults(
         notes.append(f"{share:.1%} of the steps were examined for blank and frozen cameras.")
     for camera in cameras:
         blank, whole = [], dict[int, Film]()
-        for position, steps in examined.items():
+        for (position, steps), film in zip(examined.items(), films(data, camera, examined), strict=True):
             id, before, rows = data.ids[position], whole.pop(position - 1, None), motion.rows(position)
-            with suppress(DatasetError):  # It is a finding already.
-                film = Film(data, position, camera, steps)
+            if film:
                 whole = {position: film} if steps == data.lengths[position] else {}
                 if film.is_blank_throughout:
                     blank.append(id)

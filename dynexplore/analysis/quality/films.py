@@ -1,6 +1,6 @@
 """A camera over one trajectory, as thumbnails: whether it is blank, frozen or stale."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 from dynexplore.analysis.audits.losses import PICTURE_BYTES
 from dynexplore.analysis.quality.motion import Motion, Rows
 from dynexplore.data.catalog import colour_axis, is_camera
+from dynexplore.data.parallel import map_pictures
 from dynexplore.data.reader import Piece
 from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.errors import DatasetError
 
 THUMBNAIL = 24  # Cells on the shorter side, at least. A cell's mean hides a codec's noise, but not a motion.
 CODEC_LEVELS = 2.0
@@ -38,12 +40,19 @@ def examined_steps(data: TrajectorySet, cameras: Sequence[str], *, all_frames: b
     return steps
 
 
+def films(data: TrajectorySet, camera: str, examined: Mapping[int, int]) -> Iterator["Film | None"]:
+    """For each position, the film of so many steps. None if it is damaged, which the audit reports."""
+    items = [[Piece(int(data.rows[position]), camera, 0, steps)] for position, steps in examined.items()]
+    for blocks in map_pictures(data.reader, items, _thumbnails):
+        try:
+            yield Film(np.concatenate(list(blocks)), is_bytes=data.fields[camera].dtype == np.uint8)
+        except DatasetError:
+            yield None
+
+
 class Film:
-    def __init__(self, data: TrajectorySet, position: int, camera: str, steps: int) -> None:
-        field = data.fields[camera]
-        pieces = [Piece(int(data.rows[position]), camera, *block) for block in field.blocks(steps)]
-        self.frames = np.concatenate([_thumbnails(block) for block in data.read_pieces(pieces)])
-        self._tolerance = CODEC_LEVELS if field.dtype == np.uint8 else 0
+    def __init__(self, frames: NDArray[np.float32], *, is_bytes: bool) -> None:
+        self.frames, self._tolerance = frames, CODEC_LEVELS if is_bytes else 0
 
     @property
     def blank(self) -> NDArray[np.bool_]:

@@ -1,20 +1,18 @@
 """``quality``: a row of measurements per trajectory."""
 
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from dynexplore._base.progress import ticking
-from dynexplore.analysis.quality.films import Film, examined_steps, true_cameras
+from dynexplore.analysis.quality.films import Film, examined_steps, films, true_cameras
 from dynexplore.analysis.quality.motion import Motion, Rows, quietly
 from dynexplore.data.conventions import ACTIONS, STATES, usual_fields
 from dynexplore.data.step_columns import read_usable
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
-from dynexplore.errors import DatasetError
 
 COUNTS = ("idle_start", "idle_end", "lag", "jumps", "frozen_frames", "blank_frames")
 
@@ -50,14 +48,15 @@ def quality(
     examined = examined_steps(data, cameras, all_frames=all_frames)
     with ticking(progress, "Measuring", 2 * len(data)) as tick, quietly():
         motion = Motion(data, action, state, tick)
+        reels = zip(*(films(data, camera, examined) for camera in cameras), strict=True)
         for position in range(len(data)):
+            seen = [film for film in next(reels) if film] if position in examined else []
             measures: dict[str, Any] = {"stuck_channels": motion.stuck(position)}
             if (rows := motion.rows(position)) is not None and not np.isnan(rows).all():
                 measures |= dict(zip(("idle_start", "idle_end"), motion.idle(rows), strict=True))
                 measures |= {"lag": motion.lag(rows), "jumps": motion.jumps(rows)}
-                if position in examined:
-                    with suppress(DatasetError):  # The audit reports it.
-                        measures |= _of_cameras(data, position, examined[position], motion, rows)
+                if seen and len(seen) == len(cameras):
+                    measures |= _of_cameras(seen, motion, rows)
             measured.append(measures)
             tick()
         outliers = motion.outliers()
@@ -76,11 +75,10 @@ def moving_steps(data: TrajectorySet, id: str, idle_start: int, idle_end: int) -
     return (int(moving[0]), int(moving[-1]) + 1) if len(moving) else None
 
 
-def _of_cameras(data: TrajectorySet, position: int, steps: int, motion: Motion, rows: Rows) -> dict[str, int]:
+def _of_cameras(seen: list[Film], motion: Motion, rows: Rows) -> dict[str, int]:
     """The steps at which any camera is frozen, or blank."""
-    frozen, blank = np.zeros((2, steps), bool)
-    for camera in true_cameras(data):
-        film = Film(data, position, camera, steps)
+    frozen, blank = np.zeros((2, steps := len(seen[0].frames)), bool)
+    for film in seen:
         blank |= film.blank
         for start, stop in film.frozen(motion, rows):
             frozen[start:stop] = True

@@ -22,6 +22,7 @@ from dynexplore.data.slots import Indices
 from dynexplore.sampling.fetch.budget import SUFFIX, Budget
 
 _ENTRY = struct.Struct("<QQQ")  # Where a row's bytes start, their number and their checksum.
+PAGE = 4096
 MEASUREMENTS = 64  # A process measures the budget again when it has used so small a part of the room.
 
 
@@ -45,7 +46,10 @@ class FileCache:
         else:
             self._file = SharedFile.in_memory(f"dynexplore-{name}-{budget.max_bytes}")
             budget.add_file(self, name, self._file.path)
-        self._data_start, self._seed = rows * _ENTRY.size + 1, xxhash.xxh3_64_intdigest(name.encode()) >> 1
+        self._data_start, self._seed = (
+            (rows * _ENTRY.size // PAGE + 1) * PAGE,
+            xxhash.xxh3_64_intdigest(name.encode()) >> 1,
+        )
         self._starts, self._sizes = np.zeros(
             (2, rows), np.int64
         )  # Of the rows that this process has checked.

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore._base.pool import Pool, Task
-from dynexplore.data.copying import copy_blocks
 from dynexplore.data.slots import Indices
 from dynexplore.errors import DatasetError
 from dynexplore.sampling.fetch.decoding import NO_ROOM, Decodable, DecodedFeed, DecodeJob
@@ -122,11 +121,7 @@ class Prefetcher:
                 self._order(stretch, self._turn, is_urgent=True)
         flat = out.reshape(len(rows), -1).view(np.uint8)
         for memory, starts in places:
-            if (is_there := starts > 0).all():
-                copy_blocks(memory, starts, flat)
-            elif is_there.any():
-                copy_blocks(memory, starts[is_there], part := np.empty_like(flat[: is_there.sum()]))
-                flat[is_there] = part
+            _copy_out(memory, starts, flat)
         self.counts.delivered += len(rows)
         self.counts.missed += 0 if feed.cache else len(rows)
 
@@ -211,3 +206,15 @@ class Prefetcher:
     def _forget(self, feed: DecodedFeed, row: int) -> None:
         if cell := self._ordered[feed].pop(row).cell:
             self._scratch.take_back(cell, feed.form.row_bytes)
+
+
+def _copy_out(memory: NDArray[np.uint8], starts: Indices, out: NDArray[np.uint8]) -> None:
+    """Fill each row of ``out`` whose start is not 0. PyTorch's threads would spin on the cores that decode."""
+    size = out.shape[1]
+    numbers, shifts = np.divmod(starts, size)
+    for shift in np.unique(shifts[starts > 0]).tolist():  # There is one, unless a write was once cut short.
+        table = memory[shift : len(memory) - (len(memory) - shift) % size].reshape(-1, size)
+        if (chosen := (shifts == shift) & (starts > 0)).all():
+            table.take(numbers, axis=0, out=out, mode="clip")
+        else:
+            out[chosen] = table.take(numbers[chosen], axis=0)

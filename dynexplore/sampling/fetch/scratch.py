@@ -6,11 +6,9 @@ from collections import defaultdict
 
 from dynexplore._base.shared_files import SharedFile
 
-ALIGNMENT = 64
-
 
 class Scratch:
-    """Lends out cells, each known by where it starts in ``file``. None starts at 0.
+    """Lends out cells, each known by where it starts in ``file``. That is a multiple of its size, and never 0.
 
     Attributes:
         cells, nbytes: What is lent out now.
@@ -19,14 +17,15 @@ class Scratch:
     def __init__(self) -> None:
         self.file = SharedFile.new_in_memory(f"dynexplore-scratch-{uuid.uuid4().hex}")
         self.cells = self.nbytes = 0
-        self.end = ALIGNMENT
+        self.end = 1
         self._free: dict[int, list[int]] = defaultdict(list)  # By size.
 
     def lend(self, count: int, size: int) -> list[int]:
-        free, stride = self._free[size], -(-size // ALIGNMENT) * ALIGNMENT
+        free = self._free[size]
         if (new := count - len(free)) > 0:
-            free += range(self.end, self.end + new * stride, stride)
-            self.end += new * stride
+            start = -(-self.end // size) * size
+            self.end = start + new * size
+            free += range(start, self.end, size)
             os.ftruncate(self.file.descriptor, self.end)
         self.cells, self.nbytes = self.cells + count, self.nbytes + count * size
         return [free.pop() for _ in range(count)]

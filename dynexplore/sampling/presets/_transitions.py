@@ -18,7 +18,9 @@ from dynexplore.data.slots import Indices, Slots
 from dynexplore.data.step_columns import read_flag
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
+from dynexplore.sampling.fetch.uploads import on_device
 from dynexplore.sampling.fitting import fit_normalizer
+from dynexplore.sampling.intervals import Intervals
 from dynexplore.sampling.layout import Layout
 from dynexplore.sampling.normalizer import Normalizer
 from dynexplore.sampling.plan import Plan
@@ -142,6 +144,7 @@ class TransitionSamples(Samples):
     def _anchor_range(self) -> tuple[Indices, Indices]:
         runs, starts, following = self.runs, self.layout.starts, self.keys["next_obs"]
         self._flagged = np.append(np.flatnonzero(self._terminated | self._truncated), starts[-1])
+        self._up_to_flag = Intervals(np.append(0, self._flagged + 1))
         last_known = (runs.last_state if following.is_state else runs.last) - following.offsets[0]
         ends_terminal = self._terminated[starts[runs.positions] + runs.last]
         self._last_steps = np.where(ends_terminal, runs.last, np.minimum(last_known, runs.last))
@@ -159,9 +162,11 @@ class TransitionSamples(Samples):
         return Normalizer(scalings | {"next_obs": scalings["obs"]})
 
     def _slots(self, anchors: Anchors) -> dict[str, Slots]:
-        slots, starts = super()._slots(anchors), self.layout.starts[anchors.positions]
-        next_flag = self._flagged[self._flagged.searchsorted(starts + anchors.steps)] - starts
-        last = np.minimum(next_flag, self._last_steps[anchors.runs])
+        slots, last = super()._slots(anchors), anchors.steps
+        if slots["reward"].width > 1:
+            starts = self.layout.starts[anchors.positions]
+            next_flag = self._flagged[self._up_to_flag.find(starts + anchors.steps)] - starts
+            last = np.minimum(next_flag, self._last_steps[anchors.runs])
         rewards = Slots(anchors.steps, anchors.steps, last, slots["reward"].offsets)
         following = slots["next_obs"]
         return slots | {
@@ -172,14 +177,19 @@ class TransitionSamples(Samples):
     def _arrange(self, values: Tensors, masks: Tensors, plan: Plan) -> Tensors:
         rewards, slots = values["reward"][..., 0], plan.slots["reward"]
         dtype, device = torch.promote_types(rewards.dtype, torch.float32), rewards.device
-        last = self.layout.starts[plan.anchors.positions] + slots.highest
-        powers = self._gamma ** np.arange(slots.width + 1)
-        discount = np.where(self._terminated[last], 0, powers[slots.highest - slots.anchors + 1])
+        last = self.layout.starts.take(plan.anchors.positions) + slots.highest
+        terminated, powers = self._terminated.take(last), self._gamma ** np.arange(slots.width + 1)
+        discount = powers.take(slots.highest - slots.anchors + 1) * ~terminated
+        total = rewards[:, 0]
+        for step in range(1, slots.width):  # One by one, so that no sum depends on the size of the batch.
+            total = total.double() + rewards[:, step].double() * powers[step]
         return values | {
-            "reward": (rewards.double() @ torch.from_numpy(powers[:-1]).to(device)).to(dtype),
-            "discount": torch.from_numpy(discount).to(device, dtype),
-            "terminated": torch.from_numpy(self._terminated[last]).to(device),
-            "truncated": torch.from_numpy(self._truncated[last]).to(device),
+            "reward": total.to(dtype),
+            "discount": on_device(
+                discount.astype(np.float32) if dtype == torch.float32 else discount, device
+            ),
+            "terminated": on_device(terminated, device),
+            "truncated": on_device(self._truncated.take(last), device),
         }
 
 
