@@ -5,47 +5,73 @@ import inspect
 import itertools
 import json
 import re
+import runpy
+import shutil
+from types import SimpleNamespace
+from unittest.mock import ANY
 
+import numpy as np
 import pytest
 
 import dynexplore as dx
 from tests.support.contexts import episodes, seeded, source_of
-from tests.support.data import REPOSITORY, marked, write_robomimic
+from tests.support.data import REPOSITORY, assert_same, contents, everything, write_robomimic
 from tests.support.manual import examples, run_examples
 
-RELEASE = REPOSITORY / "tests/released/0.1.0"
-PAGES = dict(re.findall(r"^## (\w+)\n(.*?)(?=^## |\Z)", (RELEASE / "examples.md").read_text(), re.S | re.M))
-SIGNATURES = json.loads((RELEASE / "signatures.json").read_text())
-# Calls that the release's manual did not describe, and that have changed since.
-UNDOCUMENTED = ("WindowCoverage", "TensorDataSource.frames", "TrajectorySource.frames")
-STATES = json.loads((RELEASE / "states.json").read_text())
+FIRST, SECOND = RELEASES = [REPOSITORY / "tests/released" / version for version in ("0.1.0", "0.2.0")]
+# Calls that a release's manual did not describe, and that have changed since.
+UNDOCUMENTED = {FIRST: ("WindowCoverage", "TensorDataSource.frames", "TrajectorySource.frames"), SECOND: ()}
+# The names in signatures' defaults. What a Cache or a Theme holds is no part of a signature.
+DEFAULTS = {"inf": float("inf"), "Cache": lambda *_, **__: ANY, "Theme": lambda **_: ANY}
+STATES = json.loads((FIRST / "states.json").read_text())
+SECOND_STATES = json.loads((SECOND / "states.json").read_text())
+MADE = SimpleNamespace(**runpy.run_path(SECOND / "make.py"))
 
 
-@pytest.mark.parametrize("page", marked(PAGES, torch_files=["distributed"]))
+def code_of(text):
+    return [code for code, _ in examples(text)]
+
+
+def changed_pages():
+    """The released pages, but for those whose examples still begin today's page, which test_docs runs."""
+    for release in RELEASES:
+        sections = re.findall(
+            r"^## (\S+)\n(.*?)(?=^## |\Z)", (release / "examples.md").read_text(), re.S | re.M
+        )
+        for name, text in sections:
+            today = REPOSITORY / name
+            if not today.is_file() or code_of(today.read_text())[: len(code_of(text))] != code_of(text):
+                marks = [pytest.mark.torch_files] if "MotionLibrary" in text else []
+                yield pytest.param(text, id=f"{release.name}-{name}", marks=marks)
+
+
+@pytest.mark.parametrize("page", list(changed_pages()))
 def test_the_examples_of_a_released_page_run_unchanged(page, tmp_path):
-    assert len(run_examples(PAGES[page], tmp_path)) == len(examples(PAGES[page])) > 0
+    assert len(run_examples(page, tmp_path)) == len(examples(page)) > 0
 
 
 def parameters(function):
     return [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
 
 
-def test_every_released_call_is_still_accepted_with_the_same_defaults():
-    for name, written in SIGNATURES.items():
-        if name in UNDOCUMENTED:
+@pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
+def test_every_released_call_is_still_accepted_with_the_same_defaults(release):
+    for name, written in json.loads((release / "signatures.json").read_text()).items():
+        if name in UNDOCUMENTED[release]:
             continue
         found = functools.reduce(getattr, name.split("."), dx)
         if written is None:
             continue
         now = {parameter.name: parameter for parameter in parameters(found)}
-        released = parameters(eval(f"lambda {written[1:-1]}: None", {"inf": float("inf")}))
+        released = parameters(eval(f"lambda {written[1:-1]}: None", dict(DEFAULTS)))
         for place, old in enumerate(released):
             if old.kind in (old.VAR_KEYWORD, old.VAR_POSITIONAL):
                 assert old.kind in [parameter.kind for parameter in now.values()], name
                 continue
             assert old.name in now, name
             assert old.kind == old.KEYWORD_ONLY or list(now)[place] == old.name, name
-            assert old.default in (old.empty, now[old.name].default), name
+            if old.default is not old.empty:
+                assert now[old.name].default is not old.empty and old.default == now[old.name].default, name
         added = [now[key] for key in now.keys() - {old.name for old in released}]
         assert all(new.default is not new.empty or new.kind == new.VAR_KEYWORD for new in added), name
 
@@ -81,3 +107,73 @@ def test_a_saved_quota_has_exactly_the_credit_that_was_left(datasets, name):
     source.sample_context(sum(saved["remaining"]), dx.SequenceSpecCfg(2, 2), generator=seeded())
     with pytest.raises(dx.DataBudgetExhaustedError):
         source.sample_context(1, dx.SequenceSpecCfg(2, 2))
+
+
+def assert_leaves(batch, saved):
+    """A later release may add keys. Machines differ in the last digits of what is normalised."""
+    found = MADE.leaves(batch)
+    for path, (kind, values) in saved.items():
+        assert found[path][0] == kind, path
+        if "float" in kind:
+            np.testing.assert_allclose(found[path][1], np.array(values), 1e-6, 1e-6, err_msg=path)
+            assert np.shape(found[path][1]) == np.shape(values), path
+        else:
+            assert found[path][1] == values, path
+
+
+@pytest.mark.parametrize("name", [name for name in SECOND_STATES if name != "normalizer"])
+def test_a_loader_saved_in_mid_epoch_goes_on_with_the_values_that_the_release_gave(name, tmp_path):
+    loader, saved = MADE.loaders(tmp_path)[name], SECOND_STATES[name]
+    loader.load_state_dict(saved["state"])
+    for batch, leaves in zip(itertools.chain(loader, loader), saved["rest"], strict=True):
+        assert_leaves(batch, leaves)
+
+
+def test_a_saved_normalizer_gives_the_values_that_the_release_gave():
+    normalizer = dx.Normalizer.from_state_dict(SECOND_STATES["normalizer"])
+    loader, saved = MADE.samples(normalizer=normalizer).loader(4, seed=7), SECOND_STATES["samples"]
+    loader.load_state_dict(saved["state"])
+    assert_leaves(next(iter(loader)), saved["rest"][0])
+    assert normalizer.invert("reward", np.array([-1.0, 1.0])).tolist() == [0, 303 / 8]
+
+
+def test_a_store_with_a_commit_in_its_journal_opens_whole_and_resumes(tmp_path):
+    root = shutil.copytree(SECOND / "store", tmp_path / "store")
+    assert dx.dataset_fingerprint(dx.load_manifest(root, verify=True)) == (
+        "154d4c1939218f9046ee89c2182816644c8ff5d4eb632b280d7c23f5daca521c"
+    )
+    expected = {}
+    for id in MADE.LENGTHS:
+        states, transitions = MADE.trajectory(id)
+        expected[id] = {"states/q": states["q"]} | {
+            f"transitions/{n}": rows for n, rows in transitions.items()
+        }
+    assert_same(everything(dx.open_dataset(root)), expected)
+    assert contents(root) == contents(SECOND / "store")
+
+    with dx.DynamicsShardWriter(root, dx.load_manifest(root)["metadata"], resume=True) as writer:
+        writer.add_trajectory("again", *MADE.trajectory("e4"))
+    assert_same(everything(dx.open_dataset(root)), expected | {"again": expected["e4"]})
+
+
+def test_released_checksums_confine_damage_to_its_array(tmp_path):
+    shard = shutil.copytree(SECOND / "store", tmp_path / "store") / "shard-000002.h5"
+    rows = MADE.trajectory("e3")[0]["q"]
+    shard.write_bytes(shard.read_bytes().replace(rows.tobytes(), (rows + 1).tobytes()))
+    data = dx.open_dataset(shard.parent)
+    with pytest.raises(dx.DatasetError, match="'e3', states/q: .* checksum mismatch"):
+        data.read("e3", "q")
+    assert_same(data.read("e4", "q"), MADE.trajectory("e4")[0]["q"])
+
+
+def test_released_decisions_open_whole():
+    data = dx.open_dataset(SECOND / "decisions.json")
+    assert dict(zip(data.ids, data.splits, strict=True)) == {
+        "e0": "train",
+        "e2": "train",
+        "e3": "train",
+        "e4": "validation",
+    }
+    assert data.decisions.dropped == {"e1": "slipped"}
+    assert data.decisions.cuts == {"e0": ((2, 3, "slipped"),), "e2": ((0, 1, "idle"),)}
+    assert data.metadata_of("e3") == {"grade": 2, "task": "stack"}
