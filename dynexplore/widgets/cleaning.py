@@ -43,6 +43,7 @@ class Cleaning:
         player.can_mark, player.letters = self.is_possible, list("xtlu") if self.is_possible else []
         player.observe(lambda _: view.act(view.refresh), "marked")
         self._shown: str | None = None
+        self._arrow_went_to: str | None = None
         self._was_refused = False
         for control in (self.exclude, self.trim, self.label):
             control.on_late_click = self._refuse
@@ -51,6 +52,8 @@ class Cleaning:
         state, marked = self._state, self._player.marked
         if marked and (marked[2] if marked[2:] else self._shown) != id:
             self._player.marked = None
+        if id != self._arrow_went_to:
+            self._arrow_went_to = None
         self._shown = id
         for control in (self.exclude, self.trim, self.label):
             control.is_about(id)
@@ -66,8 +69,12 @@ class Cleaning:
         else:
             self.trim.description = {None: "Measure idle ends", 1: "Nothing to trim"}.get(share, "Measuring…")  # type: ignore[arg-type]
 
+    def follow_arrow(self) -> None:
+        """The keys after an arrow are meant for where it went, even if the page does not show that yet."""
+        self._arrow_went_to = self._state.trajectory
+
     def press(self, event: Event) -> None:
-        """A key decides about the trajectory that was on the page, or about none."""
+        """A key decides about the trajectory that was on the page or that an arrow went to, or about none."""
         if event["key"] == "u" and self._was_refused:  # It was meant for the key that did nothing.
             self._say(
                 "Nothing was undone, since the key before did nothing. Press U again to undo the last decision."
@@ -75,7 +82,7 @@ class Cleaning:
         elif event["key"] == "u":
             self._say("")
             self._state.history.undo()
-        elif event["id"] != self._state.trajectory:
+        elif not self._is_meant(event):
             self._refuse()
         elif event["key"] == "x":
             self._exclude(event["marked"])
@@ -83,6 +90,12 @@ class Cleaning:
             self._trim()
         elif event["key"] == "l":
             self._label()
+
+    def _is_meant(self, event: Event) -> bool:
+        """Whether a key was meant for the current trajectory. A mark belongs to the picture that it was made on."""
+        if event["key"] == "x" and event["marked"]:
+            return bool(event["id"] == self._state.trajectory)
+        return self._state.trajectory in (event["id"], self._arrow_went_to)
 
     def _refuse(self) -> None:
         self._say(
@@ -104,7 +117,7 @@ class Cleaning:
 
     def _exclude(self, marked: Any) -> None:
         state, id, reason = self._state, self._state.trajectory or "", self.reason.value.strip()
-        dropped = dict(state.listing.dropped)
+        dropped, self._arrow_went_to = dict(state.listing.dropped), None  # An arrow counts for one X.
         self._say("")
         if stretch := self._stretch(marked):
             self._player.marked = None

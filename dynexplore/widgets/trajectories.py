@@ -107,6 +107,8 @@ class TrajectoriesTab(TimelineTab):
             self._draw_the_next()
         else:
             super().handle(event)
+            if event["type"] == "turn":
+                self.cleaning.follow_arrow()
 
     def _panels(self, signals: Sequence[Signal]) -> list[Panel]:
         room = PLOT_PIXELS // 2 if self.cameras.chosen.value else PLOT_PIXELS

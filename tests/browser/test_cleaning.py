@@ -25,6 +25,13 @@ def title(page):
     return visible(page, ".dx-title").locator("b")
 
 
+def press_at_once(page, *keys):
+    """In one task of the browser, so that no answer from the kernel and no timer comes between the keys."""
+    visible(page, ".dx-plot").evaluate(
+        "(plot, keys) => keys.forEach((key) => plot.dispatchEvent(new KeyboardEvent('keydown', {key})))", keys
+    )
+
+
 def test_the_overview_measures_sorts_and_opens_a_row_a_thumbnail_and_a_line(desk):
     page = desk.explore(repr(str(ARM)))
     page.locator("th[data-value='lag']").click()
@@ -60,7 +67,9 @@ def test_decisions_made_with_the_mouse_and_keys_equal_those_of_the_same_calls(de
     drag(page, axes_box(page), 50, 40, 76)
     page.keyboard.up("Control")
     expect(page.locator(".dx-exclude")).to_have_text("Exclude steps 40–50")
-    for key, shown in [("x", "3"), ("l", "3"), ("ArrowDown", "4"), ("x", "5"), ("x", "6"), ("u", "5")]:
+    press_at_once(page, "x", "l", "ArrowDown", "x")
+    expect(title(page)).to_have_text("5")
+    for key, shown in [("x", "6"), ("u", "5")]:
         plot.press(key)
         expect(title(page)).to_have_text(shown)
     expect(page.locator(".dx-status")).to_contain_text("4 unsaved decisions")
@@ -151,15 +160,30 @@ def test_a_click_made_before_the_next_trajectory_is_on_show_decides_nothing(desk
     assert desk.ask("len(explorer.cleaned)") == 5
 
 
+@pytest.mark.parametrize(
+    ("keys", "shown", "excluded"),
+    [
+        (["x", "x"], "e1", ["e0"]),
+        (["ArrowDown", "x", "ArrowDown", "x", "x"], "e4", ["e1", "e3"]),
+        (["ArrowDown"] * 4 + ["x", "x"], "e4", ["e4"]),  # The last one stays on show, and is not taken back.
+        (["ArrowDown", "[", "x"], "e1", []),  # The mark was made on the picture of e0.
+    ],
+)
+def test_a_quick_x_follows_an_arrow_but_no_other_x_and_no_old_mark(desk, store, keys, shown, excluded):
+    page = desk.explore(repr(str(store)), after="explorer.open_tab('Trajectories')")
+    settled(page)
+    press_at_once(page, *keys)
+    expect(page.locator(".dx-cleaning")).to_contain_text(f"came before trajectory {shown} was on show")
+    decisions = "list(explorer.cleaned.decisions.dropped), dict(explorer.cleaned.decisions.cuts)"
+    assert desk.ask(f"({decisions})") == (excluded, {})
+
+
 def test_brackets_start_a_new_mark_and_a_second_x_takes_nothing_more(desk, store):
     page = desk.explore(
         repr(str(store)), after="explorer.open_tab('Trajectories'); explorer.trajectory = 'e4'"
     )
     settled(page)
-    visible(page, ".dx-plot").evaluate(
-        "(plot, keys) => keys.forEach((key) => plot.dispatchEvent(new KeyboardEvent('keydown', {key})))",
-        ["]", *["ArrowRight"] * 3, "[", "ArrowRight", "]", "x", "x"],
-    )
+    press_at_once(page, "]", *["ArrowRight"] * 3, "[", "ArrowRight", "]", "x", "x")
     expect(page.locator(".dx-status")).to_contain_text("1 unsaved decision")
     assert desk.ask("(len(explorer.cleaned), explorer.cleaned.decisions.kept('e4', 12))") == (
         5,

@@ -32,7 +32,7 @@ function render({ model, el }) {
   const layer = element(plot, "div", "dx-overlay");
   const values = readouts(figure, model);
   let scene = null, step = model.get("value"), cursors = [], bands, brush;
-  let clock = null, request, drag = null, isOwnChange = false, told = 0, isMarkJustUsed = false;
+  let clock = null, request, drag = null, isOwnChange = false, told = 0, markUsedAt = -Infinity;
 
   // Places are percentages of the picture, so they stay true while it is scaled.
   function x(position) {
@@ -170,13 +170,17 @@ function render({ model, el }) {
 
   // A mark is used up by X at once. A second X just after it is a slip, and must not take the whole trajectory.
   function decide(key, marked) {
-    if (key === "x" && !marked && isMarkJustUsed) return;
+    if (key === "x" && !marked && performance.now() - markUsedAt < DOUBLE_PRESS_MS) return;
     send({ type: "key", key, id: scene.id, marked });
     if (key === "x" && marked) {
       mark(null);
-      isMarkJustUsed = true;
-      setTimeout(() => (isMarkJustUsed = false), DOUBLE_PRESS_MS);
+      markUsedAt = performance.now();
     }
+  }
+
+  function turn(by) {
+    markUsedAt = -Infinity; // An X after an arrow is no slip.
+    send({ type: "turn", by });
   }
 
   image.addEventListener("load", () => setTimeout(() => clock || send({ type: "idle" }), 30));
@@ -217,7 +221,7 @@ function render({ model, el }) {
     if (event.ctrlKey || event.metaKey || (event.altKey && !"[]".includes(key))) return;
     if (key in MOVES) jump(step + MOVES[key] * (event.shiftKey ? 10 : 1));
     else if (key === "Home" || key === "End") jump(key === "End" ? scene.last_step : 0);
-    else if (key in TURNS) send({ type: "turn", by: TURNS[key] });
+    else if (key in TURNS) turn(TURNS[key]);
     else if (key === " ") togglePlayback();
     else if (key === "Escape") marked ? mark(null) : send({ type: "unzoom" });
     else if (key === "[" && canMark) mark(step, marked && step < marked[1] ? marked[1] - 1 : scene.last_step);
