@@ -12,6 +12,7 @@ from unittest import mock
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # Imported later, it would keep the group, whose threads can then abort the exit.
 
 import dynexplore as dx
 from tests.support.data import REPOSITORY
