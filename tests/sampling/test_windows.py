@@ -60,7 +60,7 @@ def test_item_batch_cache_and_workers_agree_with_the_slow_loop(
         )
         windows.enable_device_cache(device, 10**6)
     cached = windows.get_batch(indices)  # The files are gone by now.
-    assert_same(cached, batch)
+    assert_same(cached, batch, device)
     assert {cached["valid_mask"].device.type, cached["states"]["q"].device.type} == {device}
 
 

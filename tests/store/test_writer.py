@@ -102,7 +102,7 @@ def test_it_takes_what_people_have_in_hand(tmp_path, device):
     expected = {name: pair[1] for name, pair in given.items()}
     assert_same(windows[0]["transitions"], expected)
     windows.enable_device_cache(device, 10_000)
-    assert_same(windows[0]["transitions"], expected)
+    assert_same(windows[0]["transitions"], expected, device)
     plain = {"dt": 0.5, "gains": [[1, 0], [0, 1]], "urdf": "a/b", "ok": True, "tasks": {"0": "lift"}}
     assert data.metadata == data.metadata_of("轨迹/1") == plain
 
