@@ -6,6 +6,8 @@ PEERS := .venv-peers/bin
 
 OLDEST := .venv-oldest/bin
 PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadgroup
+# The files with a GPU mark or the fixture `device`. Collecting the others would need a browser's and S3's packages.
+GPU_TESTS = $(shell grep -rlwE 'mark\.gpu|device' tests --include='test_*.py' --exclude-dir=peers)
 
 .PHONY: lab test docs test-oldest gpu faults peers bench
 
@@ -29,10 +31,10 @@ docs: .venv/ready
 test-oldest: .venv-oldest/ready
 	$(OLDEST)/pytest $(PARALLEL) -W ignore::DeprecationWarning -p no:unraisableexception $(ARGS)
 
-# Every CUDA test, notebook and benchmark. GPU_PYTHON needs a CUDA build of PyTorch, and this project's extras.
+# Every CUDA test, notebook and benchmark. GPU_PYTHON needs a CUDA build of PyTorch, and what CONTRIBUTING.md lists.
 gpu:
 	$(GPU_PYTHON) -c "import sys, torch; torch.cuda.is_available() or sys.exit('This PyTorch sees no GPU.')"
-	$(GPU_PYTHON) -m pytest -m gpu --numprocesses auto --maxprocesses 8 $(ARGS)
+	$(GPU_PYTHON) -m pytest -m gpu --numprocesses auto --maxprocesses 8 $(GPU_TESTS) $(ARGS)
 	$(GPU_PYTHON) -m benchmarks gpu
 
 # The fault tests at their full counts.
