@@ -8,13 +8,16 @@ import sys
 import urllib.error
 import urllib.request
 import venv
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from playwright.sync_api import expect
 
 import dynexplore as dx
+from dynexplore.cli import main
 from tests.support.data import ARM, HOPPER, REPOSITORY, write_robomimic
 from tests.support.lab import DYNEXPLORE, chromium, run_cells, serving, settled, visible
 from tests.support.lerobot import CAMERA, uneven_in_episode_1, write_lerobot
@@ -22,9 +25,18 @@ from tests.support.page import plain
 
 
 def command(*arguments):
-    done = subprocess.run([DYNEXPLORE, *map(str, arguments)], capture_output=True, text=True)
-    assert "Traceback" not in done.stderr
-    return done.returncode, done.stdout + done.stderr
+    """The exit status and the output. What would be a traceback fails the test."""
+    done = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    return done.exit_code, done.output
+
+
+def test_the_program_exits_with_the_commands_status_and_no_traceback(tmp_path):
+    good, bad = (
+        subprocess.run([DYNEXPLORE, "info", path], capture_output=True, text=True)
+        for path in (HOPPER, tmp_path / "typo")
+    )
+    assert (good.returncode, good.stderr) == (0, "") and "60 trajectories" in good.stdout
+    assert (bad.returncode, bad.stdout) == (2, "") and bad.stderr.startswith("Error: ")
 
 
 def test_convert_info_and_verify(tmp_path):
@@ -83,23 +95,20 @@ def test_lab_needs_its_token_keeps_edits_and_opens_the_tour_on_a_dataset(tmp_pat
 
 
 @pytest.mark.xdist_group("browser")
-@pytest.mark.parametrize("way", ["wheel", "git"])
-def test_an_installed_copy_reaches_a_working_explorer(tmp_path, way):
+def test_a_copy_installed_from_git_has_the_files_of_a_release_and_reaches_a_working_explorer(
+    tmp_path, monkeypatch
+):
     def run(*arguments):
         return subprocess.run(arguments, check=True, cwd=tmp_path, capture_output=True, text=True).stdout
 
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     copy = tmp_path / "source"
-    shutil.copytree(
-        REPOSITORY, copy, ignore=shutil.ignore_patterns(".*", "__pycache__", "dynexplore-lab", "dist")
-    )
-    if way == "wheel":
-        run(sys.executable, "-m", "build", "--no-isolation", "--outdir", "dist", copy)
-        [requirement] = (tmp_path / "dist").glob("*.whl")
-    else:
-        git = ["git", "-C", copy, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-        for arguments in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "test"]):
-            run(*git, *arguments)
-        requirement = f"git+{copy.as_uri()}"
+    ignored = shutil.ignore_patterns(".*", "__pycache__", "dynexplore-lab", "dist", "build", "site")
+    shutil.copytree(REPOSITORY, copy, ignore=ignored)
+    git = ["git", "-C", copy, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for arguments in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "test"]):
+        run(*git, *arguments)
+    requirement = f"git+{copy.as_uri()}"
 
     # The new environment borrows this one's dependencies, but not its link to the checkout.
     environment = tmp_path / "environment"
@@ -111,6 +120,14 @@ def test_an_installed_copy_reaches_a_working_explorer(tmp_path, way):
     run(
         python, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--ignore-installed", requirement
     )
+    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", "dist", copy)  # By way of the sdist.
+    with zipfile.ZipFile(next((tmp_path / "dist").glob("*.whl"))) as wheel:
+        released = {name: wheel.read(name) for name in wheel.namelist() if not name.endswith("/RECORD")}
+    installed = [
+        path for path in (packages / "dynexplore").rglob("*") if path.is_file() and path.suffix != ".pyc"
+    ]
+    assert {str(path.relative_to(packages)) for path in installed} <= released.keys()
+    assert [name for name in released if (packages / name).read_bytes() != released[name]] == []
     shutil.rmtree(copy)
     assert run(python, "-c", "import dynexplore; print(dynexplore.__file__)").startswith(str(environment))
 
