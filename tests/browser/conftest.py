@@ -1,18 +1,13 @@
-"""A real JupyterLab under two hash seeds, since the order of a widget's messages can depend on the seed."""
+"""A real JupyterLab. The tests share one page and one kernel, so each file is in the xdist group "desk"."""
 
 import pytest
 
-from tests.support.lab import Desk, running_lab
-
-SEEDS = [pytest.param(seed, marks=pytest.mark.xdist_group(f"browser-{seed}")) for seed in (0, 3)]
+from tests.support.lab import Desk, Lab, running_lab, serving
 
 
-@pytest.fixture(scope="package", params=SEEDS)
-def shared_desk(request, tmp_path_factory):
-    with (
-        running_lab(tmp_path_factory.mktemp("lab"), request.param) as lab,
-        lab.notebook(*Desk.CELLS, run=0) as page,
-    ):
+@pytest.fixture(scope="package")
+def shared_desk(tmp_path_factory):
+    with running_lab(tmp_path_factory.mktemp("lab")) as lab, lab.notebook(*Desk.CELLS, run=0) as page:
         yield Desk(lab, page)
 
 
@@ -20,3 +15,16 @@ def shared_desk(request, tmp_path_factory):
 def desk(shared_desk):
     yield shared_desk
     assert shared_desk.clear() == []
+
+
+@pytest.fixture(params=["seed 0", "seed 3"])
+def desk_of_either_seed(request, shared_desk, tmp_path):
+    """For a test of the order of a widget's messages, which can depend on the kernel's hash seed."""
+    if request.param == "seed 0":
+        yield request.getfixturevalue("desk")
+        return
+    with serving(tmp_path, hash_seed=3) as address:
+        lab = Lab(shared_desk.lab.browser, address, tmp_path / "dynexplore-lab")
+        with lab.notebook(*Desk.CELLS, run=0) as page:
+            yield (desk := Desk(lab, page))
+            assert desk.clear() == []

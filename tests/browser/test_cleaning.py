@@ -20,6 +20,8 @@ from tests.support.lab import (
     visible,
 )
 
+pytestmark = pytest.mark.xdist_group("desk")
+
 
 def title(page):
     return visible(page, ".dx-title").locator("b")

@@ -1,5 +1,6 @@
 """The explorer as a part of the page: themes, widths, hostile text, and a kernel that goes."""
 
+import pytest
 from playwright.sync_api import expect
 
 import dynexplore as dx
@@ -15,6 +16,7 @@ from tests.support.lab import (
     visible,
 )
 
+pytestmark = pytest.mark.xdist_group("desk")
 HOSTILE = "<img src=x onerror=alert(1)> $x_ and $y \\(z\\)"
 
 

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 import dynexplore as dx
@@ -21,6 +22,7 @@ from tests.support.lab import (
     x_of,
 )
 
+pytestmark = pytest.mark.xdist_group("desk")
 SOURCE = """
 import torch, tensordict
 steps = torch.arange(40)[None]

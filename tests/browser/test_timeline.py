@@ -23,6 +23,7 @@ from tests.support.lab import (
 )
 from tests.support.lerobot import picture, write_lerobot
 
+pytestmark = pytest.mark.xdist_group("desk")
 TRAJECTORIES = "explorer.open_tab('Trajectories')"
 
 
@@ -76,8 +77,8 @@ def test_the_cursor_lines_up_with_the_picture_and_keys_and_zoom_work(desk, store
     assert desk.ask("(explorer.trajectory, explorer.step)") == ("e2", 4)
 
 
-def test_a_sample_in_a_longer_trajectory_is_not_clamped_to_the_last_ones_length(desk):
-    windows = dx.DynamicsWindowDataset(HOPPER, "train", 10)
+def test_a_sample_in_a_longer_trajectory_is_not_clamped_to_the_last_ones_length(desk_of_either_seed):
+    desk, windows = desk_of_either_seed, dx.DynamicsWindowDataset(HOPPER, "train", 10)
     page = desk.explore(repr(str(HOPPER)), after="explorer.open_tab('Windows').history_length.value = 10")
     for index in (700, 900, 700, 3):
         type_into(page, ".dx-sample", index)

@@ -176,8 +176,8 @@ with explorer.state.lock:
 
 
 @contextlib.contextmanager
-def running_lab(home, hash_seed=0):
-    with serving(home, hash_seed=hash_seed) as address, chromium() as browser:
+def running_lab(home):
+    with serving(home) as address, chromium() as browser:
         yield Lab(browser, address, home / "dynexplore-lab")
 
 
