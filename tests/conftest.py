@@ -1,3 +1,4 @@
+import gc
 import multiprocessing
 import os
 import uuid
@@ -8,6 +9,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from tests.support.data import write_store
+from tests.support.manual import example_runner
 
 settings.register_profile(
     "seeded",
@@ -22,6 +24,10 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail any skipped test that does not need a GPU")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Otherwise each full collection walks through all that was imported.
 
 
 def pytest_runtest_setup(item):
@@ -64,6 +70,12 @@ def outside_data():
     if "DYNEXPLORE_TEST_DATA" not in os.environ:
         pytest.skip("DYNEXPLORE_TEST_DATA does not name the folder of golden and public datasets")
     return Path(os.environ["DYNEXPLORE_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="module")
+def run_examples():
+    with example_runner() as run:
+        yield run
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import torch
 import dynexplore as dx
 from docs.reference_hook import listed_names, resolved
 from tests.support.data import ARM, FAULTY, HOPPER, REPOSITORY, marked
-from tests.support.manual import examples, run_examples
+from tests.support.manual import examples
 
 DOCS = REPOSITORY / "docs"
 PAGES = {
@@ -23,7 +23,7 @@ DECIMAL = r"-?\d+\.\d*"
 
 
 @pytest.mark.parametrize("page", marked(PAGES, torch_files=["docs/motions.md"]))
-def test_a_pages_examples_print_what_it_shows(page, tmp_path):
+def test_a_pages_examples_print_what_it_shows(page, run_examples, tmp_path):
     for (code, shown), printed in zip(
         examples(PAGES[page]), run_examples(PAGES[page], tmp_path), strict=True
     ):

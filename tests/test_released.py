@@ -16,7 +16,7 @@ import pytest
 import dynexplore as dx
 from tests.support.contexts import episodes, seeded, source_of
 from tests.support.data import REPOSITORY, assert_same, contents, everything, write_robomimic
-from tests.support.manual import examples, run_examples
+from tests.support.manual import examples
 
 FIRST, SECOND = RELEASES = [REPOSITORY / "tests/released" / version for version in ("0.1.0", "0.2.0")]
 # Calls that a release's manual did not describe, and that have changed since.
@@ -46,7 +46,7 @@ def changed_pages():
 
 
 @pytest.mark.parametrize("page", list(changed_pages()))
-def test_the_examples_of_a_released_page_run_unchanged(page, tmp_path):
+def test_the_examples_of_a_released_page_run_unchanged(page, run_examples, tmp_path):
     assert len(run_examples(page, tmp_path)) == len(examples(page)) > 0
 
 
