@@ -1,11 +1,14 @@
 """papermill runs the tutorial notebooks, and those beside this file, which drive every control."""
 
 import ast
+import os
 import shutil
 
 import nbformat
 import papermill
 import pytest
+from jupyter_client import AsyncKernelManager
+from jupyter_core.utils import run_sync
 
 import dynexplore as dx
 from tests.support.data import REPOSITORY
@@ -45,6 +48,16 @@ widgets = [thing for thing in gc.get_objects() if issubclass(type(thing), ipywid
 assert not any(getattr(widget, "errors", None) for widget in widgets)
 {}
 """
+START_AFRESH = """
+import os
+
+import ipywidgets
+
+ipywidgets.Widget.close_all()
+os.chdir({})
+os.environ["DYNEXPLORE_CACHE_DIR"] = {}
+%reset -f
+"""
 PATHS = {
     path.stem: path
     for folder in ("notebooks", "tests/notebooks")
@@ -55,26 +68,64 @@ NOTEBOOKS = [
 ]
 
 
-def run(name, folder, **parameters):
-    """Run a notebook beside a copy of the samples, and return what its last cell shows."""
+class SharedKernel(AsyncKernelManager):
+    """One kernel for many notebooks, since starting and importing take longer than most notebooks do."""
+
+    last_client = None
+
+    def client(self, **options):
+        self.hang_up()
+        self.last_client = super().client(**options)
+        return self.last_client
+
+    def hang_up(self):
+        """papermill leaves the connection open to a kernel that it was given."""
+        if self.last_client:
+            self.last_client.stop_channels()
+
+
+@pytest.fixture(scope="module")
+def kernel():
+    yield (shared := SharedKernel())
+    shared.hang_up()
+    if shared.has_kernel:
+        run_sync(shared.shutdown_kernel)()
+
+
+def run(name, folder, kernel=None, **parameters):
+    """Run a notebook beside a copy of the samples, and return what its last cell shows.
+
+    A tutorial always gets a new kernel, as it does from its reader.
+    """
     shutil.copytree(REPOSITORY / "data_samples", folder / "data_samples")
     (folder / "notebooks").mkdir()
     notebook = nbformat.read(PATHS[name], 4)
     if PATHS[name].parent == REPOSITORY / "notebooks":
         notebook.cells.append(nbformat.v4.new_code_cell(CHECK.format(*TUTORIALS[name])))
+        kernel = None
+    elif kernel:
+        source = START_AFRESH.format(
+            repr(str(folder / "notebooks")), repr(os.environ["DYNEXPLORE_CACHE_DIR"])
+        )
+        notebook.cells.insert(0, nbformat.v4.new_code_cell(source))
     nbformat.write(notebook, folder / "in.ipynb")
     ran = papermill.execute_notebook(
-        folder / "in.ipynb", folder / "out.ipynb", parameters, cwd=folder / "notebooks", progress_bar=False
+        folder / "in.ipynb",
+        folder / "out.ipynb",
+        parameters,
+        cwd=folder / "notebooks",
+        progress_bar=False,
+        km=kernel,
     )
     return ast.literal_eval(ran.cells[-1].outputs[-1].data["text/plain"])
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
-def test_a_notebook_is_committed_clean_and_runs_on_the_cpu(name, tmp_path):
+def test_a_notebook_is_committed_clean_and_runs_on_the_cpu(name, kernel, tmp_path):
     cells = [cell for cell in nbformat.read(PATHS[name], 4).cells if cell.cell_type == "code"]
     assert not any(cell.outputs or cell.execution_count for cell in cells)
     assert "parameters" in cells[0].metadata["tags"] and 'device = "cpu"' in cells[0].source
-    assert run(name, tmp_path, device="cpu")
+    assert run(name, tmp_path, kernel, device="cpu")
 
 
 @pytest.mark.gpu
@@ -88,17 +139,17 @@ def test_the_tour_runs_on_a_public_dataset(lift, tmp_path):
     assert run("01-tour", tmp_path, dataset=str(lift))[0] == dx.open_dataset(lift).lengths.sum()
 
 
-def test_your_own_dataset_may_be_a_public_one_with_video(outside_data, tmp_path):
+def test_your_own_dataset_may_be_a_public_one_with_video(outside_data, kernel, tmp_path):
     dataset = str(outside_data / "real/lerobot/v30-cosmos-droid")
-    assert run("own-dataset", tmp_path, dataset=dataset)["steps"] == 722
+    assert run("own-dataset", tmp_path, kernel, dataset=dataset)["steps"] == 722
 
 
-def test_the_policy_trains_and_resumes_on_a_real_droid_episode(outside_data, tmp_path):
+def test_the_policy_trains_and_resumes_on_a_real_droid_episode(outside_data, kernel, tmp_path):
     names = {
         "camera": "observation.image.exterior_image_2_left",
         "state": ["observation.state.cartesian_position", "observation.state.gripper_position"],
         "action": ["action.joint_position", "action.gripper_position"],
     }
     dataset = str(outside_data / "real/lerobot/v30-cosmos-droid")
-    results = run("resuming-a-policy", tmp_path, dataset=dataset, **names)
+    results = run("resuming-a-policy", tmp_path, kernel, dataset=dataset, **names)
     assert (results["samples"], results["resumed_batches"]) == (722, 7)
