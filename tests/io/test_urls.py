@@ -160,7 +160,7 @@ def test_a_file_that_changes_or_goes_is_an_error_and_never_mixed_data(client, pu
     before, key = data.read("demo_0", "obs.image"), url.removeprefix("s3://robots/")
     with h5py.File(path, "r+") as file:
         for demo in file["data"].values():
-            demo["obs/image"][:] = 7
+            demo["obs/image"][:] = np.full(demo["obs/image"].shape, 7, "u1")  # h5py spreads a scalar slowly.
     upload(client, path, key)
     with pytest.raises(dx.DatasetChangedError, match="was changed or replaced"):
         data.read("demo_1", "obs.image")

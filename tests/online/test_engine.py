@@ -14,37 +14,20 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
-from tensordict import TensorDict
 
 import dynexplore as dx
 from tests.support.contexts import SCHEMA, seeded
 from tests.support.data import assert_same, python
 from tests.support.page import text_of
+from tests.support.producers import counting, crash, episode
 
 SPEC = dx.SequenceSpecCfg(2, 5)
-
-
-def episode(number, width=1):
-    """Every value is 100 * number + frame."""
-    frames = torch.arange(3 + number % 7)
-    values = (100.0 * number + frames)[:, None]
-    keys = {
-        "obs": values.repeat(1, width),
-        "actions": -values,
-        "valid": frames != 1,
-        "continuity_id": frames // 6,
-    }
-    return TensorDict(keys, [len(frames)])
 
 
 def engine_of(producer, slots=4, **options):
     return dx.OnlineDataEngine(
         producer, dx.OnlineDataEngineCfg(slots, 9, **{"refill_policy": "manual", **options})
     )
-
-
-def counting():
-    return (dx.ProducedEpisode(episode(number), task=f"task {number}") for number in itertools.count())
 
 
 def eventually(condition):
@@ -204,10 +187,6 @@ def test_the_gymnasium_producer_plays_the_episodes_that_record_does(tmp_path):
         assert_same(held.read(live_id, "actions"), data.read(id, "action"))
 
 
-def crash():
-    yield 1 / 0
-
-
 @pytest.mark.parametrize(
     ("then", "message"),
     [
@@ -255,7 +234,7 @@ def test_an_idle_producer_that_is_killed_is_noticed_and_misuse_is_refused():
 def test_a_killed_parent_leaves_no_process_and_no_shared_memory():
     source = """
         import os, subprocess, sys, dynexplore as dx
-        from tests.online.test_engine import episode
+        from tests.support.producers import episode
         def producer():
             subprocess.Popen(["sleep", "600"])
             yield episode(0)
