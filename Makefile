@@ -9,17 +9,19 @@ PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadgroup
 # The files with a GPU mark or the fixture `device`. Collecting the others would need a browser's and S3's packages.
 GPU_TESTS = $(shell grep -rlwE 'mark\.gpu|device' tests --include='test_*.py' --exclude-dir=peers)
 
-.PHONY: lab test docs test-oldest gpu faults peers bench
+.PHONY: lab test lint docs test-oldest gpu faults peers bench
 
 lab: .venv/ready
 	$(BIN)/dynexplore lab $(ARGS)
 
-test: .venv/ready browser docs
+test: .venv/ready lint docs browser
+	$(BIN)/pytest $(PARALLEL) $(ARGS)
+
+lint: .venv/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	$(BIN)/pytest $(PARALLEL) $(ARGS)
 
 docs: .venv/ready
 	rm -rf build/manual && mkdir -p build/manual
