@@ -31,6 +31,39 @@ def check(root, folder, seed=0):
     assert_same(found, np.load(root / "truth.npy")[order])
 
 
+def check_loader(root, folder, max_bytes=None):
+    loader = dx.Samples(root, {CAMERA: 0}, cache=dx.Cache(folder, max_bytes)).loader(
+        7, shuffle=False, threads=2
+    )
+    for _ in range(2):
+        assert_same(np.concatenate([batch[CAMERA] for batch in loader]), np.load(root / "truth.npy"))
+
+
+def test_a_folder_stays_within_its_budget(root, tmp_path):
+    check_loader(root, tmp_path / "cache", budget := 400_000)
+    assert 0.9 * budget < sum(path.stat().st_size for path in (tmp_path / "cache").iterdir()) < 1.1 * budget
+
+
+def test_a_write_that_was_cut_short_and_a_truncation_in_use_cost_only_time(root, tmp_path):
+    samples, truth = (
+        dx.Samples(root, {CAMERA: 0}, cache=dx.Cache(tmp_path / "cache")),
+        np.load(root / "truth.npy"),
+    )
+    samples.get_batch(range(20))
+    with (path := next((tmp_path / "cache").iterdir())).open("ab") as file:
+        file.write(b"half a frame")
+    assert_same(samples.get_batch(range(60))[CAMERA], truth)
+    os.truncate(path, 30_000)
+    assert_same(samples.get_batch(range(59, -1, -1))[CAMERA], truth[::-1])
+
+
+def test_data_in_memory_leaves_a_folder_alone(tmp_path):
+    frames = np.stack([picture(0, step) for step in range(9)])
+    samples = dx.Samples(dx.from_episodes([{"image": frames}]), {"image": 0}, cache=dx.Cache(tmp_path))
+    assert_same(next(iter(samples.loader(9, shuffle=False)))["image"], frames)
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_later_run_and_another_split_decode_nothing(root, tmp_path, monkeypatch):
     check(root, tmp_path / "cache")
     data, expected = dx.open_dataset(root).resplit(test=["2"]), dx.open_dataset(root).read("2", CAMERA)
@@ -47,7 +80,7 @@ def test_a_changed_source_replaces_what_was_kept_of_it(root, tmp_path):
     os.utime(video, ns=times)
     keep_truth(root)
     check(root, tmp_path / "cache")
-    assert len(before) == 2 and not before & set((tmp_path / "cache").iterdir())
+    assert len(before) == 1 and not before & set((tmp_path / "cache").iterdir())
 
 
 def test_kills_and_damaged_files_cost_only_time(root, tmp_path):
@@ -87,7 +120,7 @@ import pathlib, shutil, sys, pytest, dynexplore as dx, tests.faults.test_folder_
 root, disk = map(pathlib.Path, sys.argv[1:])
 with pytest.raises(OSError, match=r"would take 2.21MB.*Nothing was converted.*fields="):
     dx.convert(root, disk / "store")
-here.check(root, disk), here.check(root, disk, 1)
+here.check(root, disk), here.check(root, disk, 1), here.check_loader(root, disk)
 assert shutil.disk_usage(disk).free == 0"""
     (tmp_path / "disk").mkdir()
     in_private_mounts(

@@ -11,7 +11,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import dynexplore as dx
-from tests.support.data import write_store
+from tests.support.data import assert_same, write_store
 
 
 def marks(batches):
@@ -166,3 +166,57 @@ def test_set_epoch_chooses_the_epoch_and_keeps_a_resumed_place(windows):
     loader.load_state_dict(loader.state_dict())
     loader.sampler.set_epoch(2)
     assert marks(loader) == epochs[2][2:]
+
+
+def test_a_look_at_one_batch_leaves_the_epoch_of_persistent_workers_whole(windows):
+    loader, seen = windows.loader(4, num_workers=1, persistent_workers=True), []
+    for batch in loader:
+        seen += marks([batch])
+        if len(seen) == 2:
+            next(iter(loader))
+    assert seen == marks(windows.loader(4))
+
+
+@pytest.mark.parametrize("kind", ["samples", "windows", "transitions", "mixture"])
+def test_batches_that_were_read_together_equal_those_read_alone_and_own_their_values(tmp_path, kind, device):
+    store, cache = write_store(tmp_path, [40, 3, 77, 150]), dx.Cache(device)
+    samples = dx.Samples(
+        store, {"q": dx.Take("q", [-2, 0], normalize="mean_std"), "gear": range(3)}, cache=cache
+    )
+    dataset = {
+        "samples": samples,
+        "windows": dx.DynamicsWindowDataset(store, "train", 4, include_prefix=True, cache=cache),
+        "transitions": dx.presets.transitions(
+            store, obs="q", action="action", reward="gear", n_step=5, cache=cache
+        ),
+        "mixture": dx.mix({"a": samples, "b": samples}),
+    }[kind]
+    for batch, indices in zip(dataset.loader(7), dataset.order(7), strict=True):
+        assert_same(batch, dataset.get_batch(indices))
+        for leaf in torch.utils._pytree.tree_leaves(batch):
+            if torch.is_tensor(leaf):
+                leaf.zero_()
+
+
+def test_a_fault_is_raised_by_its_own_batch_although_others_were_read_with_it():
+    values = np.arange(200.0)
+    values[150] = np.nan
+    loader, seen = dx.Samples(dx.from_episodes([{"x": values}]), {"x": 0}).loader(4, shuffle=False), []
+    with pytest.raises(ValueError, match="is nan at step 150"):
+        seen.extend(batch["x"] for batch in loader)
+    assert torch.cat(seen).tolist() == list(range(148)) and loader.state_dict()["batch"] == 37
+
+
+def test_a_trainer_that_counts_its_epochs_from_0_again_goes_on_after_a_checkpoint(windows):
+    unbroken, resumed = windows.loader(4), windows.loader(4)
+    epochs = [marks(unbroken) for _ in range(4)]
+    resumed.load_state_dict(unbroken.state_dict() | {"epoch": 2, "batch": 3})
+    for asked, expected in enumerate([epochs[2][3:], epochs[3]]):
+        resumed.sampler.set_epoch(asked)
+        assert marks(resumed) == expected
+
+
+def test_another_sampler_is_refused_with_the_way_out(windows, store):
+    for dataset in (windows, dx.Samples(store, {"q": 0})):
+        with pytest.raises(TypeError, match="makes its own order"):
+            dataset.loader(4, sampler=range(3))

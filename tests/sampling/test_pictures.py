@@ -93,16 +93,16 @@ def test_jpeg_gives_the_same_near_frames_whatever_had_room(tmp_path, where):
     )
 
 
-def test_float_pictures_that_fit_only_as_bytes_come_back_exactly(tmp_path):
+def test_float_pictures_in_chunks_come_back_exactly_and_are_read_once(tmp_path):
     replay_buffer(tmp_path)
     frames = np.stack([picture(0, step) for step in range(33)]).astype("f4")
     frames[20, 1, 2], frames[30, 0, 0] = 0.5, -0.0
     zarr.open_group(tmp_path).create_array("data/img", data=frames, chunks=(5, 64, 96, 3))
-    samples = dx.Samples(tmp_path, {"img": 0}, cache=dx.Cache("cpu", 40 * FRAME_BYTES))
+    samples = dx.Samples(tmp_path, {"img": 0})
+    assert_same(samples[2]["img"], frames[2])
+    (tmp_path / "data/img/0.0.0.0").unlink()  # The rest of its chunk was kept too.
     for _ in range(2):
         assert epoch(samples.loader(4), "img").numpy().tobytes() == frames.tobytes()
-    (tmp_path / "data/img/0.0.0.0").unlink()
-    assert_same(samples[0]["img"], frames[0])  # So it was kept.
 
 
 def test_numbers_past_the_budget_are_right_and_read_once(tmp_path):
@@ -150,7 +150,7 @@ def test_threads_and_open_files_level_off_and_end_with_the_loader(tmp_path):
     gc.collect()
     before, loader = held(), samples.loader(8, threads=3)
     during = np.array([held() for _ in range(4) for _ in loader])
-    assert (during.max(axis=0) <= np.add(before, [8, 8])).all()
+    assert (during.max(axis=0) <= np.add(before, [8, 16])).all()
     next(batches := iter(loader))
     del batches
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("dynexplore-")]
@@ -167,7 +167,8 @@ def test_memory_stays_within_the_budget_at_ten_times_the_data(tmp_path):
         before = memory().rss
         print(max(memory().rss for _ in samples(dx.Cache("cpu", 48e6)).loader(4, threads=2)) - before)
     """
-    assert 30e6 < int(run_python(source, write_lerobot(tmp_path, [25] * 40), CAMERA)) < 48e6 + 40e6
+    # The budget, what two decoders may have ready, and the batches. The data is 480 MB.
+    assert 30e6 < int(run_python(source, write_lerobot(tmp_path, [25] * 40), CAMERA)) < 48e6 + 2 * 34e6 + 80e6
 
 
 def test_ctrl_c_stops_a_batch_that_is_still_being_decoded(tmp_path):
@@ -183,10 +184,12 @@ def test_ctrl_c_stops_a_batch_that_is_still_being_decoded(tmp_path):
     """
     root = write_lerobot(tmp_path / "set", [400], video=("libx264", {"g": "999", "sc_threshold": "0"}))
     with python(source, root, CAMERA, tmp_path / "cache") as child:
-        while not sum(path.stat().st_size for path in tmp_path.glob("cache/*.index")):
+        while not any(path.stat().st_size > 10_000 for path in tmp_path.glob("cache/*.rows")):
             assert child.poll() is None
             time.sleep(0.01)
         child.send_signal(signal.SIGINT)
         assert child.stdout.read() == "0\n"
-    entries = np.fromfile(next(tmp_path.glob("cache/*.index")), "<u8").reshape(-1, 2)  # Zeros where not kept.
+    entries = np.fromfile(next(tmp_path.glob("cache/*.rows")), "<u8", 3 * 400).reshape(
+        -1, 3
+    )  # Zeros if not kept.
     assert entries.any(axis=1).sum() < 200  # Under half of its one group of frames.

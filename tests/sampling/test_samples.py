@@ -314,21 +314,24 @@ def test_a_run_resumes_in_mid_epoch_and_refuses_other_takes(store):
         loader(q=[0, 1]).load_state_dict(state)
 
 
-def test_the_cache_serves_what_it_has_room_for_and_a_copy_starts_empty(tmp_path, device):
+def test_the_cache_serves_what_it_has_room_for_and_only_large_rows_are_shared(tmp_path, device):
     with dx.DynamicsShardWriter(path := tmp_path / "store", {}, compression="gzip") as writer:
         for number in range(3):
-            writer.add_trajectory(
-                str(number), {}, {"actions": np.full((5, 999), number + 0.5)}, split="train"
-            )
-    cache = dx.Cache(device, 2 * 5 * 999 * 8)
-    samples, other = (dx.Samples(path, {"actions": [0, 1]}, split=None, cache=cache) for _ in range(2))
-    expected, copy = samples.get_batch(range(15)), pickle.loads(pickle.dumps(samples))
-    assert_same(other.get_batch(range(15)), expected)
-    assert expected["actions"][::5, 0, 0].tolist() == [0.5, 1.5, 2.5]
+            rows = {"large": np.full((5, 1024), number + 0.5), "small": np.full((5, 2), number)}
+            writer.add_trajectory(str(number), {}, rows, split="train")
+    small = dx.Samples(path, {"small": [0, 1]}, cache=dx.Cache(device, 1e6))
+    large = dx.Samples(
+        path, {"large": [0, 1]}, cache=dx.Cache("cpu", 10 * 8192 + 4096)
+    )  # A page for its entries.
+    expected = small.get_batch(range(15))["small"], [large[index]["large"] for index in range(15)]
+    assert [own[0, 0].item() for own in expected[1][::5]] == [0.5, 1.5, 2.5]
+    small_copy, large_copy = pickle.loads(pickle.dumps((small, large)))
     shutil.rmtree(tmp_path)
-    assert_same(samples.get_batch(range(10))["actions"], expected["actions"][:10])
-    assert samples[0]["actions"].device.type == samples[0]["mask"]["actions"].device.type == device
-    for uncached, index in ((samples, 10), (other, 0), (copy, 0)):
+    assert_same(small.get_batch(range(15))["small"], expected[0], device)
+    assert small[0]["mask"]["small"].device.type == device
+    for samples in (large, large_copy):
+        assert_same(list(samples.get_batch(range(10))["large"]), expected[1][:10])
+    for uncached, index in ((large, 10), (small_copy, 0)):
         with pytest.raises(dx.DatasetChangedError):
             uncached[index]
 

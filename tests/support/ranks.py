@@ -21,18 +21,23 @@ from tests.support.data import REPOSITORY
 def torchrun(folder, world_size, **jobs):
     """Each job's result on each rank."""
     (folder / "jobs.json").write_text(json.dumps(jobs, default=str))
+    results = run_ranks("tests.support.ranks", folder, world_size)
+    return {key: [own[key] for own in results] for key in jobs}
+
+
+def run_ranks(module, folder, world_size):
+    """What each rank of a module writes to its file in ``folder``."""
     options = [
         f"--nproc-per-node={world_size}",
         "--rdzv-backend=c10d",
         "--rdzv-endpoint=127.0.0.1:0",
         "--local-addr=127.0.0.1",
     ]
-    command = [sys.executable, "-m", "torch.distributed.run", *options, "-m", "tests.support.ranks", folder]
+    command = [sys.executable, "-m", "torch.distributed.run", *options, "-m", module, folder]
     subprocess.run(
         command, cwd=REPOSITORY, check=True, timeout=200, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
     )
-    results = [json.loads((folder / f"rank-{rank}.json").read_text()) for rank in range(world_size)]
-    return {key: [own[key] for own in results] for key in jobs}
+    return [json.loads((folder / f"rank-{rank}.json").read_text()) for rank in range(world_size)]
 
 
 def index(rank, patterns, indices=None):

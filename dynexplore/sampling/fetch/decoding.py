@@ -25,7 +25,7 @@ from dynexplore.sampling.fetch.file_cache import FileCache
 
 PATIENCE_SECONDS = 5  # With another process that has claimed a group. It may have been suspended.
 PROBED_STEPS = 1024
-NO_ROOM = -1
+NO_ROOM, NOT_DECODED = -1, -2  # What a job yields in place of a number of rows.
 
 
 class DecodedFeed:
@@ -85,7 +85,7 @@ class DecodedFeed:
                 if time.monotonic() < deadline:  # Do the other groups first. By then this one will be there.
                     groups.append(group)
                     time.sleep(0.001)
-                    yield 0
+                    yield NOT_DECODED
                     continue
             try:
                 members = np.arange(group.start, group.stop)
@@ -105,7 +105,7 @@ class DecodedFeed:
         first, missing = int(self.first_rows[trajectory]), []
         for step in steps.tolist():
             if packed := self.cache and self.cache.get(first + step):
-                yield Picture(step, self._unpack(packed), 0)
+                yield Picture(step, self._unpack(packed), NOT_DECODED)
             else:
                 missing.append(step)
         for step, pixels, decoded in self._decode(trajectory, np.array(missing, np.int64), will_go_on):
@@ -154,7 +154,7 @@ class Decodable(NamedTuple):
 
 @dataclass(frozen=True)
 class DecodeJob:
-    """Some rising steps of one trajectory. For each it yields how many rows were decoded, or ``NO_ROOM``.
+    """Some rising steps of one trajectory. For each it yields how many rows were decoded to get it.
 
     Attributes:
         feed: Its place among the context's feeds.

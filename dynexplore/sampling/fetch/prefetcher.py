@@ -196,7 +196,7 @@ class Prefetcher:
                 raise
             return False
         if feed:
-            decoded = [number for number in results if number > 0]
+            decoded = [number for number in results if number >= 0]
             self.counts.decoded += sum(decoded)
             self.counts.missed += len(decoded) if feed.cache else 0
             if NO_ROOM in results:

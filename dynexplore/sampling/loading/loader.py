@@ -97,6 +97,9 @@ class Loader(DataLoader[Any]):
         if generator is not None and generator.device.type != "cpu":  # DataLoader draws its seeds on the CPU.
             options["generator"] = torch.Generator().manual_seed(generator.initial_seed())
         super().__init__(_Batches(samples), batch_size=None, sampler=sampler, **options)
+        # In its hooks Lightning records a loader's arguments, but those of the base class if this one is imported
+        # there. Without the record it goes by the attributes, which is always right.
+        vars(self).pop("__pl_saved_args", None)
         self.samples = samples
         self.device = None if device is None else torch.device(device)
         if self.device and self.device.type == "cuda" and not torch.cuda.is_available():
@@ -122,14 +125,15 @@ class Loader(DataLoader[Any]):
 
     @property
     def _is_accelerate_prepared(self) -> bool:
-        """``Accelerator.prepare`` asks this, and would otherwise divide the batches among the ranks once more.
+        """``Accelerator.prepare`` asks this, and would otherwise divide the batches among the ranks once more."""
+        return True
 
-        It also expects a prepared loader to deliver on its device, and has no other way to tell this one.
-        """
+    @_is_accelerate_prepared.setter
+    def _is_accelerate_prepared(self, _: bool) -> None:
+        """It then sets it, and from there on its user expects batches on the accelerator's device."""
         from accelerate import PartialState
 
         self.device = self.device or PartialState().device
-        return True
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         if self.samples.device.type == "cuda" and (self.num_workers or self.pin_memory):
@@ -213,7 +217,7 @@ class Loader(DataLoader[Any]):
         threads = self.threads
         if threads is None:
             threads = default_threads(local_ranks()) if self.samples.has_pictures else 0
-        return Timing(self.epoch, self.sampler.shuffle, threads, self.num_workers)
+        return Timing(self.epoch, self.sampler.shuffle, threads, self.num_workers, time.perf_counter())
 
     def _batches(self, timing: Timing) -> Generator[tuple[Any, int]]:
         """Each batch as it is delivered, with its number of samples."""

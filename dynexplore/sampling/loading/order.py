@@ -111,7 +111,11 @@ class WindowSampler(Order):
         self.batch_size = arguments.integer("batch_size", batch_size, 1)
         self.seed = arguments.integer("seed", seed)
         if isinstance(shuffle, str):
-            arguments.one_of("shuffle", shuffle, (True, False, "blocks") if blocks else (True, False))
+            arguments.one_of("shuffle", shuffle, (True, False, "blocks"))
+            if self.count and not blocks:
+                raise ValueError(
+                    'shuffle="blocks" needs the trajectories. Pass it to the samples\' loader().'
+                )
         elif pool_size is not None:
             raise ValueError('pool_size is for shuffle="blocks". Pass that too, or leave it out.')
         self.shuffle, self.drop_last = shuffle if isinstance(shuffle, str) else bool(shuffle), bool(drop_last)

@@ -1,8 +1,7 @@
 """Where the time of a pass went, and what would help."""
 
 import math
-import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from dynexplore.sampling.fetch.prefetcher import Counts
@@ -23,11 +22,11 @@ class Timing:
     shuffle: bool | str
     threads: int
     workers: int
+    began: float
     counts: Counts | None = None
     samples: int = 0
     waited: float = 0
     transforming: float = 0
-    began: float = field(default_factory=time.perf_counter)
     ended: float = 0
 
     @property
