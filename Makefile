@@ -37,7 +37,7 @@ test-oldest: .venv-oldest/ready
 gpu:
 	$(GPU_PYTHON) -c "import sys, torch; torch.cuda.is_available() or sys.exit('This PyTorch sees no GPU.')"
 	$(GPU_PYTHON) -m pytest -m gpu --numprocesses auto --maxprocesses 8 $(GPU_TESTS) $(ARGS)
-	$(GPU_PYTHON) -m benchmarks gpu
+	$(GPU_PYTHON) -m benchmarks gpu training
 
 # The fault tests at their full counts.
 faults: .venv/ready

@@ -11,9 +11,11 @@ from benchmarks.page import machine, publish
 
 GROUPS = (
     "video",
+    "blocks",
     "cameras",
     "windows",
     "contexts",
+    "transitions",
     "store",
     "recording",
     "formats",
@@ -21,7 +23,9 @@ GROUPS = (
     "motions",
     "explorer",
     "gpu",
+    "training",
 )
+WITH_LEROBOT = ("video", "training")
 PEERS = ".venv-peers/bin/python"
 
 
@@ -30,8 +34,10 @@ def main(names: list[str]) -> None:
         sys.exit(f"Unknown: {', '.join(sorted(unknown))}. Choose from {', '.join(GROUPS)}.")
     print(machine())
     for name in names or GROUPS:
-        if name == "video" and not importlib.util.find_spec("lerobot"):
-            command = [PEERS, "-c", "from benchmarks.__main__ import measure; measure('video')"]
+        if name in WITH_LEROBOT and not importlib.util.find_spec("lerobot"):
+            if not Path(PEERS).exists():
+                sys.exit(f"The group {name} needs LeRobot. Install it, or run `make .venv-peers/ready`.")
+            command = [PEERS, "-c", f"from benchmarks.__main__ import measure; measure({name!r})"]
             subprocess.run(command, check=True, env=os.environ | {"HF_HUB_OFFLINE": "1", "SVT_LOG": "1"})
         else:
             measure(name)

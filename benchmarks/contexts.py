@@ -60,7 +60,7 @@ def run(folder: Path) -> Iterator[Row]:
     ours, theirs, quota, disk = medians(
         base, torchrl_sampler(data), checked(budgeted, data), checked(stored, data), calls=100
     )
-    yield faster("Contexts from memory, with masks", ours, "TorchRL, without masks", theirs, 2)
+    yield faster("Contexts from memory, with masks", ours, "TorchRL, without masks", theirs, 3)
     yield costs("With a quota", quota, "without", ours, 1.25)
     yield costs("From a store on disk", disk, "from memory", ours, 2)
     for name, sizes in (

@@ -1,9 +1,10 @@
 """On a GPU.
 
-The windows are as above, and TorchRL holds them on the same GPU. The camera batches are 64 samples of two 224 × 224
-pictures. The recorder has 1,024 rows.
+The windows and transitions are as above, through their loaders, and each peer holds them on the same GPU. The camera
+batches are 64 samples of two 224 × 224 pictures. The recorder has 1,024 rows.
 """
 
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,9 +12,10 @@ import torch
 from torchrl.data import LazyTensorStorage
 
 import dynexplore as dx
+from benchmarks import transitions
 from benchmarks.measure import Row, costs, faster, medians, per_batch
 from benchmarks.windows import checked, open_windows, torchrl_sampler
-from benchmarks.workloads import window_arrays, write_store
+from benchmarks.workloads import BATCH, window_arrays, write_store
 
 ARM = Path(__file__).parent.parent / "data_samples/arm"
 
@@ -24,9 +26,13 @@ def run(folder: Path) -> Iterator[Row]:
     w = window_arrays()
     windows = open_windows(write_store(folder / "w", w))
     windows.enable_device_cache("cuda", 2**30)
-    jobs = checked(windows, w), torchrl_sampler(w, lambda rows: LazyTensorStorage(rows, device="cuda"))
-    ours, theirs = medians(*(lambda job=job: (job(), torch.cuda.synchronize()) for job in jobs))
-    yield faster("Windows from a GPU cache", ours, "TorchRL on the GPU", theirs, 2)
+    checked(windows, w)
+    batches = itertools.chain.from_iterable(itertools.repeat(windows.loader(BATCH)))
+    jobs = batches.__next__, torchrl_sampler(w, lambda rows: LazyTensorStorage(rows, device="cuda"))
+    hundreds = (lambda job=job: ([job() for _ in range(100)], torch.cuda.synchronize()) for job in jobs)
+    ours, theirs = (taken / 100 for taken in medians(*hundreds, calls=3))
+    yield faster("Windows from a GPU cache", ours, "TorchRL on the GPU", theirs, 3)
+    yield transitions.compared("cuda")
 
     takes = {"image": dx.Take("observation.images.top", [-1, 0], size=(224, 224)), "action": range(16)}
     samples = dx.Samples(ARM, takes)

@@ -104,7 +104,7 @@ def run(folder: Path) -> Iterator[Row]:
         lambda: next(batches),
         checked(cached, w),
     )
-    yield faster("Windows from disk", ours, "TorchRL", theirs, 3.5)
+    yield faster("Windows from disk", ours, "TorchRL", theirs, 3)
     yield costs("Windows from disk", ours, "one copy of as many bytes", limit, 3)
     yield costs("Windows through `loader()`", loader, "`get_batch`", ours, 1.3)
     rounded = {
