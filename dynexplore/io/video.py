@@ -14,13 +14,14 @@ from numpy.typing import NDArray
 
 from dynexplore._base import extras, machine
 from dynexplore.errors import DatasetError
-from dynexplore.io import files
+from dynexplore.io import cache_folder, files
 from dynexplore.io.files import Stream
 from dynexplore.io.remote_stream import RemoteStream
 
 # FFmpeg also knows playlists, which would open other files and addresses.
 CONTAINERS = {"format_whitelist": "mov,mp4,matroska,webm,avi"}
 PACKET_HEADER_BYTES = 64  # Matroska and AVI give the place of a packet's header, not of its data.
+KEPT_FROM_FRAMES = 2000  # To index a shorter video again takes only milliseconds.
 IDLE_DECODERS = 512  # Of all cores together. A loader in blocks keeps one for each lane and camera.
 RESERVED_FROM = 4  # Frames into a group. Before that, to start it again costs little.
 RGB = "rgb24"
@@ -131,8 +132,13 @@ class VideoFile:
             index = self._indexed(stream, container, video)
             return index if len(index.packets) == video.frames else None
 
-    def _indexed(self, stream: Stream, container: Any, video: Any) -> VideoIndex:
-        rows, is_truncated, has_headers = [], False, "mp4" not in container.format.name
+    def _packets(self, stream: Stream, container: Any, video: Any) -> tuple[NDArray[np.int64], bool]:
+        """A row for each packet, and whether the last is cut off. Those of a long video are kept for other processes."""
+        key = "packets", self.identity, _av().__version__
+        is_long = video.frames >= KEPT_FROM_FRAMES
+        if is_long and (kept := cache_folder.load(key)):
+            return np.array(kept, np.int64).reshape(-1, 6), False
+        rows, is_truncated, has_headers = list[int](), False, "mp4" not in container.format.name
         for packet in container.demux(video):
             if packet.is_corrupt:
                 is_truncated = True
@@ -141,10 +147,16 @@ class VideoFile:
                 place = packet.pos + (_header_bytes(stream, packet) if has_headers else 0)
                 stamp = packet.dts if packet.pts is None else packet.pts
                 due = stamp if packet.dts is None else packet.dts
-                rows.append((place, packet.size, stamp, due, packet.is_keyframe, packet.is_discard))
-        table = np.array(rows, np.int64).reshape(-1, 6)
+                rows += place, packet.size, stamp, due, int(packet.is_keyframe), int(packet.is_discard)
+        if is_long and len(rows) == 6 * video.frames:
+            cache_folder.save(key, rows)
+        return np.array(rows, np.int64).reshape(-1, 6), is_truncated or (
+            len(rows) < 6 * video.frames and not has_headers
+        )
+
+    def _indexed(self, stream: Stream, container: Any, video: Any) -> VideoIndex:
+        table, is_truncated = self._packets(stream, container, video)
         stamps, keys = table[:, 2], np.flatnonzero(table[:, 4])
-        is_truncated |= len(table) < video.frames and not has_headers
         shown = (table[:, 5] == 0) & (stamps >= stamps[keys].min(initial=2**62))
         if is_truncated:  # A frame that is shown later than this may follow one that is missing.
             shown &= stamps <= table[:, 3].max(initial=0)

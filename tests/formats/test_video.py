@@ -13,7 +13,7 @@ import zarr
 
 import dynexplore as dx
 from tests.support.data import assert_same, run_python
-from tests.support.lerobot import CAMERA, FPS, edit_info, write_lerobot
+from tests.support.lerobot import CAMERA, FPS, decode_in_order, edit_info, picture, write_lerobot, write_video
 
 
 def encode(
@@ -173,3 +173,14 @@ def test_forked_workers_read_after_the_parent_and_its_own_pyav_have_decoded(tmp_
         print(torch.cat([batch[sys.argv[2]] for batch in loader]).equal(expected))
     """
     assert run_python(source, write_lerobot(tmp_path, [12]), CAMERA, video_of(tmp_path)) == "True"
+
+
+def test_a_long_videos_index_is_kept_until_the_video_changes(tmp_path, cache_folder):
+    video = next(write_lerobot(tmp_path, [30]).rglob("*.mp4"))
+    for episode, group in ((1, "12"), (2, "7")):
+        frames = [picture(episode, step % 50) for step in range(2000)]
+        write_video(video, frames, options={"g": group, "preset": "ultrafast"})
+        expected = decode_in_order(video)[:30]
+        for _ in range(2):
+            assert_same(dx.open_dataset(tmp_path).read("0", CAMERA), expected)
+        assert len(list(cache_folder.rglob("*.json"))) == episode
