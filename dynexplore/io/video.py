@@ -133,7 +133,7 @@ class VideoFile:
             return index if len(index.packets) == video.frames else None
 
     def _packets(self, stream: Stream, container: Any, video: Any) -> tuple[NDArray[np.int64], bool]:
-        """A row for each packet, and whether the last is cut off. Those of a long video are kept for other processes."""
+        """A row for each packet, and whether the last is cut off. A long video's are kept for other processes."""
         key = "packets", self.identity, _av().__version__
         is_long = video.frames >= KEPT_FROM_FRAMES
         if is_long and (kept := cache_folder.load(key)):
