@@ -76,8 +76,11 @@ def read_ticks(data: TrajectorySet) -> NDArray[np.float64] | None:
 
 def ticks_of(times: NDArray[Any], sizes: Indices) -> NDArray[np.float64]:
     """Each time less the one before, for trajectories of ``sizes`` rows. NaN at the first row of each."""
-    exact = np.diff(times.astype(np.float64 if times.dtype.kind == "f" else np.int64), prepend=0)
-    ticks = exact.astype(np.float64)  # Only now, since a float cannot tell nanoseconds since 1970 apart.
+    ticks = np.empty(len(times))
+    exact = (
+        np.float64 if times.dtype.kind == "f" else np.int64
+    )  # A float cannot tell nanoseconds since 1970 apart.
+    np.subtract(times[1:], times[:-1], out=ticks[1:], dtype=exact, casting="unsafe")
     ticks[np.cumsum(sizes) - sizes] = np.nan
     return ticks
 
@@ -85,12 +88,15 @@ def ticks_of(times: NDArray[Any], sizes: Indices) -> NDArray[np.float64]:
 def usual_tick(ticks: NDArray[np.float64]) -> float | None:
     """The median step forward, where there are enough to tell."""
     forward = ticks[ticks > 0]
-    return float(np.median(forward)) if len(forward) >= 8 else None
+    return float(np.median(forward, overwrite_input=True)) if len(forward) >= 8 else None
 
 
 def period_in_ticks(ticks: NDArray[np.float64], dt: float | None) -> float | None:
     """``dt``, unless it is unknown or the timestamps are plainly not in seconds. Then, their usual tick."""
-    usual = usual_tick(ticks)
+    return _period(usual_tick(ticks), dt)
+
+
+def _period(usual: float | None, dt: float | None) -> float | None:
     return usual if usual and not (dt and usual < 100 * dt) else dt
 
 
@@ -102,9 +108,10 @@ def find_gaps(data: TrajectorySet, dt: float | None) -> tuple[NDArray[np.bool_],
     if (times := read_flag(data, "timestamp")) is None:
         return None
     ticks = ticks_of(times, data.lengths)
-    if (period := period_in_ticks(ticks, dt)) is None:
+    usual = usual_tick(ticks)
+    if (period := _period(usual, dt)) is None:
         return None
-    if (usual := usual_tick(ticks)) and np.mean(ticks[ticks > 0] > GAP_PERIODS * period) > 0.9:
+    if usual and np.count_nonzero(ticks > GAP_PERIODS * period) / np.count_nonzero(ticks > 0) > 0.9:
         period = usual  # Nearly every step would be a gap, so it is the declared rate that is wrong.
     final_ticks = np.zeros(len(data))
     if (final := read_final_rows(data, "timestamp")) is not None:

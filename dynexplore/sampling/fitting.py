@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore.data.catalog import colour_axis
+from dynexplore.data.catalog import colour_axis, extra_rows
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.sampling.keys import Key
 from dynexplore.sampling.layout import read_layout
@@ -27,6 +27,11 @@ def fit_normalizer(
     if not any(key.take.normalize for key in keys.values()):
         return Normalizer(dict.fromkeys(keys))
     train = data.select(split="train")
+    methods = {
+        (feed.field, key.take.normalize) for key in keys.values() if key.take.normalize for feed in key.feeds
+    }
+    if not any(extra_rows(name) for name, _ in methods):  # A gap in time can cost only a state a row.
+        breaks = [name for name in breaks if name != "timestamp"]
     layout = read_layout(train, breaks)
     if not len(layout.runs()):
         raise ValueError(
@@ -36,7 +41,13 @@ def fit_normalizer(
 
     @cache
     def statistics_of(name: str, by_colour: bool) -> FieldStatistics:
-        measured = describe(train, name, layout.usable_rows(name), by_colour=by_colour)
+        measured = describe(
+            train,
+            name,
+            layout.usable_rows(name),
+            by_colour=by_colour,
+            with_quantiles=(name, "quantile") in methods,
+        )
         measured = _without_noise(measured, data.fields[name].dtype)
         return adjust(measured) if adjust else measured
 

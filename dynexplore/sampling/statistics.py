@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 EXACT_VALUES = 32_000_000  # Of one field, held for its quantiles.
 CHUNK_VALUES = 1 << 21
+SIDE_BY_SIDE = 64
 QUANTILES = (0.01, 0.5, 0.99)
 
 
@@ -147,9 +148,18 @@ def _with_nulls(values: Any) -> Any:
 
 
 def describe(
-    data: TrajectorySet, name: str, usable: NDArray[np.bool_], *, by_colour: bool, progress: bool = True
+    data: TrajectorySet,
+    name: str,
+    usable: NDArray[np.bool_],
+    *,
+    by_colour: bool,
+    progress: bool = True,
+    with_quantiles: bool = True,
 ) -> FieldStatistics:
-    """The statistics of a field's ``usable`` rows: per channel or, for pictures, ``by_colour``."""
+    """The statistics of a field's ``usable`` rows: per channel or, for pictures, ``by_colour``.
+
+    Quantiles take the most time and memory. Without them, they may be NaN.
+    """
     field = data.fields[name]
     shape = _colour_shape(field) if by_colour else field.shape
     blocks = _usable_blocks(data, name, usable, by_colour, progress)
@@ -158,18 +168,27 @@ def describe(
     share = min(1, EXACT_VALUES / (int((data.lengths + extra_rows(name)).sum()) * field.channels))
     number, mean, squares = (np.zeros(math.prod(shape)) for _ in range(3))
     low, high = np.full_like(mean, np.nan), np.full_like(mean, np.nan)
-    kept, random = [np.empty((0, len(mean)))], np.random.default_rng(0)
-    for chunk in _chunks(blocks, len(mean)):
-        finite = np.isfinite(chunk)
-        counted = finite.sum(axis=0)
-        own_mean = chunk.sum(axis=0, where=finite) / np.maximum(counted, 1)
+    exact_type = np.result_type(field.dtype, np.float32)
+    kept, random = [np.empty((len(mean), 0), exact_type)], np.random.default_rng(0)
+    for rows in _chunks(blocks, len(mean), exact_type):
+        # A saved loader state has a digest of these sums, so the order of their terms must stay as it is.
+        finite = np.isfinite(rows)
+        if finite.all():
+            counted, where = np.full(len(mean), len(rows)), True
+        else:
+            counted, where, rows[~finite] = finite.sum(axis=0), finite, np.nan
+        chunk = rows.astype(np.float64)
+        own_mean = chunk.sum(axis=0, where=where) / np.maximum(counted, 1)
         # Chunks are merged by their means and squared deviations, which cannot cancel as raw sums do.
         shift, weight = own_mean - mean, counted / np.maximum(number + counted, 1)
-        squares += np.square(chunk - own_mean).sum(axis=0, where=finite) + shift**2 * number * weight
+        chunk -= own_mean
+        squares += np.square(chunk, out=chunk).sum(axis=0, where=where) + shift**2 * number * weight
         mean, number = mean + shift * weight, number + counted
-        chunk[~finite] = np.nan
-        low, high = np.fmin(low, np.fmin.reduce(chunk)), np.fmax(high, np.fmax.reduce(chunk))
-        kept.append(chunk if share == 1 else chunk[random.random(len(chunk)) < share])
+        low, high = np.fmin(low, _extremes(np.fmin, rows)), np.fmax(high, _extremes(np.fmax, rows))
+        if with_quantiles:
+            kept.append(
+                (rows if share == 1 else rows.compress(random.random(len(rows)) < share, axis=0)).T.copy()
+            )
     quantiles = _quantiles(kept)
     sampled = max(1, share * number[number > 0].min(initial=math.inf))
     # The bound of Dvoretzky, Kiefer and Wolfowitz.
@@ -185,17 +204,41 @@ def describe(
     return FieldStatistics(*arrays, rank_error=error)  # type: ignore[misc]
 
 
-def _quantiles(chunks: list[NDArray[np.float64]]) -> NDArray[np.float64]:
-    """``[3, channel]`` over the chunks' rows, without NaNs. A few channels at a time bound the memory."""
-    rows, channels = sum(map(len, chunks)), chunks[0].shape[1]
-    quantiles, stride = np.full((3, channels), np.nan), max(1, CHUNK_VALUES // max(1, rows))
+def _extremes(extreme: np.ufunc, rows: NDArray[Any]) -> Any:
+    """``extreme.reduce(rows)``. NumPy is slow on narrow rows, so many are first laid side by side."""
+    width = rows.shape[1]
+    if width > SIDE_BY_SIDE:
+        return extreme.reduce(rows.astype(np.float64))
+    joined = len(rows) - len(rows) % SIDE_BY_SIDE
+    wide = extreme.reduce(rows[:joined].reshape(-1, SIDE_BY_SIDE * width), initial=np.nan)
+    found = extreme.reduce(np.concatenate([wide.reshape(-1, width), rows[joined:]]))
+    at_zero = rows[:, found == 0]
+    if np.signbit(
+        at_zero[at_zero == 0]
+    ).any():  # Between 0.0 and -0.0 the order decides, and a digest can tell.
+        return extreme.reduce(rows.astype(np.float64))
+    return found
+
+
+def _quantiles(chunks: list[NDArray[Any]]) -> NDArray[np.float64]:
+    """``np.nanquantile`` over chunks of ``[channel, row]``, as ``[3, channel]``. Sorting gives it much sooner.
+
+    A few channels at a time bound the memory.
+    """
+    rows, channels = sum(chunk.shape[1] for chunk in chunks), len(chunks[0])
+    quantiles, stride = np.full((channels, 3), np.nan), max(1, CHUNK_VALUES // max(1, rows))
     for first in range(0, channels if rows else 0, stride):
-        values = np.concatenate([chunk[:, first : first + stride] for chunk in chunks])
-        gaps = np.isnan(values)
-        filled = np.flatnonzero(~gaps.all(axis=0))
-        quantile = np.nanquantile if gaps[:, filled].any() else np.quantile
-        quantiles[:, first + filled] = quantile(values[:, filled], QUANTILES, axis=0)
-    return quantiles
+        values = np.concatenate([chunk[first : first + stride] for chunk in chunks], axis=1)
+        values.sort()  # NaNs go last.
+        lasts = np.maximum(rows - 1 - np.count_nonzero(np.isnan(values), axis=1, keepdims=True), 0)
+        ranks = lasts * np.array(QUANTILES)
+        below, above = (
+            np.take_along_axis(values, rounded(ranks).astype(int), axis=1).astype(np.float64)
+            for rounded in (np.floor, np.ceil)
+        )
+        gap, part = above - below, ranks % 1
+        quantiles[first : first + stride] = np.where(part < 0.5, below + gap * part, above - gap * (1 - part))
+    return quantiles.T
 
 
 def _colour_shape(field: Field) -> tuple[int, ...]:
@@ -242,15 +285,15 @@ def _usable_blocks(
             bar.update(len(kept))
 
 
-def _chunks(blocks: Iterable[NDArray[Any]], width: int) -> Iterator[NDArray[np.float64]]:
-    """The rows as float64 ``[N, width]``, with short trajectories joined."""
+def _chunks(blocks: Iterable[NDArray[Any]], width: int, dtype: np.dtype[Any]) -> Iterator[NDArray[Any]]:
+    """The rows as ``[N, width]``, with short trajectories joined."""
     waiting: list[NDArray[Any]] = []
     size = 0
     for block in blocks:
         waiting.append(block.reshape(-1, width))
         size += block.size
         if size >= CHUNK_VALUES:
-            yield np.concatenate(waiting, dtype=np.float64)
+            yield np.concatenate(waiting, dtype=dtype)
             waiting, size = [], 0
     if size:
-        yield np.concatenate(waiting, dtype=np.float64)
+        yield np.concatenate(waiting, dtype=dtype)

@@ -40,13 +40,16 @@ class Tasks:
         self.exist = numbers is not None or any(isinstance(text, str) for text in texts)
         self._choices = None
         if numbers is not None:  # Each step's place among the trajectories' texts and then the numbered ones.
-            used, places = np.unique(numbers, return_inverse=True)
+            opens = np.append(True, numbers[1:] != numbers[:-1])[: len(numbers)]
+            opens[self._starts] = True
+            firsts = np.flatnonzero(opens)  # Of the stretches of steps that share their text.
+            owners = self._starts.searchsorted(firsts, side="right") - 1
+            used, places = np.unique(numbers[firsts], return_inverse=True)
             self._texts = np.array([*usual, *(by_number.get(number) for number in used.tolist())], object)
             is_known = np.array([number in by_number for number in used.tolist()], bool)[places]
-            is_known &= ~np.array([id in labelled for id in data.ids], bool).repeat(data.lengths)
-            self._choices = np.where(
-                is_known, places + len(usual), np.arange(len(usual)).repeat(data.lengths)
-            ).astype(np.int32)
+            is_known &= ~np.array([id in labelled for id in data.ids], bool)[owners]
+            choices = np.where(is_known, places + len(usual), owners).astype(np.int32)
+            self._choices = choices.repeat(np.diff(firsts, append=len(numbers)))
 
     def at(self, positions: Indices, steps: Indices) -> list[str]:
         if self._choices is None:

@@ -139,3 +139,27 @@ def test_a_channel_that_varies_by_rounding_alone_is_not_blown_up(method, dtype):
     )
     assert np.allclose(batch["state"][:, 1:3], 0.1, atol=1e-5) and batch["state"][:, 3].max() > 0.9
     assert [f.channels for f in dx.audit_dataset(data).findings if f.code == "constant_channel"] == [(1, 2)]
+
+
+def spread_over_episodes():
+    """A channel with gaps, one without any value, and one of zeros with either sign."""
+    values = (np.arange(4 * 700).reshape(700, 4) * 7919 % 1009 / 16 - 30).astype("f4")
+    values[::9, 1], values[:, 2], values[:, 3] = np.nan, np.inf, values[:, 3] * 0
+    return values, dx.from_episodes([{"action": part} for part in np.split(values, [131, 400])])
+
+
+def test_extremes_and_quantiles_are_numpys_to_the_last_bit():
+    values, data = spread_over_episodes()
+    found, real = dx.statistics(data)["action"], values[:, [0, 1, 3]].astype(float)
+    table = np.array([found.min, found.q01, found.q50, found.q99, found.max])
+    assert_same(table[:, [0, 1, 3]], np.nanquantile(real, [0, 0.01, 0.5, 0.99, 1], axis=0))
+    assert np.isnan(table[:, 2]).all()
+
+
+@pytest.mark.parametrize(
+    ("method", "digest"),
+    [("mean_std", "6a443c3bb4b1"), ("min_max", "3d31be1c981b"), ("quantile", "4ca095a1f3db")],
+)
+def test_a_normalizer_has_the_digest_that_loader_states_of_0_2_0_hold(method, digest):
+    takes = {"action": dx.Take("action", 0, normalize=method)}
+    assert dx.Samples(spread_over_episodes()[1], takes, nan="keep").normalizer.digest().startswith(digest)
