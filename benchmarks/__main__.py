@@ -12,6 +12,7 @@ from benchmarks.page import machine, publish
 GROUPS = (
     "video",
     "cameras",
+    "opening",
     "windows",
     "contexts",
     "store",

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import json
 import os
 import warnings
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,8 +18,9 @@ from dynexplore._base import jsontext
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count, some
 from dynexplore.data.attached import AttachedReader
-from dynexplore.data.catalog import Problem, bare_name, extra_rows, is_camera
+from dynexplore.data.catalog import Problem, bare_name, is_camera
 from dynexplore.data.decisions import Decisions, checked_stretch, rate_to_add
+from dynexplore.data.pieces import whole_pieces
 from dynexplore.data.reader import Piece, Reader
 from dynexplore.data.splits import SPLITS
 from dynexplore.errors import DatasetChangedError, DatasetError
@@ -59,7 +61,9 @@ def save(data: TrajectorySet, path: Path) -> None:
         if entry:
             decided = {"excluded_steps": decisions.cuts.get(id), "labels": decisions.labels.get(id)}
             entry |= {key: value for key, value in decided.items() if value}
-            entry["check"] = _check(data.reader, indices[id], fields)
+    checked = {id: indices[id] for id, entry in entries.items() if entry}
+    for id, check in _checks(data.reader, checked, fields).items():
+        entries[id]["check"] = check
     # Excluding a trajectory changes its own line only, unless the selection has an order of its own.
     order = indices if list(data.rows) == sorted(data.rows) else entries
     dataset = _way_to(data.path, path)
@@ -76,9 +80,9 @@ def save(data: TrajectorySet, path: Path) -> None:
 
 
 def load(
-    path: Path, open_reader: Callable[[Path], Reader], storage_options: Mapping[str, Any] | None
+    path: Path, open_readers: Callable[[Path], Iterator[Reader]], storage_options: Mapping[str, Any] | None
 ) -> tuple[Reader, list[int], list[str], int | None, Decisions]:
-    """The arguments of the TrajectorySet that was saved."""
+    """The arguments of the TrajectorySet that was saved, on the first of its dataset's readers that it fits."""
     saved = jsontext.load(path, object_pairs_hook=_without_repeats)
     if not isinstance(saved, dict) or MARKER not in saved:
         raise DatasetError(
@@ -90,8 +94,7 @@ def load(
         _check_keys(saved, HEAD | OPTIONAL, "the top level", required=HEAD)
         if not (dataset := _followed(saved["dataset"], path, storage_options)).exists():
             raise ValueError(f'its dataset is not at {dataset}. Move both together, or correct "dataset".')
-        reader = open_reader(dataset)
-        indices, splits, decisions = _applied(reader, saved["trajectories"], saved["fields"], path.name)
+        reader, (indices, splits, decisions) = _first_fit(open_readers(dataset), saved, path.name)
         decisions = dataclasses.replace(
             decisions,
             dropped_fields=_dropped_fields(reader, saved.get("excluded_fields", {})),
@@ -127,6 +130,20 @@ def _followed(written: str, file: Path, storage_options: Mapping[str, Any] | Non
     return files.locate(written, storage_options)
 
 
+def _first_fit(
+    readers: Iterator[Reader], saved: Json, name: str
+) -> tuple[Reader, tuple[list[int], list[str], Decisions]]:
+    """The decisions may have been made on a scan, which finds other lengths or types than a quick opening does."""
+    for reader in readers:
+        try:
+            return reader, _applied(reader, saved["trajectories"], saved["fields"], name)
+        except DatasetChangedError:
+            raise
+        except ValueError as error:
+            misfit = error
+    raise misfit
+
+
 def _applied(
     reader: Reader, entries: Json, fields: list[str], name: str
 ) -> tuple[list[int], list[str], Decisions]:
@@ -144,11 +161,14 @@ def _applied(
     decisions, changed = Decisions(dropped, cuts, labels), []
     for id, entry in entries.items():
         _check_keys(entry, ENTRY, f"trajectory {id!r}")
+    checked = {id: place for id, place in places.items() if "check" in entries.get(id, ())}
+    checks = _checks(reader, checked, fields)
+    for id, entry in entries.items():
         if not entry or (id not in places and "excluded" in entry and "check" in entry):
             continue  # It was not selected, or has been deleted as it deserved.
         if id not in places:
             raise ValueError(f"its dataset has no trajectory {id!r}.")
-        if entry.get("check") not in (None, _check(reader, places[id], fields)):
+        if entry.get("check") != checks.get(id):
             changed.append(repr(id))
             continue
         if "excluded" in entry:
@@ -192,20 +212,31 @@ def _fields_named(reader: Reader, given: str) -> list[str]:
     return names or ([given] if any(problem.concerns(given) for problem in reader.catalog.problems) else [])
 
 
-def _check(reader: Reader, trajectory: int, fields: Sequence[str]) -> str:
-    """A digest of a trajectory's length and numbers. Decoding its cameras would take too long."""
-    length = int(reader.catalog.lengths[trajectory])
-    hasher = xxhash.xxh3_64(str(length).encode())
-    for name in fields:
-        blocks = reader.catalog.fields[name].blocks(length + extra_rows(name))
-        try:
-            for block in reader.read([Piece(trajectory, name, *bounds) for bounds in blocks]):
-                hasher.update(block.tobytes())
-        except DatasetChangedError:
-            raise
-        except DatasetError:
-            hasher.update(b"unreadable")
-    return hasher.hexdigest()
+def _checks(reader: Reader, trajectories: Mapping[str, int], fields: Sequence[str]) -> dict[str, str]:
+    """A digest of each trajectory's length and numbers, by its ID. Decoding the cameras would take too long."""
+    lengths = reader.catalog.lengths.tolist()
+    hashers = {index: xxhash.xxh3_64(str(lengths[index]).encode()) for index in sorted(trajectories.values())}
+    for pieces in whole_pieces(reader.catalog, list(hashers), fields):
+        for trajectory, content in _contents(reader, pieces):
+            hashers[trajectory].update(content)
+    return {id: hashers[index].hexdigest() for id, index in trajectories.items()}
+
+
+def _contents(reader: Reader, pieces: list[Piece]) -> Iterator[tuple[int, bytes]]:
+    """Each piece's trajectory and bytes. After an error, the rest is read array by array, to tell which are lost."""
+    done = 0
+    try:
+        for piece, block in zip(pieces, reader.read(pieces), strict=True):
+            yield piece.trajectory, block.tobytes()
+            done += 1
+    except DatasetChangedError:
+        raise
+    except DatasetError:
+        if pieces[0][:2] == pieces[-1][:2]:
+            yield pieces[0].trajectory, b"unreadable"
+            return
+        for _, of_one_array in itertools.groupby(pieces[done:], lambda piece: piece[:2]):
+            yield from _contents(reader, list(of_one_array))
 
 
 def _check_keys(given: Any, kinds: Json, place: str, *, required: Collection[str] = ()) -> None:

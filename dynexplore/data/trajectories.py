@@ -30,6 +30,7 @@ from dynexplore.data.catalog import (
 )
 from dynexplore.data.decisions import Decisions, checked_stretch
 from dynexplore.data.metadata_table import CLASH, flatten, metadata_table
+from dynexplore.data.pieces import whole_pieces
 from dynexplore.data.reader import Piece, Reader
 from dynexplore.data.splits import SPLITS, assign_splits, check_holds_out
 from dynexplore.io import files
@@ -236,17 +237,7 @@ class TrajectorySet:
 
     def stream(self, fields: Sequence[str]) -> Iterator[tuple[Piece, NDArray[Any]]]:
         """Every row of the named fields, trajectory by trajectory, in blocks of bounded size."""
-        forms = {name: self.fields[name] for name in self.full_names(fields)}
-        for first in range(0, len(self), 256):
-            chunk = slice(first, first + 256)
-            pieces = [
-                Piece(trajectory, name, start, stop)
-                for trajectory, length in zip(
-                    self.rows[chunk].tolist(), self.lengths[chunk].tolist(), strict=True
-                )
-                for name, field in forms.items()
-                for start, stop in field.blocks(length + extra_rows(name))
-            ]
+        for pieces in whole_pieces(self.reader.catalog, self.rows.tolist(), self.full_names(fields)):
             yield from zip(pieces, self.read_pieces(pieces), strict=True)
 
     def select(self, ids: Iterable[str] | None = None, split: str | None = None) -> TrajectorySet:

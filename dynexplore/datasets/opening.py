@@ -2,7 +2,8 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,11 @@ _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
 def open_dataset(
-    path: DatasetLike, *, dt: float | None = None, storage_options: Mapping[str, Any] | None = None
+    path: DatasetLike,
+    *,
+    dt: float | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    scan: bool = False,
 ) -> TrajectorySet:
     """Open a store, another tool's dataset or saved decisions in place, from a file, a folder or a URL.
 
@@ -50,32 +55,42 @@ def open_dataset(
             Of a URL, only what is read is fetched, and that is kept in the cache folder.
         dt: The seconds per step, for a dataset that does not store them.
         storage_options: For fsspec, such as ``{"anon": True}``. Credentials are found in their usual places.
+        scan: Look into every data file of a large LeRobot v2 dataset now, and go by what it holds. Otherwise
+            the episodes are taken from ``meta``, and each file is checked against that when it is first read.
 
     Raises:
         FetchError: A URL cannot be reached, and is not in the cache folder.
         FileNotFoundError: Nothing is at ``path``.
         DatasetError: It is damaged or of no known layout. The message says what was found.
     """
-    data = path if isinstance(path, TrajectorySet) else _open_set(path, storage_options)
+    data = path if isinstance(path, TrajectorySet) else _open_set(path, storage_options, scan)
     if (dt := rate_to_add(data.reader.catalog.metadata, dt)) is None:
         return data
     decisions = dataclasses.replace(data.decisions, dt=dt)
     return TrajectorySet(data.reader, data.rows.tolist(), data.splits, data.split_seed, decisions)
 
 
-def _open_set(path: files.PathLike, storage_options: Mapping[str, Any] | None) -> TrajectorySet:
+def _open_set(path: files.PathLike, storage_options: Mapping[str, Any] | None, scan: bool) -> TrajectorySet:
     if not isinstance(path, str | os.PathLike) and not files.is_remote(path):
         raise TypeError(f"A dataset is a path or a TrajectorySet; got {type(path).__name__}. {WAYS_IN}")
     path = files.locate(path, storage_options)
     if not path.exists():
         raise FileNotFoundError(f"There is no file or folder at {path}.")
     if path.suffix.lower() == ".json" and path.is_file() and not _belongs_to_a_dataset(path):
-        return TrajectorySet(*curation_file.load(path, _reader, storage_options))
-    return TrajectorySet(_reader(path))
+        return TrajectorySet(*curation_file.load(path, partial(_readers, scan=scan), storage_options))
+    return TrajectorySet(next(_readers(path, scan)))
 
 
-def _reader(path: Path) -> Reader:
-    return assemble(found) if isinstance(found := _open(path), Listing) else found
+def _readers(path: Path, scan: bool) -> Iterator[Reader]:
+    """The dataset, and then what a scan makes of it, if that can be something else."""
+    if path.match(lerobot_meta.INFO) and path.is_file():
+        path = path.parent.parent
+    if path.is_dir() and (path / lerobot_meta.INFO).exists():
+        if not scan:
+            yield assemble(lerobot.read(path))
+        yield assemble(lerobot.read(path, scan=True))
+    else:
+        yield assemble(found) if isinstance(found := _open(path), Listing) else found
 
 
 def _belongs_to_a_dataset(path: Path) -> bool:
@@ -94,8 +109,6 @@ def _open(path: Path) -> Listing | Reader:
 
 
 def _open_folder(folder: Path) -> Listing | Reader:
-    if (folder / lerobot_meta.INFO).exists():
-        return lerobot.read(folder)
     if (folder / MANIFEST).exists():
         return StoreReader(folder)
     if rlds.is_rlds(folder):
@@ -197,7 +210,7 @@ def _search(folder: Path) -> list[Path]:
 def _open_file(path: Path) -> Listing | Reader:
     if path.name == MANIFEST:
         return StoreReader(path.parent)
-    if path.match(lerobot_meta.INFO) or path.match(f"data/{minari.METADATA}"):
+    if path.match(f"data/{minari.METADATA}"):
         return _open_folder(path.parent.parent)
     if path.suffix == ".json" and path.with_suffix(".h5").exists():
         return _open_file(path.with_suffix(".h5"))

@@ -58,15 +58,23 @@ class Columns:
         """Whether another Parquet file has just these columns, going by its footer."""
         return self._can_be_shared and table.schema_arrow == self._schema and not any(self._misfits(table))
 
+    def describe(self, column: Column) -> str:
+        """Such as ``"float32 [14]"``. A number and a list of one are alike."""
+        if (form := self.forms.get(column)) is None:
+            return self.types.get(column, "absent")
+        return f"{form.dtype.name} {list(form.shape) if form.channels != 1 else [1]}"
+
     def _misfits(self, table: Any) -> Iterator[Column]:
         """The columns whose counts of values and nulls do not fit their form."""
-        for number in range(table.num_row_groups) if self._in_footer else ():
-            group = table.metadata.row_group(number)
-            for leaf, column, form in self._in_footer:
+        groups = list(map(table.metadata.row_group, range(table.num_row_groups))) if self._in_footer else []
+        for leaf, column, form in self._in_footer:
+            width, can_be_nan = max(1, form.channels), form.dtype.kind == "f"
+            for group in groups:
                 chunk = group.column(leaf)
-                has_gaps = form.dtype.kind != "f" and chunk.is_stats_set and chunk.statistics.null_count
-                if has_gaps or chunk.num_values != group.num_rows * max(1, form.channels):
+                has_gaps = not can_be_nan and (statistics := chunk.statistics) and statistics.null_count
+                if has_gaps or chunk.num_values != group.num_rows * width:
                     yield column
+                    break
 
 
 def is_bytes(kind: Any) -> bool:
@@ -92,10 +100,9 @@ def as_numbers(array: Any) -> NDArray[Any]:
     shape = [len(array)]
     array = getattr(array, "storage", array)
     while hasattr(array, "value_lengths"):
-        sizes = np.unique(array.value_lengths().to_numpy(zero_copy_only=False))
-        if array.null_count or len(sizes) > 1:
+        if array.null_count or (size := _list_size(array)) is None:
             raise DatasetError("its lists are missing or of different lengths")
-        shape.append(int(sizes.max(initial=0)))
+        shape.append(size)
         array = array.flatten()
     kind = str(array.type)
     if not kind.startswith(("int", "uint", "bool", "float", "double", "halffloat")):
@@ -103,6 +110,15 @@ def as_numbers(array: Any) -> NDArray[Any]:
     if array.null_count and kind.startswith(("int", "uint", "bool")):
         raise DatasetError("some of its values are missing")
     return np.asarray(array.to_numpy(zero_copy_only=False)).reshape(shape)
+
+
+def _list_size(lists: Any) -> int | None:
+    """The length that all of the lists have."""
+    if hasattr(lists.type, "list_size"):
+        return int(lists.type.list_size)
+    sizes = lists.value_lengths().to_numpy(zero_copy_only=False)
+    size = int(sizes.max(initial=0))
+    return size if (sizes == size).all() else None
 
 
 def form_of(first_row: Any) -> Field | None:

@@ -1,7 +1,8 @@
-"""LeRobot v2 and v3, and GR00T's variant. Episodes are found in the data itself, and compared with ``meta``."""
+"""LeRobot v2 and v3, and GR00T's variant. Episodes are found in the data, or taken from a sound ``meta``."""
 
 import re
 from collections.abc import Collection, Mapping
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -14,16 +15,17 @@ from dynexplore.errors import DatasetError
 from dynexplore.formats import lerobot_meta as meta
 from dynexplore.formats.assembly import check_declared, dig, left_out_if_damaged, positive, sidecar
 from dynexplore.formats.lerobot_cameras import Camera, depth_unit
-from dynexplore.formats.lerobot_rows import Rows, find_episodes
+from dynexplore.formats.lerobot_listed import listed_episodes
+from dynexplore.formats.lerobot_meta import LANGUAGE_COLUMNS
+from dynexplore.formats.lerobot_rows import Rows, data_files, find_episodes
 from dynexplore.formats.listing import Episode, Listing
 from dynexplore.formats.tables import Tables
 from dynexplore.io.video import Decoders
 
-LANGUAGE_COLUMNS = ("language_persistent", "language_events")
 _LOCATOR = re.compile(r"videos/|data[/_](chunk|file)_index|meta/|dataset_(from|to)_index")
 
 
-def read(root: Path) -> Listing:
+def read(root: Path, *, scan: bool = False) -> Listing:
     info, problems = meta.load_info(root), list[Problem]()
     if (storage := info.get("storage_format") or "lerobot") != "lerobot":
         raise DatasetError(
@@ -31,9 +33,15 @@ def read(root: Path) -> Listing:
             "MP4, can be read."
         )
     features = info["features"]
-    found = find_episodes(root, problems)
-    listed = meta.records(root, "episodes", "episode_index", problems)
-    language = meta.task_texts(root, problems)
+    of_meta: list[Problem] = []
+    listed = meta.records(root, "episodes", "episode_index", of_meta)
+    language = meta.task_texts(root, of_meta)
+    modality, data = sidecar(root / meta.MODALITY, of_meta), data_files(root)
+    found = None
+    if not scan and not of_meta:
+        found = listed_episodes(root, data, info, listed, language.get("task", {}), is_groot=bool(modality))
+    found = found or find_episodes(root, data, problems)
+    problems += of_meta
     pictures = [key for key, feature in features.items() if dig(feature, "dtype") in ("image", "video")]
     tables, decoders, episodes = Tables(), Decoders(), []
     for number, rows in found.items():
@@ -48,7 +56,6 @@ def read(root: Path) -> Listing:
         _add_language(episode, rows, tables, problems)
         episodes.append(episode)
     _add_tasks(episodes, found, language.get("task", {}), problems)
-    modality = sidecar(root / meta.MODALITY, problems)
     for key in pictures:
         if episodes and dig(features[key], "dtype") == "video" and key not in episodes[0].arrays:
             Camera(root, info, key, decoders, by_index=bool(modality)).attach(
@@ -127,11 +134,12 @@ def _compare(
         )
     check_declared(meta.INFO, info, "total_episodes", len(found), problems)
     check_declared(meta.INFO, info, "total_frames", sum(rows.length for rows in found.values()), problems)
-    template, misplaced = info.get("data_path"), []
+    template, misplaced, path_of = info.get("data_path"), [], cache(root.joinpath)
     for number, rows in found.items():
-        chunk, file = (dig(listed.get(number), f"data/{name}_index") for name in ("chunk", "file"))
+        entry = listed.get(number, {})
+        chunk, file = entry.get("data/chunk_index"), entry.get("data/file_index")
         if isinstance(template, str) and isinstance(chunk, int) and isinstance(file, int):
-            named = meta.fill_template(root, template, "", chunk, file, number)
+            named = path_of(meta.fill_template(template, "", chunk, file, number))
             if named != rows.segments[0].table.file.path:
                 misplaced.append(str(number))
     if misplaced:

@@ -1,6 +1,5 @@
 """LeRobot's video features: each episode's video, its span there, and depth."""
 
-import dataclasses
 import math
 import re
 from collections import Counter
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dynexplore._base.jsontext import Json
 from dynexplore.data.catalog import Problem
@@ -28,10 +28,28 @@ SIZES_COMPARED = 3  # Videos whose headers are read, so that one odd video canno
 class _Where(NamedTuple):
     """An episode's video and its span there. If that is a guess, the video must have ``frames`` frames."""
 
-    path: Path
+    path: str  # From the dataset's folder.
     start: float = 0
     stop: float = math.inf
     frames: int | None = None
+
+
+class _UnreadTiming(Timing):
+    """The timing of an episode that has a video of its own, and whose data file is read only when it is needed."""
+
+    def __init__(self, rows: Rows, fps: float) -> None:
+        self._rows, self._fps = rows, fps
+        self.identity = rows.segments[0].table.file.identity, fps
+        object.__setattr__(self, "period", 1 / fps)
+
+    @property
+    def times(self) -> NDArray[np.float64]:
+        return _times(self._rows, self._fps)
+
+
+def _times(rows: Rows, fps: float) -> NDArray[np.float64]:
+    stored = rows.read_timestamps() if rows.read_timestamps else rows.columns.get("timestamp")
+    return np.arange(rows.length) / fps if stored is None else stored.astype(np.float64)
 
 
 class Camera:
@@ -43,7 +61,7 @@ class Camera:
         self._key = key
         self._decoders = decoders
         self._by_index = by_index
-        self._files: dict[Path, VideoFile] = {}
+        self._files: dict[str, VideoFile] = {}
         self.depth = _depth_of(info["features"][key])
 
     def attach(
@@ -63,7 +81,7 @@ class Camera:
             self._locate(template, number, rows, listed.get(number, {}), fps)
             for number, rows in found.items()
         ]
-        shared: dict[Path, tuple[float, float]] = {}
+        shared: dict[str, tuple[float, float]] = {}
         for entry in listed.values():
             if where := self._listed(template, entry):
                 begin, end = shared.get(where.path, (math.inf, -math.inf))
@@ -81,6 +99,7 @@ class Camera:
             if (
                 isinstance(place, VideoPlace)
                 and place.timing
+                and where.stop < math.inf
                 and place.timing.times.max() > where.stop - 0.5 / fps + 1e-3
             ):
                 seconds = where.stop - where.start
@@ -92,21 +111,19 @@ class Camera:
                 )
 
     def _place(
-        self, where: _Where, rows: Rows, fps: float, shared: Mapping[Path, tuple[float, float]]
+        self, where: _Where, rows: Rows, fps: float, shared: Mapping[str, tuple[float, float]]
     ) -> Place:
         try:
             video = self._video(where)
         except (DatasetError, PermissionError) as error:
             return Lost(str(error))
-        if self._by_index and where == _Where(where.path):
-            return VideoPlace(video, self._decoders, None, self.depth)
-        times = rows.columns.get("timestamp", np.arange(rows.length) / fps).astype(np.float64)
-        timing = Timing(where.start + times, 1 / fps)
         if where != _Where(where.path):
-            span = where.start, where.stop
-            timing = dataclasses.replace(
-                timing, span=span, shared_span=shared.get(where.path, timing.shared_span)
-            )
+            whole = shared.get(where.path, (-math.inf, math.inf))
+            timing = Timing(where.start + _times(rows, fps), 1 / fps, (where.start, where.stop), whole)
+        elif self._by_index:
+            timing = None
+        else:
+            timing = _UnreadTiming(rows, fps) if rows.read_timestamps else Timing(_times(rows, fps), 1 / fps)
         return VideoPlace(video, self._decoders, timing, self.depth)
 
     def _usual_size(self, places: list[Place]) -> tuple[int, int] | None:
@@ -123,36 +140,35 @@ class Camera:
         return sizes.most_common(1)[0][0] if sizes else None
 
     def _listed(self, template: str, entry: Json) -> _Where | None:
+        if "episode_index" in template:
+            return None
         names = "chunk_index", "file_index", "from_timestamp", "to_timestamp"
         chunk, file, start, stop = (entry.get(f"videos/{self._key}/{name}") for name in names)
-        if "episode_index" in template or not all(
-            isinstance(value, int | float) for value in (chunk, file, start)
-        ):
+        if not all(isinstance(value, int | float) for value in (chunk, file, start)):
             return None
-        path = meta.fill_template(self._root, template, self._key, int(chunk), int(file), 0)  # type: ignore[arg-type]
+        path = meta.fill_template(template, self._key, int(chunk), int(file), 0)  # type: ignore[arg-type]
         return _Where(path, start, stop if isinstance(stop, int | float) else math.inf)  # type: ignore[arg-type]
 
     def _locate(self, template: str, number: int, rows: Rows, entry: Json, fps: float) -> _Where:
         if "episode_index" in template:
-            chunk = number // int(positive(self._info.get("chunks_size")) or 1000)
-            return _Where(meta.fill_template(self._root, template, self._key, chunk, 0, number))
+            return _Where(meta.episode_file(self._info, template, self._key, number))
         if where := self._listed(template, entry):
             return where
         # With no entry in meta, the video is taken to mirror the data file, in its name and its frames.
         table, first, _ = rows.segments[0]
         numbers = re.findall(r"\d{1,9}", f"{table.file.path.parent.name} {table.file.path.stem}")
         *_, chunk, file = 0, 0, *map(int, numbers)
-        path = meta.fill_template(self._root, template, self._key, chunk, file, number)
+        path = meta.fill_template(template, self._key, chunk, file, number)
         return _Where(path, first / fps, (first + rows.length) / fps, table.rows)
 
     def _video(self, where: _Where) -> VideoFile:
         if where.path not in self._files:
             try:
-                video = VideoFile(where.path)
+                video = VideoFile(self._root / where.path)
             except (FileNotFoundError, NotADirectoryError):
-                raise DatasetError(f"its video {where.path.relative_to(self._root)} is missing.") from None
+                raise DatasetError(f"its video {where.path} is missing.") from None
             if where.frames is not None and where.frames != video.header()[1]:
-                raise DatasetError(f"meta does not say where its episodes are in {where.path.name}.")
+                raise DatasetError(f"meta does not say where its episodes are in {video.file.path.name}.")
             self._files[where.path] = video
         return self._files[where.path]
 

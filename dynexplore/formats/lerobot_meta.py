@@ -1,9 +1,10 @@
-"""The ``meta`` folder of a LeRobot dataset. Any of it can be wrong, so none of it locates a row."""
+"""The ``meta`` folder of a LeRobot dataset. Any of it can be wrong, so no row is read on its word alone."""
 
 import json
 import math
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -12,17 +13,19 @@ from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count, some
 from dynexplore.data.catalog import Problem
 from dynexplore.errors import DatasetError
-from dynexplore.formats.assembly import apply_declared_splits, dig, left_out_if_damaged
+from dynexplore.formats.assembly import apply_declared_splits, dig, left_out_if_damaged, positive
 from dynexplore.formats.listing import Episode
 from dynexplore.formats.places import Blank
 from dynexplore.formats.tables import TableFile
 from dynexplore.io import files
 
 INFO, MODALITY = "meta/info.json", "meta/modality.json"
+LANGUAGE_COLUMNS = ("language_persistent", "language_events")
 MODALITY_KEYS = {"state": "observation.state", "action": "action"}
 SPLIT_NAMES = {"train": "train", "test": "test"} | dict.fromkeys(
     ("validation", "valid", "val", "eval"), "validation"
 )
+_WHOLE = re.compile(r"\s*\d{1,18}(\.0*)?\s*")
 
 
 def load_info(root: Path) -> Json:
@@ -36,20 +39,34 @@ def load_info(root: Path) -> Json:
     return dict(info)
 
 
-def fill_template(root: Path, template: str, key: str, chunk: int, file: int, episode: int) -> Path:
-    """Variables go by what their names contain, since datasets spell them differently.
+def fill_template(template: str, key: str, chunk: int, file: int, episode: int) -> str:
+    """A path from the dataset's folder."""
+    return _for_numbers(template, key).format(chunk=chunk, file=file, episode=episode)
 
-    ``str.format`` is not used: it would let a template reach into the objects that it is given.
+
+def episode_file(info: Json, template: str, key: str, episode: int) -> str:
+    """The same, where each episode has a file of its own."""
+    return fill_template(template, key, episode // int(positive(info.get("chunks_size")) or 1000), 0, episode)
+
+
+@lru_cache(64)
+def _for_numbers(template: str, key: str) -> str:
+    """A format string of our own. The template itself could reach into the objects that ``str.format`` is given.
+
+    Variables go by what their names contain, since datasets spell them differently.
     """
 
-    def value(match: re.Match[str]) -> str:
+    def replaced(match: re.Match[str]) -> str:
         name, width = match.groups()
-        number = chunk if "chunk" in name else file if "file" in name else episode
-        return key if "key" in name else f"{number:0{width or 1}d}"
+        if name is None:
+            return match[0] * 2
+        if "key" in name:
+            return key.replace("{", "{{").replace("}", "}}")
+        return f"{{{'chunk' if 'chunk' in name else 'file' if 'file' in name else 'episode'}:0{width or 1}d}}"
 
-    path = re.sub(r"\{(\w+)(?::0?(\d)d)?\}", value, template)
-    _refuse_escape(path)
-    return root / path
+    pattern = re.sub(r"\{(\w+)(?::0?(\d)d)?\}|[{}]", replaced, template)
+    _refuse_escape(pattern.format(chunk=0, file=0, episode=0))
+    return pattern
 
 
 def records(root: Path, name: str, key: str, problems: list[Problem]) -> dict[int, Json]:
@@ -63,12 +80,12 @@ def records(root: Path, name: str, key: str, problems: list[Problem]) -> dict[in
     ]:
         with left_out_if_damaged(str(path.relative_to(root)), problems, (ValueError, RecursionError)):
             if path.suffix == ".parquet":
-                found += TableFile(path).records()
+                found += TableFile(files.open_whole(path)).records()
             elif path.stat().st_size <= jsontext.MAX_FILE_BYTES:
                 found += [
                     json.loads(line) for line in path.read_text("utf-8-sig").split("\n") if line.strip()
                 ]
-    numbered = [record for record in found if re.fullmatch(r"\s*\d{1,18}(\.0*)?\s*", str(dig(record, key)))]
+    numbered = [record for record in found if _WHOLE.fullmatch(str(dig(record, key)))]
     if odd := len(found) - len(numbered):
         problems.append(Problem(f"meta/{name}", f"left out: {count(odd, 'entry')} without a whole {key}"))
     return {

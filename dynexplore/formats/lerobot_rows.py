@@ -3,6 +3,7 @@
 import glob
 import itertools
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,28 +23,39 @@ INDEX_COLUMNS = ("episode_index", "frame_index", "timestamp", "task_index")
 
 @dataclass(frozen=True)
 class Rows:
-    """Where an episode's rows are, in order, with those of the index columns that it has."""
+    """Where an episode's rows are, in order, with what opening knows of its index columns.
+
+    Attributes:
+        read_timestamps: Gives them for an episode whose file has not been read yet.
+    """
 
     segments: list[Segment]
     columns: dict[str, NDArray[Any]]
+    read_timestamps: Callable[[], NDArray[Any] | None] | None = None
 
     @property
     def length(self) -> int:
-        return len(self.columns["episode_index"])
+        return sum(stop - start for _, start, stop in self.segments)
 
 
-def find_episodes(root: Path, problems: list[Problem]) -> dict[int, Rows]:
+def data_files(root: Path) -> list[str]:
+    """Their paths from ``root``."""
     pattern = "data/**/*.parquet"
     if files.is_remote(root):
-        names = [str(path.relative_to(root)) for path in root.glob(pattern) if not path.name.startswith(".")]
-    else:
-        names = glob.glob(pattern, root_dir=root, recursive=True)  # noqa: PTH207 (Path.glob skips links)
+        return [str(path.relative_to(root)) for path in root.glob(pattern) if not path.name.startswith(".")]
+    return glob.glob(pattern, root_dir=root, recursive=True)  # noqa: PTH207 (Path.glob skips links)
+
+
+def find_episodes(root: Path, names: list[str], problems: list[Problem]) -> dict[int, Rows]:
+    """Scan the data files of these names."""
     paths = [root / name for name in sorted(names, key=natural_key)]
     parts: dict[int, list[Rows]] = defaultdict(list)
-    table = None
+    like = None
     for path in paths:
         with left_out_if_damaged(str(path.relative_to(root)), problems, episodes=0):
-            for number, rows in _parts_of(table := TableFile(path, table, INDEX_COLUMNS)):
+            table = TableFile(files.open_whole(path), like, INDEX_COLUMNS)
+            like = table.columns
+            for number, rows in parts_of(table):
                 parts[number].append(rows)
     if problems and not parts:
         raise DatasetError(problems[0].reason.removeprefix("left out: "))
@@ -65,7 +77,7 @@ def find_episodes(root: Path, problems: list[Problem]) -> dict[int, Rows]:
     return found
 
 
-def _parts_of(table: TableFile) -> list[tuple[int, Rows]]:
+def parts_of(table: TableFile) -> list[tuple[int, Rows]]:
     """A part ends where the episode changes, or where its frames step back."""
     columns, table.index = table.index, {}
     numbers = columns.get("episode_index", np.full(table.rows, np.nan))

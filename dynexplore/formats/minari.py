@@ -23,6 +23,7 @@ from dynexplore.formats.assembly import (
 from dynexplore.formats.hdf5_episodes import attributes, list_episodes, numbered_groups
 from dynexplore.formats.listing import Episode, Listing
 from dynexplore.formats.tables import Segment, TableFile, Tables
+from dynexplore.io import files
 from dynexplore.io.hdf5 import Hdf5File, Tree
 
 HDF5_FILE, METADATA = "main_data.hdf5", "metadata.json"
@@ -54,7 +55,7 @@ def read_tables(data: Path) -> Listing:
     for name in sorted((path.name for path in data.iterdir() if path.name.isdecimal()), key=natural_key):
         with left_out_if_damaged(f"episode_{name}", problems, episodes=1):
             parts = [
-                TableFile(path)
+                TableFile(files.open_whole(path))
                 for path in sorted((data / name).glob("part-*"), key=lambda p: natural_key(p.name))
             ]
             if not parts:

@@ -1,4 +1,4 @@
-"""Parquet and Arrow files with a row per step, read a column and a row group at a time."""
+"""Parquet and Arrow files with a row per step, read a column and a few row groups at a time."""
 
 import bisect
 import itertools
@@ -8,8 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +22,7 @@ from dynexplore.formats.places import Blank, Encoded, Lost, decode_image
 from dynexplore.io import files
 
 CACHE_BYTES = 256 << 20
+AHEAD_BYTES = 16 << 20  # Of all columns, in the row groups that are read at once.
 KEPT_FOOTERS = 64
 BLOBS = Field((), np.dtype(object))
 
@@ -31,26 +31,27 @@ class TableFile:
     """One file's row groups and columns.
 
     Args:
-        like: Another file of the dataset. Its columns are taken over if this one's footer agrees.
+        like: The columns of another file of the dataset. They are taken over if this one's footer agrees.
 
     Attributes:
+        starts: The first row of each row group, and then the number of rows.
         index: Those of the ``index_columns`` that hold one number per row.
     """
 
     def __init__(
-        self, path: Path, like: "TableFile | None" = None, index_columns: Collection[str] = ()
+        self, file: files.WatchedFile, like: Columns | None = None, index_columns: Collection[str] = ()
     ) -> None:
-        self.file = files.open_whole(path)
-        self._is_parquet = path.suffix == ".parquet"
+        self.file = file
+        self._is_parquet = file.path.suffix == ".parquet"
         with self._open() as table:
             if self._is_parquet:
-                sizes = [table.metadata.row_group(n).num_rows for n in range(table.num_row_groups)]
+                groups = list(map(table.metadata.row_group, range(table.num_row_groups)))
+                sizes = [group.num_rows for group in groups]
+                self._bytes = [group.total_byte_size for group in groups]
             else:
                 sizes = [table.get_batch(n).num_rows for n in range(table.num_record_batches)]
             self.starts, self.rows = [0, *itertools.accumulate(sizes)], sum(sizes)
-            self.columns: Columns = (
-                like.columns if like and like.columns.fit(table) else Columns(table, self.rows)
-            )
+            self.columns = like if like and like.fit(table) else Columns(table, self.rows)
             forms = self.columns.forms
             present = [name for name in index_columns if (form := forms.get((name,))) and form.channels == 1]
             read = table.read(present, use_threads=False) if present else {}
@@ -60,17 +61,25 @@ class TableFile:
     def identity(self) -> object:
         return self.file.identity
 
-    def group(self, column: Column, number: int) -> Any:
-        """One row group of one column, as an Arrow array."""
+    def checked(self, column: Column) -> "TableFile":
+        """The file from which to read a column."""
+        return self
+
+    def groups(self, column: Column, first: int, most: int) -> tuple[Any, range]:
+        """A column of up to ``most`` row groups from ``first`` on, as one Arrow array, and their numbers."""
         with self._open(_footer(self) if self._is_parquet and len(self.starts) > 2 else None) as table:
             if not self._is_parquet:
-                return member_of(table.get_batch(number).column(column[0]), column)
-            if (size := table.metadata.row_group(number).total_byte_size) > MAX_READ_BYTES:
+                return member_of(table.get_batch(first).column(column[0]), column), range(first, first + 1)
+            if (size := self._bytes[first]) > MAX_READ_BYTES:
                 raise DatasetError(
                     f"{self.file.path} has a row group of {size:,} bytes, over {MAX_READ_BYTES:,}."
                 )
-            chunks = table.read_row_group(number, [column[0]], use_threads=False).column(column[0])
-            return member_of(chunks.combine_chunks(), column)
+            totals = list(itertools.accumulate(self._bytes[first : first + most]))
+            numbers = range(first, first + max(1, bisect.bisect_right(totals, AHEAD_BYTES)))
+            chunks = table.read_row_groups(numbers, [column[0]], use_threads=False).column(column[0])
+            return member_of(
+                chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks(), column
+            ), numbers
 
     def records(self) -> list[dict[str, Any]]:
         """A small table's rows, without statistics and without bytes."""
@@ -98,10 +107,9 @@ class TableFile:
             nullcontext(stream) if files.is_remote(path) else arrow.OSFile(str(path)) as native,
         ):
             try:
-                yield opener(
-                    native,
-                    **({"page_checksum_verification": True, "metadata": footer} if self._is_parquet else {}),
-                )
+                # Buffering hands each read to another thread, which costs more than a small row group does.
+                options = {"page_checksum_verification": True, "metadata": footer, "pre_buffer": False}
+                yield opener(native, **(options if self._is_parquet else {}))
             except (arrow.ArrowException, OSError) as error:
                 stream.seek(max(0, self.file.size - 4))
                 if self._is_parquet and stream.read(4) != b"PAR1":
@@ -118,32 +126,66 @@ def _footer(table: TableFile) -> Any:
         return parquet.metadata
 
 
+class Source(Protocol):
+    """A TableFile, or what stands for one until it is first read."""
+
+    file: files.WatchedFile
+    columns: Columns
+    rows: int
+
+    def checked(self, column: Column) -> TableFile:
+        """The file from which to read a column, or a DatasetError if that is not as ``columns`` has it."""
+
+
 class Segment(NamedTuple):
     """Rows ``start:stop`` of one file."""
 
-    table: TableFile
+    table: Source
     start: int
     stop: int
+
+
+class _Block:
+    """One column of some row groups, which hold rows ``start:stop`` of their file."""
+
+    def __init__(self, cells: Any, start: int) -> None:
+        self._cells, self._start, self.stop = cells, start, start + len(cells)
+        self._numbers = None
+        with suppress(DatasetError):  # The episodes in it may each be regular all the same.
+            self._numbers = as_numbers(cells)
+
+    def cells(self, start: int, stop: int) -> Any:
+        return self._cells.slice(start - self._start, stop - start)
+
+    def rows(self, start: int, stop: int, field: Field) -> NDArray[Any]:
+        """They may share the block's memory."""
+        if field.dtype == object:
+            return np.array(self.cells(start, stop).to_pylist(), object)
+        if self._numbers is not None and self._numbers.shape[1:] == field.shape:
+            return self._numbers[start - self._start : stop - self._start]
+        return shaped(self.cells(start, stop), field)
 
 
 class Tables:
     """The tables of one dataset. The latest row groups are kept, since a small read decodes a whole one."""
 
     def __init__(self) -> None:
-        self._kept: OrderedDict[tuple[TableFile, Column, int], tuple[Any, int]] = OrderedDict()
+        self._kept: OrderedDict[tuple[TableFile, Column, int], tuple[_Block, int]] = OrderedDict()
         self._bytes = 0
         self._lock = threading.Lock()
+        self._last_read: dict[Column, tuple[TableFile, range]] = {}
         self._single_shapes: dict[Column, tuple[int, ...]] = {}
         self._pictures: dict[Column, Field | None] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Tables, ()
 
-    def open(self) -> AbstractContextManager[None]:
-        return nullcontext()
+    def open(self) -> AbstractContextManager[set[TableFile]]:
+        """The handle collects the files that this read has seen to be unchanged."""
+        return nullcontext(set())
 
     def release(self) -> None:
-        self._kept, self._bytes = OrderedDict(), 0
+        self._kept, self._bytes, self._last_read = OrderedDict(), 0, {}
         _footer.cache_clear()
 
     def cells(self, segments: Sequence[Segment], name: str, rows: int) -> list[Any]:
@@ -187,25 +229,46 @@ class Tables:
                 arrays[name] = Array((rows, *form.shape), form.dtype, place)
         return arrays
 
-    def group(self, table: TableFile, column: Column, number: int) -> Any:
-        key = table, column, number
-        if (kept := self._kept.get(key)) is not None:
-            with table.file.open():  # Only to see that it has not changed.
-                return kept[0]
-        array = table.group(column, number)
+    def block(self, unchanged: set[TableFile], table: TableFile, column: Column, row: int) -> _Block:
+        """The part of a column that has this row."""
+        number = bisect.bisect_right(table.starts, row) - 1
+        if (kept := self._kept.get((table, column, number))) is None:
+            return self._read_block(table, column, number)
+        if table not in unchanged:
+            with table.file.open():
+                unchanged.add(table)
+        return kept[0]
+
+    def _read_block(self, table: TableFile, column: Column, number: int) -> _Block:
+        """LeRobot gives each episode a row group. While they are asked for in order, each read takes twice as many."""
+        last_table, last = self._last_read.get(column, (None, range(0)))
+        most = 2 * len(last) if last_table is table and last.stop <= number <= last.stop + len(last) else 1
+        try:
+            cells, numbers = table.groups(column, number, most)
+        except DatasetError:
+            if most == 1:
+                raise
+            cells, numbers = table.groups(column, number, 1)  # The damage may lie further on.
+        if len(cells) != (rows := table.starts[numbers.stop] - table.starts[number]):
+            raise DatasetError(
+                f"{table.file.path} is damaged: {column[0]} has {len(cells):,} of {rows:,} rows."
+            )
+        self._last_read[column] = table, numbers
+        block, share = _Block(cells, table.starts[number]), cells.nbytes // len(numbers)
         if self._lock.acquire(blocking=False):  # A thread, or a fork's copy of one, is never waited for.
-            self._bytes += array.nbytes - self._kept.pop(key, (None, 0))[1]
-            self._kept[key] = array, array.nbytes
-            while self._bytes > CACHE_BYTES and len(self._kept) > 1:
+            for key in ((table, column, number) for number in numbers):
+                self._bytes += share - self._kept.pop(key, (None, 0))[1]
+                self._kept[key] = block, share
+            while self._bytes > CACHE_BYTES and len(self._kept) > len(numbers):
                 self._bytes -= self._kept.popitem(last=False)[1][1]
             self._lock.release()
-        return array
+        return block
 
     def _picture(self, place: "TablePlace") -> Field | None:
         if self._pictures.get(place.column) is None:
             self._pictures[place.column] = None
             with suppress(DatasetError):
-                picture = decode_image(place.read(None, 0, 1, BLOBS)[0])
+                picture = decode_image(place.read(set(), 0, 1, BLOBS)[0])
                 self._pictures[place.column] = Field(picture.shape, picture.dtype)
         return self._pictures[place.column]
 
@@ -220,32 +283,36 @@ class TablePlace:
     def group(self) -> object:
         """The row group of its first row."""
         table, first, _ = self.segments[0]
-        return table, bisect.bisect_right(table.starts, first)
+        return table, bisect.bisect_right(table.checked(self.column).starts, first) if first else 1
 
-    def read(self, handle: None, start: int, stop: int, field: Field) -> NDArray[Any]:
-        parts = list(self.parts(start, stop))
+    def read(self, handle: set[TableFile], start: int, stop: int, field: Field) -> NDArray[Any]:
+        spans = self._spans(handle, start, stop)
         try:
-            return np.concatenate(
-                [np.array(p.to_pylist(), object) if field == BLOBS else shaped(p, field) for p in parts]
-            )
+            parts = [block.rows(low, high, field) for block, low, high in spans]
         except DatasetError as error:
             raise DatasetError(f"{self.segments[0].table.file.path}: {error}.") from None
+        return parts[0].copy() if len(parts) == 1 else np.concatenate(parts)
 
-    def parts(self, start: int, stop: int) -> Iterator[Any]:
-        """Rows ``start:stop`` as Arrow arrays, one from each row group."""
+    def parts(self, start: int, stop: int) -> list[Any]:
+        """Rows ``start:stop`` as Arrow arrays."""
+        return [block.cells(low, high) for block, low, high in self._spans(set(), start, stop)]
+
+    def _spans(self, unchanged: set[TableFile], start: int, stop: int) -> list[tuple[_Block, int, int]]:
+        """The blocks that hold rows ``start:stop``, and which rows of its file each gives."""
+        spans = []
         for table, first, last in self.segments:
             low, high = first + max(start, 0), min(first + stop, last)
             while low < high:
-                number = bisect.bisect_right(table.starts, low) - 1
-                size = min(high, table.starts[number + 1]) - low
-                yield self.file.group(table, self.column, number).slice(low - table.starts[number], size)
-                low += size
+                block = self.file.block(unchanged, table.checked(self.column), self.column, low)
+                spans.append((block, low, min(high, block.stop)))
+                low = block.stop
             start, stop = start - (last - first), stop - (last - first)
+        return spans
 
 
 def _own_form(place: TablePlace, rows: int) -> Field | Lost | Blank:
     """The form of one episode's part of an uneven column, or why it has none."""
-    parts = list(place.parts(0, rows))
+    parts = place.parts(0, rows)
     first = next((part.drop_null()[:1] for part in parts if part.null_count < len(part)), None)
     if first is None:
         return Blank()
