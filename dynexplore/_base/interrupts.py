@@ -15,11 +15,10 @@ SIGNALS = [
 def signals_deferred() -> Iterator[None]:
     """Run Python's signal handlers after the block, so that none can raise inside it."""
     on_main = threading.current_thread() is threading.main_thread()
-    handled = [number for number in SIGNALS if on_main and callable(signal.getsignal(number))]
+    handlers = {number: own for number in SIGNALS if on_main and callable(own := signal.getsignal(number))}
     arrived: list[int] = []
-    handlers = {number: signal.getsignal(number) for number in handled}
     try:
-        for number in handled:
+        for number in handlers:
             signal.signal(number, lambda number, _: arrived.append(number))
         yield
     finally:

@@ -17,6 +17,7 @@ Accepting = Literal["scalars", "arrays", "anything"]
 
 MAX_DEPTH = 64
 MAX_FILE_BYTES = 1 << 30
+_AS_THEY_ARE = frozenset((str, int, bool, type(None)))
 
 
 def canonical(value: object) -> str:
@@ -54,27 +55,30 @@ def plain(value: Any, place: str, *, accepting: Accepting = "arrays", _depth: in
         raise ValueError(f"{place[:80]}... is nested more than {MAX_DEPTH} deep, or contains itself.")
     if isinstance(value, np.generic) or (accepting != "scalars" and hasattr(value, "tolist")):
         value = value.tolist()
-    if value is None or isinstance(value, str | int):
+    if value is None or isinstance(value, (str, int)) or (isinstance(value, float) and math.isfinite(value)):
         return value
-    if isinstance(value, float):
-        if math.isfinite(value):
-            return value
-        if accepting != "anything":
-            raise ValueError(f"{place} is {value}, which JSON cannot hold. Use None or a string.")
-    if isinstance(value, os.PathLike) and accepting != "scalars":
-        return os.fspath(value)
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [
-            plain(v, f"{place}[{i}]", accepting=accepting, _depth=_depth + 1) for i, v in enumerate(value)
+            v
+            if type(v) in _AS_THEY_ARE
+            else plain(v, f"{place}[{i}]", accepting=accepting, _depth=_depth + 1)
+            for i, v in enumerate(value)
         ]
     if isinstance(value, Mapping):
-        copy = {
-            _key(key, place): plain(item, f"{place}[{key!r}]", accepting=accepting, _depth=_depth + 1)
-            for key, item in value.items()
-        }
+        copy = {}
+        for key, item in value.items():
+            copy[key if type(key) is str else _key(key, place)] = (
+                item
+                if type(item) in _AS_THEY_ARE
+                else plain(item, f"{place}[{key!r}]", accepting=accepting, _depth=_depth + 1)
+            )
         if len(copy) != len(value):
             raise ValueError(f"{place} has an integer key and a string key that are spelled alike.")
         return copy
+    if isinstance(value, float) and accepting != "anything":
+        raise ValueError(f"{place} is {value}, which JSON cannot hold. Use None or a string.")
+    if isinstance(value, os.PathLike) and accepting != "scalars":
+        return os.fspath(value)
     if accepting == "anything":
         return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
     raise TypeError(f"{place} is of type {type(value).__name__}, which JSON cannot hold.")

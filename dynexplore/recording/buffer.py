@@ -1,6 +1,7 @@
 """Collecting each row's steps until its episode ends, and judging it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,9 @@ from dynexplore.recording.reports import Rows
 from dynexplore.store.manifest import is_plain_name
 
 Checks = Check | Iterable[Check] | Mapping[str, Check] | None
+
+FIRST_BYTES = 8 << 20  # Of a field. It takes no memory until it is used, and then comes in huge pages.
+_FINITE = finite()
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,7 @@ class EpisodeBuffer:
     def __init__(self, context: EpisodeContext, checks: Checks = None) -> None:
         self.context = context
         self._checks = _named(checks)
-        self._arrays: dict[str, NDArray[Any]] = {}  # [row, step, ...], grown by doubling.
+        self._arrays: dict[str, NDArray[Any]] = {}  # [step, row, ...], grown by doubling.
         self._steps = np.full(context.num_envs, -1)  # -1 where no episode is in progress.
         self._numbers = np.zeros(context.num_envs, np.int64)
         self._labels: dict[int, tuple[str | None, Json]] = {}
@@ -93,40 +97,56 @@ class EpisodeBuffer:
         self._put(rows, self._steps[rows], batch, stepped=True)
         self._steps[rows] += 1
 
-    def judge(self, row: int) -> Candidate:
-        """Run the checks on a row's episode. It stays in progress until ``release``."""
-        self._running([row], reset_allowed=True)
-        length = int(self._steps[row])
-        arrays = {
-            name: array[row, : length + extra_rows(name)].copy() for name, array in self._arrays.items()
-        }
-        for array in arrays.values():
-            array.flags.writeable = False
-        episode, (id, metadata) = Episode(arrays, length), self._labels[row]
-        if self._numbers[row] != self.context.episodes([row])[0]:
-            # The row has been reset, so the context's verdicts are those of its next episode.
-            lost = {
-                "recordable": False,
-                "rejections": {"reset": {"reason": "reset before it was finished"}},
-                "sources": {},
-            }
-            return Candidate(
-                id,
-                episode,
-                self.context.snapshot([row])[0] | lost | {"episode": int(self._numbers[row])},
-                metadata,
-            )
-        if not length:
-            self._run("length", lambda _: "no steps", episode, row)
-        elif self._run("finite", finite(), episode, row):  # Users' checks never have to cope with a NaN.
-            for name, check in self._checks.items():
-                self._run(name, check, episode, row)
-        return Candidate(id, episode, self.context.snapshot([row])[0], metadata)
+    def judge(self, env_ids: Any) -> Iterator[tuple[int, Candidate]]:
+        """Run the checks on each row's episode in turn. It stays in progress until ``release``."""
+        rows = self._running(env_ids, reset_allowed=True)
+        if not len(rows):
+            return
+        # The verdict of ``finite`` is the same for nearly all, so the context is told of those together.
+        current = rows[(self._numbers[rows] == self.context.episodes(rows)) & (self._steps[rows] > 0)]
+        sound = [row for row in current.tolist() if _FINITE(self._episode(row)) is None]
+        if sound:
+            with self.context.check("finite", sound) as finish:
+                finish(accepted=True)
+        snapshots = dict(zip(sound, self.context.snapshot(sound), strict=True))
+        for row in rows.tolist():
+            episode, (id, metadata) = self._episode(row), self._labels[row]
+            for name, view in episode.items():
+                episode[name] = view.copy()
+                episode[name].flags.writeable = False
+            snapshot = snapshots.get(row)
+            if snapshot is None or self._checks:
+                snapshot = self._snapshot_after_checks(row, episode, is_finite=row in snapshots)
+            yield row, Candidate(id, episode, snapshot, metadata)
 
     def release(self, row: int) -> None:
         """Free a row for its next episode."""
         self._steps[row] = -1
         del self._labels[row]
+
+    def _episode(self, row: int) -> Episode:
+        """Views of the buffer."""
+        length = int(self._steps[row])
+        return Episode(
+            {name: array[: length + extra_rows(name), row] for name, array in self._arrays.items()}, length
+        )
+
+    def _snapshot_after_checks(self, row: int, episode: Episode, *, is_finite: bool) -> Json:
+        if self._numbers[row] != self.context.episodes([row])[0]:
+            # The row has been reset, so the context's verdicts are those of its next episode.
+            return self.context.snapshot([row])[0] | {
+                "recordable": False,
+                "rejections": {"reset": {"reason": "reset before it was finished"}},
+                "sources": {},
+                "episode": int(self._numbers[row]),
+            }
+        # Users' checks never have to cope with a NaN.
+        checks = (
+            self._checks if is_finite else {"finite": _FINITE} if episode.length else {"length": _no_steps}
+        )
+        for name, check in checks.items():
+            self._run(name, check, episode, row)
+        return self.context.snapshot([row])[0]
 
     def _is_taken(self, id: str) -> bool:
         return False
@@ -139,7 +159,7 @@ class EpisodeBuffer:
             taken.add(id)
         return list(map(str, ids))
 
-    def _run(self, name: str, check: Check, episode: Episode, row: int) -> bool:
+    def _run(self, name: str, check: Check, episode: Episode, row: int) -> None:
         with self.context.check(name, [row]) as finish:
             verdict = check(episode)
             if isinstance(verdict, Rejection):
@@ -152,13 +172,12 @@ class EpisodeBuffer:
                 finish(accepted=False, reasons=verdict)
             else:
                 finish(accepted=True if verdict is None else verdict)
-        return verdict is None
 
     def _running(self, env_ids: Any, *, reset_allowed: bool = False) -> Rows:
         rows = self.context.rows(env_ids)
         if (idle := self._steps[rows] < 0).any():
             raise RuntimeError(f"Row {rows[idle][0]} is in no episode. Call start after its reset.")
-        if (moved := self._numbers[rows] != self.context.episodes(rows)).any() and not reset_allowed:
+        if (moved := self._numbers[rows] != self.context.episodes()[rows]).any() and not reset_allowed:
             raise RuntimeError(
                 f"Row {rows[moved][0]} was reset in mid-episode. Call finish, which rejects it."
             )
@@ -188,15 +207,25 @@ class EpisodeBuffer:
     def _put(
         self, rows: Rows, steps: Rows, batch: Mapping[str, NDArray[Any]], *, stepped: bool = False
     ) -> None:
-        needed = int(steps.max(initial=0)) + 2
+        needed, envs = int(steps.max(initial=0)) + 2, self.context.num_envs
+        places = steps * envs + rows
+        is_one_stretch = len(rows) > 0 and bool((places[1:] - places[:-1] == 1).all())
+        where = slice(places[0], places[-1] + 1) if is_one_stretch else places
         for name, values in batch.items():
             array = self._arrays.get(name)
-            if array is None or array.shape[1] < needed:
-                grown = np.zeros((self.context.num_envs, 2 * needed, *values.shape[1:]), values.dtype)
+            if array is None or len(array) < needed:
+                step_bytes = envs * values.itemsize * math.prod(values.shape[1:])
+                room = max(2 * needed, FIRST_BYTES // max(1, step_bytes))
+                grown = np.zeros((room, envs, *values.shape[1:]), values.dtype)
                 if array is not None:
-                    grown[:, : array.shape[1]] = array
+                    grown[: len(array)] = array
                 array = self._arrays[name] = grown
-            array[rows, steps + extra_rows(name) if stepped else steps] = values
+            array = array[extra_rows(name) :] if stepped else array
+            array.reshape(len(array) * envs, *array.shape[2:])[where] = values
+
+
+def _no_steps(episode: Episode) -> str:
+    return "no steps"
 
 
 def _fetched(env_ids: Any, *nests: Mapping[str, Any] | None) -> tuple[Any, list[dict[str, Any]]]:
@@ -213,13 +242,14 @@ def _flat(given: Mapping[str, Any]) -> dict[str, Any]:
         if not is_plain_name(name):
             raise ValueError(f"A field's name is a nonempty string without '/'; got {name!r}.")
         below = (
-            {f"{name}.{k}": v for k, v in _flat(value).items()}
+            [(f"{name}.{k}", v) for k, v in _flat(value).items()]
             if isinstance(value, Mapping)
-            else {name: value}
+            else [(name, value)]
         )
-        if twice := leaves.keys() & below.keys():
-            raise ValueError(f"Two arrays would both be called {some(sorted(twice))}. Rename one.")
-        leaves |= below
+        for dotted, leaf in below:
+            if dotted in leaves:
+                raise ValueError(f"Two arrays would both be called {dotted}. Rename one.")
+            leaves[dotted] = leaf
     return leaves
 
 

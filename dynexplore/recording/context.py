@@ -165,10 +165,10 @@ class EpisodeContext:
             "sources": {
                 name: {
                     "accepted": bool(verdicts.accepted[row]),
-                    "metadata": copy.deepcopy(verdicts.metadata[row]),
+                    "metadata": copy.deepcopy(metadata) if metadata else {},
                 }
                 for name, verdicts in sources
-                if verdicts.metadata[row] is not None
+                if (metadata := verdicts.metadata[row]) is not None
             },
         }
 

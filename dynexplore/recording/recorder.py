@@ -112,8 +112,8 @@ class EpisodeRecorder(EpisodeBuffer):
         entered in the ledger.
         """
         verdicts = []
-        for row in self._running(env_ids, reset_allowed=True).tolist():
-            candidate, judged = self.judge(row), self._books.ledger["next_candidate"]
+        for row, candidate in self.judge(env_ids):
+            judged = self._books.ledger["next_candidate"]
             try:
                 verdicts.append(self._books.enter(candidate))
             finally:  # One that could not be entered stays in progress.

@@ -86,8 +86,8 @@ class Rollouts:
                 if row not in games and hopeful < wanted:
                     games[row] = self._start(row, started)
                     started, hopeful = started + 1, hopeful + 1
-            for row in self._step(games):
-                number, candidate = games.pop(row).number, self._buffer.judge(row)
+            for row, candidate in self._buffer.judge(self._step(games)):
+                number = games.pop(row).number
                 # As if one row had played them all, so that neither resuming nor num_envs shows in the store.
                 candidate.snapshot.update(env_id=0, episode=number + 1)
                 finished[number] = candidate

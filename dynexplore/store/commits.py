@@ -30,7 +30,8 @@ from dynexplore.store.committed_ids import CommittedIds
 from dynexplore.store.journal import JOURNAL, Journal, apply_progress
 from dynexplore.store.lock import FolderLock
 from dynexplore.store.manifest import MANIFEST, PROGRESS, Spelling, describe_fields, shard_name, stored_fields
-from dynexplore.store.shard_writing import write_shard
+from dynexplore.store.shard_writing import ShardWriter
+from dynexplore.store.spool_reader import SpoolReader
 from dynexplore.store.sums import write_sums
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
@@ -60,7 +61,7 @@ class Commits:
         self, root: Path, manifest: Json, journal: Journal, lock: FolderLock, compression: str | None
     ) -> None:
         self._journal = journal
-        self._root, self._lock, self._compression = root, lock, compression
+        self._root, self._lock, self._shards = root, lock, ShardWriter(compression)
         self._published = {key: value for key, value in manifest.items() if key != "shards"}
         self._sealed = [(shard, jsontext.canonical(shard).encode()) for shard in manifest["shards"]]
         self._sealed_fields: Mapping[str, Field] = stored_fields(manifest)
@@ -277,10 +278,10 @@ class Commits:
         entries = [
             {**spooled.entry, "group": str(group)} for group, (_, spooled) in enumerate(waiting[:size])
         ]
-        start = waiting[0][1].start
+        extent = waiting[0][1].start, waiting[size - 1][1].end
         with files.replacing(path) as draft:
-            checksum = write_shard(draft, self._spool, fields, entries, self._compression, start)
-            write_sums(path, checksum, fields, entries, self._spool, start)
+            checksum = self._shards.write(draft, SpoolReader(self._spool, *extent), fields, entries)
+            write_sums(path, checksum, fields, entries, SpoolReader(self._spool, *extent))
         shard = {"file": path.name, "sha256": checksum, "trajectories": entries}
         sealed, rest = [(shard, jsontext.canonical(shard).encode())], dict(waiting[size:])
         self._names.add(path.name)

@@ -32,6 +32,7 @@ ENTRY_KEYS = ("id", "group", "length", "split", "metadata")
 
 _VALUES = operator.itemgetter(*ENTRY_KEYS)
 _DTYPE = re.compile(r"\|[biu]1|[<>][iuf][248]")
+_NOT_IN_A_NAME = re.compile("[/\0\ud800-\udfff]")
 _CHECKSUM = re.compile(r"[0-9a-f]{64}")
 
 
@@ -77,7 +78,7 @@ def shard_name(number: int) -> str:
 
 def is_plain_name(name: object) -> bool:
     """Whether ``name`` can stand for one file in a folder, or one array in a group."""
-    return isinstance(name, str) and name not in ("", ".") and not re.search("[/\0\ud800-\udfff]", name)
+    return isinstance(name, str) and name not in ("", ".") and not _NOT_IN_A_NAME.search(name)
 
 
 class Spelling:

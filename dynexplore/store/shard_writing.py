@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
@@ -17,41 +17,83 @@ from dynexplore.io import files, hdf5
 from dynexplore.store import offsets
 from dynexplore.store.manifest import KINDS
 from dynexplore.store.sink import Sink
+from dynexplore.store.spool_reader import SpoolReader
 
 COMPRESSIONS = (None, "lzf", "gzip")
 ALIGNMENT = 8
 BUFFERED_BYTES = 32 << 20
+PATTERN_BYTES = 8 << 20
 CHUNK_BYTES = 256 << 10
 CHUNK_ROWS = 256
 
 
-def write_shard(
-    path: Path,
-    spool: io.FileIO,
-    fields: Mapping[str, Field],
-    entries: Sequence[Json],
-    compression: str | None,
-    start: int,
-) -> str:
-    """Create ``path`` and return its SHA-256. From ``start``, ``spool`` has each entry's fields, back to back."""
-    size = sum(
-        (e["length"] + extra_rows(name)) * field.row_bytes for e in entries for name, field in fields.items()
-    )
-    with path.open("x+b", buffering=0) as stream:
+class _Pattern(NamedTuple):
+    """A shard's bytes, and the place and size of each of its arrays."""
+
+    promised: list[object]
+    content: bytes
+    arrays: list[tuple[int, int]]
+
+
+class ShardWriter:
+    """Writes one store's shards.
+
+    Without compression, all that is not array data depends only on the arrays' shapes. So a small shard with
+    the shapes of the one before it, as a time limit makes them, is a copy of that one with other values.
+    """
+
+    def __init__(self, compression: str | None) -> None:
+        self._compression = compression
+        self._pattern: _Pattern | None = None
+
+    def write(
+        self, path: Path, spool: SpoolReader, fields: Mapping[str, Field], entries: Sequence[Json]
+    ) -> str:
+        """Create ``path`` and return its SHA-256. ``spool`` has each entry's fields, back to back."""
+        promised = offsets.promised(fields, entries)
+        with path.open("x+b", buffering=0) as stream:
+            if (pattern := self._pattern) and pattern.promised == promised:
+                content = memoryview(bytearray(pattern.content))
+                for offset, size in pattern.arrays:
+                    content[offset : offset + size] = spool.take(size)
+                files.write_at(stream, content, 0)
+            else:
+                sizes = [
+                    (entry["length"] + extra_rows(name)) * field.row_bytes
+                    for entry in entries
+                    for name, field in fields.items()
+                ]
+                table = self._write_anew(stream, spool, fields, entries, sum(sizes))
+                self._pattern = None
+                if self._compression is None and (size := stream.seek(0, io.SEEK_END)) <= PATTERN_BYTES:
+                    files.read_into(stream, content := memoryview(bytearray(size)), 0)
+                    arrays = list(zip(table.reshape(-1).tolist(), sizes, strict=True))
+                    self._pattern = _Pattern(promised, bytes(content), arrays)
+            return files.sha256(stream)
+
+    def _write_anew(
+        self,
+        stream: io.FileIO,
+        spool: SpoolReader,
+        fields: Mapping[str, Field],
+        entries: Sequence[Json],
+        size: int,
+    ) -> NDArray[np.int64]:
+        """Write it through HDF5, and return the arrays' offsets."""
         sink = Sink(stream, buffered=min(size + size // 4 + (1 << 16), BUFFERED_BYTES))
         with signals_deferred(), _new_file(sink) as file:
             table = np.array(
-                _Copier(spool, start, sink, fields, compression).copy_all(file, entries), np.int64
+                _Copier(spool, sink, fields, self._compression).copy_all(file, entries), np.int64
             )
-            if compression is None:
+            if self._compression is None:
                 unsealed = np.append(table, 0).astype(offsets.DTYPE)
                 position = file.create_dataset(
                     offsets.TABLE, data=unsealed, track_times=False
                 ).id.get_offset()
         sink.finish()
-        if compression is None:
+        if self._compression is None:
             offsets.write_seal(stream, position, table, fields, entries)
-        return files.sha256(stream)
+        return table
 
 
 def _new_file(sink: Sink) -> Any:
@@ -67,9 +109,9 @@ class _Copier:
     """Creates arrays through the low-level API, with property lists and types made once per shard."""
 
     def __init__(
-        self, spool: io.FileIO, start: int, sink: Sink, fields: Mapping[str, Field], compression: str | None
+        self, spool: SpoolReader, sink: Sink, fields: Mapping[str, Field], compression: str | None
     ) -> None:
-        self._spool, self._position, self._sink = spool, start, sink
+        self._spool, self._sink = spool, sink
         self._fields, self._compression = fields, compression
         self._types = {name: hdf5.file_type(field.dtype) for name, field in fields.items()}
         self._spaces: dict[tuple[str, int], Any] = {}
@@ -112,10 +154,7 @@ class _Copier:
     def _blocks(self, field: Field, rows: int) -> Iterator[tuple[int, NDArray[Any]]]:
         """The spool's next array, as blocks with their first rows."""
         for start, stop in field.blocks(rows):
-            block = np.empty((stop - start, *field.shape), field.dtype)
-            files.read_into(self._spool, files.bytes_of(block), self._position)
-            self._position += block.nbytes
-            yield start, block
+            yield start, self._spool.rows(stop - start, field)
             self._sink.check()
 
     def _chunked(self, field: Field, rows: int) -> Any:

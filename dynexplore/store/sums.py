@@ -4,7 +4,6 @@ The file ends with a checksum of itself, of its shard's SHA-256 and of the shape
 is only a shortcut: without a current one, the whole shard is checked against its SHA-256.
 """
 
-import io
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +18,7 @@ from dynexplore._base.jsontext import Json
 from dynexplore.data.catalog import Field, extra_rows
 from dynexplore.io import files
 from dynexplore.store.offsets import promised
+from dynexplore.store.spool_reader import SpoolReader
 
 SUFFIX = ".sums"
 BLOCK_BYTES = 256 << 10
@@ -71,18 +71,16 @@ def write_sums(
     sha256: str,
     fields: Mapping[str, Field],
     entries: Sequence[Json],
-    spool: io.FileIO,
-    position: int,
+    spool: SpoolReader,
 ) -> None:
-    """From the rows as they were spooled at ``position``. It needs no fsync, since its loss costs only time."""
-    sums = []
+    """From the rows as they were spooled. It needs no fsync, since its loss costs only time."""
+    sums, forms = [], [(field, extra_rows(name), block_rows(field)) for name, field in fields.items()]
     for entry in entries:
-        for name, field in fields.items():
-            rows, size = entry["length"] + extra_rows(name), block_rows(field)
+        for field, extra, size in forms:
+            rows = entry["length"] + extra
             for start in range(0, rows, size):
-                block = files.read_rows(spool, position, (min(size, rows - start), *field.shape), field.dtype)
-                sums.append(_checksum(block.astype(field.dtype.newbyteorder("="), copy=False)))
-                position += block.nbytes
+                block = spool.rows(min(size, rows - start), field)
+                sums.append(_checksum(block if block.dtype.isnative else block.byteswap()))
     table = np.array([*sums, _seal(np.array(sums, DTYPE), sha256, fields, entries)], DTYPE)
     sums_path(shard).unlink(missing_ok=True)
     with sums_path(shard).open("xb", buffering=0) as stream:

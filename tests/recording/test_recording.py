@@ -320,3 +320,22 @@ def test_an_environment_that_resets_within_step_gives_its_true_end_or_is_refused
     assert data.read(data.ids[0], "obs").tolist() == [0, 1, 2, 3]
     with pytest.raises(ValueError, match="resets within step"):
         dx.record(lambda: ResetsItself("other"), tmp_path / "refused", episodes=1)
+
+
+def test_rows_that_finish_together_each_get_their_own_steps_and_verdict(tmp_path):
+    context, values = dx.EpisodeContext(6), np.arange(6 * 5, dtype="f4").reshape(6, 5, 1)
+    values[4, 2] = np.nan
+    with dx.EpisodeRecorder(context, dx.DynamicsShardWriter(tmp_path, {})) as recorder:
+        with context.reset():
+            recorder.start({"q": values[:, 0]}, ids=list("abcdef"))
+        for step, rows in enumerate([[1, 2, 3, 4, 5], [5, 4, 2, 1], [1, 2], [2]], 1):
+            recorder.step({"u": -values[rows, step]}, {"q": values[rows, step]}, rows)
+        with context.reset([3]):
+            pass
+        assert recorder.finish([5, 4, 3, 2, 1, 0]) == [True, False, False, True, True, False]
+    data = dx.open_dataset(tmp_path)
+    assert dx.rejections(tmp_path)["source"].tolist() == ["finite", "reset", "length"]
+    for id, row, steps in (("f", 5, 2), ("c", 2, 4), ("b", 1, 3)):
+        assert_same(data.read(id, "q"), values[row, : steps + 1])
+        assert_same(data.read(id, "u"), -values[row, 1 : steps + 1])
+        assert data.metadata_of(id)["provenance"] == context.snapshot([row])[0]

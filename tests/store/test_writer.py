@@ -190,3 +190,16 @@ def test_a_masked_array_is_refused_unless_nothing_is_masked(tmp_path):
             writer.add_trajectory("a", {}, {"u": np.ma.array([1.0, 2], mask=[0, 1])})
         writer.add_trajectory("a", {}, {"u": np.ma.array([1.0, 2], mask=[0, 0])})
     assert dx.open_dataset(tmp_path).read("a", "u").tolist() == [1, 2]
+
+
+def test_a_shards_bytes_do_not_depend_on_the_shard_before_it(tmp_path):
+    def write(root, numbers):
+        with dx.DynamicsShardWriter(root, {}, 2) as writer:
+            for n in numbers:
+                steps = 9 if n < 5 else 8
+                arrays = {"u": np.full((steps, 3), n, "i1"), "none": np.zeros((steps, 0))}
+                writer.add_trajectory(str(n), {"q": np.arange(steps + 1.0) * n}, arrays)
+        return [path.read_bytes() for path in sorted(root.glob("shard-*"))]
+
+    alone = [content for n in (0, 2, 4) for content in write(tmp_path / str(n), [n, n + 1])]
+    assert write(tmp_path / "all", range(6)) == alone
