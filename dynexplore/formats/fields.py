@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dynexplore._base.garbage import collector_paused
 from dynexplore._base.wording import count, some
 from dynexplore.data.catalog import Catalog, Field, Problem
 from dynexplore.errors import DatasetError
@@ -18,6 +19,7 @@ from dynexplore.formats.places import Blank, Lost, Place
 Rule = tuple[int, tuple[int, ...]]  # How many more rows than steps an array has, and the shape of a row.
 
 
+@collector_paused()
 def assemble(listing: Listing) -> PlacedReader:
     """The dataset that a listing makes.
 

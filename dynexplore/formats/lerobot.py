@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from dynexplore._base import jsontext
+from dynexplore._base.garbage import collector_paused
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count, some
 from dynexplore.data.catalog import Problem
@@ -25,6 +26,7 @@ from dynexplore.io.video import Decoders
 _LOCATOR = re.compile(r"videos/|data[/_](chunk|file)_index|meta/|dataset_(from|to)_index")
 
 
+@collector_paused()
 def read(root: Path, *, scan: bool = False) -> Listing:
     info, problems = meta.load_info(root), list[Problem]()
     if (storage := info.get("storage_format") or "lerobot") != "lerobot":
@@ -43,14 +45,11 @@ def read(root: Path, *, scan: bool = False) -> Listing:
     found = found or find_episodes(root, data, problems)
     problems += of_meta
     pictures = [key for key, feature in features.items() if dig(feature, "dtype") in ("image", "video")]
+    locators = {"length", "episode_index", *filter(_LOCATOR.match, set().union(*listed.values()))}
     tables, decoders, episodes = Tables(), Decoders(), []
     for number, rows in found.items():
         entry = listed.get(number, {})
-        metadata = {
-            key: value
-            for key, value in entry.items()
-            if not _LOCATOR.match(key) and key not in ("length", "episode_index")
-        }
+        metadata = {key: value for key, value in entry.items() if key not in locators}
         episode = Episode(str(number), rows.length, tables.arrays(rows.segments, pictures), metadata)
         check_declared(episode.id, entry, "length", rows.length, problems, episode.id)
         _add_language(episode, rows, tables, problems)
@@ -97,8 +96,10 @@ def _add_tasks(
     for episode, rows in zip(episodes, found.values(), strict=True):
         listed = episode.metadata.get("tasks") or []
         listed = listed if isinstance(listed, list) else [listed]
+        indices = rows.columns.get("task_index", np.empty(0))
+        is_single = not np.count_nonzero(indices != indices[:1])
         numbers = [
-            f"{number:.0f}" for number in dict.fromkeys(rows.columns.get("task_index", np.empty(0)).tolist())
+            f"{number:.0f}" for number in dict.fromkeys((indices[:1] if is_single else indices).tolist())
         ]
         if task := texts.get(numbers[0] if numbers else "") or next(iter(listed), None):
             episode.metadata["task"] = task

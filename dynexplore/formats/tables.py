@@ -67,9 +67,10 @@ class TableFile:
 
     def groups(self, column: Column, first: int, most: int) -> tuple[Any, range]:
         """A column of up to ``most`` row groups from ``first`` on, as one Arrow array, and their numbers."""
-        with self._open(_footer(self) if self._is_parquet and len(self.starts) > 2 else None) as table:
+        with self._open((footer := _footer_of(self)).metadata) as table:
             if not self._is_parquet:
                 return member_of(table.get_batch(first).column(column[0]), column), range(first, first + 1)
+            footer.metadata = table.metadata
             if (size := self._bytes[first]) > MAX_READ_BYTES:
                 raise DatasetError(
                     f"{self.file.path} has a row group of {size:,} bytes, over {MAX_READ_BYTES:,}."
@@ -119,11 +120,15 @@ class TableFile:
                 raise DatasetError(f"{self.file.path} is damaged. Arrow says: {error}") from error
 
 
+@dataclass
+class _Footer:
+    metadata: Any = None
+
+
 @lru_cache(KEPT_FOOTERS)
-def _footer(table: TableFile) -> Any:
-    """It has an entry for each row group, so parsing it for each of them would take quadratic time."""
-    with table._open() as parquet:
-        return parquet.metadata
+def _footer_of(table: TableFile) -> _Footer:
+    """Where a file's footer is kept once it is parsed. That takes longer than reading a row group."""
+    return _Footer()
 
 
 class Source(Protocol):
@@ -148,8 +153,9 @@ class Segment(NamedTuple):
 class _Block:
     """One column of some row groups, which hold rows ``start:stop`` of their file."""
 
-    def __init__(self, cells: Any, start: int) -> None:
+    def __init__(self, cells: Any, start: int, groups: int) -> None:
         self._cells, self._start, self.stop = cells, start, start + len(cells)
+        self.group_bytes = cells.nbytes // groups
         self._numbers = None
         with suppress(DatasetError):  # The episodes in it may each be regular all the same.
             self._numbers = as_numbers(cells)
@@ -170,7 +176,7 @@ class Tables:
     """The tables of one dataset. The latest row groups are kept, since a small read decodes a whole one."""
 
     def __init__(self) -> None:
-        self._kept: OrderedDict[tuple[TableFile, Column, int], tuple[_Block, int]] = OrderedDict()
+        self._kept: OrderedDict[tuple[TableFile, Column, int], _Block] = OrderedDict()
         self._bytes = 0
         self._lock = threading.Lock()
         self._last_read: dict[Column, tuple[TableFile, range]] = {}
@@ -186,7 +192,7 @@ class Tables:
 
     def release(self) -> None:
         self._kept, self._bytes, self._last_read = OrderedDict(), 0, {}
-        _footer.cache_clear()
+        _footer_of.cache_clear()
 
     def cells(self, segments: Sequence[Segment], name: str, rows: int) -> list[Any]:
         """An episode's first ``rows`` of a column, as Python's own values."""
@@ -200,33 +206,34 @@ class Tables:
         self, segments: Sequence[Segment], pictures: Collection[str] | None = None
     ) -> dict[str, Array]:
         """The columns of an episode. Bytes are decoded only if they are among ``pictures``; None tries all."""
-        rows, table, arrays = sum(stop - start for _, start, stop in segments), segments[0].table, {}
-        for column, kind in table.columns.types.items():
-            name, place = "/".join(column), TablePlace(self, column, tuple(segments))
-            forms = {segment.table.columns.forms.get(column) for segment in segments}
-            form = forms.pop() if len(forms) == 1 else None
-            if not is_bytes(kind) and any(column in segment.table.columns.uneven for segment in segments):
+        segments, arrays = tuple(segments), {}
+        rows = sum(stop - start for _, start, stop in segments)
+        for name, column, form, is_uneven, is_binary in _shared(*(part.table.columns for part in segments)):
+            place = TablePlace(self, column, segments)
+            if is_uneven:
                 if not isinstance(found := _own_form(place, rows), Field):
                     arrays[name] = Array(
                         (rows,), np.dtype(np.float32 if isinstance(found, Blank) else object), found
                     )
                     continue
                 form = found
-            if form and form.channels == 1:  # One file may store a number, and the next a list of one.
-                form = Field(self._single_shapes.setdefault(column, form.shape), form.dtype)
             if pictures and column[0] in pictures and column[1:] == ("path",):
                 continue  # The name that an embedded picture had.
             if (
-                "binary" in str(kind)
+                is_binary
                 and (pictures is None or column[0] in pictures)
                 and (picture := self._picture(place))
             ):
                 arrays[name.removesuffix("/bytes")] = Array(
                     (rows, *picture.shape), picture.dtype, Encoded(place, BLOBS)
                 )
-            else:
-                form = form or BLOBS
-                arrays[name] = Array((rows, *form.shape), form.dtype, place)
+                continue
+            shape = form.shape
+            if (
+                form is not BLOBS and form.channels == 1
+            ):  # One file may store a number, and the next a list of one.
+                shape = self._single_shapes.setdefault(column, shape)
+            arrays[name] = Array((rows, *shape), form.dtype, place)
         return arrays
 
     def block(self, unchanged: set[TableFile], table: TableFile, column: Column, row: int) -> _Block:
@@ -237,7 +244,7 @@ class Tables:
         if table not in unchanged:
             with table.file.open():
                 unchanged.add(table)
-        return kept[0]
+        return kept
 
     def _read_block(self, table: TableFile, column: Column, number: int) -> _Block:
         """LeRobot gives each episode a row group. While they are asked for in order, each read takes twice as many."""
@@ -254,13 +261,13 @@ class Tables:
                 f"{table.file.path} is damaged: {column[0]} has {len(cells):,} of {rows:,} rows."
             )
         self._last_read[column] = table, numbers
-        block, share = _Block(cells, table.starts[number]), cells.nbytes // len(numbers)
+        block = _Block(cells, table.starts[number], len(numbers))
         if self._lock.acquire(blocking=False):  # A thread, or a fork's copy of one, is never waited for.
             for key in ((table, column, number) for number in numbers):
-                self._bytes += share - self._kept.pop(key, (None, 0))[1]
-                self._kept[key] = block, share
+                self._bytes += block.group_bytes if key not in self._kept else 0
+                self._kept.setdefault(key, block)
             while self._bytes > CACHE_BYTES and len(self._kept) > len(numbers):
-                self._bytes -= self._kept.popitem(last=False)[1][1]
+                self._bytes -= self._kept.popitem(last=False)[1].group_bytes
             self._lock.release()
         return block
 
@@ -308,6 +315,19 @@ class TablePlace:
                 low = block.stop
             start, stop = start - (last - first), stop - (last - first)
         return spans
+
+
+@lru_cache(1)
+def _shared(first: Columns, *others: Columns) -> list[tuple[str, Column, Field, bool, bool]]:
+    """Each column's name and form in these files, whether it is uneven in any, and whether it is binary."""
+    shared = []
+    for column, kind in first.types.items():
+        form = first.forms[column]
+        if form is None or any(other.forms.get(column) != form for other in others):
+            form = BLOBS
+        is_uneven = not is_bytes(kind) and any(column in own.uneven for own in (first, *others))
+        shared.append(("/".join(column), column, form, is_uneven, "binary" in kind))
+    return shared
 
 
 def _own_form(place: TablePlace, rows: int) -> Field | Lost | Blank:
