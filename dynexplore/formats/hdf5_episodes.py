@@ -26,25 +26,22 @@ MAX_OBJECTS = 10_000  # In one episode.
 
 @dataclass(frozen=True, slots=True)
 class Hdf5Place:
-    """An array of ``file``. With a ``column``, that index of its second axis. ``offset`` is for plain bytes."""
+    """An array of ``file``. ``offset`` is for plain bytes."""
 
     file: Hdf5File
     name: str
     dtype: np.dtype[Any]
     chunk_rows: int = 1
     offset: int | None = None
-    column: int | None = None
 
     def plain_bytes(self, field: Field) -> PlainBytes | None:
-        is_plain = self.offset is not None and self.column is None and self.dtype == field.dtype
+        is_plain = self.offset is not None and self.dtype == field.dtype
         return PlainBytes(self.file.file, self.offset or 0) if is_plain else None
 
     def read(self, handle: Tree, start: int, stop: int, field: Field) -> NDArray[Any]:
         node = handle.get(self.name)
         assert node is not None  # The file is as it was when it was listed, or it would not have opened.
-        if self.column is None:
-            return handle.read(node, (start,), (stop - start, *field.shape), field.dtype)
-        return handle.read(node, (start, self.column), (stop - start, 1, *field.shape), field.dtype)[:, 0]
+        return handle.read(node, (start,), (stop - start, *field.shape), field.dtype)
 
 
 def list_episodes(

@@ -1,13 +1,66 @@
 """NeRD: time-major arrays ``[T, B, ...]`` that hold B trajectories side by side."""
 
-import dataclasses
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
 
-from dynexplore.data.catalog import Problem
+from numpy.typing import NDArray
+
+from dynexplore.data.catalog import Field, Problem
 from dynexplore.errors import DatasetError
 from dynexplore.formats.assembly import check_declared, check_episode_count, check_required
 from dynexplore.formats.hdf5_episodes import list_arrays, values
 from dynexplore.formats.listing import Array, Episode, Listing
-from dynexplore.io.hdf5 import Hdf5File, Tree
+from dynexplore.io.hdf5 import LIBRARY_ERRORS, Hdf5File, Tree
+
+NEIGHBOURS_BYTES = 1 << 20
+
+
+class _SideBySide:
+    """One array. A trajectory's rows lie far apart, so a read from its start also keeps those beside it."""
+
+    def __init__(self, array: Array) -> None:
+        self.place, self._shape = array.where, array.shape
+        self._latest: tuple[int, NDArray[Any]] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_latest": None}
+
+    def read(self, tree: Tree, column: int, start: int, stop: int, field: Field) -> NDArray[Any]:
+        steps, count = self._shape[:2]
+        width = max(1, NEIGHBOURS_BYTES // max(1, steps * field.row_bytes))
+        first, latest = column - column % width, self._latest
+        if start == 0 and width > 1 and not (latest and latest[0] == first):
+            with suppress(*LIBRARY_ERRORS):  # The damage may be a neighbour's.
+                latest = self._latest = (
+                    first,
+                    self._block(tree, 0, steps, first, min(width, count - first), field),
+                )
+        if latest and latest[0] == first:
+            return latest[1][start:stop, column - first].copy()
+        return self._block(tree, start, stop, column, 1, field)[:, 0]
+
+    def _block(self, tree: Tree, start: int, stop: int, first: int, width: int, field: Field) -> NDArray[Any]:
+        node = tree.get(self.place.name)
+        assert node is not None  # The file is as it was when it was listed, or it would not have opened.
+        return tree.read(node, (start, first), (stop - start, width, *field.shape), field.dtype)
+
+
+@dataclass(frozen=True, slots=True)
+class _ColumnPlace:
+    array: _SideBySide
+    column: int
+
+    @property
+    def file(self) -> Any:
+        return self.array.place.file
+
+    @property
+    def chunk_rows(self) -> int:
+        return int(self.array.place.chunk_rows)
+
+    def read(self, handle: Tree, start: int, stop: int, field: Field) -> NDArray[Any]:
+        return self.array.read(handle, self.column, start, stop, field)
 
 
 def read(file: Hdf5File, tree: Tree) -> Listing | None:
@@ -38,12 +91,13 @@ def read(file: Hdf5File, tree: Tree) -> Listing | None:
                 name, f"left out: it is {arrays.pop(name).shape}, not ({steps}, {count}, ...)", is_damage=True
             )
         )
+    sides = {name: _SideBySide(array) for name, array in arrays.items()}
     episodes = [
         Episode(
             str(column),
             length,
             {
-                name: Array((length, *a.shape[2:]), a.dtype, dataclasses.replace(a.where, column=column))
+                name: Array((length, *a.shape[2:]), a.dtype, _ColumnPlace(sides[name], column))
                 for name, a in arrays.items()
             },
         )

@@ -36,14 +36,33 @@ PER_MOTION = (
 )
 
 
+class _Loader:
+    """Keeps the latest file mapped, since loading one takes far longer than reading a motion from it."""
+
+    def __init__(self) -> None:
+        self._latest: tuple[Path, dict[Any, Any]] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Loader, ()
+
+    def load(self, path: Path) -> dict[Any, Any]:
+        if (latest := self._latest) is None or latest[0] != path:
+            latest = self._latest = path, torch_files.load_dict(path)
+        return latest[1]
+
+    def release(self) -> None:
+        self._latest = None
+
+
 @dataclass(frozen=True, eq=False)
 class _TorchFile:
     file: files.WatchedFile
+    loader: _Loader
 
     @contextmanager
     def open(self) -> Iterator[dict[Any, Any]]:
         with self.file.open():
-            yield torch_files.load_dict(self.file.path)
+            yield self.loader.load(self.file.path)
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,17 +78,19 @@ def read(path: Path, members: Sequence[Path]) -> Listing:
     """The motions of ``members``: the file at ``path``, or the clips or shards under that folder."""
     problems: list[Problem] = []
     episodes: list[Episode] = []
-    forms = {}
+    forms, loader = {}, _Loader()
     for member in sorted(members, key=lambda member: natural_key(str(member))):
         name = member.name if member == path else member.relative_to(path).as_posix()
         with left_out_if_damaged(name, problems, episodes=int(member.suffix == ".motion")):
-            found = _motions(member, name.removesuffix(member.suffix), len(members) > 1, problems)
+            file = _TorchFile(files.open_whole(member), loader)
+            found = _motions(file, name.removesuffix(member.suffix), len(members) > 1, problems)
             forms[name] = {
                 found[0].arrays[key].shape[1:]
                 for key in ("gts", "rigid_body_pos")
                 if found and key in found[0].arrays
             }
             episodes += found
+    loader.release()
     if not forms:
         raise DatasetError(problems[0].reason.removeprefix("left out: "))
     if len(set().union(*forms.values())) > 1:
@@ -84,11 +105,11 @@ def read(path: Path, members: Sequence[Path]) -> Listing:
             )
         )
     metadata = {"dt": periods.pop()} if len(periods) == 1 and None not in periods else {}
-    return Listing("protomotions", path, episodes, metadata, problems)
+    return Listing("protomotions", path, episodes, metadata, problems, keeps=(loader,))
 
 
-def _motions(path: Path, name: str, is_one_of_many: bool, problems: list[Problem]) -> list[Episode]:
-    file = _TorchFile(files.open_whole(path))
+def _motions(file: _TorchFile, name: str, is_one_of_many: bool, problems: list[Problem]) -> list[Episode]:
+    path = file.file.path
     with file.open() as content:
         tensors = {
             key: value

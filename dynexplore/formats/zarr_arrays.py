@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +22,16 @@ from dynexplore.io import files
 
 ARRAY_MARKERS = (".zarray", "zarr.json")
 SPARSENESS_BYTES = 256 << 20  # Of an array's chunks, read to see whether it has rows of the fill value.
+KEPT_BYTES = 8 << 20  # Of an array's latest chunks, which the next episode often shares.
 MAX_CHUNKS = 1 << 24
+
+
+class _Decoded(NamedTuple):
+    """An array's ``rows`` from ``start`` on, and the names of the files that they came from."""
+
+    start: int
+    rows: NDArray[Any]
+    names: list[str]
 
 
 class Buffer:
@@ -30,6 +39,7 @@ class Buffer:
 
     Attributes:
         stamps: Each file under ``root``, with a number that changes when the file does.
+        latest: The chunks of each array that were last decoded, if they are small.
     """
 
     def __init__(self, path: Path) -> None:
@@ -43,9 +53,10 @@ class Buffer:
             dict[str, int | None].fromkeys(self._packed, 0) if self._packed is not None else self._list()
         )
         self._members: dict[str, Any] = {}
+        self.latest: dict[str, _Decoded] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_members": {}}
+        return {**self.__dict__, "_members": {}, "latest": {}}
 
     @cached_property
     def identity(self) -> object:
@@ -118,7 +129,17 @@ class ZarrPlace:
     chunk_rows: int
 
     def read(self, handle: Any, start: int, stop: int, field: Field) -> NDArray[Any]:
-        array = handle(self.name)
+        array, latest = handle(self.name), self.file.latest.get(self.name)
+        if latest and latest.start <= start and stop <= latest.start + len(latest.rows):
+            self.file.check_unchanged(latest.names)
+        else:
+            low, high = start - start % self.chunk_rows, stop + -stop % self.chunk_rows
+            if (high - low) * field.row_bytes > KEPT_BYTES:
+                return self._decoded(array, start, stop).rows
+            latest = self.file.latest[self.name] = self._decoded(array, low, min(high, array.shape[0]))
+        return latest.rows[start - latest.start : stop - latest.start].copy()
+
+    def _decoded(self, array: Any, start: int, stop: int) -> _Decoded:
         rows = _file_shape(array)[0]
         stretches = range(start // rows, -(-stop // rows))
         if missing := next(filter(None, map(self.lost.get, stretches)), None):
@@ -130,7 +151,7 @@ class ZarrPlace:
                     "blosc" in type(c).__name__.lower() for c in array.compressors[-1:]
                 ):
                     self.file.check_blosc(names)
-                return np.asarray(array[start:stop])
+                return _Decoded(start, np.asarray(array[start:stop]), names)
         finally:
             self.file.check_unchanged(names)
 
