@@ -302,7 +302,7 @@ class TrajectorySet:
         dropped = self.select(ids if isinstance(ids, Mapping) else self._not_dropped(ids))
         names = [self._excludable(name) for name in ([fields] if isinstance(fields, str) else fields)]
         decided = self._with(decisions=self.decisions.excluding(dropped.ids, stretches, names, reason))
-        return decided.select(id for id in self.ids if id not in dropped)
+        return decided.select(id for id in self.ids if id not in dropped) if len(dropped) else decided
 
     def trim(self, kept: Mapping[str, tuple[int, int | None]], reason: str = "") -> TrajectorySet:
         """A set that keeps only steps ``start:stop`` of each trajectory named. A stop of None is its end."""
@@ -374,13 +374,12 @@ class TrajectorySet:
         return self.reader.catalog.trajectory_metadata[trajectory] | self.decisions.labels.get(id, {})
 
     def _with(self, *, reader: Reader | None = None, decisions: Decisions | None = None) -> TrajectorySet:
-        return TrajectorySet(
-            reader or self.reader,
-            self.rows.tolist(),
-            self.splits,
-            self.split_seed,
-            decisions or self.decisions,
-        )
+        """A copy that shares the IDs and their index, so that a decision takes no time per trajectory."""
+        changed = copy.copy(self)
+        changed.reader, changed.decisions = reader or self.reader, decisions or self.decisions
+        changed._fingerprints = {}
+        vars(changed).pop("is_whole", None)
+        return changed
 
     def _with_splits(self, splits: Sequence[str], seed: int | None) -> TrajectorySet:
         return TrajectorySet(self.reader, self.rows.tolist(), splits, seed, self.decisions)

@@ -156,7 +156,8 @@ def _open_folder(folder: Path) -> Listing | Reader:
             listing = hdf5_files.read_file(top[0], folder)
         else:
             deeper = []
-        others = [str(path.relative_to(folder)) for path in [*top, *deeper] if path not in hdf5]
+        opened = set(hdf5)
+        others = [str(path.relative_to(folder)) for path in [*top, *deeper] if path not in opened]
         listing.problems += [Problem(name, "left out: it is another dataset") for name in others]
         return listing
     if len(only := top or deeper) == 1:

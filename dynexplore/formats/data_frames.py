@@ -1,5 +1,6 @@
 """Episodes from a DataFrame with a row per step."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,8 @@ def list_frame(
     dt: float | None,
     fields: Mapping[str, Sequence[str]],
 ) -> Listing:
+    import pandas as pd
+
     if not hasattr(frame, "columns"):
         raise TypeError(
             f"frame must be a DataFrame; got {type(frame).__name__}. Read a file with pandas.read_csv."
@@ -40,27 +43,28 @@ def list_frame(
         raise TypeError(
             f"Column {time!r} must hold numbers or times; it is {frame[time].dtype}. See pd.to_datetime."
         )
-    episodes = {}
     is_flag = episode in END_FLAGS and bool(frame[episode].isin([0, 1]).all())
     if not is_flag and frame[episode].dtype.kind == "b":
         raise ValueError(
             f"Column {episode!r} holds flags, not IDs. If each ends an episode, rename it to 'done'."
         )
-    ids: Any = _numbered_by_flags(frame, time) if is_flag else episode
+    numbers, ids = pd.factorize(_numbered_by_flags(frame, time) if is_flag else frame[episode])
+    order = np.asarray(frame[time].array.argsort(kind="stable")) if time else np.arange(len(frame))
+    frame, lengths = frame.take(order[numbers[order].argsort(kind="stable")]), np.bincount(numbers)
+    bounds = list(itertools.pairwise([0, *np.cumsum(lengths).tolist()]))
     taken = (time, *grouped) if is_flag else (episode, time, *grouped)
-    for id, rows in frame.groupby(ids, sort=False, observed=True):
-        rows = rows.sort_values(time, kind="stable") if time else rows
-        content = {str(name): _values(rows[name]) for name in rows.columns if name not in taken}
-        content |= {
-            name: np.column_stack([_values(rows[column]) for column in columns])
-            for name, columns in fields.items()
-        }
-        if time:
-            times = rows[time]
-            content["timestamp"] = _values(
-                (times - times.iloc[0]).dt.total_seconds() if times.dtype.kind in "Mm" else times
-            )
-        episodes[id] = content
+    parts = {str(name): _parts(frame[name], bounds) for name in frame.columns if name not in taken}
+    for name, columns in fields.items():
+        channels = [_parts(frame[column], bounds) for column in columns]
+        parts[name] = [np.column_stack([channel[n] for channel in channels]) for n in range(len(ids))]
+    if time:
+        times = frame[time]
+        if times.dtype.kind in "Mm":
+            times = (
+                times - times.array.take((np.cumsum(lengths) - lengths).repeat(lengths))
+            ).dt.total_seconds()
+        parts["timestamp"] = _parts(times, bounds)
+    episodes = {id: {name: own[n] for name, own in parts.items()} for n, id in enumerate(ids)}
     listing = Listing("memory", None, episodes_of(episodes.items()), {} if dt is None else {"dt": dt}, [])
     listing.channel_names = {name: list(map(str, columns)) for name, columns in fields.items()}
     return listing
@@ -77,14 +81,18 @@ def _numbered_by_flags(frame: "pd.DataFrame", time: str | None) -> NDArray[np.in
     return numbers
 
 
+def _parts(column: "pd.Series[Any]", bounds: Sequence[tuple[int, int]]) -> list[Any]:
+    """Each episode's values."""
+    if column.dtype.kind in "biuf" and (isinstance(column.dtype, np.dtype) or not column.hasnans):
+        numbers = column.to_numpy()
+        return [numbers[start:stop] for start, stop in bounds]
+    return [_values(column.iloc[start:stop]) for start, stop in bounds]
+
+
 def _values(column: "pd.Series[Any]") -> Any:
     """Numbers, with NaN for a gap; the arrays in its cells; or the one text that all its rows have."""
     if column.dtype.kind in "biuf":
-        return (
-            column.to_numpy(float, na_value=np.nan)
-            if column.hasnans and not isinstance(column.dtype, np.dtype)
-            else column.to_numpy()
-        )
+        return column.to_numpy(float, na_value=np.nan) if column.hasnans else column.to_numpy()
     cells = column.tolist()
     if (text := one_text(cells)) is not None:
         return text

@@ -205,3 +205,10 @@ def test_excluding_a_damaged_field_ends_its_loss(tmp_path):
     assert data.losses and not (rest := data.exclude(fields=[CAMERA])).losses
     assert "unreadable" not in [finding.code for finding in dx.audit_dataset(rest).findings]
     assert dx.convert(rest, tmp_path / "copy").steps == 22
+
+
+def test_a_decision_does_not_inherit_what_was_known_of_the_set_before_it():
+    data = dx.from_episodes([{"action": np.arange(6.0)}])
+    assert data.is_whole and data.fingerprint
+    cut = data.exclude(steps={"0": [(0, 2)]})
+    assert not cut.is_whole and cut.fingerprint != data.fingerprint and data.is_whole
