@@ -135,7 +135,7 @@ def _compare(
         )
     check_declared(meta.INFO, info, "total_episodes", len(found), problems)
     check_declared(meta.INFO, info, "total_frames", sum(rows.length for rows in found.values()), problems)
-    template, misplaced, path_of = info.get("data_path"), [], cache(root.joinpath)
+    template, misplaced, path_of = info.get("data_path"), [], cache(lambda name: root / name)
     for number, rows in found.items():
         entry = listed.get(number, {})
         chunk, file = entry.get("data/chunk_index"), entry.get("data/file_index")

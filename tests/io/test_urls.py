@@ -16,6 +16,7 @@ import dynexplore as dx
 from dynexplore.cli import main
 from tests.support.data import ARM, HOPPER, assert_same, everything, write_robomimic, write_store
 from tests.support.lerobot import CAMERA, edit_info, write_lerobot, write_video
+from tests.support.many_episodes import signal, write_many
 from tests.support.page import markup_of
 from tests.support.servers import KEY, SECRET, Handler, relay_to, s3_server, serving, upload
 
@@ -132,6 +133,12 @@ def test_one_episode_of_a_shared_video_is_fetched_by_ranges(codec, put, relay, t
     relay.fetched.clear()
     assert_same(data.read("17", CAMERA), dx.open_dataset(root).read("17", CAMERA))
     assert sum(relay.fetched) < 4 * video.stat().st_size / 40
+
+
+def test_opening_many_episodes_fetches_few_of_their_files(put, relay, tmp_path):
+    data = dx.open_dataset(put(write_many(tmp_path / "set", [5] * 260, 2)))
+    assert len(data) == 260 and len(relay.fetched) < 50
+    assert_same(data.read("3", "action"), signal(3, 5, "action"))
 
 
 def test_a_cut_download_is_tried_again_or_is_an_error_and_is_never_kept(put, relay, tmp_path):
