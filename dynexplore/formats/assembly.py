@@ -17,7 +17,7 @@ from dynexplore.data.catalog import Problem
 from dynexplore.data.splits import SPLITS
 from dynexplore.errors import DatasetChangedError, DatasetError
 from dynexplore.formats.listing import Array, Episode
-from dynexplore.formats.places import Shifted
+from dynexplore.formats.places import SharedChunks, Shifted, chunking
 
 MAX_EPISODES = 1_000_000
 
@@ -147,12 +147,15 @@ def cut_episodes(
         for name, array in arrays.items()
         if name not in flat
     ]
+    wholes = {
+        name: SharedChunks(a.where, rows) if chunking(a.where)[0] > 1 else a.where for name, a in flat.items()
+    }
     return [
         Episode(
             str(number),
             stop - start,
             {
-                name: Array((stop - start, *a.shape[1:]), a.dtype, Shifted(a.where, start))
+                name: Array((stop - start, *a.shape[1:]), a.dtype, Shifted(wholes[name], start))
                 for name, a in flat.items()
             },
         )

@@ -20,6 +20,7 @@ from dynexplore.formats.back_to_back import separated
 from dynexplore.formats.in_memory import episode_of
 from dynexplore.formats.listing import Array, Episode, Listing
 from dynexplore.io import files
+from dynexplore.io.zips import data_offset
 
 MAX_TEXT_BYTES = 1 << 20
 
@@ -51,10 +52,15 @@ class _MemberPlace:
     chunk_rows: int
 
     def read(self, handle: zipfile.ZipFile, start: int, stop: int, field: Field) -> NDArray[Any]:
+        entry, size = handle.getinfo(self.member), field.channels * self.dtype.itemsize
+        # To seek, zipfile reads all that lies before. That is left to a read of the last row, which checks the CRC.
+        if self.start is not None and not entry.compress_type and self.start + stop * size < entry.file_size:
+            archive: Any = handle.fp
+            offset = data_offset(archive, entry) + self.start + start * size
+            return files.read_rows(archive, offset, (stop - start, *field.shape), self.dtype)
         with handle.open(self.member) as stream:
             if self.start is None:
                 return np.ascontiguousarray(npy.read_array(stream, allow_pickle=False)[start:stop])
-            size = field.channels * self.dtype.itemsize
             stream.seek(self.start + start * size)
             return (
                 np.frombuffer(stream.read((stop - start) * size), self.dtype)
@@ -98,7 +104,7 @@ def _episode(path: Path, id: str) -> Episode:
                         npy.read_array(stream, allow_pickle=False), name, accepting="anything"
                     )
                 else:
-                    rows = shape[0] if shape and entry.compress_type else 1
+                    rows = shape[0] if shape and (entry.compress_type or is_fortran) else 1
                     place = _MemberPlace(
                         file,
                         entry.filename,

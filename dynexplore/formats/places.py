@@ -1,6 +1,7 @@
 """Places: how an outside format says where an array is, so that one reader serves them all.
 
 A place may also have ``plain_bytes(field)``, ``chunk_rows`` or ``group``, which say how to read it faster.
+One whose rows lie in files that ``file`` does not watch has ``check_unchanged(handle, start, stop)``.
 """
 
 import io
@@ -12,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from dynexplore.data.catalog import Field
+from dynexplore.data.catalog import BLOCK_BYTES, Field
 from dynexplore.errors import DatasetError
 from dynexplore.io.files import WatchedFile
 
@@ -86,6 +87,37 @@ class Blank:
 
     def read(self, handle: Any, start: int, stop: int, field: Field) -> NDArray[Any]:
         return np.full((stop - start, *field.shape), np.nan, field.dtype)
+
+
+class SharedChunks:
+    """A compressed array of ``rows`` rows that holds many episodes. Its latest chunks are kept for the next one."""
+
+    def __init__(self, whole: Place, rows: int) -> None:
+        self._whole, self._rows, self.chunk_rows = whole, rows, chunking(whole)[0]
+        self._latest: tuple[int, NDArray[Any]] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_latest": None}
+
+    @property
+    def file(self) -> Openable:
+        return self._whole.file
+
+    def read(self, handle: Any, start: int, stop: int, field: Field) -> NDArray[Any]:
+        if field.is_image or self.chunk_rows * field.row_bytes > BLOCK_BYTES:
+            return self._whole.read(handle, start, stop, field)
+        parts, latest = [], self._latest
+        if latest and 0 <= start - latest[0] < len(latest[1]):
+            parts.append(latest[1][start - latest[0] : stop - latest[0]])
+            if hasattr(self._whole, "check_unchanged"):
+                self._whole.check_unchanged(handle, start, stop)
+            start += len(parts[0])
+        if start < stop:
+            low, high = start - start % self.chunk_rows, min(stop + -stop % self.chunk_rows, self._rows)
+            chunks = self._whole.read(handle, low, high, field)
+            self._latest = (low, chunks) if chunks.nbytes <= BLOCK_BYTES else None
+            parts.append(chunks[start - low : stop - low])
+        return np.concatenate(parts)
 
 
 @dataclass(frozen=True, slots=True)

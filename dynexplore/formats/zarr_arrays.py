@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,16 +22,7 @@ from dynexplore.io import files
 
 ARRAY_MARKERS = (".zarray", "zarr.json")
 SPARSENESS_BYTES = 256 << 20  # Of an array's chunks, read to see whether it has rows of the fill value.
-KEPT_BYTES = 8 << 20  # Of an array's latest chunks, which the next episode often shares.
 MAX_CHUNKS = 1 << 24
-
-
-class _Decoded(NamedTuple):
-    """An array's ``rows`` from ``start`` on, and the names of the files that they came from."""
-
-    start: int
-    rows: NDArray[Any]
-    names: list[str]
 
 
 class Buffer:
@@ -39,7 +30,6 @@ class Buffer:
 
     Attributes:
         stamps: Each file under ``root``, with a number that changes when the file does.
-        latest: The chunks of each array that were last decoded, if they are small.
     """
 
     def __init__(self, path: Path) -> None:
@@ -53,10 +43,9 @@ class Buffer:
             dict[str, int | None].fromkeys(self._packed, 0) if self._packed is not None else self._list()
         )
         self._members: dict[str, Any] = {}
-        self.latest: dict[str, _Decoded] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_members": {}, "latest": {}}
+        return {**self.__dict__, "_members": {}}
 
     @cached_property
     def identity(self) -> object:
@@ -129,31 +118,28 @@ class ZarrPlace:
     chunk_rows: int
 
     def read(self, handle: Any, start: int, stop: int, field: Field) -> NDArray[Any]:
-        array, latest = handle(self.name), self.file.latest.get(self.name)
-        if latest and latest.start <= start and stop <= latest.start + len(latest.rows):
-            self.file.check_unchanged(latest.names)
-        else:
-            low, high = start - start % self.chunk_rows, stop + -stop % self.chunk_rows
-            if (high - low) * field.row_bytes > KEPT_BYTES:
-                return self._decoded(array, start, stop).rows
-            latest = self.file.latest[self.name] = self._decoded(array, low, min(high, array.shape[0]))
-        return latest.rows[start - latest.start : stop - latest.start].copy()
-
-    def _decoded(self, array: Any, start: int, stop: int) -> _Decoded:
-        rows = _file_shape(array)[0]
-        stretches = range(start // rows, -(-stop // rows))
-        if missing := next(filter(None, map(self.lost.get, stretches)), None):
-            raise DatasetError(f"{self.file.path}: the chunk {missing} is missing.")
-        names = [name for name, _ in _chunks(array, self.name, stretches)]
+        array = handle(self.name)
+        names = self._files(array, start, stop)
         try:
             with damage_named(f"{self.file.path}: {self.name}"):
                 if not array.shards and any(
                     "blosc" in type(c).__name__.lower() for c in array.compressors[-1:]
                 ):
                     self.file.check_blosc(names)
-                return _Decoded(start, np.asarray(array[start:stop]), names)
+                return np.asarray(array[start:stop])
         finally:
             self.file.check_unchanged(names)
+
+    def check_unchanged(self, handle: Any, start: int, stop: int) -> None:
+        self.file.check_unchanged(self._files(handle(self.name), start, stop))
+
+    def _files(self, array: Any, start: int, stop: int) -> list[str]:
+        """The names of the chunks that hold these rows."""
+        rows = _file_shape(array)[0]
+        stretches = range(start // rows, -(-stop // rows))
+        if missing := next(filter(None, map(self.lost.get, stretches)), None):
+            raise DatasetError(f"{self.file.path}: the chunk {missing} is missing.")
+        return [name for name, _ in _chunks(array, self.name, stretches)]
 
 
 def place_of(buffer: Buffer, name: str, array: Any) -> tuple[ZarrPlace, int, int]:

@@ -1,7 +1,5 @@
 """The files of a Zarr zip or of a remote Zarr folder, as a mapping that Zarr can read."""
 
-import os
-import struct
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -12,6 +10,7 @@ from dynexplore._base import extras, jsontext
 from dynexplore.data.catalog import MAX_READ_BYTES
 from dynexplore.errors import DatasetChangedError, DatasetError, FetchError
 from dynexplore.io import files
+from dynexplore.io.zips import data_offset
 
 
 class Members(Mapping[str, Any]):
@@ -51,8 +50,7 @@ class ZipMembers(Members):
     def read(self, name: str, size: int = MAX_READ_BYTES) -> bytes:
         entry = self._entries[name]
         with self.file.path.open("rb") as stream:
-            stream.seek(entry.header_offset + 26)  # There stand the lengths of the two texts before the data.
-            stream.seek(sum(struct.unpack("<HH", stream.read(4))), os.SEEK_CUR)
+            stream.seek(data_offset(stream, entry))
             return zipfile.ZipExtFile(stream, "r", entry).read(min(size, entry.file_size + 1))
 
 
