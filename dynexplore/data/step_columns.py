@@ -118,6 +118,6 @@ def find_gaps(data: TrajectorySet, dt: float | None) -> tuple[NDArray[np.bool_],
         pairs = np.stack([times[np.cumsum(data.lengths) - 1], final], axis=1)
         final_ticks = ticks_of(pairs.reshape(-1), np.full(len(data), 2))[1::2]
     before_steps, before_final_rows = (
-        ~(np.abs(lapses) <= GAP_PERIODS * period) for lapses in (ticks, final_ticks)
+        ~(np.abs(lapses, out=lapses) <= GAP_PERIODS * period) for lapses in (ticks, final_ticks)
     )
     return before_steps, before_final_rows

@@ -118,6 +118,8 @@ def read_layout(data: TrajectorySet, breaks: Collection[str] = BREAKS, dt: float
 def _with_gaps(continuity: NDArray[Any] | None, gaps: NDArray[np.bool_], lengths: Indices) -> NDArray[Any]:
     """The continuity IDs, with new ones after each gap. A trajectory without a gap keeps its own."""
     firsts = np.cumsum(lengths) - lengths
+    if continuity is None and np.count_nonzero(gaps) == np.count_nonzero(gaps[firsts]):
+        return np.zeros(len(gaps), np.int64)
     passed = np.cumsum(gaps, dtype=np.int64)
     passed -= np.repeat(passed[firsts], lengths)
     if continuity is None or not len(lengths):
