@@ -13,6 +13,7 @@ GROUPS = (
     "video",
     "blocks",
     "cameras",
+    "opening",
     "windows",
     "contexts",
     "transitions",

@@ -30,6 +30,7 @@ from dynexplore.data.catalog import (
 )
 from dynexplore.data.decisions import Decisions, checked_stretch
 from dynexplore.data.metadata_table import CLASH, flatten, metadata_table
+from dynexplore.data.pieces import whole_pieces
 from dynexplore.data.reader import Piece, Reader
 from dynexplore.data.splits import SPLITS, assign_splits, check_holds_out
 from dynexplore.io import files
@@ -236,17 +237,7 @@ class TrajectorySet:
 
     def stream(self, fields: Sequence[str]) -> Iterator[tuple[Piece, NDArray[Any]]]:
         """Every row of the named fields, trajectory by trajectory, in blocks of bounded size."""
-        forms = {name: self.fields[name] for name in self.full_names(fields)}
-        for first in range(0, len(self), 256):
-            chunk = slice(first, first + 256)
-            pieces = [
-                Piece(trajectory, name, start, stop)
-                for trajectory, length in zip(
-                    self.rows[chunk].tolist(), self.lengths[chunk].tolist(), strict=True
-                )
-                for name, field in forms.items()
-                for start, stop in field.blocks(length + extra_rows(name))
-            ]
+        for pieces in whole_pieces(self.reader.catalog, self.rows.tolist(), self.full_names(fields)):
             yield from zip(pieces, self.read_pieces(pieces), strict=True)
 
     def select(self, ids: Iterable[str] | None = None, split: str | None = None) -> TrajectorySet:
@@ -311,7 +302,7 @@ class TrajectorySet:
         dropped = self.select(ids if isinstance(ids, Mapping) else self._not_dropped(ids))
         names = [self._excludable(name) for name in ([fields] if isinstance(fields, str) else fields)]
         decided = self._with(decisions=self.decisions.excluding(dropped.ids, stretches, names, reason))
-        return decided.select(id for id in self.ids if id not in dropped)
+        return decided.select(id for id in self.ids if id not in dropped) if len(dropped) else decided
 
     def trim(self, kept: Mapping[str, tuple[int, int | None]], reason: str = "") -> TrajectorySet:
         """A set that keeps only steps ``start:stop`` of each trajectory named. A stop of None is its end."""
@@ -383,13 +374,12 @@ class TrajectorySet:
         return self.reader.catalog.trajectory_metadata[trajectory] | self.decisions.labels.get(id, {})
 
     def _with(self, *, reader: Reader | None = None, decisions: Decisions | None = None) -> TrajectorySet:
-        return TrajectorySet(
-            reader or self.reader,
-            self.rows.tolist(),
-            self.splits,
-            self.split_seed,
-            decisions or self.decisions,
-        )
+        """A copy that shares the IDs and their index, so that a decision takes no time per trajectory."""
+        changed = copy.copy(self)
+        changed.reader, changed.decisions = reader or self.reader, decisions or self.decisions
+        changed._fingerprints = {}
+        vars(changed).pop("is_whole", None)
+        return changed
 
     def _with_splits(self, splits: Sequence[str], seed: int | None) -> TrajectorySet:
         return TrajectorySet(self.reader, self.rows.tolist(), splits, seed, self.decisions)

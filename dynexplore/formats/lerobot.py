@@ -1,12 +1,14 @@
-"""LeRobot v2 and v3, and GR00T's variant. Episodes are found in the data itself, and compared with ``meta``."""
+"""LeRobot v2 and v3, and GR00T's variant. Episodes are found in the data, or taken from a sound ``meta``."""
 
 import re
 from collections.abc import Collection, Mapping
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from dynexplore._base import jsontext
+from dynexplore._base.garbage import collector_paused
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count, some
 from dynexplore.data.catalog import Problem
@@ -14,16 +16,18 @@ from dynexplore.errors import DatasetError
 from dynexplore.formats import lerobot_meta as meta
 from dynexplore.formats.assembly import check_declared, dig, left_out_if_damaged, positive, sidecar
 from dynexplore.formats.lerobot_cameras import Camera, depth_unit
-from dynexplore.formats.lerobot_rows import Rows, find_episodes
+from dynexplore.formats.lerobot_listed import listed_episodes
+from dynexplore.formats.lerobot_meta import LANGUAGE_COLUMNS
+from dynexplore.formats.lerobot_rows import Rows, data_files, find_episodes
 from dynexplore.formats.listing import Episode, Listing
 from dynexplore.formats.tables import Tables
 from dynexplore.io.video import Decoders
 
-LANGUAGE_COLUMNS = ("language_persistent", "language_events")
 _LOCATOR = re.compile(r"videos/|data[/_](chunk|file)_index|meta/|dataset_(from|to)_index")
 
 
-def read(root: Path) -> Listing:
+@collector_paused()
+def read(root: Path, *, scan: bool = False) -> Listing:
     info, problems = meta.load_info(root), list[Problem]()
     if (storage := info.get("storage_format") or "lerobot") != "lerobot":
         raise DatasetError(
@@ -31,24 +35,26 @@ def read(root: Path) -> Listing:
             "MP4, can be read."
         )
     features = info["features"]
-    found = find_episodes(root, problems)
-    listed = meta.records(root, "episodes", "episode_index", problems)
-    language = meta.task_texts(root, problems)
+    of_meta: list[Problem] = []
+    listed = meta.records(root, "episodes", "episode_index", of_meta)
+    language = meta.task_texts(root, of_meta)
+    modality, data = sidecar(root / meta.MODALITY, of_meta), data_files(root)
+    found = None
+    if not scan and not of_meta:
+        found = listed_episodes(root, data, info, listed, language.get("task", {}), is_groot=bool(modality))
+    found = found or find_episodes(root, data, problems)
+    problems += of_meta
     pictures = [key for key, feature in features.items() if dig(feature, "dtype") in ("image", "video")]
+    locators = {"length", "episode_index", *filter(_LOCATOR.match, set().union(*listed.values()))}
     tables, decoders, episodes = Tables(), Decoders(), []
     for number, rows in found.items():
         entry = listed.get(number, {})
-        metadata = {
-            key: value
-            for key, value in entry.items()
-            if not _LOCATOR.match(key) and key not in ("length", "episode_index")
-        }
+        metadata = {key: value for key, value in entry.items() if key not in locators}
         episode = Episode(str(number), rows.length, tables.arrays(rows.segments, pictures), metadata)
         check_declared(episode.id, entry, "length", rows.length, problems, episode.id)
         _add_language(episode, rows, tables, problems)
         episodes.append(episode)
     _add_tasks(episodes, found, language.get("task", {}), problems)
-    modality = sidecar(root / meta.MODALITY, problems)
     for key in pictures:
         if episodes and dig(features[key], "dtype") == "video" and key not in episodes[0].arrays:
             Camera(root, info, key, decoders, by_index=bool(modality)).attach(
@@ -90,8 +96,10 @@ def _add_tasks(
     for episode, rows in zip(episodes, found.values(), strict=True):
         listed = episode.metadata.get("tasks") or []
         listed = listed if isinstance(listed, list) else [listed]
+        indices = rows.columns.get("task_index", np.empty(0))
+        is_single = not np.count_nonzero(indices != indices[:1])
         numbers = [
-            f"{number:.0f}" for number in dict.fromkeys(rows.columns.get("task_index", np.empty(0)).tolist())
+            f"{number:.0f}" for number in dict.fromkeys((indices[:1] if is_single else indices).tolist())
         ]
         if task := texts.get(numbers[0] if numbers else "") or next(iter(listed), None):
             episode.metadata["task"] = task
@@ -127,11 +135,12 @@ def _compare(
         )
     check_declared(meta.INFO, info, "total_episodes", len(found), problems)
     check_declared(meta.INFO, info, "total_frames", sum(rows.length for rows in found.values()), problems)
-    template, misplaced = info.get("data_path"), []
+    template, misplaced, path_of = info.get("data_path"), [], cache(lambda name: root / name)
     for number, rows in found.items():
-        chunk, file = (dig(listed.get(number), f"data/{name}_index") for name in ("chunk", "file"))
+        entry = listed.get(number, {})
+        chunk, file = entry.get("data/chunk_index"), entry.get("data/file_index")
         if isinstance(template, str) and isinstance(chunk, int) and isinstance(file, int):
-            named = meta.fill_template(root, template, "", chunk, file, number)
+            named = path_of(meta.fill_template(template, "", chunk, file, number))
             if named != rows.segments[0].table.file.path:
                 misplaced.append(str(number))
     if misplaced:

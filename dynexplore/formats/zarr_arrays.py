@@ -119,11 +119,7 @@ class ZarrPlace:
 
     def read(self, handle: Any, start: int, stop: int, field: Field) -> NDArray[Any]:
         array = handle(self.name)
-        rows = _file_shape(array)[0]
-        stretches = range(start // rows, -(-stop // rows))
-        if missing := next(filter(None, map(self.lost.get, stretches)), None):
-            raise DatasetError(f"{self.file.path}: the chunk {missing} is missing.")
-        names = [name for name, _ in _chunks(array, self.name, stretches)]
+        names = self._files(array, start, stop)
         try:
             with damage_named(f"{self.file.path}: {self.name}"):
                 if not array.shards and any(
@@ -133,6 +129,17 @@ class ZarrPlace:
                 return np.asarray(array[start:stop])
         finally:
             self.file.check_unchanged(names)
+
+    def check_unchanged(self, handle: Any, start: int, stop: int) -> None:
+        self.file.check_unchanged(self._files(handle(self.name), start, stop))
+
+    def _files(self, array: Any, start: int, stop: int) -> list[str]:
+        """The names of the chunks that hold these rows."""
+        rows = _file_shape(array)[0]
+        stretches = range(start // rows, -(-stop // rows))
+        if missing := next(filter(None, map(self.lost.get, stretches)), None):
+            raise DatasetError(f"{self.file.path}: the chunk {missing} is missing.")
+        return [name for name, _ in _chunks(array, self.name, stretches)]
 
 
 def place_of(buffer: Buffer, name: str, array: Any) -> tuple[ZarrPlace, int, int]:
