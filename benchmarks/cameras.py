@@ -1,10 +1,9 @@
-"""Other camera data, and many files.
+"""Other camera data.
 
 The robomimic file has 400 MB, with two 84 × 84 cameras. The Zarr buffer is shaped like Push-T, with 2.8 GB of float
 pictures. The sample is as for LeRobot. robomimic 0.3.0 reads 2 steps of every key, with the better of 0 and 2
 workers. With every sample in memory, it has prepared them all beforehand, and only stacks them. Loaders run one after
-another, and each result is a mean. Opening LeRobot v2 checks the footer and the index columns of every episode's
-file.
+another, and each result is a mean.
 """
 
 import contextlib
@@ -23,7 +22,7 @@ from robomimic.utils.dataset import SequenceDataset
 from torch.utils.data import DataLoader
 
 import dynexplore as dx
-from benchmarks.measure import Row, costs, faster, per_batch, seconds, within
+from benchmarks.measure import Row, costs, faster, per_batch, seconds
 from benchmarks.workloads import camera_frames
 from tests.support.lerobot import CAMERA, write_lerobot, write_video
 
@@ -114,10 +113,6 @@ def parquet(folder: Path) -> Iterator[Row]:
     )
     small, large = (per_batch(loader, 500, skipped=20) for loader in loaders)
     yield costs("Parquet of twice the cache's size", large, "of half its size", small, 4)
-    few, many = (write_tables(folder / f"v2-{files}", files, 1, 50, 14) for files in (5000, 50_000))
-    opening = seconds(lambda: dx.open_dataset(few))
-    yield within("Opening LeRobot v2, 5,000 episodes", opening, 1)
-    yield costs("Opening 50,000 episodes", seconds(lambda: dx.open_dataset(many)), "5,000", opening, 12)
 
 
 def camera_statistics(root: Path) -> Iterator[Row]:

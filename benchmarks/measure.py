@@ -19,12 +19,16 @@ def seconds(job: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def medians(*jobs: Callable[[], object], rounds: int = 6, calls: int = 50) -> list[float]:
-    """The median seconds of each job. They take turns, so that a change in the machine's load hits all."""
+def medians(*jobs: Callable[[], object], rounds: int = 6, calls: int = 50, together: int = 1) -> list[float]:
+    """The median seconds of each job. They take turns, so that a change in the machine's load hits all.
+
+    Args:
+        together: Take the mean of so many calls first, for a loader that reads many batches at once.
+    """
     times: list[list[float]] = [[] for _ in jobs]
     for turn in range(rounds + 1):
         for job, own in zip(jobs, times, strict=True):
-            taken = [seconds(job) for _ in range(calls)]
+            taken = [sum(seconds(job) for _ in range(together)) / together for _ in range(calls)]
             own += taken if turn else []  # The first round warms up.
     return [statistics.median(own) for own in times]
 

@@ -97,7 +97,15 @@ def lerobot_loaders(root: Path, cameras: Sequence[str] = CAMERAS, **options: obj
     if not cameras:
         yield DataLoader(theirs, BATCH, shuffle=True, **options)
     for workers in (CORES, CORES + 1):  # They are spawned, since a fork would share its decoders.
-        yield DataLoader(theirs, BATCH, True, num_workers=workers, multiprocessing_context="spawn", **options)
+        yield DataLoader(
+            theirs,
+            BATCH,
+            True,
+            num_workers=workers,
+            multiprocessing_context="spawn",
+            persistent_workers=True,
+            **options,
+        )
 
 
 def on_every_core(job: Callable[..., int], *arguments: object) -> float:

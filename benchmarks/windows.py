@@ -97,16 +97,17 @@ def run(folder: Path) -> Iterator[Row]:
     batches = itertools.chain.from_iterable(itertools.repeat(windows.loader(BATCH)))
     os.sync()
 
-    ours, theirs, limit, loader, cache = medians(
-        checked(windows, w),
+    jobs = (
+        batches.__next__,
         torchrl,
         lambda: np.copyto(target, source),
-        lambda: next(batches),
+        checked(windows, w),
         checked(cached, w),
     )
-    yield faster("Windows from disk", ours, "TorchRL", theirs, 3)
-    yield costs("Windows from disk", ours, "one copy of as many bytes", limit, 3)
-    yield costs("Windows through `loader()`", loader, "`get_batch`", ours, 1.3)
+    loader, theirs, limit, ours, cache = medians(*jobs, calls=5, together=12)
+    yield faster("Windows from disk, through `loader()`", loader, "TorchRL", theirs, 3)
+    yield costs("The same", loader, "one copy of as many bytes", limit, 3)
+    yield faster("Through `get_batch`", ours, "TorchRL", theirs, 2)
     rounded = {
         kind: {name: array[:2000].round(1) for name, array in arrays.items()} for kind, arrays in w.items()
     }

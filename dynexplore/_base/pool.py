@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, wait
 from typing import Any
@@ -12,6 +12,7 @@ from dynexplore._base.processes import Job, Processes, outcome_of
 
 MAX_DEFAULT_THREADS = 32
 MAX_PORTION = 64  # The weight of the jobs that a thread takes at once.
+TOO_MANY = 2  # Tasks that wait for one thread, while another has none.
 WAKE_SECONDS = 0.05
 
 
@@ -49,7 +50,7 @@ class Pool:
         self.threads, self.backlog = threads, 0
         self._context, self._in_processes, self._imports = context, in_processes, imports
         self._waiting: deque[Task] = deque()
-        self._changed = threading.Condition()
+        self._changed, self._closing = threading.Condition(), threading.Lock()
         self._threads: list[threading.Thread] = []
         self._processes: Processes | None = None
         self._is_closed, self._pid = False, os.getpid()
@@ -97,12 +98,13 @@ class Pool:
             while self._waiting:
                 self._waiting.pop().set_exception(CancelledError())
             self._changed.notify_all()
-        if self._processes:
-            self._processes.stop()
-        for thread in self._threads:
-            thread.join()
-        if self._processes:
-            self._processes.close()
+        with self._closing:
+            if self._processes:
+                self._processes.stop()
+            for thread in self._threads:
+                thread.join()
+            if self._processes:
+                self._processes.close()
 
     def _start(self) -> None:
         if self._in_processes:
@@ -132,16 +134,27 @@ class Pool:
                 room, taken = min(MAX_PORTION, self.backlog / (4 * self.threads)), []
                 for task in self._waiting:
                     if task.after is None or task.after.thread == number:
-                        task.thread, task.after = number, None
+                        task.thread = number
                         taken.append(task)
                         if (room := room - task.weight) <= 0:
                             break
+                taken = taken or self._surplus()
                 for task in taken:
                     self._waiting.remove(task)
+                    task.thread, task.after = number, None
                 if taken:
                     return taken
                 self._changed.wait()
         return []
+
+    def _surplus(self) -> list[Task]:
+        """A task of a thread that has too many. It costs a seek, once, since its followers move with it."""
+        queues = defaultdict(list)
+        for task in self._waiting:
+            if task.after and task.after.thread is not None:
+                queues[task.after.thread].append(task)
+        longest = max(queues.values(), key=len, default=[])
+        return longest[-1:] if len(longest) >= TOO_MANY else []
 
 
 def default_threads(ranks: int | None = None) -> int:

@@ -27,7 +27,12 @@ Job = Callable[[Any], Iterable[Any]]  # It gets the pool's context, and yields i
 
 POLL_SECONDS = 0.2
 NICENESS = 5  # The training loop comes first.
-ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+ENVIRONMENT = {
+    **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
+    # Otherwise glibc hands each frame's memory back to the system, and faults it in again for the next.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+}
 _LEADER = "import sys; sys.path[:] = sys.argv[1:]; from dynexplore._base.processes import lead; lead()"
 
 
@@ -59,7 +64,7 @@ class Processes:
             self._leader = subprocess.Popen(
                 [sys.executable, "-c", _LEADER, *map(os.fspath, sys.path)],
                 stdin=start,
-                env=os.environ | ONE_THREAD,
+                env=os.environ | ENVIRONMENT,
                 pass_fds=descriptors,
                 process_group=0,  # So that Ctrl-C reaches the training process alone.
             )

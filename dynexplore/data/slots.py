@@ -100,7 +100,8 @@ class Slots:
         """``[B]``: the first row that each sample holds."""
         return np.clip(self.anchors + self.reach[0], self.first, self.last)
 
-    @property
+    @cached_property
     def highest(self) -> Indices:
         """``[B]``: the last row that each sample holds."""
-        return np.clip(self.anchors + self.reach[1], self.first, self.last)
+        highest: Indices = np.minimum(np.maximum(self.anchors + self.reach[1], self.first), self.last)
+        return highest

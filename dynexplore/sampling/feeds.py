@@ -40,6 +40,10 @@ def resize(pictures: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:
     dtype, axis = pictures.dtype, colour_axis(pictures.shape[1:])
     is_exact = dtype in (np.uint8, np.float32, np.float64)
     planes = torch.from_numpy(pictures if is_exact else pictures.astype(np.float64))
+    if (
+        len(planes) == 1
+    ):  # PyTorch goes by the strides, and takes twice as long with those of NumPy's new axis.
+        planes = planes[0].unsqueeze(0)
     planes = planes[:, None] if axis is None else planes.movedim(axis + 1, 1)
     planes = torch.nn.functional.interpolate(planes, size, mode="bilinear", antialias=True)
     resized = (planes[:, 0] if axis is None else planes.movedim(1, axis + 1)).numpy()

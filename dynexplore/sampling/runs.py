@@ -118,7 +118,7 @@ class Runs:
     def slots(self, anchors: Anchors, offsets: Offsets, *, of_state: bool = False) -> Slots:
         """The slots at ``offsets`` from each anchor, clipped to its run."""
         last = self.last_state if of_state else self.last
-        return Slots(anchors.steps, self.first[anchors.runs], last[anchors.runs], offsets)
+        return Slots(anchors.steps, self.first.take(anchors.runs), last.take(anchors.runs), offsets)
 
     def why(self, positions: Indices, steps: Indices, anchors: Indices) -> NDArray[np.int8]:
         """Why each step cannot join the run of its anchor, or ``Reason.target`` if it can.

@@ -187,10 +187,9 @@ class Samples(BatchedDataset):
         return self.runs.first + self.margin[0], self.runs.last - self.margin[1]
 
     def _slots(self, anchors: Anchors) -> dict[str, Slots]:
-        return {
-            name: self.runs.slots(anchors, key.offsets, of_state=key.is_state)
-            for name, key in self.keys.items()
-        }
+        alike = {(key.offsets, key.is_state) for key in self.keys.values()}
+        slots = {own: self.runs.slots(anchors, own[0], of_state=own[1]) for own in alike}
+        return {name: slots[key.offsets, key.is_state] for name, key in self.keys.items()}
 
     def _fitted(self) -> Normalizer:
         return fit_normalizer(self.data, self.keys, self.breaks)

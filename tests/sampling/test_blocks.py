@@ -44,7 +44,7 @@ def slow_order(lengths, batch_size, pool_size, seed):
     [shuffled] = dx.WindowSampler(len(blocks), len(blocks), seed=seed)
     line = iter([sample for number in shuffled for sample in blocks[number]])
     per_position = max(1, min(pool_size, count // 2) // (batch_size * BLOCK))
-    lanes = max(1, min(batch_size * per_position, 2 * count // BLOCK))
+    lanes = max(1, min(batch_size * per_position, count // BLOCK))
     period = max(lanes, batch_size)
     lane_at = [place % period * lanes // period for place in range(count)]
     queues = {

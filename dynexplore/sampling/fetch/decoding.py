@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -71,27 +71,27 @@ class DecodedFeed:
             return max(map(len, self.reader.groups(self._longest, self.feed.field, steps)), default=1)
         return 1
 
-    def fill(self, trajectory: int, steps: Indices) -> Iterator[int]:
-        """Keep the steps, and the rest of their groups, while there is room. It yields as a ``DecodeJob`` does."""
+    def fill(self, rows: Indices) -> Iterator[int]:
+        """Keep the rising rows, and the rest of their groups, while there is room. It yields as a job does."""
         assert self.cache
-        cache, first = self.cache, int(self.first_rows[trajectory])
-        if not len(steps := steps[cache.missing(first + steps)]):
-            return
-        groups, deadline = deque(self.reader.groups(trajectory, self.feed.field, steps)), 0.0
+        cache, groups, deadline = self.cache, deque[tuple[int, range]](), 0.0
+        for trajectory, steps in self._by_trajectory(rows[cache.missing(rows)]):
+            groups += (
+                (trajectory, group) for group in self.reader.groups(trajectory, self.feed.field, steps)
+            )
         while groups:
-            group = groups.popleft()
+            trajectory, group = groups.popleft()
+            first = int(self.first_rows[trajectory])
             if not (is_ours := cache.claim(first + group.start)):
                 deadline = deadline or time.monotonic() + PATIENCE_SECONDS
                 if time.monotonic() < deadline:  # Do the other groups first. By then this one will be there.
-                    groups.append(group)
+                    groups.append((trajectory, group))
                     time.sleep(0.001)
                     yield NOT_DECODED
                     continue
             try:
-                members = np.arange(group.start, group.stop)
-                for step, pixels, decoded in self._decode(
-                    trajectory, members[cache.missing(first + members)]
-                ):
+                steps = np.arange(group.start, group.stop)
+                for step, pixels, decoded in self._decode(trajectory, steps[cache.missing(first + steps)]):
                     yield decoded
                     if not cache.keep(first + step, self._pack(pixels)):
                         yield NO_ROOM
@@ -100,17 +100,27 @@ class DecodedFeed:
                 if is_ours:
                     cache.end_claim(first + group.start)
 
-    def rows(self, trajectory: int, steps: Indices, will_go_on: bool) -> Iterator[Picture]:
-        """Each step as it is delivered: from the cache if that has it, and otherwise decoded."""
-        first, missing = int(self.first_rows[trajectory]), []
-        for step in steps.tolist():
-            if packed := self.cache and self.cache.get(first + step):
-                yield Picture(step, self._unpack(packed), NOT_DECODED)
-            else:
-                missing.append(step)
-        for step, pixels, decoded in self._decode(trajectory, np.array(missing, np.int64), will_go_on):
-            # A batch has JPEG's losses whether or not the cache had room.
-            yield Picture(step, self._unpack(self._pack(pixels)) if self.jpeg_quality else pixels, decoded)
+    def read(self, outs: Mapping[int, NDArray[Any]], will_go_on: bool) -> Iterator[int]:
+        """Write each of the rising rows to its array, from the cache or else decoded. It yields as a job does."""
+        rows = np.array(list(outs))
+        kept = self.cache.get(rows) if self.cache else [None] * len(rows)
+        for out, packed in zip(outs.values(), kept, strict=True):
+            if packed:
+                self._unpack(packed, out)
+                yield NOT_DECODED
+        for trajectory, steps in self._by_trajectory(rows[[not packed for packed in kept]]):
+            for step, pixels, decoded in self._decode(trajectory, steps, will_go_on):
+                # By way of bytes, so that a batch has JPEG's losses whether or not the cache had room.
+                self._unpack(self._pack(pixels), outs[int(self.first_rows[trajectory]) + step])
+                yield decoded
+
+    def trajectories_of(self, rows: Indices) -> Indices:
+        return self.first_rows.searchsorted(rows, side="right") - 1
+
+    def _by_trajectory(self, rows: Indices) -> Iterator[tuple[int, Indices]]:
+        trajectories = self.trajectories_of(rows)
+        for trajectory in dict.fromkeys(trajectories.tolist()):
+            yield trajectory, rows[trajectories == trajectory] - self.first_rows[trajectory]
 
     def _decode(self, trajectory: int, steps: Indices, will_go_on: bool = False) -> Iterator[Picture]:
         wanted, passed = set(steps.tolist()), 0
@@ -130,11 +140,13 @@ class DecodedFeed:
         pixels = np.ascontiguousarray(np.moveaxis(pixels, self._colours, 2))
         return bytes(_jpeg().encode_jpeg(pixels, self.jpeg_quality, colorsubsampling="420"))
 
-    def _unpack(self, packed: bytes | memoryview) -> NDArray[Any]:
+    def _unpack(self, packed: bytes | memoryview, out: NDArray[Any]) -> None:
         if not self.jpeg_quality:
-            return np.frombuffer(packed, self.form.dtype).reshape(self.form.shape)
-        pixels: NDArray[Any] = _jpeg().decode_jpeg(packed)
-        return pixels if self._colours == 2 else pixels.transpose(2, 0, 1)
+            out[...] = np.frombuffer(packed, out.dtype).reshape(out.shape)
+        elif self._colours == 2:
+            _jpeg().decode_jpeg(packed, buffer=out)
+        else:
+            out[...] = _jpeg().decode_jpeg(packed).transpose(2, 0, 1)
 
     def _digests(self) -> tuple[str, str]:
         catalog = self.reader.catalog
@@ -154,34 +166,32 @@ class Decodable(NamedTuple):
 
 @dataclass(frozen=True)
 class DecodeJob:
-    """Some rising steps of one trajectory. For each it yields how many rows were decoded to get it.
+    """Some rising rows of one feed. For each it yields how many rows were decoded to get it.
 
     Attributes:
         feed: Its place among the context's feeds.
         fills: Whether to keep them in the cache.
-        cells: Where each step goes in the scratch memory, if it goes there.
+        cells: Where each row goes in the scratch memory, if it goes there.
     """
 
     feed: int
-    trajectory: int
-    steps: list[int]
+    rows: list[int]
     fills: bool
     cells: list[int] | None
     will_go_on: bool
 
     def __call__(self, context: Decodable) -> Iterator[int]:
-        feed, steps = context.feeds[self.feed], np.array(self.steps)
+        feed = context.feeds[self.feed]
         if self.fills:
             with suppress(
                 DatasetError
             ):  # Perhaps a neighbour's. A row that is needed and missing reports it.
-                yield from feed.fill(self.trajectory, steps)
+                yield from feed.fill(np.array(self.rows))
         if self.cells:
-            form, cells = feed.form, dict(zip(self.steps, self.cells, strict=True))
+            form, cells = feed.form, zip(self.rows, self.cells, strict=True)
             memory = context.scratch.mapped(max(self.cells) + form.row_bytes)
-            for step, pixels, decoded in feed.rows(self.trajectory, steps, self.will_go_on):
-                np.ndarray(form.shape, form.dtype, memory, cells[step])[...] = pixels
-                yield decoded
+            outs = {row: np.ndarray(form.shape, form.dtype, memory, cell) for row, cell in cells}
+            yield from feed.read(outs, self.will_go_on)
 
 
 @cache

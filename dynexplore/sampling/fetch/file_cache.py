@@ -82,9 +82,10 @@ class FileCache:
     def missing(self, rows: Indices) -> NDArray[np.bool_]:
         return np.asarray(self.locate(rows)[1] == 0)
 
-    def get(self, row: int) -> memoryview | None:
-        memory, [start] = self.locate(np.array([row]))
-        return memory[start : start + self._sizes[row], 0].data if start else None
+    def get(self, rows: Indices) -> list[memoryview | None]:
+        memory, starts = self.locate(rows)
+        flat, sizes = memory[:, 0].data, self._sizes[rows].tolist()
+        return [flat[at : at + size] if at else None for at, size in zip(starts.tolist(), sizes, strict=True)]
 
     def keep(self, row: int, packed: bytes | memoryview) -> bool:
         """Whether there was room for it."""

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from dynexplore.sampling.fetch.scratch import Scratch
 
 # For each thread, so that none is ever idle. Past either, only the batches that come next are decoded.
 ROWS_AHEAD, SCRATCH_BYTES = 128, 32 << 20
+ROWS_PER_JOB = 16
 LONG_GROUP = (
     8  # Steps. From here on, a job is worth sending to the decoder that has the group's earlier frames.
 )
@@ -48,12 +49,11 @@ class _Ordered:
     last_turn: int
 
 
-class _Stretch(NamedTuple):
-    """Rows of one trajectory that one job decodes. The first is needed when ``due`` of the turn has passed."""
+class _Portion(NamedTuple):
+    """The rows of one job. The first is needed when ``due`` of the turn has passed."""
 
     due: float
     feed: DecodedFeed
-    trajectory: int
     rows: list[int]
 
 
@@ -99,9 +99,9 @@ class Prefetcher:
         by_feed = defaultdict(list)
         for feed, rows in needs:
             by_feed[feed].append(rows)
-        stretches = [own for feed, parts in by_feed.items() for own in self._missing(feed, parts, turn)]
-        for stretch in sorted(stretches, key=lambda stretch: stretch.due):
-            self._order(stretch, turn, is_urgent=False)
+        portions = [own for feed, parts in by_feed.items() for own in self._missing(feed, parts, turn)]
+        for portion in sorted(portions, key=lambda portion: portion.due):
+            self._order(portion, turn, is_urgent=False)
 
     def take(self, need: Need, out: NDArray[Any]) -> None:
         """Fill the contiguous ``out`` with rows of the current turn.
@@ -117,8 +117,8 @@ class Prefetcher:
                 places.append(feed.ready_cache.locate(rows))
             if places and np.any([starts for _, starts in places], axis=0).all():
                 break
-            for stretch in self._missing(feed, [rows], self._turn):
-                self._order(stretch, self._turn, is_urgent=True)
+            for portion in self._missing(feed, [rows], self._turn):
+                self._order(portion, self._turn, is_urgent=True)
         flat = out.reshape(len(rows), -1).view(np.uint8)
         for memory, starts in places:
             _copy_out(memory, starts, flat)
@@ -138,13 +138,13 @@ class Prefetcher:
     def close(self) -> None:
         self._pool.close()
 
-    def _missing(self, feed: DecodedFeed, parts: list[Indices], turn: int) -> Iterator[_Stretch]:
+    def _missing(self, feed: DecodedFeed, parts: list[Indices], turn: int) -> list[_Portion]:
         """The rows that are neither in the cache nor on their way. Those on their way are held for this turn too."""
         rows = np.concatenate([part.reshape(-1) for part in parts])
         dues = np.concatenate([np.arange(part.size) / part.size for part in parts])
         rows, firsts = np.unique(rows, return_index=True)
         if feed.ready_cache and not len(rows := rows[is_missing := feed.ready_cache.missing(rows)]):
-            return
+            return []
         dues, ordered = dues[firsts[is_missing] if feed.ready_cache else firsts], self._ordered[feed]
         if feed not in self._full and feed.cache and not feed.cache.has_room(feed.form.row_bytes):
             self._full.add(feed)
@@ -154,21 +154,27 @@ class Prefetcher:
             if own := ordered.get(row):
                 own.last_turn, is_new[place] = max(own.last_turn, turn), False
         rows, dues = rows[is_new], dues[is_new]
-        trajectories = feed.first_rows.searchsorted(rows, side="right") - 1
-        is_first = (np.diff(trajectories, prepend=-1) != 0) | (np.diff(rows, prepend=0) > feed.group_steps)
-        for start, stop in itertools.pairwise([*np.flatnonzero(is_first).tolist(), len(rows)]):
-            yield _Stretch(dues[start:stop].min(), feed, int(trajectories[start]), rows[start:stop].tolist())
+        # Rows that may share a group stay together. Short stretches are joined, in the order of need.
+        is_first = np.diff(feed.trajectories_of(rows), prepend=-1) != 0
+        edges = np.flatnonzero(is_first | (np.diff(rows, prepend=0) > feed.group_steps))
+        listed, dues = rows.tolist(), np.minimum.reduceat(dues, edges)
+        stretches = sorted(zip(dues.tolist(), itertools.pairwise([*edges.tolist(), len(rows)]), strict=True))
+        is_long = feed.group_steps >= LONG_GROUP
+        least = 1 if is_long else min(ROWS_PER_JOB, len(rows) // max(1, self._pool.threads))
+        joined: list[_Portion] = []
+        for due, (start, stop) in stretches:
+            if not joined or len(joined[-1].rows) >= least:
+                joined.append(_Portion(due, feed, []))
+            joined[-1].rows.extend(listed[start:stop])
+        return joined
 
-    def _order(self, stretch: _Stretch, turn: int, *, is_urgent: bool) -> None:
-        _, feed, trajectory, rows = stretch
+    def _order(self, portion: _Portion, turn: int, *, is_urgent: bool) -> None:
+        feed, rows = portion.feed, sorted(portion.rows)
         ordered, fills = self._ordered[feed], feed not in self._full and not is_urgent
         cells = None if fills and feed.ready_cache else self._scratch.lend(len(rows), feed.form.row_bytes)
-        first = int(feed.first_rows[trajectory])
         reads_on = self._reads_on and not fills and feed.group_steps >= LONG_GROUP
-        before = ordered.get(rows[0] - 1) if reads_on and rows[0] > first and not is_urgent else None
-        job = DecodeJob(
-            self._numbers[feed], trajectory, [row - first for row in rows], fills, cells, reads_on
-        )
+        before = ordered.get(rows[0] - 1) if reads_on and not is_urgent else None
+        job = DecodeJob(self._numbers[feed], rows, fills, cells, reads_on)
         task = self._pool.submit(job, len(rows), after=before.task if before else None, is_urgent=is_urgent)
         self._uncounted[task] = feed
         self.counts.is_cache_short |= feed in self._full

@@ -62,7 +62,7 @@ class Lanes:
         self.blocks = blocks
         # As many as have a whole block in the pool. Each costs a seek, so small data has fewer than a batch.
         per_position = max(1, min(pool_size, blocks.count // 2) // (batch_size * blocks.size))
-        lanes = max(1, min(batch_size * per_position, 2 * blocks.count // blocks.size))
+        lanes = max(1, min(batch_size * per_position, blocks.count // blocks.size))
         # The pattern of lanes repeats after so many places.
         self._period = max(lanes, batch_size)
         self._lane_at = np.arange(self._period) * lanes // self._period

@@ -3,6 +3,7 @@
 import hashlib
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dynexplore.data.slots import Indices
 
@@ -17,16 +18,23 @@ def permute(places: Indices, count: int, key: str) -> Indices:
     """
     round_keys = np.frombuffer(hashlib.sha512(key.encode()).digest(), "<u4", ROUNDS)
     bits = max(6, (count - 1).bit_length())
-    values, todo = places.copy(), np.arange(len(places))
+    values = _scrambled(places, bits, round_keys)
+    todo = np.flatnonzero(values >= count)
     while len(todo):
-        low_bits, high_bits = bits // 2, bits - bits // 2
-        high = (values[todo] >> low_bits).astype(np.uint32)
-        low = (values[todo] & ((1 << low_bits) - 1)).astype(np.uint32)
-        for round_key in round_keys:
-            mixed = (low + round_key) * np.uint32(0x9E3779B1)
-            mixed = (mixed ^ (mixed >> 15)) * np.uint32(0x85EBCA6B)
-            high, low = low, high ^ (mixed >> (32 - high_bits))
-            high_bits, low_bits = low_bits, high_bits
-        values[todo] = image = high.astype(np.int64) << low_bits | low
+        values[todo] = image = _scrambled(values[todo], bits, round_keys)
         todo = todo[image >= count]
     return values
+
+
+def _scrambled(values: Indices, bits: int, round_keys: NDArray[np.uint32]) -> Indices:
+    low_bits, high_bits = bits // 2, bits - bits // 2
+    high, low = (values >> low_bits).astype(np.uint32), (values & ((1 << low_bits) - 1)).astype(np.uint32)
+    for round_key in round_keys:
+        mixed = low + round_key
+        mixed *= np.uint32(0x9E3779B1)
+        mixed ^= mixed >> 15
+        mixed *= np.uint32(0x85EBCA6B)
+        mixed >>= 32 - high_bits
+        mixed ^= high
+        high, low, high_bits, low_bits = low, mixed, low_bits, high_bits
+    return np.asarray(high.astype(np.int64) << low_bits | low)

@@ -20,7 +20,8 @@ from dynexplore.sampling.fetch.decoding import DecodedFeed
 from dynexplore.sampling.fetch.prefetcher import Counts, Need, Prefetcher
 from dynexplore.sampling.loading.order import Order
 
-BYTES_AT_ONCE = {"cpu": 6 << 20, "cuda": 128 << 20}  # What a CPU reads at once should stay in its caches.
+BYTES_AT_ONCE = {"cpu": 40 << 20, "cuda": 128 << 20}
+DECODED_AT_ONCE = 8 << 20  # Less, since the first batch of a bundle waits for the pictures of the last.
 SAMPLES_AT_ONCE = 1 << 15
 BUNDLES_READY = 2
 MAX_TURNS_AHEAD = 4096
@@ -62,7 +63,8 @@ class Reading:
 
     def __init__(self, dataset: Readable, order: Order, threads: int, finish: Callable[[Any], Any]) -> None:
         self._dataset, self._finish, self._has_thread = dataset, finish, threads > 0
-        self._room = BYTES_AT_ONCE.get(dataset.device.type, 0) // max(1, dataset.sample_bytes)
+        most = DECODED_AT_ONCE if dataset.decoded_feeds else BYTES_AT_ONCE.get(dataset.device.type, 0)
+        self._room = most // max(1, dataset.sample_bytes)
         self._turns = self._in_turns(order, enumerate(iter(order), order.start))
         self._ahead: deque[list[list[Indices]]] = deque()  # The turn that is being read, and those requested.
         self._least_ahead, self._requested = 2 if threads or order.shuffle == "blocks" else 1, 0
