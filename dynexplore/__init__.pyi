@@ -58,6 +58,7 @@ from .recording.context import EpisodeContext as EpisodeContext
 from .recording.record import record as record
 from .recording.recorder import EpisodeRecorder as EpisodeRecorder
 from .recording.recorder import RecordingSummary as RecordingSummary
+from .sampling import ops as ops
 from .sampling import presets as presets
 from .sampling.fetch.cache import Cache as Cache
 from .sampling.loading.collectives import failing_together as failing_together

@@ -47,10 +47,14 @@ class Contents:
 
 
 def sample_contents(samples: Samples, index: int) -> Contents:
-    before, after, batch = samples.stages(index)
-    contents = Contents(batch=batch)
+    stages = samples.pipeline.stages(plan := samples.plan([index]))
+    contents = Contents(
+        batch=samples.arrange({name: own[-1][1].clone() for name, own in stages.items()}, plan)
+    )
     for name, key in samples.keys.items():
-        stored, delivered = (stage[name][0].numpy(force=True) for stage in (before, after))
+        stored, delivered = (
+            stages[name][stage][1][0].numpy(force=True) for stage in (-2 if key.take.normalize else -1, -1)
+        )
         if key.is_picture:  # Joined cameras are shown one by one.
             ends = np.cumsum([part[key.join_axis] for part in key.parts])[:-1]
             for feed, part in zip(key.feeds, np.split(delivered, ends, 1 + key.join_axis), strict=True):

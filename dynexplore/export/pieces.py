@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore.data.catalog import Field, is_camera
+from dynexplore.data.catalog import Field, colour_axis, is_camera
 from dynexplore.data.parallel import map_pictures
 from dynexplore.data.reader import Piece
 from dynexplore.data.trajectories import TrajectorySet
@@ -59,4 +59,4 @@ class Outgoing:
 def _finished(
     size: tuple[int, int] | None, finish: Callable[[NDArray[Any]], Any], block: NDArray[Any]
 ) -> Any:
-    return finish(resize(block, size) if size else block)
+    return finish(resize(block, size, "stretch", colour_axis(block.shape[1:])) if size else block)

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import torch
 from torch.utils.data import Dataset
@@ -17,28 +17,32 @@ from dynexplore.sampling.loading.blocks import Blocks
 from dynexplore.sampling.loading.loader import Loader
 from dynexplore.sampling.loading.nesting import split_batch
 from dynexplore.sampling.loading.order import WindowSampler
-from dynexplore.sampling.plan import Numbering, Plan
 
 Transform = Callable[[Any], Any]
+
+
+class Part(Protocol):
+    """One dataset's samples, alone or in a mixture. ``Sampler`` says what each member means."""
+
+    @property
+    def fetcher(self) -> Fetcher: ...
+
+    @property
+    def first_asked(self) -> Asked: ...
+
+    def blocks(self) -> Blocks: ...
 
 
 class BatchedDataset(Dataset[Any]):
     """A map-style Dataset that reads a whole batch at once.
 
-    A subclass supplies ``read_batch``, ``summary`` and ``settings``, and what its rows are: ``numbering``, ``plan``,
-    ``_asked`` and ``_fetcher``. One that is made of others has ``_parts`` and ``needs`` instead.
+    A subclass supplies ``__len__``, ``read_batch``, ``needs``, ``summary``, ``settings`` and ``_parts``.
     """
 
     noun = "Sample"
     transform: Transform | None = None
-    numbering: Numbering
-    _fetcher: Fetcher
 
     def __len__(self) -> int:
-        return len(self.numbering)
-
-    def plan(self, indices: Any) -> Plan:
-        """The anchors at ``indices``, and the rows in their slots. It reads no data."""
         raise NotImplementedError
 
     def read_batch(self, indices: Any, prefetcher: Prefetcher | None = None) -> Any:
@@ -47,8 +51,7 @@ class BatchedDataset(Dataset[Any]):
 
     def needs(self, indices: Any) -> list[Need]:
         """The rows that have to be decoded for these samples, or found in a cache."""
-        plan = self.plan(indices)
-        return self._fetcher.needs(plan.anchors.positions, self._asked(plan))
+        raise NotImplementedError
 
     def summary(self) -> str:
         """The number of samples, with the counts that explain it."""
@@ -61,20 +64,20 @@ class BatchedDataset(Dataset[Any]):
     @property
     def device(self) -> torch.device:
         """Where ``get_batch`` delivers."""
-        return self._parts()[0]._fetcher.device
+        return self._parts()[0].fetcher.device
 
     @property
     def has_pictures(self) -> bool:
-        return any(part._fetcher.has_pictures for part in self._parts())
+        return any(part.fetcher.has_pictures for part in self._parts())
 
     @property
     def decoded_feeds(self) -> list[DecodedFeed]:
-        return [feed for part in self._parts() for feed in part._fetcher.decoded.values()]
+        return [feed for part in self._parts() for feed in part.fetcher.decoded.values()]
 
     @property
     def sample_bytes(self) -> int:
         """The most that is read for one sample."""
-        return max(part._fetcher.nbytes_of(part._asked(part.plan([0]))) for part in self._parts())
+        return max(part.fetcher.nbytes_of(part.first_asked) for part in self._parts())
 
     @property
     def readable(self) -> Self | None:
@@ -84,7 +87,7 @@ class BatchedDataset(Dataset[Any]):
     def release(self) -> None:
         """Free what reading keeps besides the cache, such as decoders. A loader calls it when it ends."""
         for part in self._parts():
-            part._fetcher.release()
+            part.fetcher.release()
 
     def get_batch(self, indices: Any) -> Any:
         """The items at ``indices`` as one batch, in memory that the batch owns for good.
@@ -153,28 +156,15 @@ class BatchedDataset(Dataset[Any]):
                 "loader() reads whole batches. Override get_batch too, or use a plain DataLoader."
             )
         if options.get("shuffle") == "blocks" and len(self):
-            options["blocks"] = [part._blocks() for part in self._parts()]
+            options["blocks"] = [part.blocks() for part in self._parts()]
         order = self._order(batch_size, **options)
         if not len(order):
             dropped = f", and drop_last drops a batch of under {batch_size:,}" if len(self) else ""
             raise ValueError(f"There is nothing to load: {self.summary()}{dropped}.")
         return order
 
-    def _parts(self) -> Sequence["BatchedDataset"]:
-        return [self]
-
-    def _asked(self, plan: Plan) -> Asked:
-        """Each feed that a plan reads, with its slots."""
+    def _parts(self) -> Sequence[Part]:
         raise NotImplementedError
-
-    def _blocks(self) -> Blocks:
-        asked, fetcher = self._asked(self.plan([0])), self._fetcher
-        lead_ins = [
-            fetcher.decoded[feed].group_steps + slots.reach[1] - slots.reach[0]
-            for feed, slots in asked
-            if feed in fetcher.decoded
-        ]
-        return Blocks.of(self.numbering.counts, max(lead_ins, default=0), fetcher.step_bytes)
 
     def _order(self, batch_size: int, **options: Any) -> WindowSampler:
         return WindowSampler(len(self), batch_size, **options)

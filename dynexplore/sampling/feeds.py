@@ -8,10 +8,13 @@ from numpy.typing import NDArray
 
 from dynexplore.data.catalog import Field, colour_axis
 
+FITS = ("stretch", "pad", "crop")
+
 
 class Feed(NamedTuple):
     field: str
     size: tuple[int, int] | None = None
+    fit: str = "stretch"
 
 
 def picture_size(shape: tuple[int, ...], colours: int | None) -> tuple[int, ...]:
@@ -33,11 +36,40 @@ def is_photo(form: Field) -> bool:
     return form.dtype == np.uint8 and axis is not None and form.shape[axis] == 3
 
 
-def resize(pictures: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:
-    """``[N, ...]`` pictures at another size and in their own dtype: bilinear, with antialiasing."""
+def resize(pictures: NDArray[Any], size: tuple[int, int], fit: str, colours: int | None) -> NDArray[Any]:
+    """``[N, ...]`` pictures at another size, with their colours on the given axis of each.
+
+    Args:
+        fit: ``"stretch"``, or keep their proportions and ``"pad"`` them with zeros or ``"crop"`` them, centred.
+    """
+    (height, width), first = picture_size(pictures.shape[1:], colours), 2 if colours == 0 else 1
+    ratios = size[0] / height, size[1] / width
+    if fit == "stretch" or ratios[0] == ratios[1]:
+        return _stretched(pictures, size, colours)
+    # The other side is rounded down in whole numbers, so that no rounding of a float decides.
+    is_by_height = (ratios[0] < ratios[1]) == (fit == "pad")
+    scaled = (
+        (size[0], max(1, width * size[0] // height))
+        if is_by_height
+        else (max(1, height * size[1] // width), size[1])
+    )
+    pictures, extras = (
+        _stretched(pictures, scaled, colours),
+        [abs(new - old) for new, old in zip(size, scaled, strict=True)],
+    )
+    if fit == "crop":
+        window = [slice(extra // 2, extra // 2 + side) for extra, side in zip(extras, size, strict=True)]
+        return pictures[(*[slice(None)] * first, *window)]
+    margins = [(0, 0)] * pictures.ndim
+    margins[first : first + 2] = [(extra // 2, extra - extra // 2) for extra in extras]
+    return np.pad(pictures, margins)
+
+
+def _stretched(pictures: NDArray[Any], size: tuple[int, int], axis: int | None) -> NDArray[Any]:
+    """Bilinear, with antialiasing, and in their own dtype."""
     import torch  # Not at the top, since decoders and exports that resize nothing start sooner without it.
 
-    dtype, axis = pictures.dtype, colour_axis(pictures.shape[1:])
+    dtype = pictures.dtype
     is_exact = dtype in (np.uint8, np.float32, np.float64)
     planes = torch.from_numpy(pictures if is_exact else pictures.astype(np.float64))
     if (

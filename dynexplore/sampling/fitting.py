@@ -12,7 +12,8 @@ from dynexplore.data.catalog import colour_axis, extra_rows
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.sampling.keys import Key
 from dynexplore.sampling.layout import read_layout
-from dynexplore.sampling.normalizer import Normalizer, Scaling
+from dynexplore.sampling.normalizer import Normalizer
+from dynexplore.sampling.recipe import Scaling
 from dynexplore.sampling.statistics import FieldStatistics, describe, rounding_noise
 
 
@@ -25,7 +26,7 @@ def fit_normalizer(
 ) -> Normalizer:
     """Each field is read once, however many keys it serves. A preset can ``adjust`` its statistics."""
     if not any(key.take.normalize for key in keys.values()):
-        return Normalizer(dict.fromkeys(keys))
+        return Normalizer({name: key.recipe for name, key in keys.items()})
     train = data.select(split="train")
     methods = {
         (feed.field, key.take.normalize) for key in keys.values() if key.take.normalize for feed in key.feeds
@@ -65,7 +66,9 @@ def fit_normalizer(
 
     return Normalizer(
         {
-            name: scaling_of(key, method) if (method := key.take.normalize) else None
+            name: dataclasses.replace(
+                key.recipe, scaling=scaling_of(key, method) if (method := key.take.normalize) else None
+            )
             for name, key in keys.items()
         }
     )
@@ -89,7 +92,12 @@ def reuse_normalizer(normalizer: Normalizer, keys: Mapping[str, Key]) -> Normali
             raise ValueError(
                 f"key {name!r}: a slot is {key.form.shape}, but the normalizer's statistics are {scaling.shift.shape}."
             )
-    return Normalizer({name: normalizer.scalings.get(name) for name in keys})
+    return Normalizer(
+        {
+            name: dataclasses.replace(key.recipe, scaling=normalizer.scalings.get(name))
+            for name, key in keys.items()
+        }
+    )
 
 
 def _without_noise(measured: FieldStatistics, dtype: np.dtype[Any]) -> FieldStatistics:

@@ -1,7 +1,8 @@
 """A key of a sample: a Take, checked against one dataset."""
 
+import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +10,15 @@ import numpy as np
 import torch
 
 from dynexplore._base.wording import count, some
-from dynexplore.data.catalog import Field, colour_axis, extra_rows, is_camera
+from dynexplore.data.catalog import Field, bare_name, colour_axis, extra_rows, is_camera
 from dynexplore.data.slots import Offsets
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.errors import DatasetError
 from dynexplore.sampling.buffers import torch_dtype
 from dynexplore.sampling.feeds import Feed, delivered_form, picture_size
+from dynexplore.sampling.ops import Apply
+from dynexplore.sampling.ops.base import Form
+from dynexplore.sampling.recipe import Recipe
 from dynexplore.sampling.takes import MAX_OFFSET, Take
 
 GRID_SECONDS = 1e-4  # How far a time may be from a whole step. LeRobot allows the same.
@@ -27,7 +31,12 @@ class Key:
     Attributes:
         feeds: What is read, one for each field of the take.
         parts: The shape that each feed's row takes before the feeds are joined along ``join_axis``.
-        form: One slot, before normalising.
+        group: The name of its slots in a plan. That is its own, unless several keys share them.
+        stored, form: One slot before the operations, and after them.
+        recipe: The operations and the resize, without statistics.
+        anchor_feeds: What the operations need at the anchor, by the names that they use.
+        inner_offsets, outer_shares: Where times fall between steps, ``offsets`` has the step on each one's far
+            side, and these have the other step and the far one's share.
         is_picture: Whether the slots are pictures, whose colours count as their channels.
     """
 
@@ -37,8 +46,14 @@ class Key:
     feeds: tuple[Feed, ...]
     parts: tuple[tuple[int, ...], ...]
     join_axis: int
-    form: Field
+    group: str
+    stored: Form
+    form: Form
     is_picture: bool
+    recipe: Recipe
+    anchor_feeds: Mapping[str, Feed]
+    inner_offsets: tuple[int, ...] = ()
+    outer_shares: tuple[float, ...] = ()
 
     @property
     def is_state(self) -> bool:
@@ -49,7 +64,7 @@ class Key:
         """``[B, W, ...]`` of each feed as one tensor."""
         if isinstance(self.take.field, str):
             return values[0]
-        dtype = torch_dtype(self.form.dtype)
+        dtype = torch_dtype(self.stored.dtype)
         parts = [
             tensor.reshape(*tensor.shape[:2], *shape).to(dtype)
             for tensor, shape in zip(values, self.parts, strict=True)
@@ -57,11 +72,10 @@ class Key:
         return torch.cat(parts, dim=2 + self.join_axis)
 
 
-def resolve(data: TrajectorySet, take: Take) -> Key:
+def resolve(data: TrajectorySet, take: Take, group: str) -> Key:
     """The take on ``data``. Whatever would make it fail in mid-epoch is an error now."""
-    names = [data.full_name(name) for name in ([take.field] if isinstance(take.field, str) else take.field)]
+    names = _readable(data, take.field)
     for name in names:
-        _check_readable(data, name)
         if take.size and len(row := data.fields[name].shape) != 2 and colour_axis(row) is None:
             raise ValueError(
                 f"size is for pictures, which are [H, W] or that with 1, 3 or 4 colours first or last. "
@@ -70,26 +84,97 @@ def resolve(data: TrajectorySet, take: Take) -> Key:
     forms = [delivered_form(data.fields[name], take.size) for name in names]
     are_pictures = [bool(take.size) or is_picture(name, data.fields[name]) for name in names]
     if isinstance(take.field, str):
-        parts, axis, form = [forms[0].shape], 0, forms[0]
-    else:
-        parts, axis = _joined_parts(names, forms, [data.fields[name] for name in names], are_pictures)
+        parts, axis, stored = [forms[0].shape], 0, Form.of(forms[0])
+    elif any(are_pictures):
+        parts, axis = _joined_pictures(names, forms, [data.fields[name] for name in names], are_pictures)
         shape = list(parts[0])
         shape[axis] = sum(part[axis] for part in parts)
-        form = Field(tuple(shape), np.result_type(*(part.dtype for part in forms)))
-    _check_pad(take.pad, form.dtype)
-    given = take.offsets if take.seconds is None else _steps_of(take.seconds, data)
+        stored = Form(tuple(shape), np.result_type(*(part.dtype for part in forms)))
+    else:
+        parts, axis, stored = [(form.channels,) for form in forms], 0, _flat(data, names)
+    _check_pad(take.pad, stored.dtype)
+    given, inner, shares = _steps_of(take, data, is_picture=any(are_pictures))
+    if inner and stored.dtype.kind != "f":
+        raise ValueError(
+            f"between='linear' needs floats, and a slot is {stored.dtype}. Pass between='nearest'."
+        )
     offsets = (given,) if isinstance(given, int) else tuple(given)
     is_stretch = offsets == tuple(range(offsets[0], offsets[0] + len(offsets)))
+    recipe, form, anchor_feeds = _bound(data, take, stored, len(offsets))
+    if take.size:
+        colours = colour_axis(data.fields[names[0]].shape) if isinstance(take.field, str) else axis
+        recipe = dataclasses.replace(
+            recipe, size=take.size, fit=take.fit, colours_first=None if colours is None else colours == 0
+        )
     return Key(
         take=take,
         offsets=range(offsets[0], offsets[-1] + 1) if is_stretch else offsets,
         has_slot_axis=not isinstance(given, int),
-        feeds=tuple(Feed(name, take.size) for name in names),
+        feeds=tuple(Feed(name, take.size, take.fit) for name in names),
         parts=tuple(parts),
         join_axis=axis,
+        group=group,
+        stored=stored,
         form=form,
-        is_picture=all(are_pictures),
+        is_picture=all(are_pictures) and len(form.shape) >= 2,
+        recipe=recipe,
+        anchor_feeds=anchor_feeds,
+        inner_offsets=inner,
+        outer_shares=shares,
     )
+
+
+def as_stored(data: TrajectorySet, name: str, offsets: range, group: str, pad: str | float = "edge") -> Key:
+    """A key that is one field as it is stored. Damage is reported only by the batch that meets it."""
+    form = Form.of(data.fields[name])
+    parts, picture = (form.shape,), is_picture(name, form)
+    return Key(
+        Take(name, pad=pad), offsets, True, (Feed(name),), parts, 0, group, form, form, picture, Recipe(), {}
+    )
+
+
+def _bound(data: TrajectorySet, take: Take, stored: Form, slots: int) -> tuple[Recipe, Form, dict[str, Feed]]:
+    """The take's operations with their channels by number, the form of their result, and the fields they need."""
+    form, bound, feeds = stored, [], dict[str, Feed]()
+    for op in take.ops:
+        try:
+            names = _readable(data, op.anchor_fields)
+            feeds |= zip(op.anchor_fields, map(Feed, names), strict=True)
+            own, form = (
+                op.bound_at(form, slots)
+                if isinstance(op, Apply)
+                else op.bound(form, _flat(data, names) if names else None)
+            )
+        except ValueError as error:
+            raise ValueError(f"{type(op).__name__}: {error}") from None
+        bound.append(own)
+    shapes = {name: data.fields[feed.field].shape for name, feed in feeds.items()}
+    recipe = Recipe(
+        tuple(bound), shapes, (stored.shape, form.shape) if bound else (), is_wide=stored.dtype == np.float64
+    )
+    return recipe, form, feeds
+
+
+def _flat(data: TrajectorySet, names: Sequence[str]) -> Form:
+    """The fields' channels, one after another. They have names if all of them do."""
+    fields = [data.fields[name] for name in names]
+    labels = (
+        tuple(label for field in fields for label in field.names or ())
+        if all(field.names for field in fields)
+        else None
+    )
+    sources = tuple(
+        bare_name(name) for name, field in zip(names, fields, strict=True) for _ in range(field.channels)
+    )
+    dtype = np.result_type(*(field.dtype for field in fields))
+    return Form((len(sources),), dtype, labels, sources=sources if len(names) > 1 else None)
+
+
+def _readable(data: TrajectorySet, fields: str | Sequence[str]) -> list[str]:
+    names = [data.full_name(name) for name in ([fields] if isinstance(fields, str) else fields)]
+    for name in names:
+        _check_readable(data, name)
+    return names
 
 
 def is_picture(name: str, field: Field) -> bool:
@@ -97,11 +182,9 @@ def is_picture(name: str, field: Field) -> bool:
     return is_camera(name, field) or (field.is_image and len(field.shape) == 3)
 
 
-def _joined_parts(
+def _joined_pictures(
     names: Sequence[str], forms: Sequence[Field], stored: Sequence[Field], are_pictures: Sequence[bool]
 ) -> tuple[list[tuple[int, ...]], int]:
-    if not any(are_pictures):
-        return [(form.channels,) for form in forms], 0
     axes = {colour_axis(field.shape) for field in stored} - {None} or {2}
     sizes = {
         picture_size(form.shape, colour_axis(field.shape)) for form, field in zip(forms, stored, strict=True)
@@ -134,21 +217,32 @@ def _check_pad(pad: str | float, dtype: np.dtype[Any]) -> None:
         raise ValueError(f"pad is {pad}, but {dtype} holds only whole numbers from {low} to {high}.")
 
 
-def _steps_of(seconds: float | Sequence[float], data: TrajectorySet) -> int | list[int]:
+def _steps_of(
+    take: Take, data: TrajectorySet, *, is_picture: bool
+) -> tuple[int | Sequence[int], tuple[int, ...], tuple[float, ...]]:
+    """The take's offsets. For times that are interpolated, also the ``inner_offsets`` and ``outer_shares``."""
+    if take.seconds is None:
+        return take.offsets, (), ()
     if (dt := data.dt) is None:
         raise ValueError(
             f"{data.name} does not store its rate, so seconds mean nothing. Give offsets in steps."
         )
-
-    def step_of(time: float) -> int:
-        if abs(time / dt) > MAX_OFFSET:
-            raise ValueError(f"An offset may be {MAX_OFFSET:,} steps from the anchor; {time:g} s is more.")
-        step = round(time / dt)
-        if abs(time - step * dt) > min(GRID_SECONDS, dt / 10):
-            raise ValueError(
-                f"{time:g} s lies between two steps, which are {dt:.6g} s apart. The nearest time on the "
-                f"grid is {step * dt:.6g} s, which is offset {step}."
-            )
-        return step
-
-    return [step_of(time) for time in seconds] if isinstance(seconds, Sequence) else step_of(seconds)
+    times = np.array(take.seconds, ndmin=1)
+    if (far := np.abs(times).max()) / dt > MAX_OFFSET:
+        raise ValueError(f"An offset may be {MAX_OFFSET:,} steps from the anchor; {far:g} s is more.")
+    steps = times / dt
+    nearest = np.round(steps)
+    is_between = np.abs(times - nearest * dt) > min(GRID_SECONDS, dt / 10)
+    if is_between.any() and not take.between:
+        time, step = times[is_between][0], int(nearest[is_between][0])
+        raise ValueError(
+            f"{time:g} s lies between two steps, which are {dt:.6g} s apart. The nearest time on the "
+            f"grid is {step * dt:.6g} s, which is offset {step}. Or pass between='nearest' or 'linear'."
+        )
+    outer, inner, shares = nearest, list[int](), list[float]()
+    if is_between.any() and take.between == "linear" and not is_picture:
+        near = np.where(is_between, np.trunc(steps), nearest)
+        outer, inner = near + np.sign(steps) * is_between, near.astype(int).tolist()
+        shares = (np.abs(steps - near) * is_between).tolist()
+    offsets = outer.astype(int).tolist()
+    return offsets if isinstance(take.seconds, Sequence) else offsets[0], tuple(inner), tuple(shares)

@@ -1,6 +1,5 @@
 """Samples: one sample per usable step, with the slots that each key asks for."""
 
-import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -14,30 +13,27 @@ from dynexplore.data.slots import Indices, Slots
 from dynexplore.data.step_columns import column_name
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
-from dynexplore.sampling.batched import BatchedDataset, Transform
-from dynexplore.sampling.buffers import fill_slots
+from dynexplore.sampling.batched import Transform
 from dynexplore.sampling.damage import warn_of_losses
 from dynexplore.sampling.fetch.cache import DEFAULT_CACHE, Cache
-from dynexplore.sampling.fetch.fetcher import Asked, Fetcher
-from dynexplore.sampling.fetch.prefetcher import Prefetcher
 from dynexplore.sampling.fetch.uploads import uploaded
 from dynexplore.sampling.fitting import fit_normalizer, reuse_normalizer
 from dynexplore.sampling.keys import Key, resolve
 from dynexplore.sampling.layout import BREAKS, Layout, read_layout
 from dynexplore.sampling.normalizer import Normalizer
+from dynexplore.sampling.pipeline import Pipeline, Tensors
 from dynexplore.sampling.plan import Numbering, Plan
 from dynexplore.sampling.reasons import explain_plan
 from dynexplore.sampling.runs import Anchors
+from dynexplore.sampling.sampler import Sampler
 from dynexplore.sampling.takes import MAX_OFFSET, Take
 from dynexplore.sampling.tasks import Tasks
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Tensors = dict[str, torch.Tensor]
 
-
-class Samples(BatchedDataset):
+class Samples(Sampler):
     """A sample for every usable step of one split, in order of trajectory and step. A map-style Dataset.
 
     A batch is a dict. It has each key as ``[B, W, ...]``; ``"mask"``, a dict of bool ``[B, W]`` per key that is
@@ -59,11 +55,9 @@ class Samples(BatchedDataset):
         data: The whole set that was given.
         trajectories: The part of it that is in ``split``.
         takes: Each key's Take.
-        normalizer: Normalises and restores each key, also on a robot.
     """
 
     reserved: ClassVar[Collection[str]] = ("mask", "trajectory_id", "step", "task", "dataset", "channel_mask")
-    unsampled: ClassVar[str] = "is not usable or is in the margin"  # Why a step may have no sample.
 
     def __init__(
         self,
@@ -78,7 +72,6 @@ class Samples(BatchedDataset):
         nan: str = "error",
         breaks: Collection[str] = BREAKS,
     ) -> None:
-        arguments.one_of("nan", nan, ("error", "keep"))
         arguments.optional_function("transform", transform)
         self.split, self.margin, self.transform, self.nan = split, _checked_margin(margin), transform, nan
         if not isinstance(breaks, Collection):
@@ -94,14 +87,20 @@ class Samples(BatchedDataset):
         self.numbering = Numbering(self.runs, *self._anchor_range())
         if not len(self):
             raise ValueError(f"There are no samples: {self._why_empty()}")
-        self.normalizer = self._fitted() if normalizer is None else reuse_normalizer(normalizer, self.keys)
-        feeds = [feed for key in self.keys.values() for feed in key.feeds]
-        self._fetcher = Fetcher(self.trajectories, feeds, cache, used=self.numbering.counts > 0)
+        self.pipeline = Pipeline(self.trajectories, self.keys, cache, used=self.numbering.counts > 0, nan=nan)
+        self.pipeline.normalizer = (
+            self._fitted() if normalizer is None else reuse_normalizer(normalizer, self.keys)
+        )
         self._ids, self.tasks = np.array(self.trajectories.ids, object), Tasks(self.trajectories)
 
     def __repr__(self) -> str:
         keys = [f"{name} {list(self.shape_of(name))}" for name in self.keys]
         return f"<{type(self).__name__} {self.data.name!r}: {self.summary()}; {some(keys)}>"
+
+    @property
+    def normalizer(self) -> Normalizer:
+        """Does to each key what the loader does, and undoes it, also on a robot."""
+        return self.pipeline.normalizer
 
     def summary(self) -> str:
         """How many samples there are, from how many trajectories."""
@@ -117,23 +116,6 @@ class Samples(BatchedDataset):
             (len(resolved.offsets), *resolved.form.shape) if resolved.has_slot_axis else resolved.form.shape
         )
 
-    def index_of(self, id: str, step: int) -> int:
-        """The sample anchored at ``step`` of trajectory ``id``. If there is none, an IndexError says why."""
-        if id in self.data and id not in self.trajectories:
-            raise KeyError(
-                f"trajectory {id!r} is in {self.data.split_of(id)}; these samples are of {self.split}."
-            )
-        position, step = self.trajectories.index(id), arguments.integer("step", step)
-        if not self.numbering.counts[position]:
-            raise IndexError(f"trajectory {id!r} gives no sample: it has no run longer than the margin.")
-        index, nearest = self.numbering.nearest(position, step)
-        if nearest != step:
-            raise IndexError(
-                f"trajectory {id!r} has no sample at step {step:,}, which {self.unsampled}. "
-                f"The nearest is at step {nearest:,}."
-            )
-        return index
-
     def plan(self, indices: Any) -> Plan:
         """The anchors at ``indices``, and the rows in each key's slots. It reads no data."""
         anchors = self.numbering.anchors(self._checked(indices))
@@ -147,17 +129,16 @@ class Samples(BatchedDataset):
         """
         return explain_plan(self.runs, self.plan([index]), self.keys)
 
-    def read_batch(self, indices: Any, prefetcher: Prefetcher | None = None) -> Any:
-        plan = self.plan(indices)
-        padded = self._padded(plan, prefetcher)
-        return self._assemble({name: self.normalizer.apply(name, own) for name, own in padded.items()}, plan)
+    def arrange(self, values: Tensors, plan: Plan) -> Any:
+        return self._arrange(*self.without_bare_axes(values, plan), plan)
 
-    def stages(self, index: int) -> tuple[Tensors, Tensors, Any]:
-        """One sample as it is put together: each key ``[1, W, ...]`` before and after normalising, and the batch."""
-        plan = self.plan([index])
-        before = self._padded(plan)
-        after = {name: self.normalizer.apply(name, tensor.clone()) for name, tensor in before.items()}
-        return before, after, self._assemble(after, plan)
+    def without_bare_axes(self, values: Tensors, plan: Plan) -> tuple[Tensors, Tensors]:
+        """Each key's values and its mask. A bare offset gives neither an axis of slots."""
+        kept, masks = {}, {}
+        for name, tensor in values.items():
+            mask, has_slot_axis = self.pipeline.mask(plan, name), self.keys[name].has_slot_axis
+            kept[name], masks[name] = (tensor, mask) if has_slot_axis else (tensor[:, 0], mask[:, 0])
+        return kept, masks
 
     def settings(self) -> Json:
         flags = [name for key in self.breaks if (name := column_name(self.data, key))]
@@ -205,51 +186,9 @@ class Samples(BatchedDataset):
         }
         return batch | {"task": self.tasks.at(positions, steps)} if self.tasks.exist else batch
 
-    def _asked(self, plan: Plan) -> Asked:
-        return [(feed, plan.slots[name]) for name, key in self.keys.items() for feed in key.feeds]
-
-    def _padded(self, plan: Plan, prefetcher: Prefetcher | None = None) -> Tensors:
-        """Each key as ``[B, W, ...]``, joined and padded."""
-        read, values = iter(self._fetcher.fetch(plan.anchors.positions, self._asked(plan), prefetcher)), {}
-        for name, key in self.keys.items():
-            slots, parts = plan.slots[name], [next(read) for _ in key.feeds]
-            if self.nan == "error":
-                for feed, part in zip(key.feeds, parts, strict=True):
-                    if not self._fetcher.is_known_finite(feed, plan.anchors.positions):
-                        self._check_finite(part, feed.field, key, plan.anchors, slots)
-            values[name] = key.join(parts)
-            if not isinstance(key.take.pad, str) and len(slots.padded):
-                fill_slots(values[name], ~slots.real, key.take.pad)
-        return values
-
-    def _assemble(self, slotted: Tensors, plan: Plan) -> Any:
-        values, masks = {}, {}
-        for name, tensor in slotted.items():
-            mask = self._fetcher.mask(plan.anchors.positions, plan.slots[name])
-            has_slot_axis = self.keys[name].has_slot_axis
-            values[name], masks[name] = (tensor, mask) if has_slot_axis else (tensor[:, 0], mask[:, 0])
-        return self._arrange(values, masks, plan)
-
     def _anchors_there(self, plan: Plan) -> torch.Tensor:
         slots = next(iter(plan.slots.values()))
         return uploaded(plan.anchors.positions, slots, self.device).anchors.clone()
-
-    def _check_finite(
-        self, values: torch.Tensor, field: str, key: Key, anchors: Anchors, slots: Slots
-    ) -> None:
-        if not values.is_floating_point() or math.isfinite(values.sum()):  # This settles nearly every batch.
-            return
-        bad = ~values.isfinite().reshape(*values.shape[:2], -1).numpy(force=True)
-        if key.take.pad != "edge":
-            bad &= slots.real[..., None]
-        if bad.any():
-            sample, slot, channel = np.argwhere(bad)[0]
-            id, value = self._ids[anchors.positions[sample]], values[sample, slot].flatten()[channel]
-            where = "" if key.is_picture else f", channel {self.data.fields[field].label(channel)}"
-            raise ValueError(
-                f"trajectory {id!r}: {field} is {value} at step {slots.steps[sample, slot]}{where}. Leave the "
-                f"trajectory out with data.select(id for id in data.ids if id != {id!r}), or pass nan='keep'."
-            )
 
     def _why_empty(self) -> str:
         if not len(self.trajectories):
@@ -282,7 +221,7 @@ def _resolved(data: TrajectorySet, takes: Any, reserved: Collection[str]) -> dic
         if isinstance(take, str):
             raise TypeError(f"key {name!r}: {take!r} is not a list of offsets. Write dx.Take({take!r}).")
         try:
-            keys[name] = resolve(data, take if isinstance(take, Take) else Take(name, take))
+            keys[name] = resolve(data, take if isinstance(take, Take) else Take(name, take), name)
         except (KeyError, TypeError, ValueError) as error:
             raise type(error)(f"key {name!r}: {error.args[0]}") from None
     return keys

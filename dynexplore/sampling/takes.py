@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from dynexplore._base import arguments
+from dynexplore.sampling.feeds import FITS
+from dynexplore.sampling.ops.base import Op
 
 MAX_SLOTS = 1 << 20
 MAX_OFFSET = 1 << 40
@@ -23,11 +25,15 @@ class Take:
         field: A name, or a list of names whose channels are joined. Joined numbers are flattened, and
             joined pictures are stacked along their colours.
         offsets: Steps from the anchor, in any order and with any gaps. A bare int gives no slot axis.
-        seconds: The offsets as times instead. Each must be a whole number of the dataset's steps.
+        seconds: The offsets as times instead. Each must be a whole number of the dataset's steps, without ``between``.
+        between: For ``seconds`` that fall between steps: ``"nearest"`` or ``"linear"``. Pictures take the nearest.
         pad: What a masked slot holds: ``"edge"``, the nearest real row of its run, or a number.
         size: ``(height, width)`` to resize pictures to, with antialiasing. Axes and dtype stay as stored.
+        fit: ``"stretch"``, or keep their proportions and ``"pad"`` them with zeros or ``"crop"`` them, centred.
+        ops: Operations from ``dx.ops``, which run in order after padding.
         normalize: ``"mean_std"``, ``"min_max"`` or ``"quantile"`` (1% and 99%). The last two map to -1 to 1.
-            It is applied after padding, and gives float32.
+            It is applied last, and gives float32.
+        per_slot: Give each offset statistics of its own.
     """
 
     field: str | Sequence[str]
@@ -37,6 +43,10 @@ class Take:
     pad: str | float = "edge"
     size: tuple[int, int] | None = None
     normalize: str | None = None
+    between: str | None = None
+    fit: str = "stretch"
+    ops: Sequence[Op] = ()
+    per_slot: bool = False
 
     def __post_init__(self) -> None:
         checked: dict[str, Any] = {
@@ -51,8 +61,30 @@ class Take:
         if self.size is not None:
             checked["size"] = arguments.picture_size(self.size)
         arguments.one_of("normalize", self.normalize, (None, *METHODS))
+        arguments.one_of("between", self.between, (None, "nearest", "linear"))
+        arguments.one_of("fit", self.fit, FITS)
+        for given, name, needed in (
+            (self.between, "between", "seconds"),
+            (self.fit != "stretch", "fit", "size"),
+            (self.per_slot, "per_slot", "normalize"),
+        ):
+            if given and getattr(self, needed) is None:
+                raise ValueError(
+                    f"Take({self.field!r}) has {name}, which means nothing without {needed}. Give that too."
+                )
+        checked["ops"] = _checked_ops(self.ops)
         for name, value in checked.items():
             object.__setattr__(self, name, value)
+
+
+def _checked_ops(ops: object) -> tuple[Op, ...]:
+    listed = (ops,) if isinstance(ops, Op) else ops
+    if not isinstance(listed, list | tuple) or not all(isinstance(op, Op) for op in listed):
+        raise TypeError(
+            f"ops must list operations, such as [dx.ops.Relative('state')]; got {ops!r}. For a function of your own, "
+            "use dx.ops.Apply(function)."
+        )
+    return tuple(listed)
 
 
 def _checked_field(field: object) -> str | tuple[str, ...]:

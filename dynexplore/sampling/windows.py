@@ -14,17 +14,16 @@ from dynexplore.data.reader import PAGE_STEPS
 from dynexplore.data.slots import Slots
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
-from dynexplore.sampling.batched import BatchedDataset
 from dynexplore.sampling.damage import warn_of_losses
-from dynexplore.sampling.feeds import Feed
 from dynexplore.sampling.fetch.cache import DEFAULT_CACHE, Cache
-from dynexplore.sampling.fetch.fetcher import Asked, Fetcher
-from dynexplore.sampling.fetch.prefetcher import Prefetcher
 from dynexplore.sampling.fetch.uploads import uploaded
+from dynexplore.sampling.keys import as_stored
 from dynexplore.sampling.layout import read_layout
 from dynexplore.sampling.loading.loader import Loader
+from dynexplore.sampling.pipeline import Pipeline, Tensors
 from dynexplore.sampling.plan import Numbering, Plan
 from dynexplore.sampling.runs import Runs
+from dynexplore.sampling.sampler import Sampler
 from dynexplore.store.manifest import verify_shards
 from dynexplore.store.reader import StoreReader
 
@@ -39,7 +38,7 @@ def number_windows(data: TrajectorySet, runs: Runs, history_length: int, include
     return Numbering(runs, first, runs.last_state - 1 if any(map(extra_rows, data.fields)) else runs.last)
 
 
-class DynamicsWindowDataset(BatchedDataset):
+class DynamicsWindowDataset(Sampler):
     """Every window of H steps in one split of a dataset, as it was when opened. None crosses a break in time.
 
     An item is a dict of ``trajectory_id``, ``start``, ``length``, ``valid_mask`` (bool ``[H]``), ``states``
@@ -56,6 +55,7 @@ class DynamicsWindowDataset(BatchedDataset):
         read_page_steps: The most rows in one read of an array that cannot be mapped.
         verify: Check a store's checksums first.
         cache: Where rows that cannot be mapped are kept once read, or None to read them every time.
+        nan: ``"error"``, or ``"keep"`` to let NaNs and infinities through.
 
     Attributes:
         data: The whole set that was given.
@@ -64,6 +64,7 @@ class DynamicsWindowDataset(BatchedDataset):
     """
 
     noun = "Window"
+    unsampled = "is not usable, or has too few steps of unbroken time before it"
 
     def __init__(
         self,
@@ -77,6 +78,7 @@ class DynamicsWindowDataset(BatchedDataset):
         read_page_steps: int = PAGE_STEPS,
         verify: bool = False,
         cache: Cache | None = DEFAULT_CACHE,
+        nan: str = "error",
     ) -> None:
         arguments.integer("max_open_shards", max_open_shards, 1)
         self._page_steps = arguments.integer("read_page_steps", read_page_steps, 1)
@@ -97,9 +99,8 @@ class DynamicsWindowDataset(BatchedDataset):
         self.numbering = number_windows(self.data, self.runs, self.history_length, self.include_prefix)
         self.counts = self.numbering.counts
         self._ids = np.array(self.trajectories.ids, object)
-        self._feeds = [(Feed(name), name.partition("/")[0], bare_name(name)) for name in self.fields]
-        self._cache = cache
-        self._fetcher = self._new_fetcher()
+        self._cache, self._nan = cache, nan
+        self.pipeline = self._new_pipeline()
 
     @property
     def manifest(self) -> Json | None:
@@ -152,19 +153,8 @@ class DynamicsWindowDataset(BatchedDataset):
         }
         return Plan(anchors, slots)
 
-    def index_of(self, id: str, step: int) -> int:
-        """The window of trajectory ``id`` that ends at ``step``, or its nearest one."""
-        position = self.trajectories.index(id)
-        if not self.counts[position]:
-            raise IndexError(
-                f"{id!r} has no run of unbroken time that is long enough for H = {self.history_length}."
-            )
-        return self.numbering.nearest(position, step)[0]
-
-    def read_batch(self, indices: Any, prefetcher: Prefetcher | None = None) -> Batch:
-        plan = self.plan(indices)
+    def arrange(self, values: Tensors, plan: Plan) -> Batch:
         steps, positions = plan.slots["transitions"], plan.anchors.positions
-        values = self._fetcher.fetch(positions, self._asked(plan), prefetcher)
         if (device := self.device).type == "cpu":
             start, length, real = map(
                 torch.from_numpy, (steps.first, steps.last - steps.first + 1, steps.real)
@@ -180,8 +170,8 @@ class DynamicsWindowDataset(BatchedDataset):
             "states": {},
             "transitions": {},
         }
-        for (_, kind, name), tensor in zip(self._feeds, values, strict=True):
-            batch[kind][name] = tensor
+        for name, tensor in values.items():
+            batch[self.pipeline.keys[name].group][bare_name(name)] = tensor
         return batch
 
     def loader(
@@ -199,20 +189,20 @@ class DynamicsWindowDataset(BatchedDataset):
             ValueError: They take more than ``max_bytes``, or a cache is enabled already.
         """
         cache = Cache(device, max_bytes)
-        if self._fetcher.is_preloaded:
+        if self.fetcher.is_preloaded:
             raise ValueError(f"A cache is already enabled on {self.device}. Call close() to release it.")
-        fetcher = self._new_fetcher()
-        if (size := fetcher.nbytes) > cache.max_bytes:
+        pipeline = self._new_pipeline()
+        if (size := pipeline.fetcher.nbytes) > cache.max_bytes:
             raise ValueError(
                 f"The cache needs {size} bytes, but max_bytes is {cache.max_bytes}. Raise it, or choose fewer fields."
             )
-        fetcher.preload(cache)
-        self._fetcher = fetcher
+        pipeline.fetcher.preload(cache)
+        self.pipeline = pipeline
         return size
 
     def close(self) -> None:
         """Release the cache and the mappings. A later read maps the files again."""
-        self._fetcher = self._new_fetcher()
+        self.pipeline = self._new_pipeline()
         self.release()
 
     def __enter__(self) -> Self:
@@ -221,13 +211,19 @@ class DynamicsWindowDataset(BatchedDataset):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _asked(self, plan: Plan) -> Asked:
-        return [(feed, plan.slots[kind]) for feed, kind, _ in self._feeds]
-
-    def _new_fetcher(self) -> Fetcher:
-        feeds = [feed for feed, *_ in self._feeds]
-        return Fetcher(
-            self.trajectories, feeds, self._cache, used=self.counts > 0, page_steps=self._page_steps
+    def _new_pipeline(self) -> Pipeline:
+        first = 1 - self.history_length
+        keys = {
+            name: as_stored(self.data, name, range(first, 1 + extra_rows(name)), group=name.partition("/")[0])
+            for name in self.fields
+        }
+        return Pipeline(
+            self.trajectories,
+            keys,
+            self._cache,
+            used=self.counts > 0,
+            nan=self._nan,
+            page_steps=self._page_steps,
         )
 
     def _items(self, indices: Sequence[int]) -> list[Batch]:

@@ -129,9 +129,9 @@ class DecodedFeed:
         ):
             passed += decoded
             if step in wanted:
-                yield Picture(
-                    step, resize(pixels[None], self.feed.size)[0] if self.feed.size else pixels, passed
-                )
+                if size := self.feed.size:
+                    pixels = resize(pixels[None], size, self.feed.fit, colour_axis(pixels.shape))[0]
+                yield Picture(step, pixels, passed)
                 passed = 0
 
     def _pack(self, pixels: NDArray[Any]) -> bytes | memoryview:

@@ -8,9 +8,10 @@ import torch
 from dynexplore.data.catalog import bare_name, is_camera
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
+from dynexplore.sampling.pipeline import Tensors
 from dynexplore.sampling.plan import Plan
 from dynexplore.sampling.presets._pictures import colours_first, unit_floats
-from dynexplore.sampling.samples import Samples, Tensors
+from dynexplore.sampling.samples import Samples
 from dynexplore.sampling.takes import Take
 
 

@@ -8,8 +8,9 @@ import torch
 from dynexplore._base import arguments
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
+from dynexplore.sampling.pipeline import Tensors
 from dynexplore.sampling.plan import Plan
-from dynexplore.sampling.samples import Samples, Tensors
+from dynexplore.sampling.samples import Samples
 from dynexplore.sampling.takes import Take
 
 

@@ -23,9 +23,10 @@ from dynexplore.sampling.fitting import fit_normalizer
 from dynexplore.sampling.intervals import Intervals
 from dynexplore.sampling.layout import Layout
 from dynexplore.sampling.normalizer import Normalizer
+from dynexplore.sampling.pipeline import Tensors
 from dynexplore.sampling.plan import Plan
 from dynexplore.sampling.runs import Anchors
-from dynexplore.sampling.samples import Samples, Tensors
+from dynexplore.sampling.samples import Samples
 from dynexplore.sampling.takes import Take
 
 OBSERVATIONS = (r"obs|observations?", *STATES)
@@ -158,8 +159,10 @@ class TransitionSamples(Samples):
     def _fitted(self) -> Normalizer:
         """Both observations go into one network, so they share their statistics."""
         keys = {name: key for name, key in self.keys.items() if name != "next_obs"}
-        scalings = fit_normalizer(self.data, keys, self.breaks).scalings
-        return Normalizer(scalings | {"next_obs": scalings["obs"]})
+        recipes = fit_normalizer(self.data, keys, self.breaks).recipes
+        return Normalizer(
+            recipes | {"next_obs": replace(self.keys["next_obs"].recipe, scaling=recipes["obs"].scaling)}
+        )
 
     def _slots(self, anchors: Anchors) -> dict[str, Slots]:
         slots, last = super()._slots(anchors), anchors.steps

@@ -1,0 +1,141 @@
+"""The one pipeline, from a plan to each key's values: fetch, pad and check, operations, normalise.
+
+Samples, presets, windows and contexts from disk all go this way. They differ in their plan, and in how they
+arrange the result.
+"""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from dynexplore._base import arguments
+from dynexplore.data.reader import PAGE_STEPS
+from dynexplore.data.slots import Slots
+from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.sampling.buffers import fill_slots
+from dynexplore.sampling.feeds import Feed
+from dynexplore.sampling.fetch.cache import Cache
+from dynexplore.sampling.fetch.fetcher import Asked, Fetcher
+from dynexplore.sampling.fetch.prefetcher import Prefetcher
+from dynexplore.sampling.keys import Key
+from dynexplore.sampling.normalizer import Normalizer
+from dynexplore.sampling.ops.base import constant
+from dynexplore.sampling.plan import Plan
+
+Tensors = dict[str, torch.Tensor]
+
+STORED = "stored"  # The name of the first stage, which is padded already.
+
+
+class Pipeline:
+    """Makes the values of ``keys``, each ``[B, W, ...]``. A key's slots are those of its ``group`` in a plan.
+
+    Args:
+        used: bool ``[N]``, the trajectories that will be asked for.
+        nan: ``"error"``, or ``"keep"`` to let NaNs and infinities through.
+
+    Attributes:
+        normalizer: What is done to each key once it is padded. At first it has no statistics.
+    """
+
+    def __init__(
+        self,
+        data: TrajectorySet,
+        keys: Mapping[Any, Key],
+        cache: Cache | None,
+        *,
+        used: NDArray[np.bool_] | None = None,
+        nan: str = "error",
+        page_steps: int = PAGE_STEPS,
+    ) -> None:
+        arguments.one_of("nan", nan, ("error", "keep"))
+        self.data, self.keys, self.nan = data, keys, nan
+        self.normalizer = Normalizer({name: key.recipe for name, key in keys.items()})
+        self._anchor_feeds = {name: feed for key in keys.values() for name, feed in key.anchor_feeds.items()}
+        feeds = [*(feed for key in keys.values() for feed in key.feeds), *self._anchor_feeds.values()]
+        self.fetcher = Fetcher(data, feeds, cache, used=used, page_steps=page_steps)
+
+    def asked(self, plan: Plan) -> Asked:
+        """Each feed that a plan reads, with its slots."""
+        asked = []
+        for key in self.keys.values():
+            slots = plan.slots[key.group]
+            both = (
+                (slots, dataclasses.replace(slots, offsets=key.inner_offsets))
+                if key.inner_offsets
+                else (slots,)
+            )
+            asked += [(feed, own) for own in both for feed in key.feeds]
+        if self._anchor_feeds:
+            steps = np.minimum(plan.anchors.steps, self.data.lengths.take(plan.anchors.positions) - 1)
+            at_anchors = Slots(steps, steps, steps, range(1))
+            asked += [(feed, at_anchors) for feed in self._anchor_feeds.values()]
+        return asked
+
+    def run(self, plan: Plan, prefetcher: Prefetcher | None = None) -> dict[Any, torch.Tensor]:
+        padded, anchor = self._padded(plan, prefetcher)
+        recipes = self.normalizer.recipes
+        return {name: recipes[name].forward(values, anchor) for name, values in padded.items()}
+
+    def stages(self, plan: Plan) -> dict[Any, list[tuple[str, torch.Tensor]]]:
+        """Each key's values at every stage, by the stage's name: stored, each operation, and normalised."""
+        padded, anchor = self._padded(plan, None)
+        stages = {}
+        for name, values in padded.items():
+            stages[name] = [(STORED, values.clone())]  # Copies, since an Apply may work in place.
+            stages[name] += (
+                (stage, own.clone()) for stage, own in self.normalizer.recipes[name].stages(values, anchor)
+            )
+        return stages
+
+    def mask(self, plan: Plan, group: str) -> torch.Tensor:
+        """bool ``[B, W]``, owned and where the values are: which slots are real."""
+        return self.fetcher.mask(plan.anchors.positions, plan.slots[group])
+
+    def _padded(self, plan: Plan, prefetcher: Prefetcher | None) -> tuple[dict[Any, torch.Tensor], Tensors]:
+        """Each key joined and padded, and the flat rows that operations need at the anchors."""
+        asked, values = self.asked(plan), {}
+        read = zip(asked, self.fetcher.fetch(plan.anchors.positions, asked, prefetcher), strict=True)
+
+        def next_read(key: Key | None) -> torch.Tensor:
+            (feed, slots), rows = next(read)
+            if self.nan == "error":
+                self._check_finite(
+                    rows, feed, slots, plan, only_real=key is not None and key.take.pad != "edge"
+                )
+            return rows
+
+        for name, key in self.keys.items():
+            slots, own = plan.slots[key.group], key.join([next_read(key) for _ in key.feeds])
+            if key.inner_offsets:
+                shares = constant(key.outer_shares, own).reshape(-1, *[1] * (own.ndim - 2))
+                own = torch.lerp(key.join([next_read(key) for _ in key.feeds]), own, shares)
+            if not isinstance(key.take.pad, str) and len(slots.padded):
+                fill_slots(own, ~slots.real, key.take.pad)
+            values[name] = own
+        return values, {name: next_read(None).flatten(1) for name in self._anchor_feeds}
+
+    def _check_finite(
+        self, values: torch.Tensor, feed: Feed, slots: Slots, plan: Plan, *, only_real: bool
+    ) -> None:
+        if not values.is_floating_point() or self.fetcher.is_known_finite(feed, plan.anchors.positions):
+            return
+        if math.isfinite(values.sum()):  # This settles nearly every batch.
+            return
+        bad = ~values.isfinite().reshape(*values.shape[:2], -1).numpy(force=True)
+        if only_real:
+            bad &= slots.real[..., None]
+        if bad.any():
+            sample, slot, channel = np.argwhere(bad)[0]
+            id, value = self.data.ids[plan.anchors.positions[sample]], values[sample, slot].flatten()[channel]
+            form = self.data.fields[feed.field]
+            where = "" if feed.size or form.is_image else f", channel {form.label(channel)}"
+            raise ValueError(
+                f"trajectory {id!r}: {feed.field} is {value} at step {slots.steps[sample, slot]}{where}. Leave the "
+                f"trajectory out with data.select(id for id in data.ids if id != {id!r}), or pass nan='keep'."
+            )

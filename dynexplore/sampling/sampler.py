@@ -1,0 +1,91 @@
+"""What samples and windows share: numbered anchors, a plan for each, and the one pipeline."""
+
+from typing import Any, ClassVar
+
+from dynexplore._base import arguments
+from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.sampling.batched import BatchedDataset
+from dynexplore.sampling.fetch.fetcher import Asked, Fetcher
+from dynexplore.sampling.fetch.prefetcher import Need, Prefetcher
+from dynexplore.sampling.layout import Layout
+from dynexplore.sampling.loading.blocks import Blocks
+from dynexplore.sampling.pipeline import Pipeline, Tensors
+from dynexplore.sampling.plan import Numbering, Plan
+from dynexplore.sampling.runs import Runs
+
+
+class Sampler(BatchedDataset):
+    """A dataset with one item for each of its anchors. A subclass supplies ``plan`` and ``arrange``.
+
+    Attributes:
+        data: The whole set that was given.
+        trajectories: The part of it that is in ``split``.
+    """
+
+    unsampled: ClassVar[str] = "is not usable or is in the margin"  # Why a step may have no sample.
+    data: TrajectorySet
+    trajectories: TrajectorySet
+    split: str | None
+    layout: Layout
+    runs: Runs
+    numbering: Numbering
+    pipeline: Pipeline
+
+    def __len__(self) -> int:
+        return len(self.numbering)
+
+    def plan(self, indices: Any) -> Plan:
+        """The anchors at ``indices``, and the rows in their slots. It reads no data."""
+        raise NotImplementedError
+
+    def arrange(self, values: Tensors, plan: Plan) -> Any:
+        """The batch, from each key's values ``[B, W, ...]``."""
+        raise NotImplementedError
+
+    def read_batch(self, indices: Any, prefetcher: Prefetcher | None = None) -> Any:
+        plan = self.plan(indices)
+        return self.arrange(self.pipeline.run(plan, prefetcher), plan)
+
+    def needs(self, indices: Any) -> list[Need]:
+        plan = self.plan(indices)
+        return self.pipeline.fetcher.needs(plan.anchors.positions, self.pipeline.asked(plan))
+
+    def index_of(self, id: str, step: int) -> int:
+        """The item anchored at ``step`` of trajectory ``id``. If there is none, an IndexError says why."""
+        noun = self.noun.lower()
+        if id in self.data and id not in self.trajectories:
+            raise KeyError(
+                f"trajectory {id!r} is in {self.data.split_of(id)}; these {noun}s are of {self.split}."
+            )
+        position, step = self.trajectories.index(id), arguments.integer("step", step)
+        if not self.numbering.counts[position]:
+            raise IndexError(f"trajectory {id!r} gives no {noun}: each of its steps {self.unsampled}.")
+        index, nearest = self.numbering.nearest(position, step)
+        if nearest != step:
+            raise IndexError(
+                f"trajectory {id!r} has no {noun} at step {step:,}, which {self.unsampled}. "
+                f"The nearest is at step {nearest:,}."
+            )
+        return index
+
+    @property
+    def fetcher(self) -> Fetcher:
+        return self.pipeline.fetcher
+
+    @property
+    def first_asked(self) -> Asked:
+        """What the first sample reads. All others read as much."""
+        return self.pipeline.asked(self.plan([0]))
+
+    def blocks(self) -> Blocks:
+        """The samples in blocks, for ``shuffle="blocks"``."""
+        decoded = self.fetcher.decoded
+        lead_ins = [
+            decoded[feed].group_steps + slots.reach[1] - slots.reach[0]
+            for feed, slots in self.first_asked
+            if feed in decoded
+        ]
+        return Blocks.of(self.numbering.counts, max(lead_ins, default=0), self.fetcher.step_bytes)
+
+    def _parts(self) -> list["Sampler"]:
+        return [self]
