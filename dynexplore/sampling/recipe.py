@@ -1,5 +1,7 @@
 """A recipe: all that is done to one key's values, forwards and backwards. It needs no dataset."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -114,7 +116,7 @@ class Recipe:
         return (state | {"float64": True} if state and self.is_wide else state) or None
 
     @classmethod
-    def from_state(cls, state: Mapping[str, Any], own: Iterator[ops.Apply]) -> "Recipe":
+    def from_state(cls, state: Mapping[str, Any], own: Iterator[ops.Apply]) -> Recipe:
         """KeyError, TypeError or ValueError if it is damaged, and StopIteration if ``own`` has too few."""
         scaling = None
         if state.keys() & {"method", "shift", "scale"} or not state.keys() & {"ops", "size"}:
