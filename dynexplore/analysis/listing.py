@@ -101,7 +101,9 @@ class Listing:
     @cached_property
     def group_keys(self) -> list[str]:
         """The metadata that every trajectory has, and that could group them."""
-        return [key for key in self.varying if key in self.table and self.table[key].notna().all()]
+        scores = {f"{name}_{kind}" for name in self.data.decisions.scores for kind in ("mean", "max")}
+        keys = [key for key in self.varying if key in self.table and key not in scores]
+        return [key for key in keys if self.table[key].notna().all()]
 
     def page(self, id: str | None, size: int) -> tuple[int, pd.DataFrame]:
         """The page of ``rows`` that holds a trajectory, or else the first, with the place of its first row."""

@@ -77,7 +77,10 @@ def choose_channels(data: TrajectorySet, choice: FieldChoice = None) -> Channels
         return {
             name: tuple(channel_number(name, data.fields[name], c) for c in named[name]) for name in named
         }
-    names = _first_look(data.fields) if choice is None else data.full_names(choice)
+    names = data.full_names(choice)
+    if choice is None:  # Whoever attached a score wants to see it.
+        scores = data.score_fields[-1:]
+        names = [*scores, *_first_look({name: data.fields[name] for name in names})][:DEFAULT_FIELDS]
     return {name: tuple(range(min(data.fields[name].channels, DEFAULT_CHANNELS))) for name in names}
 
 

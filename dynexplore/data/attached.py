@@ -23,11 +23,15 @@ if TYPE_CHECKING:
 
 
 def attach(
-    data: TrajectorySet, fields: Mapping[str, Mapping[str, Any] | Callable[[str], Any]], start: int
+    reader: Reader,
+    data: TrajectorySet,
+    fields: Mapping[str, Mapping[str, Any] | Callable[[str], Any]],
+    start: int,
 ) -> Reader:
-    """The reader of ``data.with_fields``."""
-    reader = data.reader
+    """``reader`` with these fields, which are given for the trajectories of ``data``."""
     for name, given in fields.items():
+        if name in data.decisions.scores:
+            raise ValueError(f"A new field needs a name of its own, and {name!r} is that of a score.")
         if given is None:
             raise TypeError(f"{name} needs arrays. To leave a field out, use exclude(fields=[{name!r}]).")
         if not callable(given) and (absent := [id for id in data.ids if id not in given]):
@@ -44,7 +48,60 @@ def _after_nans(array: NDArray[Any], rows: int) -> NDArray[Any]:
     return np.concatenate([nans, np.atleast_1d(array)])
 
 
-class AttachedReader(Reader):
+class LayeredReader(Reader):
+    """``base`` with ``own_fields`` added, which lie in memory. A subclass says what they hold."""
+
+    base: Reader
+    own_fields: tuple[str, ...]
+
+    def read_own(self, pieces: Sequence[Piece]) -> Iterator[NDArray[Any]]:
+        raise NotImplementedError
+
+    def own_identity(self, field: str) -> str:
+        raise NotImplementedError
+
+    def read(self, pieces: Sequence[Piece]) -> Iterator[NDArray[Any]]:
+        for is_own, group in itertools.groupby(pieces, lambda piece: piece.field in self.own_fields):
+            yield from (self.read_own if is_own else self.base.read)(list(group))
+
+    def take(self, requests: Sequence[Request], page_steps: int = PAGE_STEPS) -> None:
+        take_by_reading(
+            self, [request for request in requests if request.field in self.own_fields], page_steps
+        )
+        self.base.take([request for request in requests if request.field not in self.own_fields], page_steps)
+
+    def pictures(
+        self, trajectory: int, field: str, steps: Indices, will_go_on: bool = False
+    ) -> Iterator[Picture]:
+        if field in self.own_fields:
+            return super().pictures(trajectory, field, steps)
+        return self.base.pictures(trajectory, field, steps, will_go_on)
+
+    def groups(self, trajectory: int, field: str, steps: Indices) -> list[range]:
+        if field in self.own_fields:
+            return super().groups(trajectory, field, steps)
+        return self.base.groups(trajectory, field, steps)
+
+    def for_processes(self, field: str) -> Reader | None:
+        return None if field in self.own_fields else self.base.for_processes(field)
+
+    def read_together(self, field: str) -> Indices:
+        return super().read_together(field) if field in self.own_fields else self.base.read_together(field)
+
+    def identity(self, field: str) -> str:
+        return self.own_identity(field) if field in self.own_fields else self.base.identity(field)
+
+    def find_losses(self, trajectories: Sequence[int]) -> Iterator[Problem]:
+        return self.base.find_losses(trajectories)
+
+    def is_mapped(self, trajectory: int, field: str) -> bool:
+        return field not in self.own_fields and self.base.is_mapped(trajectory, field)
+
+    def release(self) -> None:
+        self.base.release()
+
+
+class AttachedReader(LayeredReader):
     """``base`` with one more field, which has an array for some of its trajectories."""
 
     def __init__(self, base: Reader, name: str, arrays: Mapping[int, NDArray[Any]]) -> None:
@@ -64,6 +121,7 @@ class AttachedReader(Reader):
             raise ValueError(f"There is no trajectory to attach {name} to.")
         self.base, self._arrays = base, arrays
         self._name = f"{'states' if rule[0] else 'transitions'}/{name}"
+        self.own_fields = (self._name,)
         self._field = Field(rule[1], np.result_type(*{array.dtype for array in arrays.values()}))
         hasher = hashlib.sha256(f"{catalog.checksum} {self._name} {self._field} {list(arrays)}".encode())
         for array in arrays.values():
@@ -71,45 +129,10 @@ class AttachedReader(Reader):
         self._digest, fields = hasher.hexdigest(), {**catalog.fields, self._name: self._field}
         self.catalog = dataclasses.replace(catalog, fields=fields, checksum=catalog.checksum and self._digest)
 
-    def read(self, pieces: Sequence[Piece]) -> Iterator[NDArray[Any]]:
-        for is_own, group in itertools.groupby(pieces, lambda piece: piece.field == self._name):
-            yield from (self._read if is_own else self.base.read)(list(group))
+    def own_identity(self, field: str) -> str:
+        return self._digest
 
-    def take(self, requests: Sequence[Request], page_steps: int = PAGE_STEPS) -> None:
-        take_by_reading(self, [request for request in requests if request.field == self._name], page_steps)
-        self.base.take([request for request in requests if request.field != self._name], page_steps)
-
-    def pictures(
-        self, trajectory: int, field: str, steps: Indices, will_go_on: bool = False
-    ) -> Iterator[Picture]:
-        if field == self._name:
-            return super().pictures(trajectory, field, steps)
-        return self.base.pictures(trajectory, field, steps, will_go_on)
-
-    def groups(self, trajectory: int, field: str, steps: Indices) -> list[range]:
-        if field == self._name:
-            return super().groups(trajectory, field, steps)
-        return self.base.groups(trajectory, field, steps)
-
-    def for_processes(self, field: str) -> Reader | None:
-        return None if field == self._name else self.base.for_processes(field)
-
-    def read_together(self, field: str) -> Indices:
-        return super().read_together(field) if field == self._name else self.base.read_together(field)
-
-    def identity(self, field: str) -> str:
-        return self._digest if field == self._name else self.base.identity(field)
-
-    def find_losses(self, trajectories: Sequence[int]) -> Iterator[Problem]:
-        return self.base.find_losses(trajectories)
-
-    def is_mapped(self, trajectory: int, field: str) -> bool:
-        return field != self._name and self.base.is_mapped(trajectory, field)
-
-    def release(self) -> None:
-        self.base.release()
-
-    def _read(self, pieces: Sequence[Piece]) -> Iterator[NDArray[Any]]:
+    def read_own(self, pieces: Sequence[Piece]) -> Iterator[NDArray[Any]]:
         for trajectory, _, start, stop in pieces:
             if trajectory not in self._arrays:
                 raise DatasetError(f"trajectory {self.catalog.ids[trajectory]!r} was given no {self._name}.")
@@ -118,4 +141,4 @@ class AttachedReader(Reader):
 
 def stored_reader(reader: Reader) -> Reader:
     """The format's own reader, under whatever was attached."""
-    return stored_reader(reader.base) if isinstance(reader, AttachedReader) else reader
+    return stored_reader(reader.base) if isinstance(reader, LayeredReader) else reader

@@ -21,7 +21,7 @@ def usual_fields(data: TrajectorySet, patterns: tuple[str, ...]) -> list[str]:
     signals = [
         name
         for name, field in data.fields.items()
-        if 0 < field.channels <= MAX_CHANNELS and not field.is_image
+        if 0 < field.channels <= MAX_CHANNELS and not field.is_image and name not in data.score_fields
     ]
     matches = ([name for name in signals if re.fullmatch(pattern, bare_name(name))] for pattern in patterns)
     return next(filter(None, matches), [])

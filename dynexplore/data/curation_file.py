@@ -17,9 +17,10 @@ import xxhash
 from dynexplore._base import jsontext
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count, some
+from dynexplore.data import scores
 from dynexplore.data.attached import AttachedReader
-from dynexplore.data.catalog import Problem, bare_name, is_camera
-from dynexplore.data.decisions import Decisions, checked_stretch, rate_to_add
+from dynexplore.data.catalog import Catalog, Problem, bare_name, is_camera
+from dynexplore.data.decisions import Decisions, Scores, checked_stretch, rate_to_add
 from dynexplore.data.pieces import whole_pieces
 from dynexplore.data.reader import Piece, Reader
 from dynexplore.data.splits import SPLITS
@@ -29,11 +30,11 @@ from dynexplore.io import files
 if TYPE_CHECKING:
     from dynexplore.data.trajectories import TrajectorySet
 
-MARKER, VERSION = "dynexplore_curation", 1
+MARKER, VERSION = "dynexplore_curation", 2
 # With these, the user's own settings choose the server, and no file does.
 SAVED_URLS = ("hf://", "s3://", "gs://")
 HEAD: Json = {MARKER: int, "dataset": str, "fields": list, "split_seed": int | None, "trajectories": dict}
-OPTIONAL: Json = {"excluded_fields": dict, "dt": int | float}
+OPTIONAL: Json = {"excluded_fields": dict, "dt": int | float, "scores": dict}
 ENTRY: Json = {"split": str, "excluded": str, "excluded_steps": list, "labels": dict, "check": str}
 
 
@@ -44,7 +45,7 @@ def holds_decisions(path: Path) -> bool:
 
 
 def save(data: TrajectorySet, path: Path) -> None:
-    if data.path is None or isinstance(data.reader, AttachedReader):
+    if data.path is None or isinstance(scores.unscored(data.reader), AttachedReader):
         raise ValueError(
             "Arrays in memory cannot be saved with the decisions. Save all of it with dx.convert."
         )
@@ -52,7 +53,7 @@ def save(data: TrajectorySet, path: Path) -> None:
         raise ValueError(f"The decisions are JSON, so their file's name must end in .json; got {path.name}.")
     if path.exists() and not holds_decisions(path):
         raise FileExistsError(f"{path} exists, and holds no saved decisions. Choose another name.")
-    fields = [name for name, field in data.fields.items() if not is_camera(name, field)]
+    fields = [name for name in data.full_names(None) if not is_camera(name, data.fields[name])]
     decisions = data.decisions
     indices = {id: trajectory for trajectory, id in enumerate(data.reader.catalog.ids)}
     entries: dict[str, Json] = {id: {"split": split} for id, split in zip(data.ids, data.splits, strict=True)}
@@ -73,10 +74,16 @@ def save(data: TrajectorySet, path: Path) -> None:
     }
     optional = {"excluded_fields": dropped_fields, "dt": decisions.dt}
     head |= {key: value for key, value in optional.items() if value}
-    lines = ",\n".join(f"    {_spelled(id)}: {_spelled(entries[id])}" for id in order)
-    text = "".join(f'  "{key}": {_spelled(value)},\n' for key, value in head.items())
+    parts = {key: _spelled(value) for key, value in head.items()}
+    parts["trajectories"] = _in_lines({id: _spelled(entries[id]) for id in order}, 1)
+    if decisions.scores:  # They come last and apart, so that the lines above stay short enough to edit.
+        texts = {
+            name: _in_lines({id: f'"{scores.as_text(own[id])}"' for id in checked if id in own}, 2)
+            for name, own in decisions.scores.items()
+        }
+        parts["scores"] = _in_lines(texts, 1)
     with files.replacing(path.resolve()) as draft:
-        draft.write_text(f'{{\n{text}  "trajectories": {{\n{lines}\n  }}\n}}\n', "utf-8", "backslashreplace")
+        draft.write_text(_in_lines(parts, 0) + "\n", "utf-8", "backslashreplace")
 
 
 def load(
@@ -89,8 +96,8 @@ def load(
             f"{path} is JSON, but no dataset's own file, and has no {MARKER!r} as saved decisions do."
         )
     try:
-        if saved[MARKER] != VERSION:
-            raise ValueError(f"its version is {saved[MARKER]!r}; this release reads {VERSION}.")
+        if saved[MARKER] not in range(1, VERSION + 1):
+            raise ValueError(f"its version is {saved[MARKER]!r}; this release reads 1 to {VERSION}.")
         _check_keys(saved, HEAD | OPTIONAL, "the top level", required=HEAD)
         if not (dataset := _followed(saved["dataset"], path, storage_options)).exists():
             raise ValueError(f'its dataset is not at {dataset}. Move both together, or correct "dataset".')
@@ -99,6 +106,7 @@ def load(
             decisions,
             dropped_fields=_dropped_fields(reader, saved.get("excluded_fields", {})),
             dt=rate_to_add(reader.catalog.metadata, saved.get("dt")),
+            scores=_saved_scores(saved.get("scores", {}), reader.catalog, saved["trajectories"]),
         )
     except (TypeError, ValueError) as error:
         raise DatasetError(f"{path}: {error}") from error
@@ -200,6 +208,20 @@ def _applied(
     return indices, splits, decisions
 
 
+def _saved_scores(saved: Json, catalog: Catalog, entries: Json) -> dict[str, Scores]:
+    """Those of a trajectory that was excluded, and has been deleted since, are dropped."""
+    lengths, found = dict(zip(catalog.ids, catalog.lengths.tolist(), strict=True)), dict[str, Scores]()
+    _check_keys(saved, dict.fromkeys(saved, dict), "the scores")
+    for name, texts in saved.items():
+        scores.check_name(name, catalog)
+        if unknown := [id for id in texts if id not in lengths and id not in entries]:
+            raise ValueError(f"it has a {name} for the trajectory {unknown[0]!r}, which its dataset lacks.")
+        found[name] = {
+            id: scores.from_text(texts[id], name, id, lengths[id]) for id in texts if id in lengths
+        }
+    return found
+
+
 def _dropped_fields(reader: Reader, reasons: Json) -> dict[str, str]:
     if unknown := [given for given in reasons if not _fields_named(reader, given)]:
         raise ValueError(f"its dataset has no field {unknown[0]!r} to exclude.")
@@ -257,6 +279,13 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:
     if len(unique := dict(pairs)) < len(pairs):
         raise ValueError(f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} stands twice")
     return unique
+
+
+def _in_lines(spelled: Mapping[str, str], depth: int) -> str:
+    """A JSON object with a line for each value, which is JSON already."""
+    indent = "  " * depth
+    lines = ",\n".join(f"{indent}  {_spelled(key)}: {value}" for key, value in spelled.items())
+    return f"{{\n{lines}\n{indent}}}"
 
 
 def _spelled(value: object) -> str:

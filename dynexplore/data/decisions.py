@@ -5,10 +5,15 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from dynexplore._base import arguments, jsontext
 from dynexplore._base.jsontext import Json
-from dynexplore.data.catalog import Problem, step_seconds
+from dynexplore.data.catalog import Problem, bare_name, step_seconds
 from dynexplore.data.metadata_table import is_missing
+
+Scores = Mapping[str, NDArray[np.float32]]  # By trajectory ID, a number or NaN for each of its steps.
 
 
 class Cut(NamedTuple):
@@ -29,6 +34,7 @@ class Decisions:
         dropped_fields: Why a field was excluded, by its name.
         dt: The seconds per step, for a dataset that does not store them.
         problems: What opening a saved set has to report.
+        scores: What ``with_scores`` attached, by its name.
     """
 
     dropped: Mapping[str, str] = field(default_factory=dict)
@@ -37,11 +43,12 @@ class Decisions:
     dropped_fields: Mapping[str, str] = field(default_factory=dict)
     dt: float | None = None
     problems: tuple[Problem, ...] = ()
+    scores: Mapping[str, Scores] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def changes_content(self) -> bool:
         """Whether anything was decided other than which trajectories to keep."""
-        return bool(self.cuts or self.labels or self.dropped_fields or self.dt)
+        return bool(self.cuts or self.labels or self.dropped_fields or self.dt or self.scores)
 
     def excludes_field_of(self, problem: Problem) -> bool:
         """Whether the problem is about a field that was excluded."""
@@ -69,12 +76,19 @@ class Decisions:
         fields: Iterable[str],
         reason: str,
     ) -> "Decisions":
-        """These decisions, and the exclusion of whole trajectories, stretches of steps and fields."""
+        """These decisions, and the exclusion of whole trajectories, stretches of steps and fields.
+
+        A score among the fields is forgotten, so that its name is free again.
+        """
         if not isinstance(reason, str):
             raise TypeError(f"reason must be a text; got {reason!r}.")
         cuts = {id: found for id in steps if (found := self.cuts_with(id, steps[id], reason))}
+        fields = list(fields)
+        kept = {name: own for name, own in self.scores.items() if f"transitions/{name}" not in fields}
+        fields = [name for name in fields if bare_name(name) not in self.scores]
         return replace(
             self,
+            scores=self.scores if len(kept) == len(self.scores) else kept,
             dropped={**self.dropped, **dict.fromkeys(ids, reason)},
             cuts={**self.cuts, **cuts},
             dropped_fields={**dict.fromkeys(fields, reason), **self.dropped_fields},

@@ -18,7 +18,9 @@ def fingerprint(data: TrajectorySet, names: Sequence[str]) -> str:
     cuts = [
         [id, data.decisions.kept(id, data.length_of(id))] for id in sorted(data.decisions.cuts) if id in data
     ]
-    content = _of_content(data, names)
+    content = _of_content(data, [name for name in names if name not in data.score_fields])
+    if scores := [[name, data.reader.identity(name)] for name in names if name in data.score_fields]:
+        content = jsontext.digest([content, scores])
     return jsontext.digest([content, cuts]) if cuts else content
 
 

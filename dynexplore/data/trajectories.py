@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import difflib
 import operator
 import re
@@ -18,7 +19,7 @@ from numpy.typing import NDArray
 from dynexplore._base import arguments, jsontext
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count, some
-from dynexplore.data import curation_file, fingerprints
+from dynexplore.data import curation_file, fingerprints, scores
 from dynexplore.data.attached import AttachedReader, attach
 from dynexplore.data.catalog import (
     MAX_READ_BYTES,
@@ -49,7 +50,7 @@ class TrajectorySet:
         lengths: int64 ``[N]``, the steps T of each.
         splits: ``"train"``, ``"validation"`` or ``"test"`` for each.
         split_seed: The seed that assigned ``splits``, or None if they are the dataset's own.
-        decisions: What ``exclude``, ``trim`` and ``label`` have recorded.
+        decisions: What ``exclude``, ``trim``, ``label`` and ``with_scores`` have recorded.
         reader: The format behind the set.
         rows: int64 ``[N]``, each trajectory's place in the whole dataset.
     """
@@ -64,7 +65,7 @@ class TrajectorySet:
     ) -> None:
         self.decisions = decisions or Decisions()
         catalog = reader.catalog
-        self.reader = reader
+        self.reader = scores.scored(reader, self.decisions.scores)
         self.rows = np.arange(len(catalog.ids)) if rows is None else np.array(rows, np.int64)
         self.ids = tuple(catalog.ids if rows is None else (catalog.ids[trajectory] for trajectory in rows))
         self.lengths = catalog.lengths[self.rows]
@@ -113,6 +114,11 @@ class TrajectorySet:
         )
 
     @property
+    def score_fields(self) -> tuple[str, ...]:
+        """The ``fields`` that are scores. Whatever takes all fields by default leaves these out."""
+        return self.reader.own_fields if isinstance(self.reader, scores.ScoredReader) else ()
+
+    @property
     def metadata(self) -> Json:
         """A copy of the JSON about the dataset."""
         return copy.deepcopy(self.reader.catalog.metadata)
@@ -153,9 +159,9 @@ class TrajectorySet:
     def fingerprint(self) -> str:
         """SHA-256 that identifies these trajectories, their splits and excluded steps, wherever the files lie.
 
-        A store's checksums are used. Any other format is read once, except for its cameras.
+        A store's checksums are used. Any other format is read once, except for its cameras. Scores do not count.
         """
-        return self.fingerprint_of(self.fields)
+        return self.fingerprint_of(self.full_names(None))
 
     def fingerprint_of(self, fields: Iterable[str]) -> str:
         """Like ``fingerprint``, but outside a store only ``fields`` are read, and only they count."""
@@ -212,8 +218,10 @@ class TrajectorySet:
         return matches[0]
 
     def full_names(self, fields: str | Iterable[str] | None) -> list[str]:
-        """The full names of ``fields``, each once. None stands for all of them."""
-        wanted = self.fields if fields is None else [fields] if isinstance(fields, str) else fields
+        """The full names of ``fields``, each once. None stands for all but the scores."""
+        if fields is None:
+            return [name for name in self.fields if name not in self.score_fields]
+        wanted = [fields] if isinstance(fields, str) else fields
         return list(dict.fromkeys(map(self.full_name, wanted)))
 
     def read(self, id: str, field: str, start: int = 0, stop: int | None = None) -> NDArray[Any]:
@@ -330,7 +338,20 @@ class TrajectorySet:
 
         An array's first row is that of step ``start``, and the rows before it are NaN. Pass 1 for next states.
         """
-        return self._with(reader=attach(self, fields, arguments.integer("start", start, 0)))
+        start = arguments.integer("start", start, 0)
+        return self._with(reader=attach(scores.unscored(self.reader), self, fields, start))
+
+    def with_scores(self, /, **series: pd.Series) -> TrajectorySet:
+        """A set with scores, each from a Series indexed by trajectory and step, as ``samples.score`` gives.
+
+        A score is a float32 field of its name, which is NaN where the Series has none. It replaces an earlier
+        score of that name, is summed up in ``table`` and is saved with the decisions.
+        """
+        catalog = scores.unscored(self.reader).catalog
+        added = {name: scores.from_series(name, values, catalog) for name, values in series.items()}
+        return self._with(
+            decisions=dataclasses.replace(self.decisions, scores={**self.decisions.scores, **added})
+        )
 
     def save(self, path: files.PathLike) -> None:
         """Write the selection, splits and decisions to a JSON file, from which ``open_dataset`` gives this set back."""
@@ -349,10 +370,9 @@ class TrajectorySet:
         return groups
 
     def table(self) -> pd.DataFrame:
-        """One row per trajectory: ``id``, ``length``, ``split`` and each short metadata value."""
-        return metadata_table(
-            {"id": self.ids, "length": self.lengths, "split": self.splits}, self._flat_metadata()
-        )
+        """One row per trajectory: ``id``, ``length``, ``split``, each score's mean and maximum, and short metadata."""
+        leading = {"id": self.ids, "length": self.lengths, "split": self.splits}
+        return metadata_table(leading | scores.summaries(self.ids, self.decisions), self._flat_metadata())
 
     def _not_dropped(self, ids: Iterable[str]) -> list[str]:
         return [id for id in ([ids] if isinstance(ids, str) else ids) if id not in self.decisions.dropped]
@@ -376,7 +396,8 @@ class TrajectorySet:
     def _with(self, *, reader: Reader | None = None, decisions: Decisions | None = None) -> TrajectorySet:
         """A copy that shares the IDs and their index, so that a decision takes no time per trajectory."""
         changed = copy.copy(self)
-        changed.reader, changed.decisions = reader or self.reader, decisions or self.decisions
+        changed.decisions = decisions or self.decisions
+        changed.reader = scores.scored(reader or self.reader, changed.decisions.scores)
         changed._fingerprints = {}
         vars(changed).pop("is_whole", None)
         return changed

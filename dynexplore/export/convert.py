@@ -13,6 +13,7 @@ from dynexplore._base import arguments
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count, sentences
 from dynexplore.data.catalog import Field, Problem, bare_name, extra_rows
+from dynexplore.data.scores import unscored
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.errors import DatasetChangedError, DatasetError, TrajectoryError
@@ -69,7 +70,7 @@ def convert(
         format: ``"store"`` or ``"lerobot"``.
         size: Resize every camera to ``(height, width)``.
         dt: The seconds per step, for a source that does not say. LeRobot needs them.
-        fields: The fields to keep; all by default.
+        fields: The fields to keep; by default all but the scores.
         split_seed: Assign new splits with this seed, in place of the source's.
         compression: None, ``"lzf"`` or ``"gzip"``.
         reject_invalid: Enter a trajectory that a store cannot hold, such as a damaged one or one with a NaN, in the
@@ -163,7 +164,7 @@ def _to_store(
         _check_room(destination, size)
     label = f"Converting {tqdm.format_sizeof(size, 'B')}{' before compression' if compression else ''}"
     left_out, written = _left_out(data, kept), list[Stretch]()
-    origin = data.reader.contents.head if isinstance(data.reader, StoreReader) else {}
+    origin = reader.contents.head if isinstance(reader := unscored(data.reader), StoreReader) else {}
     seed = origin.get("split_seed", 0) if data.split_seed is None else data.split_seed
     rejected: dict[str, str] = {}
     with staged(destination) as draft:
@@ -223,7 +224,7 @@ def _copy(source: Outgoing, stretch: Stretch, fields: list[str], writer: Dynamic
 
 def _metadata(data: TrajectorySet, kept: list[str]) -> Json:
     metadata = data.metadata
-    if isinstance(data.reader, StoreReader):
+    if isinstance(unscored(data.reader), StoreReader):
         return metadata
     if names := {name: data.fields[name].names for name in kept if data.fields[name].names}:
         metadata["channel_names"] = names
@@ -243,7 +244,7 @@ def _is_of_another_field(loss: Problem, data: TrajectorySet, kept: list[str]) ->
 
 def _ledger(data: TrajectorySet, rejected: dict[str, str], losses: list[Problem], draft: Path) -> Json | None:
     """A whole store keeps its ledger and evidence. Otherwise there is one only if something was lost or rejected."""
-    reader = data.reader
+    reader = unscored(data.reader)
     if (
         isinstance(reader, StoreReader)
         and len(data) == len(reader.catalog.ids)

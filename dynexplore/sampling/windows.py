@@ -11,6 +11,7 @@ from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count
 from dynexplore.data.catalog import bare_name, extra_rows
 from dynexplore.data.reader import PAGE_STEPS
+from dynexplore.data.scores import unscored
 from dynexplore.data.slots import Slots
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
@@ -88,9 +89,9 @@ class DynamicsWindowDataset(Sampler):
             raise ValueError(f"history_length must be at most {MAX_HISTORY:,}; got {history_length:,}.")
         self.data = open_dataset(root)
         if verify:
-            if not isinstance(self.data.reader, StoreReader):
+            if not isinstance(store := unscored(self.data.reader), StoreReader):
                 raise ValueError(f"verify needs a store's checksums; {self.data.name} is {self.data.format}.")
-            verify_shards(self.data.reader.root, self.data.reader.manifest)
+            verify_shards(store.root, store.manifest)
         self.trajectories = self.data.select(split=split)
         self.fields = tuple(self.data.full_names(fields))
         warn_of_losses(self.data)
@@ -105,7 +106,7 @@ class DynamicsWindowDataset(Sampler):
     @property
     def manifest(self) -> Json | None:
         """The store's manifest as of opening, or None for another format."""
-        return self.data.reader.manifest if isinstance(self.data.reader, StoreReader) else None
+        return store.manifest if isinstance(store := unscored(self.data.reader), StoreReader) else None
 
     @property
     def fingerprint(self) -> str:

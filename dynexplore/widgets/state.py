@@ -164,7 +164,8 @@ class State:
         """Change the listing's data, filter or columns. If the trajectory on show leaves the list, go to another."""
         old = self.listing
         data = changes.get("data", old.data)
-        if (data.reader, data.splits, data.decisions.labels) != (
+        are_scores_cut = data.score_fields and data.decisions.cuts != old.data.decisions.cuts
+        if are_scores_cut or (data.reader, data.splits, data.decisions.labels) != (
             old.data.reader,
             old.data.splits,
             old.data.decisions.labels,

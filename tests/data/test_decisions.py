@@ -125,7 +125,7 @@ def test_a_changed_trajectory_is_refused_and_an_appended_one_reported(saved):
         ('"train"', '"dev"', "needs a split"),
         ('"demo_1"', '"demo_0"', "'demo_0' stands twice"),
         ('"demo_2"', '"demo_9"', "no trajectory 'demo_9'"),
-        ('": 1,', '": 2,', "version is 2"),
+        ('": 2,', '": 3,', "version is 3"),
         ("demo.hdf5", "gone.hdf5", "not at .*gone.hdf5"),
         ("\n}", "", "malformed JSON"),
     ],

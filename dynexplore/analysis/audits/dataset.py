@@ -117,7 +117,7 @@ def _accounting(data: TrajectorySet) -> dict[str, int]:
 
 def audited_fields(data: TrajectorySet) -> dict[str, Field]:
     """Cameras of whole numbers cannot hold a NaN, and are read only if there is nothing else to compare."""
-    fields = {name: field for name, field in data.fields.items() if field.channels}
+    fields = {name: data.fields[name] for name in data.full_names(None) if data.fields[name].channels}
     has_signal = any(not field.is_image and _is_content(name, field) for name, field in fields.items())
     return {n: f for n, f in fields.items() if not has_signal or not f.is_image or f.dtype.kind == "f"}
 

@@ -85,7 +85,9 @@ def _wraps(motion: Motion) -> Iterator[str]:
 
 
 def _against_declared(data: TrajectorySet, motion: Motion, action: list[str]) -> Iterator[str]:
-    is_lerobot = data.format == "lerobot" and data.path is not None and data.is_whole
+    is_lerobot = (
+        data.format == "lerobot" and data.path is not None and data.exclude(fields=data.score_fields).is_whole
+    )
     stored = sidecar(data.path / "meta/stats.json", []) if is_lerobot and data.path else {}
     space, first = data.reader.catalog.metadata.get("action_space"), 0
     for name, channels in motion.channels.items():

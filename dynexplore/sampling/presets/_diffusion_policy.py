@@ -47,7 +47,7 @@ def diffusion_policy(
         for name, pad in (("pad_before", pad_before), ("pad_after", pad_after))
     )
     if keys is None:
-        keys = [bare_name(name) for name in data.fields]
+        keys = [bare_name(name) for name in data.full_names(None)]
     elif isinstance(keys, str):
         keys = [keys]
     for key, k in (first_k or {}).items():

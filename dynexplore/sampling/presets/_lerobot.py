@@ -52,7 +52,7 @@ class LeRobotSamples(Samples):
         self._return_uint8 = return_uint8
         self._cameras = {bare_name(name): kind for name in data.fields if (kind := _camera_kind(data, name))}
         takes = {}
-        for name in data.fields:
+        for name in dict.fromkeys([*data.full_names(None), *times]):
             own_size = size if bare_name(name) in self._cameras else None
             takes[bare_name(name)] = (
                 Take(name, seconds=times[name], size=own_size)
