@@ -78,7 +78,7 @@ def test_indices_may_be_on_a_gpu(store, far):
 
 
 @pytest.mark.parametrize("kind", ["windows", "samples"])
-def test_a_cached_batch_is_wholly_on_its_device_after_one_small_upload(store, other, kind):
+def test_a_cached_batch_is_wholly_on_its_device_after_small_uploads(store, other, kind):
     def make(cache):
         if kind == "samples":
             return dx.Samples(store, TAKES, cache=cache)
@@ -88,7 +88,9 @@ def test_a_cached_batch_is_wholly_on_its_device_after_one_small_upload(store, ot
     cached.get_batch(indices)
     with Uploads() as uploads:
         batch = cached.get_batch(indices)
-    assert uploads.shapes == [(10 if kind == "samples" else 7, 30)]
+    assert uploads.shapes == (
+        [(10, 30), (30,)] if kind == "samples" else [(7, 30)]
+    )  # The second is "sample".
     expected = make(None).get_batch(indices)
     forms = [[(own.shape, own.dtype) for own in tensors_in(each)] for each in (batch, expected)]
     assert forms[0] == forms[1] and {own.device.type for own in tensors_in(batch)} == {other}

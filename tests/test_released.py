@@ -21,8 +21,8 @@ from tests.support.manual import examples
 FIRST, SECOND = RELEASES = [REPOSITORY / "tests/released" / version for version in ("0.1.0", "0.2.0")]
 # Calls that a release's manual did not describe, and that have changed since.
 UNDOCUMENTED = {
-    FIRST: ("WindowCoverage", "TensorDataSource.frames", "TrajectorySource.frames"),
-    SECOND: ("Loader",),
+    FIRST: ("WindowCoverage", "TensorDataSource.frames", "TrajectorySource.frames", "Statistics"),
+    SECOND: ("Loader", "Normalizer", "Statistics"),
 }
 # The names in signatures' defaults. What a Cache or a Theme holds is no part of a signature.
 DEFAULTS = {"inf": float("inf"), "Cache": lambda *_, **__: ANY, "Theme": lambda **_: ANY}

@@ -1,13 +1,17 @@
 """What samples, windows and mixtures share: items that come from batches, and one loader."""
 
+import copy
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
 from dynexplore._base import arguments
+from dynexplore._base.arrays import as_array
 from dynexplore._base.jsontext import Json
 from dynexplore.data.slots import Indices
 from dynexplore.sampling.fetch.decoding import DecodedFeed
@@ -17,6 +21,11 @@ from dynexplore.sampling.loading.blocks import Blocks
 from dynexplore.sampling.loading.loader import Loader
 from dynexplore.sampling.loading.nesting import split_batch
 from dynexplore.sampling.loading.order import WindowSampler
+from dynexplore.sampling.loading.weights import Weights
+from dynexplore.sampling.weighting import as_numbers, is_by_step
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Transform = Callable[[Any], Any]
 
@@ -30,23 +39,28 @@ class Part(Protocol):
     @property
     def first_asked(self) -> Asked: ...
 
+    def __len__(self) -> int: ...
+
     def blocks(self) -> Blocks: ...
+
+    def weights_of(self, weights: Any, balance: str | None) -> NDArray[np.float64]: ...
 
 
 class BatchedDataset(Dataset[Any]):
     """A map-style Dataset that reads a whole batch at once.
 
-    A subclass supplies ``__len__``, ``read_batch``, ``needs``, ``summary``, ``settings`` and ``_parts``.
+    A subclass supplies ``__len__``, ``read_batch``, ``needs``, ``summary``, ``settings``, ``places`` and ``_parts``.
     """
 
     noun = "Sample"
     transform: Transform | None = None
+    augment: Transform | None = None  # None also where it was given, but these are not the training samples.
 
     def __len__(self) -> int:
         raise NotImplementedError
 
     def read_batch(self, indices: Any, prefetcher: Prefetcher | None = None) -> Any:
-        """``get_batch`` without the transform. Threads may call it at once."""
+        """``get_batch`` without the transform and the augmentation. Threads may call it at once."""
         raise NotImplementedError
 
     def needs(self, indices: Any) -> list[Need]:
@@ -59,6 +73,10 @@ class BatchedDataset(Dataset[Any]):
 
     def settings(self) -> Json:
         """All that decides what each index gives, as the plain JSON that a loader's state is checked against."""
+        raise NotImplementedError
+
+    def places(self) -> "pd.MultiIndex":
+        """Where each sample is."""
         raise NotImplementedError
 
     @property
@@ -98,14 +116,45 @@ class BatchedDataset(Dataset[Any]):
             IndexError: One is out of range.
         """
         batch = self.read_batch(indices)
-        return batch if self.transform is None else self.transform(batch)
+        for function in (self.transform, self.augment):
+            batch = batch if function is None else function(batch)
+        return batch
+
+    def score(
+        self,
+        function: Callable[[Any], Any],
+        batch_size: int = 256,
+        *,
+        device: str | torch.device | None = None,
+    ) -> "pd.Series[float]":
+        """``function(batch)``, a number for each sample, over all samples in order.
+
+        The result is indexed by trajectory and step. It runs without gradients or augmentation, and every rank scores all samples.
+        """
+        import pandas as pd
+
+        plain, scores = copy.copy(self), list[NDArray[np.float64]]()
+        plain.augment, in_order = (
+            None,
+            WindowSampler(len(self), batch_size, shuffle=False, rank=0, world_size=1),
+        )
+        with torch.no_grad():
+            for batch in Loader(plain, in_order, device=device):
+                size, found = min(batch_size, len(self) - batch_size * len(scores)), as_array(function(batch))
+                if found.shape != (size,):
+                    raise ValueError(
+                        f"The function must return one number for each of the batch's {size:,} samples; it returned "
+                        f"{list(found.shape)}. Take the mean over every axis but the first."
+                    )
+                scores.append(found.astype(np.float64))
+        return pd.Series(np.concatenate(scores), self.places(), name="score")
 
     def __getitem__(self, index: int) -> Any:
         return self._items([operator.index(index)])[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         """Many items from one read. A plain DataLoader finds this method by its name."""
-        if self.transform is not None or self._overrides("__getitem__"):
+        if self.transform is not None or self.augment is not None or self._overrides("__getitem__"):
             return [self[index] for index in indices]
         return self._items(indices)
 
@@ -118,6 +167,8 @@ class BatchedDataset(Dataset[Any]):
         drop_last: bool = False,
         device: str | torch.device | None = None,
         threads: int | None = None,
+        weights: Any = None,
+        balance: str | None = None,
         pool_size: int | None = None,
         rank: int | None = None,
         world_size: int | None = None,
@@ -134,6 +185,9 @@ class BatchedDataset(Dataset[Any]):
             device: Move each batch there, after the transform.
             threads: How many cores decode, each in a process of its own, while batches are read ahead. By default
                 this rank's share of them, up to 32. With 0, as for numbers, the caller's thread does all.
+            weights: How often each sample comes, in any unit: a number for each, a field's name, or what ``score``
+                gave. An epoch keeps its length. In a mixture they count within each part.
+            balance: A metadata key, such as ``"task"``. Each of its values then comes equally often.
             pool_size: The samples that ``"blocks"`` shuffles at once. By default, those of 1 GiB of steps.
             rank, world_size: By default those of the process group when an iteration starts, if there is one.
             options: Passed to DataLoader: ``num_workers``, ``pin_memory``, ``persistent_workers`` and so on.
@@ -143,13 +197,17 @@ class BatchedDataset(Dataset[Any]):
             shuffle=shuffle,
             seed=seed,
             drop_last=drop_last,
+            weights=weights,
+            balance=balance,
             pool_size=pool_size,
             rank=rank,
             world_size=world_size,
         )
         return Loader(self, **{"sampler": order, **options}, device=device, threads=threads)
 
-    def order(self, batch_size: int, **options: Any) -> WindowSampler:
+    def order(
+        self, batch_size: int, *, weights: Any = None, balance: str | None = None, **options: Any
+    ) -> WindowSampler:
         """The indices of each batch, for a loader."""
         if self._overrides("__getitem__") and not self._overrides("get_batch"):
             raise TypeError(
@@ -157,6 +215,8 @@ class BatchedDataset(Dataset[Any]):
             )
         if options.get("shuffle") == "blocks" and len(self):
             options["blocks"] = [part.blocks() for part in self._parts()]
+        if (weights is not None or balance is not None) and len(self):
+            options["weights"] = self._weights(weights, balance)
         order = self._order(batch_size, **options)
         if not len(order):
             dropped = f", and drop_last drops a batch of under {batch_size:,}" if len(self) else ""
@@ -165,6 +225,15 @@ class BatchedDataset(Dataset[Any]):
 
     def _parts(self) -> Sequence[Part]:
         raise NotImplementedError
+
+    def _weights(self, given: Any, balance: str | None) -> list[Weights]:
+        """Those of each part."""
+        parts = self._parts()
+        each: Sequence[Any] = [given] * len(parts)
+        if given is not None and not isinstance(given, str):
+            given = given.reindex(self.places()) if is_by_step(given) else given  # It may have been sorted.
+            each = np.split(as_numbers(given, len(self)), np.cumsum([len(part) for part in parts])[:-1])
+        return [Weights(part.weights_of(own, balance)) for part, own in zip(parts, each, strict=True)]
 
     def _order(self, batch_size: int, **options: Any) -> WindowSampler:
         return WindowSampler(len(self), batch_size, **options)

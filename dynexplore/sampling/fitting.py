@@ -1,20 +1,86 @@
-"""Fitting a Normalizer to the usable steps of the train split."""
+"""Fitting a Normalizer to what the train split delivers."""
 
 import dataclasses
 from collections.abc import Callable, Collection, Mapping
-from functools import cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore.data.catalog import colour_axis, extra_rows
+from dynexplore.data.catalog import extra_rows
 from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.sampling.delivered import Delivered
 from dynexplore.sampling.keys import Key
-from dynexplore.sampling.layout import read_layout
+from dynexplore.sampling.layout import Layout, read_layout
 from dynexplore.sampling.normalizer import Normalizer
-from dynexplore.sampling.recipe import Scaling
+from dynexplore.sampling.recipe import Recipe, Scaling
 from dynexplore.sampling.statistics import FieldStatistics, describe, rounding_noise
+
+MAX_NORMALISED = 100
+
+Adjust = Callable[[FieldStatistics], FieldStatistics]
+
+
+class Measurer:
+    """The statistics of keys in the train split. Each field is read once, however many keys it serves.
+
+    A key whose slots hold stored rows has the statistics of the usable steps, each counted once. Any other has those
+    of its real slots.
+    """
+
+    def __init__(
+        self, data: TrajectorySet, keys: Mapping[str, Key], breaks: Collection[str], *, for_scaling: bool
+    ) -> None:
+        self.train, self._name, self._keys, self._breaks = data.select(split="train"), data.name, keys, breaks
+        self._of_fields: dict[tuple[str, bool], FieldStatistics] = {}
+        self._with_quantiles = {
+            feed.field
+            for key in keys.values()
+            if key.take.normalize == "quantile" or not for_scaling
+            for feed in key.feeds
+        }
+
+    def parts(self, key: Key) -> list[tuple[FieldStatistics, np.dtype[Any]]]:
+        """Its statistics with the type that was measured: in one piece, or in one for each of its fields."""
+        if not key.holds_stored_rows:
+            return [(self.delivered(key).statistics(), key.form.dtype)]
+        return [
+            (self._of_field(feed.field, key.is_picture), self.train.fields[feed.field].dtype)
+            for feed in key.feeds
+        ]
+
+    def statistics(self, key: Key) -> FieldStatistics:
+        return _joined([measured for measured, _ in self.parts(key)], key)
+
+    def delivered(self, key: Key) -> Delivered:
+        return Delivered(self.train, self._layout.runs(), key)
+
+    @cached_property
+    def _layout(self) -> Layout:
+        breaks, keys = self._breaks, self._keys.values()
+        if all(
+            key.holds_stored_rows and not any(extra_rows(feed.field) for feed in key.feeds) for key in keys
+        ):
+            breaks = [name for name in breaks if name != "timestamp"]  # A gap in time costs these no row.
+        layout = read_layout(self.train, breaks)
+        if not len(layout.runs()):
+            raise ValueError(
+                f"Statistics come from the train split, but {self._name} has no usable step in it. Pass the whole "
+                "dataset with split=, or normalizer= from the training samples."
+            )
+        return layout
+
+    def _of_field(self, name: str, by_colour: bool) -> FieldStatistics:
+        if (name, by_colour) not in self._of_fields:
+            self._of_fields[name, by_colour] = describe(
+                self.train,
+                name,
+                self._layout.usable_rows(name),
+                by_colour=by_colour,
+                with_quantiles=name in self._with_quantiles,
+            )
+        return self._of_fields[name, by_colour]
 
 
 def fit_normalizer(
@@ -22,56 +88,28 @@ def fit_normalizer(
     keys: Mapping[str, Key],
     breaks: Collection[str],
     *,
-    adjust: Callable[[FieldStatistics], FieldStatistics] | None = None,
+    adjust: Adjust = lambda same: same,
 ) -> Normalizer:
-    """Each field is read once, however many keys it serves. A preset can ``adjust`` its statistics."""
-    if not any(key.take.normalize for key in keys.values()):
-        return Normalizer({name: key.recipe for name, key in keys.items()})
-    train = data.select(split="train")
-    methods = {
-        (feed.field, key.take.normalize) for key in keys.values() if key.take.normalize for feed in key.feeds
-    }
-    if not any(extra_rows(name) for name, _ in methods):  # A gap in time can cost only a state a row.
-        breaks = [name for name in breaks if name != "timestamp"]
-    layout = read_layout(train, breaks)
-    if not len(layout.runs()):
-        raise ValueError(
-            f"Statistics come from the train split, but {data.name} has no usable step in it. Pass the whole "
-            "dataset with split=, or normalizer= from the training samples."
-        )
-
-    @cache
-    def statistics_of(name: str, by_colour: bool) -> FieldStatistics:
-        measured = describe(
-            train,
-            name,
-            layout.usable_rows(name),
-            by_colour=by_colour,
-            with_quantiles=(name, "quantile") in methods,
-        )
-        measured = _without_noise(measured, data.fields[name].dtype)
-        return adjust(measured) if adjust else measured
-
-    def scaling_of(key: Key, method: str) -> Scaling:
-        names = [feed.field for feed in key.feeds]
-        is_joined = not isinstance(key.take.field, str)
-        by_colour = key.is_picture
-        pairs = [_shift_and_scale(statistics_of(name, by_colour), method) for name in names]
-        shift, scale = (
-            np.concatenate(parts, axis=None) if is_joined else parts[0] for parts in zip(*pairs, strict=True)
-        )
-        if by_colour and (key.join_axis if is_joined else colour_axis(data.fields[names[0]].shape)) == 0:
-            shift, scale = shift.reshape(-1, 1, 1), scale.reshape(-1, 1, 1)
-        return Scaling(method, shift, scale)
-
-    return Normalizer(
-        {
-            name: dataclasses.replace(
-                key.recipe, scaling=scaling_of(key, method) if (method := key.take.normalize) else None
+    """A preset can ``adjust`` its statistics."""
+    recipes = {name: key.recipe for name, key in keys.items()}
+    if not (scaled := {name: key for name, key in keys.items() if key.take.normalize}):
+        return Normalizer(recipes)
+    measurer = Measurer(data, scaled, breaks, for_scaling=True)
+    for name, key in scaled.items():
+        measured = _joined([adjust(_without_noise(*part)) for part in measurer.parts(key)], key)
+        shift, scale = _shift_and_scale(measured, method := str(key.take.normalize))
+        sizes = np.fmax(measured.max - shift, shift - measured.min) / scale
+        shift, scale = _for_broadcasting(shift, key), _for_broadcasting(scale, key)
+        is_far = method == "quantile" and (sizes > MAX_NORMALISED).any()
+        if is_far and (found := measurer.delivered(key).first_beyond(shift, scale, MAX_NORMALISED)):
+            raise ValueError(
+                f"key {name!r}: normalize='quantile' would give values up to {np.nanmax(sizes):,.0f}, and first "
+                f"{found[1]:,.0f} for {found[0]}. That channel is nearly always at rest, or the value is a fault. "
+                "Pass normalize='min_max', limit it with dx.ops.Clip, leave it out with dx.ops.Channels, or "
+                "exclude those steps."
             )
-            for name, key in keys.items()
-        }
-    )
+        recipes[name] = dataclasses.replace(key.recipe, scaling=Scaling(method, shift, scale))
+    return Normalizer(recipes)
 
 
 def reuse_normalizer(normalizer: Normalizer, keys: Mapping[str, Key]) -> Normalizer:
@@ -81,23 +119,47 @@ def reuse_normalizer(normalizer: Normalizer, keys: Mapping[str, Key]) -> Normali
             f"normalizer must be a Normalizer; got {type(normalizer).__name__}. "
             "For a saved state, use dx.Normalizer.from_state_dict(state)."
         )
+    way_out, recipes = "Use the takes that the normalizer was made with, or leave it out.", {}
     for name, key in keys.items():
-        scaling = normalizer.scalings.get(name)
-        if (method := scaling and scaling.method) != key.take.normalize:
+        given = normalizer.recipes.get(name, Recipe())
+        if (method := given.scaling and given.scaling.method) != key.take.normalize:
             raise ValueError(
                 f"key {name!r}: its take has normalize={key.take.normalize!r}, but the normalizer has "
-                f"{method!r}. Use the takes that the normalizer was made with, or leave it out."
+                f"{method!r}. {way_out}"
             )
-        if scaling and not scaling.fits(key.form.shape):
+        own, theirs = ([type(op).__name__ for op in recipe.ops] for recipe in (key.recipe, given))
+        if given.scaling and own != theirs:
             raise ValueError(
-                f"key {name!r}: a slot is {key.form.shape}, but the normalizer's statistics are {scaling.shift.shape}."
+                f"key {name!r}: its take has the operations {own}, but the statistics are of values after "
+                f"{theirs}. {way_out}"
             )
-    return Normalizer(
-        {
-            name: dataclasses.replace(key.recipe, scaling=normalizer.scalings.get(name))
-            for name, key in keys.items()
-        }
-    )
+        shape = (len(key.offsets), *key.form.shape) if key.take.per_slot else key.form.shape
+        if given.scaling and not given.scaling.fits(shape):
+            raise ValueError(
+                f"key {name!r}: a slot is {key.form.shape}, but the normalizer's statistics are "
+                f"{given.scaling.shift.shape}."
+            )
+        recipes[name] = dataclasses.replace(key.recipe, scaling=given.scaling)
+    return Normalizer(recipes)
+
+
+def _joined(parts: list[FieldStatistics], key: Key) -> FieldStatistics:
+    if isinstance(key.take.field, str) or not key.holds_stored_rows:
+        return parts[0]
+    names = [field.name for field in dataclasses.fields(FieldStatistics) if field.name != "rank_error"]
+    arrays: dict[str, Any] = {
+        name: np.concatenate([getattr(part, name) for part in parts], axis=None) for name in names
+    }
+    return FieldStatistics(**arrays, rank_error=max(part.rank_error for part in parts))
+
+
+def _for_broadcasting(values: NDArray[Any], key: Key) -> NDArray[Any]:
+    """A picture's statistics are per colour, so they need axes for its height and width."""
+    if not key.is_picture:
+        return values
+    if key.colours == 0 or (key.take.per_slot and key.colours is None):
+        return values[..., None, None]
+    return values[:, None, None] if key.take.per_slot else values
 
 
 def _without_noise(measured: FieldStatistics, dtype: np.dtype[Any]) -> FieldStatistics:

@@ -18,7 +18,7 @@ from dynexplore.sampling.buffers import torch_dtype
 from dynexplore.sampling.feeds import Feed, delivered_form, picture_size
 from dynexplore.sampling.ops import Apply
 from dynexplore.sampling.ops.base import Form
-from dynexplore.sampling.recipe import Recipe
+from dynexplore.sampling.recipe import Recipe, op_state
 from dynexplore.sampling.takes import MAX_OFFSET, Take
 
 GRID_SECONDS = 1e-4  # How far a time may be from a whole step. LeRobot allows the same.
@@ -59,6 +59,31 @@ class Key:
     def is_state(self) -> bool:
         """Whether every field has a final row."""
         return all(extra_rows(feed.field) for feed in self.feeds)
+
+    @property
+    def colours(self) -> int | None:
+        """The axis of a picture's colours, if it has one."""
+        if self.form.shape != self.stored.shape or not (self.take.size or len(self.feeds) > 1):
+            return colour_axis(self.form.shape)
+        if not self.take.size:
+            return self.join_axis
+        return None if self.recipe.colours_first is None else 0 if self.recipe.colours_first else 2
+
+    @property
+    def holds_stored_rows(self) -> bool:
+        """Whether every slot is a row as stored, or stretched, so that the fields' own statistics are its."""
+        take = self.take
+        return not (take.ops or take.per_slot or self.inner_offsets or take.fit != "stretch")
+
+    def settings(self) -> str:
+        """What a loader's state is checked against."""
+        take = self.take
+        fields = [feed.field for feed in self.feeds]
+        text = f"{fields} at {self.offsets}, pad={take.pad}, size={take.size}, normalize={take.normalize}"
+        if self.holds_stored_rows:
+            return text
+        shares, ops = [round(share, 6) for share in self.outer_shares], list(map(op_state, self.recipe.ops))
+        return f"{text}, fit={take.fit}, per_slot={take.per_slot}, shares={shares}, ops={ops}"
 
     def join(self, values: Sequence[torch.Tensor]) -> torch.Tensor:
         """``[B, W, ...]`` of each feed as one tensor."""

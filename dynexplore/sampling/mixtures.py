@@ -1,8 +1,9 @@
 """Mixtures: the samples of several datasets in one stream, in exact shares."""
 
+import functools
 import math
 import numbers
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
@@ -13,16 +14,19 @@ from dynexplore._base import arguments
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count, some
 from dynexplore.data.slots import Indices
+from dynexplore.sampling.alignment import Alignment, put
 from dynexplore.sampling.batched import BatchedDataset, Transform
 from dynexplore.sampling.buffers import torch_dtype
 from dynexplore.sampling.fetch.prefetcher import Need, Prefetcher
 from dynexplore.sampling.fetch.uploads import on_device
-from dynexplore.sampling.keys import GRID_SECONDS
 from dynexplore.sampling.loading.shares import SMALLEST_SHARE, MixedOrder
+from dynexplore.sampling.normalizer import Values
 from dynexplore.sampling.samples import Samples
 
 if TYPE_CHECKING:
     import pandas as pd
+
+Path = tuple[str, ...]  # Where something stands in a batch.
 
 
 def mix(
@@ -30,15 +34,17 @@ def mix(
     weights: Mapping[str, float] | None = None,
     *,
     transform: Transform | None = None,
+    augment: Transform | None = None,
 ) -> "Mixture":
     """Train on several datasets at once.
 
     Args:
-        parts: Samples by name, all with the same keys and slots. Each is normalised by its own statistics.
+        parts: Samples by name. Each has its own operations and statistics, and may lack keys, slots or channels.
         weights: Each part's share of the stream, in any unit. By default, its number of samples.
         transform: Gets each mixed batch, and may return anything.
+        augment: Gets it last, on the loader's device, if all parts are of the train split.
     """
-    return Mixture(parts, weights, transform=transform)
+    return Mixture(parts, weights, transform=transform, augment=augment)
 
 
 class Mixture(BatchedDataset):
@@ -47,8 +53,9 @@ class Mixture(BatchedDataset):
     Under ``loader``, each part's share of any prefix of the stream is exact to within one sample, and a part
     goes through all its samples before it repeats one. An epoch is as long as all parts together.
 
-    A batch is that of ``Samples``, with narrower keys widened by zeros. It adds ``"dataset"``, the parts' names,
-    and ``"channel_mask"``, a dict of bool ``[B, C]`` per numeric key that is true for real channels.
+    A batch is that of ``Samples``, with zeros for the keys, slots and channels that a part lacks. ``"mask"`` is false
+    for the first two. It adds ``"dataset"``, the parts' names, and ``"channel_mask"``, a dict of bool ``[B, C]`` per
+    numeric key that is true for real channels.
 
     Attributes:
         parts: The samples by name.
@@ -61,19 +68,28 @@ class Mixture(BatchedDataset):
         weights: Mapping[str, float] | None = None,
         *,
         transform: Transform | None = None,
+        augment: Transform | None = None,
     ) -> None:
         arguments.optional_function("transform", transform)
+        arguments.optional_function("augment", augment)
         _check_parts(parts)
         self.parts, self.transform = dict(parts), transform
         self._shares = _shares(self.parts, weights)
         self.weights = {name: float(share) for name, share in zip(parts, self._shares, strict=True)}
         self._names, self._starts = np.array(list(parts), object), np.cumsum([0, *map(len, parts.values())])
-        first = next(iter(parts.values()))
-        self._forms = {key: _common_form(self.parts, key) for key in first.keys}
-        self._channels = {
-            key: np.array([(part.keys[key].form.shape or (1,))[-1] for part in parts.values()])
-            for key in first.keys
-            if not first.keys[key].is_picture
+        self.augment = augment if all(part.is_for_training for part in parts.values()) else None
+        self._paths = {key: path for part in parts.values() for key, path in (part.paths or {}).items()}
+        self._keys = {
+            key: Alignment(
+                key, {name: part.keys[key] for name, part in parts.items() if key in (part.paths or {})}
+            )
+            for key in self._paths
+        }
+        self._others = self._other_leaves()
+        self._channel_masks = {
+            key: np.array([np.isin(np.arange(len(own.names)), own.channels.get(name, ())) for name in parts])
+            for key, own in self._keys.items()
+            if own.channels
         }
 
     def __len__(self) -> int:
@@ -92,17 +108,34 @@ class Mixture(BatchedDataset):
 
     def shape_of(self, key: str) -> tuple[int, ...]:
         """The shape of one sample's ``key``, once widened."""
-        return self._forms[key][0]
+        return self._alignment(key).shape
 
     def first_index(self, part: str) -> int:
         """The index of a part's first sample."""
         arguments.one_of("part", part, self.parts)
         return int(self._starts[list(self.parts).index(part)])
 
-    def widths_of(self, key: str, part: str) -> tuple[int, int]:
-        """The channels of a numeric key's last axis: in one part, and once widened."""
-        widths = self._channels[key]
-        return int(widths[list(self.parts).index(part)]), int(widths.max())
+    def channels_of(self, key: str, part: str) -> Indices:
+        """The columns of a numeric key's last axis that hold a part's channels, in the part's own order."""
+        arguments.one_of("part", part, self.parts)
+        return (self._alignment(key).channels or {}).get(part, np.empty(0, np.int64))
+
+    def narrow(self, key: str, part: str, values: Values) -> Values:
+        """A part's own slots and channels of a widened key, such as a prediction, for that part's normalizer."""
+        arguments.one_of(
+            f"With key {key!r}, part", part, [name for name in self.parts if key in self.parts[name].keys]
+        )
+        narrowed: Values = self._alignment(key).narrow(part, values)
+        return narrowed
+
+    def places(self) -> "pd.MultiIndex":
+        """The part, the trajectory and the step of each sample."""
+        import pandas as pd
+
+        tables = [
+            part.places().to_frame(index=False).assign(dataset=name) for name, part in self.parts.items()
+        ]
+        return pd.MultiIndex.from_frame(pd.concat(tables)[["dataset", "trajectory", "step"]])
 
     def index_of(self, part: str, id: str, step: int) -> int:
         """The sample of ``part`` that is anchored at ``step`` of trajectory ``id``."""
@@ -116,48 +149,85 @@ class Mixture(BatchedDataset):
         return table.assign(dataset=self._names[number])
 
     def needs(self, indices: Any) -> list[Need]:
-        return [need for part, _, own in self._by_part(self._checked(indices)) for need in part.needs(own)]
+        return [
+            need
+            for name, _, own in self._by_part(self._checked(indices))
+            for need in self.parts[name].needs(own)
+        ]
 
     def read_batch(self, indices: Any, prefetcher: Prefetcher | None = None) -> dict[str, Any]:
         indices, device = self._checked(indices), self.device
         size, owners = len(indices), self._starts.searchsorted(indices, side="right") - 1
-        batch: dict[str, Any] = {
-            key: torch.zeros(size, *shape, dtype=dtype, device=device)
-            for key, (shape, dtype) in self._forms.items()
-        }
-        texts = (
-            ["trajectory_id", "task"]
-            if any(p.tasks.exist for p in self.parts.values())
-            else ["trajectory_id"]
-        )
-        reads = []
-        for part, members, own in self._by_part(indices):
-            reads.append(part_batch := part.read_batch(own, prefetcher))
-            for key in self._forms:
-                _place(batch[key], members, part_batch[key])
-        back = np.argsort(np.argsort(owners, kind="stable"))  # From part after part to the order asked for.
-        back_there = on_device(back, device)
-        batch["mask"] = {
-            key: torch.cat([read["mask"][key].to(device) for read in reads])[back_there]
-            for key in self._forms
-        }
-        batch["step"] = torch.cat([read["step"].to(device) for read in reads])[back_there]
-        for name in texts:
-            joined = [text for read in reads for text in read.get(name, [""] * len(read["step"]))]
-            batch[name] = [joined[place] for place in back.tolist()]
-        batch["dataset"] = self._names[owners].tolist()
-        batch["channel_mask"] = {
-            key: on_device(np.arange(widths.max()) < widths[owners, None], device)
-            for key, widths in self._channels.items()
-        }
-        return batch
 
-    def _by_part(self, indices: Indices) -> Iterator[tuple[Samples, Indices, Indices]]:
+        def zeros(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+            return torch.zeros(size, *shape, dtype=dtype, device=device)
+
+        wide = {key: zeros(own.shape, own.dtype) for key, own in self._keys.items()}
+        masks = {key: zeros(own.slot_shape, torch.bool) for key, own in self._keys.items()}
+        others: dict[Path, Any] = {
+            path: np.full(size, "", object) if like is None else zeros(like.shape[1:], like.dtype)
+            for path, like in self._others.items()
+        }
+        for name, members, own in self._by_part(indices):
+            plan = (part := self.parts[name]).plan(own)
+            leaves = _leaves(part.arrange(part.pipeline.run(plan, prefetcher), plan))
+            for key, path in (part.paths or {}).items():
+                mask = part.pipeline.mask(plan, key)
+                mask = mask if part.keys[key].has_slot_axis else mask[:, 0]
+                self._keys[key].place(name, leaves[path], mask, wide[key], masks[key], members)
+            for path in others.keys() & leaves.keys():
+                if isinstance(leaves[path], list):
+                    others[path][members] = leaves[path]
+                else:
+                    put(others[path], members, (), leaves[path])
+        listed = {path: own.tolist() if isinstance(own, np.ndarray) else own for path, own in others.items()}
+        return _nested({self._paths[key]: own for key, own in wide.items()} | listed) | {
+            "mask": masks,
+            "sample": on_device(indices, device),
+            "dataset": self._names[owners].tolist(),
+            "channel_mask": {key: on_device(own[owners], device) for key, own in self._channel_masks.items()},
+        }
+
+    def _alignment(self, key: str) -> Alignment:
+        if key not in self._keys:
+            raise KeyError(
+                f"There is no key {key!r}. The keys are {some([repr(key) for key in self._keys])}."
+            )
+        return self._keys[key]
+
+    def _other_leaves(self) -> dict[Path, torch.Tensor | None]:
+        """What the parts' batches hold besides their keys and masks: each as an example, or None for texts."""
+        found: dict[Path, torch.Tensor | None] = {}
+        for part in self.parts.values():
+            blank = {
+                name: torch.zeros(
+                    1,
+                    len(key.offsets),
+                    *key.form.shape,
+                    dtype=torch_dtype(key.form.dtype),
+                    device=part.device,
+                )
+                for name, key in part.keys.items()
+            }
+            for path, leaf in _leaves(part.arrange(blank, part.plan([0]))).items():
+                if path[0] not in ("mask", "sample") and path not in self._paths.values():
+                    before = found.get(path)
+                    is_text = isinstance(leaf, list)
+                    found[path] = (
+                        None
+                        if is_text
+                        else leaf
+                        if before is None
+                        else leaf.to(torch.result_type(leaf, before))
+                    )
+        return found
+
+    def _by_part(self, indices: Indices) -> Iterator[tuple[str, Indices, Indices]]:
         """Each part that has any of these samples, with their places in the batch and their indices in the part."""
         owners = self._starts.searchsorted(indices, side="right") - 1
         for number in np.unique(owners):
             members = np.flatnonzero(owners == number)
-            yield self.parts[self._names[number]], members, indices[members] - self._starts[number]
+            yield self._names[number], members, indices[members] - self._starts[number]
 
     def _parts(self) -> list[Samples]:
         return list(self.parts.values())
@@ -168,14 +238,18 @@ class Mixture(BatchedDataset):
         )
 
 
-def _place(wide: Any, members: Indices, values: Any) -> None:
-    """Put the tensor ``values`` in the leading channels of the samples ``members`` of the tensor ``wide``."""
-    values = values.to(wide.device, wide.dtype)
-    if wide.is_cpu:  # torch cannot index a uint16.
-        wide, values = wide.numpy(), values.numpy()
-    if values.ndim > 1:
-        wide = wide[..., : values.shape[-1]]
-    wide[members if isinstance(wide, np.ndarray) else on_device(members, wide.device)] = values
+def _leaves(batch: Mapping[str, Any], path: Path = ()) -> dict[Path, Any]:
+    found: dict[Path, Any] = {}
+    for name, member in batch.items():
+        found |= _leaves(member, (*path, name)) if isinstance(member, Mapping) else {(*path, name): member}
+    return found
+
+
+def _nested(leaves: Mapping[Path, Any]) -> dict[str, Any]:
+    batch: dict[str, Any] = {}
+    for (*outer, name), leaf in leaves.items():
+        functools.reduce(lambda nest, key: nest.setdefault(key, {}), outer, batch)[name] = leaf
+    return batch
 
 
 def _check_parts(parts: Any) -> None:
@@ -184,72 +258,30 @@ def _check_parts(parts: Any) -> None:
             f"parts must map names to Samples, as in {{'a': samples_a, 'b': samples_b}}; got {parts!r}."
         )
     for name, part in parts.items():
-        if type(part) is not Samples:
+        if not isinstance(part, Samples) or part.paths is None:
             raise TypeError(
-                f"part {name!r} is a {type(part).__name__}. A mixture needs plain dx.Samples, whose keys it can widen."
+                f"part {name!r} is a {type(part).__name__}. A mixture needs plain dx.Samples or transitions, whose "
+                "keys it can widen."
             )
-        if part.transform is not None:
-            raise ValueError(
-                f"part {name!r} has a transform, which could change its keys. Pass transform= to mix."
-            )
+        for argument in ("transform", "augment"):
+            if getattr(part, argument) is not None:
+                raise ValueError(
+                    f"part {name!r} has a {argument}, which could change its keys. Pass {argument}= to mix."
+                )
     (first_name, first), *others = parts.items()
     for name, part in others:
-        if odd := part.keys.keys() ^ first.keys.keys():
-            raise ValueError(
-                f"Parts need the same keys, but only one of {first_name!r} and {name!r} has {some(sorted(odd))}. "
-                "A key may take another field in each part, as in {'image': dx.Take('wrist_camera')}."
+        if type(part) is not type(first):
+            raise TypeError(
+                f"Parts must all be samples or all be transitions, unlike {first_name!r} and {name!r}."
             )
-        for key in first.keys:
-            if bool(first.takes[key].normalize) != bool(part.takes[key].normalize):
-                raise ValueError(
-                    f"key {key!r} is normalised in only one of {first_name!r} and {name!r}. Do it in both."
-                )
-            if not _same_slots(first, part, key):
-                raise ValueError(
-                    f"key {key!r}: parts need the same slots, but {first_name!r} has {_offsets(first, key)} and "
-                    f"{name!r} has {_offsets(part, key)}. Give both the same offsets, or the same seconds."
-                )
-
-
-def _offsets(part: Samples, key: str) -> str:
-    resolved = part.keys[key]
-    return (
-        f"the offsets [{some(resolved.offsets, 6)}]"
-        if resolved.has_slot_axis
-        else f"the bare offset {resolved.offsets[0]}"
-    )
-
-
-def _same_slots(a: Samples, b: Samples, key: str) -> bool:
-    first, other = a.keys[key], b.keys[key]
-    if first.has_slot_axis != other.has_slot_axis or len(first.offsets) != len(other.offsets):
-        return False
-    if first.offsets == other.offsets or not (a.data.dt and b.data.dt):
-        return first.offsets == other.offsets
-    times = np.multiply(first.offsets, a.data.dt), np.multiply(other.offsets, b.data.dt)
-    return np.allclose(*times, rtol=0, atol=2 * GRID_SECONDS)
-
-
-def _common_form(parts: Mapping[str, Samples], key: str) -> tuple[tuple[int, ...], torch.dtype]:
-    """The shape and dtype of one sample's ``key`` that hold every part's."""
-    keys = [part.keys[key] for part in parts.values()]
-    shapes = [part.shape_of(key) for part in parts.values()]
-    dtypes = [np.dtype(np.float32) if resolved.take.normalize else resolved.form.dtype for resolved in keys]
-    found = ", ".join(
-        f"{dtype} {resolved.form.shape} in {name!r}"
-        for name, resolved, dtype in zip(parts, keys, dtypes, strict=True)
-    )
-    if any(resolved.is_picture for resolved in keys):
-        if len({*shapes}) > 1 or len({*dtypes}) > 1:
+        if not any(
+            other_name != name and (part.paths or {}).keys() & (other.paths or {}).keys()
+            for other_name, other in parts.items()
+        ):
             raise ValueError(
-                f"key {key!r}: pictures must be alike, but are {found}. Give each Take one size=."
+                f"part {name!r} has no key that another part has; its keys are {some(part.keys)}. Give like things one "
+                "key, which may take another field in each part, as in {'image': dx.Take('wrist_camera')}."
             )
-    elif len({(len(shape), shape[:-1]) for shape in shapes}) > 1:
-        raise ValueError(
-            f"key {key!r}: only the last axis can be widened, but a slot is {found}. Name the field in a list, "
-            "as in dx.Take([field]), to flatten it."
-        )
-    return max(shapes), torch_dtype(np.result_type(*dtypes))
 
 
 def _shares(parts: Mapping[str, Samples], weights: Any) -> list[Fraction]:

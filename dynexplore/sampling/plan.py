@@ -1,5 +1,6 @@
 """The one plan: which anchor each index stands for, and which rows fill its slots."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -19,6 +20,7 @@ class Plan:
 
     anchors: Anchors
     slots: Mapping[str, Slots]
+    indices: Indices | None = None  # Of the samples, where they have any.
 
 
 class Numbering:
@@ -57,3 +59,35 @@ class Numbering:
         steps = np.clip(step, self._first[runs], self._first[runs] + sizes - 1)
         best = np.abs(steps - step).argmin()
         return int(self._before_run[runs[best]] + steps[best] - self._first[runs[best]]), int(steps[best])
+
+
+class Chosen(Numbering):
+    """Some anchors of another numbering, in the order of ``indices``."""
+
+    def __init__(self, whole: Numbering, indices: Indices) -> None:
+        self.runs, self._anchors = whole.runs, whole.anchors(indices)
+        self._in_order = np.lexsort((self._anchors.steps, self._anchors.positions))
+        self.counts = np.bincount(self._anchors.positions, minlength=len(whole.counts))
+        self._before_trajectory = np.cumsum(np.append(0, self.counts))
+
+    def __len__(self) -> int:
+        return len(self._anchors)
+
+    def anchors(self, indices: Indices) -> Anchors:
+        own = self._anchors
+        return Anchors(own.positions.take(indices), own.steps.take(indices), own.runs.take(indices))
+
+    def indices_of(self, position: int) -> Indices:
+        """The numbers of one trajectory's anchors, by rising step."""
+        return self._in_order[slice(*self._before_trajectory[position : position + 2])]
+
+    def nearest(self, position: int, step: int) -> tuple[int, int]:
+        steps = self._anchors.steps[indices := self.indices_of(position)]
+        best = np.abs(steps - step).argmin()
+        return int(indices[best]), int(steps[best])
+
+    def digest(self) -> str:
+        """Tells this choice from another."""
+        return hashlib.sha256(
+            np.stack([self._anchors.positions, self._anchors.steps]).astype("<i8").tobytes()
+        ).hexdigest()[:16]

@@ -10,11 +10,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-import dynexplore.sampling.ops as ops
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import some
+from dynexplore.sampling import ops
 from dynexplore.sampling.feeds import FITS
 from dynexplore.sampling.ops.base import Op
+from dynexplore.sampling.ops.channels import Channels
+from dynexplore.sampling.ops.values import Apply
 from dynexplore.sampling.takes import METHODS
 
 Anchor = Mapping[str, torch.Tensor]  # Each field's flat row at the anchor.
@@ -30,11 +32,12 @@ class Scaling:
     _tensors: dict[object, tuple[torch.Tensor, ...]] = field(default_factory=dict, repr=False)
 
     def fits(self, shape: tuple[int, ...]) -> bool:
-        """Whether values of ``shape`` end in the axes that this was made for."""
+        """Whether values of ``shape`` end in the axes that this was made for. Pictures may have any size."""
         expected = self.shift.shape
-        tail = shape[len(shape) - len(expected) :]
-        is_picture = expected[1:] == (1, 1)  # With its colours first.
-        return len(shape) >= len(expected) and (tail[0] == expected[0] if is_picture else tail == expected)
+        return len(shape) >= len(expected) and all(
+            own == other or (own == 1 and len(expected) > 2)
+            for own, other in zip(reversed(expected), reversed(shape), strict=False)
+        )
 
     def like(self, values: torch.Tensor) -> tuple[torch.Tensor, ...]:
         """The shift and scale beside ``values``, in float64 if float32 would round those."""
@@ -92,7 +95,7 @@ class Recipe:
         if self.scaling:
             shift, scale = self.scaling.like(values)
             values = values.to(shift.dtype) * scale + shift
-        keeps_its_pick = self.ops and isinstance(self.ops[0], ops.Channels) and self.ops[0].drops_some
+        keeps_its_pick = self.ops and isinstance(self.ops[0], Channels) and self.ops[0].drops_some
         for op in reversed(self.ops[1:] if keeps_its_pick else self.ops):
             values = op.backward(values, _anchor_for(op, anchor, values))
         return values
@@ -114,7 +117,7 @@ class Recipe:
         return (state | {"float64": True} if state and self.is_wide else state) or None
 
     @classmethod
-    def from_state(cls, state: Mapping[str, Any], own: Iterator[ops.Apply]) -> "Recipe":
+    def from_state(cls, state: Mapping[str, Any], own: Iterator[Apply]) -> "Recipe":
         """KeyError, TypeError or ValueError if it is damaged, and StopIteration if ``own`` has too few."""
         scaling = None
         if state.keys() & {"method", "shift", "scale"} or not state.keys() & {"ops", "size"}:
@@ -151,7 +154,7 @@ class Recipe:
 
 def op_state(op: Op) -> Json:
     """A function is no data, so an ``Apply`` leaves only its name."""
-    fields = () if isinstance(op, ops.Apply) else dataclasses.fields(op)
+    fields = () if isinstance(op, Apply) else dataclasses.fields(op)
     return {"op": type(op).__name__, **{own.name: _lists(getattr(op, own.name)) for own in fields}}
 
 

@@ -1,6 +1,9 @@
 """What samples and windows share: numbered anchors, a plan for each, and the one pipeline."""
 
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from dynexplore._base import arguments
 from dynexplore.data.trajectories import TrajectorySet
@@ -11,7 +14,11 @@ from dynexplore.sampling.layout import Layout
 from dynexplore.sampling.loading.blocks import Blocks
 from dynexplore.sampling.pipeline import Pipeline, Tensors
 from dynexplore.sampling.plan import Numbering, Plan
-from dynexplore.sampling.runs import Runs
+from dynexplore.sampling.runs import Anchors, Runs
+from dynexplore.sampling.weighting import as_numbers, at_anchors, balanced, check_weights
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Sampler(BatchedDataset):
@@ -67,6 +74,31 @@ class Sampler(BatchedDataset):
                 f"The nearest is at step {nearest:,}."
             )
         return index
+
+    @property
+    def anchors(self) -> Anchors:
+        """Those of all items."""
+        return self.numbering.anchors(np.arange(len(self)))
+
+    def places(self) -> "pd.MultiIndex":
+        """The trajectory and the step of each item."""
+        import pandas as pd
+
+        anchors = self.anchors
+        levels: Any = [self.trajectories.ids, np.arange(anchors.steps.max(initial=0) + 1)]
+        codes: Any = [anchors.positions, anchors.steps]
+        return pd.MultiIndex(levels, codes, names=["trajectory", "step"])
+
+    def weights_of(self, weights: Any, balance: str | None) -> NDArray[np.float64]:
+        """A checked weight for each item, from a field's name, numbers or None."""
+        anchors, data = self.anchors, self.trajectories
+        if isinstance(weights, str):
+            weights = at_anchors(data, weights, anchors, "weights")
+        found = np.ones(len(self)) if weights is None else as_numbers(weights, len(self))
+        check_weights(
+            found, lambda n: f"step {anchors.steps[n]:,} of trajectory {data.ids[anchors.positions[n]]!r}"
+        )
+        return found if balance is None else balanced(found, data, anchors, balance)
 
     @property
     def fetcher(self) -> Fetcher:

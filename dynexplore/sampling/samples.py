@@ -1,12 +1,14 @@
 """Samples: one sample per usable step, with the slots that each key asks for."""
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+import copy
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import torch
 
 from dynexplore._base import arguments
+from dynexplore._base.arrays import as_array
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count, some
 from dynexplore.data.slots import Indices, Slots
@@ -16,18 +18,20 @@ from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.sampling.batched import Transform
 from dynexplore.sampling.damage import warn_of_losses
 from dynexplore.sampling.fetch.cache import DEFAULT_CACHE, Cache
-from dynexplore.sampling.fetch.uploads import uploaded
-from dynexplore.sampling.fitting import fit_normalizer, reuse_normalizer
+from dynexplore.sampling.fetch.uploads import on_device, uploaded
+from dynexplore.sampling.fitting import Measurer, fit_normalizer, reuse_normalizer
 from dynexplore.sampling.keys import Key, resolve
 from dynexplore.sampling.layout import BREAKS, Layout, read_layout
 from dynexplore.sampling.normalizer import Normalizer
 from dynexplore.sampling.pipeline import Pipeline, Tensors
-from dynexplore.sampling.plan import Numbering, Plan
+from dynexplore.sampling.plan import Chosen, Numbering, Plan
 from dynexplore.sampling.reasons import explain_plan
 from dynexplore.sampling.runs import Anchors
 from dynexplore.sampling.sampler import Sampler
+from dynexplore.sampling.statistics import Statistics, channel_labels
 from dynexplore.sampling.takes import MAX_OFFSET, Take
 from dynexplore.sampling.tasks import Tasks
+from dynexplore.sampling.weighting import at_anchors, is_by_step
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,15 +41,17 @@ class Samples(Sampler):
     """A sample for every usable step of one split, in order of trajectory and step. A map-style Dataset.
 
     A batch is a dict. It has each key as ``[B, W, ...]``; ``"mask"``, a dict of bool ``[B, W]`` per key that is
-    true for real slots; ``"trajectory_id"``, a list; ``"step"``, the anchors as int64 ``[B]``; and ``"task"``, a
-    list of texts, where the dataset has any. No slot reaches past its anchor's run.
+    true for real slots; ``"trajectory_id"``, a list; ``"step"``, the anchors as int64 ``[B]``; ``"sample"``, the
+    indices; and ``"task"``, a list of texts, where the dataset has any. No slot reaches past its anchor's run.
 
     Args:
         data: A path or a TrajectorySet.
         takes: Maps each key to a ``Take``, or to offsets alone where the key is a field's name.
         split: ``"train"``, ``"validation"``, ``"test"``, or None for every trajectory.
         margin: Drop this many anchors from the start, and from the end, of each run.
+        where, stride: Keep only the anchors where this field is true, and only every nth of each run. No run ends.
         transform: Gets each batch, and may return anything. An item is made from a batch of one.
+        augment: Gets each batch of the train split last, on the loader's device.
         cache: Where rows are kept once read, or None to read them every time.
         normalizer: Use these statistics. By default they come from the usable steps of the train split.
         nan: ``"error"``, or ``"keep"`` to let NaNs and infinities through.
@@ -57,7 +63,15 @@ class Samples(Sampler):
         takes: Each key's Take.
     """
 
-    reserved: ClassVar[Collection[str]] = ("mask", "trajectory_id", "step", "task", "dataset", "channel_mask")
+    reserved: ClassVar[Collection[str]] = (
+        "mask",
+        "trajectory_id",
+        "step",
+        "sample",
+        "task",
+        "dataset",
+        "channel_mask",
+    )
 
     def __init__(
         self,
@@ -71,8 +85,12 @@ class Samples(Sampler):
         normalizer: Normalizer | None = None,
         nan: str = "error",
         breaks: Collection[str] = BREAKS,
+        where: str | None = None,
+        stride: int = 1,
+        augment: Transform | None = None,
     ) -> None:
         arguments.optional_function("transform", transform)
+        arguments.optional_function("augment", augment)
         self.split, self.margin, self.transform, self.nan = split, _checked_margin(margin), transform, nan
         if not isinstance(breaks, Collection):
             raise TypeError(f"breaks must list some of {BREAKS}, or be () for none; got {breaks!r}.")
@@ -87,6 +105,10 @@ class Samples(Sampler):
         self.numbering = Numbering(self.runs, *self._anchor_range())
         if not len(self):
             raise ValueError(f"There are no samples: {self._why_empty()}")
+        if where is not None or arguments.integer("stride", stride, 1) > 1:
+            self.numbering = Chosen(self.numbering, self._kept_by(where, stride))
+        self.is_for_training = set(self.trajectories.splits) == {"train"}
+        self.augment = augment if self.is_for_training else None
         self.pipeline = Pipeline(self.trajectories, self.keys, cache, used=self.numbering.counts > 0, nan=nan)
         self.pipeline.normalizer = (
             self._fitted() if normalizer is None else reuse_normalizer(normalizer, self.keys)
@@ -118,8 +140,57 @@ class Samples(Sampler):
 
     def plan(self, indices: Any) -> Plan:
         """The anchors at ``indices``, and the rows in each key's slots. It reads no data."""
-        anchors = self.numbering.anchors(self._checked(indices))
-        return Plan(anchors, self._slots(anchors))
+        anchors = self.numbering.anchors(indices := self._checked(indices))
+        return Plan(anchors, self._slots(anchors), indices)
+
+    def select(self, indices: Any) -> Self:
+        """Samples of only these, in this order, with the same statistics and cache.
+
+        Args:
+            indices: Numbers, a bool for each sample, or some of what ``score`` gave, such as its ``nlargest(50)``.
+        """
+        if is_by_step(indices):
+            places = getattr(indices, "index", indices)
+            if (indices := self.places().get_indexer(places)).min(initial=0) < 0:
+                raise KeyError(
+                    f"There is no sample at {places[indices.argmin()]}. Select from the samples that were scored."
+                )
+        elif (flags := as_array(indices)).dtype == bool:
+            if flags.shape != (len(self),):
+                raise ValueError(f"There are {len(self):,} samples, and the bools are {list(flags.shape)}.")
+            indices = np.flatnonzero(flags)
+        if len(np.unique(chosen := self._checked(indices))) < len(chosen):
+            raise ValueError(
+                "indices names a sample twice. To draw some more often, give the loader weights=."
+            )
+        selected = copy.copy(self)
+        selected.numbering = Chosen(self.numbering, chosen)
+        return selected
+
+    @property
+    def paths(self) -> dict[str, tuple[str, ...]] | None:
+        """Where each key that is delivered as it is stands in a batch. None for another tool's items."""
+        return {name: (name,) for name in self.keys} if type(self)._arrange is Samples._arrange else None
+
+    def statistics_of_keys(self, split: str | None, names: Iterable[str] | None) -> Statistics:
+        """What ``dx.statistics(samples)`` gives."""
+        if split != "train":
+            raise ValueError("The statistics of samples are those of the train split. Leave split out.")
+        for name in (
+            names := list(self.keys if names is None else [names] if isinstance(names, str) else names)
+        ):
+            arguments.one_of("Each of fields", name, self.keys)
+        keys = {name: self.keys[name] for name in names}
+        measurer = Measurer(self.data, keys, self.breaks, for_scaling=False)
+        described = {name: measurer.statistics(key) for name, key in keys.items()}
+
+        def labels(name: str) -> list[str]:
+            key, size = keys[name], described[name].count.size
+            slots = [f"{offset:+}: " for offset in key.offsets] if key.take.per_slot else [""]
+            own = channel_labels(key.form, size // len(slots), by_colour=key.is_picture)
+            return [slot + label for slot in slots for label in own]
+
+        return Statistics(measurer.train, split, described, labels, _fields_of(keys))
 
     def explain(self, index: int) -> "pd.DataFrame":
         """A row per key and slot: ``key``, ``slot``, ``offset``, ``step``, ``valid``, ``reason``, ``blocked_at``.
@@ -142,18 +213,13 @@ class Samples(Sampler):
 
     def settings(self) -> Json:
         flags = [name for key in self.breaks if (name := column_name(self.data, key))]
-        fields = [feed.field for key in self.keys.values() for feed in key.feeds]
-        takes = {
-            name: f"{[feed.field for feed in key.feeds]} at {key.offsets}, pad={key.take.pad}, "
-            f"size={key.take.size}, normalize={key.take.normalize}"
-            for name, key in self.keys.items()
-        }
         return {
-            "fingerprint": self.trajectories.fingerprint_of([*fields, *flags]),
+            "fingerprint": self.trajectories.fingerprint_of([*_fields_of(self.keys), *flags]),
             "split": self.split,
-            "takes": takes,
+            "takes": {name: key.settings() for name, key in self.keys.items()},
             "margin": list(self.margin),
             "samples": len(self),
+            **({"anchors": self.numbering.digest()} if isinstance(self.numbering, Chosen) else {}),
             "kind": type(self).__name__,
             "statistics": self.normalizer.digest(),
         }
@@ -183,12 +249,28 @@ class Samples(Sampler):
             "mask": masks,
             "trajectory_id": self._ids[positions].tolist(),
             "step": torch.from_numpy(steps) if self.device.type == "cpu" else self._anchors_there(plan),
+            "sample": on_device(np.asarray(plan.indices), self.device),
         }
         return batch | {"task": self.tasks.at(positions, steps)} if self.tasks.exist else batch
 
     def _anchors_there(self, plan: Plan) -> torch.Tensor:
         slots = next(iter(plan.slots.values()))
         return uploaded(plan.anchors.positions, slots, self.device).anchors.clone()
+
+    def _kept_by(self, where: str | None, stride: int) -> Indices:
+        anchors = self.anchors
+        firsts = anchors.runs.searchsorted(anchors.runs)
+        is_kept = (np.arange(len(anchors)) - firsts) % arguments.integer("stride", stride, 1) == 0
+        if where is not None:
+            flags = at_anchors(self.trajectories, where, anchors, "where")
+            if not np.isin(flags, (0, 1)).all():
+                raise ValueError(
+                    f"where needs a field of true and false, but {where} has {flags[~np.isin(flags, (0, 1))][0]}. "
+                    "Attach one with data.with_fields, or use samples.select."
+                )
+            if not (is_kept := is_kept & (flags != 0)).any():
+                raise ValueError(f"There are no samples: {where} is false at every anchor.")
+        return np.flatnonzero(is_kept)
 
     def _why_empty(self) -> str:
         if not len(self.trajectories):
@@ -202,6 +284,10 @@ class Samples(Sampler):
             return "no step is usable, going by the fields valid and continuity_id. To ignore them, pass breaks=()."
         longest = count(int((self.runs.last - self.runs.first).max()) + 1, "step")
         return f"the longest run has {longest}, which leaves no anchor. Ask for a smaller margin or more padding."
+
+
+def _fields_of(keys: Mapping[str, Key]) -> list[str]:
+    return [feed.field for key in keys.values() for feed in (*key.feeds, *key.anchor_feeds.values())]
 
 
 def _resolved(data: TrajectorySet, takes: Any, reserved: Collection[str]) -> dict[str, Key]:

@@ -4,9 +4,9 @@ import dataclasses
 import itertools
 import json
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,19 +52,26 @@ class FieldStatistics:
 
 
 class Statistics(Mapping[str, FieldStatistics]):
-    """Maps each field's full name to its statistics.
+    """Maps each field's full name, or each key of some samples, to its statistics.
 
     Attributes:
-        dataset, split, fingerprint: Where they came from. The fingerprint is of these fields in that split.
+        dataset, split, fingerprint: Where they came from. The fingerprint is of the fields read, in that split.
     """
 
-    def __init__(self, data: TrajectorySet, split: str | None, fields: Mapping[str, FieldStatistics]) -> None:
-        self._data, self._fields = data, fields
+    def __init__(
+        self,
+        data: TrajectorySet,
+        split: str | None,
+        fields: Mapping[str, FieldStatistics],
+        labels: Callable[[str], Sequence[str]],
+        read: Iterable[str],
+    ) -> None:
+        self._data, self._fields, self._labels = data, fields, labels
         self.dataset, self.split = str(data.path or data.name), split
-        self.fingerprint = data.fingerprint_of(fields)
+        self.fingerprint = data.fingerprint_of(read)
 
     def __getitem__(self, field: str) -> FieldStatistics:
-        return self._fields[self._data.full_name(field)]
+        return self._fields[field if field in self._fields else self._data.full_name(field)]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._fields)
@@ -81,10 +88,7 @@ class Statistics(Mapping[str, FieldStatistics]):
 
         parts = {}
         for name, summary in self._fields.items():
-            field, columns = self._data.fields[name], dataclasses.asdict(summary)
-            labels = [
-                f"colour {c}" if is_camera(name, field) else field.label(c) for c in range(summary.count.size)
-            ]
+            columns, labels = dataclasses.asdict(summary), list(self._labels(name))
             parts[name] = pd.DataFrame(
                 {key: np.ravel(v) for key, v in columns.items() if key != "rank_error"}, labels
             )
@@ -101,8 +105,19 @@ class Statistics(Mapping[str, FieldStatistics]):
         )
 
 
+@runtime_checkable
+class HasKeys(Protocol):
+    """Samples, which measure their own keys."""
+
+    def statistics_of_keys(self, split: str | None, names: Iterable[str] | None) -> Statistics: ...
+
+
+def channel_labels(form: Field, size: int, *, by_colour: bool) -> list[str]:
+    return [f"colour {channel}" if by_colour else form.label(channel) for channel in range(size)]
+
+
 def statistics(
-    data: DatasetLike,
+    data: DatasetLike | HasKeys,
     *,
     split: str | None = "train",
     fields: Iterable[str] | None = None,
@@ -113,7 +128,11 @@ def statistics(
     Only usable steps count: not those that ``valid`` masks, or a negative ``continuity_id``. A constant
     channel has a deviation of exactly 0. Quantiles are exact for pictures of bytes, and otherwise up to
     32 million values a field. ``progress`` shows a bar for each field that takes a while.
+
+    Given ``Samples``, it measures each key as it reaches the normalizer: after its operations, in the train split.
     """
+    if isinstance(data, HasKeys):
+        return data.statistics_of_keys(split, fields)
     data = open_dataset(data).select(split=split)
     if not len(data):
         raise ValueError(f"{data.name} has no trajectory in {split or 'any split'}, so it has no statistics.")
@@ -129,7 +148,12 @@ def statistics(
         for name in data.full_names(fields)
         if data.fields[name].channels
     }
-    return Statistics(data, split, described)
+    forms = data.fields
+
+    def labels(name: str) -> list[str]:
+        return channel_labels(forms[name], described[name].count.size, by_colour=is_camera(name, forms[name]))
+
+    return Statistics(data, split, described, labels, described)
 
 
 def rounding_noise(low: NDArray[Any], high: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[np.float64]:
@@ -168,10 +192,23 @@ def describe(
     if by_colour and field.dtype == np.uint8 and usable.any():
         return _from_histograms(_count_levels(data, name, usable, progress), shape)
     blocks = _usable_blocks(data, name, usable, by_colour, progress)
-    share = min(1, EXACT_VALUES / (int((data.lengths + extra_rows(name)).sum()) * field.channels))
+    total = int((data.lengths + extra_rows(name)).sum()) * field.channels
+    return summarise(blocks, shape, field.dtype, total, with_quantiles=with_quantiles)
+
+
+def summarise(
+    blocks: Iterable[NDArray[Any]],
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    total: int,
+    *,
+    with_quantiles: bool = True,
+) -> FieldStatistics:
+    """The statistics of blocks whose last axes are ``shape``, and that hold at most ``total`` values."""
+    share = min(1, EXACT_VALUES / total)
     number, mean, squares = (np.zeros(math.prod(shape)) for _ in range(3))
     low, high = np.full_like(mean, np.nan), np.full_like(mean, np.nan)
-    exact_type = np.result_type(field.dtype, np.float32)
+    exact_type = np.result_type(dtype, np.float32)
     kept, random = [np.empty((len(mean), 0), exact_type)], np.random.default_rng(0)
     for rows in _chunks(blocks, len(mean), exact_type):
         # A saved loader state has a digest of these sums, so the order of their terms must stay as it is.

@@ -72,6 +72,10 @@ class Take:
                 raise ValueError(
                     f"Take({self.field!r}) has {name}, which means nothing without {needed}. Give that too."
                 )
+        if self.per_slot and isinstance(checked.get("seconds", checked["offsets"]), int | float):
+            raise ValueError(
+                f"Take({self.field!r}) has per_slot, but a bare offset is one slot. Leave it out."
+            )
         checked["ops"] = _checked_ops(self.ops)
         for name, value in checked.items():
             object.__setattr__(self, name, value)

@@ -145,7 +145,7 @@ class _SeededDraws:
     stream: SequenceDataset
     device = torch.device("cpu")
     has_pictures = False
-    transform = None  # The stream applies its own.
+    transform = augment = None  # The stream applies its own.
     readable = None  # Reading ahead would spend credit on batches that are never consumed.
 
     def release(self) -> None:

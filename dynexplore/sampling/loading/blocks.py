@@ -14,6 +14,7 @@ import numpy as np
 
 from dynexplore.data.slots import Indices
 from dynexplore.sampling.loading.permutation import permute
+from dynexplore.sampling.loading.weights import Weights
 
 POOL_BYTES = 1 << 30
 MAX_POOL_SIZE = 1 << 16
@@ -72,14 +73,15 @@ class Lanes:
         self._firsts = np.cumsum(lengths) - lengths - (np.cumsum(self._widths) - self._widths)
         self._line: tuple[str, Indices, Indices] | None = None
 
-    def samples(self, places: Indices, key: str) -> Indices:
-        """The sample at each place of the pass through the dataset that ``key`` stands for."""
+    def samples(self, places: Indices, key: str, weights: Weights | None) -> Indices:
+        """The sample at each place of the pass that ``key`` stands for. With weights, its place on their line."""
         if (line := self._line) is None or line[0] != key:
-            sizes = np.diff(self.blocks.starts)
+            edges = weights.first_places(self.blocks.starts, key) if weights else self.blocks.starts
+            sizes = np.diff(edges)
             shuffled = permute(np.arange(len(sizes)), len(sizes), key)
             line = self._line = (
                 key,
-                self.blocks.starts[shuffled],
+                edges[shuffled],
                 np.cumsum(sizes[shuffled]) - sizes[shuffled],
             )
         _, starts, starts_in_line = line

@@ -5,11 +5,13 @@ import time
 import warnings
 import weakref
 from collections import deque
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from typing import TYPE_CHECKING, Any, Protocol
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.utils.data import DataLoader, Dataset
 
 from dynexplore._base import arguments
@@ -19,6 +21,7 @@ from dynexplore.sampling.loading.nesting import cut_batch, pinned, to_device
 from dynexplore.sampling.loading.order import Order
 from dynexplore.sampling.loading.ranks import local_ranks, placement
 from dynexplore.sampling.loading.reading import Readable, Reading
+from dynexplore.sampling.loading.seeding import seeded_call
 from dynexplore.sampling.loading.timing import PATIENCE_SECONDS, Timing
 
 if TYPE_CHECKING:
@@ -43,6 +46,9 @@ class Loadable(Protocol):
     def transform(self) -> Any: ...
 
     @property
+    def augment(self) -> Any: ...
+
+    @property
     def device(self) -> torch.device: ...
 
     @property
@@ -61,8 +67,26 @@ class _Batches(Dataset[Any]):
     def __len__(self) -> int:
         return len(self.samples)
 
-    def __getitem__(self, indices: Any) -> Any:
-        return self.samples.get_batch(indices)
+    def __getitem__(self, job: tuple[Any, str]) -> Any:
+        """The batch of some indices up to its augmentation, and with the random numbers of a key."""
+        (indices, key), samples = job, self.samples
+        if not samples.readable:
+            return seeded_call(samples.get_batch, indices, key)
+        batch = samples.read_batch(indices)
+        return batch if samples.transform is None else seeded_call(samples.transform, batch, key)
+
+
+class _Jobs:
+    """Each batch's indices, with the key of its random numbers."""
+
+    def __init__(self, order: Order) -> None:
+        self._order = order
+
+    def __len__(self) -> int:
+        return len(self._order)
+
+    def __iter__(self) -> Iterator[tuple[Any, str]]:
+        return zip(iter(self._order), self._order.random_keys(), strict=False)
 
 
 class Loader(DataLoader[Any]):
@@ -86,8 +110,8 @@ class Loader(DataLoader[Any]):
     ) -> None:
         if not isinstance(sampler, Order):
             raise TypeError(
-                "This loader makes its own order, and cannot take another sampler. For one of your own, use "
-                "DataLoader(samples, sampler=...)."
+                "This loader makes its own order, and cannot take another sampler. To draw some samples more often, "
+                "pass weights=. For a sampler of your own, use DataLoader(samples, sampler=...)."
             )
         if not options.get("in_order", True):
             raise ValueError("in_order=False would make the order of batches, and so resuming, inexact.")
@@ -122,6 +146,16 @@ class Loader(DataLoader[Any]):
     def epoch(self) -> int:
         """The epoch that the next batch belongs to."""
         return self._consumed[0]
+
+    @property
+    def weights(self) -> NDArray[np.float64] | None:
+        """How often each sample is expected in an epoch under ``weights=`` or ``balance=``, or None without them."""
+        return self.sampler.times
+
+    @property
+    def _index_sampler(self) -> Any:
+        """What DataLoader hands to its workers."""
+        return _Jobs(self.sampler)
 
     @property
     def _is_accelerate_prepared(self) -> bool:
@@ -224,34 +258,53 @@ class Loader(DataLoader[Any]):
         stream = torch.cuda.Stream(self.device) if self.device and self.device.type == "cuda" else None
         is_pinning = self.pin_memory and torch.cuda.is_available()
 
+        readable, keys, device = (
+            self.samples.readable,
+            self.sampler.random_keys(),
+            self.device or self.samples.device,
+        )
+        transform, augment = self.samples.transform, self.samples.augment if readable else None
+
+        def timed(function: Callable[[Any], Any], batch: Any, key: str) -> Any:
+            before, result = time.perf_counter(), seeded_call(function, batch, key, device)
+            timing.transforming += time.perf_counter() - before
+            return result
+
         def moved(batch: Any) -> Any:
             batch = pinned(batch) if is_pinning else batch
             return batch if self.device is None else to_device(batch, self.device, stream)
 
-        if self.num_workers or not (readable := self.samples.readable):
+        def augmented(batch: Any, key: str) -> Any:
+            return batch if augment is None else timed(augment, batch, f"augment {key}")
+
+        if self.num_workers or not readable:
             with closing(self._whole_batches()) as batches:
-                yield from ((moved(batch), self.sampler.own_batch_size) for batch in batches)
+                for batch, key in zip(batches, keys, strict=False):
+                    yield augmented(moved(batch), key), self.sampler.own_batch_size
             return
         finish = _unchanged
         if stream or is_pinning:
             finish = functools.partial(_pinned_for, stream.device if stream else torch.cuda.current_device())
         with closing(Reading(readable, self.sampler, timing.threads, finish)) as reading:
-            timing.counts, transform = reading.counts, self.samples.transform
+            timing.counts, is_as_read = reading.counts, transform is None and self.collate_fn is _unchanged
             for bundle, sizes in reading:
-                if transform is None and self.collate_fn is _unchanged:
-                    yield from zip(cut_batch(moved(bundle), sizes), sizes, strict=True)
+                batches_of_bundle = zip(
+                    cut_batch(moved(bundle) if is_as_read else bundle, sizes), sizes, strict=True
+                )
+                if is_as_read and augment is None:
+                    yield from batches_of_bundle
                     continue
-                # The transform runs here, in order, so that one that draws random numbers stays repeatable.
-                for batch, size in zip(cut_batch(bundle, sizes), sizes, strict=True):
-                    before = time.perf_counter()
-                    transformed = self.collate_fn(batch if transform is None else transform(batch))
-                    timing.transforming += time.perf_counter() - before
-                    yield moved(transformed), size
+                for (batch, size), key in zip(batches_of_bundle, keys, strict=False):
+                    if not is_as_read:
+                        batch = moved(
+                            self.collate_fn(batch if transform is None else timed(transform, batch, key))
+                        )
+                    yield augmented(batch, key), size
 
     def _whole_batches(self) -> Generator[Any]:
         """From ``get_batch``, in workers or here."""
         if not self.num_workers:
-            yield from (self.collate_fn(self.samples.get_batch(indices)) for indices in self.sampler)
+            yield from (self.collate_fn(self.dataset[job]) for job in self._index_sampler)
             return
         was_busy, self._are_workers_busy = self._are_workers_busy, True
         try:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from torch.utils.data import DistributedSampler
 
 from dynexplore._base import arguments
@@ -14,6 +15,7 @@ from dynexplore.data.slots import Indices
 from dynexplore.sampling.loading.blocks import Blocks, Lanes, default_pool_size, round_edges, shuffle_within
 from dynexplore.sampling.loading.permutation import permute
 from dynexplore.sampling.loading.ranks import placement
+from dynexplore.sampling.loading.weights import Weights
 
 INDICES_AT_ONCE = 1 << 15
 
@@ -60,9 +62,19 @@ class Order(DistributedSampler[Any]):
         """The samples in a full batch of this rank."""
         raise NotImplementedError
 
+    @property
+    def times(self) -> NDArray[np.float64] | None:
+        """How often each sample is expected in an epoch, or None if the samples have no weights."""
+        return None
+
     def begins_round(self, batch: int) -> bool:
         """Whether a loader may decode this batch apart from the one before it."""
         return True
+
+    def random_keys(self) -> Iterator[str]:
+        """For each batch from ``start`` on, what its transform's random numbers follow from."""
+        prefix = f"{self.seed} {self.epoch} {self.rank}"
+        return (f"{prefix} {batch}" for batch in itertools.count(self.start))
 
     def set_epoch(self, epoch: int) -> None:
         """Make the loader's next iteration this epoch. Scripts call it by habit; the loader also counts by itself."""
@@ -91,6 +103,7 @@ class WindowSampler(Order):
 
     Args:
         blocks, pool_size: For ``shuffle="blocks"``. A dataset's ``loader`` supplies the blocks of each of its parts.
+        weights: It supplies these too, if there are any.
     """
 
     def __init__(
@@ -105,8 +118,10 @@ class WindowSampler(Order):
         world_size: int | None = None,
         blocks: Sequence[Blocks] = (),
         pool_size: int | None = None,
+        weights: Sequence[Weights] = (),
     ) -> None:
         super().__init__(rank, world_size)
+        self._weights = weights
         self.count = arguments.integer("count", count, 0)
         self.batch_size = arguments.integer("batch_size", batch_size, 1)
         self.seed = arguments.integer("seed", seed)
@@ -134,6 +149,13 @@ class WindowSampler(Order):
     def own_batch_size(self) -> int:
         return self.batch_size // self.world_size
 
+    @property
+    def times(self) -> NDArray[np.float64] | None:
+        if not self._weights:
+            return None
+        parts = zip(self._weights, self._shares(), strict=True)
+        return np.concatenate([own.times * (share * self.count / len(own.times)) for own, share in parts])
+
     def begins_round(self, batch: int) -> bool:
         return not self._lanes or batch * self.batch_size in self._round_starts
 
@@ -148,7 +170,7 @@ class WindowSampler(Order):
                 "pool_size": self.pool_size,
                 "block_sizes": [lanes.blocks.size for lanes in self._lanes],
             }
-        return state
+        return state | {"sample_weights": [own.digest() for own in self._weights] or None}
 
     def load_state_dict(self, state: Mapping[str, Any], settings: Json) -> None:
         arguments.same_settings("This loader", state, settings | self.state_dict())
@@ -168,9 +190,12 @@ class WindowSampler(Order):
 
     def _shuffled(self, part: int, places: Indices, count: int, key: str) -> Indices:
         """The samples at some places of one pass through a part."""
+        weights = self._weights[part] if self._weights else None
         if self._lanes:
-            return self._lanes[part].samples(places, key)
-        return permute(places, count, key) if self.shuffle else places
+            places = self._lanes[part].samples(places, key, weights)
+        elif self.shuffle:
+            places = permute(places, count, key)
+        return weights.samples(places, key) if weights else places
 
     def _plan_blocks(self, parts: Sequence[Blocks], pool_size: int | None) -> None:
         size, usual = (

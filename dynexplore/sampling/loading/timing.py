@@ -55,7 +55,7 @@ class Timing:
         if self.waiting_share <= MUCH_WAITING:
             return "Nothing to change: the loader keeps up."
         if self.transforming > self.waited / 2:
-            return "The transform takes most of the wait. Do that work on the GPU, or pass num_workers=."
+            return "The transform takes most of the wait. Do that work on the GPU, in augment=, or pass num_workers=."
         if self.needs_blocks:
             return (
                 'The cache cannot hold the pictures, so each is decoded again and again. Pass shuffle="blocks" to '
