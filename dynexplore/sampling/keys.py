@@ -37,6 +37,8 @@ class Key:
         anchor_feeds: What the operations need at the anchor, by the names that they use.
         inner_offsets, outer_shares: Where times fall between steps, ``offsets`` has the step on each one's far
             side, and these have the other step and the far one's share.
+        origin: The offset, among its own slots, of the step that its operations refer to. By default that is the
+            sample's anchor.
         is_picture: Whether the slots are pictures, whose colours count as their channels.
     """
 
@@ -54,6 +56,7 @@ class Key:
     anchor_feeds: Mapping[str, Feed]
     inner_offsets: tuple[int, ...] = ()
     outer_shares: tuple[float, ...] = ()
+    origin: int | None = None
 
     @property
     def is_state(self) -> bool:

@@ -14,6 +14,7 @@ import torch
 from numpy.typing import NDArray
 
 from dynexplore._base import arguments
+from dynexplore.data.catalog import extra_rows
 from dynexplore.data.reader import PAGE_STEPS
 from dynexplore.data.slots import Slots
 from dynexplore.data.trajectories import TrajectorySet
@@ -56,8 +57,13 @@ class Pipeline:
         arguments.one_of("nan", nan, ("error", "keep"))
         self.data, self.keys, self.nan = data, keys, nan
         self.normalizer = Normalizer({name: key.recipe for name, key in keys.items()})
-        self._anchor_feeds = {name: feed for key in keys.values() for name, feed in key.anchor_feeds.items()}
-        feeds = [*(feed for key in keys.values() for feed in key.feeds), *self._anchor_feeds.values()]
+        self._anchor_feeds = {
+            name: feed
+            for key in keys.values()
+            if key.origin is None
+            for name, feed in key.anchor_feeds.items()
+        }
+        feeds = [feed for key in keys.values() for feed in (*key.feeds, *key.anchor_feeds.values())]
         self.fetcher = Fetcher(data, feeds, cache, used=used, page_steps=page_steps)
 
     def asked(self, plan: Plan) -> Asked:
@@ -71,6 +77,11 @@ class Pipeline:
                 else (slots,)
             )
             asked += [(feed, own) for own in both for feed in key.feeds]
+            if key.origin is not None:
+                asked += [
+                    (feed, self._at_origin(feed, key.origin, slots, plan))
+                    for feed in key.anchor_feeds.values()
+                ]
         if self._anchor_feeds:
             steps = np.minimum(plan.anchors.steps, self.data.lengths.take(plan.anchors.positions) - 1)
             at_anchors = Slots(steps, steps, steps, range(1))
@@ -78,18 +89,19 @@ class Pipeline:
         return asked
 
     def run(self, plan: Plan, prefetcher: Prefetcher | None = None) -> dict[Any, torch.Tensor]:
-        padded, anchor = self._padded(plan, prefetcher)
+        padded, anchors = self._padded(plan, prefetcher)
         recipes = self.normalizer.recipes
-        return {name: recipes[name].forward(values, anchor) for name, values in padded.items()}
+        return {name: recipes[name].forward(values, anchors[name]) for name, values in padded.items()}
 
     def stages(self, plan: Plan) -> dict[Any, list[tuple[str, torch.Tensor]]]:
         """Each key's values at every stage, by the stage's name: stored, each operation, and normalised."""
-        padded, anchor = self._padded(plan, None)
+        padded, anchors = self._padded(plan, None)
         stages = {}
         for name, values in padded.items():
             stages[name] = [(STORED, values.clone())]  # Copies, since an Apply may work in place.
             stages[name] += (
-                (stage, own.clone()) for stage, own in self.normalizer.recipes[name].stages(values, anchor)
+                (stage, own.clone())
+                for stage, own in self.normalizer.recipes[name].stages(values, anchors[name])
             )
         return stages
 
@@ -97,9 +109,15 @@ class Pipeline:
         """bool ``[B, W]``, owned and where the values are: which slots are real."""
         return self.fetcher.mask(plan.anchors.positions, plan.slots[group])
 
-    def _padded(self, plan: Plan, prefetcher: Prefetcher | None) -> tuple[dict[Any, torch.Tensor], Tensors]:
-        """Each key joined and padded, and the flat rows that operations need at the anchors."""
-        asked, values = self.asked(plan), {}
+    def _at_origin(self, feed: Feed, origin: int, slots: Slots, plan: Plan) -> Slots:
+        last_rows = self.data.lengths.take(plan.anchors.positions) - 1 + extra_rows(feed.field)
+        return Slots(slots.anchors, slots.first, np.minimum(slots.last, last_rows), range(origin, origin + 1))
+
+    def _padded(
+        self, plan: Plan, prefetcher: Prefetcher | None
+    ) -> tuple[dict[Any, torch.Tensor], dict[Any, Tensors]]:
+        """Each key joined and padded, and the flat rows that its operations refer to."""
+        asked, values, anchors = self.asked(plan), {}, {}
         read = zip(asked, self.fetcher.fetch(plan.anchors.positions, asked, prefetcher), strict=True)
 
         def next_read(key: Key | None) -> torch.Tensor:
@@ -118,7 +136,10 @@ class Pipeline:
             if not isinstance(key.take.pad, str) and len(slots.padded):
                 fill_slots(own, ~slots.real, key.take.pad)
             values[name] = own
-        return values, {name: next_read(None).flatten(1) for name in self._anchor_feeds}
+            if key.origin is not None:
+                anchors[name] = {field: next_read(None).flatten(1) for field in key.anchor_feeds}
+        shared = {field: next_read(None).flatten(1) for field in self._anchor_feeds}
+        return values, dict.fromkeys(values, shared) | anchors
 
     def _check_finite(
         self, values: torch.Tensor, feed: Feed, slots: Slots, plan: Plan, *, only_real: bool

@@ -97,7 +97,7 @@ class Samples(Sampler):
         self.breaks = (breaks,) if isinstance(breaks, str) else tuple(breaks)
         self.data = open_dataset(data)
         self.trajectories = self.data.select(split=split)
-        self.keys = _resolved(self.trajectories, takes, self.reserved)
+        self.keys = self._keys(takes)
         self.takes = {name: key.take for name, key in self.keys.items()}
         warn_of_losses(self.data)
         self.layout = self._layout()
@@ -224,7 +224,10 @@ class Samples(Sampler):
             "statistics": self.normalizer.digest(),
         }
 
-    # The presets override these five.
+    # The presets override these six.
+
+    def _keys(self, takes: Any) -> dict[str, Key]:
+        return _resolved(self.trajectories, takes, self.reserved)
 
     def _layout(self) -> Layout:
         return read_layout(self.trajectories, self.breaks)
