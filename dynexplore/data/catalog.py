@@ -130,17 +130,19 @@ def is_camera(name: str, field: Field) -> bool:
     return field.is_image and (is_colour or bool(_SEEN.search(name) and not _DERIVED.search(name)))
 
 
+# The first that a dataset has counts. TorchRL's flags outside ``next`` are those from before the step.
 TERMINATED = (
+    "next.terminated",
     "terminated",
     "terminations",
     "terminals",
     "dones",
-    "done",
     "next.done",
+    "done",
     "is_terminal",
     "terminal",
 )
-TRUNCATED = ("truncated", "truncations", "timeouts")
+TRUNCATED = ("next.truncated", "truncated", "truncations", "timeouts")
 
 
 def step_seconds(metadata: Json) -> float | None:

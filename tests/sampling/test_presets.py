@@ -323,5 +323,5 @@ def test_both_observations_of_a_transition_are_normalised_alike():
     batch = dx.presets.transitions(data, obs=dx.Take("obs", normalize="min_max")).get_batch(range(6))
     assert torch.allclose(batch["obs"], torch.tensor([[step / 2.5 - 1, 0] for step in range(6)]))
     assert torch.equal(batch["next_obs"][:-1], batch["obs"][1:])
-    with pytest.raises(ValueError, match="no offsets"):
-        dx.presets.transitions(data, obs=dx.Take("obs", [-1, 0]))
+    with pytest.raises(ValueError, match="offsets of 0 or less"):
+        dx.presets.transitions(data, obs=dx.Take("obs", [0, 1]))

@@ -1,0 +1,92 @@
+"""Where episodes terminate or are cut short, going by what each source means by its flags."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dynexplore.data.catalog import TERMINATED, TRUNCATED, bare_name
+from dynexplore.data.step_columns import read_flag
+from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.sampling.layout import Layout
+
+OVER = ("dones", "done", "next.done")  # These are set at a time limit too.
+
+
+class FlagNames(NamedTuple):
+    """The fields of the flags. ``terminated`` may instead say whether all trajectories terminate or none."""
+
+    terminated: str | bool | None
+    truncated: str | None
+    filler: str | None
+
+
+def flag_names(
+    data: TrajectorySet, terminated: str | bool | None, truncated: str | None, *, is_next_stored: bool
+) -> FlagNames:
+    """The given flags, or else the usual ones.
+
+    RLDS ends an episode with a step that only holds the final observation, and marks it ``is_last``. Where the
+    next observation is stored, or the user says that each last step is terminal, that step is a real one.
+    """
+    return FlagNames(
+        terminated if isinstance(terminated, bool) else _flag_name(data, terminated, TERMINATED),
+        _flag_name(data, truncated, TRUNCATED),
+        None if is_next_stored or terminated is True else _flag_name(data, None, ["is_last"]),
+    )
+
+
+class Endings:
+    """How each step of ``data`` ends. All flags are bool, with the trajectories back to back.
+
+    Attributes:
+        terminated: Nothing follows the step, so its target does not bootstrap.
+        truncated: The episode was cut short after the step.
+        is_filler: The step only holds the final observation. It is the last of its run.
+        layout: The given one, with time also broken where the environment was reset.
+    """
+
+    def __init__(self, data: TrajectorySet, layout: Layout, names: FlagNames) -> None:
+        self.terminated, self.truncated, self.is_filler = (is_set(data, name) for name in names)
+        if names.terminated is True:  # At each trajectory's last usable step, since its end may be trimmed.
+            runs = layout.runs()
+            is_last = np.diff(runs.positions, append=-1) != 0
+            self.terminated[(layout.starts[runs.positions] + runs.last)[is_last]] = True
+        elif names.terminated in OVER:
+            self.terminated &= ~self.truncated
+        resets = is_over(self.truncated) & ~self.is_filler
+        resets[1:] |= self.is_filler[:-1]
+        self.layout = layout.with_breaks(resets) if resets.any() else layout
+        if names.filler:
+            self._move_flags_before_fillers(layout)
+
+    def _move_flags_before_fillers(self, layout: Layout) -> None:
+        follows_a_step = np.append(False, ~self.is_filler[:-1])
+        follows_a_step[layout.starts[:-1]] = False
+        fillers = np.flatnonzero(self.is_filler & follows_a_step)
+        self.terminated[fillers - 1] |= self.terminated[fillers]
+        self.truncated[fillers - 1] |= ~self.terminated[fillers - 1]
+        self.terminated &= ~self.is_filler
+
+
+def is_over(flags: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """The steps at which a flag is no longer set. One may stay set for an episode's last few steps."""
+    over = np.zeros_like(flags)
+    over[1:] = flags[:-1] & ~flags[1:]
+    return over
+
+
+def is_set(data: TrajectorySet, name: str | bool | None) -> NDArray[np.bool_]:
+    """Whether the field is other than 0 at each step. Without a field it is nowhere."""
+    if isinstance(name, str) and (values := read_flag(data, name)) is not None:
+        return np.asarray(values != 0)
+    return np.zeros(data.lengths.sum(), bool)
+
+
+def _flag_name(data: TrajectorySet, given: str | None, usual: Sequence[str]) -> str | None:
+    if (name := given or next(filter(data.has_field, usual), None)) is None:
+        return None
+    if (field := data.fields[data.full_name(name)]).channels != 1:
+        raise ValueError(f"{name} must be one flag a step, but its rows are {field.shape}.")
+    return bare_name(data.full_name(name))
