@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from dynexplore._base.progress import ticking
+from dynexplore.analysis.chunks import is_chunked, read_chunks
 from dynexplore.analysis.signals import DEFAULT_CHANNELS, Channels, Signal, read_signals
 from dynexplore.data.catalog import bare_name
 from dynexplore.data.step_columns import read_usable
@@ -24,7 +25,7 @@ class Versus(NamedTuple):
 
 
 def checked_overlay(data: TrajectorySet, overlay: Mapping[str, str] | None) -> dict[str, str]:
-    """The overlay under full names. Both fields of a pair need the same channels."""
+    """The overlay under full names. Both fields of a pair need the same channels, in a row or in a chunk."""
     if not isinstance(overlay, Mapping | None):
         raise TypeError(
             f"overlay maps a field to the one drawn over it, as in {{'qd': 'qd_pred'}}; got {overlay!r}."
@@ -32,10 +33,10 @@ def checked_overlay(data: TrajectorySet, overlay: Mapping[str, str] | None) -> d
     pairs = {data.full_name(truth): data.full_name(other) for truth, other in (overlay or {}).items()}
     for truth, other in pairs.items():
         a, b = data.fields[truth], data.fields[other]
-        if a.channels != b.channels or a.is_image or not a.channels:
+        if (a.channels != b.channels and not is_chunked(data, truth, other)) or a.is_image or not a.channels:
             raise ValueError(
                 f"An overlay needs two signals with the same channels, but a row of {truth} is {a.shape} "
-                f"and a row of {other} is {b.shape}."
+                f"and a row of {other} is {b.shape}. A chunk of predictions has one more axis, in front."
             )
     return pairs
 
@@ -48,6 +49,9 @@ def overlaid_signals(
     for signal in read_signals(data, id, channels):
         if versus is None and signal.name not in overlay:
             signals.append(signal)
+            continue
+        if versus is None and is_chunked(data, signal.name, overlay[signal.name]):
+            signals += _with_chunks(data, id, signal, overlay)
             continue
         other, shift = versus or (id, 0)
         field = signal.name if versus else overlay[signal.name]
@@ -68,12 +72,9 @@ def overlaid_signals(
 
 def worst_place(data: TrajectorySet, id: str, pairs: Mapping[str, str]) -> tuple[int | None, Channels]:
     """The step with the largest error, and the channels of each true field that are furthest off there."""
-    squares = _squared_errors(data, id, pairs)
-    step, channels = None if np.isnan(squares).all() else int(np.nanargmax(squares)), {}
+    step, channels = _worst_step(data, id, pairs), {}
     for truth, other in pairs.items():
-        real, predicted = (data.read(id, name, step or 0, (step or 0) + 1).ravel() for name in (truth, other))
-        with np.errstate(invalid="ignore"):
-            order = np.argsort(-np.abs(predicted.astype(float) - real), kind="stable")
+        order = np.argsort(-_channel_squares(data, id, truth, other)[step or 0], kind="stable")
         channels[truth] = tuple(sorted(order[:DEFAULT_CHANNELS].tolist()))
     return step, channels
 
@@ -86,6 +87,9 @@ def prediction_errors(
     Row t of a prediction is compared with row t of the truth. A step's error is the root mean square over all
     channels. The columns are ``error``, the same over all steps; ``worst_error``; and ``worst_step``. Steps that
     are excluded or not valid do not count, nor do those whose prediction is NaN.
+
+    A prediction whose row is ``[H, C]``, where the truth's is ``[C]``, is a chunk. Its slot h at step t is compared
+    with the truth at t + h, if that is in the same run, and the step's error is over those slots too.
     """
     data = open_dataset(data)
     if not (pairs := checked_overlay(data, overlay)):
@@ -107,17 +111,42 @@ def prediction_errors(
 
 def _squared_errors(data: TrajectorySet, id: str, pairs: Mapping[str, str]) -> NDArray[np.float64]:
     """``[T]``: the mean over all channels, or NaN at a step that does not count."""
-    length = data.length_of(id)
-    with np.errstate(invalid="ignore", over="ignore"):
-        differences = [
-            data.read(id, other, 0, length).reshape(length, -1).astype(float)
-            - data.read(id, truth, 0, length).reshape(length, -1)
-            for truth, other in pairs.items()
-        ]
-        squares: NDArray[np.float64] = np.square(np.concatenate(differences, axis=1)).mean(axis=1)
+    by_channel = [_channel_squares(data, id, *pair) for pair in pairs.items()]
+    squares: NDArray[np.float64] = np.concatenate(by_channel, axis=1).mean(axis=1)
     if (usable := read_usable(data.select([id]))) is not None:
         squares[~usable] = np.nan
     return squares
+
+
+def _channel_squares(data: TrajectorySet, id: str, truth: str, other: str) -> NDArray[np.float64]:
+    """``[T, C]``: each channel's squared error. For a chunk, that is the mean over its slots."""
+    if is_chunked(data, truth, other):
+        return read_chunks(data, id, truth, other).squares()
+    length = data.length_of(id)
+    real, predicted = (data.read(id, name, 0, length).reshape(length, -1) for name in (truth, other))
+    with np.errstate(invalid="ignore", over="ignore"):
+        return np.square(predicted.astype(float) - real)
+
+
+def _worst_step(data: TrajectorySet, id: str, pairs: Mapping[str, str]) -> int | None:
+    squares = _squared_errors(data, id, pairs)
+    return None if np.isnan(squares).all() else int(np.nanargmax(squares))
+
+
+def _with_chunks(data: TrajectorySet, id: str, signal: Signal, overlay: Mapping[str, str]) -> list[Signal]:
+    """The signal under chunks that are laid end to end, and their difference from it."""
+    other = overlay[signal.name]
+    rows, starts = read_chunks(data, id, signal.name, other).end_to_end(_worst_step(data, id, overlay))
+    values, label = rows[:, list(signal.channels)], bare_name(other)
+    signal = dataclasses.replace(signal, chunk_starts=starts)
+    with np.errstate(invalid="ignore"):
+        difference = values - signal.values
+    return [
+        dataclasses.replace(signal, against=(f"chunks of {label}", values)),
+        dataclasses.replace(
+            signal, name=f"{label} minus {bare_name(signal.name)}", values=difference, is_sparse=True
+        ),
+    ]
 
 
 def _aligned(values: NDArray[np.generic], rows: int, shift: int) -> NDArray[np.float64]:

@@ -45,6 +45,8 @@ class Signal:
         against: The name and the values, row for row, of what is drawn over it.
         first: The rows before this one have no value, as where nothing predicts them.
         worst: The step to mark as the one with the largest error.
+        is_sparse: Whether a NaN only means that a step has no value, as with a score.
+        chunk_starts: Where each predicted chunk begins. No line joins it to the one before.
     """
 
     name: str
@@ -55,6 +57,8 @@ class Signal:
     against: tuple[str, NDArray[np.float64]] | None = None
     first: int = 0
     worst: int | None = None
+    is_sparse: bool = False
+    chunk_starts: tuple[int, ...] = ()
 
     @property
     def labels(self) -> list[str]:
@@ -100,7 +104,8 @@ def read_signals(data: TrajectorySet, id: str, channels: Channels) -> list[Signa
             field, rows = data.fields[name], data.length_of(id) + extra_rows(name)
             blocks = (data.read(id, name, *bounds) for bounds in field.blocks(rows))
             values = np.concatenate([block.reshape(len(block), -1)[:, list(chosen)] for block in blocks])
-            signals.append(Signal(name, field, chosen, values, data.decisions.cuts.get(id, ())))
+            cuts = data.decisions.cuts.get(id, ())
+            signals.append(Signal(name, field, chosen, values, cuts, is_sparse=name in data.score_fields))
     return signals
 
 

@@ -19,6 +19,7 @@ from dynexplore.plots.stack import Area, Legend, Panel, draw_stack
 PANEL_HEIGHT = 116
 LINE_PIXELS = 13  # Of a legend.
 MARKED_POINTS = 60  # With so few steps on show, each gets a dot.
+CHUNK_PIXELS = 8  # Narrower chunks are drawn as one line.
 HUGE = 1e150  # matplotlib's arithmetic on axis limits overflows near the end of float64.
 
 
@@ -70,19 +71,13 @@ def _panel(signal: Signal, height: int, prefix: str) -> Panel:
         for number, label in enumerate(signal.labels):
             colour, dash = style.channel_look(number)
             look = {"color": colour, "linestyle": dash, "linewidth": 1, "marker": marker, "markersize": 2.5}
+            if signal.is_sparse and not marker:
+                look |= {"marker": "o", "markevery": _is_alone(values[:, number])}
             line = Line2D(rows + area.first, values[:, number].clip(-HUGE, HUGE), **look)  # type: ignore[arg-type]
             entries.append((ax.add_line(line), label))  # Several times as fast as ax.plot.
         ax.autoscale_view()
         if signal.against:
-            rows, values = envelope(signal.against[1][area.first : area.last + 1], area.pixels)
-            for number, line_values in enumerate(values.clip(-HUGE, HUGE).T):
-                ax.plot(
-                    rows + area.first,
-                    line_values,
-                    color=style.channel_look(number)[0],
-                    linestyle=(0, (2, 1.5)),
-                    linewidth=1.2,
-                )
+            _draw_against(ax, signal.against[1], signal.chunk_starts, area)
         for cut in signal.cuts:
             tint = {
                 "facecolor": (style.VIOLET, 0.13),
@@ -96,7 +91,8 @@ def _panel(signal: Signal, height: int, prefix: str) -> Panel:
             mark = ax.axvline(signal.worst, color=style.RED, linestyle=":", linewidth=1.2)
             entries.append((mark, f"worst step, {signal.worst:,}"))
         ax.grid(axis="y", color=area.theme.rule, linewidth=0.6)
-        return entries + _mark_nonfinite(ax, shown, area, signal.first)
+        known = np.where(np.isnan(shown), 0, shown) if signal.is_sparse else shown
+        return entries + _mark_nonfinite(ax, known, area, signal.first)
 
     title = prefix + signal.name
     if len(signal.channels) < signal.field.channels:
@@ -112,6 +108,27 @@ def _panel(signal: Signal, height: int, prefix: str) -> Panel:
         signal.values,
         lines,
     )
+
+
+def _draw_against(ax: Axes, against: np.ndarray, chunk_starts: Sequence[int], area: Area) -> None:
+    """Dashed lines. Where chunks are wide enough to tell apart, each begins at a dot and is not joined to the last."""
+    rows, values = envelope(against[area.first : area.last + 1], area.pixels)
+    rows, values = rows + area.first, values.clip(-HUGE, HUGE)
+    starts = [step for step in chunk_starts if area.first <= step <= area.last]
+    if len(rows) > area.pixels or len(starts) * CHUNK_PIXELS > area.pixels:
+        starts = []
+    places = rows.searchsorted(starts)
+    rows, values = np.insert(rows, places, starts), np.insert(values, places, np.nan, axis=0)
+    dots = {"marker": "o", "markersize": 3, "markevery": (places + np.arange(len(places)) + 1).tolist()}
+    for number, line in enumerate(values.T):
+        colour = style.channel_look(number)[0]
+        ax.plot(rows, line, color=colour, linestyle=(0, (2, 1.5)), linewidth=1.2, **(dots if starts else {}))
+
+
+def _is_alone(values: np.ndarray) -> list[bool]:
+    """Which values have a gap on both sides, so that no line shows them."""
+    is_gap = np.pad(np.isnan(values), 1, constant_values=True)
+    return list(~is_gap[1:-1] & is_gap[:-2] & is_gap[2:])
 
 
 def _mark_nonfinite(ax: Axes, shown: np.ndarray, area: Area, first: int) -> Legend:
