@@ -11,6 +11,9 @@ from dynexplore.data.slots import Indices
 from dynexplore.data.trajectories import TrajectorySet
 
 GAP_PERIODS = 1.5  # A longer step between two timestamps is a gap.
+ENOUGH_TICKS = 8  # To tell a usual one.
+RATE_SLACK = 0.05  # A usual tick within this share of the declared step agrees with it.
+OTHER_UNIT = 100  # Timestamps that are this many times off the declared step are not in seconds.
 
 
 def column_name(data: TrajectorySet, key: str) -> str | None:
@@ -88,16 +91,39 @@ def ticks_of(times: NDArray[Any], sizes: Indices) -> NDArray[np.float64]:
 def usual_tick(ticks: NDArray[np.float64]) -> float | None:
     """The median step forward, where there are enough to tell."""
     forward = ticks[ticks > 0]
-    return float(np.median(forward, overwrite_input=True)) if len(forward) >= 8 else None
+    return float(np.median(forward, overwrite_input=True)) if len(forward) >= ENOUGH_TICKS else None
 
 
-def period_in_ticks(ticks: NDArray[np.float64], dt: float | None) -> float | None:
-    """``dt``, unless it is unknown or the timestamps are plainly not in seconds. Then, their usual tick."""
-    return _period(usual_tick(ticks), dt)
+def usual_ticks(ticks: NDArray[np.float64], sizes: Indices) -> NDArray[np.float64]:
+    """``[N]``: the ``usual_tick`` of each trajectory, or NaN. Those of one size are sorted together."""
+    usual, starts = np.full(len(sizes), np.nan), np.cumsum(sizes) - sizes
+    order = np.argsort(sizes, kind="stable")
+    for alike in np.split(order, np.flatnonzero(np.diff(sizes[order])) + 1):
+        if not len(alike) or (size := sizes[alike[0]]) < ENOUGH_TICKS:
+            continue
+        rows = np.lib.stride_tricks.sliding_window_view(ticks, size)[starts[alike]]
+        is_forward = rows > 0
+        rows[~is_forward] = np.inf
+        rows.sort(axis=1)
+        forward, each = is_forward.sum(axis=1), np.arange(len(alike))
+        medians = (rows[each, (forward - 1) // 2] + rows[each, forward // 2]) / 2
+        usual[alike] = np.where(forward >= ENOUGH_TICKS, medians, np.nan)
+    return usual
 
 
-def _period(usual: float | None, dt: float | None) -> float | None:
-    return usual if usual and not (dt and usual < 100 * dt) else dt
+def periods_of(ticks: NDArray[np.float64], sizes: Indices, dt: float | None) -> NDArray[np.float64] | None:
+    """``[N]``: the step by which each trajectory's gaps are judged, or None if nothing tells.
+
+    It is the trajectory's own usual tick. One that is too short for that takes ``dt``, unless that is unknown or
+    would make the whole set's usual tick a gap. ``dt`` also stands for a tick that agrees with it, as it has no jitter.
+    """
+    periods = usual_ticks(ticks, sizes)
+    if (is_short := np.isnan(periods)).any():
+        common = usual_tick(ticks)
+        if (period := common if common and not (dt and common <= GAP_PERIODS * dt) else dt) is None:
+            return None
+        periods[is_short] = period
+    return np.where(np.abs(periods - dt) <= RATE_SLACK * dt, dt, periods) if dt else periods
 
 
 def find_gaps(data: TrajectorySet, dt: float | None) -> tuple[NDArray[np.bool_], NDArray[np.bool_]] | None:
@@ -108,16 +134,23 @@ def find_gaps(data: TrajectorySet, dt: float | None) -> tuple[NDArray[np.bool_],
     if (times := read_flag(data, "timestamp")) is None:
         return None
     ticks = ticks_of(times, data.lengths)
-    usual = usual_tick(ticks)
-    if (period := _period(usual, dt)) is None:
+    if (periods := periods_of(ticks, data.lengths, dt)) is None:
         return None
-    if usual and np.count_nonzero(ticks > GAP_PERIODS * period) / np.count_nonzero(ticks > 0) > 0.9:
-        period = usual  # Nearly every step would be a gap, so it is the declared rate that is wrong.
-    final_ticks = np.zeros(len(data))
+    final_ticks, longest = np.zeros(len(data)), GAP_PERIODS * periods
     if (final := read_final_rows(data, "timestamp")) is not None:
         pairs = np.stack([times[np.cumsum(data.lengths) - 1], final], axis=1)
         final_ticks = ticks_of(pairs.reshape(-1), np.full(len(data), 2))[1::2]
-    before_steps, before_final_rows = (
-        ~(np.abs(lapses, out=lapses) <= GAP_PERIODS * period) for lapses in (ticks, final_ticks)
-    )
-    return before_steps, before_final_rows
+    return ~(np.abs(ticks, out=ticks) <= longest.repeat(data.lengths)), ~(np.abs(final_ticks) <= longest)
+
+
+def off_rate(ticks: NDArray[np.float64], sizes: Indices, dt: float) -> tuple[Indices, str]:
+    """The trajectories whose usual tick is not ``dt``, and their rate in words, such as ``"18.9 Hz"``.
+
+    Timestamps that are plainly not in seconds tell no rate.
+    """
+    usual = usual_ticks(ticks, sizes)
+    is_off = (np.abs(usual - dt) > RATE_SLACK * dt) & (usual < OTHER_UNIT * dt) & (usual > dt / OTHER_UNIT)
+    if not is_off.any():
+        return np.flatnonzero(is_off), ""
+    ends = dict.fromkeys(f"{1 / tick:.3g}" for tick in (usual[is_off].max(), usual[is_off].min()))
+    return np.flatnonzero(is_off), f"{' to '.join(ends)} Hz"

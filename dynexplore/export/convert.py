@@ -14,6 +14,7 @@ from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count, sentences
 from dynexplore.data.catalog import Field, Problem, bare_name, extra_rows
 from dynexplore.data.scores import unscored
+from dynexplore.data.step_columns import off_rate, read_ticks
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.errors import DatasetChangedError, DatasetError, TrajectoryError
@@ -133,8 +134,17 @@ def _to_lerobot(source: Outgoing, kept: list[str], destination: Path, progress: 
         destination,
         len(export.stretches),
         steps,
-        (*_left_out(source.data, kept), *renamed, *finals, *as_numbers),
+        (*_left_out(source.data, kept), *renamed, *finals, *as_numbers, *_retimed(source.data, dt)),
     )
+
+
+def _retimed(data: TrajectorySet, dt: float) -> list[Problem]:
+    """LeRobot's timestamps are made afresh from the rate, which would hide that the recorder did not keep it."""
+    if (ticks := read_ticks(data)) is None:
+        return []
+    positions, rate = off_rate(ticks, data.lengths, dt)
+    said = f"it runs at {rate} in {count(len(positions), 'trajectory')}, and is written at {1 / dt:.3g} Hz"
+    return [Problem("timestamp", said)] if len(positions) else []
 
 
 def _left_out(data: TrajectorySet, kept: list[str]) -> list[Problem]:

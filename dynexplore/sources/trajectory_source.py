@@ -16,7 +16,7 @@ from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count
 from dynexplore.data.catalog import bare_name
 from dynexplore.data.slots import Indices, Slots
-from dynexplore.data.step_columns import GAP_PERIODS, period_in_ticks, read_ticks, usual_tick
+from dynexplore.data.step_columns import GAP_PERIODS, OTHER_UNIT, read_ticks, usual_tick
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.errors import DatasetError
@@ -203,11 +203,12 @@ def _check_rate(data: TrajectorySet, step_dt: float) -> None:
     if (
         ticks is not None
         and (usual := usual_tick(ticks))
-        and usual > GAP_PERIODS * (period_in_ticks(ticks, step_dt) or 0)
+        and GAP_PERIODS * step_dt < usual < OTHER_UNIT * step_dt
+        and step_dt != data.dt  # A slow recorder is the dataset's fault, which the audit reports.
     ):
         raise ValueError(
-            f"The timestamps of {data.name} usually advance by {usual:.6g}, but step_dt is {step_dt:.6g}, so nearly "
-            "every step would count as a gap. Pass the true step_dt."
+            f"The timestamps of {data.name} usually advance by {usual:.6g}, but step_dt is {step_dt:.6g}. "
+            "Pass the true step_dt."
         )
     if data.dt and not math.isclose(step_dt, data.dt, rel_tol=RATE_TOLERANCE):
         raise ValueError(

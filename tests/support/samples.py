@@ -25,6 +25,12 @@ def broken_trajectories(draw):
             "timestamp": np.cumsum(column([DT, DT, DT, 1.4 * DT, 3 * DT])).tolist(),
         }
         trajectories.append({"length": length} | {kind: flags[kind] for kind in kinds})
+    if "timestamp" in kinds:
+        ticks = [np.diff(flags["timestamp"]).tolist() for flags in trajectories]
+        every = [tick for own in ticks for tick in own]
+        common = np.median(every) if len(every) >= 8 else DT
+        for flags, own in zip(trajectories, ticks, strict=True):
+            flags["period"] = np.median(own) if len(own) >= 8 else common if common > 1.5 * DT else DT
     return trajectories
 
 
@@ -32,7 +38,9 @@ def write_broken(root, trajectories, *, with_states=True, **options):
     with dx.DynamicsShardWriter(root, {"dt": DT}, 2, **options) as writer:
         for number, flags in enumerate(trajectories):
             states, transitions = counting(number, flags["length"])
-            transitions |= {kind: values for kind, values in flags.items() if kind != "length"}
+            transitions |= {
+                kind: values for kind, values in flags.items() if kind not in ("length", "period")
+            }
             writer.add_trajectory(f"e{number}", states if with_states else {}, transitions, split="train")
     return root
 
@@ -51,7 +59,7 @@ def slow_runs(flags):
         if joins and "continuity_id" in flags:
             joins = flags["continuity_id"][step] == flags["continuity_id"][step - 1]
         if joins and "timestamp" in flags:
-            joins = flags["timestamp"][step] - flags["timestamp"][step - 1] <= 1.5 * DT
+            joins = flags["timestamp"][step] - flags["timestamp"][step - 1] <= 1.5 * flags["period"]
         if joins:
             runs[-1].append(step)
         else:

@@ -46,9 +46,9 @@ def audit_dataset(
 ) -> AuditReport:
     """Stream through a dataset and report its faults.
 
-    The codes are ``unreadable``, ``split_leak``, ``duplicate``, ``time_gap``, ``empty_split``, ``nonfinite``,
-    ``constant_channel``, ``absent_array``, ``blank_camera``, ``frozen_camera`` and ``stale_frames``. Steps that
-    are excluded or not ``valid`` are passed over.
+    The codes are ``unreadable``, ``split_leak``, ``duplicate``, ``time_gap``, ``wrong_rate``, ``empty_split``,
+    ``nonfinite``, ``constant_channel``, ``absent_array``, ``blank_camera``, ``frozen_camera`` and ``stale_frames``.
+    Steps that are excluded or not ``valid`` are passed over.
 
     Args:
         group_by: A metadata key, such as a scene or an operator, whose values must not span two splits.
