@@ -77,6 +77,10 @@ def survey(data: TrajectorySet, field: str, channels: Sequence[int], limit: int 
             continue
         steps = np.linspace(0, length - 1, min(length, POINTS)).round().astype(np.int64)
         values = signal.values[steps].astype(np.float64)
+        if signal.is_sparse and len(known := np.flatnonzero(np.isfinite(signal.values[:, 0]))):
+            values[:, 0] = np.interp(
+                steps, known, signal.values[known, 0], np.nan, np.nan
+            )  # A score with a stride.
         values[~np.isfinite(values)] = np.nan
         if usable is not None:
             values[~usable[steps]] = np.nan

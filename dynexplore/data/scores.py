@@ -115,12 +115,7 @@ def summaries(ids: Sequence[str], decisions: Decisions) -> dict[str, NDArray[np.
     for name, scores in decisions.scores.items():
         means, maxima = np.full((2, len(ids)), np.nan)
         for position, id in enumerate(ids):
-            if (values := scores.get(id)) is None:
-                continue
-            counts = ~np.isnan(values)
-            for cut in decisions.cuts.get(id, ()):
-                counts[cut.start : cut.stop] = False
-            if len(values := values[counts]):
+            if id in scores and len(values := scores[id][_counted(scores[id], id, decisions)]):
                 with np.errstate(invalid="ignore"):  # Infinities of both signs have no mean.
                     means[position], maxima[position] = (
                         values.sum(dtype=np.float64) / len(values),
@@ -128,6 +123,23 @@ def summaries(ids: Sequence[str], decisions: Decisions) -> dict[str, NDArray[np.
                     )
         columns |= {f"{name}_mean": means, f"{name}_max": maxima}
     return columns
+
+
+def peak_step(id: str, decisions: Decisions, column: str) -> int | None:
+    """Where a trajectory's score is highest. It is the score that the table's ``column`` sums up, or else the last."""
+    if not decisions.scores:
+        return None
+    scores = decisions.scores.get(column.rpartition("_")[0], list(decisions.scores.values())[-1])
+    if id not in scores or not len(steps := np.flatnonzero(_counted(scores[id], id, decisions))):
+        return None
+    return int(steps[scores[id][steps].argmax()])
+
+
+def _counted(values: NDArray[np.float32], id: str, decisions: Decisions) -> NDArray[np.bool_]:
+    counts = ~np.isnan(values)
+    for cut in decisions.cuts.get(id, ()):
+        counts[cut.start : cut.stop] = False
+    return counts
 
 
 def as_text(values: NDArray[np.float32]) -> str:

@@ -9,6 +9,7 @@ import pandas as pd
 from dynexplore._base.wording import shorten
 from dynexplore.analysis.pictures import cameras, moment, read_shown
 from dynexplore.data.catalog import bare_name
+from dynexplore.data.scores import peak_step
 from dynexplore.errors import DatasetChangedError, DatasetError
 from dynexplore.widgets import markup, overview_tables
 from dynexplore.widgets.browser import Filters
@@ -143,11 +144,11 @@ class OverviewTab(View):
             case "sort":  # The largest first, which is usually what stands out.
                 is_number = pd.api.types.is_numeric_dtype(listing.columns[value])
                 state.sort_by(value, not listing.descending if listing.sort == value else is_number)
-            case "open":  # With an overlay, at the step where it is farthest off.
+            case "open":  # At the step where an overlay is farthest off, or a score is highest.
                 worst: Any = (
                     listing.rows.iloc[listing.places[value]].get("worst_step", pd.NA)
                     if state.overlay
-                    else pd.NA
+                    else peak_step(value, state.data.decisions, listing.sort)
                 )
                 state.open(value, 0 if pd.isna(worst) else int(worst))
             case "frame":

@@ -225,9 +225,11 @@ class State:
         self.data.reader.release()
 
     def _sampled_fields(self) -> list[str]:
-        """The signals that the given samples take, those with the most slots first."""
+        """The signals that the given samples take, those with the most slots first, after any score."""
         if self.subject.samples is None:
             return []
         keys = sorted(self.subject.samples.keys.values(), key=lambda key: -len(key.offsets))
-        taken = dict.fromkeys(feed.field for key in keys for feed in key.feeds)
+        taken = dict.fromkeys(
+            [*self.data.score_fields[-1:], *(feed.field for key in keys for feed in key.feeds)]
+        )
         return [name for name in taken if name in plottable(self.data.fields)][: DEFAULT_FIELDS - 1]
