@@ -2,6 +2,7 @@
 
 import os
 import threading
+import warnings
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, wait
@@ -116,16 +117,30 @@ class Pool:
         while tasks := self._take(number):
             jobs = [task.job for task in tasks]
             try:
-                if self._processes and self._processes.is_ready(number):
-                    outcomes = self._processes.run(number, jobs)
-                else:
-                    outcomes = [outcome_of(job, self._context, lambda: self._is_closed) for job in jobs]
+                outcomes = self._run(number, jobs)
             except Exception as error:
                 outcomes = [error] * len(tasks)
             with self._changed:
                 self.backlog -= sum(task.weight for task in tasks)
             for task, outcome in zip(tasks, outcomes, strict=True):
                 _settle(task, outcome)
+
+    def _run(self, number: int, jobs: list[Job]) -> list[list[Any] | Exception]:
+        """A job that fails in a process is tried here, where the user may have registered a codec or a file system."""
+        if not (self._in_processes and self._processes and self._processes.is_ready(number)):
+            return [self._run_here(job) for job in jobs]
+        outcomes = self._processes.run(number, jobs)
+        for place, outcome in enumerate(outcomes):
+            if isinstance(outcome, Exception):
+                outcomes[place] = self._run_here(jobs[place])
+                if self._in_processes and not isinstance(outcomes[place], Exception):
+                    self._in_processes = False
+                    said = "Only this process can read the data, so its threads decode, which is slower on many cores"
+                    warnings.warn(f"{said}. Another process says: {outcome}", RuntimeWarning, stacklevel=1)
+        return outcomes
+
+    def _run_here(self, job: Job) -> list[Any] | Exception:
+        return outcome_of(job, self._context, lambda: self._is_closed)
 
     def _take(self, number: int) -> list[Task]:
         """The next tasks of one thread, or none once the pool is closed. A long queue is taken in larger portions."""

@@ -3,17 +3,20 @@
 import gc
 import itertools
 import os
+import shutil
 import signal
 import time
 
+import numcodecs
 import numpy as np
 import psutil
 import pytest
+import zarr
 
 import dynexplore as dx
 from tests.faults.test_failing_io import in_private_mounts
 from tests.support.data import assert_same, python
-from tests.support.lerobot import CAMERA, decode_in_order, write_lerobot
+from tests.support.lerobot import CAMERA, decode_in_order, picture, write_lerobot
 
 STEPS, SAMPLES = 60, 2400  # Several times what a loader reads ahead.
 
@@ -185,3 +188,49 @@ def test_a_suspended_process_that_was_decoding_holds_nobody_up(root, tmp_path, m
         holder.stdout.readline()
         assert check(root, [samples.get_batch(range(0, 600, 50))]) == 12
         holder.kill()
+
+
+class Reversed(numcodecs.abc.Codec):
+    codec_id = "reversed in a test"
+
+    def encode(self, buffer):
+        return numcodecs.compat.ensure_bytes(buffer)[::-1]
+
+    def decode(self, buffer, out=None):
+        return numcodecs.compat.ndarray_copy(self.encode(buffer), out)
+
+
+def test_data_that_only_this_process_can_read_is_decoded_on_its_threads(tmp_path, monkeypatch):
+    numcodecs.register_codec(Reversed)
+    frames, group = (
+        np.stack([picture(0, step) for step in range(20)]),
+        zarr.open_group(tmp_path, zarr_format=2),
+    )
+    group.create_array("data/img", data=frames, chunks=(2, 64, 96, 3), compressors=Reversed())
+    group.create_array("meta/episode_ends", data=np.array([20]))
+    monkeypatch.setattr("multiprocessing.connection.Connection.poll", lambda _: True)
+    with pytest.warns(RuntimeWarning, match="Only this process can read"):
+        [batch] = dx.Samples(tmp_path, {"img": 0}).loader(20, shuffle=False)
+    assert_same(batch["img"], frames)
+
+
+def test_a_cache_folder_may_be_deleted_during_a_run(root, tmp_path, monkeypatch):
+    samples = dx.Samples(root, {CAMERA: 0}, cache=dx.Cache(tmp_path / "cache"))
+    samples.get_batch(range(100))
+    shutil.rmtree(tmp_path / "cache")
+    monkeypatch.setattr("multiprocessing.connection.Connection.poll", lambda _: True)
+    assert check(root, samples.loader(200)) == SAMPLES
+
+
+def test_leaving_an_epoch_early_frees_its_memory_without_the_garbage_collector(root):
+    loader = dx.Samples(root, {CAMERA: 0}, cache=None).loader(4, shuffle="blocks")
+    next(iter(loader))
+    gc.collect()
+    gc.disable()
+    try:
+        before = psutil.Process().num_fds()
+        for _ in range(3):
+            next(iter(loader))
+        assert psutil.Process().num_fds() == before
+    finally:
+        gc.enable()

@@ -17,6 +17,7 @@ from dynexplore.data.slots import Indices
 from dynexplore.io import files
 from dynexplore.sampling.fetch.array_cache import ArrayCache
 from dynexplore.sampling.fetch.budget import Budget
+from dynexplore.sampling.loading.collectives import own_device
 from dynexplore.sampling.loading.ranks import local_ranks
 
 DEFAULT_FOLDER_BYTES = 64 << 30
@@ -101,7 +102,7 @@ def _place(where: Any) -> tuple[torch.device, Path | None]:
         )
     if torch.device(where).type == "cuda" and not torch.cuda.is_available():
         raise ValueError("The cache cannot go on cuda: this PyTorch sees no CUDA device.")
-    return torch.empty(0, device=where).device, None  # "cuda" means whichever is current now.
+    return torch.empty(0, device=own_device(where)).device, None  # "cuda" means this rank's, as of now.
 
 
 def reserving() -> AbstractContextManager[object]:

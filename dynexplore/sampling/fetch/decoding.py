@@ -73,7 +73,9 @@ class DecodedFeed:
 
     def fill(self, rows: Indices) -> Iterator[int]:
         """Keep the rising rows, and the rest of their groups, while there is room. It yields as a job does."""
-        assert self.cache
+        if self.cache is None:
+            yield NO_ROOM
+            return
         cache, groups, deadline = self.cache, deque[tuple[int, range]](), 0.0
         for trajectory, steps in self._by_trajectory(rows[cache.missing(rows)]):
             groups += (

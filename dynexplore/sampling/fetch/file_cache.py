@@ -58,10 +58,10 @@ class FileCache:
         self._claims: dict[tuple[int, int], int] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return FileCache, self._arguments
+        return _opened_again, self._arguments
 
     def has_room(self, size: int) -> bool:
-        return self._file.is_writable and self._budget.room() >= size
+        return self._file.is_writable and self._room() >= size
 
     def locate(self, rows: Indices) -> tuple[NDArray[np.uint8], Indices]:
         """The file's bytes, and where each row starts in them, or 0 if it is missing. A row is checked once."""
@@ -90,7 +90,7 @@ class FileCache:
     def keep(self, row: int, packed: bytes | memoryview) -> bool:
         """Whether there was room for it."""
         if (size := len(packed)) > self._allowance:
-            room = self._budget.room()
+            room = self._room()
             self._allowance = min(room, max(size, room // MEASUREMENTS))
         if size > self._allowance or not self._file.is_writable:
             return False
@@ -128,6 +128,11 @@ class FileCache:
             fcntl.lockf(self._file.descriptor, fcntl.LOCK_UN, 1, row)
         del self._claims[os.getpid(), row]
 
+    def _room(self) -> int:
+        """A file that was deleted from its folder still serves what it has. No budget could count what it took."""
+        is_deleted = self._budget.folder and not os.fstat(self._file.descriptor).st_nlink
+        return 0 if is_deleted else self._budget.room()
+
     def _open_appender(self) -> tuple[int, threading.Lock]:
         """Each process needs its own, since the position tells it where its bytes went."""
         os.pwrite(self._file.descriptor, b"\0", self._data_start - 1)  # Unlike truncating, this cuts nothing.
@@ -137,3 +142,10 @@ class FileCache:
 
     def _checksum(self, row: int, packed: bytes | memoryview) -> int:
         return xxhash.xxh3_64_intdigest(packed, self._seed + row)
+
+
+def _opened_again(*arguments: Any) -> FileCache | None:
+    """None if its folder has gone."""
+    with suppress(OSError):
+        return FileCache(*arguments)
+    return None

@@ -1,6 +1,7 @@
 """Getting large rows: asking a pool for those that are missing, ahead of need, and copying them out."""
 
 import itertools
+import os
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -137,6 +138,10 @@ class Prefetcher:
 
     def close(self) -> None:
         self._pool.close()
+
+    def free(self) -> None:
+        """Give the scratch memory back now, once it is closed and no thread takes rows any more."""
+        os.ftruncate(self._scratch.file.descriptor, 0)
 
     def _missing(self, feed: DecodedFeed, parts: list[Indices], turn: int) -> list[_Portion]:
         """The rows that are neither in the cache nor on their way. Those on their way are held for this turn too."""

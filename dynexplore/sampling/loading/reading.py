@@ -83,7 +83,10 @@ class Reading:
             yield from self._bundles()
             return
         _running.add(self)
-        self._thread = start_thread("loader", self._work)
+        device = self._dataset.device
+        self._thread = start_thread(
+            "loader", self._work, torch.cuda.current_stream(device) if device.type == "cuda" else None
+        )
         while True:
             try:
                 ready = self._ready.get(timeout=WAKE_SECONDS)
@@ -110,6 +113,11 @@ class Reading:
             self._prefetcher.close()
         if self._thread:
             self._thread.join()
+        if self._prefetcher:
+            self._prefetcher.free()
+        self._turns = iter(
+            ()
+        )  # It refers back to this object, which would then wait for the garbage collector.
 
     def _in_turns(
         self, order: Order, batches: Iterator[tuple[int, Indices]]
@@ -165,9 +173,11 @@ class Reading:
         batch = self._dataset.read_batch(np.concatenate(batches), self._prefetcher)
         return Bundle(batch, list(map(len, batches)))
 
-    def _work(self) -> None:
+    def _work(self, stream: torch.cuda.Stream | None) -> None:
         outcome: Exception | None = None
         try:
+            if stream:  # The consumer's, so that a batch from a GPU cache is whole before it is used.
+                torch.cuda.set_stream(stream)
             for batch, sizes in self._bundles():
                 bundle = Bundle(self._finish(batch), sizes)
                 while not self._offer(bundle):
@@ -175,7 +185,7 @@ class Reading:
                 if self._is_closed:
                     return
         except Exception as error:
-            outcome = error
+            outcome = None if self._is_closed else error
         finally:
             if self._prefetcher:  # A trainer that knows the length never asks for the end of the iterator.
                 self._prefetcher.close()
