@@ -69,7 +69,8 @@ class SharedFile:
     def __init__(self, descriptor: int, path: str, *, is_writable: bool = True) -> None:
         self.descriptor, self.is_writable, self._path = descriptor, is_writable, path
         self._mapped: NDArray[np.uint8] = np.empty((0, 1), np.uint8)
-        weakref.finalize(self, os.close, descriptor).atexit = False
+        self._close = weakref.finalize(self, os.close, descriptor)
+        self._close.atexit = False
 
     @classmethod
     def on_disk(cls, path: str) -> "SharedFile":
@@ -119,6 +120,12 @@ class SharedFile:
                 raise OSError(f"{2 * size:,} bytes of {self._path or 'shared memory'} cannot be mapped.")
             mapped = self._mapped = addresses.bytes
         return mapped
+
+    def discard(self) -> None:
+        """Empty and close it now. Nobody may touch its mapping afterwards."""
+        if self._close.alive:
+            os.ftruncate(self.descriptor, 0)
+            self._close()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """For a process that starts while this one holds the file."""

@@ -129,7 +129,8 @@ class BatchedDataset(Dataset[Any]):
     ) -> "pd.Series[float]":
         """``function(batch)``, a number for each sample, over all samples in order.
 
-        The result is indexed by trajectory and step. It runs without gradients or augmentation, and every rank scores all samples.
+        The result is indexed by trajectory and step.
+        It runs without gradients or augmentation, and every rank scores all samples.
         """
         import pandas as pd
 

@@ -50,7 +50,10 @@ class Normalizer:
         Args:
             anchor: The present row of each field that the key is relative to, with the leading axes of ``x``.
         """
-        recipe, values = self._recipe(key), _as_tensor(x)
+        recipe = self._recipe(key)
+        if not (recipe.size or recipe.ops or recipe.scaling):
+            return x
+        values = _as_tensor(x)
         if recipe.size:
             values = _resized(values, recipe)
         self._check_shape(key, values, recipe.shapes[0] if recipe.ops else None)
@@ -65,8 +68,10 @@ class Normalizer:
 
         They are float64 if the stored ones are. Pictures keep their size.
         """
-        recipe, values = self._recipe(key), _as_tensor(x)
-        self._check_shape(key, values, None)
+        recipe = self._recipe(key)
+        if not (recipe.ops or recipe.scaling):
+            return x
+        self._check_shape(key, values := _as_tensor(x), None)
         if recipe.ops:
             self._check_shape(key, values, recipe.shapes[1])
         values = recipe.backward(values, self._anchor(key, anchor, values))

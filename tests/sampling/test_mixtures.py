@@ -14,8 +14,8 @@ import dynexplore as dx
 from tests.support.data import assert_same, write_store
 
 
-def robot(root, width, *, steps=6, dt=0.1, side=16, task=None):
-    with dx.DynamicsShardWriter(root, {"dt": dt}) as writer:
+def robot(root, width, *, steps=6, dt=0.1, side=16, task=None, names=None):
+    with dx.DynamicsShardWriter(root, {"dt": dt, "channel_names": {"u": names}}) as writer:
         fields = {
             "u": (width * np.arange(steps)[:, None] + np.arange(width)).astype("f4"),
             "image": np.full((steps, side, side, 3), width, "u1"),
@@ -124,10 +124,8 @@ def test_a_narrow_key_is_widened_after_normalising_and_both_masks_reach_the_loss
 @pytest.mark.parametrize(
     ("takes", "options", "weights", "message"),
     [
-        ({"u": [0, 1]}, {}, None, "only one of 'a' and 'b' has image"),
-        ({"u": [0, 1, 2], "image": 0}, {}, None, r"key 'u': parts need the same slots.*\[0, 1, 2\]"),
-        ({"u": [-1, 0], "image": 0}, {}, None, "key 'u': parts need the same slots"),
-        ({"u": [0, 1], "image": [0]}, {}, None, "bare offset 0"),
+        ({"grip": 0}, {}, None, "part 'b' has no key that another part has"),
+        ({"u": [0, 1], "image": [0]}, {}, None, "a bare offset in only one of 'a' and 'b'"),
         ({"u": [0, 1], "image": dx.Take("image", 0, size=(8, 8))}, {}, None, "pictures must be alike.*size="),
         ({"u": dx.Take("grip", [0, 1]), "image": 0}, {}, None, "only the last axis can be widened.*flatten"),
         ({"u": [0, 1], "image": 0}, {"transform": dict}, None, "Pass transform= to mix"),
@@ -141,3 +139,41 @@ def test_parts_that_do_not_fit_are_refused(tmp_path, takes, options, weights, me
     parts = {"a": dx.Samples(root, {"u": [0, 1], "image": 0}), "b": dx.Samples(root, takes, **options)}
     with pytest.raises(ValueError, match=message):
         dx.mix(parts, weights)
+
+
+def test_three_robots_with_other_rates_cameras_and_joints_are_one_mixture(tmp_path, device):
+    def part(name, names, dt, offsets, **more):
+        root = robot(tmp_path / name, len(names), dt=dt, names=names)
+        take = dx.Take("u", seconds=offsets, between="linear", ops=[dx.ops.Relative("u", keep="grip")])
+        return dx.Samples(root, {"u": take, **more}, cache=dx.Cache(device))
+
+    parts = {
+        "a": part("a", ["pan", "lift", "grip"], 0.1, [-0.1, 0, 0.1], top=dx.Take("image", 0)),
+        "b": part("b", ["grip", "pan"], 0.2, [0, 0.1], wrist=dx.Take("image", [0])),
+        "c": part("c", ["roll", "lift", "pan", "grip"], 0.05, [0]),
+    }
+    mixture = dx.mix(parts)
+    batch = mixture.get_batch([1, 7, 13])
+    assert batch["u"].tolist() == [  # pan, lift, grip and roll, at -0.1, 0 and 0.1 s
+        [[-3, -3, 2, 0], [0, 0, 5, 0], [3, 3, 8, 0]],
+        [[0, 0, 0, 0], [0, 0, 2, 0], [1, 0, 3, 0]],
+        [[0, 0, 0, 0], [0, 0, 7, 0], [0, 0, 0, 0]],
+    ]
+    assert {key: mask.int().tolist() for key, mask in batch["mask"].items()} == {
+        "u": [[1, 1, 1], [0, 1, 1], [0, 1, 0]],
+        "top": [1, 0, 0],
+        "wrist": [[0], [1], [0]],
+    }
+    assert batch["channel_mask"]["u"].int().tolist() == [[1, 1, 1, 0], [1, 0, 1, 0], [1, 1, 1, 1]]
+    assert [batch[key].flatten(1)[:, 0].tolist() for key in ("top", "wrist")] == [[3, 0, 0], [0, 2, 0]]
+    assert batch["sample"].tolist() == [1, 7, 13] and mixture.channels_of("u", "b").tolist() == [2, 0]
+    own = mixture.narrow("u", "b", batch["u"][1])
+    assert parts["b"].normalizer.invert("u", own, anchor={"u": [2, 3]}).tolist() == [[2, 3], [3, 4]]
+
+
+def test_parts_that_share_no_name_take_the_leading_channels(tmp_path):
+    parts = {
+        name: dx.Samples(robot(tmp_path / name, len(names), names=names), {"u": 0})
+        for name, names in {"a": ["x", "y"], "b": ["pan", "lift", "grip"]}.items()
+    }
+    assert dx.mix(parts).get_batch([1, 7])["u"].tolist() == [[2, 3, 0], [3, 4, 5]]

@@ -108,7 +108,7 @@ def test_misuse_is_refused_with_the_way_out(tmp_path, rows):
     for damaged, message in (
         (state, "damaged at 'u'"),
         ({}, "not a normalizer's state"),
-        (state | {"version": 2}, "version 3"),
+        (state | {"version": 3}, "version 3"),
     ):
         with pytest.raises(ValueError, match=message):
             dx.Normalizer.from_state_dict(damaged)

@@ -1,5 +1,7 @@
 """Datasets with breaks whose values count, and a slow, obvious account of their samples."""
 
+import itertools
+
 import numpy as np
 from hypothesis import strategies as st
 
@@ -70,11 +72,15 @@ def slow_reason(flags, step):
 
 def slow_samples(trajectories, takes, margin):
     """Every item, with a ``(step, reason)`` for each slot of each key. ``takes`` has (field, offsets, pad)."""
+    indices = itertools.count()
     for number, flags in enumerate(trajectories):
         states, transitions = counting(number, flags["length"])
         for run in slow_runs(flags):
             for anchor in run[margin[0] : max(0, len(run) - margin[1])]:
-                item, slots = {"trajectory_id": f"e{number}", "step": anchor, "mask": {}}, {}
+                item, slots = (
+                    {"trajectory_id": f"e{number}", "step": anchor, "sample": next(indices), "mask": {}},
+                    {},
+                )
                 for key, (field, offsets, pad) in takes.items():
                     rows = (states | transitions)[field]
                     real = run + [run[-1] + 1] * (field in states and run[-1] == flags["length"] - 1)

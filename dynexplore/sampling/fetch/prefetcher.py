@@ -1,7 +1,6 @@
 """Getting large rows: asking a pool for those that are missing, ahead of need, and copying them out."""
 
 import itertools
-import os
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -141,7 +140,7 @@ class Prefetcher:
 
     def free(self) -> None:
         """Give the scratch memory back now, once it is closed and no thread takes rows any more."""
-        os.ftruncate(self._scratch.file.descriptor, 0)
+        self._scratch.file.discard()
 
     def _missing(self, feed: DecodedFeed, parts: list[Indices], turn: int) -> list[_Portion]:
         """The rows that are neither in the cache nor on their way. Those on their way are held for this turn too."""
