@@ -125,7 +125,8 @@ def _channel_squares(data: TrajectorySet, id: str, truth: str, other: str) -> ND
     length = data.length_of(id)
     real, predicted = (data.read(id, name, 0, length).reshape(length, -1) for name in (truth, other))
     with np.errstate(invalid="ignore", over="ignore"):
-        return np.square(predicted.astype(float) - real)
+        squares: NDArray[np.float64] = np.square(predicted.astype(float) - real)
+    return squares
 
 
 def _worst_step(data: TrajectorySet, id: str, pairs: Mapping[str, str]) -> int | None:

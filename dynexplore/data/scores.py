@@ -111,7 +111,7 @@ def from_series(name: str, series: Any, catalog: Catalog) -> Scores:
 
 def summaries(ids: Sequence[str], decisions: Decisions) -> dict[str, NDArray[np.float64]]:
     """``<name>_mean`` and ``<name>_max`` of each trajectory, over its scored steps that are not excluded."""
-    columns = {}
+    columns: dict[str, NDArray[np.float64]] = {}
     for name, scores in decisions.scores.items():
         means, maxima = np.full((2, len(ids)), np.nan)
         for position, id in enumerate(ids):

@@ -12,13 +12,13 @@ def test_scores_are_plotted_sorted_opened_weighted_and_saved(store, tmp_path):
     data = dx.open_dataset(store)
     losses = dx.Samples(data, {"gear": 0}, stride=2).score(lambda batch: batch["gear"])
     data, (id, step) = data.with_scores(loss=losses), losses.idxmax()
-    samples = dx.Samples(data, {"gear": 0})
+    samples = dx.Samples(data, {"gear": 0}, stride=2)
     drawn = {
         pair
         for batch in samples.loader(8, weights="loss")
         for pair in zip(batch["trajectory_id"], batch["step"].tolist(), strict=True)
     }
-    assert drawn <= set(losses.index)
+    assert drawn and drawn <= set(losses[losses > 0].index)
     for subject in data, samples:
         with closing(dx.explore(subject)) as explorer:
             assert "transitions/loss" in explorer.state.channels
