@@ -22,7 +22,7 @@ def test_scores_are_plotted_sorted_opened_weighted_and_saved(store, tmp_path):
     for subject in data, samples:
         with closing(dx.explore(subject)) as explorer:
             assert "transitions/loss" in explorer.state.channels
-            for title in ("Trajectories", "Windows", "Masks", "Splits", "Audit", "Overview"):
+            for title in explorer.titles:
                 explorer.open_tab(title)
             assert not explorer.errors
     with closing(dx.explore(data)) as explorer:
