@@ -64,6 +64,22 @@ def faulty(root: Path) -> None:
             writer.add_trajectory(f"run_{seed}", {}, fields, metadata=metadata)
 
 
+def handheld(root: Path) -> None:
+    """A hand-held gripper that is carried along smooth curves. Its tracker starts from anywhere in the room."""
+    names = {"pose": ["x", "y", "z", "rx", "ry", "rz"], "gripper": ["gripper"]}
+    metadata = {"dt": 1 / 30, "channel_names": names, "units": {"pose": "m, rad"}}
+    with dx.DynamicsShardWriter(root, metadata) as writer:
+        for seed in range(20):
+            random = np.random.default_rng(seed)
+            progress = np.linspace(0, 1, random.integers(60, 90))[:, None]
+            start, sway = random.uniform(-1.5, 1.5, 6), random.normal(0, [0.1] * 3 + [0.3] * 3, (2, 6))
+            pose = start + sway[0] * np.cos(np.pi * progress) + sway[1] * np.sin(2 * np.pi * progress) / 3
+            fields = {"pose": pose, "gripper": (6 - 8 * progress).clip(0, 1)}
+            fields = {name: rows.astype(np.float32) for name, rows in fields.items()}
+            writer.add_trajectory(f"demo_{seed}", {}, fields, metadata={"task": "pick up the cup"})
+
+
 if __name__ == "__main__":
+    handheld(Path(sys.argv[1]) / "handheld")
     hopper(Path(sys.argv[1]) / "hopper")
     faulty(Path(sys.argv[1]) / "faulty")

@@ -37,6 +37,14 @@ TUTORIALS = {
         "len(dx.rejections(rough)) > len(rough) and len(dx.rejections(smooth)) < 2",
         "[batch['states']['q'].sum().item()]",
     ),
+    "08-samples-for-a-vla": (
+        "max(joint_error, pose_error) < 1e-5 and poses.shape_of('action') == (16, 10) and batch['task'][0]",
+        "[len(joints), len(poses), batch['action'].abs().sum().item()]",
+    ),
+    "09-train-on-the-hard-samples": (
+        "worst.score(losses, device=device).mean() < 0.8 * loss.nlargest(50).mean()",
+        "[len(worst), loss.mean().item()]",
+    ),
 }
 CHECK = """
 import gc
@@ -142,6 +150,28 @@ def test_the_tour_runs_on_a_public_dataset(lift, tmp_path):
 def test_your_own_dataset_may_be_a_public_one_with_video(outside_data, kernel, tmp_path):
     dataset = str(outside_data / "real/lerobot/v30-cosmos-droid")
     assert run("own-dataset", tmp_path, kernel, dataset=dataset)["steps"] == 722
+
+
+def test_the_samples_of_a_vla_are_built_from_a_real_droid_episode(outside_data, tmp_path):
+    dataset = str(outside_data / "real/lerobot/v30-cosmos-droid")
+    names = {
+        "camera": "observation.image.exterior_image_2_left",
+        "state": ["observation.state.joint_positions", "observation.state.gripper_position"],
+        "action": ["action.joint_position", "action.gripper_position"],
+        "pose": "observation.state.cartesian_position",
+        "opening": "observation.state.gripper_position",
+        "form": "euler_xyz",
+    }
+    assert run("08-samples-for-a-vla", tmp_path, dataset=dataset, pose_dataset=dataset, **names)[:2] == [
+        722,
+        722,
+    ]
+
+
+def test_the_samples_of_a_vla_are_built_from_a_humanoids_demonstrations(outside_data, tmp_path):
+    names = {"camera": "observation.images.ego_view", "gripper": [*range(7, 13), *range(29, 35)]}
+    dataset = str(outside_data / "demonstrations/groot-sim")
+    assert run("08-samples-for-a-vla", tmp_path, dataset=dataset, **names)[0] == 2096
 
 
 def test_the_policy_trains_and_resumes_on_a_real_droid_episode(outside_data, kernel, tmp_path):
