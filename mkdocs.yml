@@ -51,6 +51,7 @@ nav:
       - docs/formats.md
       - docs/urls.md
       - docs/samples.md
+      - docs/operations.md
       - docs/loader.md
       - docs/windows-and-contexts.md
       - docs/cleaning.md

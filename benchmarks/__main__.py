@@ -13,6 +13,7 @@ GROUPS = (
     "video",
     "blocks",
     "cameras",
+    "operations",
     "opening",
     "windows",
     "contexts",

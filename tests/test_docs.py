@@ -53,7 +53,7 @@ def test_the_reference_has_every_public_name_and_each_has_a_docstring():
     listed = {}
     for page in (DOCS / "reference").glob("*.md"):
         listed |= listed_names(page.read_text())
-    modules = ("plots", "presets", "checks")
+    modules = ("plots", "presets", "checks", "ops")
     public = {*dx.__all__, *(f"{module}.{name}" for module in modules for name in resolved(module).__all__)}
     assert listed.keys() == public - set(modules)
     members = [f"{name}.{member}" for name in listed for member in listed[name]]

@@ -49,7 +49,7 @@ def check_weights(weights: NDArray[np.float64], place_of: Callable[[int], str]) 
         way_out = (
             "Shift or clip them, as with weights.clip(0)."
             if weights[first] < 0
-            else "Give every sample a number, as with fillna(0)."
+            else "Give every sample a number, as with fillna(0) on scores, or select the samples that have one."
         )
         raise ValueError(
             f"weights must be finite and not negative, but that of {place_of(first)} is {weights[first]}. {way_out}"
