@@ -39,8 +39,14 @@ def release() -> None:
 
 def fill_slots(values: torch.Tensor, which: NDArray[np.bool_], number: float) -> None:
     """Set the slots ``which`` ``[B, W]`` of ``values`` to ``number``, in place."""
-    writable: Any = values.numpy() if values.is_cpu else values  # torch cannot fill a uint16.
-    writable[which] = number
+    if not (values.is_cpu and values.is_contiguous() and values.numel()):
+        writable: Any = values.numpy() if values.is_cpu else values  # torch cannot fill a uint16.
+        writable[which] = number
+        return
+    rows = values.numpy().reshape(which.size, -1)
+    row = np.full(rows.shape[1], number, rows.dtype)
+    whole = f"V{row.nbytes}"  # NumPy fills whole rows several times as fast as their channels.
+    rows.view(whole).put(np.flatnonzero(which), row.view(whole))
 
 
 @cache

@@ -114,7 +114,7 @@ class Recipe:
         return (state | {"float64": True} if state and self.is_wide else state) or None
 
     @classmethod
-    def from_state(cls, state: Mapping[str, Any], own: Iterator[ops.Apply]) -> "Recipe":
+    def from_state(cls, state: Mapping[str, Any], own: Iterator[Op]) -> "Recipe":
         """KeyError, TypeError or ValueError if it is damaged, and StopIteration if ``own`` has too few."""
         scaling = None
         if state.keys() & {"method", "shift", "scale"} or not state.keys() & {"ops", "size"}:

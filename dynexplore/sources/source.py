@@ -13,9 +13,13 @@ from tensordict import TensorDict
 from dynexplore._base import arguments, jsontext
 from dynexplore._base.arrays import as_array
 from dynexplore._base.jsontext import Json
+from dynexplore.data.catalog import bare_name
 from dynexplore.data.slots import Indices, Slots
 from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.sampling.fetch.cache import Cache
+from dynexplore.sampling.keys import as_stored
 from dynexplore.sampling.loading.ranks import OwnRank
+from dynexplore.sampling.pipeline import Pipeline
 from dynexplore.sampling.runs import Anchors, Reason, Runs
 from dynexplore.sources import language
 from dynexplore.sources.draws import Pool
@@ -26,6 +30,7 @@ from dynexplore.sources.spec import SequenceSpecCfg, checked_spec
 
 Key = str | tuple[str, ...]
 
+GROUP = "context"  # The name of a context's slots in a plan. All its keys share them.
 MAX_BATCH_SLOTS = 1 << 28
 _CONFIGURING = threading.Lock()
 
@@ -64,6 +69,14 @@ def pad(values: NDArray[Any], slots: Slots, key: Key) -> NDArray[Any]:
         whole = f"V{row.nbytes}"  # NumPy fills whole rows several times as fast as their channels.
         rows.view(whole).put(slots.masked, row.view(whole))
     return values
+
+
+def context_pipeline(
+    data: TrajectorySet, fields: Mapping[Key, str], cache: Cache | None = None, nan: str = "error"
+) -> Pipeline:
+    """Gives each key's field as it is stored, padded with zeros. It serves every spec, since a plan has the offsets."""
+    keys = {key: as_stored(data, name, range(1), GROUP, pad=0) for key, name in fields.items()}
+    return Pipeline(data, keys, cache, nan=nan)
 
 
 def eligible_anchors(layout: SourceLayout, spec: SequenceSpecCfg, rows: Any, steps: Any) -> Anchors:
@@ -110,6 +123,13 @@ class ContextSource:
     def trajectories(self) -> TrajectorySet:
         """The episodes as a dataset, in the order of the source's rows."""
         raise NotImplementedError
+
+    @property
+    def pipeline(self) -> Pipeline:
+        """What gives ``obs`` and ``actions`` from ``trajectories``."""
+        data = self.trajectories
+        names = [name for name in data.fields if bare_name(name).split(".")[0] in ("obs", "actions")]
+        return context_pipeline(data, {bare_name(name): name for name in names})
 
     def _data_digest(self) -> str:
         raise NotImplementedError

@@ -22,14 +22,15 @@ from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.errors import DatasetError
 from dynexplore.sampling.buffers import torch_dtype
 from dynexplore.sampling.damage import warn_of_losses
-from dynexplore.sampling.feeds import Feed
 from dynexplore.sampling.fetch.cache import DEFAULT_CACHE, Cache
-from dynexplore.sampling.fetch.fetcher import Fetcher
 from dynexplore.sampling.loading.ranks import placement
+from dynexplore.sampling.pipeline import Pipeline
+from dynexplore.sampling.plan import Plan
+from dynexplore.sampling.runs import Anchors
 from dynexplore.sources.dataset_layout import dataset_layout
 from dynexplore.sources.layout import FLAG_KEYS, INTEGER_KEYS, SourceLayout, run_number
 from dynexplore.sources.schema import check_against, checked_schema
-from dynexplore.sources.source import ContextSource, Key, pad
+from dynexplore.sources.source import GROUP, ContextSource, Key, context_pipeline, pad
 from dynexplore.sources.spec import SequenceSpecCfg
 
 RATE_TOLERANCE = 0.025  # So that 0.033 passes for 1/30, and 24 Hz does not for 25.
@@ -38,22 +39,11 @@ RATE_TOLERANCE = 0.025  # So that 0.033 passes for 1/30, and 24 Hz does not for 
 @dataclass(frozen=True)
 class _DiskEpisodes:
     layout: SourceLayout
-    data: TrajectorySet
-    fields: Mapping[Key, str]
-    fetcher: Fetcher
+    pipeline: Pipeline
 
     def copy(self, rows: Indices, slots: Slots) -> dict[Key, torch.Tensor]:
-        asked = [(Feed(name), slots) for name in self.fields.values()]
-        gathered = [values.cpu() for values in self.fetcher.fetch(rows, asked)]
-        for name, tensor in zip(self.fields.values(), gathered, strict=True):
-            values = pad(tensor.numpy(), slots, "obs")
-            if values.dtype.kind == "f" and not np.isfinite(values).all():
-                context, slot = np.argwhere(~np.isfinite(values))[0, :2]
-                raise ValueError(
-                    f"trajectory {self.data.ids[rows[context]]!r}: {name} is non-finite at step "
-                    f"{slots.steps[context, slot]}. Leave the trajectory out with select(), or mark it not valid."
-                )
-        batch = dict(zip(self.fields, gathered, strict=True))
+        plan = Plan(Anchors(rows, slots.anchors, runs=rows[:0]), {GROUP: slots})  # Reading needs no runs.
+        batch = {key: values.cpu() for key, values in self.pipeline.run(plan).items()}
         if batch["actions"].ndim == 2:
             batch["actions"] = batch["actions"].unsqueeze(-1)
         flat = self.layout.starts[rows, None] + slots.steps
@@ -78,6 +68,7 @@ class TrajectorySource(ContextSource):
         schema: By default one is made from the dataset's names and rate.
         rank, world_size: Take only this rank's share of the episodes.
         cache: Where rows that cannot be mapped are kept once read, or None to read them every time.
+        nan: ``"error"``, or ``"keep"`` to let NaNs and infinities through.
     """
 
     def __init__(
@@ -92,6 +83,7 @@ class TrajectorySource(ContextSource):
         rank: int | None = None,
         world_size: int | None = None,
         cache: Cache | None = DEFAULT_CACHE,
+        nan: str = "error",
     ) -> None:
         self._whole = data = open_dataset(data)
         self._split, self._is_placed = split, rank is not None or world_size is not None
@@ -114,9 +106,8 @@ class TrajectorySource(ContextSource):
             self.own_rank = functools.partial(int, self.rank)
         keys = (*FLAG_KEYS, *INTEGER_KEYS)
         layout = dataset_layout(part, schema["action"]["step_dt"], run_number(self.source_id), keys)
-        self._episodes = _DiskEpisodes(
-            self._with_tasks(layout, part), part, fields, Fetcher(part, map(Feed, fields.values()), cache)
-        )
+        self._episodes = _DiskEpisodes(self._with_tasks(layout, part), context_pipeline(part, fields, cache, nan))
+        self._fields = tuple(fields.values())
 
     def __repr__(self) -> str:
         share = f", rank {self.rank} of {self.world_size}" if self.world_size > 1 else ""
@@ -128,7 +119,11 @@ class TrajectorySource(ContextSource):
 
     @property
     def trajectories(self) -> TrajectorySet:
-        return self._episodes.data
+        return self.pipeline.data
+
+    @property
+    def pipeline(self) -> Pipeline:
+        return self._episodes.pipeline
 
     def configure_sampling_budget(self, budget: int, hard_limit: int) -> None:
         """As for every source. In a process group, the source must have been given a rank."""
@@ -148,7 +143,7 @@ class TrajectorySource(ContextSource):
     def _data_digest(self) -> str:
         data, keys = self.trajectories, {*self.layout.columns, "timestamp"}
         flags = [name for name in data.fields if bare_name(name) in keys]
-        return data.fingerprint_of([*self._episodes.fields.values(), *flags])
+        return data.fingerprint_of([*self._fields, *flags])
 
     def _with_tasks(self, layout: SourceLayout, part: TrajectorySet) -> SourceLayout:
         """Number the trajectories' task texts over the whole dataset, so that every subset agrees."""

@@ -282,3 +282,22 @@ def test_a_subclass_that_changes_its_items_is_never_bypassed(store):
     assert next(iter(DataLoader(windows, batch_size=2))).tolist() == [[0, -1], [-1, -2]]
     with pytest.raises(TypeError, match="Override get_batch"):
         windows.loader(2)
+
+
+def test_a_nan_is_refused_by_place_unless_it_is_kept():
+    data = dx.from_episodes([{"u": [[0.0, 1], [2, 3], [4, np.nan], [6, 7]]}])
+    windows = dx.DynamicsWindowDataset(data, None, 2)
+    assert windows[0]["transitions"]["u"].tolist() == [[0, 1], [2, 3]]
+    with pytest.raises(ValueError, match=r"'0': transitions/u is nan at step 2, channel \[1\]"):
+        windows[1]
+    assert dx.DynamicsWindowDataset(data, None, 2, nan="keep")[1]["transitions"]["u"][1, 1].isnan()
+
+
+def test_index_of_gives_the_window_that_ends_at_a_step_or_says_why_none_does(store):
+    windows = dx.DynamicsWindowDataset(store, "train", 3)
+    window = windows[windows.index_of("e2", 4)]
+    assert (window["trajectory_id"], window["start"] + window["length"] - 1) == ("e2", 4)
+    with pytest.raises(IndexError, match=r"no window at step 1.*nearest is at step 2"):
+        windows.index_of("e2", 1)
+    with pytest.raises(IndexError, match="'e1' gives no window"):
+        windows.index_of("e1", 0)

@@ -273,8 +273,10 @@ def test_faults_in_a_dataset_are_named(tmp_path):
         file["data/demo_0/actions"][7] = np.nan
     source = dx.TrajectorySource(path, step_dt=0.05, **options)
     assert source.peek_context(0, 4, SPEC)["valid"].all()
-    with pytest.raises(ValueError, match="'demo_0': transitions/actions is non-finite at step 7"):
+    with pytest.raises(ValueError, match="'demo_0': transitions/actions is nan at step 7"):
         source.peek_context(0, 5, SPEC)
+    kept = dx.TrajectorySource(path, step_dt=0.05, nan="keep", **options).peek_context(0, 5, SPEC)
+    assert kept["actions"][0].isnan().any(-1).tolist() == [False, False, False, True]
     with h5py.File(path, "r+") as file:
         file["data/demo_0/segment_id"] = np.arange(9) / 2
     with pytest.raises(ValueError, match="'demo_0': segment_id is 0.5 at step 1"):
