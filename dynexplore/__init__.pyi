@@ -6,9 +6,7 @@ from .analysis.audits.loss import audit_loss as audit_loss
 from .analysis.audits.report import AuditReport as AuditReport
 from .analysis.audits.report import Finding as Finding
 from .analysis.comparison import compare as compare
-from .analysis.coverage import ContextCoverage as ContextCoverage
-from .analysis.coverage import SampleCoverage as SampleCoverage
-from .analysis.coverage import WindowCoverage as WindowCoverage
+from .analysis.coverage import Coverage as Coverage
 from .analysis.coverage import coverage as coverage
 from .analysis.explanations import explain_context as explain_context
 from .analysis.explanations import explain_window as explain_window

@@ -21,9 +21,11 @@ from tests.support.manual import examples
 FIRST, SECOND = RELEASES = [REPOSITORY / "tests/released" / version for version in ("0.1.0", "0.2.0")]
 # Calls that a release's manual did not describe, and that have changed since.
 UNDOCUMENTED = {
-    FIRST: ("WindowCoverage", "TensorDataSource.frames", "TrajectorySource.frames", "Statistics"),
+    FIRST: ("TensorDataSource.frames", "TrajectorySource.frames", "Statistics"),
     SECOND: ("Loader", "Normalizer", "Statistics"),
 }
+# Names that are gone, each with an upgrade step in the changelog.
+REMOVED = ("SampleCoverage", "WindowCoverage", "ContextCoverage")
 # The names in signatures' defaults. What a Cache or a Theme holds is no part of a signature.
 DEFAULTS = {"inf": float("inf"), "Cache": lambda *_, **__: ANY, "Theme": lambda **_: ANY}
 STATES = json.loads((FIRST / "states.json").read_text())
@@ -60,7 +62,7 @@ def parameters(function):
 @pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
 def test_every_released_call_is_still_accepted_with_the_same_defaults(release):
     for name, written in json.loads((release / "signatures.json").read_text()).items():
-        if name in UNDOCUMENTED[release]:
+        if name in UNDOCUMENTED[release] or name.partition(".")[0] in REMOVED:
             continue
         found = functools.reduce(getattr, name.split("."), dx)
         if written is None:

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from dynexplore.analysis.coverage import SampleCoverage
+from dynexplore.analysis.coverage import Coverage
 from dynexplore.data.slots import Indices
 from dynexplore.sampling.samples import Samples
 
@@ -32,7 +32,7 @@ def compare(a: Samples, b: Samples) -> pd.DataFrame:
         for samples, its_anchors in zip((a, b), anchors, strict=True)
     ]
     shared = len(np.intersect1d(places[0], places[1], assume_unique=True))
-    coverages = SampleCoverage(a), SampleCoverage(b)
+    coverages = Coverage(a), Coverage(b)
     columns = {
         "samples": [len(a), len(b)],
         "anchors_only_here": [len(a) - shared, len(b) - shared],

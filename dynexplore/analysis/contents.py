@@ -1,5 +1,6 @@
-"""What the slots of one sample hold: numbers before and after normalising, and pictures."""
+"""What the slots of one item hold: its numbers at each stage of the pipeline, and its pictures as delivered."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,78 +9,75 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from dynexplore.data.catalog import bare_name
+from dynexplore.data.catalog import bare_name, colour_axis
 from dynexplore.data.trajectories import TrajectorySet
-from dynexplore.sampling.keys import Key
-from dynexplore.sampling.samples import Samples
-from dynexplore.sampling.windows import DynamicsWindowDataset
+from dynexplore.sampling.feeds import picture_size
+from dynexplore.sampling.keys import Key, resolve
+from dynexplore.sampling.view import SamplerView
 
 NAMED_CHANNELS = 512
+FITTED = {"stretch": "resized", "pad": "padded", "crop": "cropped"}
+
+
+@dataclass(frozen=True)
+class Stage:
+    """``values`` is ``[W, C]``, and ``labels`` names the first of its channels."""
+
+    name: str
+    labels: list[str]
+    values: NDArray[Any]
 
 
 @dataclass(frozen=True)
 class Numbers:
-    """``delivered`` is ``[W, C]``, in the slots of ``key``. ``stored`` is the same before any normalising."""
+    """A key in the slots of ``group``, from its stored ``fields`` to what is delivered, which is the last stage."""
 
-    key: str
+    group: str
     name: str
-    labels: list[str]
-    delivered: NDArray[Any]
-    stored: NDArray[Any] | None = None
+    fields: list[str]
+    stages: list[Stage]
 
 
 @dataclass(frozen=True)
 class Pictures:
-    """``delivered`` is ``[W, ...]``, in the slots of ``key``."""
+    """``delivered`` is ``[W, ...]``, in the slots of ``group``. ``fitting`` says how it got its size."""
 
-    key: str
+    group: str
     name: str
     delivered: NDArray[Any]
+    fitting: str
 
 
 @dataclass(frozen=True)
 class Contents:
-    """``batch`` is what ``get_batch`` gives for this sample alone, before any transform."""
+    """``batch`` has this item alone."""
 
     numbers: list[Numbers] = field(default_factory=list)
     pictures: list[Pictures] = field(default_factory=list)
     batch: Any = None
 
 
-def sample_contents(samples: Samples, index: int) -> Contents:
-    stages = samples.pipeline.stages(plan := samples.plan([index]))
-    contents = Contents(
-        batch=samples.arrange({name: own[-1][1].clone() for name, own in stages.items()}, plan)
-    )
-    for name, key in samples.keys.items():
-        stored, delivered = (
-            stages[name][stage][1][0].numpy(force=True) for stage in (-2 if key.take.normalize else -1, -1)
-        )
-        if key.is_picture:  # Joined cameras are shown one by one.
-            ends = np.cumsum([part[key.join_axis] for part in key.parts])[:-1]
-            for feed, part in zip(key.feeds, np.split(delivered, ends, 1 + key.join_axis), strict=True):
-                contents.pictures.append(Pictures(name, bare_name(feed.field) if len(ends) else name, part))
+def read_contents(view: SamplerView, index: int) -> Contents:
+    data, plan = view.trajectories, view.plan([index])
+    stages = view.pipeline.stages(plan)
+    # No copy, so that the slots that a preset fills as it arranges its batch show as filled.
+    contents = Contents(batch=view.arrange({name: own[-1][1] for name, own in stages.items()}, plan))
+    for name, key in view.pipeline.keys.items():
+        own = [(stage, values[0].numpy(force=True)) for stage, values in stages[name]]
+        # A window's keys are full names of fields, and a context's may be paths into a TensorDict.
+        title = name if name == key.group else bare_name(name) if isinstance(name, str) else ".".join(name)
+        if key.is_picture:
+            contents.pictures.extend(_pictures(data, key, title, own[-1][1]))
         else:
-            rows = len(delivered), key.form.channels
-            before_normalising = stored.reshape(rows) if key.take.normalize else None
-            labels = _labels(samples.data, key)
-            contents.numbers.append(Numbers(name, name, labels, delivered.reshape(rows), before_normalising))
+            fields = [feed.field for feed in key.feeds]
+            contents.numbers.append(Numbers(key.group, title, fields, list(_stages(data, key, own))))
     return contents
 
 
-def window_contents(windows: DynamicsWindowDataset, index: int) -> Contents:
-    contents = Contents(batch=windows.read_batch([index]))
-    for name in windows.fields:
-        kind, form = name.partition("/")[0], windows.data.fields[name]
-        values = contents.batch[kind][bare_name(name)][0].numpy(force=True)
-        if form.is_image:
-            contents.pictures.append(Pictures(kind, bare_name(name), values))
-        else:
-            labels = [form.label(channel) for channel in range(min(form.channels, NAMED_CHANNELS))]
-            contents.numbers.append(
-                Numbers(kind, bare_name(name), labels, values.reshape(len(values), form.channels))
-            )
-    return contents
+def skipped_functions(dataset: object) -> str:
+    """A remark on the user's functions that training runs and a view does not, if there are any."""
+    names = " and ".join(name for name in ("transform", "augment") if getattr(dataset, name, None))
+    return names and f"This is the sample before your {names}, which only training runs."
 
 
 def leaves(batch: Any, path: str = "batch") -> Iterator[tuple[str, Any]]:
@@ -91,9 +89,24 @@ def leaves(batch: Any, path: str = "batch") -> Iterator[tuple[str, Any]]:
         yield path, batch
 
 
-def _labels(data: TrajectorySet, key: Key) -> list[str]:
-    labels = []
-    for feed in key.feeds:
-        form, prefix = data.fields[feed.field], f"{bare_name(feed.field)} " if len(key.feeds) > 1 else ""
-        labels += [prefix + form.label(channel) for channel in range(min(form.channels, NAMED_CHANNELS))]
-    return labels
+def _stages(data: TrajectorySet, key: Key, stages: list[tuple[str, NDArray[Any]]]) -> Iterator[Stage]:
+    take = key.take
+    for done, (name, values) in enumerate(stages):
+        form = key.form if done >= len(take.ops) else key.stored
+        if 0 < done < len(take.ops):  # A key keeps only its first form and its last.
+            form = resolve(data, dataclasses.replace(take, ops=take.ops[:done]), key.group).form
+        if done:
+            name = f"after {name}" if done <= len(take.ops) else f"{name} ({take.normalize})"
+        labels = [form.label(channel) for channel in range(min(form.channels, NAMED_CHANNELS))]
+        yield Stage(name, labels, values.reshape(len(values), form.channels))
+
+
+def _pictures(data: TrajectorySet, key: Key, title: str, delivered: NDArray[Any]) -> Iterator[Pictures]:
+    """Joined cameras are shown one by one."""
+    parts = key.parts if key.form == key.stored else ()  # An operation may have mixed them.
+    ends = np.cumsum([part[key.join_axis] for part in parts], dtype=np.int64)[:-1]
+    for feed, part in zip(key.feeds, np.split(delivered, ends, 1 + key.join_axis), strict=False):
+        shape, fitting = data.fields[feed.field].shape, ""
+        if feed.size and (stored := picture_size(shape, colour_axis(shape))) != feed.size:
+            fitting = f"{stored[0]}×{stored[1]} {FITTED[feed.fit]} to {feed.size[0]}×{feed.size[1]}"
+        yield Pictures(key.group, bare_name(feed.field) if len(ends) else title, part, fitting)

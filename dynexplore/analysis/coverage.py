@@ -1,252 +1,195 @@
 """``coverage``: how often training sees each step, computed exactly and not by sampling."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from dynexplore._base.wording import count, some
-from dynexplore.analysis.explanations import REASON_NAMES, layout_of, refusals
-from dynexplore.data.slots import Indices
-from dynexplore.sampling.layout import Layout
-from dynexplore.sampling.reasons import SLOT_REASONS, slot_reasons
+from dynexplore._base import arguments
+from dynexplore._base.wording import count
+from dynexplore.analysis.trajectory_plan import (
+    TrajectoryPlan,
+    Weights,
+    held_stretches,
+    main_group,
+    mark_edges,
+    slots_before,
+)
+from dynexplore.analysis.unwrapping import unwrapped
+from dynexplore.data.slots import Slots
+from dynexplore.sampling.plan import Plan
+from dynexplore.sampling.reasons import NAMES, OUT_OF_REACH
 from dynexplore.sampling.runs import Reason
-from dynexplore.sampling.samples import Samples
-from dynexplore.sampling.windows import DynamicsWindowDataset
-from dynexplore.sources.draws import episode_chances
-from dynexplore.sources.layout import SourceLayout
-from dynexplore.sources.spec import SequenceSpecCfg, checked_spec
+from dynexplore.sampling.sampler import Sampler
+from dynexplore.sampling.view import SamplerView
+from dynexplore.sources.contexts import Contexts
+from dynexplore.sources.spec import SequenceSpecCfg
 
-SLOTS_AT_ONCE = 1 << 20
+ITEMS_AT_ONCE = 1 << 18
 
 
-@overload
-def coverage(source: Samples) -> "SampleCoverage": ...
-@overload
-def coverage(source: DynamicsWindowDataset) -> "WindowCoverage": ...
-@overload
-def coverage(source: Any, spec: SequenceSpecCfg) -> "ContextCoverage": ...
-def coverage(
-    source: Any, spec: SequenceSpecCfg | None = None
-) -> "SampleCoverage | WindowCoverage | ContextCoverage":
+def coverage(source: Any, spec: SequenceSpecCfg | None = None) -> "Coverage":
     """How often training sees each step, how much of a batch is padding and why, and what is never seen.
 
-    It takes samples or a window dataset alone, or a source or a dataset with a spec. It reads no data.
+    It takes samples, windows or a loader of either alone, or a source or a dataset with a spec. A loader's
+    weights count. It reads no data.
     """
-    if spec is None and isinstance(source, Samples):
-        return SampleCoverage(source)
-    if spec is None and isinstance(source, DynamicsWindowDataset):
-        return WindowCoverage(source)
-    if spec is None or isinstance(source, Samples | DynamicsWindowDataset):
+    given, weights = unwrapped(source)
+    if (spec is None) != isinstance(given, Sampler):
         raise TypeError(
-            "coverage takes samples or a window dataset alone, or a source or dataset with a spec. "
+            "coverage takes samples, windows or their loader alone, or a source or dataset with a spec. "
             "For a mixture, pass each of its parts."
         )
-    return ContextCoverage(layout_of(source), checked_spec(spec))
+    if spec is None:
+        return Coverage(given, weights)
+    contexts = Contexts(given, spec)
+    return Coverage(contexts, contexts.chances())
 
 
-class SampleCoverage:
-    """What one epoch of ``samples`` holds.
+class Coverage:
+    """What training is fed: per epoch for samples and windows, and per draw for contexts while no quota binds.
+
+    Counts are int64 where every item comes once. Under weights, and for contexts, they are expected values.
 
     Attributes:
+        weights: How often each item is expected, or None if each comes once.
         padding: A row per key and a column per reason that occurs: the share of the key's slots that it masks.
+        padding_by_reason: The share of all slots that each of those reasons masks.
         padded_share: The share of all slots that is padding.
     """
 
-    def __init__(self, samples: Samples) -> None:
-        self._data, self._layout = samples.trajectories, samples.layout
-        self._starts, size = samples.layout.starts, samples.layout.starts[-1]
-        self._anchors = np.zeros(size, np.int32)
-        self._seen = {key: np.zeros(size, np.int32) for key in samples.keys}
-        reasons = np.zeros((len(samples.keys), len(SLOT_REASONS)), np.int64)
-        at_once = max(1, SLOTS_AT_ONCE // max(len(key.offsets) for key in samples.keys.values()))
-        for first in range(0, len(samples), at_once):
-            plan = samples.plan(np.arange(first, min(first + at_once, len(samples))))
-            self._count(self._anchors, plan.anchors.positions, plan.anchors.steps[:, None], True)
-            for key, totals in zip(samples.keys, reasons, strict=True):
-                slots = plan.slots[key]
-                self._count(self._seen[key], plan.anchors.positions, slots.steps, slots.real)
-                totals += np.bincount(
-                    slot_reasons(samples.runs, plan.anchors, slots).ravel(), minlength=len(totals)
-                )
-        masked = np.flatnonzero(reasons.any(axis=0) & (SLOT_REASONS != "real"))
-        shares = reasons[:, masked] / reasons.sum(axis=1, keepdims=True)
+    def __init__(self, view: SamplerView, weights: Weights | None = None) -> None:
+        self._view, self.weights = view, weights
+        groups, widths = list(view.slot_offsets), np.array(list(map(len, view.slot_offsets.values())))
+        masked = np.zeros((len(groups), len(NAMES)))
+        for plan, times in self._plans():
+            masked += [_masked_slots(view, plan, group, times) for group in groups]
+        masked /= (len(view.numbering) if weights is None else weights.sum()) or 1
+        occurs = masked.any(axis=0)
+        reasons = pd.Index(NAMES[occurs], name="reason")
         self.padding = pd.DataFrame(
-            shares, pd.Index(list(samples.keys), name="key"), pd.Index(SLOT_REASONS[masked], name="reason")
+            masked[:, occurs] / widths[:, None], pd.Index(groups, name="key"), reasons
         )
-        self.padded_share = float(reasons[:, masked].sum() / reasons.sum())
+        self.padding_by_reason = pd.Series(
+            masked[:, occurs].sum(axis=0) / widths.sum(), reasons, name="share"
+        )
+        self.padded_share = float(self.padding_by_reason.sum())
 
     def anchor(self, id: str) -> NDArray[np.bool_]:
-        """``[T]``: which steps of a trajectory are the anchor of a sample."""
-        return self._anchors[self._steps_of(id)] > 0
+        """``[T]``: which steps of a trajectory are ever the anchor."""
+        return self.drawn(id) > 0
 
-    def seen(self, id: str, key: str) -> Indices:
-        """``[T]``: how many real slots of ``key`` hold each step of a trajectory."""
-        return self._seen[key][self._steps_of(id)].astype(np.int64)
+    def drawn(self, id: str) -> NDArray[Any]:
+        """``[T]``: how often each step is the anchor."""
+        return self._trajectory(id).as_anchor()
+
+    def seen(self, id: str, key: str | None = None) -> NDArray[Any]:
+        """``[T]``: how often each step is in a real slot of ``key``, by default of the widest."""
+        return self._trajectory(id).holders(self._group(key))
+
+    def supervised(self, id: str, key: str | None = None) -> NDArray[Any]:
+        """As ``seen``, but only in the slots from the anchor on, which are a context's ``loss_mask``."""
+        return self._trajectory(id).holders(self._group(key), from_anchor=True)
+
+    def table(self) -> pd.DataFrame:
+        """A row per trajectory: ``id``, ``length``, its ``samples``, ``windows`` or ``contexts``, and ``share``.
+
+        ``share`` is the part of all that training is fed that comes from it.
+        """
+        view, data = self._view, self._view.trajectories
+        drawn = np.zeros(len(data))
+        for plan, times in self._plans():
+            drawn += np.bincount(plan.anchors.positions, times, len(data))
+        counts = {f"{view.noun.lower()}s": view.numbering.counts, "share": drawn / (drawn.sum() or 1)}
+        return pd.DataFrame({"id": data.ids, "length": data.lengths, **counts})
+
+    @property
+    def too_short(self) -> tuple[str, ...]:
+        """The IDs of the trajectories that have no anchor."""
+        ids = self._view.trajectories.ids
+        return tuple(ids[position] for position in np.flatnonzero(self._view.numbering.counts == 0))
 
     @cached_property
     def never_trained(self) -> pd.DataFrame:
         """The stretches that no real slot holds: ``trajectory``, ``first``, ``last``, ``steps`` and ``reason``.
 
-        The reason is why the steps are not usable, or ``out_of_reach`` if they are.
+        The reason is why the steps are not usable, or ``out_of_reach`` if they are. In a TensorDict, what follows
+        an episode's last valid step only fills up its row, and is not counted.
         """
-        reasons = _unusable(self._layout, None)
-        reasons[(reasons == Reason.target) & ~np.logical_or.reduce(list(self._seen.values()))] = len(Reason)
-        table = _stretches(self._layout, reasons, np.append(REASON_NAMES, "out_of_reach"))
-        table.insert(0, "trajectory", [self._data.ids[position] for position in table.pop("row")])
-        return table.rename(columns={"frames": "steps"})
+        layout, ids = self._view.layout, np.array(self._view.trajectories.ids, object)
+        positions = np.repeat(np.arange(len(layout)), layout.lengths)
+        steps = np.arange(len(positions)) - layout.starts[positions]
+        reasons = self._view.runs.why(positions, steps, steps)
+        reasons[(reasons == Reason.target) & ~self._is_held()] = OUT_OF_REACH
+        is_filling = layout.is_padded & (reasons == Reason.after_end) & (layout.ends[positions] > 0)
+        reasons[reasons == Reason.after_end] = Reason.invalid_frame
+        reasons[is_filling] = Reason.target
+        opens = np.union1d(np.flatnonzero(np.diff(reasons)) + 1, layout.starts[:-1])
+        sizes, is_listed = np.diff(opens, append=len(reasons)), reasons[opens] != Reason.target
+        opens, sizes = opens[is_listed], sizes[is_listed]
+        places = {
+            "trajectory": ids[positions[opens]],
+            "first": steps[opens],
+            "last": steps[opens] + sizes - 1,
+        }
+        return pd.DataFrame({**places, "steps": sizes, "reason": NAMES[reasons[opens]]})
 
     def __repr__(self) -> str:
-        causes = some([f"{key} {share:.1%}" for key, share in self.padding.sum(axis=1).items() if share])
+        if not len(self._view.numbering):
+            return "<Coverage: no step can be an anchor>"
+        causes = ", ".join(
+            f"{name} {share:.1%}" for name, share in self.padding_by_reason.nlargest(8).items()
+        )
         never = count(int(self.never_trained["steps"].sum()), "step")
-        return f"<SampleCoverage: {self.padded_share:.1%} padding ({causes}); {never} never trained on>"
+        return f"<Coverage: {self.padded_share:.1%} padding ({causes or 'none'}); {never} never trained on>"
 
-    def _steps_of(self, id: str) -> slice:
-        position = self._data.index(id)
-        return slice(self._starts[position], self._starts[position + 1])
+    def _trajectory(self, id: str) -> TrajectoryPlan:
+        return TrajectoryPlan(self._view, self._view.trajectories.index(id), self.weights)
 
-    def _count(self, counts: NDArray[Any], positions: Indices, steps: Indices, real: Any) -> None:
-        """A state's final row, and an anchor past the end, are no step and are not counted."""
-        places = (self._starts[positions, None] + steps)[
-            real & (steps < self._layout.lengths[positions, None])
-        ]
-        if len(places):
-            first = places.min()
-            counts[first : places.max() + 1] += np.bincount(places - first)
+    def _group(self, key: str | None) -> str:
+        if key is None:
+            return main_group(self._view)
+        arguments.one_of("key", key, tuple(self._view.slot_offsets))
+        return key
+
+    def _plans(self) -> Iterator[tuple[Plan, Weights]]:
+        """All items, some at a time, with how often each comes."""
+        size = len(self._view.numbering)
+        for first in range(0, size, ITEMS_AT_ONCE):
+            indices = np.arange(first, min(first + ITEMS_AT_ONCE, size))
+            times = np.ones(len(indices)) if self.weights is None else self.weights[indices]
+            yield self._view.plan(indices), times
+
+    def _is_held(self) -> NDArray[np.bool_]:
+        """For every step, back to back, whether any real slot holds it."""
+        layout = self._view.layout
+        edges = np.zeros(layout.starts[-1] + 1, np.int64)
+        for plan, times in self._plans():
+            starts, lengths = layout.starts[plan.anchors.positions], layout.lengths[plan.anchors.positions]
+            for slots in {plan.slots[group] for group in self._view.slot_offsets}:
+                for first, last in held_stretches(slots, lengths):
+                    held = (first <= last) & (times > 0)
+                    mark_edges(edges, (starts + first)[held], (starts + last)[held], 1)
+        return edges[:-1].cumsum() > 0
 
 
-class WindowCoverage(Mapping[str, Indices]):
-    """Maps each trajectory's ID to int64 ``[T]``: how many windows cover each of its steps.
+def _masked_slots(view: SamplerView, plan: Plan, group: str, times: Weights) -> NDArray[Any]:
+    """For each of ``NAMES``, how many of the group's slots it masks, if the items come so many times.
 
-    Attributes:
-        too_short: The IDs of the trajectories that have no window.
+    A reason changes only at the bounds of the slots and of the run. So one slot speaks for each of the five zones
+    that those make, and the cost does not grow with the number of slots.
     """
-
-    def __init__(self, windows: DynamicsWindowDataset) -> None:
-        self._windows, self._data = windows, windows.trajectories
-        self.too_short = tuple(self._data.ids[position] for position in np.flatnonzero(windows.counts == 0))
-
-    def __getitem__(self, id: str) -> Indices:
-        indices, length = self._windows.numbering.indices_of(self._data.index(id)), self._data.length_of(id)
-        if not len(indices):
-            return np.zeros(length, np.int64)
-        slots = self._windows.plan(indices).slots["transitions"]
-        return _times_within(slots.first, slots.last, length)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._data.ids)
-
-    def __len__(self) -> int:
-        return len(self._data)
-
-    def __repr__(self) -> str:
-        windows, trajectories = count(len(self._windows), "window"), count(len(self), "trajectory")
-        return f"<WindowCoverage: {windows} over {trajectories}; too short: {some(self.too_short)}>"
-
-    def table(self) -> pd.DataFrame:
-        """One row per trajectory: ``id``, ``length`` and ``windows``."""
-        return pd.DataFrame(
-            {"id": self._data.ids, "length": self._data.lengths, "windows": self._windows.counts}
-        )
-
-
-class ContextCoverage:
-    """Each step's exact chance per draw, while no quota binds.
-
-    Attributes:
-        anchors: How many steps can be one.
-        padding: The expected share of a batch's slots that each reason masks.
-    """
-
-    def __init__(self, layout: SourceLayout, spec: SequenceSpecCfg) -> None:
-        self._layout, self._spec = layout, spec
-        runs = layout.runs(spec)
-        self._anchors = anchors = runs.every()
-        self.anchors = len(anchors)
-        self._slots = slots = runs.slots(anchors, spec.offsets)
-        self._chances = episode_chances(runs, spec.weighting) / np.maximum(runs.counts, 1)
-        sides = (
-            slots.lowest - anchors.steps - spec.offsets[0],
-            anchors.steps + spec.offsets[-1] - slots.highest,
-        )
-        shares = sum(
-            np.bincount(ending[anchors.runs], masked * self._chances[anchors.positions], len(Reason))
-            / spec.slots
-            for ending, masked in zip(runs.endings, sides, strict=True)
-        )
-        every = pd.Series(shares, pd.Index(REASON_NAMES, name="reason"), name="share")
-        self.padding = every.iloc[Reason.before_start :]
-
-    @cached_property
-    def anchor(self) -> NDArray[np.float64]:
-        """``[E, T]``: the chance of being the anchor."""
-        return self._chance_within(self._anchors.steps, self._anchors.steps)
-
-    @cached_property
-    def seen(self) -> NDArray[np.float64]:
-        """``[E, T]``: the chance of being in a real slot."""
-        return self._chance_within(self._slots.lowest, self._slots.highest)
-
-    @cached_property
-    def supervised(self) -> NDArray[np.float64]:
-        """``[E, T]``: the chance of being under the loss mask."""
-        return self._chance_within(self._anchors.steps, self._slots.highest)
-
-    @property
-    def padded_share(self) -> float:
-        """The expected share of a batch's slots that is padding."""
-        return float(self.padding.sum())
-
-    @cached_property
-    def never_trained(self) -> pd.DataFrame:
-        """The stretches that no context holds: ``row``, ``first``, ``last``, ``frames`` and ``reason``.
-
-        In a TensorDict, what follows an episode's last valid step only fills up its row, and is not counted.
-        """
-        layout = self._layout
-        table = _stretches(layout, _unusable(layout, self._spec), REASON_NAMES)
-        ends = layout.ends[table["row"].to_numpy()]
-        is_filling = layout.is_padded & (table["first"] >= ends) & (ends > 0)
-        return table[~is_filling].reset_index(drop=True)
-
-    def __repr__(self) -> str:
-        if not self.anchors:
-            return "<ContextCoverage: no step can be an anchor>"
-        causes = ", ".join(f"{name} {share:.1%}" for name, share in self.padding.nlargest(8).items() if share)
-        never = count(int(self.never_trained["frames"].sum()), "step")
-        return f"<ContextCoverage: {self.padded_share:.1%} padding ({causes or 'none'}); {never} never trained on>"
-
-    def _chance_within(self, first: Indices, last: Indices) -> NDArray[np.float64]:
-        """Anchors are counted in integers, so that a step that none covers gets exactly zero."""
-        shape = len(self._layout), int(self._layout.lengths.max(initial=0))
-        base = self._anchors.positions * shape[1]
-        times = _times_within(base + first, base + last, shape[0] * shape[1])
-        chances: NDArray[np.float64] = times.reshape(shape) * self._chances[:, None]
-        return chances
-
-
-def _times_within(first: Indices, last: Indices, size: int) -> Indices:
-    """For each of ``size`` places, how many of the stretches ``first`` to ``last`` hold it."""
-    edges = np.bincount(first, minlength=size + 1) - np.bincount(last + 1, minlength=size + 1)
-    return np.cumsum(edges[:size])
-
-
-def _unusable(layout: Layout, spec: SequenceSpecCfg | None) -> NDArray[np.int8]:
-    """Like ``refusals``, but a step after the last valid one counts as the invalid step that it is."""
-    reasons = refusals(layout, spec)
-    reasons[reasons == Reason.after_end] = Reason.invalid_frame
-    return reasons
-
-
-def _stretches(layout: Layout, reasons: NDArray[np.int8], names: NDArray[Any]) -> pd.DataFrame:
-    """A row for each stretch of steps that have one reason, other than ``Reason.target``."""
-    opens = np.union1d(np.flatnonzero(np.diff(reasons)) + 1, layout.starts[:-1])
-    sizes = np.diff(opens, append=len(reasons))
-    positions = layout.starts.searchsorted(opens, side="right") - 1
-    first = opens - layout.starts[positions]
-    columns = {"row": positions, "first": first, "last": first + sizes - 1, "frames": sizes}
-    table = pd.DataFrame({**columns, "reason": names[reasons[opens]]})
-    return table.iloc[np.flatnonzero(reasons[opens] != Reason.target)].reset_index(drop=True)
+    slots, runs, of_item = plan.slots[group], view.runs, plan.anchors.runs
+    bounds = np.sort([runs.first[of_item], slots.first, slots.last + 1, runs.last[of_item] + 1], axis=0)
+    sizes = np.diff(slots_before(slots, bounds), axis=0, prepend=0, append=slots.width)
+    masked = np.zeros(len(NAMES))
+    for steps, size in zip([bounds[0] - 1, *bounds], sizes, strict=True):
+        probe = Slots(steps, slots.first, slots.last, range(1))
+        if (amounts := size * times * ~probe.real[:, 0]).any():
+            masked += np.bincount(
+                view.reasons(Plan(plan.anchors, {group: probe}), group)[:, 0], amounts, len(NAMES)
+            )
+    return masked

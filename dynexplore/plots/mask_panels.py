@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
-from matplotlib.ticker import FuncFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 from numpy.typing import NDArray
 
 from dynexplore._base.wording import ending
-from dynexplore.analysis.sampled import NAMES, Sampled
 from dynexplore.analysis.signals import bucket_starts, envelope
-from dynexplore.data.slots import Indices
+from dynexplore.analysis.trajectory_plan import TrajectoryPlan
 from dynexplore.plots import style
 from dynexplore.plots.slots import paint_reasons, reason_legend
 from dynexplore.plots.stack import Area, Legend, Panel
+from dynexplore.sampling.reasons import NAMES
 
 MAP_HEIGHT = 112
 STRIPS = {
@@ -27,17 +27,17 @@ STRIP_HEIGHT = 15
 MAP_COLUMNS = 2000
 
 
-def flags_panel(sampled: Sampled) -> Panel:
-    keys = [key for key in STRIPS if key in sampled.layout.columns]
-    columns = np.stack([sampled.column(key).astype(np.int64) for key in keys], axis=1)
+def flags_panel(plan: TrajectoryPlan) -> Panel:
+    keys = [key for key in STRIPS if key in plan.view.layout.columns]
+    columns = np.stack([plan.column(key).astype(np.int64) for key in keys], axis=1)
 
     def draw(ax: Axes, area: Area) -> Legend:
         shown = slice(area.first, area.last + 1)
         for level, key in enumerate(keys):
             values = columns[shown, level]
             bad = values == 0 if key == "valid" else values < 0
-            if key == "segment_id" and "segment_accepted" in sampled.layout.columns:
-                bad |= sampled.column("segment_accepted")[shown] == 0
+            if key == "segment_id" and "segment_accepted" in plan.view.layout.columns:
+                bad |= plan.column("segment_accepted")[shown] == 0
             if len(values):
                 _draw_strip(ax, area, level, key, values, bad)
         ax.set(ylim=(len(keys), 0))
@@ -49,18 +49,18 @@ def flags_panel(sampled: Sampled) -> Panel:
     return Panel("flags of each step", STRIP_HEIGHT * len(keys), draw, "", columns, [(key,) for key in keys])
 
 
-def has_flags(sampled: Sampled) -> bool:
+def has_flags(plan: TrajectoryPlan) -> bool:
     """Whether some flag says anything of this trajectory."""
-    keys = [key for key in STRIPS if key in sampled.layout.columns]
-    return any((sampled.column(key) != (1 if key == "valid" else 0)).any() for key in keys)
+    keys = [key for key in STRIPS if key in plan.view.layout.columns]
+    return any((plan.column(key) != (1 if key == "valid" else 0)).any() for key in keys)
 
 
-def map_panel(sampled: Sampled, key: str) -> Panel:
+def map_panel(plan: TrajectoryPlan, key: str) -> Panel:
     """A column of the key's slots for every step as the anchor."""
-    offsets = sampled.keys[key]
-    inside = sampled.anchors < sampled.length
-    masked = np.full(sampled.length, len(offsets) + 1)
-    masked[sampled.anchors[inside]] = sampled.masked_counts(key)[inside]
+    offsets = plan.view.slot_offsets[key]
+    inside = plan.anchors < plan.length
+    masked = np.full(plan.length, len(offsets) + 1)
+    masked[plan.anchors[inside]] = plan.masked_counts(key)[inside]
 
     def columns(first: int, last: int, pixels: int) -> tuple[NDArray[np.int8], NDArray[np.bool_]]:
         """Where a pixel spans several steps it shows the most masked one, so that none goes unseen."""
@@ -70,11 +70,10 @@ def map_panel(sampled: Sampled, key: str) -> Panel:
         ) % len(shown)
         steps = worst + first
         is_anchor = masked[steps] <= len(offsets)
-        grid = np.repeat(sampled.refusals(steps)[:, None], len(offsets), axis=1)
+        grid = np.repeat(plan.refusals(steps)[:, None], len(offsets), axis=1)
         if is_anchor.any():
-            grid[is_anchor] = sampled.reasons(
-                sampled.plan(sampled.anchors.searchsorted(steps[is_anchor])), key
-            )
+            indices = plan.indices[plan.anchors.searchsorted(steps[is_anchor])]
+            grid[is_anchor] = plan.view.reasons(plan.view.plan(indices), key)
         return grid, is_anchor
 
     def label(slot: float, _: object) -> str:
@@ -83,10 +82,10 @@ def map_panel(sampled: Sampled, key: str) -> Panel:
         return f"{offsets[int(slot)]:+}" if offsets[int(slot)] else "anchor"
 
     def draw(ax: Axes, area: Area) -> Legend:
-        if area.first >= sampled.length:
+        if area.first >= plan.length:
             return []
         grid, is_anchor = columns(area.first, area.last, area.pixels)
-        extent = area.first - 0.5, min(area.last + 1, sampled.length) - 0.5, -0.5, len(offsets) - 0.5
+        extent = area.first - 0.5, min(area.last + 1, plan.length) - 0.5, -0.5, len(offsets) - 0.5
         paint_reasons(ax, grid.T, NAMES, extent, (area.pixels, MAP_HEIGHT), area.theme, solid=~is_anchor)
         anchor = offsets.index(0) if 0 in offsets else 0
         ends = [end for end in (0, len(offsets) - 1) if abs(end - anchor) * MAP_HEIGHT > 11 * len(offsets)]
@@ -95,17 +94,29 @@ def map_panel(sampled: Sampled, key: str) -> Panel:
         ax.yaxis.set_major_formatter(FuncFormatter(label))
         return reason_legend(NAMES[np.unique(grid)])
 
-    whole, is_anchor = columns(0, sampled.length - 1, MAP_COLUMNS)
+    whole, is_anchor = columns(0, plan.length - 1, MAP_COLUMNS)
     title = f"{ending(key, 24 if is_anchor.all() else 14)} at each anchor" + (
-        "" if is_anchor.all() else f"  (solid: no {sampled.noun})"
+        "" if is_anchor.all() else f"  (solid: no {plan.noun})"
     )
     return Panel(title, MAP_HEIGHT, draw, "offset", reasons=NAMES[np.unique(whole)].tolist())
 
 
-def coverage_panel(sampled: Sampled, key: str) -> Panel:
-    counts: dict[str, Indices] = {"in a real slot": sampled.holders(key)}
-    if sampled.has_loss_mask:
-        counts["under the loss"] = sampled.holders(key, lowest_offset=0)
+def coverage_panel(plan: TrajectoryPlan, key: str) -> Panel:
+    counts = {"in a real slot": plan.holders(key)}
+    if len(plan.view.mask_names.get(key, ())) > 1:
+        counts["under the loss"] = plan.holders(key, from_anchor=True)
+    if plan.weights is None:
+        return _counts_panel(f"{plan.noun}s that hold each step", "count", counts)
+    return _counts_panel("times per epoch that each step is held, under the weights", "times", counts)
+
+
+def weights_panel(plan: TrajectoryPlan) -> Panel:
+    return _counts_panel(
+        "times per epoch that each step is the anchor", "times", {"weight": plan.as_anchor()}
+    )
+
+
+def _counts_panel(title: str, unit: str, counts: dict[str, NDArray[Any]]) -> Panel:
     table = np.stack(list(counts.values()), axis=1)
     lines = [(label, *look) for label, look in zip(counts, style.COVERAGE_LINES[-len(counts) :], strict=True)]
 
@@ -115,11 +126,11 @@ def coverage_panel(sampled: Sampled, key: str) -> Panel:
         for (label, colour, dash), column in zip(lines, values.T, strict=True):
             [line] = ax.plot(rows + area.first, column, color=colour, linestyle=dash, drawstyle="steps-mid")
             entries.append((line, label))
-        ax.set_ylim(0, max(1, int(table.max())) * 1.15)
-        ax.yaxis.set_major_locator(style.whole_numbers(2))
+        ax.set_ylim(0, (float(table.max()) or 1) * 1.15)
+        ax.yaxis.set_major_locator(style.whole_numbers(2) if table.max() >= 1 else MaxNLocator(2))
         return entries
 
-    return Panel(f"{sampled.noun}s that hold each step", 40, draw, "count", table, lines)
+    return Panel(title, 40, draw, unit, table, lines)
 
 
 def _draw_strip(ax: Axes, area: Area, level: int, key: str, values: NDArray[Any], bad: NDArray[Any]) -> None:

@@ -1,45 +1,66 @@
-"""One sample: the slots of every key, and its pictures."""
+"""One sample: the slots of every key, its pictures, and its numbers at each stage."""
+
+from collections.abc import Mapping
 
 import numpy as np
-from matplotlib.figure import Figure
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure, SubFigure
 
 from dynexplore._base.wording import shorten
-from dynexplore.analysis.contents import sample_contents
+from dynexplore.analysis.contents import Numbers, Pictures, Stage, read_contents, skipped_functions
 from dynexplore.analysis.pictures import as_shown
-from dynexplore.analysis.sampled import OfSamples
 from dynexplore.plots import style
 from dynexplore.plots.cameras import draw_picture
 from dynexplore.plots.slots import draw_boxes, reason_legend
-from dynexplore.plots.stack import PAPER_WIDTH
-from dynexplore.sampling.samples import Samples
+from dynexplore.plots.stack import PAPER_WIDTH, Legend
+from dynexplore.sampling.reasons import SlotRow, slot_rows
+from dynexplore.sampling.sampler import Sampler
 
 MAX_PICTURES = 12
 PER_ROW = 6
+MAX_KEYS, MAX_CHANNELS = 4, 8  # Of those that are drawn as lines.
 
 
-def sample(samples: Samples, index: int) -> Figure:
-    """``samples[index]``: a row of slots per key with the step that each holds, and the pictures as delivered."""
-    if not isinstance(samples, Samples):
+def sample(samples: Sampler, index: int) -> Figure:
+    """``samples[index]``: the step in each slot, the pictures as delivered, and the numbers at each stage."""
+    if not isinstance(samples, Sampler):
         raise TypeError(
-            f"sample draws dx.Samples or a preset; got {type(samples).__name__}. For a mixture, pass a part."
+            f"sample draws dx.Samples, a preset or windows; got {type(samples).__name__}. For a mixture, pass a part."
         )
-    anchors = samples.plan([index]).anchors
-    id, step = samples.trajectories.ids[anchors.positions[0]], int(anchors.steps[0])
-    sampled = OfSamples(samples, id)
-    rows = sampled.rows(int(sampled.anchors.searchsorted(step)))
-    pictures = [
-        (camera, slot)
-        for camera in sample_contents(samples, index).pictures
-        for slot in range(len(camera.delivered))
-    ]
+    anchors, rows = samples.plan([index]).anchors, slot_rows(samples, index)
+    id, contents = samples.trajectories.ids[anchors.positions[0]], read_contents(samples, index)
+    pictures = [(camera, slot) for camera in contents.pictures for slot in range(len(camera.delivered))]
     lines = -(-min(len(pictures), MAX_PICTURES) // PER_ROW)
-    heights = [80 + 24 * len(rows), *[150] * lines]
+    keys = sorted(contents.numbers, key=lambda numbers: -len(rows[numbers.group].offsets))[:MAX_KEYS]
+    heights = [80 + 24 * len(rows), *[165] * lines, *[170] * len(keys)]
     figure = style.Picture(PAPER_WIDTH, sum(heights), layout="constrained")
     parts = figure.subfigures(len(heights), 1, height_ratios=heights, squeeze=False)[:, 0]
 
-    ax = parts[0].add_subplot()
-    title = f"Sample {index:,}, at step {step:,} of trajectory {id}: the step in each slot"
-    title += f" ({MAX_PICTURES} of {len(pictures):,} pictures)" if len(pictures) > MAX_PICTURES else ""
+    title = (
+        f"{samples.noun} {index:,}, at step {anchors.steps[0]:,} of trajectory {id}: the step in each slot"
+    )
+    _draw_slots(parts[0].add_subplot(), rows, title)
+    tiles = [tile for part in parts[1 : 1 + lines] for tile in part.subplots(1, PER_ROW)]
+    for tile, (camera, slot) in zip(tiles, pictures, strict=False):
+        _draw_picture(tile, camera, slot, rows[camera.group])
+    for tile in tiles[len(pictures) :]:
+        tile.set_axis_off()
+    for part, numbers in zip(parts[1 + lines :], keys, strict=True):
+        _draw_stages(part, numbers, rows[numbers.group])
+    remarks = [
+        f"{limit} of {len(found):,} {what} are drawn."
+        for what, found, limit in (
+            ("pictures", pictures, MAX_PICTURES),
+            ("keys of numbers", contents.numbers, MAX_KEYS),
+        )
+        if len(found) > limit
+    ]
+    if remark := " ".join([*remarks, skipped_functions(samples)]).strip():
+        figure.supxlabel(remark, x=0.005, ha="left", **style.literal())
+    return figure
+
+
+def _draw_slots(ax: Axes, rows: Mapping[str, SlotRow], title: str) -> None:
     style.dress(ax, style.LIGHT, title, "offset from the anchor")
     for level, row in enumerate(rows.values()):
         draw_boxes(
@@ -47,14 +68,48 @@ def sample(samples: Samples, index: int) -> Figure:
         )
     ax.set_yticks(np.arange(len(rows)) + 0.5, [shorten(key, 30) for key in rows], **style.literal())
     ax.set_ylim(len(rows), 0)
-    entries = reason_legend(reason for row in rows.values() for reason in row.reasons)
-    style.legend(ax, entries, style.LIGHT, loc="center left", bbox_to_anchor=(1.005, 0.5))
+    _legend_beside(ax, reason_legend(reason for row in rows.values() for reason in row.reasons))
 
-    tiles = [tile for part in parts[1:] for tile in part.subplots(1, PER_ROW)]
-    for tile, (camera, slot) in zip(tiles, pictures, strict=False):
-        row, shown = rows[camera.key], as_shown(camera.delivered[slot])
-        caption = f"step {row.steps[slot]}" if row.real[slot] else "padding"
-        draw_picture(tile, shown, f"{shorten(camera.name, 12)} {row.offsets[slot]:+}", caption)
-    for tile in tiles[len(pictures) :]:
-        tile.set_axis_off()
-    return figure
+
+def _draw_picture(ax: Axes, camera: Pictures, slot: int, row: SlotRow) -> None:
+    caption = f"step {row.steps[slot]}" if row.real[slot] else "padding"
+    title = f"{shorten(camera.name, 12)} {row.offsets[slot]:+}"
+    draw_picture(ax, as_shown(camera.delivered[slot]), title, caption)
+    if camera.fitting:
+        ax.set_xlabel(f"{ax.get_xlabel()}\n{camera.fitting}", **style.literal(size=7.5))
+
+
+def _draw_stages(part: SubFigure, numbers: Numbers, row: SlotRow) -> None:
+    """Side by side, with a legend wherever the channels are about to change."""
+    stages = numbers.stages
+    axes = part.subplots(1, len(stages), squeeze=False)[0]
+    for ax, stage, following in zip(axes, stages, [*stages[1:], None], strict=True):
+        title = f"{shorten(numbers.name, 24)}, {stage.name}" if stage is stages[0] else stage.name
+        style.dress(ax, style.LIGHT, title, "offset" if all(row.real) else "offset (grey: padding)")
+        entries = _draw_channels(ax, stage, row)
+        if following is None or following.labels != stage.labels:
+            _legend_beside(ax, entries)
+
+
+def _draw_channels(ax: Axes, stage: Stage, row: SlotRow) -> Legend:
+    order, entries = np.argsort(row.offsets), Legend()
+    offsets, width = np.array(row.offsets)[order], stage.values.shape[1]
+    for channel, label in enumerate(stage.labels[:MAX_CHANNELS]):
+        colour, values = style.channel_look(channel)[0], stage.values[order, channel]
+        [line] = ax.plot(
+            offsets, values, color=colour, linewidth=1, marker="." if len(order) <= 32 else "", ms=4
+        )
+        entries.append((line, label))
+    if width > MAX_CHANNELS:
+        entries.append((ax.plot([], [], linestyle="")[0], f"and {width - MAX_CHANNELS:,} more"))
+    masked = [(offset - 0.5, 1) for offset, real in zip(row.offsets, row.real, strict=True) if not real]
+    ax.broken_barh(
+        masked, (0, 1), transform=ax.get_xaxis_transform(), color=style.LIGHT.rule, linewidth=0, zorder=0
+    )
+    ax.set_xlim(offsets[0] - 0.5, offsets[-1] + 0.5)
+    ax.xaxis.set_major_locator(style.whole_numbers())
+    return entries
+
+
+def _legend_beside(ax: Axes, entries: Legend) -> None:
+    style.legend(ax, entries, style.LIGHT, loc="center left", bbox_to_anchor=(1.005, 0.5), labelspacing=0.3)

@@ -8,20 +8,22 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from dynexplore.analysis.coverage import ContextCoverage
-from dynexplore.analysis.explanations import REASON_NAMES, explain_context, explain_window, layout_of
-from dynexplore.analysis.sampled import OfContexts, OfWindows
+from dynexplore.analysis.coverage import coverage
+from dynexplore.analysis.explanations import explain_context, explain_window
 from dynexplore.analysis.signals import FieldChoice, choose_channels, read_signals
+from dynexplore.analysis.trajectory_plan import TrajectoryPlan
 from dynexplore.datasets.opening import open_dataset
 from dynexplore.plots import style
 from dynexplore.plots.mask_panels import coverage_panel, flags_panel, map_panel
 from dynexplore.plots.signals import last_step, signal_panels
 from dynexplore.plots.slots import draw_batch, draw_slots
 from dynexplore.plots.stack import Area, draw_stack
+from dynexplore.sampling.reasons import NAMES
 from dynexplore.sampling.runs import Anchors, Reason
 from dynexplore.sampling.windows import DynamicsWindowDataset
+from dynexplore.sources.contexts import Contexts
 from dynexplore.sources.layout import SourceLayout
-from dynexplore.sources.source import eligible_anchors
+from dynexplore.sources.source import GROUP, eligible_anchors
 from dynexplore.sources.spec import SequenceSpecCfg
 
 
@@ -44,7 +46,7 @@ def window(
     signals = read_signals(data, id, choose_channels(data, fields))
     panels = [
         *signal_panels(signals, prefix=f"sample {index:,} of {dataset.split or 'all splits'}, in {id} · "),
-        coverage_panel(OfWindows(dataset, id), "transitions"),
+        coverage_panel(TrajectoryPlan(dataset, data.index(id)), "transitions"),
     ]
     figure = draw_stack(panels, Area(*(steps or (0, last_step(data, id))), data.dt), axes)
     for ax in figure.axes if axes is None else axes:
@@ -74,17 +76,18 @@ def masks(
     ``source`` may be a dataset. The other arguments are as for ``trajectory``; ``axes`` needs three more
     than there are fields.
     """
-    source = source.snapshot() if hasattr(source, "snapshot") else source
-    if hasattr(source, "trajectories"):
-        data, layout = source.trajectories, source.layout.episode(row)
-    else:
-        data = open_dataset(source)
-        layout = layout_of(data.select([data.ids[row]]))
-    sampled = OfContexts(layout, spec, 0)
-    signals = read_signals(data, data.ids[row], choose_channels(data, fields))
-    panels = signal_panels(signals, 80, f"{data.ids[row]} · ")
-    panels += [flags_panel(sampled), map_panel(sampled, "context"), coverage_panel(sampled, "context")]
-    first, last = steps or (0, int(data.lengths[row]) - 1)
+    if not hasattr(source, "layout") and not hasattr(
+        source, "snapshot"
+    ):  # Of a dataset, only this row is read.
+        whole = open_dataset(source)
+        source, row = whole.select([whole.ids[row]]), 0
+    contexts = Contexts(source, spec)
+    data = contexts.trajectories
+    id = data.ids[row]
+    plan = TrajectoryPlan(contexts, data.index(id))
+    panels = signal_panels(read_signals(data, id, choose_channels(data, fields)), 80, f"{id} · ")
+    panels += [flags_panel(plan), map_panel(plan, GROUP), coverage_panel(plan, GROUP)]
+    first, last = steps or (0, data.length_of(id) - 1)
     figure = draw_stack(panels, Area(first, last, data.dt), axes)
     if anchor is not None:
         for ax in figure.axes if axes is None else axes:
@@ -105,7 +108,7 @@ def context_batch(
     source: Any, spec: SequenceSpecCfg, rows: Any, anchors: Any, *, ax: Axes | None = None
 ) -> Figure:
     """A row of slots for each of the given anchors."""
-    layout = layout_of(source)
+    layout = Contexts(source, spec).layout
     chosen = eligible_anchors(layout, spec, rows, anchors)
     labels = [f"row {row} at {area:,}" for row, area in zip(chosen.positions, chosen.steps, strict=True)]
     return draw_contexts(ax, labels, layout, spec, chosen, Area(0, 0))
@@ -122,19 +125,20 @@ def draw_contexts(
     runs = layout.runs(spec)
     grid = runs.reasons(anchors, runs.slots(anchors, spec.offsets))
     titles = f"{len(grid)} contexts, {np.mean(grid > Reason.target):.0%} padding", "offset from the anchor"
-    return draw_batch(ax, labels, grid, REASON_NAMES, spec.offsets[0], titles, area)
+    return draw_batch(ax, labels, grid, NAMES, spec.offsets[0], titles, area)
 
 
 def padding(source: Any, spec: SequenceSpecCfg, *, ax: Axes | None = None) -> Figure:
     """The expected share of a batch that is padding, by reason."""
-    coverage = ContextCoverage(layout_of(source), spec)
-    shares = coverage.padding
-    title = f"Padding: {shares.sum():.1%} of a batch" if coverage.anchors else "No step can be an anchor"
+    covered = coverage(source, spec)
+    shares = covered.padding_by_reason
+    has_anchors = covered.weights is not None and len(covered.weights)
+    title = f"Padding: {shares.sum():.1%} of a batch" if has_anchors else "No step can be an anchor"
     ax = style.axes_or_new(ax, 560, 220)
     style.dress(ax, style.LIGHT, title, "share of all slots")
     looks = [style.REASON_LOOKS[str(name)] for name in shares.index]
     colours, hatches = [look.colour for look in looks], [look.hatch for look in looks]
-    ax.barh(range(len(looks)), shares, color=colours, hatch=hatches, edgecolor="white")
+    ax.barh(range(len(looks)), shares, color=colours, hatch=hatches or None, edgecolor="white")
     ax.set_yticks(range(len(looks)), [look.words for look in looks])
     ax.invert_yaxis()
     ax.xaxis.set_major_formatter(PercentFormatter(1))

@@ -73,11 +73,14 @@ REASON_LOOKS = {
     "after_end": Look(GREY, "after the end", "\\\\\\"),
     "invalid_frame": Look(RED, "not valid", "xxx"),
     "generation_filtered": Look(SAND, "generation filtered", "..."),
+    "time_gap": Look(ORANGE, "gap in time", "|||"),
     "continuity_break": Look(ORANGE, "break in time", "///"),
     "segment_boundary": Look(GREEN, "segment boundary", "---"),
     "segment_rejected": Look(PINK, "segment rejected", "|||"),
     "excluded": Look(VIOLET, "excluded", "xxx"),
     "no_anchor": Look(GREY, "too near an end"),
+    "not_chosen": Look(GREY, "not chosen"),
+    "out_of_reach": Look(GREY, "out of reach"),
 }
 
 

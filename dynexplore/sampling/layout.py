@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from dynexplore._base import arguments
 from dynexplore.data.catalog import extra_rows
 from dynexplore.data.slots import Indices
-from dynexplore.data.step_columns import find_gaps, read_excluded, read_final_rows, read_flag
+from dynexplore.data.step_columns import find_gaps, read_excluded, read_final_rows, read_flag, read_ticks
 from dynexplore.data.trajectories import TrajectorySet
-from dynexplore.sampling.runs import Runs
+from dynexplore.sampling.runs import TIME_GAP, Runs
 
 BREAKS = ("valid", "continuity_id", "timestamp")  # The fields that can end a run.
 KEPT_RUNS = 16
@@ -34,9 +34,12 @@ class Layout:
     Attributes:
         lengths: int64 ``[N]``.
         starts: int64 ``[N + 1]``: step t of trajectory n is at ``starts[n] + t`` in each column.
-        columns: The flags and IDs that the data has, such as ``valid`` and ``continuity_id``.
+        columns: The flags and IDs that the data has, such as ``valid`` and ``continuity_id``, and ``TIME_GAP``.
         final_rows: bool ``[N]``, whether a state's final row follows the last step without a break.
+        is_padded: Whether the trajectories are rows of one length, filled up with invalid steps.
     """
+
+    is_padded = False
 
     def __init__(
         self,
@@ -51,6 +54,10 @@ class Layout:
 
     def __len__(self) -> int:
         return len(self.lengths)
+
+    def column(self, name: str, position: int) -> NDArray[Any]:
+        """``[T]``: one trajectory's part of a column."""
+        return self.columns[name][self.starts[position] : self.starts[position + 1]]
 
     def runs(self, rule: RunRule | None = None) -> Runs:
         """The runs, found once for each mode and filter."""
@@ -76,7 +83,7 @@ class Layout:
 
     def with_breaks(self, before: NDArray[np.bool_]) -> "Layout":
         """This layout with time also broken before the given steps."""
-        continuity = _with_gaps(self.columns.get("continuity_id"), before, self.lengths)
+        continuity = with_new_ids(self.columns.get("continuity_id"), before, self.lengths)
         return Layout(self.lengths, {**self.columns, "continuity_id": continuity}, self.final_rows)
 
     def usable_rows(self, field: str) -> NDArray[np.bool_]:
@@ -93,7 +100,7 @@ class Layout:
 def read_layout(data: TrajectorySet, breaks: Collection[str] = BREAKS, dt: float | None = None) -> Layout:
     """The layout of a dataset, from those of the fields named in ``breaks`` that it has, and its exclusions.
 
-    A gap in ``timestamp`` becomes a change of ``continuity_id``. ``dt`` stands in for the dataset's own.
+    ``dt`` stands in for the dataset's own.
     """
     for name in breaks:
         arguments.one_of("Each of breaks", name, BREAKS)
@@ -111,11 +118,24 @@ def read_layout(data: TrajectorySet, breaks: Collection[str] = BREAKS, dt: float
             final_rows &= final == continuity[last_steps]
     if "timestamp" in breaks and (gaps := find_gaps(data, dt or data.dt)) is not None:
         before_steps, before_final_rows = gaps
-        return Layout(data.lengths, columns, final_rows & ~before_final_rows).with_breaks(before_steps)
+        final_rows &= ~before_final_rows
+        columns |= time_gaps(data, before_steps, columns.get("continuity_id"))
     return Layout(data.lengths, columns, final_rows)
 
 
-def _with_gaps(continuity: NDArray[Any] | None, gaps: NDArray[np.bool_], lengths: Indices) -> NDArray[Any]:
+def time_gaps(
+    data: TrajectorySet, before_steps: NDArray[np.bool_], continuity: NDArray[Any] | None
+) -> dict[str, NDArray[Any]]:
+    """The column ``TIME_GAP``, if the timestamp jumps anywhere that the data declares no break."""
+    is_gap = before_steps.copy()
+    is_gap[np.cumsum(data.lengths) - data.lengths] = False
+    if continuity is not None:
+        is_gap[1:] &= continuity[1:] == continuity[:-1]
+    ticks = read_ticks(data) if is_gap.any() else None
+    return {} if ticks is None else {TIME_GAP: np.where(is_gap, ticks, 0)}
+
+
+def with_new_ids(continuity: NDArray[Any] | None, gaps: NDArray[np.bool_], lengths: Indices) -> NDArray[Any]:
     """The continuity IDs, with new ones after each gap. A trajectory without a gap keeps its own."""
     firsts = np.cumsum(lengths) - lengths
     if continuity is None and np.count_nonzero(gaps) == np.count_nonzero(gaps[firsts]):

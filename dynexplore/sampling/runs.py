@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 from dynexplore.data.slots import Indices, Offsets, Slots
 from dynexplore.sampling.intervals import Intervals
 
+TIME_GAP = "time_gap"  # The column that says how far the timestamp jumps before each step. 0 is no gap.
+
 
 class Reason(IntEnum):
     """What a slot is. Of the reasons to be masked, the first that applies counts."""
@@ -26,10 +28,11 @@ class Reason(IntEnum):
     after_end = 3
     invalid_frame = 4
     generation_filtered = 5
-    continuity_break = 6
-    segment_boundary = 7
-    segment_rejected = 8
-    excluded = 9
+    time_gap = 6
+    continuity_break = 7
+    segment_boundary = 8
+    segment_rejected = 9
+    excluded = 10
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,8 @@ class Runs:
                 f"This spec's mode or filter needs {' and '.join(absent)}, which the data lacks."
             )
         self._columns = {key: columns[key] for key in used if key in columns}
+        if TIME_GAP in columns:
+            self._columns["gaps_passed"] = np.cumsum(columns[TIME_GAP] != 0)
         self._starts, self._ends, self._generations = starts, ends, generations
 
         opens, closes = self._find() if self._columns else (starts[:-1], starts[1:] - 1)
@@ -166,6 +171,7 @@ class Runs:
         if self._generations is not None:
             faults[Reason.generation_filtered] = ~np.isin(columns["generations"][steps], self._generations)
         for reason, key in (
+            (Reason.time_gap, "gaps_passed"),
             (Reason.continuity_break, "continuity_id"),
             (Reason.segment_boundary, "segment_id"),
         ):

@@ -1,11 +1,13 @@
 """What samples and windows share: numbered anchors, a plan for each, and the one pipeline."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore._base import arguments
+from dynexplore.data.slots import Offsets
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.sampling.batched import BatchedDataset
 from dynexplore.sampling.fetch.fetcher import Asked, Fetcher
@@ -14,6 +16,7 @@ from dynexplore.sampling.layout import Layout
 from dynexplore.sampling.loading.blocks import Blocks
 from dynexplore.sampling.pipeline import Pipeline, Tensors
 from dynexplore.sampling.plan import Numbering, Plan
+from dynexplore.sampling.reasons import slot_reasons
 from dynexplore.sampling.runs import Anchors, Runs
 from dynexplore.sampling.weighting import as_numbers, at_anchors, balanced, check_weights
 
@@ -118,6 +121,25 @@ class Sampler(BatchedDataset):
             if feed in decoded
         ]
         return Blocks.of(self.numbering.counts, max(lead_ins, default=0), self.fetcher.step_bytes)
+
+    # ``SamplerView`` says what these four mean.
+
+    @property
+    def slot_offsets(self) -> Mapping[str, Offsets]:
+        return {key.group: key.offsets for key in self.pipeline.keys.values()}
+
+    @property
+    def mask_names(self) -> Mapping[str, tuple[str, ...]]:
+        return {}
+
+    def reasons(self, plan: Plan, group: str) -> NDArray[np.int8]:
+        return slot_reasons(self.runs, plan.anchors, plan.slots[group])
+
+    def repeats(self, plan: Plan, group: str) -> NDArray[np.bool_]:
+        """A preset that stops short of the run's end fills the rest with a number."""
+        slots, last = plan.slots[group], self.runs.last[plan.anchors.runs, None]
+        is_at_an_end: NDArray[np.bool_] = (slots.wanted < slots.steps) | (slots.steps >= last)
+        return is_at_an_end & (self.pipeline.keys[group].take.pad == "edge")
 
     def _parts(self) -> list["Sampler"]:
         return [self]

@@ -25,7 +25,7 @@ from dynexplore.sampling.layout import BREAKS, Layout, read_layout
 from dynexplore.sampling.normalizer import Normalizer
 from dynexplore.sampling.pipeline import Pipeline, Tensors
 from dynexplore.sampling.plan import Chosen, Numbering, Plan
-from dynexplore.sampling.reasons import explain_plan
+from dynexplore.sampling.reasons import explain
 from dynexplore.sampling.runs import Anchors
 from dynexplore.sampling.sampler import Sampler
 from dynexplore.sampling.statistics import Statistics, channel_labels
@@ -196,9 +196,10 @@ class Samples(Sampler):
         """A row per key and slot: ``key``, ``slot``, ``offset``, ``step``, ``valid``, ``reason``, ``blocked_at``.
 
         ``step`` is the one that the slot holds, and is missing where it holds a number as padding. ``reason``
-        is ``real``, or says what ended the run, at the step ``blocked_at``.
+        is ``real``, or says what ended the run, at the step ``blocked_at``. If that is a ``time_gap``, a column
+        ``gap`` has the jump of the timestamp.
         """
-        return explain_plan(self.runs, self.plan([index]), self.keys)
+        return explain(self, index)
 
     def arrange(self, values: Tensors, plan: Plan) -> Any:
         return self._arrange(*self.without_bare_axes(values, plan), plan)

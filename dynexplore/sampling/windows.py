@@ -1,17 +1,19 @@
 """DynamicsWindowDataset: EmbodiChain's windows of unbroken time, for dynamics models."""
 
-from collections.abc import Iterable, Sequence
+import copy
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from dynexplore._base import arguments
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count
 from dynexplore.data.catalog import bare_name, extra_rows
 from dynexplore.data.reader import PAGE_STEPS
-from dynexplore.data.slots import Slots
+from dynexplore.data.slots import Offsets, Slots
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.sampling.damage import warn_of_losses
@@ -21,7 +23,8 @@ from dynexplore.sampling.keys import as_stored
 from dynexplore.sampling.layout import read_layout
 from dynexplore.sampling.loading.loader import Loader
 from dynexplore.sampling.pipeline import Pipeline, Tensors
-from dynexplore.sampling.plan import Numbering, Plan
+from dynexplore.sampling.plan import Chosen, Numbering, Plan
+from dynexplore.sampling.reasons import PREFIX_PADDING, REAL
 from dynexplore.sampling.runs import Runs
 from dynexplore.sampling.sampler import Sampler
 from dynexplore.store.manifest import verify_shards
@@ -131,7 +134,9 @@ class DynamicsWindowDataset(Sampler):
             return f"{text}, because {self.split or 'it'} has 0 trajectories (the dataset has {splits})"
         text += f" from {count(len(self.trajectories), f'{self.split} trajectory' if self.split else 'trajectory')}"
         if short := int(np.count_nonzero(self.counts == 0)):
-            text += f", {short:,} of them too short"
+            text += (
+                f", {short:,} of them {'not chosen' if isinstance(self.numbering, Chosen) else 'too short'}"
+            )
         if self.breaks:
             text += f", skipping breaks in {self.breaks:,}"
         longest = int((self.runs.last - self.runs.first + 1).max(initial=0))
@@ -140,7 +145,8 @@ class DynamicsWindowDataset(Sampler):
     def settings(self) -> Json:
         names = ("fingerprint", "split", "history_length", "include_prefix")
         # Breaks change which window an index stands for. Data without any has no such entry.
-        return {name: getattr(self, name) for name in names} | {"breaks": self.breaks or None}
+        settings = {name: getattr(self, name) for name in names} | {"breaks": self.breaks or None}
+        return settings | ({"anchors": self.numbering.digest()} if isinstance(self.numbering, Chosen) else {})
 
     def plan(self, indices: Any) -> Plan:
         """The last step of each window, and the rows in the slots of its ``transitions`` and ``states``."""
@@ -152,6 +158,28 @@ class DynamicsWindowDataset(Sampler):
             "states": Slots(start, start, anchors.steps + 1, range(steps + 1)),
         }
         return Plan(anchors, slots)
+
+    def select(self, indices: Any) -> Self:
+        """Windows of only these indices, in this order."""
+        selected = copy.copy(self)
+        selected.numbering = Chosen(self.numbering, self._checked(indices))
+        selected.counts = selected.numbering.counts
+        return selected
+
+    @property
+    def slot_offsets(self) -> Mapping[str, Offsets]:
+        """The transitions are there even if no field is one, since ``valid_mask`` is about them."""
+        return {"transitions": range(1 - self.history_length, 1), **super().slot_offsets}
+
+    @property
+    def mask_names(self) -> Mapping[str, tuple[str, ...]]:
+        return {"transitions": ("valid_mask",)}
+
+    def reasons(self, plan: Plan, group: str) -> NDArray[np.int8]:
+        return np.where(plan.slots[group].real, REAL, PREFIX_PADDING)
+
+    def repeats(self, plan: Plan, group: str) -> NDArray[np.bool_]:
+        return np.ones_like(plan.slots[group].real)
 
     def arrange(self, values: Tensors, plan: Plan) -> Batch:
         steps, positions = plan.slots["transitions"], plan.anchors.positions

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore.data.step_columns import read_column, read_excluded
+from dynexplore.data.step_columns import find_gaps, read_column, read_excluded
 from dynexplore.data.trajectories import TrajectorySet
-from dynexplore.sampling.layout import read_layout
+from dynexplore.sampling.layout import time_gaps, with_new_ids
 from dynexplore.sources.layout import FLAG_KEYS, MASK_KEYS, SourceLayout, identities_from, row_shape_of
 
 
@@ -20,10 +20,10 @@ def dataset_layout(
         key: _typed(data, key, values) for key in keys if (values := read_column(data, key)) is not None
     }
     columns.setdefault("valid", np.ones(int(data.lengths.sum()), bool))
-    if (
-        continuity := read_layout(data, ("continuity_id", "timestamp"), dt).columns.get("continuity_id")
-    ) is not None:
-        columns["continuity_id"] = continuity.astype(np.int64, copy=False)  # With the gaps in time.
+    if (gaps := find_gaps(data, dt or data.dt)) is not None:
+        columns |= time_gaps(data, gaps[0], columns.get("continuity_id"))
+        # EmbodiChain's contexts show a gap in time as a change of continuity_id.
+        columns["continuity_id"] = with_new_ids(columns.get("continuity_id"), gaps[0], data.lengths)
     if (excluded := read_excluded(data)) is not None:
         columns["excluded"] = excluded
     identities = np.stack([np.full(len(data), run), data.rows], axis=1)

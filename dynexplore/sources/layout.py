@@ -44,7 +44,6 @@ class SourceLayout(Layout):
 
     Attributes:
         identities: int64 ``[E, 2]``, the first two of each episode's ``frame_ids``.
-        is_padded: Whether the episodes are rows of one length, filled up with invalid steps.
     """
 
     def __init__(
@@ -57,17 +56,6 @@ class SourceLayout(Layout):
     ) -> None:
         super().__init__(lengths, columns)
         self.identities, self.is_padded = identities, is_padded
-
-    def episode(self, position: int) -> "SourceLayout":
-        """One episode as a layout of its own."""
-        steps, episode = (
-            slice(self.starts[position], self.starts[position + 1]),
-            slice(position, position + 1),
-        )
-        columns = {key: column[steps] for key, column in self.columns.items()}
-        return SourceLayout(
-            self.lengths[episode], columns, self.identities[episode], is_padded=self.is_padded
-        )
 
     @cached_property
     def generations(self) -> list[int | None]:

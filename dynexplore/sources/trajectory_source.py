@@ -26,7 +26,7 @@ from dynexplore.sampling.fetch.cache import DEFAULT_CACHE, Cache
 from dynexplore.sampling.loading.ranks import placement
 from dynexplore.sampling.pipeline import Pipeline
 from dynexplore.sampling.plan import Plan
-from dynexplore.sampling.runs import Anchors
+from dynexplore.sampling.runs import TIME_GAP, Anchors
 from dynexplore.sources.dataset_layout import dataset_layout
 from dynexplore.sources.layout import FLAG_KEYS, INTEGER_KEYS, SourceLayout, run_number
 from dynexplore.sources.schema import check_against, checked_schema
@@ -48,7 +48,7 @@ class _DiskEpisodes:
             batch["actions"] = batch["actions"].unsqueeze(-1)
         flat = self.layout.starts[rows, None] + slots.steps
         for key, column in self.layout.columns.items():
-            if key not in ("valid", "excluded"):
+            if key not in ("valid", "excluded", TIME_GAP):
                 batch[key] = torch.from_numpy(pad(column.take(flat, axis=0), slots, key))
         return batch
 
@@ -106,7 +106,9 @@ class TrajectorySource(ContextSource):
             self.own_rank = functools.partial(int, self.rank)
         keys = (*FLAG_KEYS, *INTEGER_KEYS)
         layout = dataset_layout(part, schema["action"]["step_dt"], run_number(self.source_id), keys)
-        self._episodes = _DiskEpisodes(self._with_tasks(layout, part), context_pipeline(part, fields, cache, nan))
+        self._episodes = _DiskEpisodes(
+            self._with_tasks(layout, part), context_pipeline(part, fields, cache, nan)
+        )
         self._fields = tuple(fields.values())
 
     def __repr__(self) -> str:

@@ -6,12 +6,12 @@ from typing import Any
 import ipywidgets
 import torch
 
-from dynexplore.analysis.explanations import layout_of
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.plots.sampling import draw_contexts
 from dynexplore.plots.slots import batch_row
 from dynexplore.plots.stack import Area
 from dynexplore.sampling.runs import Anchors
+from dynexplore.sources.dataset_layout import dataset_layout
 from dynexplore.sources.draws import Pool
 from dynexplore.sources.layout import SourceLayout
 from dynexplore.sources.quota import Quota
@@ -52,7 +52,11 @@ class DrawnBatch:
                     (state.selection, self._split),
                     lambda: state.selection.select(split=self._split),
                 )
-            layout = state.source.layout if state.source else memo("layout", data, lambda: layout_of(data))
+            layout = (
+                state.source.layout
+                if state.source
+                else memo("layout", data, lambda: dataset_layout(data, data.dt))
+            )
             drawn = memo("draw", (layout, spec, self._seed), lambda: self._sample(data, layout, spec))
         show(self.sample, drawn)
         if drawn is None:

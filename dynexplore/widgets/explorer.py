@@ -8,6 +8,7 @@ import ipywidgets
 import dynexplore
 from dynexplore._base.wording import count
 from dynexplore.analysis.rejections import rejection_log
+from dynexplore.analysis.unwrapping import is_a, unwrapped
 from dynexplore.data.splits import SPLITS
 from dynexplore.datasets.own_data import from_episodes
 from dynexplore.plots.style import REASON_LOOKS
@@ -17,7 +18,6 @@ from dynexplore.widgets.markup import Markup, tag
 from dynexplore.widgets.mixture import MixtureExplorer
 from dynexplore.widgets.parts import column, html, show
 from dynexplore.widgets.state import State
-from dynexplore.widgets.subject import is_a, unwrapped
 from dynexplore.widgets.view import View
 
 LIVE = ("Quotas", "Rejections")
@@ -28,14 +28,14 @@ def explore(subject: Any, spec: Any = None, *, overlay: Mapping[str, str] | None
 
     Args:
         subject: A path, a TrajectorySet, samples, a mixture, a window dataset, a loader of any of those, a
-            source, an engine or an audited batch. An EpisodeContext, or its snapshots, gives a grid of rows by
-            checks. A list of dicts goes through ``from_episodes``.
+            Subset, a source, an engine or an audited batch. An EpisodeContext, or its snapshots, gives a grid
+            of rows by checks. A list of dicts goes through ``from_episodes``.
         spec: The SequenceSpecCfg that the Masks and Quotas tabs start from.
         overlay: Maps a field to one that is drawn over it, with the error, as in ``{"qd": "qd_pred"}``.
     """
-    subject = unwrapped(subject)
-    if is_a(subject, "Mixture"):
-        return MixtureExplorer(subject, lambda part: Explorer(part, spec, overlay=overlay))
+    inner, weights = unwrapped(subject)
+    if is_a(inner, "Mixture"):
+        return MixtureExplorer(inner, weights, lambda part: Explorer(part, spec, overlay=overlay))
     if is_a(subject, "EpisodeContext"):
         subject = subject.snapshot()
     if isinstance(subject, list) and subject and isinstance(subject[0], dict) and "recordable" in subject[0]:

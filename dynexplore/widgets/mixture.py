@@ -19,8 +19,8 @@ class MixtureExplorer(Displayed):
         explorer: That part's explorer.
     """
 
-    def __init__(self, mixture: Any, explorer_of: Callable[[Any], Any]) -> None:
-        self._mixture, self._explorer_of = mixture, explorer_of
+    def __init__(self, mixture: Any, weights: Any, explorer_of: Callable[[Any], Any]) -> None:
+        self._mixture, self._weights, self._explorer_of = mixture, weights, explorer_of
         rows = [
             (
                 name,
@@ -32,7 +32,7 @@ class MixtureExplorer(Displayed):
         ]
         self._table = html(markup.table(("part", "samples", "share", "passes per epoch"), rows, "dx-numbers"))
         self.part = classed(ipywidgets.Dropdown(description="Part", options=list(mixture.parts)), "dx-part")
-        self.explorer = explorer_of(part_of(mixture, self.part.value))
+        self.explorer = explorer_of(part_of(mixture, self.part.value, weights))
         self._explorers = {self.part.value: self.explorer}  # Each is kept, with the decisions made in it.
         self._top = self.style_sheet(), row(self.part, self._table, css="dx-parts")
         super().__init__([*self._top, self.explorer])
@@ -56,6 +56,6 @@ class MixtureExplorer(Displayed):
 
     def _show_part(self, change: Any) -> None:
         if (name := change["new"]) not in self._explorers:
-            self._explorers[name] = self._explorer_of(part_of(self._mixture, name))
+            self._explorers[name] = self._explorer_of(part_of(self._mixture, name, self._weights))
         self.explorer = self._explorers[name]
         self.children = [*self._top, self.explorer]

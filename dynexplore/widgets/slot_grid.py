@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore._base.wording import count, ending, shorten
-from dynexplore.analysis.contents import Contents, Numbers, leaves
+from dynexplore._base.wording import ending, shorten
+from dynexplore.analysis.contents import Contents, Numbers, Stage, leaves
 from dynexplore.analysis.pictures import as_shown
-from dynexplore.analysis.sampled import SlotRow
 from dynexplore.plots.style import REASON_LOOKS
+from dynexplore.sampling.reasons import SlotRow
 from dynexplore.widgets import markup
 from dynexplore.widgets.cameras import image_tag
 from dynexplore.widgets.markup import Markup, tag
@@ -66,12 +66,13 @@ def step_lines(rows: Mapping[str, SlotRow], shown: Columns, name: str = "{}") ->
     return lines
 
 
-def mask_lines(row: SlotRow, shown: Columns, name: str, *, has_loss_mask: bool) -> list[Markup]:
-    lines = [_line(name, _filled(row, shown, [int(real) for real in row.real]))]
-    if has_loss_mask:
-        lines.append(
-            _line("loss_mask", _filled(row, shown, [int(reason == "target") for reason in row.reasons]))
-        )
+def mask_lines(row: SlotRow, shown: Columns, names: Sequence[str]) -> list[Markup]:
+    """``names`` are those of the mask of real slots and, if there is one, of the mask of the loss."""
+    masks = row.real, [reason == "target" for reason in row.reasons]
+    lines = [
+        _line(name, _filled(row, shown, list(map(int, mask))))
+        for name, mask in zip(names, masks, strict=False)
+    ]
     reasons, merged = dict(zip(row.offsets, row.reasons, strict=True)), []
     in_columns = [None if offset is None else reasons.get(offset, "") for offset in shown]
     # No edge is left out.
@@ -93,46 +94,45 @@ def mask_lines(row: SlotRow, shown: Columns, name: str, *, has_loss_mask: bool) 
 
 
 def value_lines(
-    numbers: Numbers,
-    row: SlotRow,
-    shown: Columns,
-    channels: Sequence[int],
-    widths: tuple[int, int] | None = None,
+    numbers: Numbers, row: SlotRow, shown: Columns, plotted: Sequence[int] | None
 ) -> list[Markup]:
-    """A line per channel, with the stored value under a normalised one. ``widths`` are a part's and its mixture's."""
-    slots, own_width = _slots(row, shown), numbers.delivered.shape[1]
+    """A line per channel, with its earlier stages under it. Stages that have other channels get lines of their own.
+
+    Args:
+        plotted: The stored channels to list. Otherwise it is the first few.
+    """
+    slots, lines = _slots(row, shown), []
     openings = ["<td>" if real else '<td class="dx-padding">' for real in row.real]
-    lines = []
-    for channel in channels:
-        texts = _spelled(numbers.delivered[:, channel])
-        if numbers.stored is not None:
-            texts = [
-                f"{a}<small>{b}</small>"
-                for a, b in zip(texts, _spelled(numbers.stored[:, channel]), strict=True)
-            ]
-        cells = ("<td></td>" if slot is None else f"{openings[slot]}{texts[slot]}</td>" for slot in slots)
-        label = numbers.labels[channel] if channel < len(numbers.labels) else f"[{channel}]"
-        lines.append(_line(f"{numbers.name} {label}", cells))
-    remarks = [f"{len(channels)} of {own_width:,} channels are listed."] if len(channels) < own_width else []
-    if numbers.stored is not None:
-        remarks.append("Each cell has the normalised value, and under it the stored one.")
-    if widths:
-        rest = "; the rest hold 0." if widths[0] < widths[1] else "."
-        remarks.append(
-            f"channel_mask is true for the first {widths[0]} of {count(widths[1], 'channel')}{rest}"
+    for labels, alike in itertools.groupby(reversed(numbers.stages), lambda stage: stage.labels):
+        latest, *earlier = alike
+        width, is_delivered = latest.values.shape[1], latest is numbers.stages[-1]
+        channels = (
+            plotted if plotted and labels == numbers.stages[0].labels else range(min(width, MAX_CHANNELS))
         )
-    return (
-        [*lines, tag("tr", tag("td", " ".join(remarks), colspan=len(shown) + 1), css="dx-remark")]
-        if remarks
-        else lines
-    )
+        if len(numbers.stages) > 1:
+            when = "as delivered" if is_delivered else "earlier"
+            lines.append(remark(f"{numbers.name} {when}: {latest.name}", shown, "dx-other"))
+        under = markup.join(tag("small", stage.name) for stage in earlier)
+        for channel in channels:
+            texts = _stacked([latest, *earlier], channel)
+            cells = ("<td></td>" if slot is None else f"{openings[slot]}{texts[slot]}</td>" for slot in slots)
+            label = labels[channel] if channel < len(labels) else f"[{channel}]"
+            lines.append(_line(f"{numbers.name} {label}", cells, under=under))
+        if len(channels) < width:
+            lines.append(remark(f"{len(channels)} of {width:,} channels are listed.", shown))
+    return lines
+
+
+def remark(text: str, shown: Columns, css: str = "") -> Markup:
+    """A line of words across the grid."""
+    return tag("tr", tag("td", text, colspan=len(shown) + 1), css=f"dx-remark {css}".strip())
 
 
 def pictures(contents: Contents, rows: Mapping[str, SlotRow]) -> Markup:
     """Each picture as it is delivered, in the colour of its slot."""
     tiles = []
     for camera in contents.pictures:
-        row = rows[camera.key]
+        row = rows[camera.group]
         for slot in np.sort(np.abs(row.offsets).argsort(kind="stable")[:MAX_PICTURES]):
             shown = as_shown(camera.delivered[slot])
             look = REASON_LOOKS[row.reasons[slot]]
@@ -148,10 +148,14 @@ def pictures(contents: Contents, rows: Mapping[str, SlotRow]) -> Markup:
             )
         if len(row.offsets) > MAX_PICTURES:
             tiles.append(markup.note(f"and {len(row.offsets) - MAX_PICTURES:,} more"))
-    return tag("div", tiles, css="dx-tiles-of-pictures") if tiles else Markup("")
+    fittings = [f"{camera.name}: {camera.fitting}." for camera in contents.pictures if camera.fitting]
+    return markup.join(
+        tag("div", tiles, css="dx-tiles-of-pictures") if tiles else None,
+        markup.note(" ".join(fittings)) if fittings else None,
+    )
 
 
-def batch_table(batch: Any, remark: str) -> Markup:
+def batch_table(batch: Any, note: str) -> Markup:
     """What a batch of this one sample holds."""
     rows = []
     for path, leaf in leaves(batch):
@@ -169,14 +173,16 @@ def batch_table(batch: Any, remark: str) -> Markup:
             )
     return markup.join(
         markup.table(("", "dtype", "shape", "value"), rows, "dx-shapes"),
-        markup.note(remark) if remark else None,
+        markup.note(note) if note else None,
     )
 
 
-def _line(name: str, cells: Iterable[str], suffix: str = "", title: str = "") -> Markup:
+def _line(
+    name: str, cells: Iterable[str], suffix: str = "", title: str = "", under: Markup | None = None
+) -> Markup:
     return tag(
         "tr",
-        tag("th", ending(name, 14 if suffix else 25), suffix, title=title or name),
+        tag("th", ending(name, 14 if suffix else 25), suffix, under, title=title or name),
         Markup("".join(cells)),
         data_row=name,
     )
@@ -198,6 +204,12 @@ def _filled(row: SlotRow, shown: Columns, texts: Sequence[int | str]) -> list[st
         "<td></td>" if slot is None else f"{openings[row.reasons[slot]]}{texts[slot]}</td>"
         for slot in _slots(row, shown)
     ]
+
+
+def _stacked(stages: Sequence[Stage], channel: int) -> list[str]:
+    """For each slot, the channel's value at the first stage, with the others in small under it."""
+    texts = zip(*(_spelled(stage.values[:, channel]) for stage in stages), strict=True)
+    return [first + "".join(f"<small>{text}</small>" for text in others) for first, *others in texts]
 
 
 def _spelled(values: NDArray[Any]) -> list[str]:

@@ -67,12 +67,15 @@ class State:
             subject.windows.history_length if subject.windows is not None else usual_history
         )
         self.include_prefix: bool = subject.windows is not None and subject.windows.include_prefix
-        split = next(
-            (given.split for given in (subject.samples, subject.windows) if given is not None), "train"
-        )
+        given = subject.samples if subject.windows is None else subject.windows
+        split = "train" if given is None else given.split
         first = data.splits.index(split) if split in data.splits else 0
         self.trajectory: str | None = data.ids[first] if len(data) else None
         self.step = 0
+        if given is not None and len(given):
+            anchors = given.plan([0]).anchors
+            self.trajectory = given.trajectories.ids[anchors.positions[0]]
+            self.step = max(0, min(int(anchors.steps[0]), self.last_step))
         self.zoom: tuple[int, int] | None = None
 
     @property

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from dynexplore.analysis.unwrapping import is_a, unwrapped
 from dynexplore.data import curation_file
 from dynexplore.data.catalog import Catalog
 from dynexplore.data.trajectories import TrajectorySet
@@ -23,6 +24,7 @@ class Subject:
     Attributes:
         saved_in: The file of decisions that it was opened from.
         mixture, part: The mixture that ``samples`` is a part of, and that part's name.
+        weights: How often each of the samples or windows is expected per epoch, under a loader's weights.
         sampler: The source or engine that has the quota.
         live: What a snapshot of the engine's episodes is taken from.
         batch: The audit of a batch.
@@ -34,6 +36,7 @@ class Subject:
     mixture: Any = None
     part: str = ""
     windows: Any = None
+    weights: Any = None
     source: Any = None
     sampler: Any = None
     engine: Any = None
@@ -42,33 +45,18 @@ class Subject:
     batch: Any = None
 
 
-def is_a(subject: object, name: str) -> bool:
-    """``isinstance`` with one of our classes by its name, since importing it would import PyTorch."""
-    return any(
-        base.__name__ == name and base.__module__.startswith("dynexplore.") for base in type(subject).__mro__
-    )
-
-
-def unwrapped(given: Any) -> Any:
-    """What a loader, ours or PyTorch's, reads from. Anything else as it is."""
-    if is_a(given, "Loader"):
-        return given.samples
-    inner = getattr(given, "dataset", None)
-    return inner if is_a(inner, "BatchedDataset") or is_a(inner, "SequenceDataset") else given
-
-
 def subject_of(given: Any) -> Subject:
-    given = unwrapped(given)
+    given, weights = unwrapped(given)
     if isinstance(given, Subject):
         return given
     if is_a(given, "SequenceDataset"):
         return dataclasses.replace(subject_of(given.source), spec=given.spec)
     if is_a(given, "Mixture"):
-        return part_of(given, next(iter(given.parts)))
+        return part_of(given, next(iter(given.parts)), weights)
     if is_a(given, "Samples"):
-        return Subject(given.data, samples=given)
+        return Subject(given.data, samples=given, weights=weights)
     if is_a(given, "DynamicsWindowDataset"):
-        return Subject(given.data, windows=given)
+        return Subject(given.data, windows=given, weights=weights)
     if is_a(given, "BatchAudit"):
         return Subject(given.data, batch=given)
     if is_a(given, "ContextSource"):
@@ -87,8 +75,11 @@ def subject_of(given: Any) -> Subject:
     return Subject(data, saved_in=path if path and curation_file.holds_decisions(path) else None)
 
 
-def part_of(mixture: Any, name: str) -> Subject:
-    return Subject(mixture.parts[name].data, samples=mixture.parts[name], mixture=mixture, part=name)
+def part_of(mixture: Any, name: str, weights: Any) -> Subject:
+    """``weights`` are those of the whole mixture, or None."""
+    part = mixture.parts[name]
+    own = None if weights is None else weights[mixture.first_index(name) :][: len(part)]
+    return Subject(part.data, samples=part, mixture=mixture, part=name, weights=own)
 
 
 def _no_data() -> TrajectorySet:

@@ -40,7 +40,7 @@ def test_item_batch_cache_and_workers_agree_with_the_slow_loop(
         covered = {id: np.zeros(length, int) for id, length in zip(trajectories, lengths, strict=True)}
         for window in expected:
             covered[window["trajectory_id"]][window["start"] : window["start"] + window["length"]] += 1
-        assert_same(dx.coverage(windows), covered)
+        assert_same({id: dx.coverage(windows).seen(id) for id in covered}, covered)
         assert dx.coverage(windows).too_short == tuple(
             id for id, counts in covered.items() if not counts.any()
         )
@@ -66,7 +66,7 @@ def test_item_batch_cache_and_workers_agree_with_the_slow_loop(
 
 def test_five_steps_are_covered_1_2_3_2_1(store):
     coverage = dx.coverage(dx.DynamicsWindowDataset(store, "train", 3))
-    assert coverage["e0"].tolist() == [1, 2, 3, 2, 1] and coverage.too_short == ("e1",)
+    assert coverage.seen("e0").tolist() == [1, 2, 3, 2, 1] and coverage.too_short == ("e1",)
     assert coverage.table()["windows"].tolist() == [3, 0, 7, 1, 10]
 
 

@@ -34,7 +34,8 @@ def test_every_golden_context_matches(outside_data):
         spec = dx.SequenceSpecCfg(
             *reach, case["sampling_mode"], case["generations"] and tuple(case["generations"])
         )
-        assert np.argwhere(dx.coverage(source, spec).anchor).tolist() == case["anchors"]
+        anchors = list(map(dx.coverage(source, spec).anchor, source.trajectories.ids))
+        assert np.argwhere(anchors).tolist() == case["anchors"]
         peeked = source.peek_context(*zip(*case["anchors"], strict=True), spec)
         assert {key: value.tolist() for key, value in peeked.items()} == case["contexts"]
         drawn = source.sample_context(200, spec, generator=seeded())
@@ -82,7 +83,7 @@ def test_masks_reasons_and_coverage_equal_the_slow_loop(flags, spec):
     rows = [{key: values[row] for key, values in flags.items()} for row in range(len(flags["valid"]))]
     faults = [[slow_fault(own, spec, frame, frame) for frame in range(len(own["valid"]))] for own in rows]
     counts = [own.count(None) for own in faults]
-    expected = {name: np.zeros(source.data.shape) for name in ("anchor", "seen", "supervised")}
+    expected = {name: np.zeros(source.data.shape) for name in ("drawn", "seen", "supervised")}
     padding = collections.Counter()
     for row, anchor in np.ndindex(*source.data.shape):
         if fault := faults[row][anchor]:
@@ -101,19 +102,17 @@ def test_masks_reasons_and_coverage_equal_the_slow_loop(flags, spec):
             (100 * row + f + 1) * r for f, r in zip(frames, real, strict=True)
         ]
         chance = 1 / sum(counts) if spec.weighting == "frame" else 1 / counts[row] / np.count_nonzero(counts)
-        expected["anchor"][row, anchor] += chance
+        expected["drawn"][row, anchor] += chance
         expected["seen"][row, np.array(frames)[real]] += chance
         expected["supervised"][row, np.array(frames)[loss]] += chance
         for reason, blocked in slots:
             padding[reason] += chance / len(slots) * (blocked is not None)
     coverage = dx.coverage(source, spec)
     for name, chances in expected.items():
-        np.testing.assert_allclose(getattr(coverage, name), chances)
-    assert coverage.padding.to_dict() == pytest.approx(
-        {reason: padding[reason] for reason in coverage.padding.index}
-    )
+        np.testing.assert_allclose(list(map(getattr(coverage, name), source.trajectories.ids)), chances)
+    assert coverage.padding_by_reason.to_dict() == pytest.approx({why: n for why, n in padding.items() if n})
     never = {
-        (r.row, frame): r.reason
+        (source.trajectories.index(r.trajectory), frame): r.reason
         for r in coverage.never_trained.itertuples()
         for frame in range(r.first, r.last + 1)
     }
@@ -128,8 +127,8 @@ def test_masks_reasons_and_coverage_equal_the_slow_loop(flags, spec):
 def test_a_datasets_invalid_end_and_wholly_invalid_trajectories_are_never_trained_on(tmp_path):
     root = stored(episodes([[1, 1, 0, 0], [0, 0, 0, 0]]), tmp_path)
     assert dx.coverage(root, SPEC).never_trained.to_numpy().tolist() == [
-        [0, 2, 3, 2, "invalid_frame"],
-        [1, 0, 3, 4, "invalid_frame"],
+        ["0", 2, 3, 2, "invalid_frame"],
+        ["1", 0, 3, 4, "invalid_frame"],
     ]
 
 
@@ -139,7 +138,7 @@ def test_the_two_sources_give_identical_batches(flags, spec, seed):
     with tempfile.TemporaryDirectory() as root:
         on_disk = dx.TrajectorySource(stored(data, root), obs="obs", actions="actions")
         sources = on_disk, source_of(data, source_id=on_disk.source_id)
-        if dx.coverage(on_disk, spec).anchor.any():
+        if dx.coverage(on_disk, spec).table()["contexts"].any():
             assert_same(*(source.sample_context(9, spec, generator=seeded(seed)) for source in sources))
             return
         for source in sources:
@@ -254,7 +253,9 @@ def test_a_dataset_supplies_flags_gaps_tasks_and_a_schema(tmp_path):
     assert "2 of 3 episodes" in repr(source) and batch["frame_ids"][:, 1, 1].tolist() == [1, 2]
     assert batch["obs"][..., 0].tolist() == batch["actions"][..., 0].tolist() == [[1, 2, 0, 0], [3, 4, 0, 0]]
     assert (batch["actions"].dtype, batch["segment_id"].dtype) == (torch.int16, torch.int64)
-    assert dx.explain_context(source, SPEC, 0, 2)["reason"].iloc[-1] == "continuity_break"
+    assert batch["continuity_id"].tolist() == [[0, 0, 0, 0], [1, 1, 0, 0]] and "time_gap" not in batch
+    last = dx.explain_context(source, SPEC, 0, 2).iloc[-1]
+    assert (last["reason"], last["gap"]) == ("time_gap", pytest.approx(0.16))
     assert [texts[1] for texts in source.resolve_language(batch)["task"]] == ["place", "lift"]
     assert source.schema["action"] == {"semantics": "as_recorded", "step_dt": 0.1, "dtype": "int16"}
     subset = dx.TrajectorySource(
@@ -308,9 +309,12 @@ def test_workers_repeat_neither_one_another_nor_an_epoch(options):
 
 def test_every_reason_occurs_in_the_sample():
     coverage = dx.coverage(REPOSITORY / "data_samples/faulty", dx.SequenceSpecCfg(4, 12, "segment", (1,)))
-    found = {*coverage.padding.index[coverage.padding > 0], *coverage.never_trained["reason"]}
+    found = {*coverage.padding, *coverage.never_trained["reason"]}
     unfiltered = dx.coverage(REPOSITORY / "data_samples/faulty", SPEC).padding
-    assert found | set(unfiltered.index[unfiltered > 0]) == set(coverage.padding.index) - {"excluded"}
+    assert found | set(unfiltered) >= {
+        *("before_start", "after_end", "invalid_frame", "generation_filtered"),
+        *("continuity_break", "segment_boundary", "segment_rejected"),
+    }
 
 
 def test_a_seeded_stream_is_repeatable_with_workers():

@@ -59,13 +59,16 @@ def slow_runs(flags):
     return runs
 
 
-def slow_reason(flags, step):
-    """Why the run beside ``step`` does not go on there."""
+def slow_reason(flags, step, inside):
+    """Why the run that ends at ``inside`` does not go on to ``step``, beside it."""
     if step < 0:
         return "before_start"
     if not any(flags.get("valid", [True] * flags["length"])[step:]):
         return "after_end"
-    return "continuity_break" if flags.get("valid", {step: True})[step] else "invalid_frame"
+    if not flags.get("valid", {step: True})[step]:
+        return "invalid_frame"
+    ids = flags.get("continuity_id", [0] * flags["length"])
+    return "time_gap" if ids[step] == ids[inside] else "continuity_break"
 
 
 def slow_samples(trajectories, takes, margin):
@@ -84,8 +87,8 @@ def slow_samples(trajectories, takes, margin):
                         holds_a_row = step in real or pad == "edge"
                         values.append(rows[nearest] if holds_a_row else np.full_like(rows[0], pad))
                         mask.append(step in real)
-                        blocker = run[0] - 1 if step < run[0] else run[-1] + 1
-                        slots[key].append((nearest, "real" if step in real else slow_reason(flags, blocker)))
+                        edge = (run[0] - 1, run[0]) if step < run[0] else (run[-1] + 1, run[-1])
+                        slots[key].append((nearest, "real" if step in real else slow_reason(flags, *edge)))
                     which = 0 if isinstance(offsets, int) else slice(None)
                     item[key], item["mask"][key] = (
                         np.array(np.array(values)[which]),

@@ -118,7 +118,7 @@ def test_the_windows_tab_shows_the_sample_that_its_line_of_python_gives(explorer
 
 def test_a_trajectory_that_is_too_short_says_so(explorer):
     explorer.open_tab("Windows").history_length.value = 6
-    assert "e0 has 5 steps, too few" in text_of(explorer) and "Too short for H = 6: e0, e1, e3" in text_of(
+    assert "e0 has 5 steps, too few" in text_of(explorer) and "Too short for a window: e0, e1, e3" in text_of(
         explorer
     )
 

@@ -102,7 +102,7 @@ def test_no_eligible_step_is_not_reported_as_no_padding(tmp_path):
     root = stored(episodes([[0, 0, 0], [1, 1, 1]]), tmp_path / "s")
     tab = dx.MasksTab(root)
     assert "No step of this trajectory can be an anchor" in text_of(tab) and "0.0%" not in text_of(tab)
-    assert repr(eval(tab.code)) == "<ContextCoverage: no step can be an anchor>"
+    assert repr(eval(tab.code)) == "<Coverage: no step can be an anchor>"
 
 
 def test_the_list_of_generations_has_the_whole_datasets_and_drops_those_that_go(tmp_path):
@@ -149,3 +149,105 @@ def test_slots_that_a_preset_fills_hold_no_step_and_values_keep_their_digits():
     assert grid_row(tab, "u") == ["0", "1", "pad", "pad"] and grid_row(tab, "u value")[2] == "nan"
     tab.key.value = "v"
     assert grid_row(tab, "v value") == ["14999", "0.00149", "2e7", "-3e-5"]
+
+
+def ramps(**more):
+    """Two trajectories of 10 steps, in which ``u`` at step t is ``[t, 10 t, 100 t]``."""
+    u = np.arange(10.0)[:, None] * [1, 10, 100]
+    return dx.from_episodes([{"u": u, "q": u + 1, **more}] * 2, dt=0.1)
+
+
+def test_each_stage_shows_under_the_labels_that_its_channels_have_there():
+    ops = [dx.ops.Relative("q"), dx.ops.Channels([2, 0]), dx.ops.Affine(2, 0)]
+    samples = dx.Samples(ramps(), {"u": dx.Take("u", range(2), ops=ops)}, split=None, augment=lambda b: b)
+    tab = dx.MasksTab(samples)
+    tab.step = 3
+    assert grid_row(tab, "u [0]") == ["-2.000 -1.000", "198.0 99.00"]
+    assert grid_row(tab, "u [2]") == ["-1.000 300.0", "99.00 400.0"]
+    assert "as delivered: after Affine" in text_of(tab) and "earlier: after Relative" in text_of(tab)
+    assert "before your augment" in text_of(tab) and not tab.errors
+    figure = dx.plots.sample(samples, 3)
+    assert [[line.get_ydata().tolist() for line in ax.lines] for ax in figure.axes[1:]] == [
+        [[3, 4], [30, 40], [300, 400]],
+        [[-1, 0], [-1, 9], [-1, 99]],
+        [[-1, 99], [-1, 0]],
+        [[-2, 198], [-2, 0]],
+    ]
+    assert "before your augment" in figure.texts[0].get_text()
+
+
+@pytest.mark.parametrize(("fit", "word"), [("pad", "padded"), ("crop", "cropped")])
+def test_a_fitted_picture_shows_as_delivered_and_says_so(fit, word):
+    samples = dx.Samples(ARM, {"image": dx.Take("observation.images.top", [0], size=(40, 20), fit=fit)})
+    tab = dx.MasksTab(samples)
+    assert_same(pictures_in(tab)["image", 0], samples[0]["image"][0].numpy())
+    assert f"{word} to 40×20" in text_of(tab)
+
+
+def test_a_gap_in_time_is_named_with_its_size_from_either_side():
+    data = ramps(timestamp=np.arange(10) * 0.1 + (np.arange(10) >= 6))
+    samples = dx.Samples(data, {"u": range(-2, 3)}, split=None)
+    tab = dx.MasksTab(samples)
+    for step, slots in ((4, [4]), (6, [0, 1])):
+        tab.step, table = step, samples.explain(step)
+        assert "the timestamp jumps by 1.1 between steps 5 and 6" in text_of(tab)
+        assert np.flatnonzero(table["reason"] == "time_gap").tolist() == slots
+        assert table["gap"].dropna().to_dict() == pytest.approx(dict.fromkeys(slots, 1.1))
+    assert "continuity" not in text_of(tab) and "gap" not in samples.explain(0)
+
+
+@pytest.mark.parametrize("choose", [torch.utils.data.Subset, lambda whole, indices: whole.select(indices)])
+@pytest.mark.parametrize("kind", ["samples", "windows"])
+def test_a_subset_opens_on_its_first_sample_and_steps_through_in_its_order(choose, kind):
+    whole = dx.Samples(ramps(), {"u": range(2)}, split=None)
+    if kind == "windows":
+        whole = dx.DynamicsWindowDataset(ramps(), None, 2, include_prefix=True)
+    explorer, places = dx.explore(torch.utils.data.DataLoader(choose(whole, [15, 7, 12]))), []
+    for _ in range(4):
+        places.append((explorer.trajectory, explorer.step))
+        explorer.tab.next_sample.click()
+    assert places == [("1", 5), ("0", 7), ("1", 2), ("1", 2)]
+    explorer.step = 3
+    assert "step 3 is not among those chosen" in text_of(explorer) and "Too short" not in text_of(explorer)
+    assert np.flatnonzero(dx.coverage(choose(whole, [15, 7, 12])).anchor("1")).tolist() == [2, 5]
+    assert not explorer.errors
+    explorer.close()
+
+
+def test_a_loaders_weights_show_in_its_coverage_and_its_explorer():
+    samples, weights = dx.Samples(ramps(), {"u": [0, 2]}, split=None), np.zeros(20)
+    weights[[1, 3, 18]] = 1, 2, 1  # An epoch has 20 draws, so these come 5, 10 and 5 times.
+    loader = samples.loader(4, weights=weights)
+    coverage = dx.coverage(loader)
+    assert coverage.drawn("0").tolist() == [0, 5, 0, 10, 0, 0, 0, 0, 0, 0]
+    assert coverage.seen("0").tolist() == [0, 5, 0, 15, 0, 10, 0, 0, 0, 0]
+    assert coverage.table()["share"].tolist() == [0.75, 0.25]
+    assert coverage.padding.to_dict() == {"after_end": {"u": 5 / 40}}
+    assert coverage.never_trained["steps"].sum() == 16
+    explorer = dx.explore(loader)
+    explorer.step = 3
+    assert "drawn 10 times per epoch" in text_of(explorer) and "Never drawn: 17" in text_of(explorer)
+    assert "Padding of an epoch 12.5%" in text_of(explorer) and not explorer.errors
+    explorer.close()
+
+
+def test_a_part_of_a_mixture_says_what_it_lacks_and_has_its_own_weights():
+    small = dx.Samples(ramps(), {"u": dx.Take("u", range(2), ops=[dx.ops.Channels([0])])}, split=None)
+    mixture = dx.mix({"large": dx.Samples(ramps(), {"u": range(3), "q": [0]}, split=None), "small": small})
+    explorer = dx.explore(mixture.loader(4, weights=[1] * 20 + [3] * 10 + [1] * 10))
+    explorer.part.value = "small"
+    for words in ("first 1 of 3 channels", "adds 1 masked slot", "lacks q", "drawn 1.5 times"):
+        assert words in text_of(explorer)
+    assert not explorer.errors
+    with pytest.raises(TypeError, match="Subset must be of samples or windows"):
+        dx.explore(torch.utils.data.Subset(mixture, [1]))
+    explorer.close()
+
+
+def test_the_values_of_a_context_are_those_of_its_batch():
+    source, spec = source_of(episodes([[1, 1, 1, 0]])), dx.SequenceSpecCfg(2, 3)
+    tab = dx.MasksTab(source, spec)
+    tab.step = 1
+    assert (
+        list(map(float, grid_row(tab, "obs value"))) == eval(tab.code)["obs"][0, :, 0].tolist() == [1, 2, 3, 0]
+    )

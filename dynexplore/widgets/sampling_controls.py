@@ -1,18 +1,21 @@
 """The controls that choose a way of sampling, and another to compare it with."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import ipywidgets
 
 from dynexplore.analysis.comparison import compare
 from dynexplore.analysis.conventions import Call, conventions
-from dynexplore.analysis.sampled import Sampled, SlotRow
-from dynexplore.sampling.samples import Samples
+from dynexplore.analysis.trajectory_plan import TrajectoryPlan
+from dynexplore.sampling.plan import Chosen
+from dynexplore.sampling.reasons import SlotRow, slot_rows
+from dynexplore.sources.contexts import Contexts
 from dynexplore.widgets import markup, mask_words
 from dynexplore.widgets.parts import classed, group, offer, show
+from dynexplore.widgets.sampling import NothingToShow, Sampling, of_call, of_contexts, of_dataset
 from dynexplore.widgets.spec_controls import SpecControls
 from dynexplore.widgets.view import View
-from dynexplore.widgets.ways import Contexts, Indexed, NothingToShow, Way
 from dynexplore.widgets.window_controls import WindowControls
 
 GIVEN, CONTEXTS, WINDOWS = "Your samples", "Contexts", "Windows"
@@ -23,16 +26,16 @@ class Other:
     """The convention that is compared, on the same trajectory, with the table of what differs."""
 
     name: str
-    sampled: Sampled | None
+    plan: TrajectoryPlan | None
     table: markup.Markup
 
     def rows_at(self, step: int) -> dict[str, SlotRow]:
-        if self.sampled is None or (number := self.sampled.number_at(step)) is None:
+        if self.plan is None or (index := self.plan.index_at(step)) is None:
             return {}
-        return self.sampled.rows(number)
+        return slot_rows(self.plan.view, index)
 
 
-class WayControls:
+class SamplingControls:
     def __init__(self, view: View, *, only_windows: bool) -> None:
         self._view, self._state = view, view.state
         state, names = view.state, list(conventions(view.state.data, None, 1, 1))
@@ -63,10 +66,14 @@ class WayControls:
         return bool(self.convention.value == GIVEN)
 
     @property
+    def shows_contexts(self) -> bool:
+        return bool(self.convention.value == CONTEXTS)
+
+    @property
     def involves_given(self) -> bool:
         return GIVEN in (self.convention.value, self.compared.value)
 
-    def render(self, id: str) -> Way:
+    def render(self, id: str) -> Sampling:
         state, name, memo = self._state, self.convention.value, self._view.memo
         others = [option for option in self.convention.options if option not in (name, CONTEXTS)]
         others = [] if name in (CONTEXTS, WINDOWS) else others
@@ -83,45 +90,55 @@ class WayControls:
         self.windows.render()
         if name != CONTEXTS:
             self.spec.render(None)
-            return self._way("way", name, id)
-        spec = self.spec.spec
-        way: Contexts = memo(
-            "way",
-            (state.source.layout if state.source else (state.data, id), spec),
-            lambda: Contexts(state, spec, id),
+            return self._numbered("sampling", name, id)
+        spec, fields = self.spec.spec, self._plotted()
+        contexts = memo(
+            "contexts",
+            (state.source.layout if state.source else (state.data, id, fields), spec),
+            lambda: Contexts(state.source or state.data.select([id]), spec, fields),
         )
-        self.spec.render(way.layout)
-        return way
+        self.spec.render(contexts.layout)
+        return memo("sampling", contexts, lambda: of_contexts(contexts, state))
 
-    def other(self, way: Way, id: str) -> Other | None:
+    def other(self, sampling: Sampling, id: str) -> Other | None:
         if not (name := self.compared.value):
             return None
-        memo = self._view.memo
+        memo, names = self._view.memo, (self.convention.value, name)
         try:
-            other = self._way("other way", name, id)
-            sampled = memo("other sampled", (other, id), lambda: other.sampled(id))
+            other = self._numbered("other sampling", name, id)
+            plan = memo("other plan", (other, id), lambda: other.trajectory(id))
         except NothingToShow as why:
             return Other(name, None, markup.warning(why))
-        assert isinstance(way.dataset, Samples)
-        names = self.convention.value, name
-        return Other(
-            name,
-            sampled,
-            memo(
-                "compared",
-                (way, other),
-                lambda: mask_words.comparison(compare(way.dataset, other.dataset), names),
-            ),
-        )
+        both: Any = sampling.view, other.view
+        return Other(name, plan, memo("compared", both, lambda: mask_words.comparison(compare(*both), names)))
 
-    def _way(self, slot: str, name: str, id: str) -> Way:
+    def _plotted(self) -> list[str]:
+        """The fields to read where the user gave none. Cameras stay unread."""
+        return [field for field, channels in self._state.channels.items() if channels]
+
+    def _numbered(self, slot: str, name: str, id: str) -> Sampling:
         """Any but contexts. ``slot`` names where it is kept."""
         state, subject, spec = self._state, self._state.subject, self.spec.spec
         if name == GIVEN:
             whole = subject.samples if subject.mixture is None else subject.mixture
             first = 0 if subject.mixture is None else subject.mixture.first_index(subject.part)
             return self._view.memo(
-                slot, GIVEN, lambda: Indexed(subject.samples, lambda: state.offers.code(whole), first)
+                slot,
+                GIVEN,
+                lambda: of_dataset(subject.samples, lambda: state.offers.code(whole), first, subject.weights),
+            )
+        # The controls cannot make the user's choice of windows anew, nor their weights.
+        if (
+            name == WINDOWS
+            and (windows := subject.windows) is not None
+            and (subject.weights is not None or isinstance(windows.numbering, Chosen))
+            and (windows.history_length, windows.include_prefix)
+            == (state.history_length, state.include_prefix)
+        ):
+            return self._view.memo(
+                slot,
+                GIVEN,
+                lambda: of_dataset(windows, lambda: state.offers.code(windows), 0, subject.weights),
             )
         # Beside the user's samples, another convention gets the same trajectories as they have.
         is_beside_given = self.involves_given
@@ -135,11 +152,9 @@ class WayControls:
                 f"Trajectory {id} is excluded or filtered out. Pick another in the Trajectories tab."
             )
         if name == WINDOWS:
-            # Cameras stay unread.
-            plotted = [field for field, channels in state.channels.items() if channels]
             options = {
                 "include_prefix": state.include_prefix,
-                "fields": list(subject.windows.fields) if subject.windows is not None else plotted,
+                "fields": list(subject.windows.fields) if subject.windows is not None else self._plotted(),
             }
             split = (
                 subject.windows.split
@@ -150,4 +165,4 @@ class WayControls:
         else:
             settings = data, split, spec.history_length, spec.prediction_horizon
             call = self._view.memo("calls", settings, lambda: conventions(*settings))[name]
-        return self._view.memo(slot, (data, call), lambda: Indexed.made_by(call, data, state))
+        return self._view.memo(slot, (data, call), lambda: of_call(call, data, state))
