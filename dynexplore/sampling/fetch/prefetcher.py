@@ -138,6 +138,10 @@ class Prefetcher:
     def close(self) -> None:
         self._pool.close()
 
+    def free(self) -> None:
+        """Give the scratch memory back now, once it is closed and no thread takes rows any more."""
+        self._scratch.file.discard()
+
     def _missing(self, feed: DecodedFeed, parts: list[Indices], turn: int) -> list[_Portion]:
         """The rows that are neither in the cache nor on their way. Those on their way are held for this turn too."""
         rows = np.concatenate([part.reshape(-1) for part in parts])
