@@ -65,13 +65,19 @@ def read_contents(view: SamplerView, index: int) -> Contents:
     for name, key in view.pipeline.keys.items():
         own = [(stage, values[0].numpy(force=True)) for stage, values in stages[name]]
         # A window's keys are full names of fields, and a context's may be paths into a TensorDict.
-        title = name if name == key.group else bare_name(name) if isinstance(name, str) else ".".join(name)
+        title = name if isinstance(name, str) else ".".join(name)
+        title = bare_name(title) if title != key.group and title in data.fields else title
         if key.is_picture:
             contents.pictures.extend(_pictures(data, key, title, own[-1][1]))
         else:
             fields = [feed.field for feed in key.feeds]
             contents.numbers.append(Numbers(key.group, title, fields, list(_stages(data, key, own))))
     return contents
+
+
+def fittings(contents: Contents) -> str:
+    """A remark on the pictures that are not delivered at their stored size, if there are any."""
+    return " ".join(f"{camera.name}: {camera.fitting}." for camera in contents.pictures if camera.fitting)
 
 
 def skipped_functions(dataset: object) -> str:

@@ -14,7 +14,7 @@ from dynexplore.analysis.trajectory_plan import TrajectoryPlan
 from dynexplore.plots import style
 from dynexplore.plots.slots import paint_reasons, reason_legend
 from dynexplore.plots.stack import Area, Legend, Panel
-from dynexplore.sampling.reasons import NAMES
+from dynexplore.sampling.reasons import NAMES, NOT_CHOSEN
 
 MAP_HEIGHT = 112
 STRIPS = {
@@ -60,21 +60,26 @@ def map_panel(plan: TrajectoryPlan, key: str) -> Panel:
     offsets = plan.view.slot_offsets[key]
     inside = plan.anchors < plan.length
     masked = np.full(plan.length, len(offsets) + 1)
+    masked[plan.refusals(np.arange(plan.length)) == NOT_CHOSEN] = -1  # Pale, so that the chosen stand out.
     masked[plan.anchors[inside]] = plan.masked_counts(key)[inside]
 
     def columns(first: int, last: int, pixels: int) -> tuple[NDArray[np.int8], NDArray[np.bool_]]:
-        """Where a pixel spans several steps it shows the most masked one, so that none goes unseen."""
+        """Where a pixel spans several steps it shows the most masked one, so that none goes unseen.
+
+        Gives the reasons, and which of the columns are of steps that cannot be an anchor.
+        """
         shown = masked[first : last + 1]
         worst = np.maximum.reduceat(
             shown * len(shown) + np.arange(len(shown)), bucket_starts(len(shown), pixels)
         ) % len(shown)
         steps = worst + first
-        is_anchor = masked[steps] <= len(offsets)
+        is_refused = masked[steps] > len(offsets)
+        is_anchor = ~is_refused & (masked[steps] >= 0)
         grid = np.repeat(plan.refusals(steps)[:, None], len(offsets), axis=1)
         if is_anchor.any():
             indices = plan.indices[plan.anchors.searchsorted(steps[is_anchor])]
             grid[is_anchor] = plan.view.reasons(plan.view.plan(indices), key)
-        return grid, is_anchor
+        return grid, is_refused
 
     def label(slot: float, _: object) -> str:
         if not 0 <= slot < len(offsets):
@@ -84,9 +89,9 @@ def map_panel(plan: TrajectoryPlan, key: str) -> Panel:
     def draw(ax: Axes, area: Area) -> Legend:
         if area.first >= plan.length:
             return []
-        grid, is_anchor = columns(area.first, area.last, area.pixels)
+        grid, is_refused = columns(area.first, area.last, area.pixels)
         extent = area.first - 0.5, min(area.last + 1, plan.length) - 0.5, -0.5, len(offsets) - 0.5
-        paint_reasons(ax, grid.T, NAMES, extent, (area.pixels, MAP_HEIGHT), area.theme, solid=~is_anchor)
+        paint_reasons(ax, grid.T, NAMES, extent, (area.pixels, MAP_HEIGHT), area.theme, solid=is_refused)
         anchor = offsets.index(0) if 0 in offsets else 0
         ends = [end for end in (0, len(offsets) - 1) if abs(end - anchor) * MAP_HEIGHT > 11 * len(offsets)]
         ax.set_yticks([anchor, *ends])
@@ -94,9 +99,9 @@ def map_panel(plan: TrajectoryPlan, key: str) -> Panel:
         ax.yaxis.set_major_formatter(FuncFormatter(label))
         return reason_legend(NAMES[np.unique(grid)])
 
-    whole, is_anchor = columns(0, plan.length - 1, MAP_COLUMNS)
-    title = f"{ending(key, 24 if is_anchor.all() else 14)} at each anchor" + (
-        "" if is_anchor.all() else f"  (solid: no {plan.noun})"
+    whole, is_refused = columns(0, plan.length - 1, MAP_COLUMNS)
+    title = f"{ending(key, 14 if is_refused.any() else 24)} at each anchor" + (
+        f"  (solid: no {plan.noun})" if is_refused.any() else ""
     )
     return Panel(title, MAP_HEIGHT, draw, "offset", reasons=NAMES[np.unique(whole)].tolist())
 

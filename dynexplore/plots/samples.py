@@ -1,5 +1,6 @@
 """One sample: the slots of every key, its pictures, and its numbers at each stage."""
 
+import textwrap
 from collections.abc import Mapping
 
 import numpy as np
@@ -7,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 
 from dynexplore._base.wording import shorten
-from dynexplore.analysis.contents import Numbers, Pictures, Stage, read_contents, skipped_functions
+from dynexplore.analysis.contents import Numbers, Pictures, Stage, fittings, read_contents, skipped_functions
 from dynexplore.analysis.pictures import as_shown
 from dynexplore.plots import style
 from dynexplore.plots.cameras import draw_picture
@@ -32,7 +33,7 @@ def sample(samples: Sampler, index: int) -> Figure:
     pictures = [(camera, slot) for camera in contents.pictures for slot in range(len(camera.delivered))]
     lines = -(-min(len(pictures), MAX_PICTURES) // PER_ROW)
     keys = sorted(contents.numbers, key=lambda numbers: -len(rows[numbers.group].offsets))[:MAX_KEYS]
-    heights = [80 + 24 * len(rows), *[165] * lines, *[170] * len(keys)]
+    heights = [80 + 24 * len(rows), *[150] * lines, *[170] * len(keys)]
     figure = style.Picture(PAPER_WIDTH, sum(heights), layout="constrained")
     parts = figure.subfigures(len(heights), 1, height_ratios=heights, squeeze=False)[:, 0]
 
@@ -55,8 +56,8 @@ def sample(samples: Sampler, index: int) -> Figure:
         )
         if len(found) > limit
     ]
-    if remark := " ".join([*remarks, skipped_functions(samples)]).strip():
-        figure.supxlabel(remark, x=0.005, ha="left", **style.literal())
+    if remark := " ".join(filter(None, [*remarks, fittings(contents), skipped_functions(samples)])):
+        figure.supxlabel(textwrap.fill(remark, 130), x=0.005, ha="left", **style.literal())
     return figure
 
 
@@ -75,8 +76,6 @@ def _draw_picture(ax: Axes, camera: Pictures, slot: int, row: SlotRow) -> None:
     caption = f"step {row.steps[slot]}" if row.real[slot] else "padding"
     title = f"{shorten(camera.name, 12)} {row.offsets[slot]:+}"
     draw_picture(ax, as_shown(camera.delivered[slot]), title, caption)
-    if camera.fitting:
-        ax.set_xlabel(f"{ax.get_xlabel()}\n{camera.fitting}", **style.literal(size=7.5))
 
 
 def _draw_stages(part: SubFigure, numbers: Numbers, row: SlotRow) -> None:

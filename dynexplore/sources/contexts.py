@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore.data.catalog import bare_name
 from dynexplore.datasets.opening import open_dataset
 from dynexplore.sampling.pipeline import Pipeline
 from dynexplore.sampling.plan import Numbering, Plan
@@ -48,7 +47,7 @@ class Contexts:
     def pipeline(self) -> Pipeline:
         if self.source:
             return self.source.pipeline
-        return context_pipeline(self.trajectories, {bare_name(name): name for name in self._fields})
+        return context_pipeline(self.trajectories, {name: name for name in self._fields})
 
     def chances(self) -> NDArray[np.float64]:
         """Each context's chance per draw, while no quota binds."""

@@ -129,7 +129,7 @@ class ContextSource:
         """What gives ``obs`` and ``actions`` from ``trajectories``."""
         data = self.trajectories
         names = [name for name in data.fields if bare_name(name).split(".")[0] in ("obs", "actions")]
-        return context_pipeline(data, {bare_name(name): name for name in names})
+        return context_pipeline(data, {name: name for name in names})
 
     def _data_digest(self) -> str:
         raise NotImplementedError

@@ -13,6 +13,7 @@ from dynexplore.plots.mask_panels import coverage_panel, flags_panel, has_flags,
 from dynexplore.plots.signals import signal_panels
 from dynexplore.plots.stack import Panel
 from dynexplore.plots.style import REASON_LOOKS
+from dynexplore.sampling.plan import Chosen
 from dynexplore.sampling.reasons import SlotRow
 from dynexplore.sources.spec import SequenceSpecCfg
 from dynexplore.widgets import markup, mask_words
@@ -57,7 +58,7 @@ class MasksTab(TimelineTab):
         self.key = self.on(classed(ipywidgets.Dropdown(description="Key"), "dx-key"))
         self.previous_sample = self.on(button("‹ sample", "The previous index"), lambda _: self._step(-1))
         self.next_sample = self.on(button("sample ›", "The next index"), lambda _: self._step(1))
-        self._stepper = row(self.previous_sample, self.next_sample, css="dx-even")
+        self._stepper = row(self.previous_sample, self.next_sample, css="dx-even dx-stepper")
         self.previous_masked = self.on(
             button("‹ masked", "The previous anchor with padding"), lambda _: self._seek(-1)
         )
@@ -76,11 +77,12 @@ class MasksTab(TimelineTab):
         self._on_show: tuple[Sampling | None, TrajectoryPlan | None, int | None] = None, None, None
         self._beyond: tuple[TrajectoryPlan | None, int] = None, 0
         seek = row(self.previous_masked, self.next_masked, css="dx-even")
-        place = group(
-            "Go to", self.fetch, self.split, self.chooser, self.sample, self.key, self._stepper, seek
-        )
+        place = group("Go to", self.fetch, self.split, self.chooser, self.sample, self.key, seek)
         return [
-            body([place, self._choice.box, self._summary, *self.build_picker()], [self._title, self._detail])
+            body(
+                [place, self._choice.box, self._summary, *self.build_picker()],
+                [row(self._title, self._stepper), self._detail],
+            )
         ]
 
     @property
@@ -167,7 +169,7 @@ class MasksTab(TimelineTab):
         show(self.split, len(self.split.options) > 1 and given is None)
 
     def _render_title(self, sampling: Sampling, id: str, index: int | None) -> None:
-        state, weight = self.state, None
+        state, numbering, marks = self.state, sampling.view.numbering, []
         title, place = (
             f"{'Step' if index is None else 'Anchor at step'} {state.step:,}",
             f"of trajectory {id}",
@@ -176,14 +178,16 @@ class MasksTab(TimelineTab):
             self.sample.value = sampling.first_index + index
             title = f"Sample {sampling.first_index + index:,}"
             place = f"at step {sampling.view.plan([index]).anchors.steps[0]:,} {place}"
+        if index is not None and isinstance(numbering, Chosen):
+            marks.append(tag("mark", f"{index + 1:,} of {len(numbering):,} chosen"))
         if index is not None and sampling.weights is not None:
-            weight = tag("mark", f"drawn {sampling.weights[index]:.3g} times per epoch")
+            marks.append(tag("mark", f"drawn {sampling.weights[index]:.3g} times per epoch"))
         is_outdated = self._choice.involves_given and state.history.decisions
         remark = markup.note(
             "This is the dataset of your samples, without the decisions made here. They are in .cleaned."
         )
         self._title.value = markup.join(
-            tag("b", title), tag("span", place), weight, remark if is_outdated else None
+            tag("b", title), tag("span", place), marks, remark if is_outdated else None
         )
 
     def show_first_sample(self) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore._base.wording import ending, shorten
-from dynexplore.analysis.contents import Contents, Numbers, Stage, leaves
+from dynexplore.analysis.contents import Contents, Numbers, Stage, fittings, leaves
 from dynexplore.analysis.pictures import as_shown
 from dynexplore.plots.style import REASON_LOOKS
 from dynexplore.sampling.reasons import SlotRow
@@ -110,8 +110,8 @@ def value_lines(
             plotted if plotted and labels == numbers.stages[0].labels else range(min(width, MAX_CHANNELS))
         )
         if len(numbers.stages) > 1:
-            when = "as delivered" if is_delivered else "earlier"
-            lines.append(remark(f"{numbers.name} {when}: {latest.name}", shown, "dx-other"))
+            when = "" if is_delivered else ", earlier"
+            lines.append(remark(f"{numbers.name}{when}: {latest.name}", shown, "dx-other"))
         under = markup.join(tag("small", stage.name) for stage in earlier)
         for channel in channels:
             texts = _stacked([latest, *earlier], channel)
@@ -148,10 +148,9 @@ def pictures(contents: Contents, rows: Mapping[str, SlotRow]) -> Markup:
             )
         if len(row.offsets) > MAX_PICTURES:
             tiles.append(markup.note(f"and {len(row.offsets) - MAX_PICTURES:,} more"))
-    fittings = [f"{camera.name}: {camera.fitting}." for camera in contents.pictures if camera.fitting]
     return markup.join(
         tag("div", tiles, css="dx-tiles-of-pictures") if tiles else None,
-        markup.note(" ".join(fittings)) if fittings else None,
+        markup.note(fitted) if (fitted := fittings(contents)) else None,
     )
 
 

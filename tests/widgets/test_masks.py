@@ -164,7 +164,7 @@ def test_each_stage_shows_under_the_labels_that_its_channels_have_there():
     tab.step = 3
     assert grid_row(tab, "u [0]") == ["-2.000 -1.000", "198.0 99.00"]
     assert grid_row(tab, "u [2]") == ["-1.000 300.0", "99.00 400.0"]
-    assert "as delivered: after Affine" in text_of(tab) and "earlier: after Relative" in text_of(tab)
+    assert "u: after Affine" in text_of(tab) and "earlier: after Relative" in text_of(tab)
     assert "before your augment" in text_of(tab) and not tab.errors
     figure = dx.plots.sample(samples, 3)
     assert [[line.get_ydata().tolist() for line in ax.lines] for ax in figure.axes[1:]] == [
@@ -249,5 +249,5 @@ def test_the_values_of_a_context_are_those_of_its_batch():
     tab = dx.MasksTab(source, spec)
     tab.step = 1
     assert (
-        list(map(float, grid_row(tab, "obs value"))) == eval(tab.code)["obs"][0, :, 0].tolist() == [1, 2, 3, 0]
+        list(map(float, grid_row(tab, "obs [0]"))) == eval(tab.code)["obs"][0, :, 0].tolist() == [1, 2, 3, 0]
     )

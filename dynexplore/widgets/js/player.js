@@ -79,7 +79,7 @@ function render({ model, el }) {
       cursor.dataset.step = step;
     }
     if (document.activeElement !== box || clock) box.value = step;
-    const seconds = scene.dt ? `, at ${Number((step * scene.dt).toPrecision(6))} s` : "";
+    const seconds = scene.dt ? `, at ${Number((step * scene.dt).toFixed(scene.dt < 0.001 ? 6 : 3))} s` : "";
     time.textContent = `of ${scene.last_step.toLocaleString("en")}${seconds}`;
     films.show(step);
     return values.show(step) && scene.first <= step && step <= scene.last;
