@@ -325,3 +325,20 @@ def test_both_observations_of_a_transition_are_normalised_alike():
     assert torch.equal(batch["next_obs"][:-1], batch["obs"][1:])
     with pytest.raises(ValueError, match="no offsets"):
         dx.presets.transitions(data, obs=dx.Take("obs", [-1, 0]))
+
+
+@pytest.mark.parametrize("preset", ["diffusion_policy", "transitions"])
+def test_a_presets_padding_is_that_of_its_explanations(preset):
+    steps = {"u": np.ones(9), "r": np.ones(9), "dones": np.arange(9) == 2, "valid": np.arange(9) != 6}
+    data = dx.from_episodes([steps])
+    if preset == "transitions":
+        samples = dx.presets.transitions(data, obs="u", action="u", reward="r", n_step=3, split=None)
+    else:
+        samples = dx.presets.diffusion_policy(data, 5, 1, 4, keys=["u", "r"], first_k={"u": 2}, split=None)
+    slots = [row for index in range(len(samples)) for row in samples.explain(index).itertuples()]
+    keys, expected = [row.key for row in slots], {}
+    for row in slots:
+        if not row.valid:
+            expected[row.key, row.reason] = expected.get((row.key, row.reason), 0) + 1 / keys.count(row.key)
+    found = {place: share for place, share in dx.coverage(samples).padding.stack().items() if share}
+    assert found == pytest.approx(expected) and any(reason == "left_out" for _, reason in found)
