@@ -22,7 +22,7 @@ from dynexplore.analysis.unwrapping import unwrapped
 from dynexplore.data.slots import Slots
 from dynexplore.sampling.plan import Plan
 from dynexplore.sampling.reasons import NAMES, OUT_OF_REACH
-from dynexplore.sampling.runs import Reason
+from dynexplore.sampling.runs import Anchors, Reason
 from dynexplore.sampling.sampler import Sampler
 from dynexplore.sampling.view import SamplerView
 from dynexplore.sources.contexts import Contexts
@@ -182,7 +182,9 @@ def _masked_slots(view: SamplerView, plan: Plan, group: str, times: Weights) -> 
     A reason changes only at the bounds of the slots and of the run. So one slot speaks for each of the five zones
     that those make, and the cost does not grow with the number of slots.
     """
-    slots, runs, of_item = plan.slots[group], view.runs, plan.anchors.runs
+    padded, whole = plan.slots[group].padded, plan.anchors
+    anchors = Anchors(whole.positions[padded], whole.steps[padded], whole.runs[padded])
+    slots, times, runs, of_item = plan.slots[group][padded], times[padded], view.runs, anchors.runs
     bounds = np.sort([runs.first[of_item], slots.first, slots.last + 1, runs.last[of_item] + 1], axis=0)
     sizes = np.diff(slots_before(slots, bounds), axis=0, prepend=0, append=slots.width)
     masked = np.zeros(len(NAMES))
@@ -190,6 +192,6 @@ def _masked_slots(view: SamplerView, plan: Plan, group: str, times: Weights) -> 
         probe = Slots(steps, slots.first, slots.last, range(1))
         if (amounts := size * times * ~probe.real[:, 0]).any():
             masked += np.bincount(
-                view.reasons(Plan(plan.anchors, {group: probe}), group)[:, 0], amounts, len(NAMES)
+                view.reasons(Plan(anchors, {group: probe}), group)[:, 0], amounts, len(NAMES)
             )
     return masked
