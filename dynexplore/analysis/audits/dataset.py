@@ -46,9 +46,9 @@ def audit_dataset(
 ) -> AuditReport:
     """Stream through a dataset and report its faults.
 
-    The codes are ``unreadable``, ``split_leak``, ``duplicate``, ``time_gap``, ``empty_split``, ``nonfinite``,
-    ``constant_channel``, ``absent_array``, ``blank_camera``, ``frozen_camera`` and ``stale_frames``. Steps that
-    are excluded or not ``valid`` are passed over.
+    The codes are ``unreadable``, ``split_leak``, ``duplicate``, ``time_gap``, ``wrong_rate``, ``empty_split``,
+    ``nonfinite``, ``constant_channel``, ``absent_array``, ``blank_camera``, ``frozen_camera`` and ``stale_frames``.
+    Steps that are excluded or not ``valid`` are passed over.
 
     Args:
         group_by: A metadata key, such as a scene or an operator, whose values must not span two splits.
@@ -117,7 +117,7 @@ def _accounting(data: TrajectorySet) -> dict[str, int]:
 
 def audited_fields(data: TrajectorySet) -> dict[str, Field]:
     """Cameras of whole numbers cannot hold a NaN, and are read only if there is nothing else to compare."""
-    fields = {name: field for name, field in data.fields.items() if field.channels}
+    fields = {name: data.fields[name] for name in data.full_names(None) if data.fields[name].channels}
     has_signal = any(not field.is_image and _is_content(name, field) for name, field in fields.items())
     return {n: f for n, f in fields.items() if not has_signal or not f.is_image or f.dtype.kind == "f"}
 
