@@ -40,7 +40,7 @@ def test_item_batch_cache_and_workers_agree_with_the_slow_loop(
         covered = {id: np.zeros(length, int) for id, length in zip(trajectories, lengths, strict=True)}
         for window in expected:
             covered[window["trajectory_id"]][window["start"] : window["start"] + window["length"]] += 1
-        assert_same(dx.coverage(windows), covered)
+        assert_same({id: dx.coverage(windows).seen(id) for id in covered}, covered)
         assert dx.coverage(windows).too_short == tuple(
             id for id, counts in covered.items() if not counts.any()
         )
@@ -66,7 +66,7 @@ def test_item_batch_cache_and_workers_agree_with_the_slow_loop(
 
 def test_five_steps_are_covered_1_2_3_2_1(store):
     coverage = dx.coverage(dx.DynamicsWindowDataset(store, "train", 3))
-    assert coverage["e0"].tolist() == [1, 2, 3, 2, 1] and coverage.too_short == ("e1",)
+    assert coverage.seen("e0").tolist() == [1, 2, 3, 2, 1] and coverage.too_short == ("e1",)
     assert coverage.table()["windows"].tolist() == [3, 0, 7, 1, 10]
 
 
@@ -282,3 +282,22 @@ def test_a_subclass_that_changes_its_items_is_never_bypassed(store):
     assert next(iter(DataLoader(windows, batch_size=2))).tolist() == [[0, -1], [-1, -2]]
     with pytest.raises(TypeError, match="Override get_batch"):
         windows.loader(2)
+
+
+def test_a_nan_is_refused_by_place_unless_it_is_kept():
+    data = dx.from_episodes([{"u": [[0.0, 1], [2, 3], [4, np.nan], [6, 7]]}])
+    windows = dx.DynamicsWindowDataset(data, None, 2)
+    assert windows[0]["transitions"]["u"].tolist() == [[0, 1], [2, 3]]
+    with pytest.raises(ValueError, match=r"'0': transitions/u is nan at step 2, channel \[1\]"):
+        windows[1]
+    assert dx.DynamicsWindowDataset(data, None, 2, nan="keep")[1]["transitions"]["u"][1, 1].isnan()
+
+
+def test_index_of_gives_the_window_that_ends_at_a_step_or_says_why_none_does(store):
+    windows = dx.DynamicsWindowDataset(store, "train", 3)
+    window = windows[windows.index_of("e2", 4)]
+    assert (window["trajectory_id"], window["start"] + window["length"] - 1) == ("e2", 4)
+    with pytest.raises(IndexError, match=r"no window at step 1.*nearest is at step 2"):
+        windows.index_of("e2", 1)
+    with pytest.raises(IndexError, match="'e1' gives no window"):
+        windows.index_of("e1", 0)
