@@ -29,4 +29,4 @@ def unwrapped(given: Any) -> tuple[Any, NDArray[np.float64] | None]:
         raise TypeError(
             f"A Subset must be of samples or windows; this is of a {type(inner).__name__}. Pass its .dataset."
         )
-    return inner.select(given.indices), None
+    return inner.select(list(dict.fromkeys(map(int, given.indices)))), None

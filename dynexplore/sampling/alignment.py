@@ -78,7 +78,10 @@ def put(wide: Any, members: Indices, rest: tuple[Any, ...], values: torch.Tensor
 
 
 def _slots(keys: Mapping[str, Key]) -> dict[str, slice]:
-    before = {part: sum(offset < 0 for offset in key.offsets) for part, key in keys.items()}
+    before = {
+        part: int(np.less(key.take.seconds or key.offsets, 0).sum())  # A time may have been rounded to 0.
+        for part, key in keys.items()
+    }
     firsts = {part: max(before.values()) - own for part, own in before.items()}
     return {part: slice(first, first + len(keys[part].offsets)) for part, first in firsts.items()}
 

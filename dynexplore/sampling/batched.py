@@ -22,7 +22,7 @@ from dynexplore.sampling.loading.loader import Loader
 from dynexplore.sampling.loading.nesting import split_batch
 from dynexplore.sampling.loading.order import WindowSampler
 from dynexplore.sampling.loading.weights import Weights
-from dynexplore.sampling.weighting import as_numbers, is_by_step
+from dynexplore.sampling.weighting import as_numbers, in_order_of, is_by_step
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -232,7 +232,7 @@ class BatchedDataset(Dataset[Any]):
         parts = self._parts()
         each: Sequence[Any] = [given] * len(parts)
         if given is not None and not isinstance(given, str):
-            given = given.reindex(self.places()) if is_by_step(given) else given  # It may have been sorted.
+            given = in_order_of(self.places(), given) if is_by_step(given) else given
             each = np.split(as_numbers(given, len(self)), np.cumsum([len(part) for part in parts])[:-1])
         return [Weights(part.weights_of(own, balance)) for part, own in zip(parts, each, strict=True)]
 

@@ -14,7 +14,7 @@ from dynexplore.sampling.delivered import Delivered
 from dynexplore.sampling.keys import Key
 from dynexplore.sampling.layout import Layout, read_layout
 from dynexplore.sampling.normalizer import Normalizer
-from dynexplore.sampling.recipe import Recipe, Scaling
+from dynexplore.sampling.recipe import Recipe, Scaling, op_state
 from dynexplore.sampling.statistics import FieldStatistics, describe, rounding_noise
 
 MAX_NORMALISED = 100
@@ -127,11 +127,10 @@ def reuse_normalizer(normalizer: Normalizer, keys: Mapping[str, Key]) -> Normali
                 f"key {name!r}: its take has normalize={key.take.normalize!r}, but the normalizer has "
                 f"{method!r}. {way_out}"
             )
-        own, theirs = ([type(op).__name__ for op in recipe.ops] for recipe in (key.recipe, given))
+        own, theirs = _meaning(key.recipe), _meaning(given)
         if given.scaling and own != theirs:
             raise ValueError(
-                f"key {name!r}: its take has the operations {own}, but the statistics are of values after "
-                f"{theirs}. {way_out}"
+                f"key {name!r}: its take has {own}, but the statistics are for {theirs}. {way_out}"
             )
         shape = (len(key.offsets), *key.form.shape) if key.take.per_slot else key.form.shape
         if given.scaling and not given.scaling.fits(shape):
@@ -141,6 +140,17 @@ def reuse_normalizer(normalizer: Normalizer, keys: Mapping[str, Key]) -> Normali
             )
         recipes[name] = dataclasses.replace(key.recipe, scaling=given.scaling)
     return Normalizer(recipes)
+
+
+def _meaning(recipe: Recipe) -> str:
+    """What the values mean that a recipe normalises. Another dataset may keep the same things elsewhere."""
+    places = ("op", "to", "to_channels", "to_form", "which", "width", "channels", "source")
+    ops = [
+        f"{state['op']}({', '.join(f'{name}={value!r}' for name, value in state.items() if name not in places)})"
+        for state in map(op_state, recipe.ops)
+    ]
+    slots = f" and per_slot at {[round(time, 6) for time in recipe.per_slot]}" if recipe.per_slot else ""
+    return f"the operations [{', '.join(ops)}]{slots}"
 
 
 def _joined(parts: list[FieldStatistics], key: Key) -> FieldStatistics:

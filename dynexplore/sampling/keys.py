@@ -16,8 +16,9 @@ from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.errors import DatasetError
 from dynexplore.sampling.buffers import torch_dtype
 from dynexplore.sampling.feeds import Feed, delivered_form, picture_size
-from dynexplore.sampling.ops import Apply
-from dynexplore.sampling.ops.base import Form
+from dynexplore.sampling.ops import Apply, Channels
+from dynexplore.sampling.ops.base import Form, Op, constant, floats, pick
+from dynexplore.sampling.ops.quaternions import FORMS, blended
 from dynexplore.sampling.recipe import Recipe, op_state
 from dynexplore.sampling.takes import MAX_OFFSET, Take
 
@@ -37,6 +38,7 @@ class Key:
         anchor_feeds: What the operations need at the anchor, by the names that they use.
         inner_offsets, outer_shares: Where times fall between steps, ``offsets`` has the step on each one's far
             side, and these have the other step and the far one's share.
+        rotations: The stored channels and the form of each rotation that the operations read.
         origin: The offset, among its own slots, of the step that its operations refer to. By default that is the
             sample's anchor.
         is_picture: Whether the slots are pictures, whose colours count as their channels.
@@ -56,6 +58,7 @@ class Key:
     anchor_feeds: Mapping[str, Feed]
     inner_offsets: tuple[int, ...] = ()
     outer_shares: tuple[float, ...] = ()
+    rotations: tuple[tuple[tuple[int, ...], str], ...] = ()
     origin: int | None = None
 
     @property
@@ -99,6 +102,17 @@ class Key:
         ]
         return torch.cat(parts, dim=2 + self.join_axis)
 
+    def between(self, inner: torch.Tensor, outer: torch.Tensor) -> torch.Tensor:
+        """The values at the times between two steps. A rotation turns the short way, however its numbers jump."""
+        shares = constant(self.outer_shares, outer).reshape(-1, *[1] * (outer.ndim - 2))
+        values = torch.lerp(inner, outer, shares)
+        for channels, name in self.rotations:
+            ends = (FORMS[name].read(floats(pick(end, channels))) for end in (inner, outer))
+            values[..., channels] = (
+                FORMS[name].write(blended(next(ends), next(ends), shares)).to(values.dtype)
+            )
+        return values
+
 
 def resolve(data: TrajectorySet, take: Take, group: str) -> Key:
     """The take on ``data``. Whatever would make it fail in mid-epoch is an error now."""
@@ -128,11 +142,21 @@ def resolve(data: TrajectorySet, take: Take, group: str) -> Key:
         )
     offsets = (given,) if isinstance(given, int) else tuple(given)
     is_stretch = offsets == tuple(range(offsets[0], offsets[0] + len(offsets)))
-    recipe, form, anchor_feeds = _bound(data, take, stored, len(offsets))
+    recipe, stages, anchor_feeds = _bound(data, take, stored, len(offsets))
+    form, times = stages[-1], offsets if take.seconds is None else take.seconds
+    recipe = dataclasses.replace(
+        recipe,
+        has_slot_axis=not isinstance(given, int),
+        per_slot=tuple(np.ravel(times).tolist()) if take.per_slot else (),
+    )
     if take.size:
         colours = colour_axis(data.fields[names[0]].shape) if isinstance(take.field, str) else axis
         recipe = dataclasses.replace(
-            recipe, size=take.size, fit=take.fit, colours_first=None if colours is None else colours == 0
+            recipe,
+            size=take.size,
+            fit=take.fit,
+            colours_first=None if colours is None else colours == 0,
+            colours=None if colours is None else stored.shape[colours],
         )
     return Key(
         take=take,
@@ -149,6 +173,7 @@ def resolve(data: TrajectorySet, take: Take, group: str) -> Key:
         anchor_feeds=anchor_feeds,
         inner_offsets=inner,
         outer_shares=shares,
+        rotations=_stored_rotations(recipe.ops, stages) if inner else (),
     )
 
 
@@ -161,9 +186,11 @@ def as_stored(data: TrajectorySet, name: str, offsets: range, group: str, pad: s
     )
 
 
-def _bound(data: TrajectorySet, take: Take, stored: Form, slots: int) -> tuple[Recipe, Form, dict[str, Feed]]:
-    """The take's operations with their channels by number, the form of their result, and the fields they need."""
-    form, bound, feeds = stored, [], dict[str, Feed]()
+def _bound(
+    data: TrajectorySet, take: Take, stored: Form, slots: int
+) -> tuple[Recipe, list[Form], dict[str, Feed]]:
+    """The take's operations with their channels by number, the form at each stage, and the fields they need."""
+    form, stages, bound, feeds = stored, [stored], [], dict[str, Feed]()
     for op in take.ops:
         try:
             names = _readable(data, op.anchor_fields)
@@ -176,11 +203,28 @@ def _bound(data: TrajectorySet, take: Take, stored: Form, slots: int) -> tuple[R
         except ValueError as error:
             raise ValueError(f"{type(op).__name__}: {error}") from None
         bound.append(own)
+        stages.append(form)
     shapes = {name: data.fields[feed.field].shape for name, feed in feeds.items()}
     recipe = Recipe(
         tuple(bound), shapes, (stored.shape, form.shape) if bound else (), is_wide=stored.dtype == np.float64
     )
-    return recipe, form, feeds
+    return recipe, stages, feeds
+
+
+def _stored_rotations(ops: Sequence[Op], stages: Sequence[Form]) -> tuple[tuple[tuple[int, ...], str], ...]:
+    found: dict[tuple[int, ...], str] = {}
+    are_as_stored = True
+    for op, before in zip(ops, stages, strict=False):
+        if not op.rotation_read:
+            are_as_stored &= isinstance(op, Channels)
+        elif min(channels := before.as_stored(op.rotation_read[0])) >= 0 and channels not in found:
+            if not are_as_stored:
+                raise ValueError(
+                    f"between='linear' must know a rotation as it is stored, but other operations come before "
+                    f"{type(op).__name__}. Put that first, or pass between='nearest'."
+                )
+            found[channels] = op.rotation_read[1]
+    return tuple(found.items())
 
 
 def _flat(data: TrajectorySet, names: Sequence[str]) -> Form:
@@ -253,7 +297,8 @@ def _steps_of(
         return take.offsets, (), ()
     if (dt := data.dt) is None:
         raise ValueError(
-            f"{data.name} does not store its rate, so seconds mean nothing. Give offsets in steps."
+            f"{data.name} does not store its rate, so seconds mean nothing. Pass dt= to open_dataset, "
+            "or give offsets in steps."
         )
     times = np.array(take.seconds, ndmin=1)
     if (far := np.abs(times).max()) / dt > MAX_OFFSET:

@@ -142,14 +142,14 @@ class Normalizer:
         else:
             return
         raise ValueError(
-            f"{said}, which must be the last axes of {list(shape)}. If a mixture widened the key, pass only this "
-            "part's channels, from mixture.narrow."
+            f"{said}, which must be the last axes of {list(shape)}. Pass all of them or, if a mixture widened the "
+            "key, only this part's, from mixture.narrow."
         )
 
     def _anchor(self, key: str, given: Mapping[str, Any] | None, values: torch.Tensor) -> Anchor:
         rows = {}
         for name, shape in self.recipes[key].anchor_shapes.items():
-            spelled = name if name in (given or {}) else bare_name(name)
+            spelled = name if isinstance(given, Mapping) and name in given else bare_name(name)
             if not isinstance(given, Mapping) or spelled not in given:
                 raise ValueError(
                     f"key {key!r} is relative to {name}. Pass its present row, as stored: anchor={{{name!r}: row}}."
@@ -179,6 +179,9 @@ def _resized(pictures: torch.Tensor, recipe: Recipe) -> torch.Tensor:
     if pictures.ndim < axes:
         raise ValueError(f"A picture has {axes} axes; got {list(pictures.shape)}.")
     one = pictures.shape[pictures.ndim - axes :]
+    if recipe.colours and one[0 if recipe.colours_first else 2] != recipe.colours:
+        wanted = f"{recipe.colours}, H, W" if recipe.colours_first else f"H, W, {recipe.colours}"
+        raise ValueError(f"A picture must be [{wanted}], as it is stored; got {list(one)}. Move its axes.")
     if (one[1:] if recipe.colours_first else one[:2]) == recipe.size:
         return pictures
     flat = pictures.reshape(-1, *one).numpy(force=True)

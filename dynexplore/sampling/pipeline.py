@@ -25,7 +25,6 @@ from dynexplore.sampling.fetch.fetcher import Asked, Fetcher
 from dynexplore.sampling.fetch.prefetcher import Prefetcher
 from dynexplore.sampling.keys import Key
 from dynexplore.sampling.normalizer import Normalizer
-from dynexplore.sampling.ops.base import constant
 from dynexplore.sampling.plan import Plan
 
 Tensors = dict[str, torch.Tensor]
@@ -131,8 +130,7 @@ class Pipeline:
         for name, key in self.keys.items():
             slots, own = plan.slots[key.group], key.join([next_read(key) for _ in key.feeds])
             if key.inner_offsets:
-                shares = constant(key.outer_shares, own).reshape(-1, *[1] * (own.ndim - 2))
-                own = torch.lerp(key.join([next_read(key) for _ in key.feeds]), own, shares)
+                own = key.between(key.join([next_read(key) for _ in key.feeds]), own)
             if not isinstance(key.take.pad, str) and len(slots.padded):
                 fill_slots(own, ~slots.real, key.take.pad)
             values[name] = own

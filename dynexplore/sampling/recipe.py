@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -64,7 +64,8 @@ class Recipe:
         ops: They are bound, so their channels are numbers.
         anchor_shapes: The shape of a row of each field that they need at the anchor.
         shapes: That of a slot before the operations and after them, if there are any.
-        colours_first: Whether a picture that is to be resized has its colours first.
+        colours, colours_first: How many a picture that is to be resized has, and whether they come first.
+        per_slot: The offsets or seconds that have statistics of their own, if any do.
         is_wide: Whether the stored values are float64, in which they then come back.
     """
 
@@ -74,13 +75,17 @@ class Recipe:
     size: tuple[int, ...] | None = None
     fit: str = "stretch"
     colours_first: bool | None = None  # None where it has no axis of colours.
+    colours: int | None = None
+    has_slot_axis: bool = True
+    per_slot: tuple[float, ...] = ()
     is_wide: bool = False
     scaling: Scaling | None = None
 
     def stages(self, values: torch.Tensor, anchor: Anchor) -> Iterator[tuple[str, torch.Tensor]]:
         """The values after each operation, and after normalising, each under its name."""
+        leading = values.ndim - len(self.shapes[0]) if self.ops else 0
         for op in self.ops:
-            yield type(op).__name__, (values := op.forward(values, _anchor_for(op, anchor, values)))
+            yield type(op).__name__, (values := self._run(op, op.forward, values, anchor, leading))
         if self.scaling:
             shift, scale = self.scaling.like(values)
             yield "normalised", (values.to(shift.dtype) - shift).div_(scale).float()
@@ -96,9 +101,20 @@ class Recipe:
             shift, scale = self.scaling.like(values)
             values = values.to(shift.dtype) * scale + shift
         keeps_its_pick = self.ops and isinstance(self.ops[0], Channels) and self.ops[0].drops_some
+        leading = values.ndim - len(self.shapes[1]) if self.ops else 0
         for op in reversed(self.ops[1:] if keeps_its_pick else self.ops):
-            values = op.backward(values, _anchor_for(op, anchor, values))
+            values = self._run(op, op.backward, values, anchor, leading)
         return values
+
+    def _run(
+        self, op: Op, way: Callable[..., torch.Tensor], values: torch.Tensor, anchor: Anchor, leading: int
+    ) -> torch.Tensor:
+        """``leading`` axes come before a slot's own. The user's function gets two, also on a robot."""
+        if not isinstance(op, Apply):
+            return way(values, _anchor_for(op, anchor, values))
+        slots = values.shape[leading - 1] if leading and self.has_slot_axis else 1
+        result = way(values.reshape(-1, slots, *values.shape[leading:]), None)
+        return result.reshape((*values.shape[:leading], *result.shape[2:]))
 
     def state(self) -> Json | None:
         """Plain JSON, with only what differs from doing nothing."""
@@ -111,9 +127,13 @@ class Recipe:
             }
         if self.ops:
             state |= {"ops": list(map(op_state, self.ops)), "shapes": _lists(self.shapes)}
+            state["has_slot_axis"] = self.has_slot_axis
             state["anchor_shapes"] = {name: list(shape) for name, shape in self.anchor_shapes.items()}
         if self.size:
             state |= {"size": list(self.size), "fit": self.fit, "colours_first": self.colours_first}
+            state["colours"] = self.colours
+        if self.per_slot:
+            state["per_slot"] = list(self.per_slot)
         return (state | {"float64": True} if state and self.is_wide else state) or None
 
     @classmethod
@@ -147,6 +167,9 @@ class Recipe:
             size=tuple(state["size"]) if "size" in state else None,
             fit=fit,
             colours_first=state.get("colours_first"),
+            colours=state.get("colours"),
+            has_slot_axis=state.get("has_slot_axis", True),
+            per_slot=tuple(state.get("per_slot", ())),
             is_wide=bool(state.get("float64")),
             scaling=scaling,
         )

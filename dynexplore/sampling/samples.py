@@ -151,6 +151,7 @@ class Samples(Sampler):
         """
         if is_by_step(indices):
             places = getattr(indices, "index", indices)
+            places = places[indices.to_numpy()] if as_array(indices).dtype == bool else places
             if (indices := self.places().get_indexer(places)).min(initial=0) < 0:
                 raise KeyError(
                     f"There is no sample at {places[indices.argmin()]}. Select from the samples that were scored."

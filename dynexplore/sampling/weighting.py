@@ -33,7 +33,23 @@ def is_by_step(values: Any) -> bool:
     return getattr(getattr(values, "index", None), "nlevels", 0) > 1 or getattr(values, "nlevels", 0) > 1
 
 
+def in_order_of(places: Any, scores: Any) -> Any:
+    """The score at each of these places. They may have been sorted."""
+    if places.nlevels != scores.index.nlevels:
+        raise ValueError(f"weights must be indexed by {places.names}. Use the scores of these very samples.")
+    if (is_lacking := scores.index.get_indexer(places) < 0).any():
+        raise ValueError(
+            f"weights has no score for {is_lacking.sum():,} of the {len(places):,} samples, such as "
+            f"{places[is_lacking][0]}. Score them all, or load samples.select(scores)."
+        )
+    return scores.reindex(places)
+
+
 def as_numbers(weights: Any, size: int) -> NDArray[np.float64]:
+    if isinstance(weights, dict):
+        raise TypeError(
+            "weights must be a number for each sample. The shares of parts go to dx.mix(weights=)."
+        )
     found = as_array(weights)
     if found.shape != (size,) or found.dtype.kind not in "biuf":
         raise ValueError(

@@ -128,7 +128,8 @@ def test_groot_takes_frames_by_index_and_names_channels_by_modality(tmp_path):
 @pytest.mark.parametrize(("unit", "scale", "use_log"), [("m", 1, True), ("mm", 1000, False)])
 def test_depth_keeps_every_level_in_its_unit(tmp_path, unit, scale, use_log):
     levels = np.arange(64 * 96, dtype="u2").reshape(64, 96) % 4096
-    codec = "libx265", {"x265-params": "lossless=1:log-level=none"}
+    # With B-frames, x265 leaves the times of so short a video unset.
+    codec = "libx265", {"x265-params": "lossless=1:bframes=0:log-level=none"}
     encode(video_of(write_lerobot(tmp_path, [2])), [levels] * 2, form="gray12le", codec=codec)
     about = {"is_depth_map": True, "depth_unit": unit, "video.use_log": use_log, "video.depth_max": 4}
     edit_info(tmp_path, lambda info: info["features"][CAMERA].update(info=about))

@@ -177,3 +177,9 @@ def test_parts_that_share_no_name_take_the_leading_channels(tmp_path):
         for name, names in {"a": ["x", "y"], "b": ["pan", "lift", "grip"]}.items()
     }
     assert dx.mix(parts).get_batch([1, 7])["u"].tolist() == [[2, 3, 0], [3, 4, 5]]
+
+
+def test_the_same_times_share_their_slots_at_any_rate(tmp_path):
+    takes = {"u": dx.Take("u", seconds=[-0.1, 0], between="nearest")}
+    mixture = dx.mix({str(dt): dx.Samples(robot(tmp_path / str(dt), 2, dt=dt), takes) for dt in (0.05, 0.3)})
+    assert mixture.get_batch([3, 9])["mask"]["u"].tolist() == [[True, True]] * 2

@@ -8,7 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from scipy.spatial.transform import Rotation
+from scipy.spatial.transform import Rotation, Slerp
 
 import dynexplore as dx
 from dynexplore import ops
@@ -319,10 +319,84 @@ def test_the_robot_is_told_what_it_must_supply(arm):
         samples.normalizer.apply("a", chunk, anchor={"state": np.ones((3, 4))})
     with pytest.raises(ValueError, match="its Apply has no inverse"):
         samples.normalizer.invert("a", chunk, anchor={"state": np.ones((5, 4))})
-    with pytest.raises(ValueError, match="the statistics are of values after"):
+    with pytest.raises(ValueError, match="the statistics are for the operations"):
         dx.Samples(arm, {"a": dx.Take("action", normalize="min_max")}, normalizer=samples.normalizer)
     other = dx.Samples(arm, {"a": dx.Take("action", ops=[ops.Affine(2)])})
     with pytest.raises(ValueError, match="takes was"):
         dx.Samples(arm, {"a": dx.Take("action", ops=[ops.Affine(3)])}).loader(4).load_state_dict(
             other.loader(4).state_dict()
         )
+
+
+@pytest.mark.parametrize("form", WRITE)
+def test_a_rotation_between_two_steps_turns_the_short_way(form):
+    truth = Rotation.from_euler("xyz", [[3 + 0.1 * step, 0.2, -3 - 0.07 * step] for step in range(6)])
+    rows = WRITE[form](truth) * (np.array([1, -1] * 3)[:, None] if "quat" in form else 1)
+    data = dx.from_episodes([{"pose": np.c_[np.arange(6.0), rows]}], dt=0.1)
+    width = rows.shape[1]
+    turned = [ops.Channels([*range(1, 1 + width), 0]), ops.Rotation(range(width), form, "matrix")]
+    take = dx.Take("pose", seconds=[0.03], between="linear", ops=turned)
+    found = dx.Samples(data, {"a": take}).get_batch(range(5))["a"][:, 0].numpy()
+    times = np.arange(5) + 0.3
+    np.testing.assert_allclose(found, np.c_[WRITE["matrix"](Slerp(range(6), truth)(times)), times], atol=1e-9)
+    with pytest.raises(ValueError, match="Put that first"):
+        dx.Samples(
+            data, {"a": dx.Take("pose", seconds=[0.03], between="linear", ops=[ops.Affine(2), *turned])}
+        )
+
+
+@pytest.mark.parametrize("offsets", [0, range(3)])
+def test_your_own_function_gets_the_same_axes_on_the_robot(tmp_path, offsets):
+    data = named(tmp_path)
+    own = ops.Apply(lambda x: x.cumsum(1).flip(2), lambda x: x.flip(2).diff(dim=1, prepend=0 * x[:, :1]))
+    samples = dx.Samples(data, {"a": dx.Take("action", offsets, ops=[own], normalize="mean_std")})
+    fed, stored = whole(samples)["a"], whole(dx.Samples(data, {"action": offsets}))["action"]
+    robot = on_the_robot(samples, own={"a": own})
+    for rows in (2, slice(5)):
+        torch.testing.assert_close(robot.apply("a", stored[rows]), fed[rows])
+        torch.testing.assert_close(robot.invert("a", fed[rows]), stored[rows])
+
+
+def test_statistics_are_reused_only_for_values_that_mean_the_same(tmp_path):
+    def samples(data, offsets=range(2), keep=(), per_slot=True, **options):
+        take = dx.Take(
+            "action", offsets, ops=[ops.Relative("state", keep)], normalize="mean_std", per_slot=per_slot
+        )
+        return dx.Samples(data, {"a": take}, **options)
+
+    first, other = samples(named(tmp_path / "a")), named(tmp_path / "b", state_names=JOINTS[::-1])
+    saved = on_the_robot(first)
+    assert samples(other, normalizer=saved).normalizer.digest() == first.normalizer.digest()
+    for change in ({"keep": "gripper"}, {"offsets": [0, 5]}, {"per_slot": False}):
+        with pytest.raises(ValueError, match="but the statistics are for"):
+            samples(other, normalizer=saved, **change)
+
+
+def test_unnamed_channels_in_another_order_are_not_matched_by_a_guess():
+    data = dx.from_episodes([{"q": np.arange(12.0).reshape(4, 3) ** 2}])
+
+    def samples(**options):
+        return dx.Samples(
+            data, {"a": dx.Take("q", 0, ops=[ops.Channels([2, 1, 0]), ops.Relative("q", **options)])}
+        )
+
+    with pytest.raises(ValueError, match=r"to_channels=\[2, 1, 0\]"):
+        samples()
+    assert not whole(samples(to_channels=[2, 1, 0]))["a"].any()
+
+
+def test_a_pose_is_relative_to_itself_in_a_form_of_another_width():
+    position, truth = np.arange(120.0).reshape(40, 3), turns(2)
+    data = dx.from_episodes([{form: np.c_[position, WRITE[form](truth)] for form in ("6d", "euler_xyz")}])
+    op = ops.RelativePose(
+        "euler_xyz", position=range(3), rotation=range(3, 9), form="6d", to_form="euler_xyz"
+    )
+    found = whole(dx.Samples(data, {"a": dx.Take("6d", 0, ops=[op])}))["a"]
+    np.testing.assert_allclose(found, [[0, 0, 0, 1, 0, 0, 0, 1, 0]] * 40, atol=1e-9)
+
+
+def test_a_picture_with_its_colours_elsewhere_is_refused_on_the_robot():
+    data = dx.from_episodes([{"image": np.zeros((2, 32, 32, 3), "u1")}])
+    robot = on_the_robot(dx.Samples(data, {"a": dx.Take("image", 0, size=(16, 16))}))
+    with pytest.raises(ValueError, match=r"must be \[H, W, 3\]"):
+        robot.apply("a", torch.zeros(3, 48, 64))

@@ -175,3 +175,11 @@ def test_weights_that_cannot_be_drawn_by_are_refused_at_once(weights, message):
 def test_a_score_must_be_one_number_for_each_sample():
     with pytest.raises(ValueError, match=r"it returned \[\]. Take the mean over every axis but the first"):
         numbered([4]).score(lambda batch: batch["n"].sum())
+
+
+def test_a_comparison_of_scores_selects_and_some_scores_are_no_weights():
+    samples = numbered([4, 3])
+    scores = samples.score(lambda batch: batch["step"])
+    assert samples.select(scores > 1).places().tolist() == [("0", 2), ("0", 3), ("1", 2)]
+    with pytest.raises(ValueError, match="no score for 5 of the 7 samples"):
+        samples.loader(2, weights=scores.nlargest(2))

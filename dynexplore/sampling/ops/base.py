@@ -18,9 +18,15 @@ Which = str | int | Sequence[str | int]  # Channels, by names or numbers.
 
 @dataclass(frozen=True)
 class Form(Field):
-    """One slot of a key. ``sources`` names the field that each channel came from, where several were joined."""
+    """One slot of a key.
+
+    Attributes:
+        sources: The field that each channel came from, where several were joined.
+        moved_from: Each channel's number as stored, or -1 for a new one. None while no channel has moved.
+    """
 
     sources: tuple[str, ...] | None = None
+    moved_from: tuple[int, ...] | None = None
 
     @classmethod
     def of(cls, field: Field) -> "Form":
@@ -50,7 +56,12 @@ class Form(Field):
         names, sources = (
             own and tuple(own[channel] for channel in channels) for own in (self.names, self.sources)
         )
-        return dataclasses.replace(self, shape=(len(channels),), names=names, sources=sources)
+        return dataclasses.replace(
+            self, shape=(len(channels),), names=names, sources=sources, moved_from=self.as_stored(channels)
+        )
+
+    def as_stored(self, channels: Sequence[int]) -> tuple[int, ...]:
+        return tuple(self.moved_from[channel] if self.moved_from else channel for channel in channels)
 
     def as_floats(self) -> "Form":
         return dataclasses.replace(self, dtype=np.result_type(self.dtype, np.float32))
@@ -83,6 +94,11 @@ class Op:
     def anchor_fields(self) -> tuple[str, ...]:
         """The fields that it needs at the anchor. Their rows reach it flattened and joined."""
         return ()
+
+    @property
+    def rotation_read(self) -> tuple[tuple[int, ...], str] | None:
+        """Once bound, the channels that it reads as a rotation, and their form."""
+        return None
 
     def bound(self, form: Form, anchor: Form | None) -> tuple[Self, Form]:
         """The same operation with channels by number, and the form of its result. ValueError if it does not fit."""

@@ -57,6 +57,11 @@ def _to_rotvec(q: Tensor) -> Tensor:
     return q[..., :3] * (2 * torch.atan2(sine, q[..., 3:]) / sine)
 
 
+def blended(a: Tensor, b: Tensor, share: Tensor) -> Tensor:
+    """That ``share`` of the short way from a to b."""
+    return multiplied(a, _from_rotvec(share * _to_rotvec(multiplied(inverted(a), b))))
+
+
 def _from_euler(angles: Tensor) -> Tensor:
     (sx, sy, sz), (cx, cy, cz) = torch.sin(angles / 2).unbind(-1), torch.cos(angles / 2).unbind(-1)
     return torch.stack(

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from dynexplore._base import arguments
 from dynexplore._base.wording import some
 from dynexplore.sampling.ops.base import Form, Op, Which, constant, floats, listed, pick
 from dynexplore.sampling.ops.quaternions import FORMS, inverted, multiplied, rotated
@@ -77,6 +78,10 @@ class RelativePose(Op):
     def anchor_fields(self) -> tuple[str, ...]:
         return listed(self.to)
 
+    @property
+    def rotation_read(self) -> tuple[tuple[int, ...], str]:
+        return listed(self.rotation), self.form
+
     def bound(self, form: Form, anchor: Form | None) -> tuple["RelativePose", Form]:
         assert anchor
         position, rotation = (
@@ -87,13 +92,17 @@ class RelativePose(Op):
             raise ValueError(
                 f"position must name x, y and z, apart from the rotation; it names {list(position)}."
             )
-        if self.to_channels is None:
-            matched = _matched(form, [*position, *rotation], anchor, None)
-        else:
+        arguments.one_of("to_form", to_form := self.to_form or self.form, FORMS)
+        width = 3 + len(FORMS[to_form].names)
+        if self.to_channels is not None:
             matched = anchor.find(self.to_channels, "to_channels")
-        rotation_channels(
-            anchor, matched[3:], "to_channels, after the position,", to_form := self.to_form or self.form
-        )
+        elif width == len(position + rotation):
+            matched = _matched(form, [*position, *rotation], anchor, None)
+        elif width == anchor.channels:
+            matched = tuple(range(width))
+        else:
+            raise ValueError(f"say which channels of `to` are its pose, as in to_channels=range({width}).")
+        rotation_channels(anchor, matched[3:], "to_channels, after the position,", to_form)
         bound = RelativePose(
             self.to,
             position=position,
@@ -140,6 +149,12 @@ def _matched(form: Form, channels: list[int], anchor: Form, given: Which | None)
                 f"{way_out}, or leave these absolute."
             )
         return tuple(map(anchor.names.index, names))
+    stored = [channel for channel in form.as_stored(channels) if channel >= 0]
+    if not (form.names and anchor.names) and stored != sorted(stored):
+        raise ValueError(
+            "these channels are not in their stored order, and `to` may be in either. Say which of its channels "
+            f"to use, as in to_channels={stored}."
+        )
     if anchor.channels == form.channels:
         return tuple(channels)
     if anchor.channels == len(channels):

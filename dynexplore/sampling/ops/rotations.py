@@ -23,12 +23,18 @@ class Rotation(Op):
     source: str
     target: str
 
+    @property
+    def rotation_read(self) -> tuple[tuple[int, ...], str]:
+        return listed(self.channels), self.source
+
     def bound(self, form: Form, anchor: Form | None) -> tuple["Rotation", Form]:
         arguments.one_of("target", self.target, FORMS)
         channels = rotation_channels(form, self.channels, "channels", self.source)
         first, new = min(channels), FORMS[self.target].names
         others = [channel for channel in range(form.channels) if channel not in channels]
         result = form.picked([*others[:first], *[first] * len(new), *others[first:]]).as_floats()
+        moved_from = (*form.as_stored(others[:first]), *[-1] * len(new), *form.as_stored(others[first:]))
+        result = dataclasses.replace(result, moved_from=moved_from)
         if form.names and result.names:  # What the old names share, such as "left_", tells two hands apart.
             shared = os.path.commonprefix([form.names[channel] for channel in channels])  # noqa: RUF071
             prefix = shared[: max(map(shared.rfind, "._/ ")) + 1]
