@@ -97,6 +97,9 @@ class LayeredReader(Reader):
     def is_mapped(self, trajectory: int, field: str) -> bool:
         return field not in self.own_fields and self.base.is_mapped(trajectory, field)
 
+    def is_known_finite(self, trajectories: Indices, field: str) -> bool:
+        return field not in self.own_fields and self.base.is_known_finite(trajectories, field)
+
     def release(self) -> None:
         self.base.release()
 

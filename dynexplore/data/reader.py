@@ -89,6 +89,10 @@ class Reader(Protocol):
         """Whether ``take`` copies this array at memory speed, so that caching it would gain nothing."""
         return False
 
+    def is_known_finite(self, trajectories: Indices, field: str) -> bool:
+        """Whether the rows that were just taken from these cannot have held a NaN or an infinity."""
+        return False
+
     def release(self) -> None:
         """Free whatever ``take`` keeps between calls."""
         return

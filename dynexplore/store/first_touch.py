@@ -24,6 +24,7 @@ class FirstTouch:
 
     Attributes:
         is_sound: bool ``[field, N]``, the arrays that have been checked in full.
+        has_sums: bool for each shard, whether current sums have been found for it.
     """
 
     def __init__(
@@ -36,6 +37,7 @@ class FirstTouch:
         }
         self._known: dict[int, Sums | bool] = {}  # A shard's sums, or whether it is intact.
         self.is_sound = np.zeros((len(fields), len(contents.ids)), bool)
+        self.has_sums = np.zeros(len(shards), bool)
 
     def can_be_sound(self, shard: int) -> bool:
         if (known := self._known.get(shard)) is None:
@@ -47,6 +49,7 @@ class FirstTouch:
                 with file.open() as stream:
                     known = files.sha256(stream) == sha256
             known = self._known.setdefault(shard, known)
+            self.has_sums[shard] = isinstance(known, Sums)
         return bool(known)
 
     def widened(self, shard: int, piece: Piece) -> Piece | None:

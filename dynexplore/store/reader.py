@@ -181,6 +181,11 @@ class StoreReader(Reader):
             list(self.read([Piece(trajectory, field, 0, 0)]))
         return bool(self.offsets[trajectory, self.columns[field]] >= 0)
 
+    def is_known_finite(self, trajectories: Indices, field: str) -> bool:
+        """Only our writer makes sums, and it refuses a NaN."""
+        has_sums = self._checks.has_sums
+        return bool(has_sums.all() or has_sums.take(self.shard_of.take(trajectories)).all())
+
     def release(self) -> None:
         self._mapping = None
 

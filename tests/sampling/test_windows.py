@@ -1,5 +1,6 @@
 """Windows, against a slow and obvious loop."""
 
+import hashlib
 import mmap
 import pickle
 import shutil
@@ -14,7 +15,7 @@ from hypothesis import strategies as st
 from torch.utils.data import DataLoader, default_collate
 
 import dynexplore as dx
-from tests.support.data import assert_same, counting, run_python, slow_windows, write_store
+from tests.support.data import assert_same, counting, edit_manifest, run_python, slow_windows, write_store
 
 
 @given(
@@ -301,3 +302,16 @@ def test_index_of_gives_the_window_that_ends_at_a_step_or_says_why_none_does(sto
         windows.index_of("e2", 1)
     with pytest.raises(IndexError, match="'e1' gives no window"):
         windows.index_of("e1", 0)
+
+
+def test_a_nan_in_a_store_of_another_writer_is_refused(tmp_path):
+    with dx.DynamicsShardWriter(tmp_path, {}) as writer:
+        writer.add_trajectory("a", {}, {"u": np.arange(4.0)}, split="train")
+    [shard] = tmp_path.glob("*.h5")
+    shard.write_bytes(
+        shard.read_bytes().replace(np.arange(4.0).tobytes(), np.array([0, 1, np.nan, 3]).tobytes())
+    )
+    checksum = hashlib.sha256(shard.read_bytes()).hexdigest()
+    edit_manifest(tmp_path, lambda manifest: manifest["shards"][0].update(sha256=checksum))
+    with pytest.raises(ValueError, match="is nan at step 2"):
+        dx.DynamicsWindowDataset(tmp_path, "train", 2).get_batch([1])

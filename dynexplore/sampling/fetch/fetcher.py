@@ -161,8 +161,9 @@ class Fetcher:
 
     def is_known_finite(self, feed: Feed, positions: Indices) -> bool:
         """Whether what ``fetch`` gave for these trajectories surely has no NaN or infinity."""
-        array = self._own_arrays().get(feed)
-        return bool(array and array.is_finite and not array.is_damaged.take(positions).any())
+        if array := self._own_arrays().get(feed):
+            return array.is_finite and not array.is_damaged.take(positions).any()
+        return self._data.reader.is_known_finite(self._data.rows.take(positions), feed.field)
 
     def mask(self, positions: Indices, slots: Slots) -> torch.Tensor:
         """bool ``[B, W]``, owned and where batches are delivered: which slots are real."""
