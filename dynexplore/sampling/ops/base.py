@@ -38,7 +38,7 @@ class Form(Field):
         own = (
             self.names[channel] if self.names else f"[{self.sources[:channel].count(self.sources[channel])}]"
         )
-        return f"{self.sources[channel]} {own}"
+        return own if own == self.sources[channel] else f"{self.sources[channel]} {own}"
 
     def find(self, which: Which, argument: str) -> tuple[int, ...]:
         """The numbers of some channels. A text is a channel's name, a joined field's, or else a part of either."""
