@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections import Counter
+from bisect import bisect_right, insort
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -22,6 +23,7 @@ from dynexplore.formats.places import Lost, Place
 from dynexplore.formats.videos import Depth, Timing, VideoPlace
 from dynexplore.io.video import Decoders, VideoFile
 
+LONG_SPAN = 1.5  # Times its episode. The steps may then belong to other frames than the first.
 SIZES_COMPARED = 3  # Videos whose headers are read, so that one odd video cannot set the size of all.
 
 
@@ -50,6 +52,14 @@ class _UnreadTiming(Timing):
 def _times(rows: Rows, fps: float) -> NDArray[np.float64]:
     stored = rows.read_timestamps() if rows.read_timestamps else rows.columns.get("timestamp")
     return np.arange(rows.length) / fps if stored is None else stored.astype(np.float64)
+
+
+def _with_last_frame(where: _Where, rows: Rows, fps: float, starts: Sequence[float]) -> _Where:
+    """Some writers end a span on its last frame. That frame is its own, unless another span starts there."""
+    if where.stop == math.inf or abs(where.start + _times(rows, fps).max() - where.stop) > 0.5 / fps:
+        return where
+    is_free = bisect_right(starts, where.start) == bisect_right(starts, where.stop + 0.5 / fps)
+    return where._replace(stop=where.stop + 1 / fps) if is_free else where
 
 
 class Camera:
@@ -82,10 +92,16 @@ class Camera:
             for number, rows in found.items()
         ]
         shared: dict[str, tuple[float, float]] = {}
+        starts = defaultdict[str, list[float]](list)
         for entry in listed.values():
             if where := self._listed(template, entry):
+                insort(starts[where.path], where.start)
                 begin, end = shared.get(where.path, (math.inf, -math.inf))
                 shared[where.path] = min(begin, where.start), max(end, where.stop)
+        wheres = [
+            _with_last_frame(where, rows, fps, starts[where.path])
+            for where, rows in zip(wheres, found.values(), strict=True)
+        ]
         places = [
             self._place(where, rows, fps, shared) for where, rows in zip(wheres, found.values(), strict=True)
         ]
@@ -96,19 +112,15 @@ class Camera:
         shape, dtype = ((*size, 1), np.float32) if self.depth else ((*size, 3), np.uint8)
         for episode, place, where in zip(episodes, places, wheres, strict=True):
             episode.arrays[self._key] = Array((episode.length, *shape), np.dtype(dtype), place)
-            if (
-                isinstance(place, VideoPlace)
-                and place.timing
-                and where.stop < math.inf
-                and place.timing.times.max() > where.stop - 0.5 / fps + 1e-3
-            ):
-                seconds = where.stop - where.start
-                said = (
-                    f"its span of {seconds:.4g} s in the video is too short for its {episode.length:,} steps"
-                )
-                problems.append(
-                    Problem(self._key, f"in episode {episode.id}, {said}", is_damage=True, ids=(episode.id,))
-                )
+            if isinstance(place, VideoPlace) and place.timing and where.stop < math.inf:
+                span, needed = where.stop - where.start, place.timing.times.max() - where.start + 1 / fps
+                is_short = needed > span + 0.5 / fps + 1e-3
+                if is_short or span > LONG_SPAN * needed + 2 / fps:
+                    said = (
+                        f"in episode {episode.id}, its span of {span:.4g} s in the video is "
+                        f"{'too short for' if is_short else 'much longer than'} its {episode.length:,} steps"
+                    )
+                    problems.append(Problem(self._key, said, is_damage=bool(is_short), ids=(episode.id,)))
 
     def _place(
         self, where: _Where, rows: Rows, fps: float, shared: Mapping[str, tuple[float, float]]

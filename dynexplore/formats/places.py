@@ -13,10 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from dynexplore._base import extras
 from dynexplore.data.catalog import BLOCK_BYTES, Field
 from dynexplore.errors import DatasetError
 from dynexplore.io.files import WatchedFile
 
+PNG_DEPTH_AT = 24  # The byte that gives its bits per colour.
 IMAGE_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF")  # Pillow knows others that start a program.
 
 
@@ -170,6 +172,8 @@ class Encoded:
             picture = decode_image(blob)
             if picture.shape != field.shape:
                 raise DatasetError(f"frame {start + number} is {picture.shape}; the first was {field.shape}.")
+            if not np.can_cast(picture.dtype, field.dtype):
+                raise DatasetError(f"frame {start + number} is {picture.dtype}; the first was {field.dtype}.")
             frames[number] = picture[..., ::-1] if self.reverse and picture.ndim == 3 else picture
         return frames
 
@@ -177,6 +181,9 @@ class Encoded:
 def decode_image(blob: Any) -> NDArray[Any]:
     try:
         with Image.open(io.BytesIO(blob), formats=IMAGE_FORMATS) as image:
+            if image.format == "PNG" and blob[PNG_DEPTH_AT] == 16 and image.mode.startswith(("RGB", "LA")):
+                # Pillow would keep only the high byte.
+                return np.asarray(extras.require("imagecodecs", "formats").png_decode(blob))
             return np.asarray(image.convert("RGB") if image.mode == "P" else image)
-    except (OSError, SyntaxError, TypeError, ValueError, Image.DecompressionBombError) as error:
+    except (OSError, RuntimeError, SyntaxError, TypeError, ValueError, Image.DecompressionBombError) as error:
         raise DatasetError(f"a frame cannot be decoded as {' or '.join(IMAGE_FORMATS[:2])}.") from error

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ from dynexplore.io.tfrecord import Span
 
 INFO, FEATURES = MARKERS = "dataset_info.json", "features.json"
 TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
-INDEX_VERSION = 1
+INDEX_VERSION = 2
 MAX_METADATA_BYTES = 4096  # Of one of an episode's own features.
 MAX_TEXT_BYTES = 16 << 20  # Of one text feature, over all steps.
 _INSTRUCTION = re.compile(r"(.*/)?((natural_)?language_)?instruction(_\d+)?")
@@ -43,6 +43,8 @@ def read(folder: Path) -> Listing:
     info, schema = jsontext.load(folder / INFO), read_schema(folder / FEATURES, problems)
     shards, episodes, tasks = _shards(folder, info), list[Episode](), dict[str, int]()
     for split, first, declared, path in tqdm(shards, "Indexing", unit=" files", delay=1, leave=False):
+        if not declared and path.is_file() and not path.stat().st_size:
+            continue
         with left_out_if_damaged(path.name, problems, episodes=declared):
             file = files.open_whole(path)
             entries, fault = _index(file, schema)
@@ -145,10 +147,11 @@ def _entry(read: tfrecord.Read, span: Span, schema: Mapping[str, Feature]) -> Js
         smallest = min(counted, key=lambda name: of_steps[name].span.size)
         texts = {
             name.removeprefix(f"{STEPS}/"): [
-                [text, len(list(repeats))] for text, repeats in itertools.groupby(_texts(read, values))
+                [text, len(list(repeats))]
+                for text, repeats in itertools.groupby(_step_texts(read, name, values, schema[name]))
             ]
             for name, values in of_steps.items()
-            if schema[name].form is None and values.span.size <= MAX_TEXT_BYTES
+            if values.span.size <= MAX_TEXT_BYTES
         }
         metadata = {
             name.removeprefix("episode_metadata/").replace("/", "."): _plain(read, values, schema[name])
@@ -183,6 +186,20 @@ def _texts(read: tfrecord.Read, values: tfrecord.Values) -> Iterator[str]:
     return (whole[start:stop].decode(errors="replace") for start, stop in spans)
 
 
+def _step_texts(read: tfrecord.Read, name: str, values: tfrecord.Values, feature: Feature) -> Iterable[str]:
+    """Empty for numbers. Language Table stores an instruction as its bytes, padded with zeros."""
+    if (form := feature.form) is None:
+        return _texts(read, values)
+    is_coded = form.dtype.kind in "iu" and form.channels > 1 and feature.encoding == "none"
+    if not (is_coded and _INSTRUCTION.fullmatch(name)):
+        return ()
+    codes = tfrecord.numbers(read, values)
+    if len(codes) % form.channels or ((codes != 0) & ((codes < ord(" ")) | (codes > 255))).any():
+        return ()  # These are a tokenizer's numbers.
+    rows = codes.astype(np.uint8).reshape(-1, form.channels)
+    return (row.tobytes().rstrip(b"\0").decode(errors="replace") for row in rows)
+
+
 def _plain(read: tfrecord.Read, values: tfrecord.Values, feature: Feature) -> Any:
     if feature.form is None:
         return next(_texts(read, values), "")
@@ -204,7 +221,7 @@ def _episode(
     }
     texts = {name: stretches for name, stretches in sorted(entry["texts"].items()) if stretches}
     metadata = entry["metadata"] | {
-        name.replace("/", "."): stretches[0][0] for name, stretches in texts.items()
+        name.replace("/", "."): stretches[0][0] for name, stretches in texts.items() if name not in arrays
     }
     instructions = [stretches for name, stretches in texts.items() if _INSTRUCTION.fullmatch(name)]
     if instructions:

@@ -3,11 +3,14 @@
 import functools
 import multiprocessing.context
 import os
+import re
 import secrets
+import time
 import warnings
 import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
@@ -16,6 +19,8 @@ from dynexplore.io import cache_folder
 
 # What fsspec's file systems call the mark that changes with a file's content, best first.
 VERSION_KEYS = ("ETag", "etag", "blob_id", "md5Hash", "Content-MD5", "Last-Modified", "mtime", "created")
+BUSY = (429, 500, 502, 503, 504)  # The statuses after which a request is tried again.
+TRIES, LONGEST_WAIT = 3, 300  # The hub counts requests over five minutes.
 EXTRAS = {"s3": "s3fs", "hf": "huggingface_hub"}
 
 
@@ -90,7 +95,7 @@ class Host:
     def fetch(self, path: PurePosixPath, entry: Entry, start: int, stop: int) -> bytes:
         """Bytes ``start:stop`` of the very version of a file that ``entry`` describes."""
         data, now = self._tried("fetching", path, lambda: self._fetch(path, entry, start, stop))
-        if now != entry:
+        if now != entry and not self._is_listed_as(path, entry, now):
             how = "deleted or moved" if now is None else "changed or replaced"
             raise DatasetChangedError(
                 f"{self.url(path)} was {how} after the dataset was opened. Open the dataset again."
@@ -101,6 +106,15 @@ class Host:
                 "The download was cut short, or the server does not send ranges."
             )
         return bytes(data)
+
+    def _is_listed_as(self, path: PurePosixPath, entry: Entry, now: Entry | None) -> bool:
+        """Some file systems spell a version one way in a listing, and another way for one file."""
+        if now is None or path == self.root:
+            return False
+        if ("spelled", path) not in self._known:
+            listed = self._tried("listing", path.parent, lambda: self._list(path.parent))
+            self._known["spelled", path] = now if listed.get(path.name) == entry else None
+        return bool(self._known["spelled", path] == now)
 
     def _fetch(self, path: PurePosixPath, entry: Entry, start: int, stop: int) -> tuple[bytes, Entry | None]:
         """The bytes, and what the file is afterwards. If that is what it was at opening, so it was in between."""
@@ -130,6 +144,8 @@ class Host:
                 or "Connect" in type(error.__cause__).__name__
             ):
                 raise ConnectionError from None  # Over HTTP, fsspec reports a server that is down in this way.
+            if _answer_in(error)[0] in BUSY:
+                raise
             return None
 
     def _list(self, folder: PurePosixPath) -> dict[str, Entry]:
@@ -179,11 +195,22 @@ class Host:
     def _tried(self, doing: str, path: PurePosixPath, action: Callable[[], Any]) -> Any:
         """A library's own words are left out of the error, since they can hold a key or a signed address."""
         self._system()
-        try:
-            return action()
-        except Exception as error:
-            cause, is_absent = type(error).__name__, isinstance(error, FileNotFoundError)
-            is_refused = isinstance(error, PermissionError) or "Credential" in cause or "Gated" in cause
+        for tried in range(1, TRIES + 1):
+            try:
+                return action()
+            except Exception as error:
+                cause, is_absent = type(error).__name__, isinstance(error, FileNotFoundError)
+                is_refused = isinstance(error, PermissionError) or "Credential" in cause or "Gated" in cause
+                status, asked = _answer_in(error)
+            if status not in BUSY:
+                break
+            if tried == TRIES or asked > LONGEST_WAIT:
+                later = f"in {asked:,} s" if asked else "later"
+                raise FetchError(
+                    f"{doing.capitalize()} {self.url(path)} failed with {status} {HTTPStatus(status).phrase}. "
+                    f"Try again {later}. What has been fetched is kept."
+                )
+            time.sleep(asked or tried / 2)
         said = f"{doing.capitalize()} {self.url(path)} failed with {cause}."
         if is_refused or is_absent:
             raise _Refused(
@@ -230,6 +257,19 @@ def _renew_loop_after_forks() -> None:
 
 class _Refused(FetchError):
     """The host answered, and said no."""
+
+
+def _answer_in(error: BaseException) -> tuple[int, int]:
+    """The HTTP status behind an error, and the seconds that the server asked to wait. Each is 0 if unknown."""
+    for own in (error, error.__cause__):
+        answer = getattr(own, "response", own)
+        if status := getattr(answer, "status_code", None) or getattr(answer, "status", None):
+            headers = getattr(answer, "headers", None) or {}
+            wait = re.search(
+                r"^\d+$|(?<=\bt=)\d+", headers.get("Retry-After") or headers.get("RateLimit", "")
+            )
+            return status, int(wait[0]) if wait else 0
+    return 0, 0
 
 
 def _entry_of(info: Mapping[str, Any]) -> Entry:

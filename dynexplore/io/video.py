@@ -3,7 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -24,6 +24,7 @@ PACKET_HEADER_BYTES = 64  # Matroska and AVI give the place of a packet's header
 KEPT_FROM_FRAMES = 2000  # To index a shorter video again takes only milliseconds.
 IDLE_DECODERS = 512  # Of all cores together. A loader in blocks keeps one for each lane and camera.
 RESERVED_FROM = 4  # Frames into a group. Before that, to start it again costs little.
+MAX_REFERENCES = 16  # The frames that an H.264 decoder may have to hold.
 RGB = "rgb24"
 
 
@@ -209,13 +210,31 @@ class Decoder:
         )
 
     def frame(self, stream: Stream, index: VideoIndex, number: int) -> Any:
-        wanted = int(index.stamps[number])
+        key = int(index.keys[number])
         if not self.can_go_on_to(index, number):
-            if self._index is not None:
-                self._context.flush_buffers()
-            self._ready.clear()
-            self._index, self._next_packet = index, int(index.keys[number])
-            self._floor = self._key_stamp = int(index.packets[self._next_packet, 2])
+            self._start(index, key)
+        try:
+            return self._go_on_to(stream, index, number)
+        except _av().FFmpegError:
+            # After an open key frame, H.264 may name frames from before it, only to drop them. So give it those.
+            if not len(earlier := index.keys[index.keys < key]):
+                raise
+            self._start(index, int(earlier[earlier <= key - MAX_REFERENCES].max(initial=earlier[0])))
+            while self._next_packet < key:
+                with suppress(_av().FFmpegError):  # These are not shown, and may have the same want.
+                    self.decoded += len(self._context.decode(self._packet(stream, index, number)))
+            self._floor = int(index.packets[key, 2])
+            return self._go_on_to(stream, index, number)
+
+    def _start(self, index: VideoIndex, key: int) -> None:
+        if self._index is not None:
+            self._context.flush_buffers()
+        self._ready.clear()
+        self._index, self._next_packet = index, key
+        self._floor = self._key_stamp = int(index.packets[key, 2])
+
+    def _go_on_to(self, stream: Stream, index: VideoIndex, number: int) -> Any:
+        wanted = int(index.stamps[number])
         while self._floor <= wanted:
             while not self._ready:
                 self._ready.extend(self._context.decode(self._packet(stream, index, number)))

@@ -7,6 +7,7 @@ import tracemalloc
 from contextlib import suppress
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pytest
 from PIL import Image
@@ -160,3 +161,36 @@ def test_a_mutated_record_gives_its_true_values_or_a_refusal(tmp_path, is_reseal
                     np.testing.assert_array_equal(found.ravel(), np.ravel(expected[f"steps/{name}"]))
                     compared += 1
     assert refused > 0 and (compared > 0 or not is_resealed)
+
+
+def with_feature(root, name, described, values):
+    write_rlds(root, [[framed(serialised(episode(0, 3, [""] * 3) | {f"steps/{name}": values}))]])
+    schema = json.loads((root / "features.json").read_text())
+    schema["featuresDict"]["features"]["steps"]["sequence"]["feature"]["featuresDict"]["features"][name] = (
+        described
+    )
+    (root / "features.json").write_text(json.dumps(schema))
+    return dx.open_dataset(root)
+
+
+def test_an_instruction_in_character_codes_is_the_task_and_tokens_are_not(tmp_path):
+    described = {"tensor": {"shape": {"dimensions": ["8"]}, "dtype": "int32"}}
+    codes = np.array([list(text.encode().ljust(8, b"\0")) for text in ("push", "push", "drück")])
+    data = with_feature(tmp_path / "codes", "instruction", described, codes)
+    assert dx.Samples(data, {"action": 0}).get_batch(range(3))["task"] == ["push", "push", "drück"]
+    assert data.read("train/0", "instruction").tolist() == codes.tolist()
+    assert not with_feature(tmp_path / "tokens", "instruction", described, 9 * codes).metadata_of("train/0")[
+        "task"
+    ]
+
+
+def test_a_colour_picture_of_16_bits_keeps_them_all(tmp_path):
+    pixels = np.random.default_rng(0).integers(2**16, size=(8, 8, 3), dtype="u2")
+    described = {"image": {"shape": {"dimensions": ["8", "8", "3"]}, "dtype": "uint16"}}
+    data = with_feature(tmp_path, "depth", described, [imagecodecs.png_encode(pixels)] * 3)
+    assert_same(data.read("train/0", "depth")[1], pixels)
+
+
+def test_a_file_that_is_declared_empty_is_no_damage(tmp_path):
+    data = dx.open_dataset(write_rlds(tmp_path, [records(3), [], records(4)]))
+    assert (data.ids, data.problems) == (("train/0", "train/1"), ())

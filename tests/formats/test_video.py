@@ -185,3 +185,29 @@ def test_a_long_videos_index_is_kept_until_the_video_changes(tmp_path, cache_fol
         for _ in range(2):
             assert_same(dx.open_dataset(tmp_path).read("0", CAMERA), expected)
         assert len(list(cache_folder.rglob("*.json"))) == episode
+
+
+def test_a_span_may_end_on_its_last_frame_unless_the_next_starts_there(tmp_path):
+    numbered(video_of(write_lerobot(tmp_path, [4, 3])), 7)
+    set_spans(tmp_path, [(0, 0.3), (0.4, 0.6)])
+    data = dx.open_dataset(tmp_path)
+    assert (numbers(data, "0"), numbers(data, "1"), data.problems) == ([0, 1, 2, 3], [4, 5, 6], ())
+    set_spans(tmp_path, [(0, 0.3), (0.3, 0.6)])
+    assert offenders(tmp_path) == {"0"}
+
+
+def test_a_span_that_is_much_longer_than_its_episode_is_noted(tmp_path):
+    numbered(video_of(write_lerobot(tmp_path, [4, 3])), 15)
+    set_spans(tmp_path, [(0, 1.2), (1.2, 1.5)])
+    [note] = dx.open_dataset(tmp_path).problems
+    assert (note.ids, note.is_damage) == (("0",), False) and "much longer" in note.reason
+
+
+@pytest.mark.parametrize("interval", [2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20])
+def test_any_frame_of_h264_with_open_groups_can_be_read_alone(tmp_path, interval):
+    path = video_of(write_lerobot(tmp_path, [44]))
+    options = {"x264-params": f"keyint={interval}:open-gop=1:bframes=3:b-adapt=0:scenecut=0"}
+    write_video(path, [picture(0, step) for step in range(44)], options=options)
+    data, expected = dx.open_dataset(tmp_path), decode_in_order(path)
+    for step in [*range(43, -1, -1), *range(10, 44)]:
+        assert_same(data.read("0", CAMERA, step, step + 1)[0], expected[step])

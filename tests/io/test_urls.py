@@ -6,6 +6,7 @@ import traceback
 import uuid
 from urllib.parse import unquote, urlsplit
 
+import fsspec
 import h5py
 import numpy as np
 import pytest
@@ -332,3 +333,32 @@ def test_a_hubs_revision_is_pinned_at_opening(tmp_path):
         assert_same(everything(data), everything(dx.open_dataset(tmp_path / "old")))
         assert (data.name, str(data.path)) == ("set", f"hf://datasets/lab/set@{'a' * 40}")
         assert len(dx.open_dataset("hf://datasets/lab/set", storage_options=options)) == 1
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_busy_server_is_asked_again_unless_it_wants_a_long_wait(status, tmp_path):
+    content, waits = noisy_demos(tmp_path / "demo.hdf5", 1).read_bytes(), ["1"] * 2
+
+    class Busy(Handler):
+        def do_GET(self):
+            if waits:
+                return self.answer(status, b"", {"Retry-After": waits.pop()})
+            return self.answer_with_file(content, "one")
+
+        do_HEAD = do_GET
+
+    with serving(Busy) as server:
+        assert dx.open_dataset(f"{server.url}/demo.hdf5").read("demo_0", "actions").shape == (100, 2)
+        waits += ["3600"] * 9
+        with pytest.raises(dx.FetchError, match=f"failed with {status} .* Try again in 3,600 s"):
+            dx.open_dataset(f"{server.url}/other.hdf5")
+
+
+def test_a_file_system_that_spells_a_time_in_two_ways_opens_and_still_shows_a_change():
+    system, root = fsspec.filesystem("memory"), f"/{uuid.uuid4().hex}/hopper"
+    system.put(str(HOPPER), root, recursive=True)
+    data = dx.open_dataset(f"memory:/{root}")
+    assert_same(data.read(data.ids[0], "q"), dx.open_dataset(HOPPER).read(data.ids[0], "q"))
+    system.pipe(f"{root}/shard-000002.h5", system.cat(f"{root}/shard-000002.h5")[::-1])
+    with pytest.raises(dx.DatasetChangedError):
+        data.read(data.ids[-1], "q")
