@@ -46,7 +46,6 @@ class Key:
 
     take: Take
     offsets: Offsets
-    has_slot_axis: bool
     feeds: tuple[Feed, ...]
     parts: tuple[tuple[int, ...], ...]
     join_axis: int
@@ -60,6 +59,10 @@ class Key:
     outer_shares: tuple[float, ...] = ()
     rotations: tuple[tuple[tuple[int, ...], str], ...] = ()
     origin: int | None = None
+
+    @property
+    def has_slot_axis(self) -> bool:
+        return self.recipe.has_slot_axis
 
     @property
     def is_state(self) -> bool:
@@ -107,10 +110,9 @@ class Key:
         shares = constant(self.outer_shares, outer).reshape(-1, *[1] * (outer.ndim - 2))
         values = torch.lerp(inner, outer, shares)
         for channels, name in self.rotations:
-            ends = (FORMS[name].read(floats(pick(end, channels))) for end in (inner, outer))
-            values[..., channels] = (
-                FORMS[name].write(blended(next(ends), next(ends), shares)).to(values.dtype)
-            )
+            form = FORMS[name]
+            near, far = (form.read(floats(pick(end, channels))) for end in (inner, outer))
+            values[..., channels] = form.write(blended(near, far, shares)).to(values.dtype)
         return values
 
 
@@ -161,7 +163,6 @@ def resolve(data: TrajectorySet, take: Take, group: str) -> Key:
     return Key(
         take=take,
         offsets=range(offsets[0], offsets[-1] + 1) if is_stretch else offsets,
-        has_slot_axis=not isinstance(given, int),
         feeds=tuple(Feed(name, take.size, take.fit) for name in names),
         parts=tuple(parts),
         join_axis=axis,
@@ -182,7 +183,7 @@ def as_stored(data: TrajectorySet, name: str, offsets: range, group: str, pad: s
     form = Form.of(data.fields[name])
     parts, picture = (form.shape,), is_picture(name, form)
     return Key(
-        Take(name, pad=pad), offsets, True, (Feed(name),), parts, 0, group, form, form, picture, Recipe(), {}
+        Take(name, pad=pad), offsets, (Feed(name),), parts, 0, group, form, form, picture, Recipe(), {}
     )
 
 
