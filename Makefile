@@ -52,20 +52,20 @@ bench: .venv/ready .venv-peers/ready browser
 
 .venv/ready: pyproject.toml constraints-dev.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --constraint constraints-dev.txt --editable '.[formats,sim,s3,hf,dev]'
+	$(BIN)/python -m pip install --constraint constraints-dev.txt --editable '.[formats,bags,sim,s3,hf,dev]'
 	$(BIN)/python -m pip install --no-deps robomimic==0.3.0  # An oracle. Its loader needs none of its simulators.
 	touch $@
 
 .venv-oldest/ready: pyproject.toml constraints-oldest.txt
 	$(PYTHON) -m venv .venv-oldest
-	$(OLDEST)/python -m pip install --constraint constraints-oldest.txt --editable '.[formats,sim,s3,hf,dev]'
+	$(OLDEST)/python -m pip install --constraint constraints-oldest.txt --editable '.[formats,bags,sim,s3,hf,dev]'
 	$(OLDEST)/python -m pip install --no-deps robomimic==0.3.0
 	touch $@
 
 .venv-peers/ready: pyproject.toml
 	PYENV_VERSION=3.12 $(PEERS_PYTHON) -m venv .venv-peers
 	$(PEERS)/python -m pip install 'lerobot[dataset]==0.7.1' torch==2.14.1 torchvision==0.29.1 \
-		hypothesis psutil pytest pytest-timeout --editable '.[formats]'
+		hypothesis psutil pytest pytest-timeout --editable '.[formats,bags]'
 	touch $@
 
 # The system's Chromium is used if there is one. Otherwise Playwright fetches its own.

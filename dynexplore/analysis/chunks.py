@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from dynexplore.data.catalog import extra_rows
 from dynexplore.data.slots import Slots
 from dynexplore.data.trajectories import TrajectorySet
-from dynexplore.sampling.layout import read_layout
+from dynexplore.sampling.plan.flags import read_step_flags
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def is_chunked(data: TrajectorySet, truth: str, other: str) -> bool:
 
 
 def read_chunks(data: TrajectorySet, id: str, truth: str, other: str) -> Chunks:
-    runs, horizon = read_layout(data.select([id])).runs(), data.fields[other].shape[0]
+    runs, horizon = read_step_flags(data.select([id])).runs(), data.fields[other].shape[0]
     slots = runs.slots(runs.every(), range(horizon), of_state=bool(extra_rows(truth)))
     channels = data.fields[truth].channels
     predicted = data.read(id, other)[slots.anchors].reshape(-1, horizon, channels).astype(np.float64)

@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from dynexplore.data.catalog import bare_name, colour_axis
+from dynexplore.data.catalog import bare_name
+from dynexplore.data.meaning import colour_axis
 from dynexplore.data.trajectories import TrajectorySet
-from dynexplore.sampling.feeds import picture_size
+from dynexplore.sampling.fetch.resized_field import picture_size
 from dynexplore.sampling.keys import Key, resolve
 from dynexplore.sampling.view import SamplerView
 

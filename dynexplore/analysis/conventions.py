@@ -8,7 +8,6 @@ import dynexplore
 from dynexplore.analysis.pictures import cameras
 from dynexplore.analysis.signals import choose_channels
 from dynexplore.data.catalog import bare_name
-from dynexplore.data.conventions import ACTIONS, STATES, usual_fields
 from dynexplore.data.trajectories import TrajectorySet
 
 CAMERAS = 2
@@ -37,8 +36,8 @@ def conventions(data: TrajectorySet, split: str | None, history: int, horizon: i
     plotted = list(choose_channels(data))
     if not plotted:
         return {}
-    actions = _short_names(data, usual_fields(data, ACTIONS) or plotted[-1:])
-    observed = _short_names(data, [*cameras(data)[:CAMERAS], *(usual_fields(data, STATES) or plotted[:1])])
+    actions = _short_names(data, data.fields_of("action") or plotted[-1:])
+    observed = _short_names(data, [*cameras(data)[:CAMERAS], *(data.fields_of("state") or plotted[:1])])
     offsets = dict.fromkeys(observed, range(1 - history, 1)) | dict.fromkeys(actions, range(horizon))
     options = {"split": split}
     calls = {"Samples": Call("Samples", (offsets,), options)}

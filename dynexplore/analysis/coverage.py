@@ -20,9 +20,9 @@ from dynexplore.analysis.trajectory_plan import (
 )
 from dynexplore.analysis.unwrapping import unwrapped
 from dynexplore.data.slots import Slots
-from dynexplore.sampling.plan import Plan
-from dynexplore.sampling.reasons import NAMES, OUT_OF_REACH
-from dynexplore.sampling.runs import Anchors, Reason
+from dynexplore.sampling.plan.index import Plan
+from dynexplore.sampling.plan.reasons import NAMES, OUT_OF_REACH
+from dynexplore.sampling.plan.runs import Anchors, Reason
 from dynexplore.sampling.sampler import Sampler
 from dynexplore.sampling.view import SamplerView
 from dynexplore.sources.contexts import Contexts
@@ -119,15 +119,15 @@ class Coverage:
         The reason is why the steps are not usable, or ``out_of_reach`` if they are. In a TensorDict, what follows
         an episode's last valid step only fills up its row, and is not counted.
         """
-        layout, ids = self._view.layout, np.array(self._view.trajectories.ids, object)
-        positions = np.repeat(np.arange(len(layout)), layout.lengths)
-        steps = np.arange(len(positions)) - layout.starts[positions]
+        step_flags, ids = self._view.step_flags, np.array(self._view.trajectories.ids, object)
+        positions = np.repeat(np.arange(len(step_flags)), step_flags.lengths)
+        steps = np.arange(len(positions)) - step_flags.starts[positions]
         reasons = self._view.runs.why(positions, steps, steps)
         reasons[(reasons == Reason.target) & ~self._is_held()] = OUT_OF_REACH
-        is_filling = layout.is_padded & (reasons == Reason.after_end) & (layout.ends[positions] > 0)
+        is_filling = step_flags.is_padded & (reasons == Reason.after_end) & (step_flags.ends[positions] > 0)
         reasons[reasons == Reason.after_end] = Reason.invalid_frame
         reasons[is_filling] = Reason.target
-        opens = np.union1d(np.flatnonzero(np.diff(reasons)) + 1, layout.starts[:-1])
+        opens = np.union1d(np.flatnonzero(np.diff(reasons)) + 1, step_flags.starts[:-1])
         sizes, is_listed = np.diff(opens, append=len(reasons)), reasons[opens] != Reason.target
         opens, sizes = opens[is_listed], sizes[is_listed]
         places = {
@@ -165,10 +165,13 @@ class Coverage:
 
     def _is_held(self) -> NDArray[np.bool_]:
         """For every step, back to back, whether any real slot holds it."""
-        layout = self._view.layout
-        edges = np.zeros(layout.starts[-1] + 1, np.int64)
+        step_flags = self._view.step_flags
+        edges = np.zeros(step_flags.starts[-1] + 1, np.int64)
         for plan, times in self._plans():
-            starts, lengths = layout.starts[plan.anchors.positions], layout.lengths[plan.anchors.positions]
+            starts, lengths = (
+                step_flags.starts[plan.anchors.positions],
+                step_flags.lengths[plan.anchors.positions],
+            )
             for slots in {plan.slots[group] for group in self._view.slot_offsets}:
                 for first, last in held_stretches(slots, lengths):
                     held = (first <= last) & (times > 0)

@@ -4,8 +4,8 @@ from typing import Any
 
 import pandas as pd
 
-from dynexplore.sampling.reasons import explain
-from dynexplore.sampling.windows import DynamicsWindowDataset
+from dynexplore.sampling.plan.reasons import explain
+from dynexplore.sampling.presets.windows import DynamicsWindowDataset
 from dynexplore.sources.contexts import Contexts
 from dynexplore.sources.spec import SequenceSpecCfg
 

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore._base.wording import some
-from dynexplore.data.catalog import colour_axis, extra_rows
+from dynexplore.data.catalog import extra_rows
+from dynexplore.data.meaning import colour_axis
 from dynexplore.data.trajectories import TrajectorySet
 
 

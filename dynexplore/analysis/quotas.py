@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from dynexplore._base import arguments
 from dynexplore._base.wording import count
 from dynexplore.sources.draws import episode_chances
-from dynexplore.sources.layout import SourceLayout
+from dynexplore.sources.flags import SourceFlags
 from dynexplore.sources.quota import Quota
 from dynexplore.sources.source import ContextSource
 from dynexplore.sources.spec import SequenceSpecCfg
@@ -58,12 +58,12 @@ def quota_table(source: Any, spec: SequenceSpecCfg) -> pd.DataFrame:
     ``reachable`` says whether the spec can draw from it. ``expected`` is its even share of what the reachable
     ones have delivered: in proportion to its chance per draw, and no more than its budget.
     """
-    layout, quota = source.quota_copy()
+    step_flags, quota = source.quota_copy()
     if quota is None:
         raise ValueError(
             "This source has no quota. Call configure_sampling_budget, or plan one with plan_quota."
         )
-    return _accounts(source, layout, quota, spec)
+    return _accounts(source, step_flags, quota, spec)
 
 
 def plan_quota(
@@ -82,12 +82,12 @@ def plan_quota(
         batches: Stop after this many. By default it runs until the credit ends, or for 20 million draws.
     """
     batch_size = arguments.integer("batch_size", batch_size, 1)
-    layout, quota = source.quota_copy()
+    step_flags, quota = source.quota_copy()
     if budget is not None:
-        quota = Quota(layout, budget, budget)
+        quota = Quota(step_flags, budget, budget)
     if quota is None:
         raise ValueError("This source has no quota. Pass budget= to plan one.")
-    runs, generator = layout.runs(spec), torch.Generator().manual_seed(seed)
+    runs, generator = step_flags.runs(spec), torch.Generator().manual_seed(seed)
     possible = quota.credit(runs) // batch_size
     wanted = possible if batches is None else min(possible, arguments.integer("batches", batches, 0))
     total = min(wanted, MAX_PLANNED_DRAWS // batch_size)
@@ -101,15 +101,15 @@ def plan_quota(
     return QuotaPlan(
         total,
         total == possible,
-        _accounts(source, layout, quota, spec),
+        _accounts(source, step_flags, quota, spec),
         history,
         possible if total < wanted else None,
     )
 
 
-def _accounts(source: Any, layout: SourceLayout, quota: Quota, spec: SequenceSpecCfg) -> pd.DataFrame:
+def _accounts(source: Any, step_flags: SourceFlags, quota: Quota, spec: SequenceSpecCfg) -> pd.DataFrame:
     rows = np.flatnonzero(quota.assigned)
-    chances = episode_chances(layout.runs(spec), spec.weighting)[rows]
+    chances = episode_chances(step_flags.runs(spec), spec.weighting)[rows]
     delivered = quota.budget - quota.remaining[rows]
     # An engine's episodes come and go, and are named by their numbers.
     ids = (

@@ -13,7 +13,7 @@ from dynexplore.data.attached import stored_reader
 from dynexplore.data.catalog import Catalog, Field, bare_name, extra_rows
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import open_dataset
-from dynexplore.formats.memory import MemoryReader
+from dynexplore.formats.memory.reader import MemoryReader
 from dynexplore.store import ledger
 from dynexplore.store.manifest import PROGRESS
 from dynexplore.store.reader import StoreReader

@@ -1,6 +1,5 @@
 """Channels over time, ready to be drawn."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore._base.wording import some
-from dynexplore.data.catalog import Field, bare_name, extra_rows
-from dynexplore.data.decisions import Cut
+from dynexplore.data.catalog import Field, extra_rows
+from dynexplore.data.decisions.record import Cut
 from dynexplore.data.trajectories import TrajectorySet
 
 Channels = Mapping[str, tuple[int, ...]]
@@ -18,22 +17,6 @@ FieldChoice = str | Iterable[str] | Mapping[str, Sequence[int | str]] | None
 
 DEFAULT_FIELDS = 3
 DEFAULT_CHANNELS = 8
-# The usual names of what a researcher looks at first, best first: what the robot senses, then what it does.
-_SENSED = (
-    "q",
-    "observation.state",
-    "observations.qpos",
-    "obs",
-    "observations",
-    "state",
-    "states",
-    "dps",
-    "dof_pos",
-)
-_DONE = ("action", "actions", "joint_acts")
-_BOOKKEEPING = re.compile(
-    r"valid|generations|segment_accepted|(.*[._])?(t|time|time_?stamps?|(time)?steps?|index|ids?|ns|count(ers?)?|episode)"
-)
 
 
 @dataclass(frozen=True)
@@ -67,11 +50,6 @@ class Signal:
 
 def plottable(fields: Mapping[str, Field]) -> list[str]:
     return [name for name, field in fields.items() if field.channels and not field.is_image]
-
-
-def is_bookkeeping(field: str) -> bool:
-    """Whether a field is named like an index, a clock or a mask, and so says nothing of the robot."""
-    return bool(_BOOKKEEPING.fullmatch(bare_name(field)))
 
 
 def choose_channels(data: TrajectorySet, choice: FieldChoice = None) -> Channels:
@@ -132,14 +110,9 @@ def envelope(values: NDArray[Any], buckets: int) -> tuple[NDArray[Any], NDArray[
 
 def _first_look(fields: Mapping[str, Field]) -> list[str]:
     names = plottable(fields)
-    usual = [
-        next(
-            (name for wanted in group for name in names if f"{bare_name(name)}.".startswith(f"{wanted}.")),
-            None,
-        )
-        for group in (_SENSED, ("qd",), _DONE)
-    ]
+    sensed, done = (next((n for n in names if fields[n].role == role), None) for role in ("state", "action"))
+    usual = [sensed, done]
     rest = sorted(
-        (name for name in names if not is_bookkeeping(name)), key=lambda n: fields[n].dtype.kind != "f"
+        (name for name in names if fields[name].is_measured), key=lambda n: fields[n].dtype.kind != "f"
     )
     return list(dict.fromkeys(name for name in [*usual, *(rest or names)] if name))[:DEFAULT_FIELDS]

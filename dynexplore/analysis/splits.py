@@ -10,8 +10,8 @@ from dynexplore._base import arguments
 from dynexplore.data.splits import SPLITS
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.errors import DatasetChangedError, DatasetError
-from dynexplore.sampling.layout import Layout, read_layout
-from dynexplore.sampling.windows import number_windows
+from dynexplore.sampling.plan.flags import StepFlags, read_step_flags
+from dynexplore.sampling.presets.windows import number_windows
 
 SAMPLED_TRAJECTORIES = 300
 SAMPLED_VALUES = 1_000_000
@@ -24,12 +24,12 @@ def split_summary(
     data = open_dataset(data)
     history_length = arguments.integer("history_length", history_length, 1)
     try:
-        layout = read_layout(data)
+        step_flags = read_step_flags(data)
     except DatasetChangedError:
         raise
     except DatasetError:  # The audit names the damage, which must not hide the sizes of the splits.
-        layout = Layout(data.lengths, {})
-    counts = number_windows(data, layout.runs(), history_length, include_prefix).counts
+        step_flags = StepFlags(data.lengths, {})
+    counts = number_windows(data, step_flags.runs(), history_length, include_prefix).counts
     splits = np.array(data.splits, str)
     rows = []
     for split in SPLITS:

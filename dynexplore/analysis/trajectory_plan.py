@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore.data.slots import Indices, Slots
-from dynexplore.sampling.plan import Chosen, Plan
-from dynexplore.sampling.reasons import NO_ANCHOR, NOT_CHOSEN
-from dynexplore.sampling.runs import Reason
+from dynexplore.sampling.plan.index import Chosen, Plan
+from dynexplore.sampling.plan.reasons import NO_ANCHOR, NOT_CHOSEN
+from dynexplore.sampling.plan.runs import Reason
 from dynexplore.sampling.view import SamplerView
 
 Weights = NDArray[np.float64]  # How often each of a sampler's items is expected.
@@ -26,7 +26,7 @@ class TrajectoryPlan:
 
     def __init__(self, view: SamplerView, position: int, weights: Weights | None = None) -> None:
         self.view, self.position, self.noun = view, position, view.noun.lower()
-        self.length = int(view.layout.lengths[position])
+        self.length = int(view.step_flags.lengths[position])
         self.indices = view.numbering.indices_of(position)
         self.weights = None if weights is None else weights[self.indices]
 
@@ -39,7 +39,7 @@ class TrajectoryPlan:
         return self._whole.anchors.steps if len(self) else np.empty(0, np.int64)
 
     def column(self, name: str) -> NDArray[Any]:
-        return self.view.layout.column(name, self.position)
+        return self.view.step_flags.column(name, self.position)
 
     def index_at(self, step: int) -> int | None:
         """The index of the item that is anchored at ``step``, if there is one."""

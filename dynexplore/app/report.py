@@ -7,7 +7,7 @@ from typing import Any
 import nbconvert
 import papermill
 
-from dynexplore.data import curation_file
+from dynexplore.data.decisions import file as curation_file
 from dynexplore.datasets.opening import open_dataset
 from dynexplore.io import files
 

@@ -126,7 +126,9 @@ class AttachedReader(LayeredReader):
         self._name = f"{'states' if rule[0] else 'transitions'}/{name}"
         self.own_fields = (self._name,)
         self._field = Field(rule[1], np.result_type(*{array.dtype for array in arrays.values()}))
-        hasher = hashlib.sha256(f"{catalog.checksum} {self._name} {self._field} {list(arrays)}".encode())
+        # Saved states hold this digest, so its spelling is fixed.
+        form = f"Field(shape={self._field.shape}, dtype={self._field.dtype!r}, names=None, unit=None)"
+        hasher = hashlib.sha256(f"{catalog.checksum} {self._name} {form} {list(arrays)}".encode())
         for array in arrays.values():
             hasher.update(array.tobytes())
         self._digest, fields = hasher.hexdigest(), {**catalog.fields, self._name: self._field}

@@ -1,7 +1,7 @@
 """What is known of a dataset before any row is read: its trajectories, fields and problems."""
 
+import dataclasses
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,22 +11,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore._base.jsontext import Json
+from dynexplore.data.meaning import Kind, Role, guess_kind, guess_roles
 
 MAX_READ_BYTES = 4 << 30
 BLOCK_BYTES = 16 << 20
 
-_SEEN = re.compile(r"(?i)(?<![a-z])(images?|img|rgbd?|depth|pixels|camera|cam)(?![a-z])")
-_DERIVED = re.compile(r"(?i)feat|emb|token|latent|point|track")
-
 
 @dataclass(frozen=True)
 class Field:
-    """One row of a field: its ``shape``, native ``dtype`` and, if known, channel ``names`` and ``unit``."""
+    """One row of a field: its ``shape``, native ``dtype`` and, if known, channel ``names`` and ``unit``.
+
+    Attributes:
+        kind: ``"numbers"``, ``"picture"``, or ``"text"`` for whole numbers that stand for texts. It is None only
+            until the field is part of a dataset.
+        role: ``"action"``, ``"state"``, ``"reward"``, ``"clock"``, ``"index"``, one of the flags ``"valid"``,
+            ``"terminated"``, ``"truncated"`` and ``"last"``, ``"flag"`` for any other flag, or None.
+    """
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     names: tuple[str, ...] | None = None
     unit: str | None = None
+    kind: Kind | None = dataclasses.field(default=None, compare=False)
+    role: Role | None = dataclasses.field(default=None, compare=False)
 
     @property
     def channels(self) -> int:
@@ -43,11 +50,13 @@ class Field:
 
     @property
     def is_image(self) -> bool:
-        """Whether a row is a picture: ``[H, W]``, or that with 1, 3 or 4 colours first or last."""
-        shape = self.shape
-        if (axis := colour_axis(shape)) is not None:
-            return min(shape[1:] if axis == 0 else shape[:2]) >= (2 if self.dtype == np.uint8 else 16)
-        return len(shape) == 2 and min(shape) >= (48 if self.dtype.kind == "f" else 16)  # Not a mass matrix.
+        """Whether a row is a picture: ``[H, W]``, or that with its colours first or last."""
+        return self.kind == "picture"
+
+    @property
+    def is_measured(self) -> bool:
+        """Whether it tells of the robot or its world, which a clock, an index or a flag does not."""
+        return self.role in (None, "action", "state", "reward") and self.kind != "text"
 
     def label(self, channel: int) -> str:
         """A channel's name, or else its index in the row, such as ``[2, 0]``."""
@@ -96,7 +105,10 @@ class Problem:
 
 @dataclass(frozen=True)
 class Catalog:
-    """All that is known of a dataset before any row is read. Sequences have one entry per trajectory."""
+    """All that is known of a dataset before any row is read. Sequences have one entry per trajectory.
+
+    A field's kind and role are guessed here, where the format has not declared them.
+    """
 
     format: str
     path: Path | None
@@ -108,6 +120,25 @@ class Catalog:
     trajectory_metadata: Sequence[Json]
     problems: Sequence[Problem] = ()
     checksum: str | None = None  # Of all the data, where the format records one.
+    options: Json = dataclasses.field(default_factory=dict)  # What opening it again this way takes.
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "fields", with_meaning(self.fields, self.metadata))
+
+
+def with_meaning(fields: Mapping[str, Field], metadata: Json) -> dict[str, Field]:
+    """The fields, with a guess for each kind and role that is not declared."""
+    languages = tables if isinstance(tables := metadata.get("language"), dict) else {}
+    kinds = {
+        name: field.kind or guess_kind(bare_name(name), field.shape, field.dtype, languages)
+        for name, field in fields.items()
+    }
+    channels = {bare_name(name): field.channels for name, field in fields.items() if kinds[name] != "picture"}
+    roles = guess_roles(channels, {field.role for field in fields.values()})
+    return {
+        name: dataclasses.replace(field, kind=kinds[name], role=field.role or roles.get(bare_name(name)))
+        for name, field in fields.items()
+    }
 
 
 def extra_rows(field: str) -> int:
@@ -117,32 +148,6 @@ def extra_rows(field: str) -> int:
 
 def bare_name(field: str) -> str:
     return field.partition("/")[2]
-
-
-def colour_axis(shape: tuple[int, ...]) -> int | None:
-    """Where a picture of this shape would have its 1, 3 or 4 colours: last if they can be, or else first."""
-    return next((axis for axis in (2, 0) if len(shape) == 3 and shape[axis] in (1, 3, 4)), None)
-
-
-def is_camera(name: str, field: Field) -> bool:
-    """Whether a field that can be shown as pictures surely is some. Embeddings and tracks have such shapes too."""
-    is_colour = field.dtype == np.uint8 and len(field.shape) == 3
-    return field.is_image and (is_colour or bool(_SEEN.search(name) and not _DERIVED.search(name)))
-
-
-# The first that a dataset has counts. TorchRL's flags outside ``next`` are those from before the step.
-TERMINATED = (
-    "next.terminated",
-    "terminated",
-    "terminations",
-    "terminals",
-    "dones",
-    "next.done",
-    "done",
-    "is_terminal",
-    "terminal",
-)
-TRUNCATED = ("next.truncated", "truncated", "truncations", "timeouts")
 
 
 def step_seconds(metadata: Json) -> float | None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from dynexplore._base import jsontext
-from dynexplore.data.catalog import is_camera
+from dynexplore.data.meaning import is_surely_camera
 
 if TYPE_CHECKING:
     from dynexplore.data.trajectories import TrajectorySet
@@ -38,6 +38,7 @@ def _of_content(data: TrajectorySet, names: Sequence[str]) -> str:
     hasher = hashlib.sha256(
         jsontext.canonical([data.ids, data.splits, data.lengths.tolist(), forms]).encode()
     )
-    for _, block in data.stream([name for name, field in fields.items() if not is_camera(name, field)]):
+    read = [name for name, field in fields.items() if not is_surely_camera(name, field.shape, field.dtype)]
+    for _, block in data.stream(read):
         hasher.update(block.tobytes())
     return hasher.hexdigest()

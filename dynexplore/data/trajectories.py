@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from dynexplore._base import arguments, jsontext
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count, some
-from dynexplore.data import curation_file, fingerprints, scores
+from dynexplore.data import fingerprints
 from dynexplore.data.attached import AttachedReader, attach
 from dynexplore.data.catalog import (
     MAX_READ_BYTES,
@@ -29,7 +29,10 @@ from dynexplore.data.catalog import (
     extra_rows,
     step_seconds,
 )
-from dynexplore.data.decisions import Decisions, checked_stretch
+from dynexplore.data.decisions import file as curation_file
+from dynexplore.data.decisions import scores
+from dynexplore.data.decisions.record import Decisions, checked_stretch
+from dynexplore.data.meaning import Kind, Role
 from dynexplore.data.metadata_table import CLASH, flatten, metadata_table
 from dynexplore.data.pieces import whole_pieces
 from dynexplore.data.reader import Piece, Reader
@@ -199,6 +202,12 @@ class TrajectorySet:
     def has_field(self, field: str) -> bool:
         """Whether a field has this full or bare name."""
         return any(field in (name, bare_name(name)) for name in self.fields)
+
+    def fields_of(self, meaning: Kind | Role) -> list[str]:
+        """The full names of the fields of this kind or role, such as ``"picture"`` or ``"action"``, less scores."""
+        arguments.one_of("meaning", meaning, (*get_args(Kind), *get_args(Role)))
+        fields = self.fields
+        return [name for name in self.full_names(None) if meaning in (fields[name].kind, fields[name].role)]
 
     def full_name(self, field: str) -> str:
         """``"states/q"`` for ``"q"``. KeyError if no field, or more than one, has that name."""
@@ -401,6 +410,9 @@ class TrajectorySet:
         changed._fingerprints = {}
         vars(changed).pop("is_whole", None)
         return changed
+
+    def with_decisions(self, decisions: Decisions) -> TrajectorySet:
+        return self._with(decisions=decisions)
 
     def _with_splits(self, splits: Sequence[str], seed: int | None) -> TrajectorySet:
         return TrajectorySet(self.reader, self.rows.tolist(), splits, seed, self.decisions)

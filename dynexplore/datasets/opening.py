@@ -3,29 +3,25 @@
 import dataclasses
 import os
 from collections.abc import Iterator, Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from dynexplore._base.wording import count, some
-from dynexplore.data import curation_file
 from dynexplore.data.catalog import Problem
-from dynexplore.data.decisions import rate_to_add
+from dynexplore.data.decisions import file as curation_file
+from dynexplore.data.decisions.record import rate_to_add
+from dynexplore.data.decisions.saved_sets import load_decisions
 from dynexplore.data.reader import Reader
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.errors import DatasetError
-from dynexplore.formats import (
-    hdf5_files,
-    lerobot,
-    lerobot_meta,
-    minari,
-    npz,
-    protomotions,
-    replay_buffer,
-    rlds,
-)
+from dynexplore.formats import minari, npz, protomotions
 from dynexplore.formats.fields import assemble
+from dynexplore.formats.hdf5 import layouts as hdf5_files
+from dynexplore.formats.lerobot import meta as lerobot_meta
+from dynexplore.formats.lerobot import reading as lerobot
 from dynexplore.formats.listing import Listing
+from dynexplore.formats.rlds import reading as rlds
+from dynexplore.formats.zarr import replay_buffer
 from dynexplore.io import files
 from dynexplore.store.manifest import MANIFEST
 from dynexplore.store.reader import StoreReader
@@ -66,8 +62,7 @@ def open_dataset(
     data = path if isinstance(path, TrajectorySet) else _open_set(path, storage_options, scan)
     if (dt := rate_to_add(data.reader.catalog.metadata, dt)) is None:
         return data
-    decisions = dataclasses.replace(data.decisions, dt=dt)
-    return TrajectorySet(data.reader, data.rows.tolist(), data.splits, data.split_seed, decisions)
+    return data.with_decisions(dataclasses.replace(data.decisions, dt=dt))
 
 
 def _open_set(path: files.PathLike, storage_options: Mapping[str, Any] | None, scan: bool) -> TrajectorySet:
@@ -77,7 +72,7 @@ def _open_set(path: files.PathLike, storage_options: Mapping[str, Any] | None, s
     if not path.exists():
         raise FileNotFoundError(f"There is no file or folder at {path}.")
     if path.suffix.lower() == ".json" and path.is_file() and not _belongs_to_a_dataset(path):
-        return TrajectorySet(*curation_file.load(path, partial(_readers, scan=scan), storage_options))
+        return load_decisions(path, lambda dataset, options: _readers(dataset, scan), storage_options)
     return TrajectorySet(next(_readers(path, scan)))
 
 
@@ -144,26 +139,28 @@ def _open_folder(folder: Path) -> Listing | Reader:
     top = [path for path in top if path.suffix != ".npz"]
     clips = [path for path in [*top, *nested] if path.suffix == ".motion"]
     if clips and all(path.suffix == ".motion" for path in top):
-        return protomotions.read(folder, clips) if len(clips) > 1 else _open_file(clips[0])
+        return protomotions.read(folder, clips)
     hdf5 = [path for path in top if path.is_file() and (path.suffix in HDF5_SUFFIXES or _is_hdf5(path))]
     deeper = [path for path in nested if path.suffix in HDF5_SUFFIXES]
-    if len(hdf5 + deeper) > 1 and (hdf5 or not top):
+    if len(hdf5 + deeper) == 1 and not _is_hdf5(only := (hdf5 + deeper)[0]):
+        return _open_file(only)  # It says what the file is instead.
+    if hdf5 or (deeper and not top):
         try:
             listing = hdf5_files.read_folder(folder, hdf5 + deeper)
         except hdf5_files.MixedFolderError:
             if len(top) != 1:
                 raise
-            listing = hdf5_files.read_file(top[0], folder)
+            listing = hdf5_files.read_folder(folder, top)
         else:
             deeper = []
         opened = set(hdf5)
         others = [str(path.relative_to(folder)) for path in [*top, *deeper] if path not in opened]
         listing.problems += [Problem(name, "left out: it is another dataset") for name in others]
         return listing
-    if len(only := top or deeper) == 1:
-        return _open(only[0])
     if {path.suffix for path in top} == {".pt"}:
         return protomotions.read(folder, top)
+    if len(top) == 1:
+        return _open(top[0])
     if top:
         names = [path.name for path in top]
         raise DatasetError(

@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from dynexplore.data.decisions import checked_dt
+from dynexplore.data.decisions.record import checked_dt
 from dynexplore.data.trajectories import TrajectorySet
-from dynexplore.formats import data_frames, in_memory
 from dynexplore.formats.fields import assemble
+from dynexplore.formats.memory import data_frames
+from dynexplore.formats.memory import episodes as in_memory
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -13,7 +13,7 @@ from dynexplore._base import arguments
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count, sentences
 from dynexplore.data.catalog import Field, Problem, bare_name, extra_rows
-from dynexplore.data.scores import unscored
+from dynexplore.data.decisions.scores import unscored
 from dynexplore.data.step_columns import off_rate, read_ticks
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset

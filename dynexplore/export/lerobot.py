@@ -19,8 +19,8 @@ from tqdm.auto import tqdm
 
 from dynexplore._base import extras
 from dynexplore._base.jsontext import Json
-from dynexplore.data.catalog import bare_name, colour_axis, is_camera
-from dynexplore.data.conventions import ACTIONS, STATES, usual_fields
+from dynexplore.data.catalog import bare_name
+from dynexplore.data.meaning import colour_axis
 from dynexplore.data.splits import SPLITS
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import open_dataset
@@ -30,9 +30,9 @@ from dynexplore.export.pieces import Outgoing, Stretch
 from dynexplore.formats.assembly import dig
 from dynexplore.io import files
 from dynexplore.io.video import VideoFile
-from dynexplore.sampling.feeds import fit_bytes
-from dynexplore.sampling.layout import read_layout
-from dynexplore.sampling.statistics import describe
+from dynexplore.sampling.fetch.resized_field import fit_bytes
+from dynexplore.sampling.normalize.statistics import describe
+from dynexplore.sampling.plan.flags import read_step_flags
 from dynexplore.sampling.tasks import Tasks
 
 INDEX_COLUMNS = {
@@ -56,7 +56,7 @@ class LeRobotExport:
     def __init__(self, source: Outgoing, fields: Sequence[str], dt: float) -> None:
         self._source, data = source, source.data
         self._fps = round(1 / dt) if math.isclose(1 / dt, round(1 / dt), rel_tol=1e-6) else 1 / dt
-        runs = read_layout(data, dt=dt).runs()
+        runs = read_step_flags(data, dt=dt).runs()
         spans = zip(runs.positions.tolist(), runs.first.tolist(), runs.last.tolist(), strict=True)
         stretches = [Stretch(data.ids[position], first, last + 1) for position, first, last in spans]
         self.stretches = sorted(stretches, key=lambda stretch: SPLITS.index(data.split_of(stretch.id)))
@@ -71,9 +71,7 @@ class LeRobotExport:
 
     def cameras_as_numbers(self) -> list[str]:
         fields = self._source.data.fields
-        return [
-            n for n, kind in self._kinds.items() if is_camera(n, fields[n]) and kind not in ("video", "image")
-        ]
+        return [n for n, kind in self._kinds.items() if fields[n].is_image and kind not in ("video", "image")]
 
     def write(self, root: Path, *, progress: bool) -> None:
         data, episodes = self._source.data, list[Json]()
@@ -127,7 +125,7 @@ class LeRobotExport:
         if video_places(self._source, name, self.stretches):
             return "video"
         axis = colour_axis(form.shape)
-        if is_camera(name, self._source.data.fields[name]) and axis is not None and form.shape[axis] == 3:
+        if self._source.data.fields[name].is_image and axis is not None and form.shape[axis] == 3:
             first = self.stretches[0]
             if fit_bytes(self._source.data.read(first.id, name, first.start, first.start + 1)):
                 return "image"
@@ -236,10 +234,10 @@ def _keys(data: TrajectorySet, fields: Sequence[str]) -> dict[str, str]:
     wanted = {
         name: f"observation.images.{bare_name(name).rpartition('.')[2]}"
         for name in fields
-        if is_camera(name, data.fields[name]) and not bare_name(name).startswith(("observation.", "next"))
+        if data.fields[name].is_image and not bare_name(name).startswith(("observation.", "next"))
     }
-    for key, patterns in (("action", ACTIONS), ("observation.state", STATES)):
-        if len(usual := usual_fields(data, patterns)) == 1:
+    for key, usual in (("action", data.fields_of("action")), ("observation.state", data.fields_of("state"))):
+        if len(usual) == 1:
             wanted[usual[0]] = key
     keys = {name: bare_name(name) for name in fields}
     for name in fields:
@@ -287,7 +285,7 @@ def _statistics(written: TrajectorySet, features: Json, progress: bool) -> Json:
             chosen[
                 np.linspace(0, steps - 1, min(steps, max(SAMPLED_FRAMES, int(steps**0.6)))).astype(int)
             ] = True
-        summary = describe(written, name, chosen, by_colour=is_camera(name, field), progress=progress)
+        summary = describe(written, name, chosen, by_colour=field.is_image, progress=progress)
         scale = 255 if is_picture and field.dtype == np.uint8 else 1
         described[bare_name(name)] = {
             key: (np.reshape(values, (-1, 1, 1)) / scale if is_picture else np.atleast_1d(values)).tolist()

@@ -14,8 +14,8 @@ from dynexplore.data.attached import stored_reader
 from dynexplore.data.slots import Indices
 from dynexplore.errors import DatasetError
 from dynexplore.export.pieces import Outgoing, Stretch
-from dynexplore.formats.placed_reader import PlacedReader
-from dynexplore.formats.videos import VideoPlace
+from dynexplore.formats._shared.format_reader import FormatReader
+from dynexplore.formats._shared.videos import VideoPlace
 from dynexplore.io import files
 from dynexplore.io.video import CONTAINERS, VideoFile, VideoIndex, for_ffmpeg
 
@@ -36,7 +36,7 @@ class Located(NamedTuple):
 def video_places(source: Outgoing, name: str, stretches: Sequence[Stretch]) -> list[VideoPlace] | None:
     """Each stretch's video, or None if the field is not stored as video."""
     data, reader = source.data, stored_reader(source.data.reader)
-    if not isinstance(reader, PlacedReader) or name not in reader.places:
+    if not isinstance(reader, FormatReader) or name not in reader.places:
         return None
     places = [reader.places[name][data.rows[data.index(stretch.id)]] for stretch in stretches]
     videos = [place for place in places if isinstance(place, VideoPlace)]

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore.data.catalog import Field, colour_axis, is_camera
+from dynexplore.data.catalog import Field
+from dynexplore.data.meaning import colour_axis
 from dynexplore.data.parallel import map_pictures
 from dynexplore.data.reader import Piece
 from dynexplore.data.trajectories import TrajectorySet
-from dynexplore.sampling.feeds import delivered_form, resize
+from dynexplore.sampling.fetch.resized_field import delivered_form, resize
 
 
 class Stretch(NamedTuple):
@@ -27,7 +28,7 @@ class Outgoing:
     size: tuple[int, int] | None
 
     def is_resized(self, name: str) -> bool:
-        return self.size is not None and is_camera(name, self.data.fields[name])
+        return self.size is not None and self.data.fields[name].is_image
 
     def form(self, name: str) -> Field:
         return delivered_form(self.data.fields[name], self.size if self.is_resized(name) else None)

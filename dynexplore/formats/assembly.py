@@ -16,8 +16,8 @@ from dynexplore._base.wording import some
 from dynexplore.data.catalog import Problem
 from dynexplore.data.splits import SPLITS
 from dynexplore.errors import DatasetChangedError, DatasetError
+from dynexplore.formats._shared.locations import SharedChunks, Shifted, chunking
 from dynexplore.formats.listing import Array, Episode
-from dynexplore.formats.places import SharedChunks, Shifted, chunking
 
 MAX_EPISODES = 1_000_000
 

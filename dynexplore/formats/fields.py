@@ -11,16 +11,16 @@ from dynexplore._base.garbage import collector_paused
 from dynexplore._base.wording import count, some
 from dynexplore.data.catalog import Catalog, Field, Problem
 from dynexplore.errors import DatasetError
+from dynexplore.formats._shared.format_reader import FormatReader
+from dynexplore.formats._shared.locations import ArrayLocation, Blank, Lost
 from dynexplore.formats.assembly import is_numeric, natural_key, positive
 from dynexplore.formats.listing import Array, Episode, Listing
-from dynexplore.formats.placed_reader import PlacedReader
-from dynexplore.formats.places import Blank, Lost, Place
 
 Rule = tuple[int, tuple[int, ...]]  # How many more rows than steps an array has, and the shape of a row.
 
 
 @collector_paused()
-def assemble(listing: Listing) -> PlacedReader:
+def assemble(listing: Listing) -> FormatReader:
     """The dataset that a listing makes.
 
     An array becomes a field if at least half of the episodes have it alike: numeric, with one row shape, and
@@ -29,7 +29,7 @@ def assemble(listing: Listing) -> PlacedReader:
     problems = list(listing.problems)
     episodes = _usable(listing.episodes, problems)
     fields: dict[str, Field] = {}
-    places: dict[str, list[Place]] = {}
+    places: dict[str, list[ArrayLocation]] = {}
     for name, rule in _rules(episodes).items():
         if rule is None:
             problems.append(_left_out(name, episodes))
@@ -46,7 +46,7 @@ def assemble(listing: Listing) -> PlacedReader:
         dtype = _widest(typed or sound or [e.arrays[name] for e in episodes if name in e.arrays])
         if dtype.kind == "f" and not all(map(_fits_a_float, typed)):
             dtype = Counter(array.dtype for array in typed).most_common(1)[0][0].newbyteorder("=")
-        wheres: list[Place] = []
+        wheres: list[ArrayLocation] = []
         for episode, fault in zip(episodes, faults, strict=True):
             fault = fault or _misfit_of_type(episode.arrays[name], dtype)
             wheres.append(Lost(fault) if fault else episode.arrays[name].where)
@@ -57,10 +57,8 @@ def assemble(listing: Listing) -> PlacedReader:
                 Problem(name, f"{count(len(names), 'name')} for {count(form.channels, 'channel')}")
             )
         labels = names if names and len(names) == form.channels else None
-        fields[full_name], places[full_name] = (
-            Field(form.shape, dtype, labels, listing.units.get(name)),
-            wheres,
-        )
+        declared = listing.units.get(name), listing.kinds.get(name), listing.roles.get(name)
+        fields[full_name], places[full_name] = Field(form.shape, dtype, labels, *declared), wheres
     if not episodes:
         problems.append(
             Problem(listing.path.name if listing.path else "in memory", "the dataset has no episodes")
@@ -78,8 +76,9 @@ def assemble(listing: Listing) -> PlacedReader:
         metadata=metadata,
         trajectory_metadata=[episode.metadata for episode in episodes],
         problems=list(dict.fromkeys(problems)),
+        options=listing.options,
     )
-    return PlacedReader(catalog, places, listing.keeps)
+    return FormatReader(catalog, places, listing.keeps)
 
 
 def _rules(episodes: Sequence[Episode]) -> dict[str, Rule | None]:
@@ -145,7 +144,7 @@ def _misfit_of_type(array: Array, dtype: np.dtype[Any]) -> str | None:
     return f"it is {array.dtype.name}, which the others' {dtype.name} cannot hold exactly."
 
 
-def _losses(name: str, episodes: Sequence[Episode], places: Sequence[Place]) -> list[Problem]:
+def _losses(name: str, episodes: Sequence[Episode], places: Sequence[ArrayLocation]) -> list[Problem]:
     lost = {e.id: place.reason for e, place in zip(episodes, places, strict=True) if isinstance(place, Lost)}
     if not lost:
         return []

@@ -9,12 +9,13 @@ import numpy as np
 
 from dynexplore._base.jsontext import Json
 from dynexplore.data.catalog import Problem
-from dynexplore.formats.places import Lost, Releasable
+from dynexplore.data.meaning import Kind, Role
+from dynexplore.formats._shared.locations import Lost, Releasable
 
 
 @dataclass(frozen=True, slots=True)
 class Array:
-    """An array as a format found it. ``where`` is its Place."""
+    """An array as a format found it. ``where`` is its ArrayLocation."""
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -39,7 +40,9 @@ class Episode:
 
 @dataclass
 class Listing:
-    """What a format's ``read`` returns. ``channel_names`` and ``units`` go by the source's names of arrays."""
+    """What a format's ``read`` returns. ``channel_names``, ``units``, ``kinds`` and ``roles`` go by the source's
+    names of arrays. A kind or role that is not given is guessed. ``options`` are saved with decisions.
+    """
 
     format: str
     path: Path | None
@@ -49,3 +52,6 @@ class Listing:
     channel_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
     units: Mapping[str, str] = field(default_factory=dict)
     keeps: Sequence[Releasable] = ()
+    kinds: Mapping[str, Kind] = field(default_factory=dict)
+    roles: Mapping[str, Role] = field(default_factory=dict)
+    options: Json = field(default_factory=dict)

@@ -10,7 +10,8 @@ import numpy as np
 from dynexplore._base.jsontext import Json
 from dynexplore.data.catalog import Problem
 from dynexplore.errors import DatasetError
-from dynexplore.formats.arrow_columns import Column
+from dynexplore.formats._shared.arrow_columns import Column
+from dynexplore.formats._shared.tables import Segment, TableFile, Tables
 from dynexplore.formats.assembly import (
     check_declared,
     check_numbering,
@@ -20,9 +21,8 @@ from dynexplore.formats.assembly import (
     parsed,
     sidecar,
 )
-from dynexplore.formats.hdf5_episodes import attributes, list_episodes, numbered_groups
+from dynexplore.formats.hdf5.episodes import attributes, list_episodes, numbered_groups
 from dynexplore.formats.listing import Episode, Listing
-from dynexplore.formats.tables import Segment, TableFile, Tables
 from dynexplore.io import files
 from dynexplore.io.hdf5 import Hdf5File, Tree
 

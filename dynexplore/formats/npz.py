@@ -16,9 +16,9 @@ from dynexplore._base import jsontext
 from dynexplore.data.catalog import Field, Problem
 from dynexplore.errors import DatasetError
 from dynexplore.formats.assembly import left_out_if_damaged, natural_key
-from dynexplore.formats.back_to_back import separated
-from dynexplore.formats.in_memory import episode_of
 from dynexplore.formats.listing import Array, Episode, Listing
+from dynexplore.formats.memory.back_to_back import separated
+from dynexplore.formats.memory.episodes import episode_of
 from dynexplore.io import files
 from dynexplore.io.zips import data_offset
 

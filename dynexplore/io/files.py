@@ -17,9 +17,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore.errors import DatasetChangedError, DatasetError
-from dynexplore.io.remote_host import Host
-from dynexplore.io.remote_path import RemotePath
-from dynexplore.io.remote_stream import RemoteStream
+from dynexplore.io.remote.host import Host
+from dynexplore.io.remote.path import RemotePath
+from dynexplore.io.remote.stream import RemoteStream
 
 PathLike = str | os.PathLike[str]
 Stream = io.FileIO | RemoteStream

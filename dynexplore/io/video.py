@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 
 from dynexplore._base import extras, machine
 from dynexplore.errors import DatasetError
-from dynexplore.io import cache_folder, files
+from dynexplore.io import files
 from dynexplore.io.files import Stream
-from dynexplore.io.remote_stream import RemoteStream
+from dynexplore.io.remote import cache_folder
+from dynexplore.io.remote.stream import RemoteStream
 
 # FFmpeg also knows playlists, which would open other files and addresses.
 CONTAINERS = {"format_whitelist": "mov,mp4,matroska,webm,avi"}

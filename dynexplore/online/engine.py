@@ -17,7 +17,7 @@ from dynexplore.online.config import OnlineDataEngineCfg
 from dynexplore.online.ring import UNKNOWN_SCHEMA, Ring
 from dynexplore.online.source import with_source_keys
 from dynexplore.online.supervisor import Supervisor
-from dynexplore.sources.layout import SourceLayout
+from dynexplore.sources.flags import SourceFlags
 from dynexplore.sources.quota import Quota
 from dynexplore.sources.spec import SequenceSpecCfg
 from dynexplore.sources.tensor_source import TensorDataSource
@@ -167,11 +167,11 @@ class OnlineDataEngine:
             )
 
     @property
-    def layout(self) -> SourceLayout:
+    def step_flags(self) -> SourceFlags:
         with self._ring() as ring:
-            return ring.layout
+            return ring.step_flags
 
-    def quota_copy(self) -> tuple[SourceLayout, Quota | None]:
+    def quota_copy(self) -> tuple[SourceFlags, Quota | None]:
         with self._ring() as ring:
             return ring.quota_copy()
 

@@ -17,7 +17,7 @@ from dynexplore.data.slots import Indices, Slots
 from dynexplore.online.config import OnlineDataEngineCfg
 from dynexplore.online.memory import map_ring
 from dynexplore.sources import language
-from dynexplore.sources.layout import MASK_KEYS, SourceLayout
+from dynexplore.sources.flags import MASK_KEYS, SourceFlags
 from dynexplore.sources.quota import Quota
 from dynexplore.sources.resident import ResidentEpisodes
 from dynexplore.sources.source import ContextSource, Key
@@ -38,8 +38,8 @@ class _LiveEpisodes:
     origins: Indices  # [len(ORIGIN_KEYS), position]
 
     @property
-    def layout(self) -> SourceLayout:
-        return self.resident.layout
+    def step_flags(self) -> SourceFlags:
+        return self.resident.step_flags
 
     def copy(self, rows: Indices, slots: Slots) -> dict[Key, torch.Tensor]:
         batch = self.resident.copy(rows, slots)
@@ -81,7 +81,7 @@ class Ring(ContextSource):
             if self.quota:
                 self.quota.renew(position, identity)
             elif cfg.quota and position == cfg.buffer_size - 1:
-                self.quota = Quota(self.layout, *cfg.quota)
+                self.quota = Quota(self.step_flags, *cfg.quota)
 
     def release(self) -> None:
         with self.lock:
@@ -94,20 +94,20 @@ class Ring(ContextSource):
                 key: self._leaves[key].numpy()[places].reshape(-1) for key in MASK_KEYS if key in self._leaves
             }
             columns["generations"] = self._origins[ORIGIN_KEYS.index("ods_generation")].repeat(steps)
-            layout = SourceLayout(
+            step_flags = SourceFlags(
                 np.full(len(places), steps), columns, self._origins[:2].T.copy(), is_padded=True
             )
             self._episodes = _LiveEpisodes(
-                ResidentEpisodes(self._leaves, layout, places), self._origins.copy()
+                ResidentEpisodes(self._leaves, step_flags, places), self._origins.copy()
             )
         return self._episodes
 
     def copy_episodes(self) -> TensorDict:
         """Every episode as ``[episode, time]``, padded like a batch, up to the end of the longest episode."""
         episodes = self.episodes()
-        places, ends = np.arange(len(episodes.layout)), episodes.layout.ends
+        places, ends = np.arange(len(episodes.step_flags)), episodes.step_flags.ends
         slots = Slots(np.zeros_like(ends), np.zeros_like(ends), ends - 1, range(int(ends.max())))
-        valid = episodes.layout.columns["valid"].reshape(len(places), -1)[:, : slots.width].copy()
+        valid = episodes.step_flags.columns["valid"].reshape(len(places), -1)[:, : slots.width].copy()
         return TensorDict(
             {**episodes.copy(places, slots), "valid": torch.from_numpy(valid)}, [len(places), slots.width]
         )

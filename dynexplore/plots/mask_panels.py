@@ -14,7 +14,7 @@ from dynexplore.analysis.trajectory_plan import TrajectoryPlan
 from dynexplore.plots import style
 from dynexplore.plots.slots import paint_reasons, reason_legend
 from dynexplore.plots.stack import Area, Legend, Panel
-from dynexplore.sampling.reasons import NAMES, NOT_CHOSEN
+from dynexplore.sampling.plan.reasons import NAMES, NOT_CHOSEN
 
 MAP_HEIGHT = 112
 STRIPS = {
@@ -28,7 +28,7 @@ MAP_COLUMNS = 2000
 
 
 def flags_panel(plan: TrajectoryPlan) -> Panel:
-    keys = [key for key in STRIPS if key in plan.view.layout.columns]
+    keys = [key for key in STRIPS if key in plan.view.step_flags.columns]
     columns = np.stack([plan.column(key).astype(np.int64) for key in keys], axis=1)
 
     def draw(ax: Axes, area: Area) -> Legend:
@@ -36,7 +36,7 @@ def flags_panel(plan: TrajectoryPlan) -> Panel:
         for level, key in enumerate(keys):
             values = columns[shown, level]
             bad = values == 0 if key == "valid" else values < 0
-            if key == "segment_id" and "segment_accepted" in plan.view.layout.columns:
+            if key == "segment_id" and "segment_accepted" in plan.view.step_flags.columns:
                 bad |= plan.column("segment_accepted")[shown] == 0
             if len(values):
                 _draw_strip(ax, area, level, key, values, bad)
@@ -51,7 +51,7 @@ def flags_panel(plan: TrajectoryPlan) -> Panel:
 
 def has_flags(plan: TrajectoryPlan) -> bool:
     """Whether some flag says anything of this trajectory."""
-    keys = [key for key in STRIPS if key in plan.view.layout.columns]
+    keys = [key for key in STRIPS if key in plan.view.step_flags.columns]
     return any((plan.column(key) != (1 if key == "valid" else 0)).any() for key in keys)
 
 

@@ -14,7 +14,7 @@ from dynexplore.plots import style
 from dynexplore.plots.cameras import draw_picture
 from dynexplore.plots.slots import draw_boxes, reason_legend
 from dynexplore.plots.stack import PAPER_WIDTH, Legend
-from dynexplore.sampling.reasons import SlotRow, slot_rows
+from dynexplore.sampling.plan.reasons import SlotRow, slot_rows
 from dynexplore.sampling.sampler import Sampler
 
 MAX_PICTURES = 12

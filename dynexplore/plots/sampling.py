@@ -18,11 +18,11 @@ from dynexplore.plots.mask_panels import coverage_panel, flags_panel, map_panel
 from dynexplore.plots.signals import last_step, signal_panels
 from dynexplore.plots.slots import draw_batch, draw_slots
 from dynexplore.plots.stack import Area, draw_stack
-from dynexplore.sampling.reasons import NAMES
-from dynexplore.sampling.runs import Anchors, Reason
-from dynexplore.sampling.windows import DynamicsWindowDataset
+from dynexplore.sampling.plan.reasons import NAMES
+from dynexplore.sampling.plan.runs import Anchors, Reason
+from dynexplore.sampling.presets.windows import DynamicsWindowDataset
 from dynexplore.sources.contexts import Contexts
-from dynexplore.sources.layout import SourceLayout
+from dynexplore.sources.flags import SourceFlags
 from dynexplore.sources.source import GROUP, eligible_anchors
 from dynexplore.sources.spec import SequenceSpecCfg
 
@@ -76,7 +76,7 @@ def masks(
     ``source`` may be a dataset. The other arguments are as for ``trajectory``; ``axes`` needs three more
     than there are fields.
     """
-    if not hasattr(source, "layout") and not hasattr(
+    if not hasattr(source, "step_flags") and not hasattr(
         source, "snapshot"
     ):  # Of a dataset, only this row is read.
         whole = open_dataset(source)
@@ -108,7 +108,7 @@ def context_batch(
     source: Any, spec: SequenceSpecCfg, rows: Any, anchors: Any, *, ax: Axes | None = None
 ) -> Figure:
     """A row of slots for each of the given anchors."""
-    layout = Contexts(source, spec).layout
+    layout = Contexts(source, spec).step_flags
     chosen = eligible_anchors(layout, spec, rows, anchors)
     labels = [f"row {row} at {area:,}" for row, area in zip(chosen.positions, chosen.steps, strict=True)]
     return draw_contexts(ax, labels, layout, spec, chosen, Area(0, 0))
@@ -117,7 +117,7 @@ def context_batch(
 def draw_contexts(
     ax: Axes | None,
     labels: Sequence[str],
-    layout: SourceLayout,
+    layout: SourceFlags,
     spec: SequenceSpecCfg,
     anchors: Anchors,
     area: Area,

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from dynexplore.data.slots import Indices
-from dynexplore.sampling.buffers import torch_dtype
+from dynexplore.sampling.fetch.buffers import torch_dtype
 from dynexplore.sampling.fetch.uploads import on_device
 from dynexplore.sampling.keys import Key
 

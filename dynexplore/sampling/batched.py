@@ -21,8 +21,8 @@ from dynexplore.sampling.loading.blocks import Blocks
 from dynexplore.sampling.loading.loader import Loader
 from dynexplore.sampling.loading.nesting import split_batch
 from dynexplore.sampling.loading.order import WindowSampler
+from dynexplore.sampling.loading.weighting import as_numbers, in_order_of, is_by_step
 from dynexplore.sampling.loading.weights import Weights
-from dynexplore.sampling.weighting import as_numbers, in_order_of, is_by_step
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,16 +10,17 @@ import numpy as np
 import torch
 
 from dynexplore._base.wording import count, some
-from dynexplore.data.catalog import Field, bare_name, colour_axis, extra_rows, is_camera
+from dynexplore.data.catalog import Field, bare_name, extra_rows
+from dynexplore.data.meaning import colour_axis
 from dynexplore.data.slots import Offsets
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.errors import DatasetError
-from dynexplore.sampling.buffers import torch_dtype
-from dynexplore.sampling.feeds import Feed, delivered_form, picture_size
+from dynexplore.sampling.fetch.buffers import torch_dtype
+from dynexplore.sampling.fetch.resized_field import ResizedField, delivered_form, picture_size
+from dynexplore.sampling.normalize.recipe import Recipe, op_state
 from dynexplore.sampling.ops import Apply, Channels
 from dynexplore.sampling.ops.base import Form, Op, constant, floats, pick
 from dynexplore.sampling.ops.quaternions import FORMS, blended
-from dynexplore.sampling.recipe import Recipe, op_state
 from dynexplore.sampling.takes import MAX_OFFSET, Take
 
 GRID_SECONDS = 1e-4  # How far a time may be from a whole step. LeRobot allows the same.
@@ -46,7 +47,7 @@ class Key:
 
     take: Take
     offsets: Offsets
-    feeds: tuple[Feed, ...]
+    feeds: tuple[ResizedField, ...]
     parts: tuple[tuple[int, ...], ...]
     join_axis: int
     group: str
@@ -54,7 +55,7 @@ class Key:
     form: Form
     is_picture: bool
     recipe: Recipe
-    anchor_feeds: Mapping[str, Feed]
+    anchor_feeds: Mapping[str, ResizedField]
     inner_offsets: tuple[int, ...] = ()
     outer_shares: tuple[float, ...] = ()
     rotations: tuple[tuple[tuple[int, ...], str], ...] = ()
@@ -126,7 +127,7 @@ def resolve(data: TrajectorySet, take: Take, group: str) -> Key:
                 f"A row of {name} is {row}."
             )
     forms = [delivered_form(data.fields[name], take.size) for name in names]
-    are_pictures = [bool(take.size) or is_picture(name, data.fields[name]) for name in names]
+    are_pictures = [bool(take.size) or data.fields[name].is_image for name in names]
     if isinstance(take.field, str):
         parts, axis, stored = [forms[0].shape], 0, Form.of(forms[0])
     elif any(are_pictures):
@@ -163,7 +164,7 @@ def resolve(data: TrajectorySet, take: Take, group: str) -> Key:
     return Key(
         take=take,
         offsets=range(offsets[0], offsets[-1] + 1) if is_stretch else offsets,
-        feeds=tuple(Feed(name, take.size, take.fit) for name in names),
+        feeds=tuple(ResizedField(name, take.size, take.fit) for name in names),
         parts=tuple(parts),
         join_axis=axis,
         group=group,
@@ -181,21 +182,31 @@ def resolve(data: TrajectorySet, take: Take, group: str) -> Key:
 def as_stored(data: TrajectorySet, name: str, offsets: range, group: str, pad: str | float = "edge") -> Key:
     """A key that is one field as it is stored. Damage is reported only by the batch that meets it."""
     form = Form.of(data.fields[name])
-    parts, picture = (form.shape,), is_picture(name, form)
+    parts, picture = (form.shape,), form.is_image
     return Key(
-        Take(name, pad=pad), offsets, (Feed(name),), parts, 0, group, form, form, picture, Recipe(), {}
+        Take(name, pad=pad),
+        offsets,
+        (ResizedField(name),),
+        parts,
+        0,
+        group,
+        form,
+        form,
+        picture,
+        Recipe(),
+        {},
     )
 
 
 def _bound(
     data: TrajectorySet, take: Take, stored: Form, slots: int
-) -> tuple[Recipe, list[Form], dict[str, Feed]]:
+) -> tuple[Recipe, list[Form], dict[str, ResizedField]]:
     """The take's operations with their channels by number, the form at each stage, and the fields they need."""
-    form, stages, bound, feeds = stored, [stored], [], dict[str, Feed]()
+    form, stages, bound, feeds = stored, [stored], [], dict[str, ResizedField]()
     for op in take.ops:
         try:
             names = _readable(data, op.anchor_fields)
-            feeds |= zip(op.anchor_fields, map(Feed, names), strict=True)
+            feeds |= zip(op.anchor_fields, map(ResizedField, names), strict=True)
             own, form = (
                 op.bound_at(form, slots)
                 if isinstance(op, Apply)
@@ -248,11 +259,6 @@ def _readable(data: TrajectorySet, fields: str | Sequence[str]) -> list[str]:
     for name in names:
         _check_readable(data, name)
     return names
-
-
-def is_picture(name: str, field: Field) -> bool:
-    """A plain matrix may be tokens or tracks, so it counts only under a camera's name."""
-    return is_camera(name, field) or (field.is_image and len(field.shape) == 3)
 
 
 def _joined_pictures(

@@ -16,11 +16,11 @@ from dynexplore._base.wording import count, some
 from dynexplore.data.slots import Indices
 from dynexplore.sampling.alignment import Alignment, put
 from dynexplore.sampling.batched import BatchedDataset, Transform
-from dynexplore.sampling.buffers import torch_dtype
+from dynexplore.sampling.fetch.buffers import torch_dtype
 from dynexplore.sampling.fetch.prefetcher import Need, Prefetcher
 from dynexplore.sampling.fetch.uploads import on_device
 from dynexplore.sampling.loading.shares import SMALLEST_SHARE, MixedOrder
-from dynexplore.sampling.normalizer import Values
+from dynexplore.sampling.normalize.normalizer import Values
 from dynexplore.sampling.samples import Samples
 
 if TYPE_CHECKING:

@@ -18,14 +18,14 @@ from dynexplore.data.catalog import extra_rows
 from dynexplore.data.reader import PAGE_STEPS
 from dynexplore.data.slots import Slots
 from dynexplore.data.trajectories import TrajectorySet
-from dynexplore.sampling.buffers import fill_slots
-from dynexplore.sampling.feeds import Feed
+from dynexplore.sampling.fetch.buffers import fill_slots
 from dynexplore.sampling.fetch.cache import Cache
 from dynexplore.sampling.fetch.fetcher import Asked, Fetcher
 from dynexplore.sampling.fetch.prefetcher import Prefetcher
+from dynexplore.sampling.fetch.resized_field import ResizedField
 from dynexplore.sampling.keys import Key
-from dynexplore.sampling.normalizer import Normalizer
-from dynexplore.sampling.plan import Plan
+from dynexplore.sampling.normalize.normalizer import Normalizer
+from dynexplore.sampling.plan.index import Plan
 
 Tensors = dict[str, torch.Tensor]
 
@@ -108,7 +108,7 @@ class Pipeline:
         """bool ``[B, W]``, owned and where the values are: which slots are real."""
         return self.fetcher.mask(plan.anchors.positions, plan.slots[group])
 
-    def _at_origin(self, feed: Feed, origin: int, slots: Slots, plan: Plan) -> Slots:
+    def _at_origin(self, feed: ResizedField, origin: int, slots: Slots, plan: Plan) -> Slots:
         last_rows = self.data.lengths.take(plan.anchors.positions) - 1 + extra_rows(feed.field)
         return Slots(slots.anchors, slots.first, np.minimum(slots.last, last_rows), range(origin, origin + 1))
 
@@ -140,7 +140,7 @@ class Pipeline:
         return values, dict.fromkeys(values, shared) | anchors
 
     def _check_finite(
-        self, values: torch.Tensor, feed: Feed, slots: Slots, plan: Plan, *, only_real: bool
+        self, values: torch.Tensor, feed: ResizedField, slots: Slots, plan: Plan, *, only_real: bool
     ) -> None:
         if not values.is_floating_point() or self.fetcher.is_known_finite(feed, plan.anchors.positions):
             return

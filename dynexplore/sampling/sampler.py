@@ -12,13 +12,13 @@ from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.sampling.batched import BatchedDataset
 from dynexplore.sampling.fetch.fetcher import Asked, Fetcher
 from dynexplore.sampling.fetch.prefetcher import Need, Prefetcher
-from dynexplore.sampling.layout import Layout
 from dynexplore.sampling.loading.blocks import Blocks
+from dynexplore.sampling.loading.weighting import as_numbers, at_anchors, balanced, check_weights
 from dynexplore.sampling.pipeline import Pipeline, Tensors
-from dynexplore.sampling.plan import Numbering, Plan
-from dynexplore.sampling.reasons import slot_reasons
-from dynexplore.sampling.runs import Anchors, Runs
-from dynexplore.sampling.weighting import as_numbers, at_anchors, balanced, check_weights
+from dynexplore.sampling.plan.flags import StepFlags
+from dynexplore.sampling.plan.index import Plan, SampleIndex
+from dynexplore.sampling.plan.reasons import slot_reasons
+from dynexplore.sampling.plan.runs import Anchors, Runs
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,9 +36,9 @@ class Sampler(BatchedDataset):
     data: TrajectorySet
     trajectories: TrajectorySet
     split: str | None
-    layout: Layout
+    step_flags: StepFlags
     runs: Runs
-    numbering: Numbering
+    numbering: SampleIndex
     pipeline: Pipeline
 
     def __len__(self) -> int:

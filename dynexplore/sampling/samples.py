@@ -19,19 +19,19 @@ from dynexplore.sampling.batched import Transform
 from dynexplore.sampling.damage import warn_of_losses
 from dynexplore.sampling.fetch.cache import DEFAULT_CACHE, Cache
 from dynexplore.sampling.fetch.uploads import on_device, uploaded
-from dynexplore.sampling.fitting import Measurer, fit_normalizer, reuse_normalizer
 from dynexplore.sampling.keys import Key, resolve
-from dynexplore.sampling.layout import BREAKS, Layout, read_layout
-from dynexplore.sampling.normalizer import Normalizer
+from dynexplore.sampling.loading.weighting import at_anchors, is_by_step
+from dynexplore.sampling.normalize.fitting import Measurer, fit_normalizer, reuse_normalizer
+from dynexplore.sampling.normalize.normalizer import Normalizer
+from dynexplore.sampling.normalize.statistics import Statistics, channel_labels
 from dynexplore.sampling.pipeline import Pipeline, Tensors
-from dynexplore.sampling.plan import Chosen, Numbering, Plan
-from dynexplore.sampling.reasons import explain
-from dynexplore.sampling.runs import Anchors
+from dynexplore.sampling.plan.flags import BREAKS, StepFlags, read_step_flags
+from dynexplore.sampling.plan.index import Chosen, Plan, SampleIndex
+from dynexplore.sampling.plan.reasons import explain
+from dynexplore.sampling.plan.runs import Anchors
 from dynexplore.sampling.sampler import Sampler
-from dynexplore.sampling.statistics import Statistics, channel_labels
 from dynexplore.sampling.takes import MAX_OFFSET, Take
 from dynexplore.sampling.tasks import Tasks
-from dynexplore.sampling.weighting import at_anchors, is_by_step
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -100,9 +100,9 @@ class Samples(Sampler):
         self.keys = self._keys(takes)
         self.takes = {name: key.take for name, key in self.keys.items()}
         warn_of_losses(self.data)
-        self.layout = self._layout()
-        self.runs = self.layout.runs()
-        self.numbering = Numbering(self.runs, *self._anchor_range())
+        self.step_flags = self._step_flags()
+        self.runs = self.step_flags.runs()
+        self.numbering = SampleIndex(self.runs, *self._anchor_range())
         if not len(self):
             raise ValueError(f"There are no samples: {self._why_empty()}")
         if where is not None or arguments.integer("stride", stride, 1) > 1:
@@ -231,8 +231,8 @@ class Samples(Sampler):
     def _keys(self, takes: Any) -> dict[str, Key]:
         return _resolved(self.trajectories, takes, self.reserved)
 
-    def _layout(self) -> Layout:
-        return read_layout(self.trajectories, self.breaks)
+    def _step_flags(self) -> StepFlags:
+        return read_step_flags(self.trajectories, self.breaks)
 
     def _anchor_range(self) -> tuple[Indices, Indices]:
         """The first and the last anchor of each run."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dynexplore._base import arguments
-from dynexplore.sampling.feeds import FITS
+from dynexplore.sampling.fetch.resized_field import FITS
 from dynexplore.sampling.ops.base import Op
 
 MAX_SLOTS = 1 << 20

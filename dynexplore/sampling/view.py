@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from dynexplore.data.slots import Offsets
 from dynexplore.data.trajectories import TrajectorySet
-from dynexplore.sampling.layout import Layout
 from dynexplore.sampling.pipeline import Pipeline
-from dynexplore.sampling.plan import Numbering, Plan
-from dynexplore.sampling.runs import Runs
+from dynexplore.sampling.plan.flags import StepFlags
+from dynexplore.sampling.plan.index import Plan, SampleIndex
+from dynexplore.sampling.plan.runs import Runs
 
 
 class SamplerView(Protocol):
@@ -25,13 +25,13 @@ class SamplerView(Protocol):
     def trajectories(self) -> TrajectorySet: ...
 
     @property
-    def layout(self) -> Layout: ...
+    def step_flags(self) -> StepFlags: ...
 
     @property
     def runs(self) -> Runs: ...
 
     @property
-    def numbering(self) -> Numbering: ...
+    def numbering(self) -> SampleIndex: ...
 
     @property
     def pipeline(self) -> Pipeline: ...

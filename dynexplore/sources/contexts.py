@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from dynexplore.datasets.opening import open_dataset
 from dynexplore.sampling.pipeline import Pipeline
-from dynexplore.sampling.plan import Numbering, Plan
-from dynexplore.sampling.runs import Runs
-from dynexplore.sources.dataset_layout import dataset_layout
+from dynexplore.sampling.plan.index import Plan, SampleIndex
+from dynexplore.sampling.plan.runs import Runs
+from dynexplore.sources.dataset_flags import dataset_flags
 from dynexplore.sources.draws import episode_chances
 from dynexplore.sources.source import GROUP, ContextSource, context_pipeline, eligible_anchors
 from dynexplore.sources.spec import SequenceSpecCfg, checked_spec
@@ -32,16 +32,16 @@ class Contexts:
         given = given.snapshot() if hasattr(given, "snapshot") else given
         self.source = source = given if isinstance(given, ContextSource) else None
         self.trajectories = data = source.trajectories if source else open_dataset(given)
-        self.layout = source.layout if source else dataset_layout(data, data.dt)
+        self.step_flags = source.step_flags if source else dataset_flags(data, data.dt)
 
     @property
     def runs(self) -> Runs:
         """ValueError if the spec's mode or filter needs a key that the data lacks."""
-        return self.layout.runs(self.spec)
+        return self.step_flags.runs(self.spec)
 
     @cached_property
-    def numbering(self) -> Numbering:
-        return Numbering(self.runs, self.runs.first, self.runs.last)
+    def numbering(self) -> SampleIndex:
+        return SampleIndex(self.runs, self.runs.first, self.runs.last)
 
     @cached_property
     def pipeline(self) -> Pipeline:
@@ -56,7 +56,7 @@ class Contexts:
 
     def index_of(self, row: int, step: int) -> int:
         """ValueError, with the reason, if that step cannot be an anchor."""
-        anchors = eligible_anchors(self.layout, self.spec, [row], [step])
+        anchors = eligible_anchors(self.step_flags, self.spec, [row], [step])
         return self.numbering.nearest(int(anchors.positions[0]), int(anchors.steps[0]))[0]
 
     def plan(self, indices: Any) -> Plan:

@@ -7,7 +7,7 @@ import torch
 
 from dynexplore.data.slots import Indices
 from dynexplore.errors import DataUnavailableError
-from dynexplore.sampling.runs import Runs
+from dynexplore.sampling.plan.runs import Runs
 from dynexplore.sources.spec import SequenceSpecCfg
 
 

@@ -17,7 +17,7 @@ from dynexplore.sampling.loading.collectives import gathered
 from dynexplore.sampling.loading.loader import Loader
 from dynexplore.sampling.loading.order import Order
 from dynexplore.sampling.loading.ranks import OwnRank, placement
-from dynexplore.sources.layout import padding_of
+from dynexplore.sources.flags import padding_of
 from dynexplore.sources.source import BatchSource, ContextSource
 from dynexplore.sources.spec import SequenceSpecCfg
 

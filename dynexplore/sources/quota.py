@@ -12,9 +12,9 @@ from dynexplore._base import arguments
 from dynexplore._base.jsontext import Json
 from dynexplore.data.slots import Indices
 from dynexplore.errors import DataBudgetExhaustedError
-from dynexplore.sampling.runs import Anchors, Runs
+from dynexplore.sampling.plan.runs import Anchors, Runs
 from dynexplore.sources.draws import Pool
-from dynexplore.sources.layout import SourceLayout
+from dynexplore.sources.flags import SourceFlags
 from dynexplore.sources.spec import SequenceSpecCfg
 
 
@@ -27,49 +27,51 @@ def checked_budget(budget: object, hard_limit: object) -> tuple[int, int]:
 
 
 class Quota:
-    """``budget`` contexts for each episode of ``layout`` that has a valid step. Use it under ``lock``.
+    """``budget`` contexts for each episode of ``step_flags`` that has a valid step. Use it under ``lock``.
 
     Attributes:
         assigned: bool ``[E]``.
         remaining: int64 ``[E]``.
     """
 
-    def __init__(self, layout: SourceLayout, budget: int, hard_limit: int) -> None:
+    def __init__(self, step_flags: SourceFlags, budget: int, hard_limit: int) -> None:
         self.budget, self.hard_limit = checked_budget(budget, hard_limit)
-        self.assigned = layout.ends > 0
+        self.assigned = step_flags.ends > 0
         self.remaining: Indices = self.assigned * self.budget
-        self.identities = layout.identities.copy()
+        self.identities = step_flags.identities.copy()
         self.total_delivered = 0
         self.lock = threading.RLock()
         self._owner: int | None = os.getpid()
-        self._checked: SourceLayout | None = layout
+        self._checked: SourceFlags | None = step_flags
         self._open: tuple[Runs, Pool] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickled copy would spend the same credit again, so it belongs to no process."""
         return {**self.__dict__, "lock": None, "_owner": None, "_checked": None, "_open": None}
 
-    def check(self, layout: SourceLayout) -> None:
+    def check(self, step_flags: SourceFlags) -> None:
         """Raise unless this is the owning process and the episodes are those that were given credit."""
         if self._owner != os.getpid():
             raise RuntimeError(
                 "A source with a quota cannot be used from another process or as a copy, which would duplicate "
                 "the credit. Use num_workers=0, or give each rank its own episodes."
             )
-        if layout is self._checked:
+        if step_flags is self._checked:
             return
-        if len(layout) != len(self.assigned):
+        if len(step_flags) != len(self.assigned):
             raise RuntimeError(
-                f"Episode identity changed: {len(self.assigned)} rows have become {len(layout)}."
+                f"Episode identity changed: {len(self.assigned)} rows have become {len(step_flags)}."
             )
-        changed = self.assigned & (layout.ends > 0) & (layout.identities != self.identities).any(axis=1)
+        changed = (
+            self.assigned & (step_flags.ends > 0) & (step_flags.identities != self.identities).any(axis=1)
+        )
         if changed.any():
             row = int(changed.argmax())
             raise RuntimeError(
                 f"The episode identity of row {row} changed from {self.identities[row].tolist()} to "
-                f"{layout.identities[row].tolist()} after its quota was assigned. Make a new source."
+                f"{step_flags.identities[row].tolist()} after its quota was assigned. Make a new source."
             )
-        self._checked = layout
+        self._checked = step_flags
 
     def draw(
         self, runs: Runs, size: int, spec: SequenceSpecCfg, generator: torch.Generator | None, rank: int = 0
@@ -116,15 +118,15 @@ class Quota:
         self.assigned, self.remaining = np.array(assigned, bool), np.array(remaining, np.int64)
         self.total_delivered, self._open = total_delivered, None
 
-    def snapshot(self, layout: SourceLayout) -> Json:
-        usable = (layout.runs(SequenceSpecCfg()).counts > 0).tolist()
+    def snapshot(self, step_flags: SourceFlags) -> Json:
+        usable = (step_flags.runs(SequenceSpecCfg()).counts > 0).tolist()
         identities, remaining = self.identities.tolist(), self.remaining.tolist()
         rows = [
             {
                 "slot": row,
                 "run_id": identities[row][0],
                 "episode_id": identities[row][1],
-                "generation": layout.generations[row],
+                "generation": step_flags.generations[row],
                 "assigned": self.budget,
                 "delivered": self.budget - remaining[row],
                 "remaining": remaining[row],

@@ -15,14 +15,14 @@ from dynexplore.data.catalog import Catalog, Field
 from dynexplore.data.copying import copy_rows
 from dynexplore.data.slots import Indices, Slots
 from dynexplore.data.trajectories import TrajectorySet
-from dynexplore.formats.memory import MemoryReader
+from dynexplore.formats.memory.reader import MemoryReader
 from dynexplore.io import files
-from dynexplore.sampling import buffers
-from dynexplore.sources.layout import (
+from dynexplore.sampling.fetch import buffers
+from dynexplore.sources.flags import (
     FLAG_KEYS,
     INTEGER_KEYS,
     MASK_KEYS,
-    SourceLayout,
+    SourceFlags,
     identities_from,
     row_shape_of,
 )
@@ -87,26 +87,26 @@ def _form(leaf: torch.Tensor | None) -> str:
     return "nested" if leaf is None else f"{leaf.dtype} {list(leaf.shape)}"
 
 
-def layout_of(leaves: Leaves, run: int) -> SourceLayout:
-    """A layout with its own copy of the flags, which later edits cannot reach."""
+def layout_of(leaves: Leaves, run: int) -> SourceFlags:
+    """A copy of the flags, which later edits cannot reach."""
     episodes, steps = leaves["valid"].shape
     columns = {key: leaves[key].numpy().flatten() for key in MASK_KEYS if key in leaves}
     lengths = np.full(episodes, steps)
     if "frame_ids" in leaves:
         ids = {"frame_ids": leaves["frame_ids"].numpy().reshape(-1, 3)}
-        return SourceLayout(
+        return SourceFlags(
             lengths, columns, identities_from(lengths, columns | ids, "row {}".format), is_padded=True
         )
-    return SourceLayout(
+    return SourceFlags(
         lengths, columns, np.stack([np.full(episodes, run), np.arange(episodes)], axis=1), is_padded=True
     )
 
 
 class ResidentEpisodes:
-    """Copies contexts out of ``leaves``. Row e of ``layout`` lies at ``places[e]`` in them, by default at e."""
+    """Copies contexts out of ``leaves``. Row e of ``step_flags`` lies at ``places[e]`` in them, by default at e."""
 
-    def __init__(self, leaves: Leaves, layout: SourceLayout, places: Indices | None = None) -> None:
-        self.leaves, self.layout, self._places = leaves, layout, places
+    def __init__(self, leaves: Leaves, step_flags: SourceFlags, places: Indices | None = None) -> None:
+        self.leaves, self.step_flags, self._places = leaves, step_flags, places
         self._arrays = {key: _bits(leaf) for key, leaf in leaves.items() if key != "valid"}
         self._tables = {
             key: array.reshape(len(array) * array.shape[1], -1).view(np.uint8)
@@ -147,7 +147,7 @@ def _bits(leaf: torch.Tensor) -> NDArray[Any]:
 
 def as_trajectories(episodes: ResidentEpisodes, schema: Json, metadata: Json) -> TrajectorySet:
     """The episodes as a dataset for the views, each up to its last valid step."""
-    layout = episodes.layout
+    step_flags = episodes.step_flags
     leaves = {
         f"transitions/{dotted(key)}": leaf for key, leaf in episodes.leaves.items() if not leaf.is_complex()
     }
@@ -160,18 +160,21 @@ def as_trajectories(episodes: ResidentEpisodes, schema: Json, metadata: Json) ->
         )
         for name, leaf in leaves.items()
     }
-    numbers = layout.identities[:, 1].tolist()
+    numbers = step_flags.identities[:, 1].tolist()
     catalog = Catalog(
         format="source",
         path=None,
-        ids=[str(number) for number in (numbers if len(set(numbers)) == len(layout) else range(len(layout)))],
-        lengths=np.maximum(layout.ends, 1),
-        splits=["train"] * len(layout),
+        ids=[
+            str(number)
+            for number in (numbers if len(set(numbers)) == len(step_flags) else range(len(step_flags)))
+        ],
+        lengths=np.maximum(step_flags.ends, 1),
+        splits=["train"] * len(step_flags),
         fields=fields,
         metadata={"dt": schema["action"]["step_dt"], "schema": schema, **metadata},
         trajectory_metadata=[
             {"row": row} | ({} if generation is None else {"generation": generation})
-            for row, generation in enumerate(layout.generations)
+            for row, generation in enumerate(step_flags.generations)
         ],
     )
     return TrajectorySet(MemoryReader(catalog, leaves))

@@ -20,10 +20,10 @@ from dynexplore.sampling.fetch.cache import Cache
 from dynexplore.sampling.keys import as_stored
 from dynexplore.sampling.loading.ranks import OwnRank
 from dynexplore.sampling.pipeline import Pipeline
-from dynexplore.sampling.runs import Anchors, Reason, Runs
+from dynexplore.sampling.plan.runs import Anchors, Reason, Runs
 from dynexplore.sources import language
 from dynexplore.sources.draws import Pool
-from dynexplore.sources.layout import SourceLayout, padding_of
+from dynexplore.sources.flags import SourceFlags, padding_of
 from dynexplore.sources.quota import Quota
 from dynexplore.sources.schema import checked_schema
 from dynexplore.sources.spec import SequenceSpecCfg, checked_spec
@@ -52,10 +52,10 @@ class BatchSource(Protocol):
 
 
 class Episodes(Protocol):
-    """A source's data at one moment: a layout, and the payload that goes with it."""
+    """A source's data at one moment: its step flags, and the payload that goes with them."""
 
     @property
-    def layout(self) -> SourceLayout: ...
+    def step_flags(self) -> SourceFlags: ...
 
     def copy(self, rows: Indices, slots: Slots) -> dict[Key, torch.Tensor]:
         """Every key but the masks as ``[B, slots, ...]``, padded."""
@@ -79,16 +79,16 @@ def context_pipeline(
     return Pipeline(data, keys, cache, nan=nan)
 
 
-def eligible_anchors(layout: SourceLayout, spec: SequenceSpecCfg, rows: Any, steps: Any) -> Anchors:
+def eligible_anchors(step_flags: SourceFlags, spec: SequenceSpecCfg, rows: Any, steps: Any) -> Anchors:
     """The given steps as anchors. One that is not eligible is a ValueError that gives the reason."""
     rows = arguments.integers("rows", as_array(rows).ravel())
     steps = arguments.integers("anchors", as_array(steps).ravel())
     if 1 not in (len(rows), len(steps)) and len(rows) != len(steps):
         raise ValueError(f"There are {len(rows)} rows for {len(steps)} anchors.")
     rows, steps = np.broadcast_arrays(rows, steps)
-    if (outside := (rows < 0) | (rows >= len(layout))).any():
-        raise IndexError(f"Row {rows[outside][0]} is out of range: there are {len(layout):,} episodes.")
-    runs = layout.runs(checked_spec(spec))
+    if (outside := (rows < 0) | (rows >= len(step_flags))).any():
+        raise IndexError(f"Row {rows[outside][0]} is out of range: there are {len(step_flags):,} episodes.")
+    runs = step_flags.runs(checked_spec(spec))
     reasons = runs.why(rows, steps, steps)
     if (bad := np.flatnonzero(reasons != Reason.target)).size:
         place = f"Row {rows[bad[0]]}, step {steps[bad[0]]}"
@@ -140,8 +140,8 @@ class ContextSource:
         return jsontext.plain_mapping(self._schema, "schema")
 
     @property
-    def layout(self) -> SourceLayout:
-        return self.episodes().layout
+    def step_flags(self) -> SourceFlags:
+        return self.episodes().step_flags
 
     def sample_context(
         self, batch_size: int, spec: SequenceSpecCfg, *, generator: torch.Generator | None = None
@@ -156,7 +156,7 @@ class ContextSource:
             DataBudgetExhaustedError: The quota cannot pay for the whole batch.
         """
         size, episodes = arguments.integer("batch_size", batch_size, 1), self.episodes()
-        runs = episodes.layout.runs(checked_spec(spec))
+        runs = episodes.step_flags.runs(checked_spec(spec))
         if size * spec.slots > MAX_BATCH_SLOTS:
             raise ValueError(f"A batch may have {MAX_BATCH_SLOTS:,} slots; this has {size * spec.slots:,}.")
         if (quota := self.quota) is None:
@@ -165,7 +165,7 @@ class ContextSource:
             )
             batch = self._assemble(episodes, runs, anchors, spec)
         else:
-            quota.check(episodes.layout)
+            quota.check(episodes.step_flags)
             with quota.lock:
                 anchors = quota.draw(runs, size, spec, generator, self.own_rank())
                 batch = self._assemble(episodes, runs, anchors, spec)
@@ -178,8 +178,8 @@ class ContextSource:
         episodes = self.episodes()
         return self._assemble(
             episodes,
-            episodes.layout.runs(checked_spec(spec)),
-            eligible_anchors(episodes.layout, spec, rows, anchors),
+            episodes.step_flags.runs(checked_spec(spec)),
+            eligible_anchors(episodes.step_flags, spec, rows, anchors),
             spec,
         )
 
@@ -191,7 +191,7 @@ class ContextSource:
         """
         if (ids := batch.get("frame_ids", None)) is not None:
             drawn = ids[batch["valid"]][:, :2].numpy(force=True)
-            language.check_origin(drawn, self.layout.identities, self.source_id)
+            language.check_origin(drawn, self.step_flags.identities, self.source_id)
         return language.resolve_language(self.metadata.get("language"), batch)
 
     def configure_sampling_budget(self, budget: int, hard_limit: int) -> None:
@@ -201,7 +201,7 @@ class ContextSource:
             ValueError: ``0 < budget <= hard_limit < 2**63`` does not hold.
             RuntimeError: There is a quota already, or a batch has been drawn.
         """
-        quota = Quota(self.layout, budget, hard_limit)
+        quota = Quota(self.step_flags, budget, hard_limit)
         with _CONFIGURING:
             if self.quota is not None or self._sampled:
                 raise RuntimeError("A budget can be configured once, before any sampling. Make a new source.")
@@ -212,27 +212,27 @@ class ContextSource:
         counters = ("remaining_chunks", "unlocked_remaining_chunks", "total_delivered_chunks")
         snapshot: Json = {"enabled": False, "rows": [], **dict.fromkeys(counters)}
         if quota := self.quota:
-            quota.check(layout := self.layout)
+            quota.check(step_flags := self.step_flags)
             with quota.lock:
-                snapshot = quota.snapshot(layout)
+                snapshot = quota.snapshot(step_flags)
         return {**snapshot, "clock_origin_monotonic_ns": self._clock_origin}
 
     def credit_in_group(self, spec: SequenceSpecCfg, batch_size: int) -> int | None:
         """The credit that ``spec`` can reach, for the ranks to compare. None if they need not."""
-        layout, quota = self.quota_copy()
-        return None if quota is None else quota.credit(layout.runs(spec))
+        step_flags, quota = self.quota_copy()
+        return None if quota is None else quota.credit(step_flags.runs(spec))
 
-    def quota_copy(self) -> tuple[SourceLayout, Quota | None]:
-        """The layout and a private copy of the quota, for views and what-if runs."""
-        layout = self.layout
+    def quota_copy(self) -> tuple[SourceFlags, Quota | None]:
+        """The step flags and a private copy of the quota, for views and what-if runs."""
+        step_flags = self.step_flags
         if (quota := self.quota) is None:
-            return layout, None
-        quota.check(layout)
-        copy = Quota(layout, quota.budget, quota.hard_limit)
+            return step_flags, None
+        quota.check(step_flags)
+        copy = Quota(step_flags, quota.budget, quota.hard_limit)
         with quota.lock:
             copy.restore(quota.assigned, quota.remaining, quota.total_delivered)
             copy.identities = quota.identities.copy()
-        return layout, copy
+        return step_flags, copy
 
     def state_dict(self) -> Json:
         """The quota's credit as plain JSON, tied to this source's data."""
@@ -254,11 +254,11 @@ class ContextSource:
         arguments.same_settings("This source", state, self._identity() | limits)
         if state.get("budget") is None:
             return
-        layout = self.layout
-        quota = self.quota or Quota(layout, state["budget"], state.get("hard_limit", 0))
-        quota.check(layout)
-        delivered = _checked_deliveries(state.get("delivered"), len(layout), quota.budget)
-        rows = range(len(layout))
+        step_flags = self.step_flags
+        quota = self.quota or Quota(step_flags, state["budget"], state.get("hard_limit", 0))
+        quota.check(step_flags)
+        delivered = _checked_deliveries(state.get("delivered"), len(step_flags), quota.budget)
+        rows = range(len(step_flags))
         remaining = [quota.budget - delivered.get(row, quota.budget) for row in rows]
         with quota.lock:
             quota.restore([row in delivered for row in rows], remaining, sum(delivered.values()))
@@ -271,7 +271,9 @@ class ContextSource:
         batch = episodes.copy(anchors.positions, slots)
         if self.makes_frame_ids and "frame_ids" not in batch:
             ids = np.empty((len(slots), slots.width, 3), np.int64)
-            ids[..., 0], ids[..., 1] = episodes.layout.identities.take(anchors.positions, axis=0).T[..., None]
+            ids[..., 0], ids[..., 1] = episodes.step_flags.identities.take(anchors.positions, axis=0).T[
+                ..., None
+            ]
             ids[..., 2] = slots.steps
             batch["frame_ids"] = torch.from_numpy(pad(ids, slots, "frame_ids"))
         supervised = slots.real.copy()

@@ -11,7 +11,7 @@ from tensordict import TensorDictBase
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count
 from dynexplore.data.trajectories import TrajectorySet
-from dynexplore.sources.layout import run_number
+from dynexplore.sources.flags import run_number
 from dynexplore.sources.resident import ResidentEpisodes, as_trajectories, check_leaves, layout_of, leaves_of
 from dynexplore.sources.schema import check_against
 from dynexplore.sources.source import ContextSource
@@ -65,7 +65,7 @@ class TensorDataSource(ContextSource):
         with torch.inference_mode(False), torch.no_grad():  # An inference tensor would hide its edits.
             self.data = data.to_tensordict() if copy_data else data
         self._revision: _Revision | None = None
-        if not self.layout.ends.any():  # Later, an edit that leaves none makes the data unavailable.
+        if not self.step_flags.ends.any():  # Later, an edit that leaves none makes the data unavailable.
             raise ValueError("valid must be true somewhere; no row has a valid step.")
 
     def __repr__(self) -> str:

@@ -20,15 +20,15 @@ from dynexplore.data.step_columns import GAP_PERIODS, OTHER_UNIT, read_ticks, us
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.errors import DatasetError
-from dynexplore.sampling.buffers import torch_dtype
 from dynexplore.sampling.damage import warn_of_losses
+from dynexplore.sampling.fetch.buffers import torch_dtype
 from dynexplore.sampling.fetch.cache import DEFAULT_CACHE, Cache
 from dynexplore.sampling.loading.ranks import placement
 from dynexplore.sampling.pipeline import Pipeline
-from dynexplore.sampling.plan import Plan
-from dynexplore.sampling.runs import TIME_GAP, Anchors
-from dynexplore.sources.dataset_layout import dataset_layout
-from dynexplore.sources.layout import FLAG_KEYS, INTEGER_KEYS, SourceLayout, run_number
+from dynexplore.sampling.plan.index import Plan
+from dynexplore.sampling.plan.runs import TIME_GAP, Anchors
+from dynexplore.sources.dataset_flags import dataset_flags
+from dynexplore.sources.flags import FLAG_KEYS, INTEGER_KEYS, SourceFlags, run_number
 from dynexplore.sources.schema import check_against, checked_schema
 from dynexplore.sources.source import GROUP, ContextSource, Key, context_pipeline, pad
 from dynexplore.sources.spec import SequenceSpecCfg
@@ -38,7 +38,7 @@ RATE_TOLERANCE = 0.025  # So that 0.033 passes for 1/30, and 24 Hz does not for 
 
 @dataclass(frozen=True)
 class _DiskEpisodes:
-    layout: SourceLayout
+    step_flags: SourceFlags
     pipeline: Pipeline
 
     def copy(self, rows: Indices, slots: Slots) -> dict[Key, torch.Tensor]:
@@ -46,8 +46,8 @@ class _DiskEpisodes:
         batch = {key: values.cpu() for key, values in self.pipeline.run(plan).items()}
         if batch["actions"].ndim == 2:
             batch["actions"] = batch["actions"].unsqueeze(-1)
-        flat = self.layout.starts[rows, None] + slots.steps
-        for key, column in self.layout.columns.items():
+        flat = self.step_flags.starts[rows, None] + slots.steps
+        for key, column in self.step_flags.columns.items():
             if key not in ("valid", "excluded", TIME_GAP):
                 batch[key] = torch.from_numpy(pad(column.take(flat, axis=0), slots, key))
         return batch
@@ -105,9 +105,9 @@ class TrajectorySource(ContextSource):
         if self._is_placed:
             self.own_rank = functools.partial(int, self.rank)
         keys = (*FLAG_KEYS, *INTEGER_KEYS)
-        layout = dataset_layout(part, schema["action"]["step_dt"], run_number(self.source_id), keys)
+        step_flags = dataset_flags(part, schema["action"]["step_dt"], run_number(self.source_id), keys)
         self._episodes = _DiskEpisodes(
-            self._with_tasks(layout, part), context_pipeline(part, fields, cache, nan)
+            self._with_tasks(step_flags, part), context_pipeline(part, fields, cache, nan)
         )
         self._fields = tuple(fields.values())
 
@@ -143,32 +143,32 @@ class TrajectorySource(ContextSource):
         )
 
     def _data_digest(self) -> str:
-        data, keys = self.trajectories, {*self.layout.columns, "timestamp"}
+        data, keys = self.trajectories, {*self.step_flags.columns, "timestamp"}
         flags = [name for name in data.fields if bare_name(name) in keys]
         return data.fingerprint_of([*self._fields, *flags])
 
-    def _with_tasks(self, layout: SourceLayout, part: TrajectorySet) -> SourceLayout:
+    def _with_tasks(self, step_flags: SourceFlags, part: TrajectorySet) -> SourceFlags:
         """Number the trajectories' task texts over the whole dataset, so that every subset agrees."""
         tasks = [metadata.get("task") for metadata in part.reader.catalog.trajectory_metadata]
         texts = dict.fromkeys(task for task in tasks if isinstance(task, str))
         language = self.metadata.get("language")
         language = language if isinstance(language, dict) else {}
-        if not texts or ("task_index" in layout.columns and "task" in language):
-            return layout
-        if "task_index" in layout.columns:  # Each trajectory's text is that of its first step's index.
-            firsts = layout.columns["task_index"][layout.starts[:-1]].tolist()
+        if not texts or ("task_index" in step_flags.columns and "task" in language):
+            return step_flags
+        if "task_index" in step_flags.columns:  # Each trajectory's text is that of its first step's index.
+            firsts = step_flags.columns["task_index"][step_flags.starts[:-1]].tolist()
             self.metadata["language"] = language | {
                 "task": {n: tasks[row] for n, row in zip(firsts, part.rows, strict=True) if tasks[row]}
             }
-            return layout
+            return step_flags
         numbers = {text: number for number, text in enumerate(texts)}
         self.metadata["language"] = language | {"task": dict(enumerate(texts))}
         index = np.array(
             [numbers[tasks[row]] if isinstance(tasks[row], str) else -1 for row in part.rows],
             np.int64,
         )
-        columns = {**layout.columns, "task_index": np.repeat(index, part.lengths)}
-        return SourceLayout(layout.lengths, columns, layout.identities)
+        columns = {**step_flags.columns, "task_index": np.repeat(index, part.lengths)}
+        return SourceFlags(step_flags.lengths, columns, step_flags.identities)
 
 
 def _nested(data: TrajectorySet, obs: Sequence[str]) -> dict[Key, str]:

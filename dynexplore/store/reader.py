@@ -23,7 +23,7 @@ from dynexplore.errors import DatasetChangedError, DatasetError
 from dynexplore.io import files, hdf5
 from dynexplore.store import offsets
 from dynexplore.store.contents import Contents, read_contents
-from dynexplore.store.first_touch import FirstTouch
+from dynexplore.store.lazy_verifier import LazyVerifier
 from dynexplore.store.manifest import MANIFEST, is_intact, stored_fields
 
 # An entry of `StoreReader.offsets` is a byte offset in the shard, or one of these.
@@ -49,7 +49,7 @@ class StoreReader(Reader):
         self.columns = {name: column for column, name in enumerate(self._stored)}
         self.shard_of = np.repeat(np.arange(len(self.shards)), np.diff(contents.firsts))
         self.offsets = np.full((len(contents.ids), len(self._stored)), UNCHECKED, np.int64)
-        self._checks = FirstTouch(contents, [shard.file for shard in self.shards], self._stored)
+        self._checks = LazyVerifier(contents, [shard.file for shard in self.shards], self._stored)
         fields, problems = _labelled(self._stored, contents.head["metadata"])
         problems += [
             self._shard_loss(shard, "it is missing")

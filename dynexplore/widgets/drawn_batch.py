@@ -10,10 +10,10 @@ from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.plots.sampling import draw_contexts
 from dynexplore.plots.slots import batch_row
 from dynexplore.plots.stack import Area
-from dynexplore.sampling.runs import Anchors
-from dynexplore.sources.dataset_layout import dataset_layout
+from dynexplore.sampling.plan.runs import Anchors
+from dynexplore.sources.dataset_flags import dataset_flags
 from dynexplore.sources.draws import Pool
-from dynexplore.sources.layout import SourceLayout
+from dynexplore.sources.flags import SourceFlags
 from dynexplore.sources.quota import Quota
 from dynexplore.sources.spec import SequenceSpecCfg
 from dynexplore.widgets import markup
@@ -26,7 +26,7 @@ ROWS = 16
 
 @dataclass(frozen=True, eq=False)
 class _Draw:
-    layout: SourceLayout
+    step_flags: SourceFlags
     anchors: Anchors
     places: list[tuple[str, int]]
 
@@ -52,12 +52,12 @@ class DrawnBatch:
                     (state.selection, self._split),
                     lambda: state.selection.select(split=self._split),
                 )
-            layout = (
-                state.source.layout
+            step_flags = (
+                state.source.step_flags
                 if state.source
-                else memo("layout", data, lambda: dataset_layout(data, data.dt))
+                else memo("step_flags", data, lambda: dataset_flags(data, data.dt))
             )
-            drawn = memo("draw", (layout, spec, self._seed), lambda: self._sample(data, layout, spec))
+            drawn = memo("draw", (step_flags, spec, self._seed), lambda: self._sample(data, step_flags, spec))
         show(self.sample, drawn)
         if drawn is None:
             self._note.value = markup.note("No step is eligible, or no credit is left.") if self._seed else ""
@@ -75,11 +75,13 @@ class DrawnBatch:
             "Click a row to open it.", None if state.source else f" Drawn from {self._split}."
         )
         area = Area(0, 0, None, self._canvas.width, self._canvas.theme)
-        self._canvas.draw(drawn, lambda: draw_contexts(None, labels, drawn.layout, spec, drawn.anchors, area))
+        self._canvas.draw(
+            drawn, lambda: draw_contexts(None, labels, drawn.step_flags, spec, drawn.anchors, area)
+        )
 
-    def _sample(self, data: TrajectorySet, layout: SourceLayout, spec: SequenceSpecCfg) -> _Draw | None:
-        runs = layout.runs(spec)
-        generator, quota = torch.Generator().manual_seed(self._seed), self._quota(layout)
+    def _sample(self, data: TrajectorySet, step_flags: SourceFlags, spec: SequenceSpecCfg) -> _Draw | None:
+        runs = step_flags.runs(spec)
+        generator, quota = torch.Generator().manual_seed(self._seed), self._quota(step_flags)
         size = ROWS if quota is None else min(ROWS, quota.credit(runs))
         if not len(runs.usable) or not size:
             return None
@@ -88,9 +90,9 @@ class DrawnBatch:
         else:
             anchors = quota.draw(runs, size, spec, generator)
         places = zip(anchors.positions.tolist(), anchors.steps.tolist(), strict=True)
-        return _Draw(layout, anchors, [(data.ids[row], step) for row, step in places])
+        return _Draw(step_flags, anchors, [(data.ids[row], step) for row, step in places])
 
-    def _quota(self, layout: SourceLayout) -> Quota | None:
+    def _quota(self, step_flags: SourceFlags) -> Quota | None:
         """A copy of the credit that the episodes on show have left. One that an engine has replaced has none."""
         subject = self._view.state.subject
         if subject.sampler is None or (subject.engine and subject.engine.get_stats()["state"] != "running"):
@@ -98,9 +100,9 @@ class DrawnBatch:
         if (live := subject.sampler.quota_copy()[1]) is None:
             return None
         left = dict(zip(map(tuple, live.identities.tolist()), live.remaining.tolist(), strict=True))
-        quota = Quota(layout, live.budget, live.hard_limit)
+        quota = Quota(step_flags, live.budget, live.hard_limit)
         quota.restore(
-            quota.assigned, [left.get(tuple(identity), 0) for identity in layout.identities.tolist()], 0
+            quota.assigned, [left.get(tuple(identity), 0) for identity in step_flags.identities.tolist()], 0
         )
         return quota
 

@@ -9,9 +9,9 @@ import pandas as pd
 
 from dynexplore._base.wording import count, ending, shorten, some
 from dynexplore.analysis.trajectory_plan import TrajectoryPlan, Weights
-from dynexplore.data.decisions import Cut
+from dynexplore.data.decisions.record import Cut
 from dynexplore.plots.style import REASON_LOOKS
-from dynexplore.sampling.reasons import NAMES, SlotRow, gap_at
+from dynexplore.sampling.plan.reasons import NAMES, SlotRow, gap_at
 from dynexplore.widgets import markup
 from dynexplore.widgets.markup import Markup, tag
 
@@ -27,7 +27,7 @@ def cause(plan: TrajectoryPlan, cuts: tuple[Cut, ...], reason: str, step: int, a
         case "before_start":
             return "the trajectory starts at step 0"
         case "after_end":
-            end = int(plan.view.layout.ends[plan.position])
+            end = int(plan.view.step_flags.ends[plan.position])
             return (
                 f"the trajectory's last valid step is {end - 1:,}"
                 if end

@@ -8,7 +8,6 @@ import pandas as pd
 
 from dynexplore.analysis.overlays import prediction_errors
 from dynexplore.analysis.quality.table import quality
-from dynexplore.data.conventions import has_motion
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.io import files
 
@@ -33,7 +32,7 @@ class Measuring:
 
     def __init__(self, state: "State") -> None:
         self._state, self._data = state, state.subject.data
-        self._has_quality = has_motion(self._data)
+        self._has_quality = bool(self._data.fields_of("action") or self._data.fields_of("state"))
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="dynexplore-measure", daemon=True)
         self._recut: set[str] = set()

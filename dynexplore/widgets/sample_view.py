@@ -7,9 +7,9 @@ import ipywidgets
 from dynexplore._base.wording import ending
 from dynexplore.analysis.contents import Contents, read_contents, skipped_functions
 from dynexplore.analysis.trajectory_plan import TrajectoryPlan
-from dynexplore.data.decisions import Cut
+from dynexplore.data.decisions.record import Cut
 from dynexplore.errors import DatasetChangedError
-from dynexplore.sampling.reasons import SlotRow, slot_rows
+from dynexplore.sampling.plan.reasons import SlotRow, slot_rows
 from dynexplore.widgets import markup, mask_words, slot_grid
 from dynexplore.widgets.markup import Markup
 from dynexplore.widgets.parts import classed, column, html, row, show

@@ -12,7 +12,7 @@ from dynexplore.analysis.coverage import Coverage
 from dynexplore.analysis.trajectory_plan import TrajectoryPlan, Weights
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.errors import DataLossWarning, DatasetChangedError
-from dynexplore.sampling.plan import Chosen
+from dynexplore.sampling.plan.index import Chosen
 from dynexplore.sampling.view import SamplerView
 from dynexplore.sources.contexts import Contexts
 from dynexplore.widgets import markup

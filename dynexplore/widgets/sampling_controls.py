@@ -8,8 +8,8 @@ import ipywidgets
 from dynexplore.analysis.comparison import compare
 from dynexplore.analysis.conventions import Call, conventions
 from dynexplore.analysis.trajectory_plan import TrajectoryPlan
-from dynexplore.sampling.plan import Chosen
-from dynexplore.sampling.reasons import SlotRow, slot_rows
+from dynexplore.sampling.plan.index import Chosen
+from dynexplore.sampling.plan.reasons import SlotRow, slot_rows
 from dynexplore.sources.contexts import Contexts
 from dynexplore.widgets import markup, mask_words
 from dynexplore.widgets.parts import classed, group, offer, show
@@ -94,10 +94,10 @@ class SamplingControls:
         spec, fields = self.spec.spec, self._plotted()
         contexts = memo(
             "contexts",
-            (state.source.layout if state.source else (state.data, id, fields), spec),
+            (state.source.step_flags if state.source else (state.data, id, fields), spec),
             lambda: Contexts(state.source or state.data.select([id]), spec, fields),
         )
-        self.spec.render(contexts.layout)
+        self.spec.render(contexts.step_flags)
         return memo("sampling", contexts, lambda: of_contexts(contexts, state))
 
     def other(self, sampling: Sampling, id: str) -> Other | None:

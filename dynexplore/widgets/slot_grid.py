@@ -11,7 +11,7 @@ from dynexplore._base.wording import ending, shorten
 from dynexplore.analysis.contents import Contents, Numbers, Stage, fittings, leaves
 from dynexplore.analysis.pictures import as_shown
 from dynexplore.plots.style import REASON_LOOKS
-from dynexplore.sampling.reasons import SlotRow
+from dynexplore.sampling.plan.reasons import SlotRow
 from dynexplore.widgets import markup
 from dynexplore.widgets.cameras import image_tag
 from dynexplore.widgets.markup import Markup, tag

@@ -7,7 +7,7 @@ import ipywidgets
 import numpy as np
 
 from dynexplore.data.step_columns import read_flag
-from dynexplore.sources.layout import SourceLayout
+from dynexplore.sources.flags import SourceFlags
 from dynexplore.sources.spec import SequenceSpecCfg
 from dynexplore.widgets.parts import classed, column, heading, offer, show
 from dynexplore.widgets.view import View
@@ -58,7 +58,7 @@ class SpecControls:
                 state.spec = SequenceSpecCfg(next(reach), next(reach))
         return state.spec
 
-    def render(self, layout: SourceLayout | None) -> None:
+    def render(self, layout: SourceFlags | None) -> None:
         """With no layout, only H and F are in use."""
         spec = self.spec
         self.history_length.value = spec.history_length
@@ -82,7 +82,7 @@ class SpecControls:
         )
         show(self._filter, offered)
 
-    def _present(self, layout: SourceLayout) -> list[int]:
+    def _present(self, layout: SourceFlags) -> list[int]:
         """The newest generations of the source, or of the whole dataset."""
         if "generations" not in layout.columns:
             return []

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from dynexplore.analysis.unwrapping import is_a, unwrapped
-from dynexplore.data import curation_file
 from dynexplore.data.catalog import Catalog
+from dynexplore.data.decisions import file as curation_file
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import open_dataset
-from dynexplore.formats.memory import MemoryReader
+from dynexplore.formats.memory.reader import MemoryReader
 from dynexplore.io import files
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import ipywidgets
 
 from dynexplore._base.wording import ending
-from dynexplore.analysis.signals import choose_channels, is_bookkeeping, plottable
+from dynexplore.analysis.signals import choose_channels, plottable
 from dynexplore.data.catalog import bare_name, extra_rows
 from dynexplore.plots.stack import Panel
 from dynexplore.widgets import markup
@@ -81,7 +81,11 @@ class TimelineTab(View):
 
     def _render_picker(self) -> None:
         fields, chosen = self.state.data.fields, self.state.channels
-        names = list(dict.fromkeys([*sorted(plottable(fields), key=is_bookkeeping), *chosen]))
+        names = list(
+            dict.fromkeys(
+                [*sorted(plottable(fields), key=lambda name: not fields[name].is_measured), *chosen]
+            )
+        )
         labels = [ending(bare_name(name), 29) + (" (state)" if extra_rows(name) else "") for name in names]
         offer(self.fields, list(zip(labels, names, strict=True)), tuple(chosen))
         options = [

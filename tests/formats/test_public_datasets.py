@@ -16,18 +16,18 @@ from tests.support.lerobot import decode_in_order
 
 # The first lengths, the number of episodes and the number of steps.
 TRUTH = {
-    "robomimic/robosuite-lift": ([482, 510, 392], 3, 1384),
-    "robomimic/robosuite-handover": ([641, 522, 376, 307, 253, 247, 429], 7, 2775),
-    "d4rl/fetchpush": ([50, 50, 50], 3, 150),
-    "d4rl/maze2d-umaze": ([], 137, 10_000),
-    "maniskill/pickcube": ([50, 50], 2, 100),
+    "robomimic/robosuite-lift/demo.hdf5": ([482, 510, 392], 3, 1384),
+    "robomimic/robosuite-handover/demo.hdf5": ([641, 522, 376, 307, 253, 247, 429], 7, 2775),
+    "d4rl/fetchpush/FetchPush-v2.hdf5": ([50, 50, 50], 3, 150),
+    "d4rl/maze2d-umaze/maze2d-umaze-v1.hdf5": ([], 137, 10_000),
+    "maniskill/pickcube/trajectory.h5": ([50, 50], 2, 100),
     "lerobot/v30-cosmos-droid": ([722], 1, 722),
     "lerobot/v21-studio-synthetic-image": ([3, 3], 2, 6),
     "lerobot/v21-studio-synthetic-video": ([3, 3], 2, 6),
     "lerobot/v30-studio-synthetic-video": ([3, 3], 2, 6),
     "protomotions/vault-packaged/proto.pt": ([80], 1, 80),
     "protomotions/vault-packaged/proto-g1.pt": ([80], 1, 80),
-    "protomotions/g1-kimodo": ([150], 1, 150),
+    "protomotions/g1-kimodo/output_walk.motion": ([150], 1, 150),
     "zarr/pusht": ([161, 118, 141, 159, 159], 206, 25_650),
 }
 NAMES = marked(TRUTH, torch_files=[name for name in TRUTH if name.startswith("protomotions")])

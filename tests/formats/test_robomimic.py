@@ -40,7 +40,7 @@ def test_lift_windows_equal_plain_slices_in_place_and_converted(lift, tmp_path, 
 
 
 def test_handover_keeps_its_own_clock_and_reports_the_others(outside_data):
-    data = dx.open_dataset(outside_data / "real/robomimic/robosuite-handover")
+    data = dx.open_dataset(outside_data / "real/robomimic/robosuite-handover/demo.hdf5")
     assert (data.lengths.tolist(), data.dt) == ([641, 522, 376, 307, 253, 247, 429], 0.05)
     assert len(data.fields) == 15 and ["another clock" in p.reason for p in data.problems] == [True] * 35
     name = "controller_info/teleop_controls/arm0/rotation"
@@ -115,7 +115,7 @@ def test_isaac_lab_states_pair_with_the_action_taken_from_them(tmp_path):
         demo["states/articulation/robot/joint_position"] = states["q"][1:]
         demo["actions"], demo["obs"] = transitions["action"], states["q"][:-1]
         demo.attrs["success"] = True
-    data = dx.open_dataset(tmp_path)
+    data = dx.open_dataset(tmp_path / "isaac.hdf5")
     for start, stop in [(0, 6), (0, 1), (0, 0), (1, 3), (5, 6)]:
         rows = data.read("demo_0", "states/states.articulation.robot.joint_position", start, stop)
         assert_same(rows, states["q"][start:stop])
@@ -124,9 +124,9 @@ def test_isaac_lab_states_pair_with_the_action_taken_from_them(tmp_path):
 
 def test_libero_keeps_its_instruction_and_rate(tmp_path):
     info, arguments = {"language_instruction": "open the drawer"}, {"env_kwargs": {"control_freq": 20}}
-    path = write_robomimic(tmp_path / "f", [3], problem_info=json.dumps(info), env_args=json.dumps(arguments))
+    write_robomimic(tmp_path / "f", [3], problem_info=json.dumps(info), env_args=json.dumps(arguments))
     data = dx.open_dataset(tmp_path)
-    assert (data.path, data.dt, data.metadata_of("demo_0")["task"]) == (path, 0.05, "open the drawer")
+    assert (data.path, data.dt, data.metadata_of("f/demo_0")["task"]) == (tmp_path, 0.05, "open the drawer")
 
 
 def test_without_actions_the_frames_give_the_length(path):
@@ -185,7 +185,7 @@ def test_paths_as_people_give_them(path, monkeypatch):
     monkeypatch.chdir(path.parent)
     opened = [dx.open_dataset(given) for given in ("~/demo.hdf5", "demo.hdf5", ".")]
     monkeypatch.chdir("/")
-    assert [len(data.read("demo_0", "actions")) for data in opened] == [4, 4, 4]
+    assert [len(data.read(data.ids[0], "actions")) for data in opened] == [4, 4, 4]
     with pytest.raises(FileNotFoundError, match="no file or folder"):
         dx.open_dataset(path.with_name("typo"))
     write_robomimic(path.with_name("second.hdf5"), [2])
@@ -208,7 +208,7 @@ def test_reading_changes_nothing_and_a_later_edit_is_noticed(path):
 def test_a_huge_read_is_refused_before_allocating(tmp_path):
     with h5py.File(tmp_path / "huge.hdf5", "w") as file:
         file.create_dataset("data/demo_0/actions", (10**9, 1000), "f4", chunks=(1, 1000))
-    data = dx.open_dataset(tmp_path)
+    data = dx.open_dataset(tmp_path / "huge.hdf5")
     assert data.read("demo_0", "actions", 5, 7).shape == (2, 1000)
     with pytest.raises(ValueError, match="the limit for one read"):
         data.read("demo_0", "actions")

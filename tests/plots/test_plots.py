@@ -24,7 +24,7 @@ def test_one_bad_step_in_a_million_stays_visible(tmp_path):
     values[[123_457, 654_321, 999_999], 0] = 7, np.nan, -3
     with h5py.File(tmp_path / "long.hdf5", "w") as file:
         file["data/demo_0/actions"] = values
-    line, marks = dx.plots.trajectory(tmp_path, "demo_0").axes[0].lines
+    line, marks = dx.plots.trajectory(tmp_path / "long.hdf5", "demo_0").axes[0].lines
     assert len(line.get_xdata()) < 2000 and (line.get_ydata().min(), line.get_ydata().max()) == (-3, 7)
     assert abs(line.get_xdata()[line.get_ydata().argmax()] - 123_457) < 1000
     assert marks.get_xdata().tolist() == [654_321]

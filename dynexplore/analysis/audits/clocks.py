@@ -1,6 +1,5 @@
 """Clocks in a dataset: telling them from signals, and finding where they jump or run at another rate."""
 
-import re
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,6 @@ from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.errors import DatasetError
 
 CLOCK_SAMPLE = 16
-_CLOCK = re.compile(r"(.*\.)?(time|time_?stamps?)")
 
 
 def without_clocks(data: TrajectorySet, name: str) -> Any:
@@ -48,9 +46,7 @@ def without_clocks(data: TrajectorySet, name: str) -> Any:
 
 
 def time_gaps(data: TrajectorySet, notes: list[str]) -> list[Finding]:
-    clocks = [
-        name for name, form in data.fields.items() if form.channels == 1 and _CLOCK.fullmatch(bare_name(name))
-    ]
+    clocks = [name for name in data.fields_of("clock") if data.fields[name].channels == 1]
     field = min(clocks, key=lambda name: bare_name(name) != "timestamp", default=None)
     if field is None or not len(data):
         notes.append("It has no timestamps, so gaps in time could not be decided.")

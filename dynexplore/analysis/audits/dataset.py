@@ -1,7 +1,6 @@
 """``audit_dataset``: leaks, duplicates, gaps in time, NaNs and dead channels, in one pass."""
 
 import itertools
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -20,7 +19,6 @@ from dynexplore.analysis.audits.report import AuditReport, Finding
 from dynexplore.analysis.audits.teleoperation import recording_faults
 from dynexplore.analysis.pictures import cameras
 from dynexplore.analysis.quality.motion import quietly
-from dynexplore.analysis.signals import is_bookkeeping
 from dynexplore.data.catalog import Field, bare_name, extra_rows
 from dynexplore.data.reader import Piece
 from dynexplore.data.splits import SPLITS
@@ -28,11 +26,8 @@ from dynexplore.data.step_columns import read_usable
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.errors import DatasetChangedError, DatasetError
-from dynexplore.sampling.statistics import rounding_noise
+from dynexplore.sampling.normalize.statistics import rounding_noise
 
-_FLAG = re.compile(
-    r"(.*[._])?(dones?|terminals?|terminated|terminations?|truncated|truncations?|timeouts?|success|fail)"
-)
 NOTED_PROBLEMS = 8
 CODEC_ERROR = 3  # The mean difference in levels that encoding a picture again can make.
 
@@ -118,16 +113,12 @@ def _accounting(data: TrajectorySet) -> dict[str, int]:
 def audited_fields(data: TrajectorySet) -> dict[str, Field]:
     """Cameras of whole numbers cannot hold a NaN, and are read only if there is nothing else to compare."""
     fields = {name: data.fields[name] for name in data.full_names(None) if data.fields[name].channels}
-    has_signal = any(not field.is_image and _is_content(name, field) for name, field in fields.items())
+    has_signal = any(not field.is_image and _is_content(field) for name, field in fields.items())
     return {n: f for n, f in fields.items() if not has_signal or not f.is_image or f.dtype.kind == "f"}
 
 
-def _is_measured(name: str) -> bool:
-    return not is_bookkeeping(name) and not _FLAG.fullmatch(bare_name(name))
-
-
-def _is_content(name: str, field: Field) -> bool:
-    return field.dtype.kind != "b" and _is_measured(name)
+def _is_content(field: Field) -> bool:
+    return field.dtype.kind != "b" and field.is_measured
 
 
 class _Scan:
@@ -135,14 +126,12 @@ class _Scan:
 
     def __init__(self, data: TrajectorySet) -> None:
         self._data, self.fields, self.position = data, audited_fields(data), 0
-        content = {
-            name: without_clocks(data, name) for name, f in self.fields.items() if _is_content(name, f)
-        }
+        content = {name: without_clocks(data, name) for name, f in self.fields.items() if _is_content(f)}
         self._content = {
             name: channels for name, channels in content.items() if channels is not None
         } or dict.fromkeys(content, slice(None))
         self._measured = {
-            name for name, field in self.fields.items() if _is_measured(name) and not field.is_image
+            name for name, field in self.fields.items() if field.is_measured and not field.is_image
         }
         self.finder = NearCopyFinder(data, self._content)
         self.faults: list[Finding] = []

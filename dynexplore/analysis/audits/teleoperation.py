@@ -11,7 +11,6 @@ from dynexplore.analysis.audits.report import Finding
 from dynexplore.analysis.quality.films import Film, examined_steps, films, true_cameras
 from dynexplore.analysis.quality.motion import Motion, quietly
 from dynexplore.data.catalog import bare_name
-from dynexplore.data.conventions import ACTIONS, STATES, usual_fields
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.formats.assembly import dig, sidecar
 
@@ -19,7 +18,7 @@ STATISTICS_TOLERANCE = 0.1  # Of a channel's range.
 
 
 def recording_faults(data: TrajectorySet, notes: list[str], *, all_frames: bool) -> list[Finding]:
-    action, state = usual_fields(data, ACTIONS), usual_fields(data, STATES)
+    action, state = data.fields_of("action"), data.fields_of("state")
     if not len(data) or not (action or state or true_cameras(data)):
         return []
     with quietly():

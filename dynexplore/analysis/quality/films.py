@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from dynexplore.analysis.audits.losses import PICTURE_BYTES
 from dynexplore.analysis.quality.motion import Motion, Rows
-from dynexplore.data.catalog import colour_axis, is_camera
+from dynexplore.data.meaning import colour_axis
 from dynexplore.data.parallel import map_pictures
 from dynexplore.data.reader import Piece
 from dynexplore.data.trajectories import TrajectorySet
@@ -20,7 +20,7 @@ MAX_STALE_STEPS = 4
 
 
 def true_cameras(data: TrajectorySet) -> list[str]:
-    return [name for name, field in data.fields.items() if is_camera(name, field)]
+    return [name for name, field in data.fields.items() if field.is_image]
 
 
 def examined_steps(data: TrajectorySet, cameras: Sequence[str], *, all_frames: bool) -> dict[int, int]:

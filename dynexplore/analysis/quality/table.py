@@ -9,7 +9,6 @@ import pandas as pd
 from dynexplore._base.progress import ticking
 from dynexplore.analysis.quality.films import Film, examined_steps, films, true_cameras
 from dynexplore.analysis.quality.motion import Motion, Rows, quietly
-from dynexplore.data.conventions import ACTIONS, STATES, usual_fields
 from dynexplore.data.step_columns import read_usable
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
@@ -36,10 +35,8 @@ def quality(
         progress: Show a progress bar, or call this with the share that is done.
     """
     data = open_dataset(data)
-    action, state = (
-        usual_fields(data, usual) if given is None else data.full_names(given)
-        for given, usual in ((action, ACTIONS), (state, STATES))
-    )
+    action = data.fields_of("action") if action is None else data.full_names(action)
+    state = data.fields_of("state") if state is None else data.full_names(state)
     if not action and not state:
         raise ValueError(
             f"No field of {data.name} has a usual name. Pass action= or state=, from {list(data.fields)}."

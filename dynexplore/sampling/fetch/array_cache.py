@@ -15,7 +15,7 @@ from dynexplore._base.arrays import first_nonfinite
 from dynexplore.data.catalog import Field
 from dynexplore.data.copying import copy_rows
 from dynexplore.data.slots import Indices, Slots
-from dynexplore.sampling import buffers
+from dynexplore.sampling.fetch import buffers
 from dynexplore.sampling.fetch.uploads import on_device, uploaded
 
 _WORDS = {8: torch.int64, 4: torch.int32, 2: torch.int16, 1: torch.uint8}

@@ -14,14 +14,15 @@ from numpy.typing import NDArray
 
 from dynexplore._base import extras, jsontext
 from dynexplore._base.shared_files import SharedFile
-from dynexplore.data.catalog import colour_axis, extra_rows
+from dynexplore.data.catalog import extra_rows
+from dynexplore.data.meaning import colour_axis
 from dynexplore.data.reader import Picture, Reader
 from dynexplore.data.slots import Indices
 from dynexplore.errors import DatasetError
 from dynexplore.io import files
-from dynexplore.sampling.feeds import Feed, delivered_form, is_photo, resize
 from dynexplore.sampling.fetch.budget import Budget
 from dynexplore.sampling.fetch.file_cache import FileCache
+from dynexplore.sampling.fetch.resized_field import ResizedField, delivered_form, is_photo, resize
 
 PATIENCE_SECONDS = 5  # With another process that has claimed a group. It may have been suspended.
 PROBED_STEPS = 1024
@@ -40,7 +41,12 @@ class DecodedFeed:
     """
 
     def __init__(
-        self, reader: Reader, feed: Feed, longest: int, budget: Budget | None, jpeg_quality: int | None
+        self,
+        reader: Reader,
+        feed: ResizedField,
+        longest: int,
+        budget: Budget | None,
+        jpeg_quality: int | None,
     ) -> None:
         own = reader.for_processes(feed.field)
         self.reader, self.can_leave_process, self.feed, self._longest = (

@@ -16,19 +16,19 @@ from dynexplore.data.reader import PAGE_STEPS, Piece, Request
 from dynexplore.data.slots import Indices, Slots
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.errors import DatasetError
-from dynexplore.sampling import buffers
-from dynexplore.sampling.feeds import Feed, delivered_form, is_photo
+from dynexplore.sampling.fetch import buffers
 from dynexplore.sampling.fetch.array_cache import ArrayCache
 from dynexplore.sampling.fetch.cache import DEFAULT_CACHE, Cache, checked_cache, reserving
 from dynexplore.sampling.fetch.decoding import DecodedFeed
 from dynexplore.sampling.fetch.prefetcher import Need, Prefetcher
+from dynexplore.sampling.fetch.resized_field import ResizedField, delivered_form, is_photo
 from dynexplore.sampling.fetch.uploads import on_device, upload, uploaded
 
 MAX_BATCH_BYTES = 4 * MAX_READ_BYTES
 SMALL_ROW_BYTES = 4096  # A whole trajectory of such rows costs little more to read than one.
 CPU = torch.device("cpu")
 
-Asked = Sequence[tuple[Feed, Slots]]
+Asked = Sequence[tuple[ResizedField, Slots]]
 
 
 class Fetcher:
@@ -49,7 +49,7 @@ class Fetcher:
     def __init__(
         self,
         data: TrajectorySet,
-        feeds: Iterable[Feed],
+        feeds: Iterable[ResizedField],
         cache: Cache | None = None,
         *,
         used: NDArray[np.bool_] | None = None,
@@ -59,8 +59,10 @@ class Fetcher:
         self._lengths = data.lengths if used is None else data.lengths * used
         self._forms = {feed: delivered_form(data.fields[feed.field], feed.size) for feed in feeds}
         self._row_bytes = {feed: form.row_bytes for feed, form in self._forms.items()}
-        self._arrays: dict[int, dict[Feed, ArrayCache]] = {}  # By process.
-        self._together: dict[Feed, Indices] = {}  # Each trajectory's group, as `read_together` gives it.
+        self._arrays: dict[int, dict[ResizedField, ArrayCache]] = {}  # By process.
+        self._together: dict[
+            ResizedField, Indices
+        ] = {}  # Each trajectory's group, as `read_together` gives it.
         self._preloaded: Cache | None = None
         self._pid = os.getpid()
         # Now, and not at the first read, so that a DataLoader's workers all get the same file.
@@ -159,7 +161,7 @@ class Fetcher:
             self._data.reader.take(plain, self._page_steps)
         return [on_device(own, device) if isinstance(own, np.ndarray) else own for own in batch]
 
-    def is_known_finite(self, feed: Feed, positions: Indices) -> bool:
+    def is_known_finite(self, feed: ResizedField, positions: Indices) -> bool:
         """Whether what ``fetch`` gave for these trajectories surely has no NaN or infinity."""
         if array := self._own_arrays().get(feed):
             return array.is_finite and not array.is_damaged.take(positions).any()
@@ -171,21 +173,21 @@ class Fetcher:
             return torch.from_numpy(slots.real.copy())
         return uploaded(positions, slots, device).real.clone()
 
-    def _sizes(self, feed: Feed) -> Indices:
+    def _sizes(self, feed: ResizedField) -> Indices:
         return self._lengths + extra_rows(feed.field) * (self._lengths > 0)
 
-    def _need(self, feed: Feed, positions: Indices, slots: Slots) -> Need:
+    def _need(self, feed: ResizedField, positions: Indices, slots: Slots) -> Need:
         decoded = self.decoded[feed]
         return Need(decoded, decoded.first_rows[self._data.rows[positions], None] + slots.steps)
 
-    def _is_mapped(self, feed: Feed) -> bool:
+    def _is_mapped(self, feed: ResizedField) -> bool:
         return not feed.size and self._data.reader.is_mapped(self._longest, feed.field)
 
     @property
     def _longest(self) -> int:
         return int(self._data.rows[self._lengths.argmax()])
 
-    def _decoded_feed(self, feed: Feed) -> DecodedFeed | None:
+    def _decoded_feed(self, feed: ResizedField) -> DecodedFeed | None:
         stored, cache = self._data.fields[feed.field], self._cache
         if (
             not (feed.size or stored.row_bytes > SMALL_ROW_BYTES or stored.is_image)
@@ -200,7 +202,7 @@ class Fetcher:
             cache = DEFAULT_CACHE
         return DecodedFeed(self._data.reader, feed, self._longest, cache.budget if cache else None, quality)
 
-    def _own_arrays(self) -> dict[Feed, ArrayCache]:
+    def _own_arrays(self) -> dict[ResizedField, ArrayCache]:
         """Room is reserved at the first read, so that samples that are never read take none. Small rows come first."""
         if (arrays := self._arrays.get(os.getpid())) is not None:
             return arrays
@@ -219,7 +221,7 @@ class Fetcher:
             return self._arrays.setdefault(os.getpid(), arrays)
 
     def _keep_whole(
-        self, feed: Feed, array: ArrayCache, positions: Indices, *, is_strict: bool = False
+        self, feed: ResizedField, array: ArrayCache, positions: Indices, *, is_strict: bool = False
     ) -> None:
         """Keep these trajectories, and those that the format decodes along with them."""
         reader, rows = self._data.reader, self._data.rows

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from dynexplore.sampling.buffers import torch_dtype
+from dynexplore.sampling.fetch.buffers import torch_dtype
 from dynexplore.sampling.ops.base import Form, Function, Op, constant, floats
 
 

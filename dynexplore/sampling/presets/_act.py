@@ -13,14 +13,14 @@ from dynexplore.data.catalog import bare_name
 from dynexplore.data.slots import Slots
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
-from dynexplore.sampling.fitting import fit_normalizer
-from dynexplore.sampling.normalizer import Normalizer
+from dynexplore.sampling.normalize.fitting import fit_normalizer
+from dynexplore.sampling.normalize.normalizer import Normalizer
+from dynexplore.sampling.normalize.statistics import FieldStatistics
 from dynexplore.sampling.pipeline import Tensors
-from dynexplore.sampling.plan import Plan
+from dynexplore.sampling.plan.index import Plan
+from dynexplore.sampling.plan.runs import Anchors
 from dynexplore.sampling.presets._pictures import colours_first, unit_floats
-from dynexplore.sampling.runs import Anchors
 from dynexplore.sampling.samples import Samples
-from dynexplore.sampling.statistics import FieldStatistics
 from dynexplore.sampling.takes import Take
 
 CAMERAS = "observations.images."

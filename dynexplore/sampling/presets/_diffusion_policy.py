@@ -12,10 +12,10 @@ from dynexplore.data.catalog import bare_name
 from dynexplore.data.slots import Indices, Slots
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
-from dynexplore.sampling.buffers import fill_slots
+from dynexplore.sampling.fetch.buffers import fill_slots
 from dynexplore.sampling.pipeline import Tensors
-from dynexplore.sampling.plan import Plan
-from dynexplore.sampling.runs import Anchors
+from dynexplore.sampling.plan.index import Plan
+from dynexplore.sampling.plan.runs import Anchors
 from dynexplore.sampling.samples import Samples
 from dynexplore.sampling.takes import Take
 

@@ -1,15 +1,15 @@
 """Where episodes terminate or are cut short, going by what each source means by its flags."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore.data.catalog import TERMINATED, TRUNCATED, bare_name
+from dynexplore.data.catalog import bare_name
+from dynexplore.data.meaning import Role
 from dynexplore.data.step_columns import read_flag
 from dynexplore.data.trajectories import TrajectorySet
-from dynexplore.sampling.layout import Layout
+from dynexplore.sampling.plan.flags import StepFlags
 
 OVER = ("dones", "done", "next.done")  # These are set at a time limit too.
 
@@ -31,9 +31,9 @@ def flag_names(
     next observation is stored, or the user says that each last step is terminal, that step is a real one.
     """
     return FlagNames(
-        terminated if isinstance(terminated, bool) else _flag_name(data, terminated, TERMINATED),
-        _flag_name(data, truncated, TRUNCATED),
-        None if is_next_stored or terminated is True else _flag_name(data, None, ["is_last"]),
+        terminated if isinstance(terminated, bool) else _flag_name(data, terminated, "terminated"),
+        _flag_name(data, truncated, "truncated"),
+        None if is_next_stored or terminated is True else _flag_name(data, None, "last"),
     )
 
 
@@ -44,26 +44,26 @@ class Endings:
         terminated: Nothing follows the step, so its target does not bootstrap.
         truncated: The episode was cut short after the step.
         is_filler: The step only holds the final observation. It is the last of its run.
-        layout: The given one, with time also broken where the environment was reset.
+        step_flags: The given one, with time also broken where the environment was reset.
     """
 
-    def __init__(self, data: TrajectorySet, layout: Layout, names: FlagNames) -> None:
+    def __init__(self, data: TrajectorySet, step_flags: StepFlags, names: FlagNames) -> None:
         self.terminated, self.truncated, self.is_filler = (is_set(data, name) for name in names)
         if names.terminated is True:  # At each trajectory's last usable step, since its end may be trimmed.
-            runs = layout.runs()
+            runs = step_flags.runs()
             is_last = np.diff(runs.positions, append=-1) != 0
-            self.terminated[(layout.starts[runs.positions] + runs.last)[is_last]] = True
+            self.terminated[(step_flags.starts[runs.positions] + runs.last)[is_last]] = True
         elif names.terminated in OVER:
             self.terminated &= ~self.truncated
         resets = is_over(self.truncated) & ~self.is_filler
         resets[1:] |= self.is_filler[:-1]
-        self.layout = layout.with_breaks(resets) if resets.any() else layout
+        self.step_flags = step_flags.with_breaks(resets) if resets.any() else step_flags
         if names.filler:
-            self._move_flags_before_fillers(layout)
+            self._move_flags_before_fillers(step_flags)
 
-    def _move_flags_before_fillers(self, layout: Layout) -> None:
+    def _move_flags_before_fillers(self, step_flags: StepFlags) -> None:
         follows_a_step = np.append(False, ~self.is_filler[:-1])
-        follows_a_step[layout.starts[:-1]] = False
+        follows_a_step[step_flags.starts[:-1]] = False
         fillers = np.flatnonzero(self.is_filler & follows_a_step)
         self.terminated[fillers - 1] |= self.terminated[fillers]
         self.truncated[fillers - 1] |= ~self.terminated[fillers - 1]
@@ -84,8 +84,8 @@ def is_set(data: TrajectorySet, name: str | bool | None) -> NDArray[np.bool_]:
     return np.zeros(data.lengths.sum(), bool)
 
 
-def _flag_name(data: TrajectorySet, given: str | None, usual: Sequence[str]) -> str | None:
-    if (name := given or next(filter(data.has_field, usual), None)) is None:
+def _flag_name(data: TrajectorySet, given: str | None, role: Role) -> str | None:
+    if (name := given or next(iter(data.fields_of(role)), None)) is None:
         return None
     if (field := data.fields[data.full_name(name)]).channels != 1:
         raise ValueError(f"{name} must be one flag a step, but its rows are {field.shape}.")

@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 
-from dynexplore.data.catalog import bare_name, is_camera
+from dynexplore.data.catalog import bare_name
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.sampling.pipeline import Tensors
-from dynexplore.sampling.plan import Plan
+from dynexplore.sampling.plan.index import Plan
 from dynexplore.sampling.presets._pictures import colours_first, unit_floats
 from dynexplore.sampling.samples import Samples
 from dynexplore.sampling.takes import Take
@@ -89,7 +89,7 @@ class LeRobotSamples(Samples):
 def _camera_kind(data: TrajectorySet, name: str) -> str | None:
     """``"video"`` or ``"image"``, as LeRobot declares it. Another format's cameras count as videos."""
     if data.format != "lerobot":
-        return "video" if is_camera(name, data.fields[name]) else None
+        return "video" if data.fields[name].is_image else None
     declared = data.reader.catalog.metadata["features"].get(bare_name(name))
     kind = declared.get("dtype") if isinstance(declared, dict) else None
     return kind if kind in ("video", "image") else None

@@ -5,13 +5,11 @@ from dataclasses import dataclass, replace
 
 from dynexplore._base.wording import some
 from dynexplore.data.catalog import bare_name, extra_rows
-from dynexplore.data.conventions import STATES, usual_fields
+from dynexplore.data.meaning import OBSERVATIONS, Role
 from dynexplore.data.trajectories import TrajectorySet
-from dynexplore.sampling.feeds import Feed
+from dynexplore.sampling.fetch.resized_field import ResizedField
 from dynexplore.sampling.keys import Key
 from dynexplore.sampling.takes import Take
-
-OBSERVATIONS = (r"obs|observations?", *STATES)
 
 Names = str | Sequence[str]
 Fields = Names | Take
@@ -69,7 +67,7 @@ class Observation:
                 f"and {following.stored.shape}. Name fields of the same shapes with next_obs=."
             )
         anchor_feeds = {
-            name: Feed(self.stored_next.get(feed.field, feed.field))
+            name: ResizedField(self.stored_next.get(feed.field, feed.field))
             for name, feed in own.anchor_feeds.items()
         }
         take = replace(following.take, ops=self.take.ops)
@@ -91,7 +89,9 @@ def observations(
     if not isinstance(obs, Mapping):
         if isinstance(next_obs, Mapping):
             raise TypeError("next_obs is a dict, and obs is not. Give both as dicts, or next_obs as fields.")
-        return [_observation(data, ("obs",), take_of(data, "obs", obs, OBSERVATIONS), next_obs)]
+        whole = [name for name in data.fields_of("numbers") if bare_name(name) in OBSERVATIONS]
+        obs = whole[0] if obs is None and len(whole) == 1 else obs
+        return [_observation(data, ("obs",), take_of(data, "obs", obs, "state"), next_obs)]
     if not obs or not all(isinstance(name, str) for name in obs):
         raise ValueError(
             f"obs must map at least one name to a Take, as in {{'state': dx.Take('q')}}; got {obs!r}."
@@ -100,23 +100,25 @@ def observations(
     if not isinstance(next_obs, Mapping) or not next_obs.keys() <= obs.keys():
         raise ValueError(f"next_obs must map some keys of obs ({some(obs)}) to fields; got {next_obs!r}.")
     return [
-        _observation(data, ("obs", name), take_of(data, f"obs[{name!r}]", given, ()), next_obs.get(name))
+        _observation(data, ("obs", name), take_of(data, f"obs[{name!r}]", given, "state"), next_obs.get(name))
         for name, given in obs.items()
     ]
 
 
-def take_of(data: TrajectorySet, role: str, given: Fields | None, usual: tuple[str, ...]) -> Take:
+def take_of(data: TrajectorySet, argument: str, given: Fields | None, role: Role) -> Take:
     """A Take that asks for no offsets gets no axis of slots."""
     take = (
-        given if isinstance(given, Take) else Take(usual_field(data, role, usual) if given is None else given)
+        given
+        if isinstance(given, Take)
+        else Take(only_field(data, argument, role) if given is None else given)
     )
     return replace(take, offsets=0) if take.offsets == (0,) and take.seconds is None else take
 
 
-def usual_field(data: TrajectorySet, role: str, patterns: tuple[str, ...]) -> str:
-    if len(found := usual_fields(data, patterns)) != 1:
+def only_field(data: TrajectorySet, argument: str, role: Role) -> str:
+    if len(found := data.fields_of(role)) != 1:
         raise ValueError(
-            f"Say which field is the {role}, with {role}=. The fields are {some(data.fields, 20)}."
+            f"Say which field is the {argument}, with {argument}=. The fields are {some(data.fields, 20)}."
         )
     return found[0]
 

@@ -2,7 +2,8 @@
 
 import torch
 
-from dynexplore.data.catalog import Field, colour_axis
+from dynexplore.data.catalog import Field
+from dynexplore.data.meaning import colour_axis
 
 
 def colours_first(pictures: torch.Tensor, stored: Field) -> torch.Tensor:

@@ -9,7 +9,7 @@ from dynexplore._base import arguments
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.sampling.pipeline import Tensors
-from dynexplore.sampling.plan import Plan
+from dynexplore.sampling.plan.index import Plan
 from dynexplore.sampling.samples import Samples
 from dynexplore.sampling.takes import Take
 

@@ -11,28 +11,27 @@ import torch
 from dynexplore._base import arguments
 from dynexplore._base.jsontext import Json
 from dynexplore.data.catalog import bare_name, extra_rows
-from dynexplore.data.conventions import ACTIONS, REWARDS
 from dynexplore.data.slots import Indices, Slots
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.sampling.fetch.uploads import on_device
-from dynexplore.sampling.fitting import fit_normalizer
-from dynexplore.sampling.intervals import Intervals
 from dynexplore.sampling.keys import Key
-from dynexplore.sampling.layout import Layout
-from dynexplore.sampling.normalizer import Normalizer
+from dynexplore.sampling.normalize.fitting import fit_normalizer
+from dynexplore.sampling.normalize.normalizer import Normalizer
 from dynexplore.sampling.pipeline import Tensors
-from dynexplore.sampling.plan import Plan
+from dynexplore.sampling.plan.flags import StepFlags
+from dynexplore.sampling.plan.index import Plan
+from dynexplore.sampling.plan.intervals import Intervals
+from dynexplore.sampling.plan.runs import Anchors
 from dynexplore.sampling.presets._endings import Endings, FlagNames, flag_names, is_over, is_set
 from dynexplore.sampling.presets._observations import (
     Fields,
     Names,
     Observation,
     observations,
+    only_field,
     take_of,
-    usual_field,
 )
-from dynexplore.sampling.runs import Anchors
 from dynexplore.sampling.samples import Samples
 from dynexplore.sampling.takes import Take
 
@@ -72,9 +71,8 @@ def transitions(
     if not isinstance(gamma, numbers.Real) or not 0 <= gamma <= 1:
         raise ValueError(f"gamma must be a number from 0 to 1; got {gamma!r}.")
     data = open_dataset(data)
-    seen, done = observations(data, obs, next_obs), take_of(data, "action", action, ACTIONS)
-    # Where TorchRL keeps a plain reward too, that is the one of the step before.
-    reward = reward or usual_field(data, "reward", (r"next\.reward", *REWARDS))
+    seen, done = observations(data, obs, next_obs), take_of(data, "action", action, "action")
+    reward = reward or only_field(data, "reward", "reward")
     if (rewards := data.fields[data.full_name(reward)]).channels != 1:
         raise ValueError(f"reward must be one number a step; a row of {reward} is {rewards.shape}.")
     takes = {
@@ -116,7 +114,9 @@ class TransitionSamples(Samples):
 
     def summary(self) -> str:
         runs, ending = self.runs, self._flags.terminated
-        last_rows = (self.layout.starts[runs.positions] + self._last_steps)[self._last_steps >= runs.first]
+        last_rows = (self.step_flags.starts[runs.positions] + self._last_steps)[
+            self._last_steps >= runs.first
+        ]
         ends = np.count_nonzero(self._endings.terminated[last_rows])
         return f"{super().summary()}, with {ends:,} terminated" + (
             f" by {ending}" if isinstance(ending, str) else ""
@@ -131,7 +131,7 @@ class TransitionSamples(Samples):
         if not (is_short := self._last_steps < runs.last).any():
             return
         is_rewarded = is_set(self.trajectories, name)
-        last_rows = (self.layout.starts[runs.positions] + runs.last)[is_short]
+        last_rows = (self.step_flags.starts[runs.positions] + runs.last)[is_short]
         if is_rewarded.any() and is_rewarded.sum() == is_rewarded[last_rows].sum():
             why = (
                 f"{self._flags.filler} marks as only holding the final observation"
@@ -153,12 +153,12 @@ class TransitionSamples(Samples):
         self._has_masks = any(keys[name].has_slot_axis for name in self._paths)
         return keys | {own.next_name: own.next_key(keys) for own in self._seen}
 
-    def _layout(self) -> Layout:
-        self._endings = Endings(self.trajectories, super()._layout(), self._flags)
-        return self._endings.layout
+    def _step_flags(self) -> StepFlags:
+        self._endings = Endings(self.trajectories, super()._step_flags(), self._flags)
+        return self._endings.step_flags
 
     def _anchor_range(self) -> tuple[Indices, Indices]:
-        runs, starts, endings = self.runs, self.layout.starts, self._endings
+        runs, starts, endings = self.runs, self.step_flags.starts, self._endings
         self._flagged = np.append(np.flatnonzero(endings.terminated | endings.truncated), starts[-1])
         self._up_to_flag = Intervals(np.append(0, self._flagged + 1))
         self._restarts = np.append(0, np.flatnonzero(is_over(endings.terminated)))
@@ -189,12 +189,12 @@ class TransitionSamples(Samples):
         slots, steps = super()._slots(anchors), anchors.steps
         last = steps
         if self._looks_ahead:
-            starts = self.layout.starts.take(anchors.positions)
+            starts = self.step_flags.starts.take(anchors.positions)
             next_flag = self._flagged[self._up_to_flag.find(starts + steps)] - starts
             last = np.minimum(next_flag, self._last_steps[anchors.runs])
             slots["action"] = replace(slots["action"], last=last)
         if self._looks_back:  # A history does not reach into an episode that has terminated.
-            starts = self.layout.starts.take(anchors.positions)
+            starts = self.step_flags.starts.take(anchors.positions)
             restarts = self._restarts[self._restarts.searchsorted(starts + steps, side="right") - 1] - starts
             slots = {name: replace(own, first=np.maximum(own.first, restarts)) for name, own in slots.items()}
         slots["reward"] = rewards = Slots(steps, steps, last, slots["reward"].offsets)
@@ -206,7 +206,7 @@ class TransitionSamples(Samples):
     def _arrange(self, values: Tensors, masks: Tensors, plan: Plan) -> dict[str, Any]:
         rewards, slots = values["reward"][..., 0], plan.slots["reward"]
         dtype, device = torch.promote_types(rewards.dtype, torch.float32), rewards.device
-        last = self.layout.starts.take(plan.anchors.positions) + slots.highest
+        last = self.step_flags.starts.take(plan.anchors.positions) + slots.highest
         terminated, powers = self._endings.terminated.take(last), self._gamma ** np.arange(slots.width + 1)
         discount = powers.take(slots.highest - slots.anchors + 1) * ~terminated
         total = rewards[:, 0]

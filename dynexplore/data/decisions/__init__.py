@@ -1,0 +1,1 @@
+"""What someone decided about a dataset, and the file that keeps it."""

@@ -1,0 +1,1 @@
+"""What several formats use: where an array lies, Parquet tables and video."""

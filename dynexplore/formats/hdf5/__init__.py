@@ -1,0 +1,1 @@
+"""The HDF5 layouts of other tools."""

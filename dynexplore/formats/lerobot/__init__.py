@@ -1,0 +1,1 @@
+"""LeRobot, versions 2 and 3."""

@@ -1,0 +1,1 @@
+"""Files at a URL, and the folder that caches them."""

@@ -1,0 +1,1 @@
+"""Statistics, and the normalizer that is fitted to them."""
