@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from dynexplore._base.arrays import as_array
 from dynexplore._base.wording import some
+from dynexplore.data.arrivals import Arrivals
 from dynexplore.data.catalog import Field, Problem, bare_name
 from dynexplore.data.reader import PAGE_STEPS, Picture, Piece, Reader, Request, take_by_reading
 from dynexplore.data.slots import Indices
@@ -93,6 +94,9 @@ class LayeredReader(Reader):
 
     def find_losses(self, trajectories: Sequence[int]) -> Iterator[Problem]:
         return self.base.find_losses(trajectories)
+
+    def arrivals(self, trajectory: int) -> Sequence[Arrivals]:
+        return self.base.arrivals(trajectory)
 
     def is_mapped(self, trajectory: int, field: str) -> bool:
         return field not in self.own_fields and self.base.is_mapped(trajectory, field)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from dynexplore.data.arrivals import Arrivals
 from dynexplore.data.catalog import Catalog, Problem
 from dynexplore.data.slots import Indices, Slots
 
@@ -84,6 +85,10 @@ class Reader(Protocol):
     def find_losses(self, trajectories: Sequence[int]) -> Iterator[Problem]:
         """Damage to these trajectories that opening does not see, as checksums or a video's own index show it."""
         return iter(())
+
+    def arrivals(self, trajectory: int) -> Sequence[Arrivals]:
+        """When each topic's messages came, where the steps were made by lining them up. It reads nothing."""
+        return ()
 
     def is_mapped(self, trajectory: int, field: str) -> bool:
         """Whether ``take`` copies this array at memory speed, so that caching it would gain nothing."""

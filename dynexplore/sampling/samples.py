@@ -27,7 +27,7 @@ from dynexplore.sampling.normalize.statistics import Statistics, channel_labels
 from dynexplore.sampling.pipeline import Pipeline, Tensors
 from dynexplore.sampling.plan.flags import BREAKS, StepFlags, read_step_flags
 from dynexplore.sampling.plan.index import Chosen, Plan, SampleIndex
-from dynexplore.sampling.plan.reasons import explain
+from dynexplore.sampling.plan.reasons import explain, stale_at
 from dynexplore.sampling.plan.runs import Anchors
 from dynexplore.sampling.sampler import Sampler
 from dynexplore.sampling.takes import MAX_OFFSET, Take
@@ -198,7 +198,7 @@ class Samples(Sampler):
 
         ``step`` is the one that the slot holds, and is missing where it holds a number as padding. ``reason``
         is ``real``, or says what ended the run, at the step ``blocked_at``. If that is a ``time_gap``, a column
-        ``gap`` has the jump of the timestamp.
+        ``gap`` has the jump of the timestamp. If it is ``stale``, ``topic`` and ``age`` say which message is too old.
         """
         return explain(self, index)
 
@@ -232,7 +232,7 @@ class Samples(Sampler):
         return _resolved(self.trajectories, takes, self.reserved)
 
     def _step_flags(self) -> StepFlags:
-        return read_step_flags(self.trajectories, self.breaks)
+        return read_step_flags(self.trajectories, self.breaks, fields=_fields_of(self.keys))
 
     def _anchor_range(self) -> tuple[Indices, Indices]:
         """The first and the last anchor of each run."""
@@ -284,6 +284,11 @@ class Samples(Sampler):
             return (
                 f"{self.split} has no trajectory (the dataset has {self.data.split_counts()}). "
                 "Pass split=None for all of them, or make other splits with data.resplit(...)."
+            )
+        if (stale := self.step_flags.columns.get("stale")) is not None and stale.all():
+            return (
+                f"every step is stale. At the first, {stale_at(self, 0, 0)}. Take fewer fields, or name a topic "
+                "that publishes only on change in open_dataset(on_change=...)."
             )
         if not len(self.runs):
             return "no step is usable, going by the fields valid and continuity_id. To ignore them, pass breaks=()."

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from dynexplore._base import arguments
 from dynexplore.data.catalog import extra_rows
 from dynexplore.data.slots import Indices
+from dynexplore.data.staleness import read_stale
 from dynexplore.data.step_columns import find_gaps, read_excluded, read_final_rows, read_flag, read_ticks
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.sampling.plan.runs import TIME_GAP, Runs
@@ -36,6 +37,7 @@ class StepFlags:
         starts: int64 ``[N + 1]``: step t of trajectory n is at ``starts[n] + t`` in each column.
         columns: The flags and IDs that the data has, such as ``valid`` and ``continuity_id``, and ``TIME_GAP``.
         final_rows: bool ``[N]``, whether a state's final row follows the last step without a break.
+        fields: Those that the column ``stale`` is about, or None for all.
         is_padded: Whether the trajectories are rows of one length, filled up with invalid steps.
     """
 
@@ -46,8 +48,9 @@ class StepFlags:
         lengths: Indices,
         columns: Mapping[str, NDArray[Any]],
         final_rows: NDArray[np.bool_] | None = None,
+        fields: Collection[str] | None = None,
     ) -> None:
-        self.lengths, self.columns = lengths, columns
+        self.lengths, self.columns, self.fields = lengths, columns, fields
         self.starts: Indices = np.cumsum(np.append(0, lengths))
         self.final_rows = np.ones(len(lengths), bool) if final_rows is None else final_rows
         self._runs: dict[object, Runs] = {}
@@ -84,7 +87,9 @@ class StepFlags:
     def with_breaks(self, before: NDArray[np.bool_]) -> "StepFlags":
         """These flags, with time also broken before the given steps."""
         continuity = with_new_ids(self.columns.get("continuity_id"), before, self.lengths)
-        return StepFlags(self.lengths, {**self.columns, "continuity_id": continuity}, self.final_rows)
+        return StepFlags(
+            self.lengths, {**self.columns, "continuity_id": continuity}, self.final_rows, self.fields
+        )
 
     def usable_rows(self, field: str) -> NDArray[np.bool_]:
         """For every row of a field, back to back, whether it is in a run."""
@@ -98,11 +103,16 @@ class StepFlags:
 
 
 def read_step_flags(
-    data: TrajectorySet, breaks: Collection[str] = BREAKS, dt: float | None = None
+    data: TrajectorySet,
+    breaks: Collection[str] = BREAKS,
+    dt: float | None = None,
+    fields: Collection[str] | None = None,
 ) -> StepFlags:
     """The flags of a dataset, from those of the fields named in ``breaks`` that it has, and its exclusions.
 
-    ``dt`` stands in for the dataset's own.
+    Args:
+        dt: Stands in for the dataset's own.
+        fields: The full names of those that are used, by default all. Only they can make a step stale.
     """
     for name in breaks:
         arguments.one_of("Each of breaks", name, BREAKS)
@@ -110,6 +120,8 @@ def read_step_flags(
     final_rows, last_steps = np.ones(len(data), bool), np.cumsum(data.lengths) - 1
     if (excluded := read_excluded(data)) is not None:
         columns["excluded"] = excluded
+    if (stale := read_stale(data, fields)) is not None:
+        columns["stale"] = stale
     if "valid" in breaks and (valid := read_flag(data, "valid")) is not None:
         columns["valid"] = valid != 0
         if (final := read_final_rows(data, "valid")) is not None:
@@ -122,7 +134,7 @@ def read_step_flags(
         before_steps, before_final_rows = gaps
         final_rows &= ~before_final_rows
         columns |= time_gaps(data, before_steps, columns.get("continuity_id"))
-    return StepFlags(data.lengths, columns, final_rows)
+    return StepFlags(data.lengths, columns, final_rows, fields)
 
 
 def time_gaps(

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore.data.slots import Slots
+from dynexplore.data.staleness import Staleness, staleness_at
 from dynexplore.sampling.plan.runs import TIME_GAP, Anchors, Reason, Runs
 from dynexplore.sampling.view import SamplerView
 
@@ -72,6 +73,11 @@ def gap_at(view: SamplerView, position: int, blocked_at: int, anchor: int) -> tu
     return step, float(view.step_flags.column(TIME_GAP, position)[step])
 
 
+def stale_at(view: SamplerView, position: int, step: int) -> Staleness:
+    """The topic that makes a step stale for this sampler, and the age of its message."""
+    return staleness_at(view.trajectories, view.trajectories.ids[position], step, view.step_flags.fields)
+
+
 def explain(view: SamplerView, index: int) -> "pd.DataFrame":
     """The table of ``Samples.explain``."""
     import pandas as pd
@@ -89,7 +95,11 @@ def explain(view: SamplerView, index: int) -> "pd.DataFrame":
         }
         tables.append(pd.DataFrame(columns))
     table, anchors = pd.concat(tables, ignore_index=True), view.plan([index]).anchors
+    position, anchor = int(anchors.positions[0]), int(anchors.steps[0])
     if (is_gap := table["reason"] == Reason.time_gap.name).any():
-        position, anchor = int(anchors.positions[0]), int(anchors.steps[0])
         table["gap"] = table["blocked_at"][is_gap].map(lambda step: gap_at(view, position, step, anchor)[1])
+    if (is_stale := table["reason"] == Reason.stale.name).any():
+        steps = table["blocked_at"][is_stale]
+        causes = {step: stale_at(view, position, step) for step in set(steps)}
+        table[["topic", "age"]] = pd.DataFrame([causes[step] for step in steps], steps.index)
     return table

@@ -33,6 +33,7 @@ class Reason(IntEnum):
     segment_boundary = 8
     segment_rejected = 9
     excluded = 10
+    stale = 11
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Runs:
         mode: str,
         generations: tuple[int, ...] | None,
     ) -> None:
-        used = ["valid", "continuity_id", "excluded"]
+        used = ["valid", "continuity_id", "excluded", "stale"]
         if mode == "segment":
             used += ["segment_id", "segment_accepted"]
         if generations is not None:
@@ -179,6 +180,7 @@ class Runs:
                 faults[reason] = (columns[key][steps] < 0) | (columns[key][steps] != columns[key][anchors])
         if "segment_accepted" in columns:
             faults[Reason.segment_rejected] = ~columns["segment_accepted"][steps]
-        if "excluded" in columns:
-            faults[Reason.excluded] = columns["excluded"][steps]
+        for reason in (Reason.excluded, Reason.stale):
+            if reason.name in columns:
+                faults[reason] = columns[reason.name][steps]
         return faults
