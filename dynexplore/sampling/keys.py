@@ -71,13 +71,11 @@ class Key:
         return all(extra_rows(feed.field) for feed in self.feeds)
 
     @property
-    def colours(self) -> int | None:
-        """The axis of a picture's colours, if it has one."""
+    def colour_axis(self) -> int | None:
+        """Where a picture has its colours. After a resize or a join, its shape alone may no longer tell."""
         if self.form.shape != self.stored.shape or not (self.take.size or len(self.feeds) > 1):
             return colour_axis(self.form.shape)
-        if not self.take.size:
-            return self.join_axis
-        return None if self.recipe.colours_first is None else 0 if self.recipe.colours_first else 2
+        return self.recipe.colour_axis if self.take.size else self.join_axis
 
     @property
     def holds_stored_rows(self) -> bool:
@@ -158,7 +156,7 @@ def resolve(data: TrajectorySet, take: Take, group: str) -> Key:
             recipe,
             size=take.size,
             fit=take.fit,
-            colours_first=None if colours is None else colours == 0,
+            colour_axis=colours,
             colours=None if colours is None else stored.shape[colours],
         )
     return Key(

@@ -30,7 +30,7 @@ class Delivered:
             self._indices = np.linspace(0, count - 1, -(-PICTURES // len(key.offsets))).astype(np.int64)
         self.shape = key.form.shape
         if key.is_picture:
-            self.shape = () if key.colours is None else (key.form.shape[key.colours],)
+            self.shape = () if key.colour_axis is None else (key.form.shape[key.colour_axis],)
 
     def statistics(self) -> FieldStatistics:
         """Over the real slots. With ``per_slot``, each array has a leading axis of slots."""
@@ -67,7 +67,7 @@ class Delivered:
     def _rows(self, plan: Plan, values: NDArray[Any]) -> NDArray[Any]:
         """Rows whose last axes are the statistics'. A masked slot is left out, or is NaN where it has a column."""
         real, channels = plan.slots[self._key.group].real, math.prod(self.shape)
-        if self._key.is_picture and self._key.colours == 0:
+        if self._key.is_picture and self._key.colour_axis == 0:
             values = np.moveaxis(values, 2, -1)
         if not self._key.take.per_slot:
             return values if real.all() else values[real]

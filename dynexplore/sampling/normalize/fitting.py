@@ -167,7 +167,7 @@ def _for_broadcasting(values: NDArray[Any], key: Key) -> NDArray[Any]:
     """A picture's statistics are per colour, so they need axes for its height and width."""
     if not key.is_picture:
         return values
-    if key.colours == 0 or (key.take.per_slot and key.colours is None):
+    if key.colour_axis == 0 or (key.take.per_slot and key.colour_axis is None):
         return values[..., None, None]
     return values[:, None, None] if key.take.per_slot else values
 

@@ -12,7 +12,7 @@ from dynexplore._base import jsontext
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import some
 from dynexplore.data.catalog import bare_name
-from dynexplore.sampling.fetch.resized_field import resize
+from dynexplore.sampling.fetch.resized_field import picture_size, resize
 from dynexplore.sampling.normalize.recipe import Anchor, Recipe, Scaling
 from dynexplore.sampling.ops import Apply
 
@@ -175,16 +175,16 @@ def _as_tensor(values: Any) -> torch.Tensor:
 def _resized(pictures: torch.Tensor, recipe: Recipe) -> torch.Tensor:
     """On the CPU, since only that gives the loader's very pixels."""
     assert recipe.size
-    axes = 2 if recipe.colours_first is None else 3
+    axis = recipe.colour_axis
+    axes = 2 if axis is None else 3
     if pictures.ndim < axes:
         raise ValueError(f"A picture has {axes} axes; got {list(pictures.shape)}.")
     one = pictures.shape[pictures.ndim - axes :]
-    if recipe.colours and one[0 if recipe.colours_first else 2] != recipe.colours:
-        wanted = f"{recipe.colours}, H, W" if recipe.colours_first else f"H, W, {recipe.colours}"
+    if axis is not None and recipe.colours and one[axis] != recipe.colours:
+        wanted = f"{recipe.colours}, H, W" if axis == 0 else f"H, W, {recipe.colours}"
         raise ValueError(f"A picture must be [{wanted}], as it is stored; got {list(one)}. Move its axes.")
-    if (one[1:] if recipe.colours_first else one[:2]) == recipe.size:
+    if picture_size(one, axis) == recipe.size:
         return pictures
     flat = pictures.reshape(-1, *one).numpy(force=True)
-    colours = None if recipe.colours_first is None else 0 if recipe.colours_first else 2
-    resized = torch.from_numpy(resize(flat, (recipe.size[0], recipe.size[1]), recipe.fit, colours))
+    resized = torch.from_numpy(resize(flat, (recipe.size[0], recipe.size[1]), recipe.fit, axis))
     return resized.reshape(*pictures.shape[: pictures.ndim - axes], *resized.shape[1:]).to(pictures.device)

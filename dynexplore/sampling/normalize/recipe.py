@@ -64,7 +64,7 @@ class Recipe:
         ops: They are bound, so their channels are numbers.
         anchor_shapes: The shape of a row of each field that they need at the anchor.
         shapes: That of a slot before the operations and after them, if there are any.
-        colours, colours_first: How many a picture that is to be resized has, and whether they come first.
+        colours, colour_axis: How many a picture that is to be resized has, and where: 0, 2, or None for no such axis.
         per_slot: The offsets or seconds that have statistics of their own, if any do.
         is_wide: Whether the stored values are float64, in which they then come back.
     """
@@ -74,7 +74,7 @@ class Recipe:
     shapes: tuple[tuple[int, ...], ...] = ()
     size: tuple[int, ...] | None = None
     fit: str = "stretch"
-    colours_first: bool | None = None  # None where it has no axis of colours.
+    colour_axis: int | None = None
     colours: int | None = None
     has_slot_axis: bool = True
     per_slot: tuple[float, ...] = ()
@@ -130,8 +130,13 @@ class Recipe:
             state["has_slot_axis"] = self.has_slot_axis
             state["anchor_shapes"] = {name: list(shape) for name, shape in self.anchor_shapes.items()}
         if self.size:
-            state |= {"size": list(self.size), "fit": self.fit, "colours_first": self.colours_first}
-            state["colours"] = self.colours
+            is_first = None if self.colour_axis is None else self.colour_axis == 0
+            state |= {
+                "size": list(self.size),
+                "fit": self.fit,
+                "colours_first": is_first,
+                "colours": self.colours,
+            }
         if self.per_slot:
             state["per_slot"] = list(self.per_slot)
         return (state | {"float64": True} if state and self.is_wide else state) or None
@@ -166,7 +171,7 @@ class Recipe:
             shapes=tuple(map(tuple, state["shapes"])) if restored else (),
             size=tuple(state["size"]) if "size" in state else None,
             fit=fit,
-            colours_first=state.get("colours_first"),
+            colour_axis={None: None, True: 0, False: 2}[state.get("colours_first")],
             colours=state.get("colours"),
             has_slot_axis=state.get("has_slot_axis", True),
             per_slot=tuple(state.get("per_slot", ())),
