@@ -245,6 +245,25 @@ class BatchedDataset(Dataset[Any]):
     def _overrides(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(BatchedDataset, method)
 
+    def _selected(self, indices: Any) -> Indices:
+        """What ``select`` was given, as indices."""
+        if is_by_step(indices):
+            places = getattr(indices, "index", indices)
+            places = places[indices.to_numpy()] if as_array(indices).dtype == bool else places
+            if (indices := self.places().get_indexer(places)).min(initial=0) < 0:
+                raise KeyError(
+                    f"There is no sample at {places[indices.argmin()]}. Select from the samples that were scored."
+                )
+        elif (flags := as_array(indices)).dtype == bool:
+            if flags.shape != (len(self),):
+                raise ValueError(f"There are {len(self):,} samples, and the bools are {list(flags.shape)}.")
+            indices = np.flatnonzero(flags)
+        if len(np.unique(chosen := self._checked(indices))) < len(chosen):
+            raise ValueError(
+                "indices names a sample twice. To draw some more often, give the loader weights=."
+            )
+        return chosen
+
     def _checked(self, indices: Any) -> Indices:
         """The indices as a new array, with negative ones counted from the end."""
         checked, size = arguments.integers("indices", indices), len(self)

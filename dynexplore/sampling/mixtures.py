@@ -1,11 +1,12 @@
 """Mixtures: the samples of several datasets in one stream, in exact shares."""
 
+import copy
 import functools
 import math
 import numbers
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -73,10 +74,7 @@ class Mixture(BatchedDataset):
         arguments.optional_function("transform", transform)
         arguments.optional_function("augment", augment)
         _check_parts(parts)
-        self.parts, self.transform = dict(parts), transform
-        self._shares = _shares(self.parts, weights)
-        self.weights = {name: float(share) for name, share in zip(parts, self._shares, strict=True)}
-        self._names, self._starts = np.array(list(parts), object), np.cumsum([0, *map(len, parts.values())])
+        self.transform, self._has_own_weights = transform, weights is not None
         self.augment = augment if all(part.is_for_training for part in parts.values()) else None
         self._paths = {key: path for part in parts.values() for key, path in (part.paths or {}).items()}
         self._keys = {
@@ -85,12 +83,8 @@ class Mixture(BatchedDataset):
             )
             for key in self._paths
         }
+        self._take(dict(parts), weights)
         self._others = self._other_leaves()
-        self._channel_masks = {
-            key: np.array([np.isin(np.arange(len(own.names)), own.channels.get(name, ())) for name in parts])
-            for key, own in self._keys.items()
-            if own.channels
-        }
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -127,6 +121,18 @@ class Mixture(BatchedDataset):
         )
         narrowed: Values = self._alignment(key).narrow(part, values)
         return narrowed
+
+    def select(self, indices: Any) -> Self:
+        """A mixture of only these samples, part by part, whose batches are as wide as before.
+
+        It takes what ``Samples.select`` does. Parts that are left keep any weights that they were given.
+        """
+        parts = {
+            name: self.parts[name].select(own) for name, _, own in self._by_part(self._selected(indices))
+        }
+        selected = copy.copy(self)
+        selected._take(parts, {name: self.weights[name] for name in parts} if self._has_own_weights else None)
+        return selected
 
     def places(self) -> "pd.MultiIndex":
         """The part, the trajectory and the step of each sample."""
@@ -186,6 +192,17 @@ class Mixture(BatchedDataset):
             "sample": on_device(indices, device),
             "dataset": self._names[owners].tolist(),
             "channel_mask": {key: on_device(own[owners], device) for key, own in self._channel_masks.items()},
+        }
+
+    def _take(self, parts: dict[str, Samples], weights: Mapping[str, float] | None) -> None:
+        """Set all that depends on which samples there are."""
+        self.parts, self._shares = parts, _shares(parts, weights)
+        self.weights = {name: float(share) for name, share in zip(parts, self._shares, strict=True)}
+        self._names, self._starts = np.array(list(parts), object), np.cumsum([0, *map(len, parts.values())])
+        self._channel_masks = {
+            key: np.array([np.isin(np.arange(len(own.names)), own.channels.get(name, ())) for name in parts])
+            for key, own in self._keys.items()
+            if own.channels
         }
 
     def _alignment(self, key: str) -> Alignment:

@@ -183,3 +183,17 @@ def test_the_same_times_share_their_slots_at_any_rate(tmp_path):
     takes = {"u": dx.Take("u", seconds=[-0.1, 0], between="nearest")}
     mixture = dx.mix({str(dt): dx.Samples(robot(tmp_path / str(dt), 2, dt=dt), takes) for dt in (0.05, 0.3)})
     assert mixture.get_batch([3, 9])["mask"]["u"].tolist() == [[True, True]] * 2
+
+
+@pytest.mark.parametrize(
+    ("weights", "expected"),
+    [(None, {"a": 0.25, "b": 0.75}), ({"a": 3, "b": 1, "c": 4}, {"a": 0.75, "b": 0.25})],
+)
+def test_a_selection_keeps_the_widths_and_the_weights_that_were_given(tmp_path, weights, expected):
+    widths = {"a": 2, "b": 3, "c": 5}
+    mixture = dx.mix({n: dx.Samples(robot(tmp_path / n, w), {"u": 0}) for n, w in widths.items()}, weights)
+    scores = mixture.score(lambda batch: batch["u"][:, 0])
+    selected = mixture.select(scores.iloc[[11, 5, 7, 9]])
+    assert selected.weights == expected and len(mixture) == 18
+    assert_same(selected.get_batch(range(4)), mixture.get_batch([5, 11, 7, 9]) | {"sample": torch.arange(4)})
+    assert {name for name, _ in stream(selected.loader(4), 1)} == {"a", "b"}

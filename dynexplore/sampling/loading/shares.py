@@ -28,8 +28,9 @@ class Turns:
     def __init__(self, shares: Sequence[Fraction], place: int) -> None:
         self._total = math.lcm(*(share.denominator for share in shares))
         self._weights = [int(share * self._total) for share in shares]
-        # Who was ahead is forgotten once every part has had a turn. So any fair counts will do from that far
-        # back, and resuming does not have to replay the whole stream.
+        # Resuming need not replay the whole stream. Two schedules that start from different counts, each within
+        # one turn of the shares, agree once every part has had a turn. So this starts from such counts a little
+        # before `place`, by two turns of the rarest part, and plays on from there.
         self._place = max(0, place - 2 * math.ceil(1 / min(shares)))
         self.taken = [self._place * weight // self._total for weight in self._weights]
         behind = [part for part, weight in enumerate(self._weights) if self._place * weight % self._total]
