@@ -1,6 +1,7 @@
 """The topics of a dataset whose steps were made by lining up messages."""
 
 from collections import defaultdict
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -49,5 +50,5 @@ def topic_table(data: DatasetLike) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=list(COLUMNS))
 
 
-def _median(values: list[float]) -> float:
+def _median(values: list[Any]) -> float:
     return float(np.median(values)) if values else np.nan

@@ -44,7 +44,7 @@ class Arrivals:
     @property
     def ages(self) -> NDArray[np.float64]:
         """``[T]``: how old each step's message is. Before the first, that is infinite."""
-        return np.subtract(self.step_times, np.append(self.times, -math.inf)[self.taken], dtype=np.float64)
+        return np.asarray(self.step_times - np.append(self.times, -math.inf)[self.taken])
 
     @property
     def is_stale(self) -> NDArray[np.bool_]:

@@ -76,7 +76,7 @@ def _draw(ax: Axes, area: Area, topics: Sequence[Arrivals], dt: float) -> Legend
         for low, high in edges.reshape(-1, 2).tolist():
             high = max(high, low + 1.5 / per_step)  # One step of thousands must still show.
             stale.append([(low, row), (high, row), (high, row + 1), (low, row + 1)])
-        place = {"transform": ax.get_yaxis_transform(), "va": "bottom", "clip_on": True}
+        place: dict[str, Any] = {"transform": ax.get_yaxis_transform(), "va": "bottom", "clip_on": True}
         label = shorten(_label(own), area.pixels // 6)
         ax.text(0.004, row + NAME_AT, label, **place, **style.literal(area.theme, style.FONT_SIZE - 1.5))
     drawn = [
