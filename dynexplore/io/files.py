@@ -9,6 +9,7 @@ import shutil
 import stat
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeGuard, cast
 from urllib.parse import unquote
@@ -34,6 +35,18 @@ def is_url(path: object) -> TypeGuard[str]:
 
 def is_remote(path: object) -> bool:
     return isinstance(path, RemotePath)
+
+
+def is_on_the_hub(path: object) -> bool:
+    """The hub allows only a few thousand requests in five minutes, so there a request is dearer than its bytes."""
+    return isinstance(path, RemotePath) and path.host.scheme == "hf"
+
+
+def fetch_whole(path: Path) -> None:
+    """On the hub, get a file that is about to be read in many places with one request. Elsewhere, do nothing."""
+    if is_on_the_hub(path):
+        with path.open("rb", buffering=0) as stream:
+            cast(RemoteStream, stream).fetch_whole()
 
 
 def absolute(path: PathLike) -> Path:
@@ -120,7 +133,7 @@ class WatchedFile:
     @property
     def identity(self) -> object:
         """What a later run finds again if, and only if, the file was left alone."""
-        return str(self.path), self._stamp
+        return self._stamp if is_remote(self.path) else (str(self.path), self._stamp)
 
     @contextmanager
     def open(self) -> Iterator[Stream]:
@@ -167,6 +180,31 @@ class MissingFile(WatchedFile):
 
     def open(self) -> Any:
         raise DatasetError(f"{self.path} is missing.")
+
+
+class LateFile(WatchedFile):
+    """A file that is first looked for when it is needed, since at a URL that costs a listing."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @cached_property
+    def _found(self) -> WatchedFile:
+        try:
+            return open_whole(self.path)
+        except FileNotFoundError:
+            raise DatasetError(f"{self.path} is missing.") from None
+
+    @property
+    def size(self) -> int:  # type: ignore[override]
+        return self._found.size
+
+    @property
+    def identity(self) -> object:
+        return WatchedFile(self.path).identity if self.path.is_file() else str(self.path)
+
+    def open(self) -> Any:
+        return self._found.open()
 
 
 def watch_if_present(path: Path, checksum: str | None = None) -> WatchedFile:

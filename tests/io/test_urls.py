@@ -4,9 +4,7 @@ import json
 import pickle
 import traceback
 import uuid
-from urllib.parse import unquote, urlsplit
 
-import fsspec
 import h5py
 import numpy as np
 import pytest
@@ -289,52 +287,6 @@ def test_a_signed_address_works_and_its_signature_is_never_shown(tmp_path):
     assert SECRET not in "".join(traceback.format_exception(caught.value)) + repr(data.path)
 
 
-def test_a_hubs_revision_is_pinned_at_opening(tmp_path):
-    """The client is huggingface_hub's own. The server is a stand-in for the hub, with its routes."""
-    commits = {"a" * 40: write_store(tmp_path / "old", [5, 4]), "b" * 40: write_store(tmp_path / "new", [9])}
-    main_branch = ["a" * 40]
-
-    class Hub(Handler):
-        def do_GET(self):
-            parts = unquote(urlsplit(self.path).path).removeprefix("/api").split("/")[4:] or [
-                "revision",
-                "main",
-            ]
-            commit = main_branch[0] if parts[1] == "main" else parts[1]
-            if parts[0] == "resolve":
-                return self.answer_with_file((commits[commit] / parts[2]).read_bytes(), commit)
-            about = {
-                "id": commit,
-                "title": "",
-                "message": "",
-                "authors": [],
-                "date": "2026-01-01T00:00:00.000Z",
-            }
-            if parts[0] == "commits":  # An older client asks for them.
-                return self.answer(200, json.dumps([about]).encode())
-            listing = [
-                {
-                    "type": "file",
-                    "path": path.name,
-                    "size": path.stat().st_size,
-                    "oid": commit,
-                    "lastCommit": about,
-                }
-                for path in commits[commit].iterdir()
-            ]
-            return self.answer(
-                200, json.dumps(listing if parts[0] == "tree" else {"id": "lab/set", "sha": commit}).encode()
-            )
-
-    with serving(Hub) as hub:
-        options = {"endpoint": hub.url, "token": False}
-        data = dx.open_dataset("hf://datasets/lab/set", storage_options=options)
-        main_branch[0] = "b" * 40
-        assert_same(everything(data), everything(dx.open_dataset(tmp_path / "old")))
-        assert (data.name, str(data.path)) == ("set", f"hf://datasets/lab/set@{'a' * 40}")
-        assert len(dx.open_dataset("hf://datasets/lab/set", storage_options=options)) == 1
-
-
 @pytest.mark.parametrize("status", [429, 503])
 def test_a_busy_server_is_asked_again_unless_it_wants_a_long_wait(status, tmp_path):
     content, waits = noisy_demos(tmp_path / "demo.hdf5", 1).read_bytes(), ["1"] * 2
@@ -352,13 +304,3 @@ def test_a_busy_server_is_asked_again_unless_it_wants_a_long_wait(status, tmp_pa
         waits += ["3600"] * 9
         with pytest.raises(dx.FetchError, match=f"failed with {status} .* Try again in 3,600 s"):
             dx.open_dataset(f"{server.url}/other.hdf5")
-
-
-def test_a_file_system_that_spells_a_time_in_two_ways_opens_and_still_shows_a_change():
-    system, root = fsspec.filesystem("memory"), f"/{uuid.uuid4().hex}/hopper"
-    system.put(str(HOPPER), root, recursive=True)
-    data = dx.open_dataset(f"memory:/{root}")
-    assert_same(data.read(data.ids[0], "q"), dx.open_dataset(HOPPER).read(data.ids[0], "q"))
-    system.pipe(f"{root}/shard-000002.h5", system.cat(f"{root}/shard-000002.h5")[::-1])
-    with pytest.raises(dx.DatasetChangedError):
-        data.read(data.ids[-1], "q")

@@ -5,22 +5,37 @@ import multiprocessing.context
 import os
 import re
 import secrets
+import threading
 import time
 import warnings
 import weakref
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
+from dynexplore._base import jsontext
 from dynexplore.errors import DatasetChangedError, FetchError
 from dynexplore.io.remote import cache_folder
 
 # What fsspec's file systems call the mark that changes with a file's content, best first.
-VERSION_KEYS = ("ETag", "etag", "blob_id", "md5Hash", "Content-MD5", "Last-Modified", "mtime", "created")
+VERSION_KEYS = (
+    "ETag",
+    "etag",
+    "blob_id",
+    "md5Hash",
+    "Content-MD5",
+    "CRC",
+    "Last-Modified",
+    "mtime",
+    "created",
+)
 BUSY = (429, 500, 502, 503, 504)  # The statuses after which a request is tried again.
 TRIES, LONGEST_WAIT = 3, 300  # The hub counts requests over five minutes.
+SERVER_OPTIONS = ("endpoint_url", "endpoint", "host", "port", "account_name", "fo", "path")
+SERVER_VARIABLES = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "FSSPEC_S3_ENDPOINT_URL", "HF_ENDPOINT")
 EXTRAS = {"s3": "s3fs", "hf": "huggingface_hub"}
 
 
@@ -57,8 +72,9 @@ class Host:
         place, _, path = rest.partition("/")
         user, at, self.name = place.rpartition("@")
         self._access, self.token = _Access(user + at, mark + query, dict(options or {})), secrets.token_hex(8)
-        _accesses[self.token] = self._access
+        _accesses[self.token], self._server = self._access, _server_of(self._access)
         self._systems: dict[int, Any] = {}  # By process, since a connection does not survive a fork.
+        self._locks: dict[int, threading.Lock] = {}
         self._known: dict[tuple[str, PurePosixPath], Any] = {}
         self._is_offline = self._is_pinned = False
         self.root = PurePosixPath("/", path)
@@ -69,13 +85,20 @@ class Host:
     def __getstate__(self) -> dict[str, Any]:
         """Only a worker that is being started gets the credentials. A pickle that could reach a file has none."""
         is_for_a_worker = multiprocessing.context.get_spawning_popen() is not None
-        return {**self.__dict__, "_systems": {}, "_access": self._access if is_for_a_worker else None}
+        access = self._access if is_for_a_worker else None
+        return {**self.__dict__, "_systems": {}, "_locks": {}, "_access": access}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, _access=state["_access"] or _accesses.get(state["token"]) or _Access())
 
     def url(self, path: PurePosixPath) -> str:
         return f"{self.scheme}://{self.name}{path}".removesuffix("/")
+
+    def content_key(self, path: PurePosixPath, entry: Entry) -> str:
+        """What stands for a file's bytes in the cache folder. The hub's digest holds across commits and names."""
+        is_digest = self._is_pinned and re.fullmatch("[0-9a-f]{40,}", entry.version)
+        place = self.url(path).partition("@")[0] if is_digest else self.url(path)
+        return f"{self._server} {place} {entry.size} {entry.version or self.token}"
 
     def entry(self, path: PurePosixPath) -> Entry | None:
         """None if nothing is there."""
@@ -123,7 +146,7 @@ class Host:
             if system.async_impl:
                 data = system.cat_file(self._address(path), start=start, end=stop)
             else:  # Its cat_file would read megabytes ahead.
-                with system.open(self._address(path), "rb", cache_type="none") as stream:
+                with self._turn(), system.open(self._address(path), "rb", cache_type="none") as stream:
                     stream.seek(start)
                     data = stream.read(stop - start)
         except OSError:
@@ -137,7 +160,7 @@ class Host:
         if not self._is_pinned:
             system.invalidate_cache()
         try:
-            return _entry_of(system.info(self._address(path)))
+            info = system.info(self._address(path))
         except FileNotFoundError as error:
             if (
                 isinstance(error.__cause__, ConnectionError | TimeoutError)
@@ -147,10 +170,12 @@ class Host:
             if _answer_in(error)[0] in BUSY:
                 raise
             return None
+        is_page_of_links = path == self.root and info.get("mimetype") == "text/html"  # A web server's folder.
+        return Entry(True, 0, "") if is_page_of_links else _entry_of(info)
 
     def _list(self, folder: PurePosixPath) -> dict[str, Entry]:
         itself, entries = self._system()._strip_protocol(self._address(folder)).rstrip("/"), {}
-        for info in self._system().ls(self._address(folder), detail=True):
+        for info in self._system().ls(itself, detail=True):
             name = info["name"].rstrip("/").rpartition("/")[2]
             # S3 may list a folder in itself.
             if info["name"].rstrip("/") != itself and name not in ("", ".", ".."):
@@ -175,7 +200,7 @@ class Host:
         """The host's answer or, if it cannot be reached, the one that it gave last time."""
         if (doing, path) in self._known:
             return self._known[doing, path]
-        key = [doing, self.url(path), self._endpoint()]
+        key = [doing, self.url(path), self._server]
         saved = cache_folder.load(key) if self._is_offline else None
         if saved is None:
             try:
@@ -232,19 +257,19 @@ class Host:
             self._systems[os.getpid()] = fsspec.core.url_to_fs(self._address(self.root), **options)[0]
         return self._systems[os.getpid()]
 
+    def _turn(self) -> AbstractContextManager[object]:
+        """The files of a tar archive or an FTP server share one position or connection, so threads take turns."""
+        return nullcontext() if self.scheme == "hf" else self._locks.setdefault(os.getpid(), threading.Lock())
+
     def _address(self, path: PurePosixPath) -> str:
         return f"{self.scheme}://{self._access.user}{self.name}{path}".removesuffix("/") + self._access.query
 
-    def _endpoint(self) -> list[object]:
-        """Tells apart buckets of one name on different servers."""
-        options = {**self._access.options, **self._access.options.get("client_kwargs", {})}
-        names = "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "FSSPEC_S3_ENDPOINT_URL", "HF_ENDPOINT"
-        return [
-            options.get("endpoint_url"),
-            options.get("endpoint"),
-            self._access.query,
-            *map(os.environ.get, names),
-        ]
+
+def _server_of(access: _Access) -> str:
+    """Tells apart paths of one name on different servers, or in different archives."""
+    options = {**access.options, **access.options.get("client_kwargs", {})}
+    chosen = [str(options.get(name)) for name in SERVER_OPTIONS]
+    return jsontext.digest([*chosen, access.query, *map(os.environ.get, SERVER_VARIABLES)])
 
 
 @functools.cache

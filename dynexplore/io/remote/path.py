@@ -85,7 +85,7 @@ class RemotePath:
         return self.exists() and not self._entry().is_folder
 
     def stat(self) -> Any:
-        """The version stands in for the times, and the URL for the inode."""
+        """The version stands in for the times. A file's content stands in for its inode, and a folder's URL."""
         entry = self._entry()
         version = entry.version or self.host.token
         mode = stat.S_IFDIR if entry.is_folder else stat.S_IFREG
@@ -93,7 +93,7 @@ class RemotePath:
             st_mode=mode,
             st_size=entry.size,
             st_dev=0,
-            st_ino=str(self),
+            st_ino=str(self) if entry.is_folder else self.host.content_key(self._path, entry),
             st_nlink=1,
             st_mtime_ns=version,
             st_ctime_ns=version,

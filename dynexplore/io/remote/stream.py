@@ -3,6 +3,7 @@
 import io
 import itertools
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -18,6 +19,7 @@ SUM_BYTES = 8
 # fetched, or never fully written, fails its checksum.
 SEGMENT_BLOCKS = 512
 SUMS_BYTES = SUM_BYTES * SEGMENT_BLOCKS
+MAX_REQUEST_BLOCKS = (1 << 30) // BLOCK_BYTES  # TFDS writes no larger shard. A request is held in memory.
 
 
 class RemoteStream(io.RawIOBase):
@@ -30,7 +32,7 @@ class RemoteStream(io.RawIOBase):
     def __init__(self, host: Host, path: PurePosixPath, entry: Entry) -> None:
         self._host, self._path, self._entry = host, path, entry
         self.name, self.size = host.url(path), entry.size
-        self._key = [self.name, entry.size, entry.version or host.token]
+        self._key = host.content_key(path, entry)
         self.failure: Exception | None = None
         self._position = 0
         self._streak = self._streak_end = 0  # The blocks that were fetched in a row, and where they end.
@@ -74,20 +76,38 @@ class RemoteStream(io.RawIOBase):
             data, self._latest = b"".join(blocks), (wanted[-1], blocks[-1])
         return data[offset - wanted[0] * BLOCK_BYTES : stop - wanted[0] * BLOCK_BYTES]
 
+    def fetch_whole(self) -> None:
+        """Put the file in the cache folder, with one request for all that it lacks."""
+        blocks = range(-(-self.size // BLOCK_BYTES))
+        lacking = [
+            segment
+            for first in blocks[::SEGMENT_BLOCKS]
+            if len(self._kept(segment := blocks[first : first + SEGMENT_BLOCKS])) < len(segment)
+        ]
+        wanted = range(lacking[0].start, lacking[-1].stop) if lacking else range(0)
+        for first in wanted[::MAX_REQUEST_BLOCKS]:
+            self._fetch(first, min(first + MAX_REQUEST_BLOCKS, wanted.stop))
+
     def _blocks(self, numbers: list[int]) -> list[bytes]:
         """Neighbouring blocks of one segment. Each stretch that is lacking takes one request."""
-        path = cache_folder.path_of([self._key, numbers[0] // SEGMENT_BLOCKS], ".blocks")
-        kept = self._kept(path, numbers)
+        kept = self._kept(numbers)
         blocks = dict(kept)
         for is_lacking, group in itertools.groupby(numbers, lambda number: number not in kept):
             if is_lacking:
                 stretch = list(group)
-                blocks |= self._fetched(path, stretch[0], stretch[-1] + 1)
+                data = self._fetch(stretch[0], self._read_ahead(stretch[0], stretch[-1] + 1))
+                blocks |= {
+                    n: data[place * BLOCK_BYTES : (place + 1) * BLOCK_BYTES]
+                    for place, n in enumerate(stretch)
+                }
         return [blocks[number] for number in numbers]
 
-    def _kept(self, path: Path, numbers: list[int]) -> dict[int, bytes]:
+    def _segment_of(self, block: int) -> Path:
+        return cache_folder.path_of([self._key, block // SEGMENT_BLOCKS], ".blocks")
+
+    def _kept(self, numbers: Sequence[int]) -> dict[int, bytes]:
         blocks = {}
-        with suppress(OSError), path.open("rb", buffering=0) as segment:
+        with suppress(OSError), self._segment_of(numbers[0]).open("rb", buffering=0) as segment:
             sums = segment.read(SUMS_BYTES)
             for number in numbers:
                 place, size = number % SEGMENT_BLOCKS, min(BLOCK_BYTES, self.size - number * BLOCK_BYTES)
@@ -97,21 +117,33 @@ class RemoteStream(io.RawIOBase):
             os.utime(segment.fileno())
         return blocks
 
-    def _fetched(self, path: Path, first: int, stop: int) -> dict[int, bytes]:
-        """A reader that goes straight on gets more and more at once, so that a scan takes few requests."""
+    def _read_ahead(self, first: int, stop: int) -> int:
+        """Where a request should stop. A reader that goes straight on gets more and more at once."""
         self._streak = self._streak if first == self._streak_end else 0
         stop = min(max(stop, first + self._streak // 2), (first // SEGMENT_BLOCKS + 1) * SEGMENT_BLOCKS)
         self._streak, self._streak_end = self._streak + stop - first, stop
+        return stop
+
+    def _fetch(self, first: int, stop: int) -> bytes:
+        """Blocks ``first:stop``, which are kept too. They lie in one segment, or start where one does."""
         data = self._host.fetch(
             self._path, self._entry, first * BLOCK_BYTES, min(stop * BLOCK_BYTES, self.size)
         )
-        blocks = {
-            first + n: data[start : start + BLOCK_BYTES]
-            for n, start in enumerate(range(0, len(data), BLOCK_BYTES))
-        }
-        sums = b"".join(xxhash.xxh3_64_digest(block, number) for number, block in blocks.items())
-        with suppress(OSError), os.fdopen(cache_folder.open_for_writing(path), "wb") as segment:
+        for start in range(0, len(data), SEGMENT_BLOCKS * BLOCK_BYTES):
+            self._keep(
+                first + start // BLOCK_BYTES, memoryview(data)[start : start + SEGMENT_BLOCKS * BLOCK_BYTES]
+            )
+        return data
+
+    def _keep(self, first: int, data: memoryview) -> None:
+        sums = b"".join(
+            xxhash.xxh3_64_digest(data[start : start + BLOCK_BYTES], number)
+            for number, start in enumerate(range(0, len(data), BLOCK_BYTES), first)
+        )
+        with (
+            suppress(OSError),
+            os.fdopen(cache_folder.open_for_writing(self._segment_of(first)), "wb") as segment,
+        ):
             os.pwrite(segment.fileno(), data, SUMS_BYTES + first % SEGMENT_BLOCKS * BLOCK_BYTES)
             os.pwrite(segment.fileno(), sums, first % SEGMENT_BLOCKS * SUM_BYTES)
         cache_folder.note_written(len(data))
-        return blocks
