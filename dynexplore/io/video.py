@@ -1,8 +1,9 @@
 """Exact frames from a video file: its packets are indexed once, and a decoder is fed only those it needs."""
 
+import itertools
 import os
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
@@ -26,12 +27,18 @@ KEPT_FROM_FRAMES = 2000  # To index a shorter video again takes only millisecond
 IDLE_DECODERS = 512  # Of all cores together. A loader in blocks keeps one for each lane and camera.
 RESERVED_FROM = 4  # Frames into a group. Before that, to start it again costs little.
 MAX_REFERENCES = 16  # The frames that an H.264 decoder may have to hold.
+ROTATION_PACKETS = 1000  # So many are tried for a frame, in a video whose start is damaged.
 RGB = "rgb24"
 
 
 @dataclass(frozen=True)
 class Codec:
-    """All that a decoder must be told. Videos that agree in it can share decoders."""
+    """All that a decoder must be told. Videos that agree in it can share decoders.
+
+    Attributes:
+        height, width: Of an upright frame.
+        rotation: The degrees by which a stored frame is turned counter-clockwise to be upright: 0, 90, 180 or 270.
+    """
 
     name: str
     extradata: bytes | None
@@ -39,6 +46,12 @@ class Codec:
     width: int
     colorspace: int
     color_range: int
+    rotation: int
+
+    @property
+    def stored_size(self) -> tuple[int, int]:
+        """The height and width of the frames in the packets."""
+        return (self.width, self.height) if self.rotation % 180 else (self.height, self.width)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,8 +97,8 @@ class _Blanked:
 
 
 class VideoFile:
-    def __init__(self, path: Path) -> None:
-        self.file = files.open_whole(path)
+    def __init__(self, path: Path, *, is_late: bool = False) -> None:
+        self.file = files.LateFile(path) if is_late else files.open_whole(path)
         self._index: VideoIndex | None = None
 
     @property
@@ -96,9 +109,9 @@ class VideoFile:
         return self.file.open()
 
     def header(self) -> tuple[Codec, int]:
-        """The codec, and the number of frames that the container declares. It reads no packet."""
-        with self._container() as (_, _, video):
-            return _codec_of(video), video.frames
+        """The codec, and the number of frames that the container declares. It decodes one frame."""
+        with self._container() as (_, container, video):
+            return _codec_and_packets(container, video)[0], video.frames
 
     @property
     def index(self) -> VideoIndex:
@@ -107,7 +120,7 @@ class VideoFile:
             self._index = self._indexed_by_header()
         if self._index is None:
             with self._container() as (stream, container, video):
-                self._index = self._indexed(stream, container, video)
+                self._index = self._indexed(stream, video, *_codec_and_packets(container, video))
         return self._index
 
     @contextmanager
@@ -130,18 +143,19 @@ class VideoFile:
         with self._container(blank.over, fflags="noparse+nofillin") as (stream, container, video):
             if "mp4" not in container.format.name or not video.frames:
                 return None
+            codec, packets = _codec_and_packets(container, video)
             blank.is_on = True
-            index = self._indexed(stream, container, video)
+            index = self._indexed(stream, video, codec, packets)
             return index if len(index.packets) == video.frames else None
 
-    def _packets(self, stream: Stream, container: Any, video: Any) -> tuple[NDArray[np.int64], bool]:
+    def _table(self, stream: Stream, video: Any, packets: Iterable[Any]) -> tuple[NDArray[np.int64], bool]:
         """A row for each packet, and whether the last is cut off. A long video's are kept for other processes."""
         key = "packets", self.identity, _av().__version__
         is_long = video.frames >= KEPT_FROM_FRAMES
         if is_long and (kept := cache_folder.load(key)):
             return np.array(kept, np.int64).reshape(-1, 6), False
-        rows, is_truncated, has_headers = list[int](), False, "mp4" not in container.format.name
-        for packet in container.demux(video):
+        rows, is_truncated, has_headers = list[int](), False, "mp4" not in video.container.format.name
+        for packet in packets:
             if packet.is_corrupt:
                 is_truncated = True
                 break
@@ -156,8 +170,8 @@ class VideoFile:
             len(rows) < 6 * video.frames and not has_headers
         )
 
-    def _indexed(self, stream: Stream, container: Any, video: Any) -> VideoIndex:
-        table, is_truncated = self._packets(stream, container, video)
+    def _indexed(self, stream: Stream, video: Any, codec: Codec, packets: Iterable[Any]) -> VideoIndex:
+        table, is_truncated = self._table(stream, video, packets)
         stamps, keys = table[:, 2], np.flatnonzero(table[:, 4])
         shown = (table[:, 5] == 0) & (stamps >= stamps[keys].min(initial=2**62))
         if is_truncated:  # A frame that is shown later than this may follow one that is missing.
@@ -171,9 +185,7 @@ class VideoFile:
         # By time stamp, since in an open group a frame that is shown before a key frame needs the key before.
         own_keys = keys[stamps[keys].searchsorted(frames, side="right") - 1]
         period = float(np.median(np.diff(times))) if len(times) > 1 else 1 / float(video.guessed_rate or 1)
-        return VideoIndex(
-            _codec_of(video), table[:, :3].copy(), frames, times, own_keys, period, is_truncated
-        )
+        return VideoIndex(codec, table[:, :3].copy(), frames, times, own_keys, period, is_truncated)
 
 
 class Decoder:
@@ -188,7 +200,7 @@ class Decoder:
         av = _av()
         self.codec, self._context = codec, av.CodecContext.create(codec.name, "r")
         context = self._context
-        context.extradata, context.height, context.width = codec.extradata, codec.height, codec.width
+        context.extradata, (context.height, context.width) = codec.extradata, codec.stored_size
         context.colorspace, context.color_range = codec.colorspace, codec.color_range
         context.thread_count, context.options = 1, {"err_detect": "explode"}  # No guessed pixels.
         self._scaler = av.video.reformatter.VideoReformatter()
@@ -248,12 +260,13 @@ class Decoder:
         return frame
 
     def pixels(self, frame: Any, form: str) -> NDArray[Any]:
-        """The frame in the pixel format ``form``, by its own colour matrix and range."""
+        """The upright frame in the pixel format ``form``, by its own colour matrix and range."""
         if frame.format.name != form:
             # PyAV 14 and 15 ignore a frame's tags unless told, and convert only between two that differ.
             tags = {"src_colorspace": frame.colorspace, "src_color_range": frame.color_range}
             frame = self._scaler.reformat(frame, format=form, dst_colorspace=5, **tags, **_one_thread())
-        return np.asarray(frame.to_ndarray())
+        pixels, turns = np.asarray(frame.to_ndarray()), self.codec.rotation // 90
+        return np.ascontiguousarray(np.rot90(pixels, turns)) if turns else pixels
 
     def _packet(self, stream: Stream, index: VideoIndex, number: int) -> Any:
         """The next packet, or None once, which makes the decoder give the frames that it still holds."""
@@ -316,18 +329,22 @@ class Decoders:
         return Decoder(index.codec)
 
 
-def _codec_of(video: Any) -> Codec:
-    context = video.codec_context
-    if context is None:
-        raise DatasetError(f"{video.container.name} needs a codec that this FFmpeg does not have.")
-    return Codec(
-        context.codec.name,
-        context.extradata,
-        context.height,
-        context.width,
-        context.colorspace,
-        context.color_range,
-    )
+def _codec_and_packets(container: Any, video: Any) -> tuple[Codec, Iterator[Any]]:
+    """The first frame is decoded, since PyAV gives a stream's rotation only with a frame from its own decoder."""
+    if (context := video.codec_context) is None:
+        raise DatasetError(f"{container.name} needs a codec that this FFmpeg does not have.")
+    name, extradata, size = context.codec.name, context.extradata, (context.height, context.width)
+    colours, packets = (context.colorspace, context.color_range), container.demux(video)
+    context.thread_count, seen, frames = 1, [], []
+    for packet in itertools.islice(packets, ROTATION_PACKETS):
+        seen.append(packet)
+        with suppress(_av().FFmpegError):  # Damage is reported when a frame that it costs is read.
+            frames = context.decode(packet)
+        if frames:
+            break
+    rotation = round(frames[0].rotation / 90) % 4 * 90 if frames else 0
+    height, width = size[::-1] if rotation % 180 else size
+    return Codec(name, extradata, height, width, *colours, rotation), itertools.chain(seen, packets)
 
 
 def _header_bytes(stream: Stream, packet: Any) -> int:

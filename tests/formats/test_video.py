@@ -13,7 +13,9 @@ import zarr
 
 import dynexplore as dx
 from tests.support.data import assert_same, run_python
+from tests.support.hub import hub_of
 from tests.support.lerobot import CAMERA, FPS, decode_in_order, edit_info, picture, write_lerobot, write_video
+from tests.support.rotation import tag_rotation
 
 
 def encode(
@@ -211,3 +213,19 @@ def test_any_frame_of_h264_with_open_groups_can_be_read_alone(tmp_path, interval
     data, expected = dx.open_dataset(tmp_path), decode_in_order(path)
     for step in [*range(43, -1, -1), *range(10, 44)]:
         assert_same(data.read("0", CAMERA, step, step + 1)[0], expected[step])
+
+
+@pytest.mark.parametrize("degrees", [90, 180, 270])
+def test_a_video_with_a_rotation_tag_is_upright_wherever_it_is_read(tmp_path, degrees):
+    path = video_of(root := write_lerobot(tmp_path / "set", [14, 3]))
+    upright = np.rot90(decode_in_order(path), degrees // 90, axes=(1, 2))
+    tag_rotation(path, degrees)
+    data = dx.open_dataset(root, scan=True)
+    assert_same(data.read("1", CAMERA), upright[14:])
+    takes = {"whole": dx.Take(CAMERA), "small": dx.Take(CAMERA, size=(32, 32), fit="pad")}
+    found, expected = (
+        dx.Samples(own, takes).get_batch([13, 2]) for own in (data, dx.from_episodes([{CAMERA: upright}]))
+    )
+    assert_same([found[key] for key in takes], [expected[key] for key in takes])
+    with hub_of(root) as hub:
+        assert_same(hub.open(scan=True).read("1", CAMERA), upright[14:])
