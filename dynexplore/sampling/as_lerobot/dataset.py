@@ -1,0 +1,226 @@
+"""A dataset's episodes, columns and ``info.json`` in LeRobot's terms, with every decision applied."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dynexplore._base.jsontext import Json
+from dynexplore.data.catalog import Field, bare_name
+from dynexplore.data.splits import SPLITS
+from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.formats.assembly import dig
+from dynexplore.formats.lerobot import language
+from dynexplore.sampling.as_lerobot import features
+from dynexplore.sampling.as_lerobot.keys import CAMERAS, INDEX_COLUMNS, OWN, Keys
+from dynexplore.sampling.fetch.resized_field import delivered_form
+from dynexplore.sampling.stretches import metadata_within, stretches_of
+from dynexplore.sampling.tasks import Tasks
+
+TOLERANCE = 1e-4  # Seconds by which LeRobot lets a timestamp miss its frame.
+EPISODES_AT_ONCE = 256
+FILES_PER_CHUNK, DATA_FILE_MB, VIDEO_FILE_MB = 1000, 100, 200
+DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
+VIDEO_PATH = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
+
+Columns = dict[str, NDArray[Any]]
+
+
+class AsLeRobot:
+    """Each run of usable steps is an episode, and the splits lie one after another.
+
+    Args:
+        keys: From ``lerobot_keys``.
+        size: The height and width of every camera.
+        as_video: Whether colour cameras are ``"video"`` or ``"image"``. By default the source decides.
+
+    Attributes:
+        episodes: The source of each episode.
+        starts: int64 ``[E + 1]``, the ``index`` of each episode's first frame, and then the number of frames.
+        keys: Those given, less the text fields that become spans, and timestamps that only repeat the rate.
+        cameras: ``"video"`` or ``"image"``, for each key that LeRobot takes for a camera.
+    """
+
+    def __init__(
+        self,
+        data: TrajectorySet,
+        keys: Keys,
+        *,
+        size: tuple[int, int] | None = None,
+        as_video: bool | None = None,
+    ) -> None:
+        if (dt := data.dt) is None:
+            raise ValueError(
+                f"{data.name} does not store its rate, which LeRobot needs. Pass dt (--dt), in seconds."
+            )
+        self.data, self.size = data, size
+        self.fps = round(1 / dt) if math.isclose(1 / dt, round(1 / dt), rel_tol=1e-6) else 1 / dt
+        stretches = stretches_of(data, [name for parts in keys.values() for name in parts])
+        self.episodes = sorted(stretches, key=lambda stretch: SPLITS.index(data.split_of(stretch.id)))
+        if not self.episodes:
+            raise ValueError(f"{data.name} has no usable step.")
+        self.starts = np.cumsum([0, *(stretch.length for stretch in self.episodes)])
+        self.keys, self.cameras = Keys(), dict[str, str]()
+        for key, parts in keys.items():
+            field = data.fields[parts[0]]
+            if field.is_image and (kind := features.camera_kind(data, parts[0], self.episodes[0], as_video)):
+                self.cameras[key] = kind
+            elif field.is_image and key.startswith(CAMERAS):  # A policy would take it for a camera.
+                key = bare_name(parts[0])
+            if field.kind != "text" or self._is_annotation(parts[0]):
+                self.keys[key] = parts
+        if (clock := keys.get(OWN + "timestamp")) and self._is_on_the_rate(clock[0]):
+            del self.keys[OWN + "timestamp"]
+
+    def form(self, key: str) -> Field:
+        """One row of a key, with any colours where they are stored."""
+        if len(parts := self.keys[key]) > 1:
+            return features.joined_form(self.data, parts)
+        field = self.data.fields[parts[0]]
+        return delivered_form(field, self.size) if field.is_image else field
+
+    @cached_property
+    def features(self) -> dict[str, Json]:
+        found = {}
+        for key, parts in self.keys.items():
+            said = features.declared(self.data, bare_name(parts[0])) if len(parts) == 1 else {}
+            found[key] = (
+                features.camera_feature(self.form(key), self.cameras[key], said)
+                if key in self.cameras
+                else features.numbers_feature(self.form(key), said)
+            )
+        for key, dtype in INDEX_COLUMNS.items():
+            found[key] = features.numbers_feature(
+                Field((), np.dtype(dtype)), features.declared(self.data, key)
+            )
+        if features.declared(self.data, language.PERSISTENT) or any(
+            any(self.language(episode)) for episode in range(len(self.episodes))
+        ):
+            found |= {key: {"dtype": "language", "shape": [1], "names": None} for key in language.COLUMNS}
+        return found
+
+    @property
+    def tasks(self) -> list[str]:
+        """The text of each ``task_index``."""
+        return self._numbered_texts[0]
+
+    def info(self) -> Json:
+        """``info.json`` of version 3."""
+        metadata, splits = (
+            self.data.reader.catalog.metadata,
+            [self.data.split_of(own.id) for own in self.episodes],
+        )
+        return {
+            "codebase_version": "v3.0",
+            "robot_type": metadata.get("robot_type"),
+            "fps": self.fps,
+            "features": self.features,
+            "total_episodes": len(self.episodes),
+            "total_frames": int(self.starts[-1]),
+            "total_tasks": len(self.tasks),
+            "chunks_size": FILES_PER_CHUNK,
+            "data_files_size_in_mb": DATA_FILE_MB,
+            "video_files_size_in_mb": VIDEO_FILE_MB,
+            "data_path": DATA_PATH,
+            "video_path": VIDEO_PATH if "video" in self.cameras.values() else None,
+            "splits": {
+                s: f"{splits.index(s)}:{splits.index(s) + splits.count(s)}" for s in SPLITS if s in splits
+            },
+        } | ({"tools": metadata["tools"]} if metadata.get("tools") else {})
+
+    def entry(self, episode: int) -> Json:
+        """What ``meta/episodes`` says of an episode, apart from where its files are."""
+        start, stop = self.starts[episode : episode + 2].tolist()
+        numbers = dict.fromkeys(self._numbered_texts[1]["task_index"][start:stop].tolist())
+        return {
+            "episode_index": episode,
+            "tasks": [self.tasks[number] for number in numbers],
+            "length": stop - start,
+            "dataset_from_index": start,
+            "dataset_to_index": stop,
+        }
+
+    def metadata(self, episode: int) -> Json:
+        """The source's metadata, labels and spans for an episode, less the spans that are columns."""
+        metadata = metadata_within(self.data, self.episodes[episode])
+        spans = [span for span in metadata.pop("spans", ()) if span["name"] not in self.keys]
+        return metadata | ({"spans": spans} if spans else {})
+
+    def language(self, episode: int) -> language.Language:
+        return language.columns_of(self.metadata(episode), self.episodes[episode].length, self.fps)
+
+    def index_columns(self, episode: int) -> Columns:
+        start, stop = self.starts[episode : episode + 2].tolist()
+        frames = np.arange(stop - start)
+        return {
+            "timestamp": (frames / self.fps).astype(np.float32),
+            "frame_index": frames,
+            "episode_index": np.full(len(frames), episode),
+            "index": start + frames,
+            "task_index": self._numbered_texts[1]["task_index"][start:stop],
+        }
+
+    def columns(self) -> Iterator[Columns]:
+        """For each episode, the rows of every key that holds no pictures, and the index columns."""
+        texts, fields = self._numbered_texts[1], self.data.fields
+        forms = {key: self.form(key) for key, parts in self.keys.items() if not fields[parts[0]].is_image}
+        names = list(dict.fromkeys(name for key in forms for name in self.keys[key]))
+        for episode, rows in enumerate(self._read(names)):
+            start, stop = self.starts[episode : episode + 2].tolist()
+            columns = {}
+            for key, form in forms.items():
+                parts = [rows[name].reshape(stop - start, -1) for name in self.keys[key]]
+                values = texts[key][start:stop] if key in texts else np.concatenate(parts, axis=1)
+                columns[key] = values.astype(form.dtype, copy=False).reshape(stop - start, *form.shape)
+            yield columns | self.index_columns(episode)
+
+    def _read(self, names: list[str]) -> Iterator[Columns]:
+        """Each episode's rows of these fields. Many are asked for at once, so that a file is opened seldom."""
+        for first in range(0, len(self.episodes), EPISODES_AT_ONCE):
+            some = self.episodes[first : first + EPISODES_AT_ONCE]
+            arrays = self.data.read_pieces([own.piece(self.data, name) for own in some for name in names])
+            for _ in some:
+                yield dict(zip(names, itertools.islice(arrays, len(names)), strict=True))
+
+    def _is_on_the_rate(self, clock: str) -> bool:
+        """Whether the source's timestamps say no more than those that are made from the rate."""
+        return self.data.fields[clock].channels == 1 and all(
+            np.abs(rows[clock].reshape(-1) - np.arange(own.start, own.stop) / self.fps).max() <= TOLERANCE
+            for own, rows in zip(self.episodes, self._read([clock]), strict=True)
+        )
+
+    def _is_annotation(self, name: str) -> bool:
+        """Whether a text field is one of GR00T's, whose numbers stand for texts among the tasks."""
+        tables = self.data.reader.catalog.metadata.get("language")
+        return dig(tables, bare_name(name)) is not None and dig(tables, bare_name(name)) == dig(
+            tables, "task"
+        )
+
+    @cached_property
+    def _numbered_texts(self) -> tuple[list[str], Columns]:
+        """The tasks, and every frame's number among them in ``task_index`` and in each annotation."""
+        data, tasks, numbers = self.data, Tasks(self.data), dict[str, int]()
+        annotations = {
+            key: parts[0] for key, parts in self.keys.items() if data.fields[parts[0]].kind == "text"
+        }
+        stored = [data.full_name("task_index")] if annotations and data.has_field("task_index") else []
+        columns = {key: np.empty(self.starts[-1], np.int64) for key in ("task_index", *annotations)}
+        table = dig(data.reader.catalog.metadata, "language", "task")
+        for episode, rows in enumerate(self._read([*annotations.values(), *stored])):
+            own, frames = self.episodes[episode], slice(*self.starts[episode : episode + 2])
+            texts = tasks.at(np.full(own.length, data.index(own.id)), np.arange(own.start, own.stop))
+            columns["task_index"][frames] = [numbers.setdefault(text, len(numbers)) for text in texts]
+            for key, name in annotations.items():
+                # An annotation that repeats the task follows it, since that is where GR00T reads a corrected one.
+                repeats = (
+                    (rows[name] == rows[stored[0]]).reshape(-1) if stored else np.zeros(own.length, bool)
+                )
+                said = [table.get(f"{number:.0f}", "") for number in rows[name].reshape(-1).tolist()]
+                columns[key][frames] = [
+                    numbers.setdefault(text, len(numbers)) for text in np.where(repeats, texts, said).tolist()
+                ]
+        return list(numbers), columns
