@@ -64,7 +64,7 @@ bench: .venv/ready .venv-peers/ready browser
 
 .venv-peers/ready: pyproject.toml
 	PYENV_VERSION=3.12 $(PEERS_PYTHON) -m venv .venv-peers
-	$(PEERS)/python -m pip install 'lerobot[dataset]==0.7.1' torch==2.14.1 torchvision==0.29.1 \
+	$(PEERS)/python -m pip install 'lerobot[dataset,accelerate-dep,diffusion]==0.7.1' torch==2.14.1 torchvision==0.29.1 \
 		hypothesis psutil pytest pytest-timeout --editable '.[formats,bags]'
 	touch $@
 

@@ -1,6 +1,7 @@
 import gc
 import multiprocessing
 import os
+import tempfile
 import uuid
 from pathlib import Path
 
@@ -24,6 +25,13 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail any skipped test that does not need a GPU")
+
+
+def pytest_configure(config):
+    """For kernels and servers that outlive one test."""
+    folder = tempfile.TemporaryDirectory()
+    config.add_cleanup(folder.cleanup)
+    os.environ["XDG_DATA_HOME"] = folder.name
 
 
 def pytest_collection_finish():
@@ -50,6 +58,7 @@ def cache_folder(tmp_path_factory, monkeypatch):
     """Each test has an empty one, and none touches the user's own."""
     folder = tmp_path_factory.getbasetemp() / f"cache-{uuid.uuid4().hex}"
     monkeypatch.setenv("DYNEXPLORE_CACHE_DIR", str(folder))
+    monkeypatch.setenv("XDG_DATA_HOME", str(folder.with_suffix(".data")))  # The explorer's drafts go there.
     return folder
 
 

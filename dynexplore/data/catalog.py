@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -121,6 +121,8 @@ class Catalog:
     problems: Sequence[Problem] = ()
     checksum: str | None = None  # Of all the data, where the format records one.
     options: Json = dataclasses.field(default_factory=dict)  # What opening it again this way takes.
+    # By ID, further metadata that has to be read from the data.
+    later_metadata: Mapping[str, Callable[[], Json]] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "fields", with_meaning(self.fields, self.metadata))

@@ -27,6 +27,12 @@ TERMINATED = (
     "terminal",
 )
 TRUNCATED = ("next.truncated", "truncated", "truncations", "timeouts")
+# What marks the episodes of a buffer that holds many.
+END_MARKERS = (*TERMINATED, *TRUNCATED, "is_last", "episode_ends")
+START_MARKERS = ("is_first", "is_init", "episode_start", "episode_starts")
+ID_MARKERS = ("episode_index", "episode_id", "episode", "collector.traj_ids")
+ROW_LISTS = ("episode_ends", "episode_starts")  # These markers may list rows, in place of a flag for each step.
+INSTRUCTION = re.compile(r"(.*\.)?((natural_)?language_)?instruction(_\d+)?")  # A text that is the task.
 OBSERVATIONS = ("obs", "observation", "observations")  # All that an agent sees, in one field.
 MAX_CHANNELS = 512  # Of an action or a state. A wider field is a scan or an embedding.
 
@@ -49,7 +55,7 @@ _OTHERS: dict[Role, str] = {
     "valid": r"valid",
     "clock": r"(.*\.)?(time|time_?stamps?)",
     "index": r"generations|(.*[._])?(t|time|time_?stamps?|(time)?steps?|index|ids?|ns|count(ers?)?|episode)",
-    "flag": r"segment_accepted|is_first|"
+    "flag": r"segment_accepted|is_first|is_init|episode_starts?|"
     r"(.*[._])?(dones?|terminals?|terminated|terminations?|truncated|truncations?|timeouts?|success|fail)",
 }
 _SEEN = re.compile(r"(?i)(?<![a-z])(images?|img|rgbd?|depth|pixels|camera|cam)(?![a-z])")
