@@ -12,11 +12,13 @@ from dynexplore.datasets.opening import open_dataset
 from dynexplore.io import files
 
 NOTEBOOK = Path(__file__).with_name("report.ipynb")
-PAGE = """<!doctype html>
+# Every report begins like this, which is how an earlier one is told from a page of the user's.
+HEAD = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
-<meta name="viewport" content="width=device-width">
+"""
+PAGE = """<meta name="viewport" content="width=device-width">
 <title>{title}</title>
 <style>
 body {{ font: 14px/1.5 system-ui, sans-serif; color: #262626; max-width: 900px; margin: 24px auto; padding: 0 16px; }}
@@ -43,12 +45,23 @@ def _is_progress(output: dict[str, Any]) -> bool:
     )
 
 
-def write_report(dataset: str, output: Path) -> None:
-    """The page has figures and tables only, and asks the network for nothing."""
+def _check_replaceable(output: Path) -> None:
+    if output.exists():
+        with output.open(encoding="utf-8", errors="replace") as page:
+            if page.read(len(HEAD)) != HEAD:
+                raise FileExistsError(
+                    f"{output} exists and is not a report. Choose another name with -o, or pass --overwrite."
+                )
+
+
+def write_report(dataset: str, output: Path, *, overwrite: bool = False) -> None:
+    """The page has figures and tables only, and asks the network for nothing. It replaces only a report."""
     if output.suffix.lower() not in (".html", ".htm"):
         raise ValueError(f"The report is a web page, so its name must end in .html; got {output.name}.")
     if not output.parent.is_dir():
         raise FileNotFoundError(f"There is no folder {output.parent} for the report.")
+    if not overwrite:
+        _check_replaceable(output)
     name = open_dataset(dataset).name
     if not files.is_url(dataset) and curation_file.holds_decisions(Path(dataset)):
         name = f"{name}, as in {Path(dataset).name}"
@@ -63,6 +76,8 @@ def write_report(dataset: str, output: Path) -> None:
             cell.outputs = [shown for shown in cell.outputs if not _is_progress(shown)]
     notebook.metadata.pop("widgets", None)
     exporter = nbconvert.HTMLExporter(template_name="basic", exclude_input=True, exclude_output_prompt=True)
-    page = PAGE.format(title=html.escape(name), body=exporter.from_notebook_node(notebook)[0])
+    page = HEAD + PAGE.format(title=html.escape(name), body=exporter.from_notebook_node(notebook)[0])
+    if not overwrite:  # A page may have appeared while the notebook ran.
+        _check_replaceable(output)
     with files.replacing(output) as draft:
         draft.write_text(page, "utf-8")

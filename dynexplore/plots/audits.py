@@ -10,15 +10,24 @@ from matplotlib.figure import Figure
 from dynexplore._base.wording import shorten
 from dynexplore.analysis.audits.batch import BatchAudit
 from dynexplore.analysis.audits.report import Finding
-from dynexplore.analysis.signals import DEFAULT_CHANNELS, choose_channels, read_signals
+from dynexplore.analysis.signals import DEFAULT_CHANNELS, choose_channels, plottable, read_signals
+from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.plots import style
+from dynexplore.plots.evidence import draw_evidence
 from dynexplore.plots.signals import last_step, signal_panels
 from dynexplore.plots.slots import LABELLED_SLOTS, draw_batch
 from dynexplore.plots.stack import PAPER_WIDTH, Area, draw_stack
 from dynexplore.plots.style import LIGHT, Theme
 
 SHOWN_SAMPLES = 16
+
+
+def can_draw(data: TrajectorySet, finding: Finding) -> bool:
+    """Whether ``finding`` has a picture."""
+    signals = plottable(data.fields)
+    has_signal = finding.field in signals if finding.field else bool(signals)
+    return bool(finding.charts or finding.frames) or (finding.trajectory in data and has_signal)
 
 
 def finding(
@@ -29,8 +38,16 @@ def finding(
     theme: Theme = LIGHT,
     width: int = PAPER_WIDTH,
 ) -> Figure:
-    """A panel for each trajectory that a finding names, with its steps marked."""
+    """A finding's evidence: its charts and frames, or else a panel for each trajectory, with its steps marked.
+
+    Args:
+        axes: One for each chart, frame or panel, to draw on in place of a new figure.
+    """
     data = open_dataset(data)
+    if not can_draw(data, finding):
+        raise ValueError(f"This finding has nothing to draw from {data.name}: {finding.message}")
+    if finding.charts or finding.frames:
+        return draw_evidence(data, finding, axes, theme, width)
     channels = dict(list(choose_channels(data, finding.field).items())[:1])
     if finding.field and finding.channels:
         channels = {finding.field: finding.channels[:DEFAULT_CHANNELS]}

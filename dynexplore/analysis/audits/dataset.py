@@ -12,8 +12,8 @@ from dynexplore._base.arrays import first_nonfinite
 from dynexplore._base.progress import ticking
 from dynexplore._base.wording import count, some
 from dynexplore.analysis.audits.clocks import time_gaps, without_clocks
+from dynexplore.analysis.audits.damage import lost_data, undecodable
 from dynexplore.analysis.audits.hashing import hash_rows
-from dynexplore.analysis.audits.losses import lost_data, undecodable
 from dynexplore.analysis.audits.near_copies import NearCopyFinder
 from dynexplore.analysis.audits.report import AuditReport, Finding
 from dynexplore.analysis.audits.teleoperation import recording_faults

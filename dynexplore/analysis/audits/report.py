@@ -10,6 +10,7 @@ import pandas as pd
 
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count
+from dynexplore.analysis.audits.charts import Chart
 from dynexplore.errors import AuditError
 
 SHOWN = 50
@@ -24,6 +25,11 @@ class Finding:
         other, other_steps: The same for the second place that is involved.
         sample, slots: The row of an audited batch, and its slots.
         offenders: The trajectories to leave out, where that would end the fault.
+        affected: All that have a fault of recording. If they are most of the dataset, there are no offenders.
+        size, confidence: How large the fault is, in the message's terms, and how sure a delay is, from 0 to 1.
+        advice: What to do about it.
+        shift: The steps by which ``mend`` shifts ``field`` in the affected trajectories.
+        charts, frames: What ``plots.finding`` draws. A frame is a trajectory, a camera and a step.
     """
 
     code: str
@@ -37,13 +43,34 @@ class Finding:
     sample: int | None = None
     slots: tuple[int, ...] = ()
     offenders: tuple[str, ...] = ()
+    affected: tuple[str, ...] = ()
+    size: float | None = None
+    confidence: float | None = None
+    advice: str = ""
+    shift: int | None = None
+    charts: tuple[Chart, ...] = dataclasses.field(default=(), compare=False, repr=False)
+    frames: tuple[tuple[str, str, int], ...] = dataclasses.field(default=(), compare=False, repr=False)
 
     @property
     def evidence(self) -> Json:
-        entries = dataclasses.asdict(self).items()
-        return {
-            key: value for key, value in entries if key not in ("code", "message") and value not in (None, ())
-        }
+        """The attributes that apply, other than the code, the message and what is drawn."""
+        entries = ((name, getattr(self, name)) for name in _COLUMNS[2:])
+        return {name: value for name, value in entries if value not in (None, (), "")}
+
+    @property
+    def moments(self) -> tuple[tuple[str, int], ...]:
+        """A trajectory and a step for each place to look at. The step is 0 where the fault has no place."""
+        places = (self.trajectory, self.steps), (self.other, self.other_steps)
+        steps = {id: steps[0] if steps else 0 for id, steps in places if id is not None}
+        return tuple(
+            (id, steps.get(id, 0)) for id in dict.fromkeys([*steps, *self.affected, *self.offenders])
+        )
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.advice}".strip()
+
+
+_COLUMNS = [field.name for field in dataclasses.fields(Finding) if field.compare]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -85,7 +112,9 @@ class AuditReport:
 
     def table(self) -> pd.DataFrame:
         """A row per finding, with its evidence."""
-        return pd.DataFrame(self.findings, columns=[field.name for field in dataclasses.fields(Finding)])
+        return pd.DataFrame(
+            [[getattr(f, name) for name in _COLUMNS] for f in self.findings], columns=_COLUMNS
+        )
 
     def headline(self) -> str:
         codes = ", ".join(
@@ -102,14 +131,14 @@ class AuditReport:
         return [f"Episodes: {found} = {' + '.join(parts)}.", *self.notes]
 
     def __repr__(self) -> str:
-        lines = [f"  {finding.code}: {finding.message}" for finding in self.findings[:SHOWN]]
+        lines = [f"  {finding.code}: {finding}" for finding in self.findings[:SHOWN]]
         return "\n".join(
             [self.headline(), *lines, *(f"  {line}" for line in [*self._rest(), *self.remarks()])]
         )
 
     def _repr_html_(self) -> str:
         found = "".join(
-            f"<li><code>{f.code}</code> {html.escape(f.message)}</li>" for f in self.findings[:SHOWN]
+            f"<li><code>{f.code}</code> {html.escape(str(f))}</li>" for f in self.findings[:SHOWN]
         )
         remarks = "".join(f"<li>{html.escape(line)}</li>" for line in [*self._rest(), *self.remarks()])
         body = f'<b>{html.escape(self.headline())}</b><ul>{found}</ul><ul style="opacity:0.7">{remarks}</ul>'

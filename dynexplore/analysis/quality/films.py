@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore.analysis.audits.losses import PICTURE_BYTES
+from dynexplore.analysis.audits.damage import PICTURE_BYTES
 from dynexplore.analysis.quality.motion import Motion, Rows
 from dynexplore.data.meaning import colour_axis
 from dynexplore.data.parallel import map_pictures

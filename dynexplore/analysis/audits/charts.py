@@ -1,0 +1,32 @@
+"""The numbers behind a finding, kept with it so that drawing it needs no second audit."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """Points of a chart. ``is_faulty`` ones are drawn in the colour of faults.
+
+    Attributes:
+        y: ``[N]``, or for ``"ranges"`` the low, middle and high of each, ``[3, N]``.
+    """
+
+    label: str
+    x: NDArray[Any]
+    y: NDArray[Any]
+    form: Literal["line", "dots", "ranges"] = "line"
+    is_faulty: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Chart:
+    """``mark`` is a place on the x axis at which to draw a line."""
+
+    title: str
+    x_label: str
+    y_label: str
+    series: tuple[Series, ...]
+    mark: float | None = None
