@@ -31,7 +31,10 @@ TRUNCATED = ("next.truncated", "truncated", "truncations", "timeouts")
 END_MARKERS = (*TERMINATED, *TRUNCATED, "is_last", "episode_ends")
 START_MARKERS = ("is_first", "is_init", "episode_start", "episode_starts")
 ID_MARKERS = ("episode_index", "episode_id", "episode", "collector.traj_ids")
-ROW_LISTS = ("episode_ends", "episode_starts")  # These markers may list rows, in place of a flag for each step.
+ROW_LISTS = (
+    "episode_ends",
+    "episode_starts",
+)  # These markers may list rows, in place of a flag for each step.
 INSTRUCTION = re.compile(r"(.*\.)?((natural_)?language_)?instruction(_\d+)?")  # A text that is the task.
 OBSERVATIONS = ("obs", "observation", "observations")  # All that an agent sees, in one field.
 MAX_CHANNELS = 512  # Of an action or a state. A wider field is a scan or an embedding.

@@ -1,4 +1,4 @@
-"""Opening arrays that are in memory."""
+"""Opening arrays and tables that are in memory."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -6,39 +6,62 @@ from typing import TYPE_CHECKING, Any
 from dynexplore.data.decisions.record import checked_dt
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.formats.fields import assemble
-from dynexplore.formats.memory import data_frames
-from dynexplore.formats.memory import episodes as in_memory
+from dynexplore.formats.memory.data_frames import list_frame
+from dynexplore.formats.memory.episodes import list_episodes
+from dynexplore.formats.memory.markers import Ends, Markers, Name
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-def from_episodes(episodes: Any, *, dt: float | None = None) -> TrajectorySet:
-    """A dataset from a list of dicts or TensorDicts of arrays, or a mapping of them by ID. It copies no array.
+def from_episodes(
+    episodes: Any,
+    *,
+    dt: float | None = None,
+    ends: Ends = None,
+    starts: Name | None = None,
+    episode: Name | None = None,
+) -> TrajectorySet:
+    """A dataset from a dict or TensorDict of arrays, a list of them, or a mapping of them by ID.
 
-    An array with one more row than the shortest is a state. Texts and single numbers become metadata, and
-    nested keys get dotted names. NaNs are allowed. ``dt`` is the seconds per step.
+    Each is a buffer of one or more episodes, with as many steps as actions. It is cut by the fields that you name,
+    or else by the usual ones, such as ``done``, ``is_first`` and ``episode_index``. An array with one more row is a
+    state. Single values and small constant arrays become metadata, and nested keys get dotted names. NaNs are
+    allowed. No array is copied, unless a buffer is a list with a dict per step or its rows must be sorted.
 
-    An episode may also be a list with a dict per step, which is copied. A single dict of arrays is cut into
-    episodes by its ``episode_ends``, or by flags such as ``done``.
+    Args:
+        dt: The seconds per step.
+        ends: The field that flags each episode's last step or lists the row after it, as ``"next.done"`` or
+            ``("next", "done")``. A list names several flags. With False, each buffer is one episode.
+        starts: The field that flags each episode's first step, or lists its row.
+        episode: The field that has each step's episode ID.
+
+    Raises:
+        DatasetError: The markers disagree, or can be read in two ways. The message shows the call to make.
     """
-    return TrajectorySet(assemble(in_memory.list_episodes(episodes, checked_dt(dt))))
+    markers = Markers.from_arguments("from_episodes", ends, starts, episode)
+    return TrajectorySet(assemble(list_episodes(episodes, markers, checked_dt(dt))))
 
 
 def from_dataframe(
     frame: "pd.DataFrame",
     *,
-    episode: str,
+    episode: str | None = None,
+    ends: Ends = None,
+    starts: str | None = None,
     time: str | None = None,
     dt: float | None = None,
     fields: Mapping[str, Sequence[str]] | None = None,
 ) -> TrajectorySet:
-    """A dataset from a row per step. Each column is a field, and one with one text per episode is metadata.
+    """A dataset from a row per step. Each column is a field, and the rows are cut as by ``from_episodes``.
 
     Args:
-        episode: The column of IDs, or of flags such as ``done`` that end each episode.
+        episode: The column of IDs.
+        ends: The column that flags each episode's last step, or a list of such columns.
+        starts: The column that flags each episode's first step.
         time: A column of seconds or datetimes. It orders the rows, and becomes ``timestamp``.
         dt: The seconds per step.
         fields: Columns to join, as in ``{"action": ["vx", "vy"]}``. Their names become the channels'.
     """
-    return TrajectorySet(assemble(data_frames.list_frame(frame, episode, time, checked_dt(dt), fields or {})))
+    markers = Markers.from_arguments("from_dataframe", ends, starts, episode, time)
+    return TrajectorySet(assemble(list_frame(frame, markers, checked_dt(dt), fields or {})))

@@ -16,7 +16,7 @@ from dynexplore._base.wording import some
 from dynexplore.data.catalog import Problem
 from dynexplore.data.splits import SPLITS
 from dynexplore.errors import DatasetChangedError, DatasetError
-from dynexplore.formats._shared.locations import SharedChunks, Shifted, chunking
+from dynexplore.formats._shared.locations import InMemory, SharedChunks, Shifted, chunking
 from dynexplore.formats.listing import Array, Episode
 
 MAX_EPISODES = 1_000_000
@@ -147,19 +147,22 @@ def cut_episodes(
         for name, array in arrays.items()
         if name not in flat
     ]
-    wholes = {
-        name: SharedChunks(a.where, rows) if chunking(a.where)[0] > 1 else a.where for name, a in flat.items()
-    }
+    episodes = [Episode(str(number), length, {}) for number, length in enumerate((stops - starts).tolist())]
+    for name, array in flat.items():
+        for episode, part in zip(episodes, split_rows(array, starts, stops), strict=True):
+            episode.arrays[name] = part
+    return episodes
+
+
+def split_rows(array: Array, starts: NDArray[Any], stops: NDArray[Any]) -> list[Array]:
+    """Rows ``start:stop`` of one array, for each start. Nothing is read."""
+    bounds, whole = zip(starts.tolist(), stops.tolist(), strict=True), array.where
+    if isinstance(whole, InMemory):
+        return [Array.of(whole.array[start:stop]) for start, stop in bounds]
+    if chunking(whole)[0] > 1:
+        whole = SharedChunks(whole, array.shape[0])
     return [
-        Episode(
-            str(number),
-            stop - start,
-            {
-                name: Array((stop - start, *a.shape[1:]), a.dtype, Shifted(wholes[name], start))
-                for name, a in flat.items()
-            },
-        )
-        for number, (start, stop) in enumerate(zip(starts.tolist(), stops.tolist(), strict=True))
+        Array((stop - start, *array.shape[1:]), array.dtype, Shifted(whole, start)) for start, stop in bounds
     ]
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from dynexplore._base.garbage import collector_paused
 from dynexplore._base.wording import count, some
 from dynexplore.data.catalog import Catalog, Field, Problem
+from dynexplore.data.meaning import Role
 from dynexplore.errors import DatasetError
 from dynexplore.formats._shared.format_reader import FormatReader
 from dynexplore.formats._shared.locations import ArrayLocation, Blank, Lost
@@ -57,7 +58,7 @@ def assemble(listing: Listing) -> FormatReader:
                 Problem(name, f"{count(len(names), 'name')} for {count(form.channels, 'channel')}")
             )
         labels = names if names and len(names) == form.channels else None
-        declared = listing.units.get(name), listing.kinds.get(name), listing.roles.get(name)
+        declared = listing.units.get(name), listing.kinds.get(name), _declared_role(listing, name)
         fields[full_name], places[full_name] = Field(form.shape, dtype, labels, *declared), wheres
     if not episodes:
         problems.append(
@@ -77,8 +78,15 @@ def assemble(listing: Listing) -> FormatReader:
         trajectory_metadata=[episode.metadata for episode in episodes],
         problems=list(dict.fromkeys(problems)),
         options=listing.options,
+        later_metadata=listing.later_metadata,
     )
     return FormatReader(catalog, places, listing.keeps)
+
+
+def _declared_role(listing: Listing, name: str) -> Role | None:
+    """An action may be a group of arrays, as for a dict space."""
+    is_part_of_action = listing.roles.get(name.partition("/")[0]) == "action"
+    return "action" if is_part_of_action else listing.roles.get(name)
 
 
 def _rules(episodes: Sequence[Episode]) -> dict[str, Rule | None]:

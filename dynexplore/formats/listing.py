@@ -1,16 +1,17 @@
 """A dataset as a format found it, before the rules that all formats share are applied."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dynexplore._base.jsontext import Json
-from dynexplore.data.catalog import Problem
+from dynexplore.data.catalog import Field, Problem
 from dynexplore.data.meaning import Kind, Role
-from dynexplore.formats._shared.locations import Lost, Releasable
+from dynexplore.formats._shared.locations import InMemory, Lost, Releasable
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +21,21 @@ class Array:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     where: Any
+
+    @classmethod
+    def of(cls, values: NDArray[Any]) -> "Array":
+        return cls(values.shape, values.dtype, InMemory(values))
+
+    @property
+    def form(self) -> Field:
+        """That of one row."""
+        return Field(self.shape[1:], self.dtype)
+
+    def read(self, handle: Any) -> NDArray[Any]:
+        """All of it, from its open file."""
+        if not self.shape[0]:
+            return np.empty(self.shape, self.dtype)
+        return np.asarray(self.where.read(handle, 0, self.shape[0], self.form))
 
 
 @dataclass
@@ -40,8 +56,14 @@ class Episode:
 
 @dataclass
 class Listing:
-    """What a format's ``read`` returns. ``channel_names``, ``units``, ``kinds`` and ``roles`` go by the source's
-    names of arrays. A kind or role that is not given is guessed. ``options`` are saved with decisions.
+    """What a format's ``read`` returns.
+
+    Attributes:
+        channel_names, units, kinds, roles: By the source's names of arrays. A kind or role that is not given is
+            guessed.
+        keeps: What holds memory between reads.
+        options: What the format was opened with. Decisions save them.
+        later_metadata: By ID, what reads the part of an episode's metadata that opening did not.
     """
 
     format: str
@@ -55,3 +77,4 @@ class Listing:
     kinds: Mapping[str, Kind] = field(default_factory=dict)
     roles: Mapping[str, Role] = field(default_factory=dict)
     options: Json = field(default_factory=dict)
+    later_metadata: Mapping[str, Callable[[], Json]] = field(default_factory=dict)

@@ -9,6 +9,7 @@ import numpy as np
 
 from dynexplore._base.jsontext import Json
 from dynexplore.data.catalog import Problem
+from dynexplore.data.meaning import Role
 from dynexplore.errors import DatasetError
 from dynexplore.formats._shared.arrow_columns import Column
 from dynexplore.formats._shared.tables import Segment, TableFile, Tables
@@ -27,6 +28,12 @@ from dynexplore.io import files
 from dynexplore.io.hdf5 import Hdf5File, Tree
 
 HDF5_FILE, METADATA = "main_data.hdf5", "metadata.json"
+ROLES: dict[str, Role] = {
+    "actions": "action",
+    "rewards": "reward",
+    "terminations": "terminated",
+    "truncations": "truncated",
+}
 PADDED = ("actions", "rewards", "terminations", "truncations")  # To T + 1 rows, in the Arrow backends.
 
 
@@ -110,4 +117,4 @@ def _listing(path: Path, episodes: list[Episode], metadata: Json, problems: list
     check_declared(path.name, metadata, "total_steps", sum(episode.length for episode in episodes), problems)
     for episode in episodes:
         check_declared(episode.id, episode.metadata, "total_steps", episode.length, problems, episode.id)
-    return Listing("minari", path, episodes, metadata, problems)
+    return Listing("minari", path, episodes, metadata, problems, roles=ROLES)

@@ -1,5 +1,6 @@
-"""NumPy's ``.npz`` files, one per trajectory. Only their headers are read at first, and nothing is unpickled."""
+"""NumPy's ``.npz`` files, each a buffer of episodes. Arrays are read when needed, and nothing is unpickled."""
 
+import math
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
@@ -13,16 +14,20 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from dynexplore._base import jsontext
-from dynexplore.data.catalog import Field, Problem
+from dynexplore.data.catalog import Field
 from dynexplore.errors import DatasetError
-from dynexplore.formats.assembly import left_out_if_damaged, natural_key
+from dynexplore.formats._shared.locations import Lost
+from dynexplore.formats.assembly import is_numeric, left_out_if_damaged, natural_key
 from dynexplore.formats.listing import Array, Episode, Listing
-from dynexplore.formats.memory.back_to_back import separated
-from dynexplore.formats.memory.episodes import episode_of
+from dynexplore.formats.memory.buffers import cut_buffers
+from dynexplore.formats.memory.markers import Ends, Markers, Name
 from dynexplore.io import files
 from dynexplore.io.zips import data_offset
 
-MAX_TEXT_BYTES = 1 << 20
+MAX_TEXT_BYTES = (
+    1 << 30
+)  # Of one array. NumPy pads each step's text to the longest, at four bytes a character.
+NOT_READ = "it is not numeric, and is pickled or has over 1 GiB"
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +47,7 @@ class _Archive:
 
 
 @dataclass(frozen=True, slots=True)
-class _MemberPlace:
+class _Member:
     """An array whose bytes start at ``start`` of a member. One in Fortran's order has None, and is read whole."""
 
     file: _Archive
@@ -69,48 +74,57 @@ class _MemberPlace:
             )
 
 
-def read(path: Path, members: Sequence[Path]) -> Listing:
+def read(
+    path: Path,
+    members: Sequence[Path],
+    *,
+    ends: Ends = None,
+    starts: Name | None = None,
+    episode: Name | None = None,
+) -> Listing:
     """``members`` is the file at ``path``, or those under that folder."""
-    problems: list[Problem] = []
-    episodes = []
+    markers = Markers.from_arguments("open_dataset", ends, starts, episode)
+    listing = Listing("npz", path, [], {}, [], options=markers.as_options())
     for member in sorted(members, key=lambda member: natural_key(str(member))):
         name = member.name if member == path else member.relative_to(path).as_posix()
-        with left_out_if_damaged(name, problems, episodes=1):
-            episodes.append(_episode(member, name.removesuffix(".npz")))
-    if not episodes:
-        raise DatasetError(problems[0].reason.removeprefix("left out: "))
-    rates = {jsontext.canonical(episode.metadata.get("dt")) for episode in episodes}
-    shared = {"dt": episodes[0].metadata["dt"]} if len(rates) == 1 and "dt" in episodes[0].metadata else {}
-    return Listing("npz", path, separated(episodes, problems, by_flags=len(members) == 1), shared, problems)
+        with left_out_if_damaged(name, listing.problems, episodes=1):
+            listing.episodes.append(_buffer(member, name.removesuffix(".npz")))
+    if not listing.episodes:
+        raise DatasetError(listing.problems[0].reason.removeprefix("left out: "))
+    first, *others = (buffer.metadata.get("dt") for buffer in listing.episodes)
+    if first is not None and all(other == first for other in others):
+        listing.metadata["dt"] = first
+    return cut_buffers(listing, markers, is_alone=members[0] == path)
 
 
-def _episode(path: Path, id: str) -> Episode:
-    file, arrays, metadata = _Archive(files.open_whole(path)), {}, {}
+def _buffer(path: Path, id: str) -> Episode:
+    file, buffer = _Archive(files.open_whole(path)), Episode(id, 0, {})
     with file.open() as archive:
         for entry in archive.infolist():
             name = entry.filename.removesuffix(".npy")
             with archive.open(entry) as stream:
                 is_first = npy.read_magic(stream) == (1, 0)
-                shape, is_fortran, dtype = (
-                    npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
-                )(stream)
-                if (
-                    (not shape or dtype.kind in "US")
-                    and not dtype.hasobject
-                    and entry.file_size <= MAX_TEXT_BYTES
-                ):
-                    stream.seek(0)
-                    metadata[name] = jsontext.plain(
-                        npy.read_array(stream, allow_pickle=False), name, accepting="anything"
+                read_header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+                shape, is_fortran, dtype = read_header(stream)
+                if shape and is_numeric(dtype):
+                    rows = (
+                        min(shape[0], Field(shape[1:], dtype).block_rows)
+                        if entry.compress_type or is_fortran
+                        else 1
+                    )
+                    start = None if is_fortran else stream.tell()
+                    buffer.arrays[name] = Array(
+                        shape, dtype, _Member(file, entry.filename, dtype, start, max(1, rows))
+                    )
+                elif dtype.hasobject or math.prod(shape) * dtype.itemsize > MAX_TEXT_BYTES:
+                    buffer.arrays[name] = Array(
+                        shape or (0,), np.dtype(object), Lost(NOT_READ, is_damage=False)
                     )
                 else:
-                    rows = shape[0] if shape and (entry.compress_type or is_fortran) else 1
-                    place = _MemberPlace(
-                        file,
-                        entry.filename,
-                        dtype,
-                        None if is_fortran else stream.tell(),
-                        max(1, min(rows, Field(shape[1:], dtype).block_rows)),
-                    )
-                    arrays[name] = Array(shape, dtype, place)
-    return episode_of(id, arrays, metadata)
+                    stream.seek(0)
+                    values = npy.read_array(stream, allow_pickle=False)
+                    if shape:
+                        buffer.arrays[name] = Array.of(values)
+                    else:
+                        buffer.metadata[name] = jsontext.plain(values, name, accepting="anything")
+    return buffer

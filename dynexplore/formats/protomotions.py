@@ -14,6 +14,7 @@ from dynexplore._base.arrays import as_array
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import some
 from dynexplore.data.catalog import Field, Problem
+from dynexplore.data.meaning import Kind, Role
 from dynexplore.errors import DatasetError
 from dynexplore.formats.assembly import (
     check_required,
@@ -25,6 +26,7 @@ from dynexplore.formats.assembly import (
 from dynexplore.formats.listing import Array, Episode, Listing
 from dynexplore.io import files, torch_files
 
+ROLES: dict[str, Role] = {"dps": "state", "dof_pos": "state"}
 PER_FRAME = ("gts", "grs", "gvs", "gavs", "dps", "dvs", "lrs", "contacts")
 PER_MOTION = (
     "length_starts",
@@ -83,7 +85,7 @@ def read(path: Path, members: Sequence[Path]) -> Listing:
         name = member.name if member == path else member.relative_to(path).as_posix()
         with left_out_if_damaged(name, problems, episodes=int(member.suffix == ".motion")):
             file = _TorchFile(files.open_whole(member), loader)
-            found = _motions(file, name.removesuffix(member.suffix), len(members) > 1, problems)
+            found = _motions(file, name.removesuffix(member.suffix), member != path, problems)
             forms[name] = {
                 found[0].arrays[key].shape[1:]
                 for key in ("gts", "rigid_body_pos")
@@ -105,10 +107,13 @@ def read(path: Path, members: Sequence[Path]) -> Listing:
             )
         )
     metadata = {"dt": periods.pop()} if len(periods) == 1 and None not in periods else {}
-    return Listing("protomotions", path, episodes, metadata, problems, keeps=(loader,))
+    kinds: dict[str, Kind] = {name: "numbers" for episode in episodes for name in episode.arrays}
+    return Listing(
+        "protomotions", path, episodes, metadata, problems, keeps=(loader,), kinds=kinds, roles=ROLES
+    )
 
 
-def _motions(file: _TorchFile, name: str, is_one_of_many: bool, problems: list[Problem]) -> list[Episode]:
+def _motions(file: _TorchFile, name: str, is_in_a_folder: bool, problems: list[Problem]) -> list[Episode]:
     path = file.file.path
     with file.open() as content:
         tensors = {
@@ -154,7 +159,7 @@ def _motions(file: _TorchFile, name: str, is_one_of_many: bool, problems: list[P
         key: value for key, value in rest.items() if isinstance(value, list) and len(value) == len(episodes)
     }
     for number, episode in enumerate(episodes):
-        episode.id = f"{name}/{episode.id}" if is_one_of_many else episode.id
+        episode.id = f"{name}/{episode.id}" if is_in_a_folder else episode.id
         episode.metadata = {
             key: columns[key][number] if key in columns else value for key, value in rest.items()
         }

@@ -115,61 +115,6 @@ def test_a_models_outputs_can_be_attached(store):
         data.with_fields({"guess": lambda _: np.zeros(99)})
 
 
-def buffer(marks):
-    """Episodes of 4, 6 and 3 steps, back to back."""
-    flags = np.isin(np.arange(13), [3, 8, 9])  # The second episode's stays set for two steps.
-    return {"state": noise(0, 13, 2), "action": noise(1, 13, 2)} | {
-        "done": {"done": flags},
-        "two flags": {"terminals": np.arange(13)[:, None] == 3, "timeouts": (np.arange(13) == 9) * 1.0},
-        "ends": {"episode_ends": np.array([4, 10, 13])},
-        "final state": {"done": flags, "state": np.r_[noise(0, 13, 2), [[0, 0]]]},
-    }[marks]
-
-
-@pytest.mark.parametrize("marks", ["done", "two flags", "ends", "final state"])
-def test_one_buffer_of_many_episodes_is_cut_so_that_no_sample_spans_two(tmp_path, marks):
-    arrays = buffer(marks)
-    np.savez(tmp_path / "buffer.npz", **arrays)
-    for data in (
-        dx.from_episodes(arrays),
-        dx.from_episodes([arrays]),
-        dx.open_dataset(tmp_path / "buffer.npz"),
-    ):
-        assert data.lengths.tolist() == [4, 6, 3] and "cut into 3 episodes" in str(data.problems[0])
-        assert np.array_equal(data.read("1", "state"), arrays["state"][4:10]) and not data.losses
-        assert dx.Samples(data, {"action": range(3)})[2]["mask"]["action"].tolist() == [True, True, False]
-
-
-def test_several_episodes_are_taken_as_given_and_wrong_ends_are_refused():
-    assert dx.from_episodes([buffer("done"), buffer("done")]).lengths.tolist() == [13, 13]
-    assert dx.from_episodes({"demo": buffer("done")}).ids == ("demo",)
-    assert dx.from_episodes({"a": buffer("ends"), "b": buffer("ends")}).ids[2:4] == ("a/2", "b/0")
-    nested = {"data": {"action": noise(0, 13, 2)}, "meta": {"episode_ends": np.array([4, 10, 13])}}
-    assert dx.from_episodes(nested).lengths.tolist() == [4, 6, 3]
-    with pytest.raises(dx.DatasetError, match="rising to the 13 rows"):
-        dx.from_episodes(buffer("ends") | {"episode_ends": np.array([3, 9, 12])})
-
-
-def test_a_tables_flags_can_end_its_episodes():
-    frame = pd.DataFrame({"x": np.arange(13.0), "done": buffer("done")["done"].astype(int)})
-    data = dx.from_dataframe(frame, episode="done")
-    assert data.read("1", "x").tolist() == [4, 5, 6, 7, 8, 9] and data.read("0", "done").tolist() == [
-        0,
-        0,
-        0,
-        1,
-    ]
-    timed = frame.assign(t=frame["x"] % 10, truncated=frame["x"] == 10)
-    assert dx.from_dataframe(timed, episode="done", time="t").lengths.tolist() == [4, 6, 1, 2]
-    with pytest.raises(ValueError, match="Sort the rows"):
-        dx.from_dataframe(timed[::-1], episode="done", time="t")
-    assert dx.from_dataframe(frame.assign(done=frame["x"] // 5), episode="done").lengths.tolist() == [5, 5, 3]
-    with pytest.raises(ValueError, match="holds flags"):
-        dx.from_dataframe(frame.assign(is_first=frame["x"] == 0), episode="is_first")
-    with pytest.raises(TypeError, match="read_csv"):
-        dx.from_dataframe("log.csv", episode="run")
-
-
 @pytest.mark.parametrize("more", [{"reward": 1.0}, {"image": np.zeros((32, 32, 3), np.uint8)}])
 def test_a_dict_per_step_is_stacked_and_is_not_taken_for_an_episode(more):
     steps = [

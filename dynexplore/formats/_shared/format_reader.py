@@ -90,7 +90,7 @@ class FormatReader(Reader):
     def for_processes(self, field: str) -> Reader | None:
         if self.catalog.path is None:
             return None
-        catalog = dataclasses.replace(self.catalog, trajectory_metadata=())
+        catalog = dataclasses.replace(self.catalog, trajectory_metadata=(), later_metadata={})
         return FormatReader(catalog, {field: self.places[field]})
 
     def read_together(self, field: str) -> Indices:

@@ -1,6 +1,6 @@
-"""Places: how an outside format says where an array is, so that one reader serves them all.
+"""How an outside format says where an array is, so that one reader serves them all.
 
-A place may also have ``plain_bytes(field)``, ``chunk_rows`` or ``group``, which say how to read it faster.
+A location may also have ``plain_bytes(field)``, ``chunk_rows`` or ``group``, which say how to read it faster.
 One whose rows lie in files that ``file`` does not watch has ``check_unchanged(handle, start, stop)``.
 """
 
@@ -61,19 +61,31 @@ def chunking(place: ArrayLocation) -> tuple[int, int]:
     return getattr(whole, "chunk_rows", 1), offset
 
 
+@dataclass(frozen=True)
+class _NoFile:
+    def open(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+
+NO_FILE: Openable = _NoFile()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class InMemory:
+    array: NDArray[Any]
+    file = NO_FILE
+
+    def read(self, handle: None, start: int, stop: int, field: Field) -> NDArray[Any]:
+        return self.array[start:stop].copy()
+
+
 @dataclass(frozen=True, slots=True)
 class Lost:
     """An array that is known not to be readable, such as a video that is missing."""
 
     reason: str
     is_damage: bool = True  # False for a sound array of a kind that is not read.
-
-    @property
-    def file(self) -> Openable:
-        return self
-
-    def open(self) -> AbstractContextManager[None]:
-        return nullcontext()
+    file = NO_FILE
 
     def read(self, handle: Any, start: int, stop: int, field: Field) -> NDArray[Any]:
         raise DatasetError(self.reason)
@@ -83,9 +95,7 @@ class Lost:
 class Blank:
     """A column in which an episode has no value at all. In a field of floats it reads as NaN."""
 
-    @property
-    def file(self) -> Openable:
-        return Lost("")
+    file = NO_FILE
 
     def read(self, handle: Any, start: int, stop: int, field: Field) -> NDArray[Any]:
         return np.full((stop - start, *field.shape), np.nan, field.dtype)

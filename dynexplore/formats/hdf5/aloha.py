@@ -4,10 +4,13 @@ import dataclasses
 from pathlib import Path
 
 from dynexplore.data.catalog import Problem
+from dynexplore.data.meaning import Role
 from dynexplore.formats._shared.locations import Encoded
 from dynexplore.formats.hdf5.episodes import list_episodes
 from dynexplore.formats.listing import Episode, Listing
 from dynexplore.io.hdf5 import Hdf5File, Tree
+
+ROLES: dict[str, Role] = {"action": "action", "observations/qpos": "state"}
 
 
 def read(file: Hdf5File, tree: Tree) -> Listing | None:
@@ -17,7 +20,7 @@ def read(file: Hdf5File, tree: Tree) -> Listing | None:
     ):
         return None
     problems: list[Problem] = []
-    return Listing("aloha", file.file.path, _episodes(file, tree, problems), {}, problems)
+    return Listing("aloha", file.file.path, _episodes(file, tree, problems), {}, problems, roles=ROLES)
 
 
 def is_named_like_an_episode(path: Path) -> bool:

@@ -8,12 +8,19 @@ from numpy.typing import NDArray
 
 from dynexplore._base.wording import count, some
 from dynexplore.data.catalog import MAX_READ_BYTES, Field, Problem
+from dynexplore.data.meaning import Role
 from dynexplore.errors import DatasetError
 from dynexplore.formats.assembly import check_required, cut_episodes, is_numeric
 from dynexplore.formats.hdf5.episodes import list_arrays
 from dynexplore.formats.listing import Array, Listing
 from dynexplore.io.hdf5 import Hdf5File, Tree
 
+ROLES: dict[str, Role] = {
+    "actions": "action",
+    "rewards": "reward",
+    "terminals": "terminated",
+    "timeouts": "truncated",
+}
 MAX_ROWS = MAX_READ_BYTES // 8
 FLAGS = ("terminals", "timeouts", "episode_terminals")
 PER_STEP = ("observations", "next_observations", "actions", "rewards", *FLAGS)
@@ -68,7 +75,7 @@ def read(file: Hdf5File, tree: Tree) -> Listing | None:
             f"{count(len(unflagged), 'episode')} with no flag were cut where it jumps: {some(unflagged, 4)}"
         )
         problems.append(Problem("next_observations", said))
-    return Listing("d4rl", file.file.path, episodes, metadata, problems)
+    return Listing("d4rl", file.file.path, episodes, metadata, problems, roles=ROLES)
 
 
 def _endings(tree: Tree, arrays: dict[str, Array]) -> dict[str, NDArray[np.bool_]]:

@@ -11,6 +11,7 @@ from dynexplore._base.wording import count, some
 from dynexplore.data.catalog import Problem
 from dynexplore.errors import DatasetError
 from dynexplore.formats import minari
+from dynexplore.formats._shared.locations import Encoded
 from dynexplore.formats.assembly import check_numbering, left_out_if_damaged, natural_key
 from dynexplore.formats.fields import Rule, usual_rule
 from dynexplore.formats.hdf5 import aloha, d4rl, maniskill, nerd, robomimic
@@ -35,6 +36,9 @@ def read_file(path: Path, folder: Path) -> Listing:
     with file.open() as tree:
         for layout in LAYOUTS:
             if listing := layout(file, tree):
+                arrays = (pair for episode in listing.episodes for pair in episode.arrays.items())
+                encoded = (name for name, array in arrays if isinstance(array.where, Encoded))
+                listing.kinds = {**listing.kinds, **dict.fromkeys(encoded, "picture")}
                 return listing
         found = some(tree.root.children())
     hint = " If it is a shard of a store, open its folder." if path.match("shard-*.h5") else ""
@@ -128,7 +132,8 @@ def _add_part(whole: Listing, name: str, part: Listing) -> None:
         if not is_aloha:
             episode.metadata.setdefault("file", name)
     whole.episodes += part.episodes
-    whole.keeps = (*whole.keeps, *part.keeps)
+    whole.keeps, whole.roles = (*whole.keeps, *part.keeps), part.roles
+    whole.kinds = {**whole.kinds, **part.kinds}
     for problem in part.problems:
         is_own = problem.is_damage or problem.ids or problem.episodes  # The others are alike in every file.
         place = f"{name}: {problem.place}" if is_own else problem.place

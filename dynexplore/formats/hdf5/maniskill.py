@@ -2,10 +2,21 @@
 
 from dynexplore._base.wording import some
 from dynexplore.data.catalog import Problem
+from dynexplore.data.meaning import Role
 from dynexplore.formats.assembly import check_declared, dig, natural_key, positive, sidecar
 from dynexplore.formats.hdf5.episodes import attributes, list_episodes, numbered_groups
 from dynexplore.formats.listing import Listing
 from dynexplore.io.hdf5 import Hdf5File, Tree
+
+ROLES: dict[str, Role] = {
+    "actions": "action",
+    "obs/agent/qpos": "state",
+    "rewards": "reward",
+    "terminated": "terminated",
+    "truncated": "truncated",
+    "success": "flag",
+    "fail": "flag",
+}
 
 
 def read(file: Hdf5File, tree: Tree) -> Listing | None:
@@ -44,4 +55,4 @@ def read(file: Hdf5File, tree: Tree) -> Listing | None:
         dig(settings, "control_freq")
     ):
         metadata.setdefault("dt", 1 / rate)
-    return Listing("maniskill", file.file.path, episodes, metadata, problems)
+    return Listing("maniskill", file.file.path, episodes, metadata, problems, roles=ROLES)

@@ -7,12 +7,14 @@ from typing import Any
 from numpy.typing import NDArray
 
 from dynexplore.data.catalog import Field, Problem
+from dynexplore.data.meaning import Role
 from dynexplore.errors import DatasetError
 from dynexplore.formats.assembly import check_declared, check_episode_count, check_required
 from dynexplore.formats.hdf5.episodes import list_arrays, values
 from dynexplore.formats.listing import Array, Episode, Listing
 from dynexplore.io.hdf5 import LIBRARY_ERRORS, Hdf5File, Tree
 
+ROLES: dict[str, Role] = {"joint_acts": "action", "states": "state"}
 NEIGHBOURS_BYTES = 1 << 20
 
 
@@ -105,4 +107,6 @@ def read(file: Hdf5File, tree: Tree) -> Listing | None:
     ]
     check_declared("data", metadata, "total_trajectories", count, problems)
     check_declared("data", metadata, "total_transitions", int(sum(lengths)), problems)
-    return Listing("nerd", path, episodes, metadata, problems)
+    return Listing(
+        "nerd", path, episodes, metadata, problems, kinds=dict.fromkeys(arrays, "numbers"), roles=ROLES
+    )

@@ -1,99 +1,89 @@
-"""Episodes from a DataFrame with a row per step."""
+"""A buffer from a DataFrame with a row per step."""
 
-import itertools
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dynexplore._base.arrays import as_array
 from dynexplore._base.wording import some
-from dynexplore.formats.listing import Listing
-from dynexplore.formats.memory.back_to_back import END_FLAGS, ends_of_flags
-from dynexplore.formats.memory.episodes import episodes_of, one_text
+from dynexplore.data.catalog import Problem
+from dynexplore.data.meaning import END_MARKERS
+from dynexplore.formats.listing import Array, Episode, Listing
+from dynexplore.formats.memory.buffers import cut_buffers
+from dynexplore.formats.memory.markers import Markers
 
 if TYPE_CHECKING:
     import pandas as pd
 
+CLOCK = "timestamp"
+
 
 def list_frame(
-    frame: "pd.DataFrame",
-    episode: str,
-    time: str | None,
-    dt: float | None,
-    fields: Mapping[str, Sequence[str]],
+    frame: "pd.DataFrame", markers: Markers, dt: float | None, fields: Mapping[str, Sequence[str]]
 ) -> Listing:
-    import pandas as pd
-
     if not hasattr(frame, "columns"):
         raise TypeError(
             f"frame must be a DataFrame; got {type(frame).__name__}. Read a file with pandas.read_csv."
         )
-    grouped = [column for columns in fields.values() for column in columns]
-    if absent := [
-        name for name in (episode, *([time] if time else []), *grouped) if name not in frame.columns
-    ]:
+    time, grouped = markers.clock, [column for columns in fields.values() for column in columns]
+    named = [*markers.names, *([time] if time else []), *grouped]
+    if absent := [name for name in named if name not in frame.columns]:
         raise KeyError(f"There is no column {absent[0]!r}. The columns are {some(list(frame.columns), 20)}.")
-    for name in (episode, *([time] if time else [])):
-        if (gaps := frame[name].isna()).any():
-            raise ValueError(
-                f"Column {name!r} has no value in row {gaps.idxmax()!r}, so that row has no place."
-            )
-    if time and frame[time].dtype.kind not in "iufMm":
-        raise TypeError(
-            f"Column {time!r} must hold numbers or times; it is {frame[time].dtype}. See pd.to_datetime."
-        )
-    is_flag = episode in END_FLAGS and bool(frame[episode].isin([0, 1]).all())
-    if not is_flag and frame[episode].dtype.kind == "b":
-        raise ValueError(
-            f"Column {episode!r} holds flags, not IDs. If each ends an episode, rename it to 'done'."
-        )
-    numbers, ids = pd.factorize(_numbered_by_flags(frame, time) if is_flag else frame[episode])
-    order = np.asarray(frame[time].array.argsort(kind="stable")) if time else np.arange(len(frame))
-    frame, lengths = frame.take(order[numbers[order].argsort(kind="stable")]), np.bincount(numbers)
-    bounds = list(itertools.pairwise([0, *np.cumsum(lengths).tolist()]))
-    taken = (time, *grouped) if is_flag else (episode, time, *grouped)
-    parts = {str(name): _parts(frame[name], bounds) for name in frame.columns if name not in taken}
-    for name, columns in fields.items():
-        channels = [_parts(frame[column], bounds) for column in columns]
-        parts[name] = [np.column_stack([channel[n] for channel in channels]) for n in range(len(ids))]
+    kept = (name for name in frame.columns if name in markers.names or name not in (time, *grouped))
+    columns = {str(name): _values(frame[name]) for name in kept}
+    columns |= {name: _joined(frame, name, channels) for name, channels in fields.items()}
+    listing = Listing("memory", None, [], {} if dt is None else {"dt": dt}, [])
+    listing.channel_names = {name: list(map(str, channels)) for name, channels in fields.items()}
     if time:
-        times = frame[time]
-        if times.dtype.kind in "Mm":
-            times = (
-                times - times.array.take((np.cumsum(lengths) - lengths).repeat(lengths))
-            ).dt.total_seconds()
-        parts["timestamp"] = _parts(times, bounds)
-    episodes = {id: {name: own[n] for name, own in parts.items()} for n, id in enumerate(ids)}
-    listing = Listing("memory", None, episodes_of(episodes.items()), {} if dt is None else {"dt": dt}, [])
-    listing.channel_names = {name: list(map(str, columns)) for name, columns in fields.items()}
+        if time != CLOCK and CLOCK in columns:
+            columns[f"{CLOCK}_column"] = columns[CLOCK]
+            listing.problems.append(
+                Problem(CLOCK, f"it has the times of {time}, so its column is {CLOCK}_column")
+            )
+        columns[CLOCK], listing.roles = _times(frame[time]), {CLOCK: "clock"}
+        markers = dataclasses.replace(markers, clock=CLOCK)
+    if (name := next(iter(markers.ids), None)) in END_MARKERS and frame[name].isin([0, 1]).all():
+        flags = tuple(flag for flag in END_MARKERS if flag in columns)  # As in episode="done".
+        markers = dataclasses.replace(markers, ids=(), ends=markers.ends or flags)
+    if len(frame):
+        listing.episodes = [Episode("", 0, {name: Array.of(values) for name, values in columns.items()})]
+    cut_buffers(listing, markers, is_alone=True)
+    if time and frame[time].dtype.kind in "Mm":
+        for episode in listing.episodes:
+            times = episode.arrays[CLOCK].where.array
+            episode.arrays[CLOCK] = Array.of((times - times[0]) / np.timedelta64(1, "s"))
     return listing
 
 
-def _numbered_by_flags(frame: "pd.DataFrame", time: str | None) -> NDArray[np.int64]:
-    """Each row's episode. Flags mean something only if the rows are in order."""
-    flags = [frame[name].fillna(0).to_numpy() for name in END_FLAGS if name in frame.columns]
-    numbers = ends_of_flags(flags, len(frame)).searchsorted(np.arange(len(frame)), side="right")
-    if time and not frame[time].groupby(numbers).is_monotonic_increasing.all():
-        raise ValueError(
-            f"Column {time!r} goes back within an episode. Sort the rows, so that the flags end each."
-        )
-    return numbers
-
-
-def _parts(column: "pd.Series[Any]", bounds: Sequence[tuple[int, int]]) -> list[Any]:
-    """Each episode's values."""
+def _values(column: "pd.Series[Any]") -> NDArray[Any]:
+    """Numbers, with NaN for a gap, or else the cells, with None for a gap."""
     if column.dtype.kind in "biuf" and (isinstance(column.dtype, np.dtype) or not column.hasnans):
-        numbers = column.to_numpy()
-        return [numbers[start:stop] for start, stop in bounds]
-    return [_values(column.iloc[start:stop]) for start, stop in bounds]
+        return column.to_numpy()
+    if column.dtype.kind in "bf" or (column.dtype.kind in "iu" and not (column.abs() > 2**53).any()):
+        return column.to_numpy(float, na_value=np.nan)
+    cells = column.astype(object).to_numpy(copy=True)
+    cells[column.isna().to_numpy()] = None
+    return cells
 
 
-def _values(column: "pd.Series[Any]") -> Any:
-    """Numbers, with NaN for a gap; the arrays in its cells; or the one text that all its rows have."""
-    if column.dtype.kind in "biuf":
-        return column.to_numpy(float, na_value=np.nan) if column.hasnans else column.to_numpy()
-    cells = column.tolist()
-    if (text := one_text(cells)) is not None:
-        return text
-    return cells if all(np.ndim(cell) for cell in cells) else np.array(cells, object)
+def _joined(frame: "pd.DataFrame", name: str, channels: Sequence[str]) -> NDArray[Any]:
+    parts = (_values(frame[channel]) for channel in channels)
+    try:
+        return np.column_stack([as_array(part.tolist()) if part.dtype == object else part for part in parts])
+    except ValueError:
+        raise ValueError(f"The columns of {name!r} must each hold numbers, or arrays of one shape.") from None
+
+
+def _times(column: "pd.Series[Any]") -> NDArray[Any]:
+    if column.dtype.kind not in "iufMm":
+        raise TypeError(
+            f"Column {column.name!r} must hold numbers or times; it is {column.dtype}. See pd.to_datetime."
+        )
+    if (gaps := column.isna()).any():
+        raise ValueError(
+            f"Column {column.name!r} has no value in row {gaps.idxmax()!r}, so that row has no place."
+        )
+    return (column - column.min() if column.dtype.kind == "M" else column).to_numpy()

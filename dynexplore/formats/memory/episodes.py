@@ -1,69 +1,50 @@
-"""Episodes that are in memory already, as dicts of arrays or as a dict per step."""
+"""Buffers from what people have in memory: dicts of arrays, TensorDicts, Minari's episodes, or a dict per step."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 from typing import Any
-
-from numpy.typing import NDArray
 
 from dynexplore._base import jsontext
 from dynexplore._base.arrays import as_array
-from dynexplore._base.jsontext import Json
-from dynexplore.data.catalog import Field, Problem
+from dynexplore.data.meaning import guess_roles
 from dynexplore.formats.assembly import is_numeric
 from dynexplore.formats.listing import Array, Episode, Listing
-from dynexplore.formats.memory.back_to_back import END_FLAGS, ENDS, separated
+from dynexplore.formats.memory.buffers import cut_buffers
+from dynexplore.formats.memory.markers import Markers
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class _ArrayPlace:
-    array: NDArray[Any]
-
-    @property
-    def file(self) -> "_ArrayPlace":
-        return self
-
-    def open(self) -> AbstractContextManager[None]:
-        return nullcontext()
-
-    def read(self, handle: None, start: int, stop: int, field: Field) -> NDArray[Any]:
-        return self.array[start:stop].copy()
-
-
-def episode_of(id: str, arrays: dict[str, Array], metadata: Json) -> Episode:
-    """Its length is that of the shortest array, except one so short that it is plainly no row per step."""
-    rows = sorted(array.shape[0] for array in arrays.values() if array.shape and is_numeric(array.dtype))
-    usual = rows[len(rows) // 2] if rows else 0
-    return Episode(id, min((size for size in rows if size >= usual - 1), default=0), arrays, metadata)
-
-
-def list_episodes(given: Any, dt: float | None) -> Listing:
-    if isinstance(given, str | bytes) or not isinstance(given, Mapping | Sequence | Iterator):
+def list_episodes(given: Any, markers: Markers, dt: float | None) -> Listing:
+    if hasattr(given, "columns"):
+        raise TypeError("episodes is a table. Open it with dx.from_dataframe(frame, episode=column).")
+    if len(getattr(given, "batch_size", ())) > 1:  # TorchRL's environments side by side. Time is last.
+        given = given.reshape(-1, given.batch_size[-1]).unbind(0)
+    if (
+        isinstance(given, str | bytes)
+        or not isinstance(given, Iterable)
+        or (_is_array(given) and not isinstance(given, list))
+    ):
         raise TypeError(
-            f"episodes must be a list of dicts of arrays, or a mapping of them by ID; got {type(given).__name__}."
+            f"episodes must be a dict of arrays, a list of them or a mapping by ID; got {type(given).__name__}."
         )
-    if isinstance(given, Mapping) and given.keys() == {"data", "meta"} and ENDS in given["meta"]:
-        given = {**given["data"], ENDS: given["meta"][ENDS]}  # Diffusion Policy's replay buffer.
-    if isinstance(given, Mapping) and any(map(_is_array, given.values())):
-        given = [given]
-    has_ids = isinstance(given, Mapping)  # Whoever names the episodes has said what they are.
-    episodes = episodes_of(given.items() if has_ids else enumerate(given))
-    if not has_ids and _are_steps(episodes):
-        raise ValueError(
-            f"These {len(episodes):,} dicts look like the steps of one episode. If they are, pass [steps]. "
-            "If they are episodes, give them IDs, as in dict(enumerate(episodes))."
-        )
-    problems: list[Problem] = []
-    episodes = separated(episodes, problems, by_flags=not has_ids and len(episodes) == 1)
-    return Listing("memory", None, episodes, {} if dt is None else {"dt": dt}, problems)
+    if isinstance(given, Mapping) and given.keys() == {"data", "meta"} and "episode_ends" in given["meta"]:
+        given = {**given["meta"], **given["data"]}  # Diffusion Policy's replay buffer.
+    if not isinstance(given, Mapping):
+        buffers = [_buffer(str(number), content) for number, content in enumerate(given)]
+        is_alone = len(buffers) == 1
+        _check_are_not_steps(buffers)
+    elif is_alone := any(map(_is_array, given.values())) or bool(getattr(given, "batch_size", ())):
+        buffers = [_buffer("", given)]
+    else:
+        buffers = [_buffer(str(id), content) for id, content in given.items()]
+    listing = Listing("memory", None, buffers, {} if dt is None else {"dt": dt}, [])
+    return cut_buffers(listing, markers, is_alone=is_alone)
 
 
 def _is_array(value: Any) -> bool:
-    return not isinstance(value, Mapping) and (
-        hasattr(value, "shape") or (isinstance(value, list) and not _is_step_list(value))
-    )
+    if isinstance(value, list):
+        return not _is_step_list(value)
+    return hasattr(value, "shape") and not isinstance(value, Mapping)
 
 
 def _is_step_list(value: Any) -> bool:
@@ -74,22 +55,60 @@ def _is_step_list(value: Any) -> bool:
     )
 
 
-def _are_steps(episodes: Sequence[Episode]) -> bool:
+def _check_are_not_steps(buffers: Sequence[Episode]) -> None:
     """A step has vectors, single pictures and single numbers, in the same shapes as every other step."""
-    forms = {tuple(array.shape for array in episode.arrays.values()) for episode in episodes}
-    if len(episodes) < 2 or len(forms) > 1 or any(len(shape) not in (1, 3) for shape in min(forms)):
-        return False
+    forms = {tuple(a.shape for a in buffer.arrays.values() if is_numeric(a.dtype)) for buffer in buffers}
+    if len(buffers) < 2 or len(forms) > 1 or any(len(shape) not in (1, 3) for shape in min(forms)):
+        return
     shapes = min(forms)
     rows = [shape[0] for shape in shapes] or [0]
     has_picture, all_differ = any(len(shape) == 3 for shape in shapes), len(set(rows)) == len(rows)
-    has_step_values = not episodes[0].metadata.keys().isdisjoint(("action", "reward", *END_FLAGS))
-    return has_step_values or (max(rows) - min(rows) > 1 and (has_picture or all_differ))
+    single_values = guess_roles(dict.fromkeys(buffers[0].metadata, 1), ()).values()
+    has_step_values = not {"action", "reward", "terminated", "truncated", "last"}.isdisjoint(single_values)
+    if has_step_values or (max(rows) - min(rows) > 1 and (has_picture or all_differ)):
+        raise ValueError(
+            f"These {len(buffers):,} dicts look like the steps of one episode. If they are, pass [steps]. "
+            "If they are episodes, give them IDs, as in dict(enumerate(episodes))."
+        )
 
 
-def _stacked(id: object, steps: Sequence[Mapping[Any, Any]]) -> dict[str, Any]:
-    """An episode from a dict per step.
+def _buffer(id: str, content: Any) -> Episode:
+    """Arrays stay where they are. Single values become metadata."""
+    if _is_step_list(content):
+        content = _stacked(id, content)
+    elif dataclasses.is_dataclass(content) and not hasattr(content, "batch_size"):
+        content = {
+            field.name: _numbered(getattr(content, field.name)) for field in dataclasses.fields(content)
+        }
+    if not isinstance(content, Mapping):
+        raise TypeError(
+            f"episode {id!r} must be a dict of arrays or a list of steps; got {type(content).__name__}."
+        )
+    buffer = Episode(id, 0, {})
+    for name, value in _leaves(content, ""):
+        try:
+            array = as_array(value)
+        except ValueError:
+            raise ValueError(f"episode {id or '0'!r}: {name} has rows of different shapes.") from None
+        if array.ndim:
+            buffer.arrays[name] = Array.of(array)
+        else:
+            buffer.metadata[name] = jsontext.plain(array, name, accepting="anything")
+    return buffer
 
-    A key that the last step lacks, as its action, has one row fewer. One that only the last has is kept as it is.
+
+def _numbered(value: Any) -> Any:
+    """In Minari's episodes, a tuple has an array for each part of a space."""
+    if isinstance(value, tuple):
+        value = dict(enumerate(value))
+    return {key: _numbered(part) for key, part in value.items()} if isinstance(value, dict) else value
+
+
+def _stacked(id: str, steps: Sequence[Mapping[Any, Any]]) -> dict[str, Any]:
+    """A buffer from a dict per step.
+
+    A key that the last step lacks, as its action, has one row fewer. One that only the first or only the last step
+    has is kept as it is.
     """
     columns: dict[str, list[Any]] = defaultdict(list)
     final = {}
@@ -103,42 +122,17 @@ def _stacked(id: object, steps: Sequence[Mapping[Any, Any]]) -> dict[str, Any]:
                 raise ValueError(f"episode {id!r}: step {found:,} has no {name}, and step {number:,} has.")
             else:
                 columns[name].append(value if isinstance(value, str) else as_array(value))
-    return {name: one_text(values) or values for name, values in columns.items()} | final
+    return {
+        name: rows[0] if len(rows) == 1 < len(steps) - 1 else rows for name, rows in columns.items()
+    } | final
 
 
-def one_text(cells: Sequence[Any]) -> str | None:
-    """The text that every step has, which is then metadata of the episode."""
-    return cells[0] if all(isinstance(cell, str) for cell in cells) and len(set(cells)) == 1 else None
-
-
-def episodes_of(given: Iterable[tuple[object, Any]]) -> list[Episode]:
-    episodes = []
-    for id, content in given:
-        content = _stacked(id, content) if _is_step_list(content) else content
-        if not isinstance(content, Mapping):
-            raise TypeError(
-                f"episode {id!r} must be a dict of arrays or a list of steps; got {type(content).__name__}."
-            )
-        arrays, metadata = {}, {}
-        for name, value in _leaves(content, ""):
-            try:
-                array = as_array(value)
-            except ValueError:
-                raise ValueError(f"episode {id!r}: {name} has rows of different shapes.") from None
-            if array.ndim and array.dtype.kind not in "US":
-                arrays[name] = Array(array.shape, array.dtype, _ArrayPlace(array))
-            else:
-                metadata[name] = jsontext.plain(array, name, accepting="anything")
-        episodes.append(episode_of(str(id), arrays, metadata))
-    return episodes
-
-
-def _leaves(content: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+def _leaves(content: Any, prefix: str) -> Iterator[tuple[str, Any]]:
     if prefix.count("/") > jsontext.MAX_DEPTH:
         raise ValueError(f"An episode is nested more than {jsontext.MAX_DEPTH} deep, or contains itself.")
+    if hasattr(content, "batch_size"):  # A TensorDict wraps its texts, and this unwraps them.
+        content = content.to_dict()
     for key, value in content.items():
-        if type(value).__name__ == "NonTensorData":  # How a TensorDict holds a text.
-            value = value.data
         yield from (
             _leaves(value, f"{prefix}{key}/") if isinstance(value, Mapping) else [(f"{prefix}{key}", value)]
         )

@@ -59,7 +59,7 @@ class Record:
 
 
 @dataclass(frozen=True, slots=True)
-class RecordPlace:
+class RecordLocation:
     record: Record
     name: str
     feature: Feature
@@ -80,18 +80,6 @@ class RecordPlace:
                     f"{self.name} has {len(values):,} values, not {record.steps:,} steps of {field.shape}"
                 )
             return values.reshape(record.steps, *field.shape)[start:stop].astype(field.dtype)
-
-
-@dataclass(frozen=True, slots=True)
-class Stretches:
-    """A number per step that is known from the listing, such as which instruction holds there."""
-
-    file: files.WatchedFile
-    numbers: tuple[int, ...]
-    lengths: tuple[int, ...]
-
-    def read(self, handle: files.Stream, start: int, stop: int, field: Field) -> NDArray[Any]:
-        return np.repeat(self.numbers, self.lengths)[start:stop]
 
 
 def decoded(blob: bytes, feature: Feature) -> NDArray[Any]:

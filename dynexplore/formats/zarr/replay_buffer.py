@@ -65,7 +65,7 @@ def read(path: Path) -> Listing:
                 episodes[number].lose(name.removeprefix("data/"), f"the chunk {chunk} is missing.")
     for number, episode in enumerate(episodes):
         episode.metadata |= {name: values[number] for name, values in per_episode.items()}
-    listing = Listing("zarr", path, episodes, metadata, problems)
+    listing = Listing("zarr", path, episodes, metadata, problems, roles={"action": "action"})
     if path.name == RECORDING and (path.parent / "videos").is_dir():
         _attach_videos(path.parent / "videos", listing)
     return listing
@@ -125,6 +125,7 @@ def _attach_videos(folder: Path, listing: Listing) -> None:
     episodes, decoders = listing.episodes, Decoders()
     listing.keeps, period = (decoders,), _period(episodes)
     cameras = sorted({path.stem for path in folder.glob("*/*.mp4")}, key=natural_key)
+    listing.kinds = {f"camera_{camera}": "picture" for camera in cameras}
     for camera in cameras:
         name = f"camera_{camera}"
         for episode in episodes:
@@ -155,7 +156,7 @@ def _period(episodes: list[Episode]) -> float | None:
             and not isinstance(array.where, Lost)
         ):
             with array.where.file.open() as handle:
-                times = array.where.read(handle, 0, episode.length, Field(array.shape[1:], array.dtype))
+                times = array.read(handle)
             if (period := float(np.median(np.diff(times.reshape(-1))))) > 0:
                 return period
     return None

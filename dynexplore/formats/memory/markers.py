@@ -1,0 +1,110 @@
+"""Which fields mark the episodes of a buffer: those that the user names, or else the usual ones."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from dynexplore._base.jsontext import Json
+from dynexplore._base.wording import some
+from dynexplore.data.meaning import END_MARKERS, ID_MARKERS, START_MARKERS, Role, guess_roles
+from dynexplore.formats.listing import Episode
+
+Name = str | tuple[str, ...]  # A tuple is a nested key, as in a TensorDict.
+Ends = Name | list[Name] | Literal[False] | None
+
+
+@dataclass(frozen=True)
+class Markers:
+    """The names of the fields that mark episodes.
+
+    Attributes:
+        call: The function that the user called, so that an error can show the call to make.
+        are_named: Whether the user said which they are. No usual marker is then looked for.
+        clock: The field that orders the rows, if the user named one.
+    """
+
+    call: str
+    are_named: bool
+    ends: tuple[str, ...]
+    starts: tuple[str, ...]
+    ids: tuple[str, ...]
+    clock: str | None = None
+
+    @classmethod
+    def from_arguments(
+        cls, call: str, ends: Ends, starts: Name | None, episode: Name | None, clock: str | None = None
+    ) -> "Markers":
+        def names(argument: str, given: Ends) -> tuple[str, ...]:
+            listed = [] if given is None or given is False else given if isinstance(given, list) else [given]
+            keys = [name if isinstance(name, tuple) else (name,) for name in listed]
+            if not all(isinstance(part, str) for key in keys for part in key):
+                raise TypeError(f"{argument}= must name a field, such as 'next.done'; got {given!r}.")
+            return tuple(".".join(key) for key in keys)
+
+        are_named = any(given is not None for given in (ends, starts, episode))
+        return cls(
+            call, are_named, names("ends", ends), names("starts", starts), names("episode", episode), clock
+        )
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return *self.ids, *self.starts, *self.ends
+
+    def of(self, buffer: Episode) -> "Markers":
+        """The markers of one buffer, spelled as its arrays are."""
+        spelled = {name.replace("/", "."): name for name in buffer.arrays}
+        if self.are_named:
+            if absent := [name for name in self.names if name.replace("/", ".") not in spelled]:
+                raise KeyError(f"{place_of(buffer)} has no array {absent[0]!r}. It has {some(spelled, 20)}.")
+            ends, starts, ids = self.ends, self.starts, self.ids
+        else:
+            ends, starts, ids = _usual(tuple(spelled))
+            ids = tuple(name for name in ids if buffer.arrays[spelled[name]].shape[0] == buffer.length)
+        ends, starts, ids = (
+            tuple(spelled[n.replace("/", ".")] for n in names) for names in (ends, starts, ids)
+        )
+        markers = dataclasses.replace(self, ends=ends, starts=starts, ids=ids)
+        if self.clock or not ids:
+            return markers
+        roles = roles_in(buffer)
+        clocks = (n for n in roles if roles[n] == "clock" and buffer.arrays[n].shape in _one_a_step(buffer))
+        return dataclasses.replace(markers, clock=next(clocks, None))
+
+    def as_options(self) -> Json:
+        """The arguments that give these markers again."""
+        if not self.are_named:
+            return {}
+        firsts = {"starts": self.starts, "episode": self.ids}
+        return {"ends": list(self.ends) or False} | {key: names[0] for key, names in firsts.items() if names}
+
+    def call_with(self, argument: str, value: object) -> str:
+        return f"dx.{self.call}(..., {argument}={value!r})"
+
+
+def place_of(buffer: Episode) -> str:
+    return f"Buffer {buffer.id!r}" if buffer.id else "The buffer"
+
+
+def roles_in(buffer: Episode) -> Mapping[str, Role]:
+    return _roles(tuple(buffer.arrays))
+
+
+@functools.lru_cache(64)  # Most buffers of a dataset have the same names.
+def _roles(names: tuple[str, ...]) -> Mapping[str, Role]:
+    spelled = {name.replace("/", "."): name for name in names}
+    return {spelled[name]: role for name, role in guess_roles(dict.fromkeys(spelled, 1), ()).items()}
+
+
+@functools.lru_cache(64)
+def _usual(names: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...]]:
+    ends, starts, ids = (
+        tuple(name for name in usual if name in names) for usual in (END_MARKERS, START_MARKERS, ID_MARKERS)
+    )
+    # TorchRL's flags outside ``next`` are those from before the step.
+    return tuple(name for name in ends if f"next.{name}" not in ends), starts, ids
+
+
+def _one_a_step(buffer: Episode) -> tuple[tuple[int, ...], ...]:
+    return (buffer.length,), (buffer.length, 1)
