@@ -1,6 +1,6 @@
 """Checks of arguments that several public classes take."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -65,3 +65,13 @@ def same_settings(owner: str, saved: Mapping[str, Any], current: Mapping[str, An
 def optional_function(name: str, value: object) -> None:
     if value is not None and not callable(value):
         raise TypeError(f"{name} must be a function or None; got {value!r}.")
+
+
+def names(name: str, given: Iterable[str]) -> list[str]:
+    """IDs or fields as a list. One text stands for a list of one."""
+    if isinstance(given, Mapping):
+        raise TypeError(
+            f"{name} is a mapping, whose values would be ignored. Pass the keys that you mean, such as "
+            f"[key for key, keep in {name}.items() if keep]."
+        )
+    return [given] if isinstance(given, str) else list(given)

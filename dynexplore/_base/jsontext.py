@@ -38,7 +38,10 @@ def read_bytes(path: Path) -> bytes:
 
 def load(path: Path, **options: Any) -> Any:
     """The content of a JSON file, or a DatasetError that says where it is malformed."""
-    text = read_bytes(path)
+    return parse(read_bytes(path), path, **options)
+
+
+def parse(text: bytes, path: Path, **options: Any) -> Any:
     try:
         return json.loads(text, **options)
     except (ValueError, RecursionError) as error:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from dynexplore.data.catalog import extra_rows
 from dynexplore.data.reader import Piece
 from dynexplore.data.slots import Indices
+from dynexplore.data.staleness import read_stale
 from dynexplore.data.trajectories import TrajectorySet
 
 GAP_PERIODS = 1.5  # A longer step between two timestamps is a gap.
@@ -23,12 +24,7 @@ def column_name(data: TrajectorySet, key: str) -> str | None:
 
 def read_column(data: TrajectorySet, key: str) -> NDArray[Any] | None:
     """The field called ``key`` at every step, back to back, or None if there is none."""
-    if (name := column_name(data, key)) is None:
-        return None
-    field, lengths = data.fields[name], data.reader.catalog.lengths
-    blocks = [block[: lengths[piece.trajectory] - piece.start] for piece, block in data.stream([name])]
-    values = np.concatenate([np.empty((0, *field.shape), field.dtype), *blocks])
-    return values.reshape(-1) if field.channels == 1 else values
+    return None if (name := column_name(data, key)) is None else data.column(name)
 
 
 def read_flag(data: TrajectorySet, key: str) -> NDArray[Any] | None:
@@ -50,9 +46,9 @@ def read_excluded(data: TrajectorySet) -> NDArray[np.bool_] | None:
 
 
 def read_usable(data: TrajectorySet) -> NDArray[np.bool_] | None:
-    """Which steps are valid and not excluded, or None if nothing says otherwise."""
-    valid, excluded = read_flag(data, "valid"), read_excluded(data)
-    marks = ([] if valid is None else [valid != 0]) + ([] if excluded is None else [~excluded])
+    """Which steps are valid and neither excluded nor stale, or None if nothing says otherwise."""
+    valid, faults = read_flag(data, "valid"), (read_excluded(data), read_stale(data))
+    marks = ([] if valid is None else [valid != 0]) + [~fault for fault in faults if fault is not None]
     return np.logical_and.reduce(marks) if marks else None
 
 

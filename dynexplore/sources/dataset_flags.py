@@ -1,11 +1,12 @@
 """A dataset's step flags, from its fields that are named like a source's keys."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dynexplore.data.staleness import read_stale
 from dynexplore.data.step_columns import find_gaps, read_column, read_excluded
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.sampling.plan.flags import time_gaps, with_new_ids
@@ -13,9 +14,16 @@ from dynexplore.sources.flags import FLAG_KEYS, MASK_KEYS, SourceFlags, identiti
 
 
 def dataset_flags(
-    data: TrajectorySet, dt: float | None, run: int = 0, keys: Iterable[str] = MASK_KEYS
+    data: TrajectorySet,
+    dt: float | None,
+    run: int = 0,
+    keys: Iterable[str] = MASK_KEYS,
+    fields: Sequence[str] | None = None,
 ) -> SourceFlags:
-    """Reads only ``keys`` and the timestamps. An episode's number is its place in the whole dataset."""
+    """Reads only ``keys`` and the timestamps. An episode's number is its place in the whole dataset.
+
+    A step is stale only by ``fields``, or by any if that is None.
+    """
     columns = {
         key: _typed(data, key, values) for key in keys if (values := read_column(data, key)) is not None
     }
@@ -26,6 +34,8 @@ def dataset_flags(
         columns["continuity_id"] = with_new_ids(columns.get("continuity_id"), gaps[0], data.lengths)
     if (excluded := read_excluded(data)) is not None:
         columns["excluded"] = excluded
+    if (stale := read_stale(data, fields)) is not None:
+        columns["stale"] = stale
     identities = np.stack([np.full(len(data), run), data.rows], axis=1)
     if "frame_ids" in columns:
         identities = identities_from(data.lengths, columns, lambda row: f"trajectory {data.ids[row]!r}")

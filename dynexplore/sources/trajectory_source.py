@@ -17,6 +17,7 @@ from dynexplore._base.wording import count
 from dynexplore.data.catalog import bare_name
 from dynexplore.data.slots import Indices, Slots
 from dynexplore.data.step_columns import GAP_PERIODS, OTHER_UNIT, read_ticks, usual_tick
+from dynexplore.data.texts import StepTexts
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.errors import DatasetError
@@ -29,6 +30,7 @@ from dynexplore.sampling.plan.index import Plan
 from dynexplore.sampling.plan.runs import TIME_GAP, Anchors
 from dynexplore.sources.dataset_flags import dataset_flags
 from dynexplore.sources.flags import FLAG_KEYS, INTEGER_KEYS, SourceFlags, run_number
+from dynexplore.sources.language import KINDS
 from dynexplore.sources.schema import check_against, checked_schema
 from dynexplore.sources.source import GROUP, ContextSource, Key, context_pipeline, pad
 from dynexplore.sources.spec import SequenceSpecCfg
@@ -48,7 +50,7 @@ class _DiskEpisodes:
             batch["actions"] = batch["actions"].unsqueeze(-1)
         flat = self.step_flags.starts[rows, None] + slots.steps
         for key, column in self.step_flags.columns.items():
-            if key not in ("valid", "excluded", TIME_GAP):
+            if key not in ("valid", "excluded", "stale", TIME_GAP):
                 batch[key] = torch.from_numpy(pad(column.take(flat, axis=0), slots, key))
         return batch
 
@@ -105,11 +107,13 @@ class TrajectorySource(ContextSource):
         if self._is_placed:
             self.own_rank = functools.partial(int, self.rank)
         keys = (*FLAG_KEYS, *INTEGER_KEYS)
-        step_flags = dataset_flags(part, schema["action"]["step_dt"], run_number(self.source_id), keys)
-        self._episodes = _DiskEpisodes(
-            self._with_tasks(step_flags, part), context_pipeline(part, fields, cache, nan)
-        )
         self._fields = tuple(fields.values())
+        step_flags = dataset_flags(
+            part, schema["action"]["step_dt"], run_number(self.source_id), keys, self._fields
+        )
+        step_flags = self._with_texts(step_flags, part)
+        step_flags.fields = self._fields
+        self._episodes = _DiskEpisodes(step_flags, context_pipeline(part, fields, cache, nan))
 
     def __repr__(self) -> str:
         share = f", rank {self.rank} of {self.world_size}" if self.world_size > 1 else ""
@@ -147,27 +151,23 @@ class TrajectorySource(ContextSource):
         flags = [name for name in data.fields if bare_name(name) in keys]
         return data.fingerprint_of([*self._fields, *flags])
 
-    def _with_tasks(self, step_flags: SourceFlags, part: TrajectorySet) -> SourceFlags:
-        """Number the trajectories' task texts over the whole dataset, so that every subset agrees."""
-        tasks = [metadata.get("task") for metadata in part.reader.catalog.trajectory_metadata]
-        texts = dict.fromkeys(task for task in tasks if isinstance(task, str))
-        language = self.metadata.get("language")
-        language = language if isinstance(language, dict) else {}
-        if not texts or ("task_index" in step_flags.columns and "task" in language):
-            return step_flags
-        if "task_index" in step_flags.columns:  # Each trajectory's text is that of its first step's index.
-            firsts = step_flags.columns["task_index"][step_flags.starts[:-1]].tolist()
-            self.metadata["language"] = language | {
-                "task": {n: tasks[row] for n, row in zip(firsts, part.rows, strict=True) if tasks[row]}
-            }
-            return step_flags
-        numbers = {text: number for number, text in enumerate(texts)}
-        self.metadata["language"] = language | {"task": dict(enumerate(texts))}
-        index = np.array(
-            [numbers[tasks[row]] if isinstance(tasks[row], str) else -1 for row in part.rows],
-            np.int64,
-        )
-        columns = {**step_flags.columns, "task_index": np.repeat(index, part.lengths)}
+    def _with_texts(self, step_flags: SourceFlags, part: TrajectorySet) -> SourceFlags:
+        """Add the texts of the trajectories and of labels to the numbered ones that the dataset stores."""
+        columns = dict(step_flags.columns)
+        tables = stored if isinstance(stored := self.metadata.get("language"), dict) else {}
+        for kind in KINDS:
+            key, texts = f"{kind}_index", StepTexts(part, kind)
+            if not texts.exist or (key in columns and kind in tables and not texts.is_labelled):
+                continue
+            if (
+                key in columns and not texts.is_labelled
+            ):  # A trajectory's text is that of its first step's number.
+                firsts = columns[key][step_flags.starts[:-1]].tolist()
+                own = texts.at(np.arange(len(part)), np.zeros(len(part), np.int64))
+                table = {number: text for number, text in zip(firsts, own, strict=True) if text}
+            else:
+                columns[key], table = texts.numbered()
+            tables = self.metadata["language"] = tables | {kind: table}
         return SourceFlags(step_flags.lengths, columns, step_flags.identities)
 
 

@@ -84,7 +84,7 @@ def test_an_unknown_id_or_stretch_is_refused(store, steps):
 
 def test_the_set_comes_back_after_both_were_moved(saved, tmp_path_factory):
     expected = decided(saved.with_name("demo.hdf5")).resplit(validation=0.5)
-    expected.save(saved)
+    expected.save(saved, overwrite=True)
     found = dx.open_dataset(
         shutil.copytree(saved.parent, tmp_path_factory.mktemp("far") / "away") / saved.name
     )
@@ -112,7 +112,9 @@ def test_a_changed_trajectory_is_refused_and_an_appended_one_reported(saved):
         assert dx.open_dataset(saved).ids == ("demo_0", "demo_2")
     with h5py.File(saved.with_name("demo.hdf5"), "r+") as file:
         file["data/demo_2/actions"][3] = 0
-    with pytest.raises(dx.DatasetError, match="changed since it was saved: 'demo_2'"):
+    with pytest.raises(
+        dx.DatasetError, match="changed since it was saved: 'demo_2' in its transitions/actions"
+    ):
         dx.open_dataset(saved)
 
 

@@ -89,5 +89,5 @@ def test_names_units_and_metadata_columns(tmp_path):
 
 
 def test_select_refuses_a_mapping_whose_values_it_would_ignore(data):
-    with pytest.raises(TypeError, match="mapping, whose values select would ignore"):
+    with pytest.raises(TypeError, match="mapping, whose values would be ignored"):
         data.select(dict.fromkeys(data.ids, False))

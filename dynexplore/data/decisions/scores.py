@@ -44,13 +44,6 @@ class ScoredReader(LayeredReader):
             yield np.full(stop - start, np.nan, FORM.dtype) if values is None else values[start:stop].copy()
 
 
-def scored(reader: Reader, scores: Mapping[str, Scores]) -> Reader:
-    """``reader`` with these scores and no others. It is the same object if it has them already."""
-    if isinstance(reader, ScoredReader) and reader.scores is scores:
-        return reader
-    return ScoredReader(unscored(reader), scores) if scores else unscored(reader)
-
-
 def unscored(reader: Reader) -> Reader:
     return reader.base if isinstance(reader, ScoredReader) else reader
 

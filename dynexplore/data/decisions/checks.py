@@ -1,0 +1,84 @@
+"""A check of each trajectory, by which saved decisions notice that its numbers have changed.
+
+It depends on that trajectory alone. Others can change a field's type, or whether it is a field at all, so the
+values count as float64 and each field has a digest of its own. Pictures do not count: decoding takes too long.
+"""
+
+import base64
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from dynexplore.data.pieces import whole_pieces
+from dynexplore.data.reader import Piece, Reader
+from dynexplore.errors import DatasetChangedError, DatasetError
+
+UNREAD = "...."  # In place of the digest of a field that could not be read.
+
+
+def checks_of(reader: Reader, trajectories: Sequence[int], fields: Sequence[str]) -> dict[int, str]:
+    """Four characters for each trajectory's length, and four for each of the fields."""
+    present = [field for field in fields if field in reader.catalog.fields]
+    digests: dict[tuple[int, str], str] = {}
+    for array, blocks in itertools.groupby(_blocks(reader, trajectories, present), lambda pair: pair[0][:2]):
+        hasher, is_read = xxhash.xxh3_64(), True
+        for _, block in blocks:
+            if is_read := is_read and block is not None:
+                hasher.update(np.ascontiguousarray(block, "<f8").data)
+        digests[array] = _short(hasher.digest()) if is_read else UNREAD
+    return {
+        trajectory: _short(xxhash.xxh3_64_digest(b"%d" % reader.catalog.lengths[trajectory]))
+        + "".join(digests.get((trajectory, field), UNREAD) for field in fields)
+        for trajectory in trajectories
+    }
+
+
+def what_changed(saved: str, found: str, fields: Sequence[str]) -> str | None:
+    """The length or the first field that differs. One that cannot be read is reported as a loss, and not here."""
+    if len(saved) != len(found):
+        return "check"
+    for start, name in zip(itertools.count(0, len(UNREAD)), ["length", *fields]):
+        digests = {check[start : start + len(UNREAD)] for check in (saved, found)}
+        if len(digests - {UNREAD}) > 1:
+            return name
+    return None
+
+
+def version_1_checks(reader: Reader, trajectories: Sequence[int], fields: Sequence[str]) -> dict[int, str]:
+    """One digest of the length and the bytes of all the fields."""
+    hashers = {index: xxhash.xxh3_64(b"%d" % reader.catalog.lengths[index]) for index in trajectories}
+    for piece, block in _blocks(reader, trajectories, fields):
+        hashers[piece.trajectory].update(b"unreadable" if block is None else block.tobytes())
+    return {index: hasher.hexdigest() for index, hasher in hashers.items()}
+
+
+def _short(digest: bytes) -> str:
+    return base64.urlsafe_b64encode(digest[:3]).decode()
+
+
+def _blocks(
+    reader: Reader, trajectories: Sequence[int], fields: Sequence[str]
+) -> Iterator[tuple[Piece, NDArray[Any] | None]]:
+    for pieces in whole_pieces(reader.catalog, sorted(trajectories), fields):
+        yield from _read(reader, pieces)
+
+
+def _read(reader: Reader, pieces: list[Piece]) -> Iterator[tuple[Piece, NDArray[Any] | None]]:
+    """Each piece's rows, or None. After an error, the rest is read array by array, to tell which are lost."""
+    done = 0
+    try:
+        for piece, block in zip(pieces, reader.read(pieces), strict=True):
+            yield piece, block
+            done += 1
+    except DatasetChangedError:
+        raise
+    except DatasetError:
+        if pieces[0][:2] == pieces[-1][:2]:
+            yield pieces[0], None
+            return
+        for _, of_one_array in itertools.groupby(pieces[done:], lambda piece: piece[:2]):
+            yield from _read(reader, list(of_one_array))
