@@ -131,6 +131,11 @@ def test_a_loader_saved_in_mid_epoch_goes_on_with_the_values_that_the_release_ga
     loader, saved = MADE.loaders(tmp_path)[name], SECOND_STATES[name]
     loader.load_state_dict(saved["state"])
     for batch, leaves in zip(itertools.chain(loader, loader), saved["rest"], strict=True):
+        if (
+            "/task_index" in leaves
+        ):  # The release ignored the label of e3, whose text now has a number of its own.
+            kind, numbers = leaves["/task_index"]
+            leaves = leaves | {"/task_index": (kind, np.where(np.equal(numbers, 3), 5, numbers).tolist())}
         assert_leaves(batch, leaves)
 
 

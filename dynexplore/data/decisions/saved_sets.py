@@ -1,5 +1,6 @@
 """Opening a file of decisions, of version 1 or 2, as people may have edited it."""
 
+import functools
 import os
 import warnings
 from collections import Counter
@@ -71,7 +72,7 @@ def load_decisions(
             _check_keys(entry, ENTRY, f"trajectory {id!r}")
         if not (dataset := _followed(saved["dataset"], path, storage_options)).exists():
             raise ValueError(f'its dataset is not at {dataset}. Move both together, or correct "dataset".')
-        data = _first_fit(open_readers(dataset, saved.get("options", {})), saved)
+        data = _first_fit(_candidates(functools.partial(open_readers, dataset), saved))
     except (TypeError, ValueError) as error:
         raise DatasetError(f"{path}: {error}") from error
     for problem in data.decisions.problems:
@@ -93,16 +94,30 @@ def _followed(written: str, file: Path, storage_options: Mapping[str, Any] | Non
     return files.locate(written, storage_options)
 
 
-def _first_fit(readers: Iterator[Reader], saved: Json) -> TrajectorySet:
-    """The decisions may have been made on a scan, which finds other lengths or types than a quick opening does."""
-    for reader in readers:
+def _candidates(
+    open_readers: Callable[[Json], Iterator[Reader]], saved: Json
+) -> Iterator[tuple[Reader, Json]]:
+    """The readings of the dataset that the decisions may have been made on, such as a quick opening and a scan."""
+    for reader in open_readers(saved.get("options", {})):
+        yield reader, saved
+        if saved[MARKER] == 1 and reader.catalog.format == "npz":
+            # Release 0.2.0 left a folder's only file out of the IDs, and did not cut several files into episodes.
+            for stem in dict.fromkeys(id.rpartition("/")[0] for id in reader.catalog.ids if "/" in id):
+                entries = {f"{stem}/{id}": entry for id, entry in saved["trajectories"].items()}
+                yield reader, saved | {"trajectories": entries}
+            yield from ((uncut, saved) for uncut in open_readers({"ends": False}))
+
+
+def _first_fit(candidates: Iterator[tuple[Reader, Json]]) -> TrajectorySet:
+    misfits = []
+    for reader, saved in candidates:
         try:
             return _applied(reader, saved)
         except DatasetChangedError:
             raise
         except ValueError as error:
-            misfit = error
-    raise misfit
+            misfits.append(error)
+    raise misfits[0]
 
 
 def _applied(reader: Reader, saved: Json) -> TrajectorySet:
