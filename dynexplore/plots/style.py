@@ -72,6 +72,7 @@ REASON_LOOKS = {
     "before_start": Look(GREY, "before the start", "///"),
     "after_end": Look(GREY, "after the end", "\\\\\\"),
     "invalid_frame": Look(RED, "not valid", "xxx"),
+    "stale": Look(RED, "stale", "..."),
     "generation_filtered": Look(SAND, "generation filtered", "..."),
     "time_gap": Look(ORANGE, "gap in time", "|||"),
     "continuity_break": Look(ORANGE, "break in time", "///"),
