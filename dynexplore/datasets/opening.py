@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count, some
 from dynexplore.data.catalog import Problem
 from dynexplore.data.decisions import file as curation_file
@@ -20,6 +21,7 @@ from dynexplore.formats.hdf5 import layouts as hdf5_files
 from dynexplore.formats.lerobot import meta as lerobot_meta
 from dynexplore.formats.lerobot import reading as lerobot
 from dynexplore.formats.listing import Listing
+from dynexplore.formats.memory.markers import Ends, Name
 from dynexplore.formats.rlds import reading as rlds
 from dynexplore.formats.zarr import replay_buffer
 from dynexplore.io import files
@@ -32,6 +34,8 @@ HDF5_SUFFIXES = (".h5", ".hdf5")
 SUFFIXES = (*HDF5_SUFFIXES, ".pt", ".motion", ".zip", ".npz")
 WAYS_IN = "Arrays open with dx.from_episodes(list_of_dicts), and a table with dx.from_dataframe(frame, episode=column)."
 MAX_SEARCHED = 200_000
+# The arguments of open_dataset that only one format has, by Catalog.format.
+OPTIONS = {"npz": ("ends", "starts", "episode")}
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
@@ -41,6 +45,9 @@ def open_dataset(
     dt: float | None = None,
     storage_options: Mapping[str, Any] | None = None,
     scan: bool = False,
+    ends: Ends = None,
+    starts: Name | None = None,
+    episode: Name | None = None,
 ) -> TrajectorySet:
     """Open a store, another tool's dataset or saved decisions in place, from a file, a folder or a URL.
 
@@ -53,30 +60,46 @@ def open_dataset(
         storage_options: For fsspec, such as ``{"anon": True}``. Credentials are found in their usual places.
         scan: Look into every data file of a large LeRobot v2 dataset now, and go by what it holds. Otherwise
             the episodes are taken from ``meta``, and each file is checked against that when it is first read.
+        ends, starts, episode: For ``.npz`` files, the fields that mark their episodes, as in ``from_episodes``.
 
     Raises:
         FetchError: A URL cannot be reached, and is not in the cache folder.
         FileNotFoundError: Nothing is at ``path``.
         DatasetError: It is damaged or of no known layout. The message says what was found.
     """
-    data = path if isinstance(path, TrajectorySet) else _open_set(path, storage_options, scan)
+    given: Json = {"ends": ends, "starts": starts, "episode": episode}
+    options = {name: value for name, value in given.items() if value is not None}
+    data = path if isinstance(path, TrajectorySet) else _open_set(path, storage_options, scan, options)
+    if foreign := [name for name in options if name not in OPTIONS.get(data.format, ())]:
+        owner = next(format for format, names in OPTIONS.items() if foreign[0] in names)
+        raise ValueError(
+            f"{foreign[0]}= is for the format {owner!r}, and {data.name} is {data.format!r}. Leave it out."
+        )
+    if options and data is path:
+        raise ValueError(f"{data.name} is open already. To pass {some(options)}, open its path again.")
     if (dt := rate_to_add(data.reader.catalog.metadata, dt)) is None:
         return data
     return data.with_decisions(dataclasses.replace(data.decisions, dt=dt))
 
 
-def _open_set(path: files.PathLike, storage_options: Mapping[str, Any] | None, scan: bool) -> TrajectorySet:
+def _open_set(
+    path: files.PathLike, storage_options: Mapping[str, Any] | None, scan: bool, options: Json
+) -> TrajectorySet:
     if not isinstance(path, str | os.PathLike) and not files.is_remote(path):
         raise TypeError(f"A dataset is a path or a TrajectorySet; got {type(path).__name__}. {WAYS_IN}")
     path = files.locate(path, storage_options)
     if not path.exists():
         raise FileNotFoundError(f"There is no file or folder at {path}.")
     if path.suffix.lower() == ".json" and path.is_file() and not _belongs_to_a_dataset(path):
-        return load_decisions(path, lambda dataset, options: _readers(dataset, scan), storage_options)
-    return TrajectorySet(next(_readers(path, scan)))
+        if fixed := [name for name in options if name != "dt"]:
+            raise ValueError(
+                f"{path} holds decisions, which say how their dataset is opened. Leave {some(fixed)} out."
+            )
+        return load_decisions(path, lambda dataset, saved: _readers(dataset, scan, saved), storage_options)
+    return TrajectorySet(next(_readers(path, scan, options)))
 
 
-def _readers(path: Path, scan: bool) -> Iterator[Reader]:
+def _readers(path: Path, scan: bool, options: Json) -> Iterator[Reader]:
     """The dataset, and then what a scan makes of it, if that can be something else."""
     if path.match(lerobot_meta.INFO) and path.is_file():
         path = path.parent.parent
@@ -85,7 +108,7 @@ def _readers(path: Path, scan: bool) -> Iterator[Reader]:
             yield assemble(lerobot.read(path))
         yield assemble(lerobot.read(path, scan=True))
     else:
-        yield assemble(found) if isinstance(found := _open(path), Listing) else found
+        yield assemble(found) if isinstance(found := _open(path, options), Listing) else found
 
 
 def _belongs_to_a_dataset(path: Path) -> bool:
@@ -99,11 +122,15 @@ def _belongs_to_a_dataset(path: Path) -> bool:
         return path.with_suffix(".h5").exists() and curation_file.MARKER.encode() not in stream.read(4096)
 
 
-def _open(path: Path) -> Listing | Reader:
-    return _open_folder(path) if path.is_dir() else _open_file(path)
+def _open(path: Path, options: Json) -> Listing | Reader:
+    return _open_folder(path, options) if path.is_dir() else _open_file(path, options)
 
 
-def _open_folder(folder: Path) -> Listing | Reader:
+def _options_of(format: str, options: Json) -> Json:
+    return {name: options[name] for name in OPTIONS[format] if name in options}
+
+
+def _open_folder(folder: Path, options: Json) -> Listing | Reader:
     if (folder / MANIFEST).exists():
         return StoreReader(folder)
     if rlds.is_rlds(folder):
@@ -112,7 +139,7 @@ def _open_folder(folder: Path) -> Listing | Reader:
         return replay_buffer.read(folder)
     if data := minari.data_folder(folder):
         return (
-            _open_file(data / minari.HDF5_FILE)
+            _open_file(data / minari.HDF5_FILE, options)
             if (data / minari.HDF5_FILE).exists()
             else minari.read_tables(data)
         )
@@ -135,7 +162,7 @@ def _open_folder(folder: Path) -> Listing | Reader:
         and all(path.suffix == ".npz" for path in top)
         and not any(p.suffix in HDF5_SUFFIXES for p in nested)
     ):
-        return npz.read(folder, archives)
+        return npz.read(folder, archives, **_options_of("npz", options))
     top = [path for path in top if path.suffix != ".npz"]
     clips = [path for path in [*top, *nested] if path.suffix == ".motion"]
     if clips and all(path.suffix == ".motion" for path in top):
@@ -143,7 +170,7 @@ def _open_folder(folder: Path) -> Listing | Reader:
     hdf5 = [path for path in top if path.is_file() and (path.suffix in HDF5_SUFFIXES or _is_hdf5(path))]
     deeper = [path for path in nested if path.suffix in HDF5_SUFFIXES]
     if len(hdf5 + deeper) == 1 and not _is_hdf5(only := (hdf5 + deeper)[0]):
-        return _open_file(only)  # It says what the file is instead.
+        return _open_file(only, options)  # It says what the file is instead.
     if hdf5 or (deeper and not top):
         try:
             listing = hdf5_files.read_folder(folder, hdf5 + deeper)
@@ -160,7 +187,7 @@ def _open_folder(folder: Path) -> Listing | Reader:
     if {path.suffix for path in top} == {".pt"}:
         return protomotions.read(folder, top)
     if len(top) == 1:
-        return _open(top[0])
+        return _open(top[0], options)
     if top:
         names = [path.name for path in top]
         raise DatasetError(
@@ -205,20 +232,20 @@ def _search(folder: Path) -> list[Path]:
     return found
 
 
-def _open_file(path: Path) -> Listing | Reader:
+def _open_file(path: Path, options: Json) -> Listing | Reader:
     if path.name == MANIFEST:
         return StoreReader(path.parent)
     if path.match(f"data/{minari.METADATA}"):
-        return _open_folder(path.parent.parent)
+        return _open_folder(path.parent.parent, options)
     if path.suffix == ".json" and path.with_suffix(".h5").exists():
-        return _open_file(path.with_suffix(".h5"))
+        return _open_file(path.with_suffix(".h5"), options)
     if path.name in rlds.MARKERS or ".tfrecord" in path.name:
-        return rlds.read(path.parent)
+        return rlds.read(path if ".tfrecord" in path.name else path.parent)
     watched = files.open_whole(path)
     if _is_hdf5(path):
         return hdf5_files.read_file(path, path.parent)
     if path.suffix == ".npz":
-        return npz.read(path, [path])
+        return npz.read(path, [path], **_options_of("npz", options))
     with watched.open() as stream:
         head = stream.read(512)
     if head.startswith(b"PK\x03\x04"):  # A zip. torch.save writes its pickle first.

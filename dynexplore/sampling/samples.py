@@ -8,7 +8,6 @@ import numpy as np
 import torch
 
 from dynexplore._base import arguments
-from dynexplore._base.arrays import as_array
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count, some
 from dynexplore.data.slots import Indices, Slots
@@ -20,7 +19,7 @@ from dynexplore.sampling.damage import warn_of_losses
 from dynexplore.sampling.fetch.cache import DEFAULT_CACHE, Cache
 from dynexplore.sampling.fetch.uploads import on_device, uploaded
 from dynexplore.sampling.keys import Key, resolve
-from dynexplore.sampling.loading.weighting import at_anchors, is_by_step
+from dynexplore.sampling.loading.weighting import at_anchors
 from dynexplore.sampling.normalize.fitting import Measurer, fit_normalizer, reuse_normalizer
 from dynexplore.sampling.normalize.normalizer import Normalizer
 from dynexplore.sampling.normalize.statistics import Statistics, channel_labels
@@ -149,23 +148,8 @@ class Samples(Sampler):
         Args:
             indices: Numbers, a bool for each sample, or some of what ``score`` gave, such as its ``nlargest(50)``.
         """
-        if is_by_step(indices):
-            places = getattr(indices, "index", indices)
-            places = places[indices.to_numpy()] if as_array(indices).dtype == bool else places
-            if (indices := self.places().get_indexer(places)).min(initial=0) < 0:
-                raise KeyError(
-                    f"There is no sample at {places[indices.argmin()]}. Select from the samples that were scored."
-                )
-        elif (flags := as_array(indices)).dtype == bool:
-            if flags.shape != (len(self),):
-                raise ValueError(f"There are {len(self):,} samples, and the bools are {list(flags.shape)}.")
-            indices = np.flatnonzero(flags)
-        if len(np.unique(chosen := self._checked(indices))) < len(chosen):
-            raise ValueError(
-                "indices names a sample twice. To draw some more often, give the loader weights=."
-            )
         selected = copy.copy(self)
-        selected.numbering = Chosen(self.numbering, chosen)
+        selected.numbering = Chosen(self.numbering, self._selected(indices))
         return selected
 
     @property
