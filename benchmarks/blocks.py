@@ -18,7 +18,7 @@ import torch
 from torch import nn
 
 import dynexplore as dx
-from benchmarks.measure import Row
+from benchmarks.measure import Row, amount
 from tests.support.lerobot import CAMERA, write_video
 
 EPISODES, STEPS, SIDE, EPOCHS, POOL_SIZE = 500, 100, 32, 3, 4000
@@ -97,7 +97,7 @@ def run(folder: Path) -> Iterator[Row]:
             f"Validation loss, with a key frame every {group}",
             spelled(blocks),
             f"a full shuffle: {spelled(full)}",
-            f"{np.mean(blocks) / np.mean(full):.2f}× as much",
+            amount(np.mean(blocks), np.mean(full)),
             "within the full shuffle's spread",
             np.mean(blocks) - np.mean(full) <= np.ptp(full),
         )

@@ -65,7 +65,7 @@ def robomimic_file(path: Path) -> Iterator[Row]:
     )
     ours = per_batch(samples.loader(BATCH), 3000)
     yield faster("A robomimic file", ours, "robomimic with pictures on disk", on_disk, 15)
-    yield faster("A robomimic file", ours, "robomimic with every sample in memory", in_memory, 2)
+    yield faster("The same file", ours, "robomimic with every sample in memory", in_memory, 2)
 
 
 def zarr_buffer(path: Path) -> Iterator[Row]:

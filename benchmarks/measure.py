@@ -84,9 +84,21 @@ def times(ratio: float) -> str:
     return f"{ratio:,.0f}×" if ratio >= 10 else f"{ratio:.1f}×"
 
 
+def speed(ours: float, theirs: float) -> str:
+    """Two durations compared. The number is never below 1, and the words say which way it goes."""
+    return f"{times(theirs / ours)} as fast" if ours <= theirs else f"{times(ours / theirs)} as long"
+
+
+def amount(ours: float, theirs: float) -> str:
+    """Likewise for what is no duration."""
+    return f"{times(ours / theirs)} as much" if ours >= theirs else f"{1 - ours / theirs:.0%} less"
+
+
 def faster(measure: str, ours: float, peer: str, theirs: float, target: float) -> Row:
-    ratio, compared = theirs / ours, f"{peer}: {duration(theirs)}"
-    return Row(measure, duration(ours), compared, f"{times(ratio)} as fast", f"{target:g}×", ratio >= target)
+    compared = f"{peer}: {duration(theirs)}"
+    return Row(
+        measure, duration(ours), compared, speed(ours, theirs), f"{target:g}×", theirs / ours >= target
+    )
 
 
 def costs(
@@ -97,10 +109,8 @@ def costs(
     target: float,
     spell: Callable[[float], str] = duration,
 ) -> Row:
-    ratio, compared = ours / theirs, f"{peer}: {spell(theirs)}"
-    return Row(
-        measure, spell(ours), compared, f"{times(ratio)} as much", f"at most {target:g}×", ratio <= target
-    )
+    ratio, compared = (speed if spell is duration else amount)(ours, theirs), f"{peer}: {spell(theirs)}"
+    return Row(measure, spell(ours), compared, ratio, f"at most {target:g}×", ours / theirs <= target)
 
 
 def within(measure: str, value: float, limit: float, spell: Callable[[float], str] = duration) -> Row:

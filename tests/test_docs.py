@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import dynexplore as dx
+from benchmarks.page import headline_table
 from docs.reference_hook import listed_names, resolved
 from tests.support.data import ARM, FAULTY, HOPPER, REPOSITORY, marked
 from tests.support.manual import examples
@@ -22,16 +23,24 @@ PAGES = {
 DECIMAL = r"-?\d+\.\d*"
 
 
+def as_shown(number, has_trained):
+    """To its last digit, or to a thousandth. What was trained differs more from one machine to the next."""
+    half_a_digit = 0.5 * 10.0 ** -len(number.partition(".")[2])
+    return pytest.approx(
+        float(number), abs=abs(float(number)) * (0.2 if has_trained else 1e-3) + half_a_digit
+    )
+
+
 @pytest.mark.parametrize("page", marked(PAGES, torch_files=["docs/motions.md"]))
 def test_a_pages_examples_print_what_it_shows(page, run_examples, tmp_path):
+    has_trained = False
     for (code, shown), printed in zip(
         examples(PAGES[page]), run_examples(PAGES[page], tmp_path), strict=True
     ):
+        has_trained |= ".backward(" in code
         assert re.sub(DECIMAL, "#", printed).split() == re.sub(DECIMAL, "#", shown).split(), code
-        found, expected = (
-            [float(number) for number in re.findall(DECIMAL, text)] for text in (printed, shown)
-        )
-        assert found == pytest.approx(expected, rel=0.2, abs=0.02), code  # Training differs between machines.
+        expected = [as_shown(number, has_trained) for number in re.findall(DECIMAL, shown)]
+        assert list(map(float, re.findall(DECIMAL, printed))) == expected, code
 
 
 def test_the_script_for_many_gpus_runs_on_two_ranks_and_resumes_on_one(tmp_path):
@@ -76,7 +85,6 @@ def test_the_reference_has_the_keys_of_each_kind_of_batch():
     assert set(batch.keys()) >= keys["Contexts"]
 
 
-def test_the_readmes_speeds_are_those_of_the_benchmarks():
-    ratios = re.findall(r"[\d.,]+×", (REPOSITORY / "README.md").read_text())
-    measured = re.findall(r"([\d.,]+×) as fast", (DOCS / "performance.md").read_text())
-    assert ratios and set(ratios) <= set(measured)
+def test_each_of_the_readmes_speeds_is_that_of_its_own_benchmark():
+    readme, table = (REPOSITORY / "README.md").read_text(), headline_table()
+    assert table in readme and "×" not in re.sub(r"\d × \d", "", readme.replace(table, ""))

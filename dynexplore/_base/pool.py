@@ -12,8 +12,8 @@ from dynexplore._base import machine
 from dynexplore._base.processes import Job, Processes, outcome_of
 
 MAX_DEFAULT_THREADS = 32
-MAX_PORTION = 64  # The weight of the jobs that a thread takes at once.
-TOO_MANY = 2  # Tasks that wait for one thread, while another has none.
+MAX_PORTION = 64  # A thread takes jobs until their weights add up to this.
+TOO_MANY = 2  # When so many tasks wait for one thread, an idle thread takes some.
 WAKE_SECONDS = 0.05
 
 
@@ -91,7 +91,9 @@ class Pool:
     def close(self) -> None:
         if os.getpid() != self._pid:  # A fork's copy owns neither the threads nor the processes.
             return
-        if threading.current_thread() in self._threads:  # The garbage collector may run anywhere.
+        if (
+            threading.current_thread() in self._threads
+        ):  # Called by the garbage collector. No thread can join itself.
             threading.Thread(target=self.close).start()
             return
         with self._changed:

@@ -98,7 +98,7 @@ class Processes:
             connection.close()
 
     def _signal(self, number: int) -> None:
-        if self._leader.returncode is None:  # Afterwards, its number may be another process's.
+        if self._leader.returncode is None:  # Once it has ended, another process may get its PID.
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._leader.pid, number)
 
@@ -124,7 +124,7 @@ def lead() -> None:
     for name in imports:
         importlib.import_module(name)
     os.nice(NICENESS)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # From here on it must stay, to collect its workers.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # It must outlive its workers, to reap them.
     workers = []
     while descriptors:
         own = descriptors.pop()

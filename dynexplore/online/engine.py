@@ -116,7 +116,7 @@ class OnlineDataEngine:
                 batch = ring.sample_context(batch_size, spec, generator=generator)
                 self._drawn += batch_size
         except DataBudgetExhaustedError:
-            self._refill_by_policy()  # Or a budget below the threshold would never be renewed.
+            self._refill_by_policy()  # A small budget runs out before the threshold asks for a refill.
             raise
         if self._drawn - self._drawn_at_refill >= self.cfg.refill_threshold * self.cfg.buffer_size:
             self._refill_by_policy()

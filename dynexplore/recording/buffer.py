@@ -20,7 +20,7 @@ from dynexplore.store.manifest import is_plain_name
 
 Checks = Check | Iterable[Check] | Mapping[str, Check] | None
 
-FIRST_BYTES = 8 << 20  # Of a field. It takes no memory until it is used, and then comes in huge pages.
+FIRST_BYTES = 8 << 20  # The first room for a field. It takes no memory until it is written.
 _FINITE = finite()
 
 
@@ -102,7 +102,7 @@ class EpisodeBuffer:
         rows = self._running(env_ids, reset_allowed=True)
         if not len(rows):
             return
-        # The verdict of ``finite`` is the same for nearly all, so the context is told of those together.
+        # Nearly all episodes are finite, so one call tells the context about all of those.
         current = rows[(self._numbers[rows] == self.context.episodes(rows)) & (self._steps[rows] > 0)]
         sound = [row for row in current.tolist() if _FINITE(self._episode(row)) is None]
         if sound:

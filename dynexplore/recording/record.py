@@ -54,7 +54,7 @@ def record(
     """
     episodes, root = arguments.integer("episodes", episodes, 1), files.absolute(root)
     patience = arguments.integer("max_rejections", max_rejections, 1)
-    # A store that never judged a candidate is what a policy that failed at once leaves behind.
+    # A policy that fails at once leaves an empty store behind. Trying again must not need resume=True.
     resume = (root / MANIFEST).exists() and (resume or _is_untouched(load_manifest(root)))
     with (
         closing(Rollouts(env, policy, checks, num_envs, seed, batched)) as rollouts,

@@ -50,7 +50,7 @@ class Bookkeeper:
         id = f"episode_{number}" if candidate.id is None else candidate.id
         if self.knows(id):
             raise ValueError(f"Candidate {id!r} has been judged already. Each needs an ID of its own.")
-        with signals_deferred():  # Ctrl-C between the totals and the data would part them.
+        with signals_deferred():  # Ctrl-C must not leave an episode counted but not stored.
             if rejection := first_rejection(candidate.snapshot):
                 self._reject(ledger.ledger_entry(id, number, *rejection), candidate)
             else:
@@ -116,7 +116,7 @@ class EpisodeRecorder(EpisodeBuffer):
             judged = self._books.ledger["next_candidate"]
             try:
                 verdicts.append(self._books.enter(candidate))
-            finally:  # One that could not be entered stays in progress.
+            finally:  # If the episode could not be stored, its row keeps it, so that finish can be tried again.
                 if self._books.ledger["next_candidate"] > judged:
                     self.release(row)
         return verdicts

@@ -24,7 +24,7 @@ def selected_rows(env_ids: Any, count: int) -> Rows:
         except TypeError:
             raise ValueError(f"env_ids must be a slice of integers; got {env_ids}.") from None
     if type(env_ids) is list and len(env_ids) == 1 and type(env_ids[0]) is int and 0 <= env_ids[0] < count:
-        return np.array(env_ids, np.int64)  # Each episode's checks ask for one row.
+        return np.array(env_ids, np.int64)  # The commonest case, so it skips the checks below.
     rows = as_array(env_ids)
     is_list = isinstance(env_ids, list | tuple | range)
     if is_list and not len(env_ids):

@@ -80,7 +80,7 @@ class Rollouts:
         games: dict[int, _Game] = {}
         finished: dict[int, Candidate] = {}
         started = due = first
-        hopeful = 0  # Those accepted or still playing. No episode is started that could be one too many.
+        hopeful = 0  # Episodes accepted or still playing. No more are started than are wanted.
         while games or hopeful < wanted:
             for row in range(len(self._envs)):
                 if row not in games and hopeful < wanted:

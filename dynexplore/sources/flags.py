@@ -84,7 +84,7 @@ def identities_from(
             place = f"{name_row(int(rows[at]))}, step {steps[at] - starts[rows[at]]}"
             raise ValueError(f"frame_ids is {ids[at].tolist()} at {place}, but {rule}.")
 
-    follows = np.diff(rows, prepend=-1) == 0  # Another valid step of its row comes before.
+    follows = np.diff(rows, prepend=-1) == 0  # Whether an earlier step of the same row is valid.
     changes = np.diff(ids, axis=0, prepend=0)
     joined = follows & (np.diff(steps, prepend=0) == 1)
     if "continuity_id" in columns:

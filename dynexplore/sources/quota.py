@@ -91,7 +91,7 @@ class Quota:
             credits = left[rows]
             if credits.min() >= size or (within := _earlier_draws(rows) < credits).all():
                 break
-            # Dropping the draws that overspend, and drawing again, is exactly the one-by-one process.
+            # Draws that overspend are dropped and drawn again. That has the same odds as drawing one at a time.
             kept.append((rows[within], numbers[within]))
             left = left - np.bincount(rows[within], minlength=len(left))
             pool, size = _open_pool(runs, left), size - int(within.sum())

@@ -103,7 +103,7 @@ class ContextSource:
         quota: The credit, once a budget is configured.
     """
 
-    makes_frame_ids = True  # For data that brings none.
+    makes_frame_ids = True  # Whether batches get frame_ids when the data has none.
 
     def __init__(self, schema: Mapping[str, Any], source_id: str, metadata: Mapping[str, Any] | None) -> None:
         if not isinstance(source_id, str) or not source_id.strip():

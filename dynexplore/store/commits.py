@@ -137,7 +137,7 @@ class Commits:
         try:
             change: Json = {}
             try:
-                self._rejections = None  # So that an edit of an early rejection is published too.
+                self._rejections = None  # Compare the whole list, in case an early rejection was edited.
                 change = self._progress_change(self.manifest.get(PROGRESS))
             finally:  # Progress that is not JSON must not cost the trajectories.
                 self._commit_last(change)
@@ -230,7 +230,7 @@ class Commits:
         size = self.pending
         while chosen := list(self._pending.values())[:size]:
             change = {}
-            if ledger := chosen[-1].ledger:  # As it stood then, so that its totals agree with the data.
+            if ledger := chosen[-1].ledger:  # The ledger as of the last of these, so that its totals fit.
                 change = self._progress_change(
                     {**ledger[0], "rejections": ledger[0]["rejections"][: ledger[1]]}
                 )

@@ -28,7 +28,7 @@ ATTEMPTS = 100
 _NO_METADATA: Json = {}
 
 
-class Contents:
+class ManifestColumns:
     """A manifest in columns, which for a million trajectories take a fifth of the memory that its objects would.
 
     Attributes:
@@ -83,7 +83,7 @@ class Contents:
         self.firsts.append(len(self.ids))
 
 
-def read_contents(root: Path, *, accept_edits: bool = False) -> Contents:
+def read_contents(root: Path, *, accept_edits: bool = False) -> ManifestColumns:
     """The store's last commit. Its shards need not be there."""
     path = root / MANIFEST
     if not path.is_file():
@@ -103,9 +103,9 @@ def read_contents(root: Path, *, accept_edits: bool = False) -> Contents:
     raise DatasetChangedError(f"{path} keeps being replaced while it is read. Open the store again.")
 
 
-def _contents(text: list[bytes], records: list[Json], accept_edits: bool) -> Contents:
+def _contents(text: list[bytes], records: list[Json], accept_edits: bool) -> ManifestColumns:
     """``text`` holds the manifest's bytes, and gives them up so that they can be freed."""
-    contents, names, ids = Contents(), set[str](), set[str]()
+    contents, names, ids = ManifestColumns(), set[str](), set[str]()
     seals = {
         number: record["seal"] for number, record in reversed(list(enumerate(records))) if "seal" in record
     }
@@ -126,7 +126,7 @@ def _contents(text: list[bytes], records: list[Json], accept_edits: bool) -> Con
         is_ours = sealed_at is None or _is_respelled(manifest, seals[sealed_at])
     commits = [record for record in records[sealed_at or 0 :] if "seal" not in record]
     for record in commits:
-        for shard in record["shards"]:  # One that is known was repeated, or replaced by another program's.
+        for shard in record["shards"]:  # Skip a shard whose name or IDs the manifest has already.
             if shard["file"] not in names and ids.isdisjoint(
                 map(operator.itemgetter("id"), shard["trajectories"])
             ):
@@ -141,7 +141,7 @@ def _contents(text: list[bytes], records: list[Json], accept_edits: bool) -> Con
     return contents
 
 
-def _add_one_by_one(contents: Contents, text: str, seal: Json, names: set[str], ids: set[str]) -> None:
+def _add_one_by_one(contents: ManifestColumns, text: str, seal: Json, names: set[str], ids: set[str]) -> None:
     """A sealed manifest has the canonical spelling, and the seal says where its shards start."""
     decoder, place = json.JSONDecoder(**STRICT_NUMBERS), seal["shards_at"]
     for number in range(seal["shards"]):
@@ -157,7 +157,8 @@ def _extends(manifest: Json, size: int, seal: Json) -> bool:
     start = manifest | {"shards": manifest["shards"][:count]} | ({} if count else {"fields": None})
     if dataset_fingerprint(start) != seal["fingerprint"]:
         return False
-    return size != seal["bytes"] or _is_respelled(manifest, seal)  # A flipped bit keeps the size.
+    # Another writer's commit changes the size, and a flipped bit does not.
+    return size != seal["bytes"] or _is_respelled(manifest, seal)
 
 
 def _is_respelled(manifest: Json, seal: Json) -> bool:

@@ -11,7 +11,7 @@ from dynexplore.data.reader import Piece
 from dynexplore.data.slots import Indices, Slots
 from dynexplore.errors import DatasetError
 from dynexplore.io import files
-from dynexplore.store.contents import Contents
+from dynexplore.store.contents import ManifestColumns
 from dynexplore.store.sums import Sums, block_rows, read_sums
 
 # An array of numbers up to this size is checked whole, so that later batches pay nothing.
@@ -28,7 +28,7 @@ class LazyVerifier:
     """
 
     def __init__(
-        self, contents: Contents, shards: Sequence[files.WatchedFile], fields: Mapping[str, Field]
+        self, contents: ManifestColumns, shards: Sequence[files.WatchedFile], fields: Mapping[str, Field]
     ) -> None:
         self._contents, self._shards, self._fields = contents, shards, fields
         self._forms = {

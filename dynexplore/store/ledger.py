@@ -26,7 +26,7 @@ from dynexplore.store.manifest import PROGRESS
 
 FOLDER, EVIDENCE = "rejected", "evidence.jsonl"
 MAX_REASON_CHARACTERS = 200
-MAX_KEPT = 256  # In all, since reasons that quote a number are all different.
+MAX_KEPT = 256  # Episodes whose data is kept, over all reasons. Those that quote a number never repeat.
 
 Arrays = Mapping[str, NDArray[Any]]
 

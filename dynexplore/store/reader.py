@@ -22,7 +22,7 @@ from dynexplore.data.slots import Indices
 from dynexplore.errors import DatasetChangedError, DatasetError
 from dynexplore.io import files, hdf5
 from dynexplore.store import offsets
-from dynexplore.store.contents import Contents, read_contents
+from dynexplore.store.contents import ManifestColumns, read_contents
 from dynexplore.store.lazy_verifier import LazyVerifier
 from dynexplore.store.manifest import MANIFEST, is_intact, stored_fields
 
@@ -149,7 +149,7 @@ class StoreReader(Reader):
     def find_losses(self, trajectories: Sequence[int]) -> Iterator[Problem]:
         for shard in np.unique(self.shard_of[list(trajectories)]).tolist():
             if not isinstance(file := self.shards[shard].file, files.MissingFile):
-                with file.open():  # To tell a change since opening from damage.
+                with file.open():  # This raises if the file has changed since opening, which is no damage.
                     if not is_intact(self.root, self.contents.shards[shard]):
                         yield self._shard_loss(shard, "checksum mismatch", self._damaged(shard))
 
@@ -232,13 +232,15 @@ class StoreReader(Reader):
         return tree.read(node, *block)
 
 
-def _snapshot(root: Path) -> tuple[Contents, list[hdf5.Hdf5File]]:
+def _snapshot(root: Path) -> tuple[ManifestColumns, list[hdf5.Hdf5File]]:
     """The last commit, and its shards as they were while it was current."""
     before = files.stamp((root / MANIFEST).stat())
     listed = (contents := read_contents(root)).shards
     shards = [hdf5.Hdf5File(files.watch_if_present(root / s["file"], s["sha256"]), root) for s in listed]
     republished = files.stamp((root / MANIFEST).stat()) != before
-    if republished and read_contents(root).shards[: len(listed)] != listed:  # More than an append.
+    if (
+        republished and read_contents(root).shards[: len(listed)] != listed
+    ):  # A writer that only appended is fine.
         raise DatasetChangedError(f"{root} was replaced while it was being opened. Open it again.")
     return contents, shards
 

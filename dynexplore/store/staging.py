@@ -12,7 +12,7 @@ from dynexplore.store.lock import LOCK, FolderLock
 from dynexplore.store.manifest import MANIFEST
 
 INNER_STAGE = ".partial"
-LAST = (MANIFEST, "meta")  # What makes a store, or a LeRobot dataset, one.
+LAST = (MANIFEST, "meta")  # These move last, since without them a folder is no dataset.
 MOVED = (JOURNAL, FOLDER, "data", "videos")
 MOVING = "moving"  # In the stage, once its files may have begun to move out.
 

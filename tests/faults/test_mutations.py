@@ -62,6 +62,10 @@ def is_read_rightly(root):
     return True
 
 
+def is_other_shard_read_rightly(root):
+    return np.array_equal(dx.open_dataset(root).read("e2", "q"), counting(2, LENGTHS[2])[0]["q"])
+
+
 def places_in(value):
     for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
         yield value, key
@@ -110,7 +114,10 @@ def mutate(root, kind, times):
     )
     assert is_read_rightly(root)
     resource.setrlimit(resource.RLIMIT_DATA, (4 << 30, -1))
-    right = 0
+    # A reader that refused whatever was touched would pass the rest, so a change that does no harm must be read.
+    path.write_bytes(json.dumps(json.loads(original), indent=3).encode() if "manifest" in kind else original)
+    assert is_read_rightly(root)
+    right = spared = 0
     for _ in range(times):
         changed = bytearray(original)
         if "manifest" in kind:
@@ -131,15 +138,19 @@ def mutate(root, kind, times):
                 changed[at] = chance.randrange(256)
         path.write_bytes(changed)
         right += is_read_rightly(root)
-    print(right)
+        spared += "manifest" not in kind and is_other_shard_read_rightly(root)
+    print(right, spared)
 
 
 @pytest.mark.parametrize("kind", ["manifest", "older manifest", "table", "shard", "older shard", "data"])
 def test_right_values_or_a_clear_error(tmp_path, kind):
     source = "import sys, tests.faults.test_mutations as here; here.mutate(*sys.argv[1:])"
-    right = int(run_python(source, tmp_path, kind, times := repeats(150, 2000)))
+    right, spared = map(int, run_python(source, tmp_path, kind, times := repeats(150, 2000)).split())
     print(f"{times} mutations: {right} read rightly, {times - right} refused")
-    assert right == {"table": times, "data": 0}.get(kind, min(right, times - 1))
+    # The offset table is only a shortcut. A manifest without a seal cannot tell an edit of its metadata.
+    least, most = {"table": (1, 1), "data": (0, 0), "older manifest": (0.03, 0.9)}.get(kind, (0, 0.5))
+    assert least * times <= right <= most * times
+    assert spared == (0 if "manifest" in kind else times)
 
 
 @pytest.mark.parametrize("compression", [None, "lzf"])

@@ -245,9 +245,8 @@ def _shifts(id: str, length: int, given: Json, catalog: Catalog) -> dict[str, re
 
 
 def _dropped_fields(catalog: Catalog, reasons: Json) -> dict[str, str]:
-    return {
-        name: str(reason) for given, reason in reasons.items() for name in _fields(catalog, given, "exclude")
-    }
+    _check_keys(reasons, dict.fromkeys(reasons, str), "excluded_fields")
+    return {name: reason for given, reason in reasons.items() for name in _fields(catalog, given, "exclude")}
 
 
 def _fields(catalog: Catalog, given: str, verb: str) -> list[str]:
