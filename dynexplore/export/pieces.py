@@ -1,63 +1,45 @@
-"""A stretch of a trajectory as it is written out, with its cameras at the size asked for."""
+"""The rows of a stretch as they are written out, with its cameras at the size asked for."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore.data.catalog import Field
+from dynexplore.data.catalog import extra_rows
 from dynexplore.data.meaning import colour_axis
-from dynexplore.data.parallel import map_pictures
-from dynexplore.data.reader import Piece
 from dynexplore.data.trajectories import TrajectorySet
-from dynexplore.sampling.fetch.resized_field import delivered_form, resize
+from dynexplore.errors import DatasetError
+from dynexplore.sampling.fetch.resized_field import fit_bytes, resize
+from dynexplore.sampling.stretches import Stretch
 
 
-class Stretch(NamedTuple):
-    id: str
-    start: int
-    stop: int
+def blocks_of(
+    data: TrajectorySet,
+    stretch: Stretch,
+    name: str,
+    size: tuple[int, int] | None,
+    *,
+    with_final_row: bool = False,
+) -> Iterator[NDArray[Any]]:
+    """A field's rows in blocks of bounded size. Only pictures take the ``size``."""
+    whole, field = stretch.piece(data, name), data.fields[name]
+    spans = field.blocks(stretch.length + (extra_rows(name) if with_final_row else 0))
+    blocks = data.read_pieces(
+        [whole._replace(start=whole.start + low, stop=whole.start + high) for low, high in spans]
+    )
+    return (_resized(size, block) for block in blocks) if field.is_image else blocks
 
 
-@dataclass(frozen=True)
-class Outgoing:
-    data: TrajectorySet
-    size: tuple[int, int] | None
-
-    def is_resized(self, name: str) -> bool:
-        return self.size is not None and self.data.fields[name].is_image
-
-    def form(self, name: str) -> Field:
-        return delivered_form(self.data.fields[name], self.size if self.is_resized(name) else None)
-
-    def blocks(self, stretch: Stretch, name: str, extra_rows: int = 0) -> Iterator[NDArray[Any]]:
-        trajectory, _, start, stop = self._piece(stretch, name)
-        spans = self.data.fields[name].blocks(stop - start + extra_rows)
-        blocks = self.data.read_pieces(
-            [Piece(trajectory, name, start + low, start + high) for low, high in spans]
+def as_photos(size: tuple[int, int] | None, name: str, block: NDArray[Any]) -> NDArray[np.uint8]:
+    """``[N, H, W, 3]`` bytes, from a block of the field ``name``."""
+    if block.dtype != np.uint8 and not fit_bytes(block):
+        raise DatasetError(
+            f"{name} has pixels that are no whole numbers from 0 to 255, unlike its first frame."
         )
-        return map(partial(_finished, self.size if self.is_resized(name) else None, np.asarray), blocks)
-
-    def pictures(
-        self, stretches: Sequence[Stretch], name: str, finish: Callable[[NDArray[Any]], Any] = np.asarray
-    ) -> Generator[Iterator[Any]]:
-        """For each stretch, ``finish`` of each block of a camera, worked out ahead on every core."""
-        return map_pictures(
-            self.data.reader,
-            [[self._piece(stretch, name)] for stretch in stretches],
-            partial(_finished, self.size, finish),
-            result_bytes=self.form(name).row_bytes,
-            imports=["torch"] if self.size else [],
-        )
-
-    def _piece(self, stretch: Stretch, name: str) -> Piece:
-        return Piece(int(self.data.rows[self.data.index(stretch.id)]), name, stretch.start, stretch.stop)
+    block = _resized(size, block.astype(np.uint8, copy=False))
+    return np.moveaxis(block, (colour_axis(block.shape[1:]) or 0) + 1, 3)
 
 
-def _finished(
-    size: tuple[int, int] | None, finish: Callable[[NDArray[Any]], Any], block: NDArray[Any]
-) -> Any:
-    return finish(resize(block, size, "stretch", colour_axis(block.shape[1:])) if size else block)
+def _resized(size: tuple[int, int] | None, block: NDArray[Any]) -> NDArray[Any]:
+    return resize(block, size, "stretch", colour_axis(block.shape[1:])) if size else block

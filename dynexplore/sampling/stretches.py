@@ -34,16 +34,18 @@ def stretches_of(
     return [Stretch(data.ids[position], first, last + 1) for position, first, last in found]
 
 
-def metadata_within(data: TrajectorySet, stretch: Stretch) -> Json:
+def metadata_within(data: TrajectorySet, stretch: Stretch, without: Collection[str] = ()) -> Json:
     """The trajectory's metadata and labels. Its ``spans`` and language are cut, and count from the stretch's start.
 
-    Tasks are not among the spans. ``Tasks`` gives those of each step.
+    The spans of tasks are left out, and of the texts named in ``without``, since a column holds those.
     """
     id, start, stop = stretch
-    metadata = data.metadata_of(id)
+    metadata, whole = data.metadata_of(id), data.spans(id)
     spans = [
         {"start": max(low, start) - start, "stop": min(high, stop) - start, "name": name, "value": value}
-        for low, high, name, value in (span.values() for span in metadata.pop("spans", ()))
-        if name != "task" and low < stop and start < high
+        for low, high, name, value in whole
+        if low < stop and start < high and not (name in ("task", *without) and isinstance(value, str))
     ]
+    if whole:
+        metadata.pop("spans", None)
     return metadata | language.rows_within(metadata, start, stop) | ({"spans": spans} if spans else {})

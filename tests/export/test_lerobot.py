@@ -6,6 +6,7 @@ import json
 import os
 import signal
 
+import av
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -16,7 +17,8 @@ from tests.faults.jobs import watching_io
 from tests.support import exports
 from tests.support.data import contents, repeats
 from tests.support.exports import ARM
-from tests.support.lerobot import CAMERA
+from tests.support.lerobot import CAMERA, decode_in_order, edit_info, write_lerobot, write_video
+from tests.support.rotation import tag_rotation
 
 
 def rows(data, name):
@@ -27,19 +29,47 @@ def video_bytes(root):
     return sum(path.stat().st_size for path in root.rglob("*.mp4"))
 
 
-@pytest.mark.parametrize("make", exports.SOURCES)
-def test_values_and_statistics_are_the_sources(tmp_path, make):
-    root, expected = exports.export(make, tmp_path)
-    data, stored = dx.open_dataset(root), json.loads((root / "meta/stats.json").read_text())
-    assert data.problems == ()
-    for key, values in expected.items():
-        np.testing.assert_array_equal(rows(data, key).reshape(values.shape), values)
-        mean = (
-            values.mean(axis=(0, 1, 2), dtype=float) / 255
-            if "images" in key
-            else values.mean(axis=0, dtype=float)
+def features_of(root):
+    return json.loads((root / "meta/info.json").read_text())["features"]
+
+
+def assert_describes(said, values):
+    """Against NumPy. A camera's are of a sample of its pixels."""
+    is_camera = values.ndim == 4
+    values = (values / 255 if is_camera else values).reshape(-1, values.shape[-1] if values.ndim > 1 else 1)
+    values = values.astype(float)
+    expected = {"mean": values.mean(axis=0), "std": values.std(axis=0)}
+    if not is_camera:
+        expected |= {"min": values.min(axis=0), "max": values.max(axis=0)}
+        expected |= {f"q{n:02}": np.percentile(values, n, axis=0) for n in (1, 10, 50, 90, 99)}
+    for name, value in expected.items():
+        np.testing.assert_allclose(
+            np.ravel(said[name]), value, 1e-6, 0.02 if is_camera else 1e-9, err_msg=name
         )
-        np.testing.assert_allclose(np.ravel(stored[key]["mean"]), np.ravel(mean), atol=1e-6)
+
+
+@pytest.mark.parametrize("format", ["lerobot", "lerobot-v2"])
+@pytest.mark.parametrize("make", exports.SOURCES)
+def test_values_tasks_and_statistics_are_the_sources(tmp_path, make, format):
+    export = exports.export(make, tmp_path, format)
+    data, overall = dx.open_dataset(export.root), json.loads((export.root / "meta/stats.json").read_text())
+    assert data.problems == ()
+    entries = exports.entries(export.root)
+    if format == "lerobot-v2":
+        lines = (export.root / "meta/episodes_stats.jsonl").read_text().splitlines()
+        each = [json.loads(line)["stats"] for line in lines]
+    else:
+        each = [{k: {n: e[f"stats/{k}/{n}"] for n in own} for k, own in overall.items()} for e in entries]
+    for number, expected in enumerate(export.episodes):
+        spans = [span for span in data.spans(str(number)) if span.name == "task"]
+        assert [span.value for span in spans for _ in range(span.start, span.stop)] == expected["task"]
+        assert entries[number]["tasks"] == list(dict.fromkeys(expected["task"]))
+        for key in expected.keys() - {"task"}:
+            export.assert_holds(number, key, data.read(str(number), key))
+            assert_describes(each[number][key], expected[key])
+            assert each[number][key]["count"] == [len(expected[key])]
+    for key in export.episodes[0].keys() - {"task"}:
+        assert_describes(overall[key], np.concatenate([episode[key] for episode in export.episodes]))
 
 
 def test_an_untrimmed_video_is_copied_bit_for_bit_with_tasks_names_and_splits(tmp_path):
@@ -48,6 +78,7 @@ def test_an_untrimmed_video_is_copied_bit_for_bit_with_tasks_names_and_splits(tm
     )
     source, copy = dx.open_dataset(ARM), dx.open_dataset(tmp_path)
     assert contents(tmp_path / "videos") == contents(ARM / "videos")
+    assert features_of(tmp_path) == features_of(ARM)
     assert (copy.splits, dict(copy.fields), copy.dt) == (source.splits, dict(source.fields), source.dt)
     assert copy.table()["task"].equals(source.table()["task"])
 
@@ -68,6 +99,111 @@ def test_a_trimmed_video_keeps_its_size_per_frame_and_a_resized_one_is_encoded(t
         )
 
 
+@pytest.mark.parametrize("make", [exports.reordered, exports.trimmed, exports.annotated])
+def test_copied_video_is_in_episode_order_and_in_lerobots_time_base(tmp_path, make):
+    export = exports.export(make, tmp_path)
+    entries, fps = exports.entries(export.root), 1 / dx.open_dataset(export.root).dt
+    ends = [own[f"videos/{CAMERA}/{end}_timestamp"] for own in entries for end in ("from", "to")]
+    assert not export.lossy and ends == sorted(ends)
+    [path] = export.root.glob(f"videos/{CAMERA}/*/*.mp4")
+    frames = decode_in_order(path)
+    for number, entry in enumerate(entries):
+        export.assert_holds(number, CAMERA, frames[round(ends[2 * number] * fps) :][: entry["length"]])
+    write_video(tmp_path / "fresh.mp4", frames[:2], rate=round(fps))
+    with av.open(path) as ours, av.open(tmp_path / "fresh.mp4") as fresh:
+        assert ours.streams.video[0].time_base == fresh.streams.video[0].time_base
+        assert ours.streams.video[0].duration * ours.streams.video[0].time_base * round(fps) == len(frames)
+
+
+OPEN_GROUPS = "libx264", {"x264-params": "open-gop=1:keyint=8:bframes=3:scenecut=0:b-adapt=0"}
+
+
+@pytest.mark.parametrize(
+    ("video", "turned", "options", "why"),
+    [
+        (OPEN_GROUPS, 0, {}, "open groups"),
+        (("mpeg4", {"g": "9"}), 0, {}, "its codec is mpeg4"),
+        ((), 180, {}, "turned by a tag"),
+        ((), 0, {"cameras": "av1"}, "its codec is h264"),
+    ],
+)
+def test_video_that_lerobot_could_not_cut_is_encoded_and_described_afresh(
+    tmp_path, video, turned, options, why
+):
+    root = write_lerobot(tmp_path / "set", [9, 12], video=video)
+    if turned:
+        tag_rotation(next(root.rglob("*.mp4")), turned)
+    stale = {"info": {"video.pix_fmt": "yuv444p", "video.preset": "fast"}, "video_info": {"video.codec": "x"}}
+    edit_info(root, lambda info: info["features"][CAMERA].update(stale))
+    report = dx.convert(root, tmp_path / "out", format="lerobot", **options)
+    assert why in repr(report)
+    said = features_of(report.path)[CAMERA]
+    size = {"video.height": 64, "video.width": 96, "video.fps": 10}
+    assert said["info"] == features_of(ARM)[CAMERA]["info"] | size and "video_info" not in said
+    assert (
+        np.abs(rows(dx.open_dataset(report), CAMERA) - rows(dx.open_dataset(root), CAMERA).astype(int)).mean()
+        < 5
+    )
+
+
+def test_a_long_episode_is_encoded_in_parts_that_join_exactly(tmp_path):
+    levels = np.arange(340) * 37 % 220 + 16
+    camera = np.broadcast_to(levels[:, None, None, None], (340, 16, 16, 3)).astype(np.uint8)
+    data = dx.from_episodes([{"image": camera, "action": np.ones((340, 1))}] * 2, dt=1 / 29.97)
+    for format in ("lerobot", "lerobot-v2"):
+        copy = dx.open_dataset(dx.convert(data, tmp_path / format, format=format, cameras="h264"))
+        assert np.abs(copy.read("1", "observation.images.image").mean(axis=(1, 2, 3)) - levels).max() < 4
+        assert sorted(path.name for path in copy.path.iterdir()) == ["data", "meta", "videos"]
+
+
+def test_a_result_that_no_policy_could_train_on_is_refused_with_the_call(tmp_path):
+    data, *_ = exports.robomimic(tmp_path)
+    call = r'state=\["obs.gripper_qpos", "obs.joint_pos"\] \(--state obs.gripper_qpos --state obs.joint_pos\)'
+    with pytest.raises(ValueError, match=f"{call}.*state=\\[\\]"):
+        dx.convert(data, tmp_path / "out", format="lerobot", dt=0.1)
+    with pytest.raises(ValueError, match="cannot hold pictures"):
+        dx.convert(data, tmp_path / "out", format="lerobot", dt=0.1, state="obs.left.rgb")
+    assert "observation.state: there is none" in repr(
+        dx.convert(data, tmp_path / "out", format="lerobot", dt=0.1, state=[])
+    )
+    one = dx.convert(data, tmp_path / "one", format="lerobot", dt=0.1, fields=["actions", "obs.gripper_qpos"])
+    assert features_of(one.path)["observation.state"]["shape"] == [2]
+
+
+def test_a_sources_own_index_fields_labels_and_other_spans_are_carried(tmp_path):
+    own = {"task_index": np.full(6, 7), "timestamp": 1000 + np.arange(6) / 10, "index": np.arange(6) * 2}
+    data = dx.from_episodes([{"action": np.ones((6, 2)), **own}] * 2, dt=0.1)
+    first, second = data.ids
+    labels = {"operator": "a", "grade": 3, "length": "long", "tags": ["x", 1], "mixed": 1}
+    data = data.label(first, **labels).label(second, mixed="one").label(first, steps=(1, 4), slip=0.5)
+    for format in ("lerobot", "lerobot-v2"):
+        report = dx.convert(data.trim({first: (2, 6)}), tmp_path / format, format=format)
+        copy = dx.open_dataset(report)
+        assert "task_index: it is called source.task_index" in repr(report)
+        for name, values in own.items():
+            np.testing.assert_array_equal(copy.read("0", f"source.{name}"), values[2:])
+        assert copy.metadata_of("0").items() >= labels.items() and "grade" not in copy.metadata_of("1")
+        assert (0, 2, "slip", 0.5) in copy.spans("0") and copy.metadata_of("1")["mixed"] == "one"
+
+
+def test_statistics_pass_over_what_is_not_finite_and_keep_a_constant_exact(tmp_path):
+    values = np.array([[0.1, np.nan, 1], [0.1, np.nan, np.inf], [0.1, np.nan, 3]], "f4")
+    data = dx.from_episodes([{"action": values}, {"action": values[1:2]}], dt=0.1)
+    said = json.loads((dx.convert(data, tmp_path, format="lerobot").path / "meta/stats.json").read_text())[
+        "action"
+    ]
+    assert (said["mean"], said["std"], said["min"][2]) == ([float(values[0, 0]), 0, 2], [0, 0, 1], 1)
+
+
+def test_a_loss_stops_it_unless_it_may_go_on(tmp_path):
+    root = write_lerobot(tmp_path / "set", [4, 5, 6], 2)
+    os.truncate(root / "data/chunk-000/episode_000001.parquet", 900)
+    with pytest.raises(dx.DatasetError, match="lost data.*reject_invalid=True"):
+        dx.convert(root, tmp_path / "out", format="lerobot")
+    report = dx.convert(root, tmp_path / "out", format="lerobot", reject_invalid=True)
+    assert report.steps == 10 and "episode_000001.parquet" in repr(report)
+
+
 def test_encoding_does_not_leave_the_caller_real_time(tmp_path):
     """The AV1 encoder asks for that, and gets it as root, which is the usual user in a container."""
     dx.convert(dx.open_dataset(ARM).select(["0"]), tmp_path / "out", format="lerobot", size=(64, 80))
@@ -83,7 +219,7 @@ def test_a_source_without_a_rate_is_refused(store, tmp_path):
 @pytest.mark.parametrize("in_place", [False, True])
 def test_an_export_appears_whole_or_not_at_all(store, tmp_path, fault, in_place):
     def export(target):
-        return dx.convert(store, target, format="lerobot", dt=0.1, progress=False)
+        return dx.convert(store, target, format="lerobot", dt=0.1, action=[], progress=False)
 
     def strike():
         if fault == "kill":

@@ -1,5 +1,6 @@
 """LeRobot's video features: each episode's video, its span there, and depth."""
 
+import itertools
 import math
 import re
 from bisect import bisect_right, insort
@@ -18,7 +19,7 @@ from dynexplore.errors import DatasetError
 from dynexplore.formats._shared.locations import ArrayLocation, Lost
 from dynexplore.formats._shared.videos import Depth, Timing, VideoPlace
 from dynexplore.formats.assembly import dig, positive
-from dynexplore.formats.lerobot import meta
+from dynexplore.formats.lerobot import declared, meta
 from dynexplore.formats.lerobot.rows import Rows
 from dynexplore.formats.listing import Array, Episode
 from dynexplore.io.video import Decoders, VideoFile
@@ -37,40 +38,46 @@ class _Where(NamedTuple):
 
 
 class _UnreadTiming(Timing):
-    """The timing of an episode that has a video of its own, and whose data file is read only when it is needed."""
+    """The timing of an episode whose data file is read only when it is needed."""
 
-    def __init__(self, rows: Rows, fps: float) -> None:
-        self._rows, self._fps = rows, fps
-        self.identity = rows.segments[0].table.file.identity, fps
-        object.__setattr__(self, "period", 1 / fps)
+    def __init__(self, rows: Rows, fps: float, start: float, *spans: tuple[float, float]) -> None:
+        self._rows, self._fps, self._start = rows, fps, start
+        vars(self).update(zip(("span", "shared_span"), spans, strict=False), period=1 / fps)
+
+    @property
+    def identity(self) -> object:
+        table, first, _ = self._rows.segments[0]
+        return table.file.identity, first, self._fps, self._start, self.span
 
     @property
     def times(self) -> NDArray[np.float64]:
-        return _times(self._rows, self._fps)
-
-
-def _times(rows: Rows, fps: float) -> NDArray[np.float64]:
-    stored = rows.read_timestamps() if rows.read_timestamps else rows.columns.get("timestamp")
-    return np.arange(rows.length) / fps if stored is None else stored.astype(np.float64)
+        return self._start + self._rows.times(self._fps)
 
 
 def _with_last_frame(where: _Where, rows: Rows, fps: float, starts: Sequence[float]) -> _Where:
     """Some writers end a span on its last frame. That frame is its own, unless another span starts there."""
-    if where.stop == math.inf or abs(where.start + _times(rows, fps).max() - where.stop) > 0.5 / fps:
+    if where.stop == math.inf or abs(where.start + rows.last_time(fps) - where.stop) > 0.5 / fps:
         return where
     is_free = bisect_right(starts, where.start) == bisect_right(starts, where.stop + 0.5 / fps)
     return where._replace(stop=where.stop + 1 / fps) if is_free else where
 
 
 class Camera:
-    """One video feature. Only the headers of its first videos are read before a frame is asked for."""
+    """One video feature. Before a frame is asked for, only the headers of its first videos are read.
 
-    def __init__(self, root: Path, info: Json, key: str, decoders: Decoders, *, by_index: bool) -> None:
+    Args:
+        by_index: Step i has frame i of an episode's own video, whatever its timestamp, as in GR00T.
+        is_late: Take the videos and their size on the word of ``meta``, and touch none.
+    """
+
+    def __init__(
+        self, root: Path, info: Json, key: str, decoders: Decoders, *, by_index: bool, is_late: bool
+    ) -> None:
         self._root = root
         self._info = info
         self._key = key
         self._decoders = decoders
-        self._by_index = by_index
+        self._by_index, self._is_late = by_index, is_late
         self._files: dict[str, VideoFile] = {}
         self.depth = _depth_of(info["features"][key])
 
@@ -105,15 +112,15 @@ class Camera:
         places = [
             self._place(where, rows, fps, shared) for where, rows in zip(wheres, found.values(), strict=True)
         ]
-        if (size := self._usual_size(places)) is None:
+        if (size := self._declared_size(places) if self._is_late else self._usual_size(places)) is None:
             reason = next(place.reason for place in places if isinstance(place, Lost))
             problems.append(Problem(self._key, f"left out: {reason}", is_damage=True))
             return
         shape, dtype = ((*size, 1), np.float32) if self.depth else ((*size, 3), np.uint8)
-        for episode, place, where in zip(episodes, places, wheres, strict=True):
+        for episode, place, where, rows in zip(episodes, places, wheres, found.values(), strict=True):
             episode.arrays[self._key] = Array((episode.length, *shape), np.dtype(dtype), place)
             if isinstance(place, VideoPlace) and place.timing and where.stop < math.inf:
-                span, needed = where.stop - where.start, place.timing.times.max() - where.start + 1 / fps
+                span, needed = where.stop - where.start, rows.last_time(fps) + 1 / fps
                 is_short = needed > span + 0.5 / fps + 1e-3
                 if is_short or span > LONG_SPAN * needed + 2 / fps:
                     said = (
@@ -129,14 +136,23 @@ class Camera:
             video = self._video(where)
         except (DatasetError, PermissionError) as error:
             return Lost(str(error))
-        if where != _Where(where.path):
-            whole = shared.get(where.path, (-math.inf, math.inf))
-            timing = Timing(where.start + _times(rows, fps), 1 / fps, (where.start, where.stop), whole)
-        elif self._by_index:
+        is_own = where == _Where(where.path)
+        spans = () if is_own else ((where.start, where.stop), shared.get(where.path, (-math.inf, math.inf)))
+        timing: Timing | None
+        if is_own and self._by_index:
             timing = None
+        elif rows.read_timestamps:
+            timing = _UnreadTiming(rows, fps, where.start, *spans)
         else:
-            timing = _UnreadTiming(rows, fps) if rows.read_timestamps else Timing(_times(rows, fps), 1 / fps)
+            timing = Timing(where.start + rows.times(fps), 1 / fps, *spans)
         return VideoPlace(video, self._decoders, timing, self.depth)
+
+    def _declared_size(self, places: list[ArrayLocation]) -> tuple[int, ...] | None:
+        """None, with every place ``Lost``, for a camera that is declared and has no folder."""
+        if not any(video.file.path.parent.is_dir() for video in itertools.islice(self._files.values(), 1)):
+            places[:] = [Lost(f"its video {next(iter(self._files), '')} is missing.")] * len(places)
+            return None
+        return (declared.picture_shape(self._info["features"][self._key]) or ())[:2]
 
     def _usual_size(self, places: list[ArrayLocation]) -> tuple[int, int] | None:
         """A video whose header turns out to be damaged becomes ``Lost`` in ``places``."""
@@ -176,7 +192,7 @@ class Camera:
     def _video(self, where: _Where) -> VideoFile:
         if where.path not in self._files:
             try:
-                video = VideoFile(self._root / where.path)
+                video = VideoFile(self._root / where.path, is_late=self._is_late)
             except (FileNotFoundError, NotADirectoryError):
                 raise DatasetError(f"its video {where.path} is missing.") from None
             if where.frames is not None and where.frames != video.header()[1]:

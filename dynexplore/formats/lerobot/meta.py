@@ -20,7 +20,7 @@ from dynexplore.formats.listing import Episode
 from dynexplore.io import files
 
 INFO, MODALITY = "meta/info.json", "meta/modality.json"
-LANGUAGE_COLUMNS = ("language_persistent", "language_events")
+OTHER_METADATA = "other_metadata"  # A column of meta/episodes, with JSON for what no plain column can hold.
 MODALITY_KEYS = {"state": "observation.state", "action": "action"}
 SPLIT_NAMES = {"train": "train", "test": "test"} | dict.fromkeys(
     ("validation", "valid", "val", "eval"), "validation"
@@ -79,6 +79,7 @@ def records(root: Path, name: str, key: str, problems: list[Problem]) -> dict[in
         *sorted(meta.glob(f"{name}/*/*.parquet")),
     ]:
         with left_out_if_damaged(str(path.relative_to(root)), problems, (ValueError, RecursionError)):
+            files.fetch_whole(path)
             if path.suffix == ".parquet":
                 found += TableFile(files.open_whole(path)).records()
             elif path.stat().st_size <= jsontext.MAX_FILE_BYTES:

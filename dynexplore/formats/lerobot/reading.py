@@ -1,28 +1,31 @@
 """LeRobot v2 and v3, and GR00T's variant. Episodes are found in the data, or taken from a sound ``meta``."""
 
+import itertools
 import re
-from collections.abc import Collection, Mapping
-from functools import cache
+from collections.abc import Callable, Collection, Mapping
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 
-from dynexplore._base import jsontext
 from dynexplore._base.garbage import collector_paused
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count, some
 from dynexplore.data.catalog import Problem
 from dynexplore.errors import DatasetError
-from dynexplore.formats._shared.tables import Tables
-from dynexplore.formats.assembly import check_declared, dig, left_out_if_damaged, positive, sidecar
-from dynexplore.formats.lerobot import meta
+from dynexplore.formats._shared.locations import Encoded
+from dynexplore.formats._shared.tables import BLOBS, Tables
+from dynexplore.formats.assembly import check_declared, dig, parsed, positive, sidecar
+from dynexplore.formats.lerobot import declared, language, meta
 from dynexplore.formats.lerobot.cameras import Camera, depth_unit
-from dynexplore.formats.lerobot.listed import listed_episodes
-from dynexplore.formats.lerobot.meta import LANGUAGE_COLUMNS
+from dynexplore.formats.lerobot.listed import entries_of, local_episodes, remote_episodes
 from dynexplore.formats.lerobot.rows import Rows, data_files, find_episodes
-from dynexplore.formats.listing import Episode, Listing
+from dynexplore.formats.lerobot.unread import PictureBytes
+from dynexplore.formats.listing import Array, Episode, Listing
+from dynexplore.io import files
 from dynexplore.io.video import Decoders
 
+_SUBTASK = {"start", "end", "text"}
 _LOCATOR = re.compile(r"videos/|data[/_](chunk|file)_index|meta/|dataset_(from|to)_index")
 
 
@@ -37,54 +40,105 @@ def read(root: Path, *, scan: bool = False) -> Listing:
     features = info["features"]
     of_meta: list[Problem] = []
     listed = meta.records(root, "episodes", "episode_index", of_meta)
-    language = meta.task_texts(root, of_meta)
-    modality, data = sidecar(root / meta.MODALITY, of_meta), data_files(root)
-    found = None
-    if not scan and not of_meta:
-        found = listed_episodes(root, data, info, listed, language.get("task", {}), is_groot=bool(modality))
-    found = found or find_episodes(root, data, problems)
+    texts = meta.task_texts(root, of_meta)
+    modality, tables, decoders = sidecar(root / meta.MODALITY, of_meta), Tables(), Decoders()
+    entries = None if scan or of_meta else entries_of(info, listed, texts.get("task", {}), bool(modality))
+    found = remote_episodes(root, info, entries, tables) if entries and files.is_remote(root) else None
+    is_late = found is not None
+    if found is None:
+        names = data_files(root)
+        found = (entries and local_episodes(root, names, entries, tables)) or find_episodes(
+            root, names, problems
+        )
     problems += of_meta
     pictures = [key for key, feature in features.items() if dig(feature, "dtype") in ("image", "video")]
     locators = {"length", "episode_index", *filter(_LOCATOR.match, set().union(*listed.values()))}
-    tables, decoders, episodes = Tables(), Decoders(), []
+    text_columns, fps = (
+        [*language.COLUMNS, *declared.string_features(features)],
+        positive(info.get("fps")) or 1,
+    )
+    episodes, later = [], dict[str, Callable[[], Json]]()
     for number, rows in found.items():
         entry = listed.get(number, {})
-        metadata = {key: value for key, value in entry.items() if key not in locators}
-        episode = Episode(str(number), rows.length, tables.arrays(rows.segments, pictures), metadata)
+        episode = Episode(
+            str(number), rows.length, _arrays(rows, tables, pictures), _metadata(entry, locators)
+        )
         check_declared(episode.id, entry, "length", rows.length, problems, episode.id)
-        _add_language(episode, rows, tables, problems)
+        if columns := [name for name in text_columns if name in episode.arrays]:
+            episode.arrays = {name: array for name, array in episode.arrays.items() if name not in columns}
+            later[episode.id] = partial(_texts_of, rows, tables, columns, fps, episode.metadata.get("spans"))
         episodes.append(episode)
-    _add_tasks(episodes, found, language.get("task", {}), problems)
+    _add_tasks(episodes, found, texts.get("task", {}), problems)
     for key in pictures:
         if episodes and dig(features[key], "dtype") == "video" and key not in episodes[0].arrays:
-            Camera(root, info, key, decoders, by_index=bool(modality)).attach(
-                episodes, found, listed, problems
-            )
+            camera = Camera(root, info, key, decoders, by_index=bool(modality), is_late=is_late)
+            camera.attach(episodes, found, listed, problems)
     _compare(root, info, found, listed, problems)
-    meta.compare_features(
-        {k: f for k, f in features.items() if k not in LANGUAGE_COLUMNS}, episodes, problems
-    )
+    meta.compare_features({k: f for k, f in features.items() if k not in text_columns}, episodes, problems)
     meta.apply_splits(info.get("splits"), episodes, problems)
-    names = meta.channel_names(features)
-    meta.apply_modality(modality, episodes, names, problems)
-    units = {key: unit for key, feature in features.items() if (unit := depth_unit(feature))}
-    metadata = info | ({"language": language} if language else {})
-    return Listing("lerobot", root, episodes, metadata, problems, names, units, keeps=(tables, decoders))
+    channel_names = meta.channel_names(features)
+    meta.apply_modality(modality, episodes, channel_names, problems)
+    if "task" in texts:
+        texts |= dict.fromkeys(declared.annotations(features), texts["task"])
+    return Listing(
+        "lerobot",
+        root,
+        episodes,
+        info | {name: value for name, value in {"language": texts, "modality": modality}.items() if value},
+        problems,
+        channel_names,
+        units={key: unit for key, feature in features.items() if (unit := depth_unit(feature))},
+        keeps=(tables, decoders),
+        kinds=declared.kinds(features, texts),
+        roles=declared.ROLES,
+        options={"scan": True} if scan else {},
+        later_metadata=later,
+    )
 
 
-def _add_language(episode: Episode, rows: Rows, tables: Tables, problems: list[Problem]) -> None:
-    """Every row repeats the persistent notes. An event stands only in the row of its ``step``."""
-    for name in LANGUAGE_COLUMNS:
-        if episode.arrays.pop(name, None):
-            with left_out_if_damaged(f"{episode.id}/{name}", problems):
-                is_persistent = name == LANGUAGE_COLUMNS[0]
-                cells = tables.cells(rows.segments, name, 1 if is_persistent else rows.length)
-                notes = [
-                    note if is_persistent or not isinstance(note, dict) else {"step": step, **note}
-                    for step, cell in enumerate(cells)
-                    for note in (cell if isinstance(cell, list) else ())
-                ]
-                episode.metadata[name] = jsontext.plain(notes, name, accepting="anything")
+def _arrays(rows: Rows, tables: Tables, pictures: Collection[str]) -> dict[str, Array]:
+    arrays, columns = tables.arrays(rows.segments, pictures), rows.segments[0].table.columns
+    for key, form in columns.pictures.items() if isinstance(columns, declared.DeclaredColumns) else ():
+        blobs = PictureBytes(tables, (key,), tuple(rows.segments))
+        arrays[key] = Array((rows.length, *form.shape), form.dtype, Encoded(blobs, BLOBS))
+    return arrays
+
+
+def _metadata(entry: Json, locators: Collection[str]) -> Json:
+    """What ``meta/episodes`` says of an episode, apart from where it is. A gap in the table says nothing."""
+    metadata = {key: value for key, value in entry.items() if key not in locators and value is not None}
+    if meta.OTHER_METADATA in metadata:
+        other = parsed({meta.OTHER_METADATA: metadata.pop(meta.OTHER_METADATA)})
+        metadata |= other[meta.OTHER_METADATA] if isinstance(other[meta.OTHER_METADATA], dict) else other
+    subtasks = metadata.get("sub_tasks")  # GR00T's form of spans.
+    if isinstance(subtasks, list) and all(
+        isinstance(own, dict) and own.keys() == _SUBTASK for own in subtasks
+    ):
+        spans = [
+            {"start": s["start"], "stop": s["end"], "name": "subtask", "value": s["text"]} for s in subtasks
+        ]
+        metadata = {"spans": spans} | {key: value for key, value in metadata.items() if key != "sub_tasks"}
+    return metadata
+
+
+def _texts_of(rows: Rows, tables: Tables, columns: Collection[str], fps: float, listed: object) -> Json:
+    """The metadata that an episode's columns of language and strings give, with the spans ``listed`` in its entry."""
+    found: Json = {}
+    spans: list[Json] = []
+    for name in columns:
+        cells = tables.cells(rows.segments, name, 1 if name == language.PERSISTENT else rows.length)
+        if name == language.PERSISTENT:
+            found[name] = language.persistent_rows(cells[0], rows.times(fps))
+            spans += language.spans_of(found[name], rows.length)
+        elif name == language.EVENTS:
+            found[name] = language.event_rows(cells)
+        else:
+            start = 0
+            for text, steps in itertools.groupby(cells):
+                stop = start + len(list(steps))
+                spans += [{"start": start, "stop": stop, "name": name, "value": text}] if text else []
+                start = stop
+    return found | ({"spans": spans + (listed if isinstance(listed, list) else [])} if spans else {})
 
 
 def _add_tasks(

@@ -37,6 +37,15 @@ class Rows:
     def length(self) -> int:
         return sum(stop - start for _, start, stop in self.segments)
 
+    def times(self, fps: float) -> NDArray[np.float64]:
+        """Each step's seconds from the start of the episode."""
+        stored = self.read_timestamps() if self.read_timestamps else self.columns.get("timestamp")
+        return np.arange(self.length) / fps if stored is None else stored.astype(np.float64)
+
+    def last_time(self, fps: float) -> float:
+        """The latest of them, which for rows that have not been read goes by the rate."""
+        return (self.length - 1) / fps if self.read_timestamps else float(self.times(fps).max())
+
 
 def data_files(root: Path) -> list[str]:
     """Their paths from ``root``."""
@@ -77,19 +86,28 @@ def find_episodes(root: Path, names: list[str], problems: list[Problem]) -> dict
     return found
 
 
-def parts_of(table: TableFile) -> list[tuple[int, Rows]]:
-    """A part ends where the episode changes, or where its frames step back."""
-    columns, table.index = table.index, {}
-    numbers = columns.get("episode_index", np.full(table.rows, np.nan))
+def parts_of(
+    table: TableFile, columns: dict[str, NDArray[Any]] | None = None, rows: range | None = None
+) -> list[tuple[int, Rows]]:
+    """The episodes in a file, or in some ``rows`` that have these index ``columns``.
+
+    A part ends where the episode changes, or where its frames step back.
+    """
+    if columns is None or rows is None:
+        columns, rows, table.index = table.index, range(table.rows), {}
+    numbers = columns.get("episode_index", np.full(len(rows), np.nan))
     if not (numbers == np.floor(numbers)).all() or not np.isfinite(numbers).all():
         raise DatasetError(f"{table.file.path} has no episode_index of whole numbers.")
     frames = columns.get("frame_index", numbers)
-    opens = np.ones(table.rows, bool)
+    opens = np.ones(len(rows), bool)
     opens[1:] = (numbers[1:] != numbers[:-1]) | (frames[1:] < frames[:-1])
     return [
         (
             int(numbers[start]),
-            Rows([Segment(table, start, stop)], {n: c[start:stop] for n, c in columns.items()}),
+            Rows(
+                [Segment(table, rows.start + start, rows.start + stop)],
+                {n: c[start:stop] for n, c in columns.items()},
+            ),
         )
-        for start, stop in itertools.pairwise([*np.flatnonzero(opens).tolist(), table.rows])
+        for start, stop in itertools.pairwise([*np.flatnonzero(opens).tolist(), len(rows)])
     ]

@@ -12,14 +12,15 @@ from numpy.typing import NDArray
 from dynexplore._base.jsontext import Json
 from dynexplore.data.catalog import Field, bare_name
 from dynexplore.data.splits import SPLITS
+from dynexplore.data.texts import StepTexts
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.formats.assembly import dig
 from dynexplore.formats.lerobot import language
+from dynexplore.formats.lerobot.declared import string_features
 from dynexplore.sampling.as_lerobot import features
 from dynexplore.sampling.as_lerobot.keys import CAMERAS, INDEX_COLUMNS, OWN, Keys
 from dynexplore.sampling.fetch.resized_field import delivered_form
 from dynexplore.sampling.stretches import metadata_within, stretches_of
-from dynexplore.sampling.tasks import Tasks
 
 TOLERANCE = 1e-4  # Seconds by which LeRobot lets a timestamp miss its frame.
 EPISODES_AT_ONCE = 256
@@ -41,7 +42,7 @@ class AsLeRobot:
     Attributes:
         episodes: The source of each episode.
         starts: int64 ``[E + 1]``, the ``index`` of each episode's first frame, and then the number of frames.
-        keys: Those given, less the text fields that become spans, and timestamps that only repeat the rate.
+        keys: Those given, less texts that become strings or language, and timestamps that only repeat the rate.
         cameras: ``"video"`` or ``"image"``, for each key that LeRobot takes for a camera.
     """
 
@@ -65,6 +66,7 @@ class AsLeRobot:
             raise ValueError(f"{data.name} has no usable step.")
         self.starts = np.cumsum([0, *(stretch.length for stretch in self.episodes)])
         self.keys, self.cameras = Keys(), dict[str, str]()
+        self._strings = string_features(data.reader.catalog.metadata.get("features"))
         for key, parts in keys.items():
             field = data.fields[parts[0]]
             if field.is_image and (kind := features.camera_kind(data, parts[0], self.episodes[0], as_video)):
@@ -73,6 +75,8 @@ class AsLeRobot:
                 key = bare_name(parts[0])
             if field.kind != "text" or self._is_annotation(parts[0]):
                 self.keys[key] = parts
+            elif (name := key.removesuffix("_index")) not in language.SPAN_STYLES:
+                self._strings.append(name)
         if (clock := keys.get(OWN + "timestamp")) and self._is_on_the_rate(clock[0]):
             del self.keys[OWN + "timestamp"]
 
@@ -92,6 +96,10 @@ class AsLeRobot:
                 features.camera_feature(self.form(key), self.cameras[key], said)
                 if key in self.cameras
                 else features.numbers_feature(self.form(key), said)
+            )
+        for key in self._strings:
+            found[key] = (
+                {"shape": [1], "names": None} | features.declared(self.data, key) | {"dtype": "string"}
             )
         for key, dtype in INDEX_COLUMNS.items():
             found[key] = features.numbers_feature(
@@ -146,9 +154,16 @@ class AsLeRobot:
 
     def metadata(self, episode: int) -> Json:
         """The source's metadata, labels and spans for an episode, less the spans that are columns."""
-        metadata = metadata_within(self.data, self.episodes[episode])
-        spans = [span for span in metadata.pop("spans", ()) if span["name"] not in self.keys]
-        return metadata | ({"spans": spans} if spans else {})
+        return metadata_within(self.data, self.episodes[episode], without=[*self.keys, *self._strings])
+
+    def strings(self, episode: int) -> dict[str, list[str]]:
+        """Each frame's text in each column of strings. It is empty where there is none."""
+        id, start, stop = self.episodes[episode]
+        found = {name: np.full(stop, "", object) for name in self._strings}
+        for span in self.data.spans(id) if found else ():
+            if span.name in found and isinstance(span.value, str):
+                found[span.name][span.start : span.stop] = span.value
+        return {name: texts[start:].tolist() for name, texts in found.items()}
 
     def language(self, episode: int) -> language.Language:
         return language.columns_of(self.metadata(episode), self.episodes[episode].length, self.fps)
@@ -203,24 +218,24 @@ class AsLeRobot:
     @cached_property
     def _numbered_texts(self) -> tuple[list[str], Columns]:
         """The tasks, and every frame's number among them in ``task_index`` and in each annotation."""
-        data, tasks, numbers = self.data, Tasks(self.data), dict[str, int]()
+        data, numbers, columns = self.data, dict[str, int](), Columns()
+        firsts = np.cumsum(data.lengths) - data.lengths
+        offsets = [firsts[data.index(own.id)] + own.start for own in self.episodes] - self.starts[:-1]
+        steps = np.arange(self.starts[-1]) + np.repeat(
+            offsets, np.diff(self.starts)
+        )  # Among all of the source's.
         annotations = {
             key: parts[0] for key, parts in self.keys.items() if data.fields[parts[0]].kind == "text"
         }
-        stored = [data.full_name("task_index")] if annotations and data.has_field("task_index") else []
-        columns = {key: np.empty(self.starts[-1], np.int64) for key in ("task_index", *annotations)}
-        table = dig(data.reader.catalog.metadata, "language", "task")
-        for episode, rows in enumerate(self._read([*annotations.values(), *stored])):
-            own, frames = self.episodes[episode], slice(*self.starts[episode : episode + 2])
-            texts = tasks.at(np.full(own.length, data.index(own.id)), np.arange(own.start, own.stop))
-            columns["task_index"][frames] = [numbers.setdefault(text, len(numbers)) for text in texts]
-            for key, name in annotations.items():
-                # An annotation that repeats the task follows it, since that is where GR00T reads a corrected one.
-                repeats = (
-                    (rows[name] == rows[stored[0]]).reshape(-1) if stored else np.zeros(own.length, bool)
-                )
-                said = [table.get(f"{number:.0f}", "") for number in rows[name].reshape(-1).tolist()]
-                columns[key][frames] = [
-                    numbers.setdefault(text, len(numbers)) for text in np.where(repeats, texts, said).tolist()
-                ]
+        for key in ("task_index", *annotations):
+            own, table = StepTexts(data, key.removesuffix("_index")).numbered()
+            used, first, places = np.unique(own[steps], return_index=True, return_inverse=True)
+            for number in used[first.argsort()].tolist():
+                numbers.setdefault(table.get(number, ""), len(numbers))
+            columns[key] = np.array([numbers[table.get(number, "")] for number in used.tolist()])[places]
+        stored_tasks = data.column("task_index") if annotations and data.has_field("task_index") else ()
+        for key, name in annotations.items():
+            # An annotation that only repeats the task follows it, since that is where GR00T reads a corrected one.
+            if np.array_equal(data.column(name), stored_tasks) and not StepTexts(data, key).is_labelled:
+                columns[key] = columns["task_index"]
         return list(numbers), columns
