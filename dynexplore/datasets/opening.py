@@ -2,10 +2,11 @@
 
 import dataclasses
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from dynexplore._base import extras
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count, some
 from dynexplore.data.catalog import Problem
@@ -16,6 +17,8 @@ from dynexplore.data.reader import Reader
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.errors import DatasetError
 from dynexplore.formats import minari, npz, protomotions
+from dynexplore.formats.bags import finding as bags
+from dynexplore.formats.bags.options import Topics, checked_options
 from dynexplore.formats.fields import assemble
 from dynexplore.formats.hdf5 import layouts as hdf5_files
 from dynexplore.formats.lerobot import meta as lerobot_meta
@@ -35,7 +38,7 @@ SUFFIXES = (*HDF5_SUFFIXES, ".pt", ".motion", ".zip", ".npz")
 WAYS_IN = "Arrays open with dx.from_episodes(list_of_dicts), and a table with dx.from_dataframe(frame, episode=column)."
 MAX_SEARCHED = 200_000
 # The arguments of open_dataset that only one format has, by Catalog.format.
-OPTIONS = {"npz": ("ends", "starts", "episode")}
+OPTIONS = {"npz": ("ends", "starts", "episode"), "bag": ("topics", "clock", "on_change", "steps_from")}
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
@@ -45,21 +48,33 @@ def open_dataset(
     dt: float | None = None,
     storage_options: Mapping[str, Any] | None = None,
     scan: bool = False,
+    topics: Topics | None = None,
+    clock: str | None = None,
+    on_change: str | Iterable[str] | None = None,
+    steps_from: str | None = None,
     ends: Ends = None,
     starts: Name | None = None,
     episode: Name | None = None,
 ) -> TrajectorySet:
     """Open a store, another tool's dataset or saved decisions in place, from a file, a folder or a URL.
 
-    Only the index is read. Nothing is copied, changed or left locked. A TrajectorySet is returned as it is.
+    Only the index is read, and of MCAP files and ROS bags the numbers. Nothing is copied, changed or left locked.
+    A TrajectorySet is returned as it is.
 
     Args:
         path: A local path, or a URL of fsspec's such as ``hf://datasets/lerobot/pusht`` or ``s3://bucket/set``.
             Of a URL, only what is read is fetched, and that is kept in the cache folder.
-        dt: The seconds per step, for a dataset that does not store them.
+        dt: The seconds per step, for a dataset that does not store them. The topics of bags are lined up at this rate.
         storage_options: For fsspec, such as ``{"anon": True}``. Credentials are found in their usual places.
         scan: Look into every data file of a large LeRobot v2 dataset now, and go by what it holds. Otherwise
             the episodes are taken from ``meta``, and each file is checked against that when it is first read.
+        topics: For bags, maps each field's name to a topic or a member, as in ``"/joint_states.position"``, or to a
+            list of them to join. By default every topic that can be a field is one.
+        clock: For bags. ``"header"``, the default, goes by a message's own stamp where it has one, and ``"log"`` by
+            the time at which it was logged.
+        on_change: For bags, the topics that publish only on change, and so never go stale.
+        steps_from: For bags, the topic whose messages are the steps. Without this or ``dt``, it is the slowest camera,
+            or else the slowest regular topic.
         ends, starts, episode: For ``.npz`` files, the fields that mark their episodes, as in ``from_episodes``.
 
     Raises:
@@ -67,9 +82,14 @@ def open_dataset(
         FileNotFoundError: Nothing is at ``path``.
         DatasetError: It is damaged or of no known layout. The message says what was found.
     """
-    given: Json = {"ends": ends, "starts": starts, "episode": episode}
+    given: Json = {"topics": topics, "clock": clock, "on_change": on_change, "steps_from": steps_from}
+    given |= {"ends": ends, "starts": starts, "episode": episode}
     options = {name: value for name, value in given.items() if value is not None}
-    data = path if isinstance(path, TrajectorySet) else _open_set(path, storage_options, scan, options)
+    data = (
+        path
+        if isinstance(path, TrajectorySet)
+        else _open_set(path, storage_options, scan, options | {"dt": dt})
+    )
     if foreign := [name for name in options if name not in OPTIONS.get(data.format, ())]:
         owner = next(format for format, names in OPTIONS.items() if foreign[0] in names)
         raise ValueError(
@@ -128,6 +148,15 @@ def _open(path: Path, options: Json) -> Listing | Reader:
 
 def _options_of(format: str, options: Json) -> Json:
     return {name: options[name] for name in OPTIONS[format] if name in options}
+
+
+def _open_bags(path: Path, found: Sequence[bags.Found], options: Json) -> Reader:
+    checked = checked_options(options.get("dt"), **_options_of("bag", options))
+    for module in ("mcap", "rosbags"):
+        extras.require(module, "bags")
+    from dynexplore.formats.bags import reading  # It imports the extra's libraries.
+
+    return reading.read(path, found, checked)
 
 
 def _open_folder(folder: Path, options: Json) -> Listing | Reader:
@@ -200,6 +229,8 @@ def _open_folder(folder: Path, options: Json) -> Listing | Reader:
                 f"{folder} holds {count(len(names), 'RLDS dataset')} ({some(names)}). Open one of them."
             )
         return rlds.read(homes[0])
+    if recordings := bags.recordings(folder, [*entries, *nested]):
+        return _open_bags(folder, recordings, options)
     raise DatasetError(
         f"{folder} holds no dataset of a known layout. Found: {some([p.name for p in entries])}. {WAYS_IN}"
     )
@@ -241,6 +272,8 @@ def _open_file(path: Path, options: Json) -> Listing | Reader:
         return _open_file(path.with_suffix(".h5"), options)
     if path.name in rlds.MARKERS or ".tfrecord" in path.name:
         return rlds.read(path if ".tfrecord" in path.name else path.parent)
+    if bags.is_metadata(path):
+        return _open_folder(path.parent, options)
     watched = files.open_whole(path)
     if _is_hdf5(path):
         return hdf5_files.read_file(path, path.parent)
@@ -251,6 +284,8 @@ def _open_file(path: Path, options: Json) -> Listing | Reader:
     if head.startswith(b"PK\x03\x04"):  # A zip. torch.save writes its pickle first.
         is_torch = b"/data.pkl" in head or path.suffix in (".pt", ".motion")
         return protomotions.read(path, [path]) if is_torch else replay_buffer.read(path)
+    if bags.starts_like_one(head) or bags.is_named_like_one(path):
+        return _open_bags(path, bags.one_file(path), options)
     if head.startswith(b"PAR1"):
         hint = "If it is part of a LeRobot dataset, open the folder that holds meta."
     elif path.suffix in (".csv", ".tsv"):

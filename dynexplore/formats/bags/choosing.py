@@ -1,0 +1,210 @@
+"""Which members of which topics make each field: those that ``topics`` names, or else all that can."""
+
+import difflib
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from dynexplore._base.wording import count, some
+from dynexplore.data.catalog import Problem
+from dynexplore.errors import DatasetChangedError, DatasetError
+from dynexplore.formats.bags import numbers, pictures
+from dynexplore.formats.bags.decoders.columns import Path, spelled
+from dynexplore.formats.bags.examples import Members, example_batch, members_of
+from dynexplore.formats.bags.files.recording import Recording, Topic
+
+MAX_TEXTS, MAX_TEXT_BYTES = 1000, 1000  # More is a log or a robot's description, and no instruction.
+# These have numbers, but tell of the system and not of the robot's motion or its world.
+_HOUSEKEEPING = re.compile(
+    r".*[/.](CameraInfo|CameraCalibration|Clock|DiagnosticArray|FrameTransforms?|Log|Marker(Array)?|ParameterEvent|"
+    r"PointCloud2?|SceneUpdate|TFMessage|tfMessage|WriteSplitEvent)"
+)
+
+
+class Source(NamedTuple):
+    """The member at ``path`` of a topic's messages. Only the labels in ``picks`` are taken, if there are any.
+
+    Attributes:
+        kind: ``"numbers"``, ``"joints"`` for numbers that go by names, ``"long"`` for a list that is too long to
+            keep in memory, ``"text"``, ``"picture"``, or ``"times"`` where only the messages' times are needed.
+    """
+
+    topic: str
+    kind: str
+    path: Path = ()
+    picks: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return spelled((self.topic, *self.path))
+
+
+Fields = dict[str, tuple[Source, ...]]
+
+
+class Chooser:
+    """Goes by the topics of some recordings."""
+
+    def __init__(self, recordings: Sequence[Recording]) -> None:
+        self._recordings = recordings
+        self._counts = Counter(name for recording in recordings for name in recording.topics)
+
+    def topic(self, given: str, argument: str) -> str:
+        """A topic's own name. The slash at its start may be left out or added."""
+        name, rest = self._split(given, argument)
+        if rest:
+            raise DatasetError(f"{argument} takes whole topics, such as {name!r}; got {given!r}.")
+        return name
+
+    def named(self, topics: Mapping[str, Sequence[str]]) -> Fields:
+        fields = {}
+        for name, texts in topics.items():
+            fields[name] = sources = tuple(self._source(text, f"topics[{name!r}]") for text in texts)
+            if len(sources) > 1 and (
+                odd := [own for own in sources if own.kind not in ("numbers", "joints")]
+            ):
+                raise DatasetError(
+                    f"topics[{name!r}] joins several members, which needs up to {numbers.MAX_KEPT} numbers of each. "
+                    f"Give {odd[0]} a field of its own."
+                )
+        return fields
+
+    def all(self, problems: list[Problem]) -> Fields:
+        fields: Fields = {}
+        unused = []
+        for topic, having in sorted(self._counts.items()):
+            try:
+                if 2 * having < len(self._recordings):
+                    raise DatasetError(
+                        f"only {having} of the first {len(self._recordings)} recordings have it."
+                    )
+                sources = list(self._usual_sources(topic))
+            except DatasetChangedError:
+                raise
+            except DatasetError as error:
+                problems.append(Problem(topic, f"left out: {error}"))
+                continue
+            unused += [] if sources else [topic]
+            for source in sources:
+                name = re.sub("/+", ".", str(source if source.kind == "joints" else topic).strip("/"))
+                if name in fields or name == "timestamp":
+                    problems.append(
+                        Problem(topic, f"left out: another field is called {name}. Name it in topics=")
+                    )
+                else:
+                    fields[name] = (source,)
+        if unused:
+            said = f"left out, as they are no signal, picture or instruction: {some(unused)}. topics= reads any member"
+            problems.append(Problem("topics", said))
+        if not fields:
+            raise DatasetError(f"No topic of {self._where()} can be a field. {' '.join(map(str, problems))}")
+        return fields
+
+    def _usual_sources(self, name: str) -> Iterator[Source]:
+        topic = next(own.topics[name] for own in self._recordings if name in own.topics)
+        if _HOUSEKEEPING.fullmatch(topic.schema.type):
+            return
+        members = self._members(name)
+        found = {path: own for path, own in numbers.leaves(members, ()).items() if own.counts.any()}
+        if pictures.is_picture(members):
+            if not pictures.codec_of(members):
+                pictures.form_of(members)  # It says why a picture cannot be read.
+            yield Source(name, "picture")
+        elif named := [path for path in found if numbers.has_a_name_each(members, path)]:
+            yield from (Source(name, "joints", path) for path in named)
+        elif long := [path for path, own in found.items() if own.counts.max() > numbers.MAX_KEPT]:
+            yield Source(name, "long", long[0])
+        elif found:
+            yield Source(name, "numbers", next(iter(found)) if len(found) == 1 else ())
+        elif list(members) == [pictures.DATA] and _is_short(topic):
+            yield Source(name, "text", pictures.DATA)
+
+    def _source(self, given: str, argument: str) -> Source:
+        topic, rest = self._split(given, argument)
+        try:
+            members = self._members(topic)
+            if not rest and pictures.is_picture(members):
+                return Source(topic, "picture")
+            return _member(topic, rest, members)
+        except DatasetError as error:
+            raise type(error)(f"{argument} is {given!r}, but {topic} cannot give that: {error}") from error
+
+    def _split(self, given: str, argument: str) -> tuple[str, str]:
+        """The topic, whose own name may have dots, and what follows it."""
+        for name in sorted(
+            self._counts, key=lambda name: (-len(name.lstrip("/")), not given.startswith(name))
+        ):
+            if match := re.fullmatch(rf"/*{re.escape(name.lstrip('/'))}([.\[].*)?", given):
+                return name, match[1] or ""
+        raise DatasetError(
+            f"{argument} is {given!r}, but there is no such topic in {self._where()}."
+            f"{_hint(given.partition('.')[0], self._counts)} The topics are {some(sorted(self._counts), 30)}."
+        )
+
+    def _members(self, name: str) -> Members:
+        """From the first recording in which the topic can be read."""
+        errors = []
+        for recording in (own for own in self._recordings if name in own.topics):
+            try:
+                return members_of(
+                    recording.topics[name], example_batch(recording.storage, recording.topics[name])
+                )
+            except DatasetChangedError:
+                raise
+            except DatasetError as error:
+                errors.append(error)
+        raise errors[0]
+
+    def _where(self) -> str:
+        ids = [recording.id for recording in self._recordings]
+        return ids[0] if len(ids) == 1 else f"the first {count(len(ids), 'recording')} ({some(ids, 2)})"
+
+
+def _member(topic: str, rest: str, members: Members) -> Source:
+    """``rest`` is such as ``.pose.position``, ``.data[0, 2]`` or ``.position[elbow, wrist]``."""
+    path, picks = _parsed(rest), tuple[str, ...]()
+    if (last := re.fullmatch(r"(.*)\[([^\[\]]+)\]", rest)) and not any(
+        own[: len(path)] == path for own in members
+    ):
+        path, picks = _parsed(last[1]), tuple(pick.strip() for pick in last[2].split(","))
+    if not path and numbers.has_a_name_each(members, ("position",)):
+        path = ("position",)
+    elif not path and list(members) == [pictures.DATA]:
+        path = pictures.DATA
+    if (column := members.get(path)) and column.kind == "text" and not picks:
+        return Source(topic, "text", path)
+    if not any(own.counts.any() for own in numbers.leaves(members, path).values()):
+        known = dict.fromkeys(spelled(own) for own, found in members.items() if found.kind != "text")
+        filled = [name for name in known if members[_parsed(name)].counts.any()] if column else known
+        raise DatasetError(
+            f"its {spelled(path)} is empty. These have numbers: {some(filled, 20)}."
+            if column
+            else f"it has no numbers at {spelled(path) or 'all'}.{_hint(spelled(path), known)} "
+            f"Its numbers are {some(known, 20)}."
+        )
+    if numbers.has_a_name_each(members, path):
+        return Source(topic, "joints", path, picks)
+    if long := [
+        own for own, found in numbers.leaves(members, path).items() if found.counts.max() > numbers.MAX_KEPT
+    ]:
+        if long != [path] or picks:
+            raise DatasetError(
+                f"{spelled(long[0])} has over {numbers.MAX_KEPT} numbers. Take it alone, and whole."
+            )
+        return Source(topic, "long", path)
+    return Source(topic, "numbers", path, tuple(f"[{pick}]" if pick.isdecimal() else pick for pick in picks))
+
+
+def _parsed(text: str) -> Path:
+    return tuple(
+        int(index) if index else name for index, name in re.findall(r"\[(\d{1,9})\]|([^.\[]+)", text)
+    )
+
+
+def _hint(given: str, known: Collection[str]) -> str:
+    near = difflib.get_close_matches(given, known, 1)
+    return f" Did you mean {near[0]!r}?" if near else ""
+
+
+def _is_short(topic: Topic) -> bool:
+    return len(topic.messages) <= MAX_TEXTS and topic.messages["size"].max() <= MAX_TEXT_BYTES

@@ -1,0 +1,165 @@
+"""Protobuf and JSON messages, which their libraries parse one at a time."""
+
+import json
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import numpy as np
+from mcap import records
+from mcap.exceptions import McapError
+
+from dynexplore._base import extras
+from dynexplore.errors import DatasetError
+from dynexplore.formats.bags.decoders.columns import MAX_DEPTH, MAX_MEMBERS, Column, Columns, Path, Wanted
+from dynexplore.formats.bags.files.index import Batch, Schema
+
+# By protobuf's number of each C++ type. An enum is its number.
+_DTYPES = {1: "i4", 2: "i8", 3: "u4", 4: "u8", 5: "f8", 6: "f4", 7: "?", 8: "i4"}
+_FIXED_BYTES = {1: 8, 5: 4}  # By protobuf's wire type.
+_VARINT, _COUNTED = 0, 2
+
+Member = tuple[str | int, Any, str | None]  # Its name, its value, and its dtype if the schema gives one.
+
+
+class _ObjectDecoder:
+    errors: tuple[type[Exception], ...]
+
+    def parse(self, content: bytes, is_cut: bool) -> Any:
+        raise NotImplementedError
+
+    def members(self, value: Any) -> Iterator[Member]:
+        raise NotImplementedError
+
+    def decode(self, batch: Batch, wanted: Collection[Path], *, is_cut: bool = False) -> Columns:
+        found: dict[Path, dict[int, tuple[Any, str | None]]] = defaultdict(dict)
+        is_broken, asked = np.zeros(len(batch.rows), bool), Wanted(wanted)
+        for number, content in enumerate(batch.contents()):
+            try:
+                message = self.parse(content, is_cut)
+            except self.errors:
+                is_broken[number] = True
+                continue
+            for path, value, dtype in self._leaves(message, (), None, asked):
+                found[path][number] = value, dtype
+                if len(found) > MAX_MEMBERS:
+                    raise DatasetError(f"its messages have more members than the limit of {MAX_MEMBERS:,}.")
+        return Columns({path: _column(own, is_broken) for path, own in found.items()}, is_broken)
+
+    def _leaves(self, value: Any, path: Path, dtype: str | None, wanted: Wanted) -> Iterator[Any]:
+        if len(path) > MAX_DEPTH:
+            raise DatasetError(f"a message nests deeper than the limit of {MAX_DEPTH}.")
+        is_list = isinstance(value, list)
+        if isinstance(value, str | bytes | int | float) or (is_list and (dtype or _are_numbers(value))):
+            if wanted.includes(path):
+                yield path, value, dtype
+        elif value is not None:
+            members = ((n, own, None) for n, own in enumerate(value)) if is_list else self.members(value)
+            for name, own, its_dtype in members:
+                if wanted.touches(inner := (*path, name)):
+                    yield from self._leaves(own, inner, its_dtype, wanted)
+
+
+class JsonDecoder(_ObjectDecoder):
+    errors = (ValueError, RecursionError)
+
+    def parse(self, content: bytes, is_cut: bool) -> Any:
+        message = json.loads(content)
+        return message if isinstance(message, dict) else {"data": message}
+
+    def members(self, value: Any) -> Iterator[Member]:
+        return ((name, own, None) for name, own in value.items())
+
+
+class ProtobufDecoder(_ObjectDecoder):
+    def __init__(self, schema: Schema) -> None:
+        self.errors = (extras.require("google.protobuf.message", "bags").DecodeError,)
+        factory = extras.require("mcap_protobuf.decoder", "bags").DecoderFactory()
+        described = records.Schema(id=1, name=schema.type, encoding=schema.language, data=schema.definition)
+        try:
+            self._parse = factory.decoder_for("protobuf", described)
+        except (McapError, TypeError, KeyError, *self.errors) as error:
+            raise DatasetError(f"its schema of {schema.type} cannot be parsed as protobuf.") from error
+        if self._parse is None:
+            raise DatasetError("the file has no schema for it. Write it again with its FileDescriptorSet.")
+
+    def parse(self, content: bytes, is_cut: bool) -> Any:
+        return self._parse(_mended(content) if is_cut else content)
+
+    def members(self, value: Any) -> Iterator[Member]:
+        if not hasattr(value, "DESCRIPTOR"):  # A map.
+            yield from ((str(key), value[key], None) for key in sorted(value))
+            return
+        for field in value.DESCRIPTOR.fields:
+            if not field.has_presence or value.HasField(field.name):
+                own = getattr(value, field.name)
+                is_list = hasattr(own, "append")
+                yield field.name, list(own) if is_list else own, _DTYPES.get(field.cpp_type)
+
+
+def _are_numbers(values: list[Any]) -> bool:
+    """JSON writes null for a NaN."""
+    return all(own is None or isinstance(own, int | float) for own in values)
+
+
+def _column(found: dict[int, tuple[Any, str | None]], is_broken: Any) -> Column:
+    """The first message decides what the member is. One in which it is something else is broken."""
+    first, dtype = next(iter(found.values()))
+    kind, values, counts = _kind(first), list[Any](), np.zeros(len(is_broken), np.int64)
+    for number, (value, _) in found.items():
+        if _kind(value) != kind or isinstance(value, bytes) != isinstance(first, bytes):
+            is_broken[number] = True
+            continue
+        values.append(
+            value.encode(errors="replace") if kind == "text" else [value] if kind == "number" else value
+        )
+        counts[number] = len(values[-1])
+    if isinstance(values[0], bytes):
+        flat = np.frombuffer(b"".join(values), np.uint8)
+    else:
+        numbers = [number for own in values for number in own]
+        flat = np.array(numbers, dtype or _json_dtype(numbers))
+    return Column(kind, flat.dtype, flat.view(np.uint8), (np.cumsum(counts) - counts) * flat.itemsize, counts)
+
+
+def _kind(value: Any) -> str:
+    return "text" if isinstance(value, str) else "list" if isinstance(value, list | bytes) else "number"
+
+
+def _json_dtype(numbers: list[Any]) -> str:
+    """JSON writes 1.0 as 1 at will, so whole numbers are floats too, unless a float would round them."""
+    if numbers and all(isinstance(number, bool) for number in numbers):
+        return "?"
+    largest = max((abs(number) for number in numbers if isinstance(number, int)), default=0)
+    if largest > 1e308:
+        raise DatasetError("a message has a number that is too large for a float.")
+    return "i8" if 2**53 < largest < 2**63 and all(isinstance(number, int) for number in numbers) else "f8"
+
+
+def _mended(head: bytes) -> bytes:
+    """The beginning of a protobuf message as a whole one: the member that is cut off is made shorter."""
+    at = 0
+    try:
+        while at < len(head):
+            tag, after_tag = _varint(head, at)
+            if tag & 7 not in (_VARINT, _COUNTED):
+                end = after_tag + _FIXED_BYTES[tag & 7]
+            else:
+                number, end = _varint(head, after_tag)
+                if tag & 7 == _COUNTED and end + number > len(head):
+                    rest = head[end:][:127]  # Its length then takes one byte.
+                    return head[:after_tag] + bytes([len(rest)]) + rest
+                end += number if tag & 7 == _COUNTED else 0
+            if end > len(head):
+                break
+            at = end
+    except (IndexError, KeyError):
+        return head[:at]
+    return head[:at]
+
+
+def _varint(content: bytes, at: int) -> tuple[int, int]:
+    number = shift = 0
+    while content[at] & 0x80:
+        number, shift, at = number | (content[at] & 0x7F) << shift, shift + 7, at + 1
+    return number | content[at] << shift, at + 1

@@ -1,0 +1,180 @@
+"""ROS 1 and CDR messages. One walk through the schema serves a whole batch, with a place in each of its messages."""
+
+from collections.abc import Collection
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from rosbags.interfaces import Nodetype
+from rosbags.typesys import Stores, TypesysError, get_types_from_idl, get_types_from_msg, get_typestore
+from rosbags.typesys.msg import normalize_msgtype
+
+from dynexplore.data.slots import Indices
+from dynexplore.errors import DatasetError
+from dynexplore.formats.bags.decoders.columns import MAX_DEPTH, MAX_MEMBERS, Column, Columns, Path, Wanted
+from dynexplore.formats.bags.files.index import Batch, Schema, numbers_at
+
+MAX_DEFINITION_BYTES = 1 << 20
+CDR_HEADER = 4  # Bytes. The second says whether numbers are little-endian.
+_FILLER = "structure_needs_at_least_one_member"  # What CDR writes for a type without members.
+_HEADER, _TIME, _DURATION = (
+    "std_msgs/msg/Header",
+    "builtin_interfaces/msg/Time",
+    "builtin_interfaces/msg/Duration",
+)
+
+
+class _List(NamedTuple):
+    """Its ``length`` is None where each message gives its own."""
+
+    item: Any
+    length: int | None
+
+
+Node = np.dtype[Any] | type[str] | _List | dict[str, Any]
+
+
+class RosDecoder:
+    def __init__(self, schema: Schema) -> None:
+        self._is_cdr = schema.encoding == "cdr"
+        self._types, self._nodes = _types_of(schema), dict[str, Any]()
+        self._root = self._struct(normalize_msgtype(schema.type), 0)
+        del self._types, self._nodes
+
+    def decode(self, batch: Batch, wanted: Collection[Path], *, is_cut: bool = False) -> Columns:
+        walk = _Walk(batch, Wanted(wanted), self._is_cdr, is_cut)
+        members = list(self._root.items())
+        while members and not walk.wanted.touches((members[-1][0],)):
+            members.pop()
+        walk.over(dict(members), (), np.arange(len(batch.rows)), walk.origins)
+        return Columns(walk.found, walk.is_broken)
+
+    def _struct(self, name: str, depth: int) -> dict[str, Any]:
+        if depth > MAX_DEPTH:
+            raise DatasetError(f"its schema nests deeper than the limit of {MAX_DEPTH}.")
+        if name not in self._types:
+            raise DatasetError(f"its schema uses {name}, and does not define it.")
+        if name not in self._nodes:
+            self._nodes[name] = {
+                member: self._node(*form, depth)
+                for member, form in self._types[name][1]
+                if self._is_cdr or member != _FILLER
+            }
+        return dict(self._nodes[name])
+
+    def _node(self, kind: Nodetype, detail: Any, depth: int) -> Node:
+        if kind == Nodetype.NAME:
+            return self._struct(detail, depth + 1)
+        if kind != Nodetype.BASE:
+            return _List(self._node(*detail[0], depth), detail[1] if kind == Nodetype.ARRAY else None)  # type: ignore[call-arg]
+        if (base := detail[0]) in ("wstring", "wchar", "float128"):
+            raise DatasetError(f"its schema has a {base}, which is not read.")
+        bytes_are = {"char": "u1", "octet": "u1", "byte": "u1" if self._is_cdr else "i1"}
+        return str if base == "string" else np.dtype(bytes_are.get(base, base))
+
+
+class _Walk:
+    """``rows`` are messages of the batch, and ``at`` has the byte that each of them has come to."""
+
+    def __init__(self, batch: Batch, wanted: Wanted, is_cdr: bool, is_cut: bool) -> None:
+        self.wanted, self.found = wanted, dict[Path, Column]()
+        self._buffer, self._is_cdr, self._is_cut, self._visited = batch.buffer, is_cdr, is_cut, 0
+        self.origins, self._ends = batch.starts + CDR_HEADER * is_cdr, batch.starts + batch.sizes
+        self.is_broken, self._order = np.zeros(len(batch.rows), bool), "<"
+        if is_cdr:
+            kinds = numbers_at(batch.buffer, batch.starts, ">u2")
+            self._order = ">" if 2 * np.count_nonzero(kinds == 0) > len(kinds) else "<"
+            self.is_broken = kinds != (self._order == "<")
+
+    def over(self, node: Node, path: Path, rows: Indices, at: Indices) -> Indices:
+        """Notes what is wanted of a member, and gives the places after it."""
+        if (visited := self._visited + 1) > MAX_MEMBERS:
+            raise DatasetError(f"a message has more members than the limit of {MAX_MEMBERS:,}.")
+        self._visited = visited
+        if isinstance(node, dict):
+            for name, member in node.items():
+                at = self.over(member, (*path, name), rows, at)
+            return at
+        if isinstance(node, np.dtype):
+            return self._values("number", node, path, rows, self._aligned(rows, at, node.itemsize), 1)
+        if isinstance(node, _List) and node.length is not None:
+            counts = np.full(len(rows), node.length)
+        else:
+            counts, at = self._counts(rows, at)
+        if not isinstance(node, _List):  # CDR counts the zero that ends a text.
+            self._values("text", np.dtype("u1"), path, rows, at, np.maximum(counts - self._is_cdr, 0))
+            return at + counts
+        if isinstance(item := node.item, np.dtype):
+            at = np.where(counts > 0, self._aligned(rows, at, item.itemsize), at)
+            return self._values("list", item, path, rows, at, counts)
+        counts[counts > self._ends[rows] - at] = -1  # Damage, which must not keep us walking.
+        self.is_broken[rows[counts < 0]] = True
+        at, fewest = at.copy(), counts.min()
+        for number in range(counts.max()):
+            own = slice(None) if number < fewest else counts > number
+            at[own] = self.over(item, (*path, number), rows[own], at[own])
+        return at
+
+    def _aligned(self, rows: Indices, at: Indices, size: int) -> Indices:
+        return at + ((self.origins[rows] - at) & (size - 1)) if self._is_cdr and size > 1 else at
+
+    def _counts(self, rows: Indices, at: Indices) -> tuple[Indices, Indices]:
+        at = self._aligned(rows, at, 4)
+        counts = numbers_at(self._buffer, at, f"{self._order}u4").astype(np.int64)
+        if (is_past := (at := at + 4) > self._ends[rows]).any():
+            self.is_broken[rows[is_past]] |= not self._is_cut
+            counts[is_past] = 0
+        return counts, at
+
+    def _values(
+        self, kind: str, dtype: np.dtype[Any], path: Path, rows: Indices, at: Indices, counts: Any
+    ) -> Indices:
+        after = at + counts * dtype.itemsize
+        if path[-1] == _FILLER or not self.wanted.includes(path):
+            return after
+        if (is_past := after > self._ends[rows]).any():
+            self.is_broken[rows[is_past]] |= not self._is_cut
+            counts = np.minimum(counts, np.maximum(self._ends[rows] - at, 0) // dtype.itemsize)
+        starts, all_counts = np.zeros((2, len(self._ends)), np.int64)
+        starts[rows], all_counts[rows] = at, counts
+        self.found[path] = Column(kind, dtype.newbyteorder(self._order), self._buffer, starts, all_counts)  # type: ignore[call-overload]
+        return after
+
+
+def _types_of(schema: Schema) -> dict[str, Any]:
+    """The types by their names, as rosbags parses them. Only a file without definitions falls back on ROS's own."""
+    if not schema.definition and not schema.language:
+        if schema.encoding != "cdr" or normalize_msgtype(schema.type) not in _standard_types():
+            raise DatasetError(
+                f"the file has no schema for its type {schema.type or 'unnamed'}. Where that type is installed, "
+                "`ros2 bag convert` to MCAP writes the schemas in."
+            )
+        return _standard_types()
+    if len(schema.definition) > MAX_DEFINITION_BYTES:
+        raise DatasetError(f"its schema is over the limit of {MAX_DEFINITION_BYTES:,} bytes.")
+    text = schema.definition.decode(errors="replace").replace("\r\n", "\n")
+    try:
+        if schema.language == "ros2idl":
+            parts = [part.partition("\n")[2] for part in text.split("=" * 80 + "\nIDL: ")[1:]] or [text]
+            types = {name: own for part in parts for name, own in get_types_from_idl(part).items()}
+        elif schema.language in ("ros1msg", "ros2msg"):
+            types = get_types_from_msg(text, schema.type)
+        else:
+            raise DatasetError(f"its schema is in {schema.language!r}, which is not read.")
+    except (TypesysError, RecursionError) as error:
+        raise DatasetError(f"its schema of {schema.type} cannot be parsed as {schema.language}.") from error
+    # ROS 1 has times built in, and its oldest bags keep the header in another package.
+    seconds = "uint32" if schema.encoding == "ros1" else "int32"
+    implied = {
+        **get_types_from_msg(f"{seconds} sec\nuint32 nanosec", _TIME),
+        **get_types_from_msg(
+            f"int32 sec\n{'int32' if schema.encoding == 'ros1' else 'uint32'} nanosec", _DURATION
+        ),
+    }
+    return implied | ({_HEADER: types["roslib/msg/Header"]} if "roslib/msg/Header" in types else {}) | types
+
+
+@cache
+def _standard_types() -> dict[str, Any]:
+    """Humble's, since it is the last release that writes SQLite files without definitions."""
+    return dict(get_typestore(Stores.ROS2_HUMBLE).fielddefs)

@@ -1,0 +1,43 @@
+"""A few whole messages of a topic, from which we learn what its messages hold."""
+
+import numpy as np
+
+from dynexplore.errors import DatasetError
+from dynexplore.formats.bags.decoders.columns import ALL, Column, Path
+from dynexplore.formats.bags.decoders.schemas import decoder_for
+from dynexplore.formats.bags.files.index import Batch, Damage
+from dynexplore.formats.bags.files.recording import Storage, Topic
+
+EXAMPLES = 5
+LARGE_BYTES = 4 << 10  # Of a message. One of these is enough.
+
+Members = dict[Path, Column]
+
+
+def example_batch(storage: Storage, topic: Topic) -> Batch:
+    """Messages from all over the topic, since the first may lack a member, or be damaged."""
+    numbers = np.unique(np.linspace(0, len(topic.messages) - 1, EXAMPLES).astype(int))
+    is_large = topic.messages["size"][0] > LARGE_BYTES
+    contents, reason = list[bytes](), ""
+    for chosen in np.split(numbers, len(numbers) if is_large else 1):
+        for found in storage.fetch(topic.messages[chosen]):
+            if isinstance(found, Damage):
+                reason = found.reason
+            else:
+                contents += found.contents()
+        if contents:
+            return Batch.of(np.arange(len(contents)), contents)
+    raise DatasetError(reason)
+
+
+def members_of(topic: Topic, batch: Batch) -> Members:
+    """All that those messages of the batch have which follow the schema."""
+    decoder = decoder_for(topic.schema)
+    members, is_broken = decoder.decode(batch, ALL)
+    if is_broken.all():
+        head = next(batch.contents())[:8]
+        raise DatasetError(
+            f"its messages are not {topic.schema.type} in {topic.schema.encoding}, as the file says. One starts "
+            f"with {head!r}."
+        )
+    return decoder.decode(batch.only(~is_broken), ALL).members if is_broken.any() else members

@@ -1,0 +1,163 @@
+"""The time of each message and of each step, in nanoseconds."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dynexplore.data.slots import Indices
+from dynexplore.errors import DatasetError
+
+SECOND = 10**9
+STALE_PERIODS = 2.5
+MAX_STEPS, MAX_STEPS_PER_MESSAGE = 1 << 24, 10_000
+ENOUGH_GAPS = 4  # To call a topic regular.
+ENOUGH_BURSTS = 8
+LONGEST_DELAY = SECOND // 4  # A message that is logged later than this was hardly just on its way.
+BY_LOG = 'Pass clock="log" to go by the time at which each message was logged.'
+
+
+@dataclass(frozen=True, eq=False)
+class Stream:
+    """Messages of a topic by rising time: all of them, or those that name some of its joints.
+
+    Attributes:
+        name: The topic's, with the joints if it has only some.
+        numbers: Each message's place in its topic.
+        delays: From each message's time until it was logged, or None if its time is the log's.
+    """
+
+    topic: str
+    name: str
+    numbers: Indices
+    times: Indices
+    delays: Indices | None
+
+    @classmethod
+    def of(cls, topic: str, logged: Indices, stamps: Indices | None, chosen: NDArray[np.bool_]) -> "Stream":
+        times, numbers = logged if stamps is None else stamps, np.flatnonzero(chosen)
+        numbers = numbers[np.argsort(times[numbers], kind="stable")]
+        return cls(
+            topic, topic, numbers, times[numbers], None if stamps is None else (logged - stamps)[numbers]
+        )
+
+    def only(self, chosen: NDArray[np.bool_], name: str | None = None) -> "Stream":
+        """``chosen`` has an entry for each message of the topic."""
+        if (kept := chosen[self.numbers]).all():
+            return self
+        delays = None if self.delays is None else self.delays[kept]
+        return Stream(self.topic, name or self.name, self.numbers[kept], self.times[kept], delays)
+
+    def taken(self, steps: Indices) -> Indices:
+        """The number of the latest message at or before each step, or -1."""
+        return np.append(self.numbers, -1)[self.times.searchsorted(steps, side="right") - 1]
+
+    @cached_property
+    def period(self) -> float | None:
+        return usual_period(self.times)
+
+    @property
+    def is_regular(self) -> bool:
+        """Whether it mostly keeps a rate, in which a topic that publishes on change hardly does."""
+        if self.period is None or len(gaps := np.diff(self.times)) < ENOUGH_GAPS:
+            return False
+        gaps = gaps[gaps > self.period / 10]  # Not those within a burst.
+        return bool(np.mean(np.abs(gaps - self.period) <= self.period / 2) >= 0.6)
+
+
+def usual_period(times: Indices) -> float | None:
+    """The median gap. For messages that come in regular bursts, it is the usual gap between those."""
+    gaps = np.diff(times)
+    if not len(gaps := gaps[gaps > 0]):
+        return None
+    median = float(np.median(gaps))
+    long = gaps[gaps > STALE_PERIODS * median]
+    if len(long) >= ENOUGH_BURSTS and long.sum() > 0.75 * gaps.sum():
+        between = float(np.median(long))
+        if np.mean(np.abs(long - between) <= between / 2) >= 0.9:
+            return between
+    return median
+
+
+def usable_stamps(logged: Indices, stamps: Indices, is_sound: NDArray[np.bool_]) -> Indices | None:
+    """The stamps, or None if the publisher does not set them. One that it forgot is taken from the log's time."""
+    is_set = is_sound & (stamps != 0)
+    if not is_set.any() or (np.count_nonzero(is_sound) > 1 and np.ptp(stamps[is_sound]) == 0):
+        return None
+    if is_set[is_sound].all():
+        return stamps
+    likely = logged - int(np.median((logged - stamps)[is_set]))
+    return np.where(
+        is_set | (np.abs(likely) < SECOND), stamps, likely
+    )  # A simulator's clock does begin at 0.
+
+
+def span_of(starting: Sequence[Stream], lasting: Sequence[Stream]) -> tuple[int, int]:
+    """From when all of ``starting`` have begun, until the first of ``lasting`` ends."""
+    late = max(starting, key=lambda own: own.times[0])
+    early = (
+        min(lasting, key=lambda own: own.times[-1]) if lasting else max(starting, key=lambda o: o.times[-1])
+    )
+    if (start := int(late.times[0])) > (end := int(early.times[-1])):
+        apart = abs(_delay(late) - _delay(early))
+        way_out = (
+            f"Their clocks disagree by {apart / SECOND:,.3f} s. {BY_LOG}"
+            if 2 * apart > start - end
+            else "Choose fewer topics, or name one that publishes only on change in on_change=."
+        )
+        raise DatasetError(
+            f"{early.name} ends {(start - end) / SECOND:,.3f} s before {late.name} begins, so there is no time at "
+            f"which all topics run. {way_out}"
+        )
+    return start, end
+
+
+def even_steps(start: int, end: int, dt: float, messages: int) -> Indices:
+    steps, limit = (end - start) / (dt * SECOND) + 1, min(MAX_STEPS, MAX_STEPS_PER_MESSAGE * messages)
+    if steps > limit:
+        raise DatasetError(
+            f"its {(end - start) / SECOND:,.0f} s would make {steps:,.0f} steps; the limit for its messages is "
+            f"{limit:,}. Pass a larger dt. If it was not that long, a clock jumped. {BY_LOG}"
+        )
+    times = start + np.rint(np.arange(int(steps) + 1) * (dt * SECOND)).astype(np.int64)
+    return times[times <= end]
+
+
+def clock_trouble(streams: Mapping[str, Stream], step: float) -> tuple[str, bool] | None:
+    """What is odd about the stamps, if it is more than a step, and whether the steps are surely the worse for it."""
+    for name, own in streams.items():
+        if own.delays is not None and (np.diff(own.numbers) < 0).any():
+            as_logged = own.times[np.argsort(own.numbers)]
+            if (back := (np.maximum.accumulate(as_logged) - as_logged).max()) > max(step, LONGEST_DELAY):
+                return (
+                    f"the stamps of {name} jump back by {back / SECOND:,.3f} s, which mixes its messages. {BY_LOG}",
+                    True,
+                )
+    delays = {name: _delay(own) for name, own in streams.items()}
+    first, last = min(delays, key=delays.__getitem__), max(delays, key=delays.__getitem__)
+    if (apart := delays[last] - delays[first]) > step:
+        is_fault = apart > LONGEST_DELAY or delays[first] < -step
+        said = (
+            f"the clocks of {last} and {first} disagree by {apart / SECOND:,.3f} s, which is more than a step: the "
+            f"first is {_told(streams[last])}, and the second is {_told(streams[first])}."
+        )
+        return (
+            f"{said} {'' if is_fault else 'If that is only its way to the recorder, the stamps are right. '}{BY_LOG}",
+            is_fault,
+        )
+    if abs(delays[last]) > step:
+        said = f"{last} is {_told(streams[last])}. The topics agree with one another, so the steps are sound."
+        return f"the stamps and the log's clock disagree: {said} {BY_LOG}", False
+    return None
+
+
+def _delay(stream: Stream) -> float:
+    return 0 if stream.delays is None else float(np.median(stream.delays))
+
+
+def _told(stream: Stream) -> str:
+    if stream.delays is None:
+        return "timed by the log"
+    return f"stamped {abs(delay := _delay(stream)) / SECOND:,.3f} s {'before' if delay >= 0 else 'after'} it is logged"
