@@ -1,52 +1,19 @@
 """A dataset with further fields in memory, such as a model's outputs."""
 
-from __future__ import annotations
-
 import dataclasses
 import hashlib
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore._base.arrays import as_array
-from dynexplore._base.wording import some
 from dynexplore.data.arrivals import Arrivals
 from dynexplore.data.catalog import Field, Problem, bare_name
 from dynexplore.data.reader import PAGE_STEPS, Picture, Piece, Reader, Request, take_by_reading
 from dynexplore.data.slots import Indices
 from dynexplore.errors import DatasetError
-
-if TYPE_CHECKING:
-    from dynexplore.data.trajectories import TrajectorySet
-
-
-def attach(
-    reader: Reader,
-    data: TrajectorySet,
-    fields: Mapping[str, Mapping[str, Any] | Callable[[str], Any]],
-    start: int,
-) -> Reader:
-    """``reader`` with these fields, which are given for the trajectories of ``data``."""
-    for name, given in fields.items():
-        if name in data.decisions.scores:
-            raise ValueError(f"A new field needs a name of its own, and {name!r} is that of a score.")
-        if given is None:
-            raise TypeError(f"{name} needs arrays. To leave a field out, use exclude(fields=[{name!r}]).")
-        if not callable(given) and (absent := [id for id in data.ids if id not in given]):
-            raise KeyError(f"{name} has no array for {some(absent)}. Select the others first.")
-        arrays = [as_array(given(id) if callable(given) else given[id]) for id in data.ids]
-        if start:
-            arrays = [_after_nans(array, min(start, int(data.lengths.max()) + 2)) for array in arrays]
-        reader = AttachedReader(reader, name, dict(zip(data.rows.tolist(), arrays, strict=True)))
-    return reader
-
-
-def _after_nans(array: NDArray[Any], rows: int) -> NDArray[Any]:
-    nans = np.full((rows, *array.shape[1:]), np.nan, np.float32)
-    return np.concatenate([nans, np.atleast_1d(array)])
 
 
 class LayeredReader(Reader):

@@ -13,7 +13,8 @@ import numpy as np
 
 from dynexplore._base import arguments
 from dynexplore.data import fingerprints, texts
-from dynexplore.data.attached import AttachedReader, attach, stored_reader
+from dynexplore.data.attached import AttachedReader, stored_reader
+from dynexplore.data.attaching import attach
 from dynexplore.data.catalog import (
     bare_name,
 )

@@ -185,6 +185,9 @@ def _open_folder(folder: Path, options: Json) -> Listing | Reader:
         if path.suffix in SUFFIXES or _is_zarr(path) or (path.is_file() and _is_hdf5(path))
     ]
     nested = _search(folder)
+    recordings = bags.recordings(folder, [*entries, *nested])
+    if recordings and _options_of("bag", options):  # Otherwise any other dataset in the folder comes first.
+        return _open_bags(folder, recordings, options)
     archives = [path for path in [*top, *nested] if path.suffix == ".npz"]
     if (
         archives
@@ -229,7 +232,7 @@ def _open_folder(folder: Path, options: Json) -> Listing | Reader:
                 f"{folder} holds {count(len(names), 'RLDS dataset')} ({some(names)}). Open one of them."
             )
         return rlds.read(homes[0])
-    if recordings := bags.recordings(folder, [*entries, *nested]):
+    if recordings:
         return _open_bags(folder, recordings, options)
     raise DatasetError(
         f"{folder} holds no dataset of a known layout. Found: {some([p.name for p in entries])}. {WAYS_IN}"
@@ -301,6 +304,8 @@ def _is_zarr(path: Path) -> bool:
 
 def _is_hdf5(path: Path) -> bool:
     """HDF5's signature stands at byte 0, or after a user block of 512, 1024, ... bytes."""
+    if path.suffix in (".npz", ".pt", ".motion", ".zip") or bags.is_named_like_one(path):
+        return False  # At a URL, each place that is tried costs a request.
     with path.open("rb", buffering=0) as stream:
         starts = [0, *(512 << n for n in range(16))]
         return any(files.read_at(stream, 8, start) == _HDF5_SIGNATURE for start in starts)

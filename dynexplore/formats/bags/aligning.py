@@ -26,6 +26,7 @@ from dynexplore.formats.bags.timing import (
 )
 from dynexplore.formats.listing import Array, Episode
 
+OFTEN_STALE = 0.25
 SHORT_SPAN = 0.9  # Of the time in which most topics run. If the steps cover less, we say why.
 
 
@@ -74,6 +75,7 @@ class Aligned:
         arrays["timestamp"] = self._kept(
             self._seconds, next(iter(self._recording.topics.values())).messages[:0]
         )
+        self._note_frequent_staleness()
         stale = np.logical_or.reduce([own.is_stale for own in self.arrivals if own.fields])
         metadata = {"start_time": int(self._steps[0]) / SECOND, "stale_steps": int(stale.sum())}
         self.episode = Episode(
@@ -120,6 +122,13 @@ class Aligned:
                 f"it {'begins' if is_late else 'ends'} {lost / SECOND:.3g} s {'late' if is_late else 'early'}, and "
                 "steps span only the time in which all chosen topics run"
             )
+
+    def _note_frequent_staleness(self) -> None:
+        for own in self.arrivals:
+            is_camera = own.topic in self._streams.whole and self._streams.contents.topics[own.topic].forms
+            if math.isfinite(own.max_age) and not is_camera and (share := own.is_stale.mean()) > OFTEN_STALE:
+                said = f"it is stale at {share:.0%} of the steps. If it publishes only on change, name it in on_change="
+                self._streams.notes[own.topic, "stale"] = said
 
     def _arrivals(self) -> list[Arrivals]:
         found, topics = [], self._recording.topics

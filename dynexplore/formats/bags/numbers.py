@@ -102,7 +102,7 @@ def by_name(members: Members, path: Path, size: int) -> Table:
     _check_count(len(places))
     values, present = np.zeros((size, len(places)), stored.dtype), np.zeros((size, len(places)), bool)
     for slot, (rows, own_names, codes) in enumerate(slots):
-        at = rows, np.array([places[name] for name in own_names], int)[codes]
+        at: Any = rows, np.array([places[name] for name in own_names], int)[codes]
         if len(rows) == size and len(own_names) == 1:
             at = np.s_[:, places[own_names[0]]]
         values[at], present[at] = stored[at[0], slot], True
@@ -123,7 +123,7 @@ def joined(parts: Sequence[tuple[Indices, Table]], size: int) -> Table:
     dtype = np.result_type(bool, *(table.values.dtype for _, table in parts))
     values, present = np.zeros((size, len(labels)), dtype), np.zeros((size, len(labels)), bool)
     for rows, table in parts:
-        at = rows if table.labels == labels else np.ix_(rows, [labels.index(own) for own in table.labels])
+        at = rows if table.labels == labels else (rows[:, None], [labels.index(own) for own in table.labels])
         values[at], present[at] = table.values, table.present
     return Table(labels, values, present)
 

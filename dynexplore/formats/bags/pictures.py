@@ -113,7 +113,7 @@ def is_key_frame(codec: str, head: bytes) -> bool:
 def video_frames(codec: str, packets: Sequence[bytes], wanted: Collection[int]) -> Iterator[tuple[int, Any]]:
     """The picture of each wanted packet, in RGB. The first packet is a key frame."""
     av, lacking = extras.require("av", "formats"), set(wanted)
-    context, converter = av.CodecContext.create(codec, "r"), Decoder(Codec(codec, None, 0, 0, 2, 0))
+    context, converter = av.CodecContext.create(codec, "r"), Decoder(Codec(codec, None, 0, 0, 2, 0, 0))
     context.thread_count, context.options = 1, {"err_detect": "explode"}
     try:
         for number, content in enumerate([*packets, None]):

@@ -106,8 +106,9 @@ class FetchedRows(_InRecording):
             wanted, decoded = (numbers[self.keys[numbers] == key] - key).tolist(), 0
             needed = range(key, key + wanted[-1] + 1)
             packets = {
-                own: bytes(pictures.data_of(*found)) for own, *found in self._messages(np.array(needed))
-            }  # type: ignore[arg-type]
+                own: bytes(pictures.data_of(members, n))
+                for own, members, n in self._messages(np.array(needed))
+            }
             try:
                 for offset, frame in pictures.video_frames(
                     self.codec, [packets[own] for own in needed], wanted

@@ -10,6 +10,7 @@ import numpy as np
 
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count, sentences, some
+from dynexplore.data.arrivals import Arrivals
 from dynexplore.data.catalog import Problem
 from dynexplore.data.meaning import Kind, Role
 from dynexplore.errors import DatasetError
@@ -43,7 +44,10 @@ def read(path: Path, found: Sequence[Found], options: Options) -> BagReader:
         steps_from = options.steps_from and chooser.topic(options.steps_from, "steps_from")
     except DatasetError as error:
         raise type(error)(f"{path}: {error}") from error
-    fields = {f"{name}_index" if own[0].kind == "text" else name: own for name, own in fields.items()}
+    fields = {
+        f"{name.removesuffix('_index')}_index" if own[0].kind == "text" else name: own
+        for name, own in fields.items()
+    }
     sources = [source for own in fields.values() for source in own]
     if steps_from and steps_from not in (source.topic for source in sources):
         sources.append(Source(steps_from, "times"))
@@ -63,7 +67,8 @@ def read(path: Path, found: Sequence[Found], options: Options) -> BagReader:
         for name in sorted(late)
     ]
     listing = _listing(path, alignment, deciding, options._replace(steps_from=steps_from), problems)
-    arrivals, notes = {}, defaultdict[tuple[str, str], dict[str, str]](dict)
+    arrivals: dict[str, list[Arrivals]] = {}
+    notes: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
     for streams in itertools.chain(deciding, map(streams_of, recordings)):
         id, losses = streams.contents.recording.id, streams.contents.recording.losses
         with left_out_if_damaged(id, problems, episodes=1):
@@ -77,10 +82,6 @@ def read(path: Path, found: Sequence[Found], options: Options) -> BagReader:
                 notes["clocks", "clocks_disagree" if aligned.clock_trouble[1] else "delay"][id] = (
                     aligned.clock_trouble[0]
                 )
-            for own in aligned.arrivals:
-                if own.topic in irregular and own.is_stale.any():
-                    said = "it keeps no rate, so steps go stale. If it publishes only on change, name it in on_change="
-                    notes[own.topic, "rate"][id] = said
     if not listing.episodes:
         raise _nothing_read(path, problems)
     problems += [_note(*key, own) for key, own in notes.items()]

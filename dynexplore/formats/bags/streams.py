@@ -70,7 +70,7 @@ class Streams:
         columns = [table.labels.index(label) for label in wanted]
         if source.kind == "joints":
             return _by_publisher(whole, table, columns)
-        is_whole = table.present[:, columns].all(axis=1)
+        is_whole = np.asarray(table.present[:, columns].all(axis=1))
         if not source.picks:  # In a longer list, the first numbers may well mean something else.
             others = [
                 n for n, label in enumerate(table.labels) if label.endswith("]") and label not in wanted
@@ -110,7 +110,7 @@ class Streams:
             )
         keys, losses = keys_of(own), np.cumsum(is_cut_off)
         is_decodable = (keys >= 0) & (losses == losses[keys])
-        if lost := np.count_nonzero(own.is_sound & ~is_decodable):
+        if lost := int(np.sum(own.is_sound & ~is_decodable)):
             said = f"it skips {count(lost, 'frame')} of video, from the start or from a gap until the next key frame"
             self.notes[whole.topic, "video"] = said
         return whole.only(is_decodable)

@@ -122,7 +122,7 @@ def even_steps(start: int, end: int, dt: float, messages: int) -> Indices:
             f"{limit:,}. Pass a larger dt. If it was not that long, a clock jumped. {BY_LOG}"
         )
     times = start + np.rint(np.arange(int(steps) + 1) * (dt * SECOND)).astype(np.int64)
-    return times[times <= end]
+    return np.asarray(times[times <= end])
 
 
 def clock_trouble(streams: Mapping[str, Stream], step: float) -> tuple[str, bool] | None:

@@ -56,8 +56,8 @@ class RosDecoder:
             raise DatasetError(f"its schema uses {name}, and does not define it.")
         if name not in self._nodes:
             self._nodes[name] = {
-                member: self._node(*form, depth)
-                for member, form in self._types[name][1]
+                member: self._node(kind, detail, depth)
+                for member, (kind, detail) in self._types[name][1]
                 if self._is_cdr or member != _FILLER
             }
         return dict(self._nodes[name])
@@ -66,7 +66,8 @@ class RosDecoder:
         if kind == Nodetype.NAME:
             return self._struct(detail, depth + 1)
         if kind != Nodetype.BASE:
-            return _List(self._node(*detail[0], depth), detail[1] if kind == Nodetype.ARRAY else None)  # type: ignore[call-arg]
+            (item_kind, item), length = detail
+            return _List(self._node(item_kind, item, depth), length if kind == Nodetype.ARRAY else None)
         if (base := detail[0]) in ("wstring", "wchar", "float128"):
             raise DatasetError(f"its schema has a {base}, which is not read.")
         bytes_are = {"char": "u1", "octet": "u1", "byte": "u1" if self._is_cdr else "i1"}
@@ -103,7 +104,7 @@ class _Walk:
             counts, at = self._counts(rows, at)
         if not isinstance(node, _List):  # CDR counts the zero that ends a text.
             self._values("text", np.dtype("u1"), path, rows, at, np.maximum(counts - self._is_cdr, 0))
-            return at + counts
+            return np.asarray(at + counts)
         if isinstance(item := node.item, np.dtype):
             at = np.where(counts > 0, self._aligned(rows, at, item.itemsize), at)
             return self._values("list", item, path, rows, at, counts)
@@ -129,7 +130,7 @@ class _Walk:
     def _values(
         self, kind: str, dtype: np.dtype[Any], path: Path, rows: Indices, at: Indices, counts: Any
     ) -> Indices:
-        after = at + counts * dtype.itemsize
+        after: Indices = at + counts * dtype.itemsize
         if path[-1] == _FILLER or not self.wanted.includes(path):
             return after
         if (is_past := after > self._ends[rows]).any():
@@ -137,7 +138,9 @@ class _Walk:
             counts = np.minimum(counts, np.maximum(self._ends[rows] - at, 0) // dtype.itemsize)
         starts, all_counts = np.zeros((2, len(self._ends)), np.int64)
         starts[rows], all_counts[rows] = at, counts
-        self.found[path] = Column(kind, dtype.newbyteorder(self._order), self._buffer, starts, all_counts)  # type: ignore[call-overload]
+        self.found[path] = Column(
+            kind, np.dtype(self._order + dtype.str[1:]), self._buffer, starts, all_counts
+        )
         return after
 
 

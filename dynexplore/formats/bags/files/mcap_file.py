@@ -134,7 +134,7 @@ class _Contents:
         )
 
     def scan(self) -> None:
-        at, loose, kind = len(MCAP_MAGIC), list[tuple[int, int, int]](), None
+        at, loose, kind = len(MCAP_MAGIC), list[tuple[int, ...]](), None
         try:
             while kind != Opcode.DATA_END:
                 kind, length = _RECORD.unpack(self._read(_RECORD.size, at))
@@ -154,7 +154,7 @@ class _Contents:
         if loose:
             self._add_loose(loose, at)
 
-    def _add_loose(self, loose: list[tuple[int, int, int]], end: int) -> None:
+    def _add_loose(self, loose: list[tuple[int, ...]], end: int) -> None:
         """Messages outside any chunk. Their stretch of the file serves as one."""
         start = loose[0][2]
         self._add(
@@ -179,7 +179,7 @@ class _Contents:
         else:
             self._add(chunk._replace(crc=0), found)  # It has been checked.
 
-    def _add(self, chunk: Chunk, found: list[tuple[int, int, int]]) -> None:
+    def _add(self, chunk: Chunk, found: list[tuple[int, ...]]) -> None:
         channels, times, offsets = np.array(found, np.int64).reshape(-1, 3).T
         self._messages.append(
             new_messages(log_time=times, channel=channels, offset=offsets, chunk=len(self._chunks))

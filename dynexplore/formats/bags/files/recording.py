@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import zstandard
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from dynexplore._base import jsontext
 from dynexplore._base.jsontext import Json
@@ -61,7 +62,7 @@ class Storage:
             part.verify(messages.take(rows))
 
     def _by_part(self, messages: Messages) -> Iterator[tuple[MessageFile, Indices]]:
-        for number in np.flatnonzero(np.bincount(messages["file"])):
+        for number in np.flatnonzero(np.bincount(messages["file"])).tolist():
             yield self.parts[number], np.flatnonzero(messages["file"] == number)
 
 

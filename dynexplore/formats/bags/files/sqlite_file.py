@@ -96,7 +96,8 @@ class SqliteFile:
 
 def _whole(database: apsw.Connection, ids: list[int], sizes: list[int]) -> list[bytes]:
     query = "SELECT id, CAST(data AS BLOB) FROM messages WHERE id IN (SELECT value FROM json_each(?))"
-    found = dict(database.execute(query, (str(ids),)).fetchall())
+    rows: Any = database.execute(query, (str(ids),)).fetchall()
+    found = dict(rows)
     return [found[id] for id in ids]
 
 
