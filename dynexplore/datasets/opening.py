@@ -66,8 +66,8 @@ def open_dataset(
             Of a URL, only what is read is fetched, and that is kept in the cache folder.
         dt: The seconds per step, for a dataset that does not store them. The topics of bags are lined up at this rate.
         storage_options: For fsspec, such as ``{"anon": True}``. Credentials are found in their usual places.
-        scan: Look into every data file of a large LeRobot v2 dataset now, and go by what it holds. Otherwise
-            the episodes are taken from ``meta``, and each file is checked against that when it is first read.
+        scan: Look into every data file of a LeRobot dataset now, and go by what it holds. Otherwise the episodes of
+            one at a URL, or of a large v2 one, are taken from ``meta``, and each is checked when it is first read.
         topics: For bags, maps each field's name to a topic or a member, as in ``"/joint_states.position"``, or to a
             list of them to join. By default every topic that can be a field is one.
         clock: For bags. ``"header"``, the default, goes by a message's own stamp where it has one, and ``"log"`` by
@@ -124,7 +124,7 @@ def _readers(path: Path, scan: bool, options: Json) -> Iterator[Reader]:
     if path.match(lerobot_meta.INFO) and path.is_file():
         path = path.parent.parent
     if path.is_dir() and (path / lerobot_meta.INFO).exists():
-        if not scan:
+        if not (scan or options.get("scan")):
             yield assemble(lerobot.read(path))
         yield assemble(lerobot.read(path, scan=True))
     else:

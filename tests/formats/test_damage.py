@@ -4,6 +4,8 @@ import itertools
 import os
 import re
 import shutil
+import sqlite3
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -21,6 +23,7 @@ from tests.support.formats import FORMATS, LENGTHS, WRITERS
 # What is left is a sound dataset that its own tool could have written: nothing records that more was there.
 TRACELESS = {
     "aloha": r"remove episode_[03]\.hdf5",
+    **dict.fromkeys(("mcap", "ros 1", "ros 2 mcap", "ros 2 sqlite"), r"remove episode_\d(/|\.mcap|\.bag)"),
     "motion clips": r"remove subject\S*",
     "nerd": r"remove data/traj_lengths .*",
     "zarr 2": r"remove data/(action|state)/",
@@ -55,6 +58,11 @@ def edit_tensors(change, name, path):
     torch.save(content, path)
 
 
+def edit_database(statement, path):
+    with closing(sqlite3.connect(path, isolation_level=None)) as database:
+        database.execute(statement)
+
+
 def harms_inside(path):
     if path.suffix in (".h5", ".hdf5"):
         with h5py.File(path) as file:
@@ -71,6 +79,18 @@ def harms_inside(path):
         for n in set(table["episode_index"].to_pylist()):
             others = pc.field("episode_index") != n
             yield f"remove episode {n}", partial(edit_table, lambda table, kept=others: table.filter(kept))
+    elif path.suffix == ".db3":
+        for table in ("messages", "topics", "message_definitions"):
+            yield f"remove {table}", partial(edit_database, f"DROP TABLE {table}")
+        for topic in (1, 2, 3):
+            yield (
+                f"remove topic {topic}",
+                partial(edit_database, f"DELETE FROM messages WHERE topic_id = {topic}"),
+            )
+            yield (
+                f"garble topic {topic}",
+                partial(edit_database, f"UPDATE messages SET data = x'0001' WHERE topic_id = {topic}"),
+            )
     elif path.suffix in (".pt", ".motion"):
         for name in (name for name, value in torch.load(path).items() if torch.is_tensor(value)):
             yield f"remove {name}", partial(edit_tensors, dict.pop, name)

@@ -8,6 +8,7 @@ import torch
 import zarr
 
 import dynexplore as dx
+from tests.support import bags
 from tests.support.data import marked
 from tests.support.lerobot import write_lerobot
 
@@ -119,6 +120,19 @@ def lerobot(root, version):
     write_lerobot(root, LENGTHS, version, total_episodes=len(LENGTHS), total_frames=int(ENDS[-1]))
 
 
+def recordings(root, writer):
+    """Two arms at 50 Hz, and a camera at 10 Hz whose messages are the steps."""
+    for n, steps in enumerate(LENGTHS):
+        messages = [
+            bags.compressed("/top", time, bags.frame(99 * n + k))
+            for k, time in enumerate(bags.ticks(10, steps / 10))
+        ]
+        for topic in ("/left", "/right"):
+            rows = zip(bags.ticks(50, steps / 10), noise((n, len(topic)), 5 * steps, 3).tolist(), strict=True)
+            messages += [bags.joints(topic, time, dict(zip("xyz", row, strict=True))) for time, row in rows]
+        bags.WRITERS[writer](root / f"episode_{n}", messages)
+
+
 WRITERS = {
     "store": store,
     "robomimic": robomimic,
@@ -134,5 +148,9 @@ WRITERS = {
     "motion clips": motion_clips,
     "lerobot 2": lambda root: lerobot(root, 2),
     "lerobot 3": lambda root: lerobot(root, 3),
+    "mcap": lambda root: recordings(root, "mcap zstd"),
+    "ros 1": lambda root: recordings(root, "ros1"),
+    "ros 2 mcap": lambda root: recordings(root, "ros2 mcap"),
+    "ros 2 sqlite": lambda root: recordings(root, "ros2 sqlite"),
 }
 FORMATS = marked(WRITERS, torch_files=["motion library", "motion clips"])

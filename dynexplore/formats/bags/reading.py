@@ -1,6 +1,7 @@
 """Recordings as a dataset. The first few decide the fields and the steps, and all are then lined up alike."""
 
 import itertools
+import re
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -56,12 +57,13 @@ def read(path: Path, found: Sequence[Found], options: Options) -> BagReader:
         return Streams(read_contents(recording, sources), options.clock)
 
     deciding = list(map(streams_of, first))
+    labels = _labels(path, deciding, sources)
     irregular = _irregular(deciding, sources) - on_change - {steps_from}
     late = set() if options.topics else irregular
     if options.dt is None and not steps_from:
         steps_from = _slowest(path, deciding, sources, irregular | on_change)
     dt = options.dt or _usual_dt(path, deciding, str(steps_from))
-    alignment = Alignment(fields, _labels(path, deciding, sources), dt, steps_from, on_change | late, late)
+    alignment = Alignment(fields, labels, dt, steps_from, on_change | late, late)
     problems += [
         Problem(name, "it keeps no rate, so it is taken to publish only on change, and never goes stale")
         for name in sorted(late)
@@ -204,13 +206,18 @@ def _channel_names(sources: Sequence[Source], labels: Labels) -> list[str]:
     """Joined members that have no names of their own, or the same ones, are told apart by their topics."""
     names = [label for source in sources for label in labels[source]]
     if len(sources) == 1:
-        return names if any(name[:1] not in "[" for name in names) else []
-    is_plain = {name: name[:1] not in "[" and names.count(name) == 1 for name in names}
+        return names if any(map(_is_a_name, names)) else []
+    is_plain = {name: _is_a_name(name) and names.count(name) == 1 for name in names}
     return [
         label if is_plain[label] else f"{str(source).strip('/')}{'' if label[:1] in '[' else '.'}{label}"
         for source in sources
         for label in labels[source]
     ]
+
+
+def _is_a_name(label: str) -> bool:
+    """Unlike that of a lone number, or of one in a plain list."""
+    return not re.fullmatch(r"(\[\d+\])?", label)
 
 
 def _note(place: str, kind: str, said: dict[str, str]) -> Problem:

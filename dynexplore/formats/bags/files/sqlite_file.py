@@ -22,6 +22,7 @@ from dynexplore.formats.bags.files.index import (
 )
 from dynexplore.io import files
 
+PAGE_SIZE_AT = 16
 ROWS_PER_QUERY = 20_000
 HEAD_FROM = (
     16 << 10
@@ -113,9 +114,13 @@ def _beginnings(database: apsw.Connection, ids: list[int], sizes: list[int]) -> 
 def _connected(file: files.WatchedFile) -> Iterator[apsw.Connection]:
     """Read-only, with no lock taken and no journal made."""
     with file.open() as stream, ExitStack() as stack:
-        address, system = "file:remote", None
-        if files.is_remote(file.path):
-            stack.callback(_StreamSystem(system := secrets.token_hex(8), stream, file.size).unregister)
+        address, system = "file:stream", None
+        page = int.from_bytes(files.read_at(stream, 2, PAGE_SIZE_AT))
+        size = file.size - file.size % (
+            page if page > 1 else 1 << 16
+        )  # SQLite would fill half a page with zeros.
+        if files.is_remote(file.path) or size < file.size:
+            stack.callback(_StreamSystem(system := secrets.token_hex(8), stream, size).unregister)
         else:
             address = file.path.as_uri()
         flags = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
