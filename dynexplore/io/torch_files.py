@@ -36,6 +36,7 @@ def load_dict(path: Path) -> dict[Any, Any]:
             f"{path} is a torch file, and before PyTorch {SAFE_TORCH} a crafted one can run code while it loads. "
             f"This is {torch.__version__}. Upgrade it, or run dx.convert on the file where there is a newer one."
         )
+    files.fetch_whole(path)
     source: Any = io.BytesIO(path.read_bytes()) if files.is_remote(path) else path
     if not zipfile.is_zipfile(source):
         raise DatasetError(f"{path} is truncated, or is not a file from torch.save.")

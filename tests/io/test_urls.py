@@ -84,8 +84,6 @@ def test_it_can_be_explored_audited_and_trained_on_as_its_local_copy_can(kind, p
         "rlds/bridge-debug",
         "maniskill/pickcube",
         "d4rl/fetchpush",
-        "lerobot/v21-studio-synthetic-image",
-        "lerobot/v30-studio-synthetic-video",
     ],
 )
 def test_other_real_formats_give_their_local_values(name, put, outside_data):

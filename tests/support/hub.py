@@ -49,7 +49,8 @@ def hub_of(folder):
                 hub.fetched.append(("/".join(names), int(last) + 1 - int(first)))
                 return self.answer_with_file(path.read_bytes(), commit)
             if route == "tree":
-                answer = [described(commit, member) for member in sorted(path.iterdir())]
+                pattern = "**/*" if "recursive=true" in self.path.lower() else "*"
+                answer = [described(commit, member) for member in sorted(path.glob(pattern))]
             elif route == "commits":  # An older client asks for them.
                 answer = [described(commit, path)["lastCommit"] | {"message": "", "authors": []}]
             else:

@@ -20,6 +20,7 @@ from dynexplore.io import files
 from dynexplore.io.hdf5 import Hdf5File
 
 LAYOUTS = (nerd.read, robomimic.read, maniskill.read, minari.read, aloha.read, d4rl.read)
+FETCHED_WHOLE_BYTES = 256e6  # On the hub. It covers robomimic's files without pictures.
 
 
 class UnknownLayoutError(DatasetError):
@@ -32,6 +33,18 @@ class MixedFolderError(DatasetError):
 
 def read_file(path: Path, folder: Path) -> Listing:
     """``folder`` is as far as the file's links may lead."""
+    _fetch_if_small([path])
+    return _read_file(path, folder)
+
+
+def _fetch_if_small(paths: Sequence[Path]) -> None:
+    """HDF5 spreads its structure over the file, so that listing takes requests for every episode."""
+    if files.is_on_the_hub(paths[0]) and sum(path.stat().st_size for path in paths) <= FETCHED_WHOLE_BYTES:
+        for path in paths:
+            files.fetch_whole(path)
+
+
+def _read_file(path: Path, folder: Path) -> Listing:
     file = Hdf5File(files.open_whole(path), folder)
     with file.open() as tree:
         for layout in LAYOUTS:
@@ -49,11 +62,12 @@ def read_folder(folder: Path, paths: Sequence[Path]) -> Listing:
     """The files as one dataset. An ID starts with its file's path, or is just that for ALOHA."""
     problems: list[Problem] = []
     parts: dict[str, Listing] = {}
+    _fetch_if_small(paths)
     for path in sorted(paths, key=lambda path: natural_key(str(path))):
         name, is_episode = path.relative_to(folder).as_posix(), aloha.is_named_like_an_episode(path)
         with left_out_if_damaged(name, problems, episodes=int(is_episode)):
             try:
-                parts[name] = read_file(path, folder)
+                parts[name] = _read_file(path, folder)
             except UnknownLayoutError as error:
                 problems.append(Problem(name, f"left out: {error}", int(is_episode), is_damage=is_episode))
     if not parts:

@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,13 +19,14 @@ from dynexplore.data.catalog import MAX_READ_BYTES, Field
 from dynexplore.errors import DatasetChangedError, DatasetError
 from dynexplore.formats.zarr.members import RemoteMembers, ZipMembers, damage_named
 from dynexplore.io import files
+from dynexplore.io.remote.path import RemotePath
 
 ARRAY_MARKERS = (".zarray", "zarr.json")
 SPARSENESS_BYTES = 256 << 20  # Of an array's chunks, read to see whether it has rows of the fill value.
 MAX_CHUNKS = 1 << 24
 
 
-class Buffer:
+class ZarrFiles:
     """A Zarr folder or zip, as it was when it was opened.
 
     Attributes:
@@ -38,7 +39,7 @@ class Buffer:
         if not path.is_dir():
             self._packed = ZipMembers(path)
         elif files.is_remote(path):
-            self._packed = RemoteMembers(path)
+            self._packed = RemoteMembers(cast(RemotePath, path))
         self.stamps = (
             dict[str, int | None].fromkeys(self._packed, 0) if self._packed is not None else self._list()
         )
@@ -109,10 +110,10 @@ class Buffer:
 
 
 @dataclass(frozen=True, slots=True)
-class ZarrPlace:
+class ZarrLocation:
     """An array of ``file``. ``lost`` maps the number of a stretch of rows to a chunk of it that is lost."""
 
-    file: Buffer
+    file: ZarrFiles
     name: str
     lost: dict[int, str]
     chunk_rows: int
@@ -142,22 +143,30 @@ class ZarrPlace:
         return [name for name, _ in _chunks(array, self.name, stretches)]
 
 
-def place_of(buffer: Buffer, name: str, array: Any) -> tuple[ZarrPlace, int, int]:
-    """An array's place, the rows in a stretch of chunks, and how many chunks rightly read as the fill value.
+def locate_array(zarr_files: ZarrFiles, name: str, array: Any) -> tuple[ZarrLocation, int, int]:
+    """An array's location, the rows in a stretch of chunks, and how many chunks rightly read as the fill value.
 
     Zarr does not store a chunk that holds only the fill value, so a lost chunk looks the same. It is taken
     for such a one if the array also has stored rows of the fill value, as a sparse reward does.
     """
     if not array.shape:
-        return ZarrPlace(buffer, name, {}, 1), 1, 0
+        return ZarrLocation(zarr_files, name, {}, 1), 1, 0
     rows = _file_shape(array)[0]
     if math.prod(_grid(array)) > MAX_CHUNKS:
         raise DatasetError(f"it has over {MAX_CHUNKS:,} chunks")
     chunks = dict(_chunks(array, name, range(_grid(array)[0])))
-    absent = {key: place for key, place in chunks.items() if key not in buffer.stamps}
-    if not absent or _has_rows_of_fill(array, [place for key, place in chunks.items() if key not in absent]):
-        return ZarrPlace(buffer, name, {}, array.chunks[0]), rows, len(absent)
-    return ZarrPlace(buffer, name, {place[0]: key for key, place in absent.items()}, array.chunks[0]), rows, 0
+    absent = {key: position for key, position in chunks.items() if key not in zarr_files.stamps}
+    if not absent or _has_rows_of_fill(
+        array, [position for key, position in chunks.items() if key not in absent]
+    ):
+        return ZarrLocation(zarr_files, name, {}, array.chunks[0]), rows, len(absent)
+    return (
+        ZarrLocation(
+            zarr_files, name, {position[0]: key for key, position in absent.items()}, array.chunks[0]
+        ),
+        rows,
+        0,
+    )
 
 
 def checked(array: Any) -> Any:
@@ -179,19 +188,19 @@ def _grid(array: Any) -> list[int]:
 
 
 def _chunks(array: Any, name: str, stretches: range) -> Iterator[tuple[str, tuple[int, ...]]]:
-    """The file name and the place in the grid of every chunk in these stretches of rows."""
-    for place in itertools.product(stretches, *map(range, _grid(array)[1:])):
-        yield f"{name}/{array.metadata.encode_chunk_key(place)}", place
+    """The file name and the position in the grid of every chunk in these stretches of rows."""
+    for position in itertools.product(stretches, *map(range, _grid(array)[1:])):
+        yield f"{name}/{array.metadata.encode_chunk_key(position)}", position
 
 
 def _has_rows_of_fill(array: Any, stored: list[tuple[int, ...]]) -> bool:
     shape, fill = _file_shape(array), array.fill_value
     if fill is None:
         return False
-    for place in stored[: max(1, SPARSENESS_BYTES // (math.prod(shape) * array.dtype.itemsize))]:
+    for position in stored[: max(1, SPARSENESS_BYTES // (math.prod(shape) * array.dtype.itemsize))]:
         with suppress(DatasetError), damage_named(""):  # Reading it will say so.
             block = array[
-                tuple(slice(n * size, (n + 1) * size) for n, size in zip(place, shape, strict=True))
+                tuple(slice(n * size, (n + 1) * size) for n, size in zip(position, shape, strict=True))
             ]
             is_fill = block != block if fill != fill else block == fill  # The fill value may be NaN.
             if is_fill.reshape(len(block), -1).all(axis=1).any():

@@ -10,6 +10,7 @@ from dynexplore._base import extras, jsontext
 from dynexplore.data.catalog import MAX_READ_BYTES
 from dynexplore.errors import DatasetChangedError, DatasetError, FetchError
 from dynexplore.io import files
+from dynexplore.io.remote.path import RemotePath
 from dynexplore.io.zips import data_offset
 
 
@@ -55,13 +56,11 @@ class ZipMembers(Members):
 
 
 class RemoteMembers(Members):
-    def __init__(self, path: Path) -> None:
-        self._entries = {
-            str((folder / name).relative_to(path)): folder / name
-            for folder, _, names in files.walk(path)
-            for name in names
-        }
-        self.identity = jsontext.digest([files.stamp(member.stat()) for member in self._entries.values()])
+    def __init__(self, path: RemotePath) -> None:
+        self._entries = {str(member.relative_to(path)): member for member in path.files_below()}
+        self.identity = jsontext.digest(
+            {name: files.stamp(own.stat()) for name, own in self._entries.items()}
+        )
 
     def open(self) -> AbstractContextManager[None]:
         return nullcontext()

@@ -21,7 +21,7 @@ from dynexplore.formats.assembly import (
     natural_key,
 )
 from dynexplore.formats.listing import Array, Episode, Listing
-from dynexplore.formats.zarr.arrays import ARRAY_MARKERS, Buffer, place_of
+from dynexplore.formats.zarr.arrays import ARRAY_MARKERS, ZarrFiles, locate_array
 from dynexplore.io.video import Decoders, VideoFile
 
 MARKERS = (".zgroup", "zarr.json")
@@ -30,15 +30,15 @@ RECORDING = "replay_buffer.zarr"  # A real robot's, with videos/<episode>/<camer
 
 
 def read(path: Path) -> Listing:
-    buffer, suffixes = Buffer(path), tuple(f"{ENDS}/{marker}" for marker in ARRAY_MARKERS)
-    marker = min((name for name in buffer.stamps if name.endswith(suffixes)), key=len, default=None)
+    zarr_files, suffixes = ZarrFiles(path), tuple(f"{ENDS}/{marker}" for marker in ARRAY_MARKERS)
+    marker = min((name for name in zarr_files.stamps if name.endswith(suffixes)), key=len, default=None)
     if marker is None:
         raise DatasetError(f"{path} has no {ENDS}, as a Diffusion Policy replay buffer would.")
-    buffer.descend(marker.rpartition(ENDS)[0])
+    zarr_files.descend(marker.rpartition(ENDS)[0])
     problems: list[Problem] = []
-    with buffer.open() as member:
+    with zarr_files.open() as member:
         metadata = jsontext.plain(dict(member("").attrs), "attrs", accepting="anything")
-        arrays, stretches = _list_arrays(buffer, member, problems)
+        arrays, stretches = _list_arrays(zarr_files, member, problems)
         if ENDS not in arrays or len(arrays[ENDS].shape) != 1 or not is_numeric(arrays[ENDS].dtype):
             raise DatasetError(f"{path}: {ENDS} cannot be read. {' '.join(map(str, problems))}")
         check_episode_count(total := arrays[ENDS].shape[0])
@@ -72,30 +72,30 @@ def read(path: Path) -> Listing:
 
 
 def _list_arrays(
-    buffer: Buffer, member: Any, problems: list[Problem]
+    zarr_files: ZarrFiles, member: Any, problems: list[Problem]
 ) -> tuple[dict[str, Array], dict[str, int]]:
     """The arrays, and for each the rows in a stretch of its chunks."""
     arrays, stretches = {}, {}
     described = {
-        posixpath.dirname(name) for name in buffer.stamps if posixpath.basename(name) in ARRAY_MARKERS
+        posixpath.dirname(name) for name in zarr_files.stamps if posixpath.basename(name) in ARRAY_MARKERS
     }
     for name in sorted(described):
         with left_out_if_damaged(name.removeprefix("data/"), problems):
             if hasattr(array := member(name), "dtype"):
-                place, stretches[name], unstored = place_of(buffer, name, array)
-                arrays[name] = Array(array.shape, array.dtype, place)
+                location, stretches[name], unstored = locate_array(zarr_files, name, array)
+                arrays[name] = Array(array.shape, array.dtype, location)
                 if unstored:
                     said = f"{unstored:,} of its chunks are not stored, and read as {array.fill_value} like other rows"
                     problems.append(Problem(name, said))
     folders = {
         "/".join(name.split("/")[:2])
-        for name in buffer.stamps
+        for name in zarr_files.stamps
         if name.startswith("data/") and name.count("/") > 1
     }
     for name in sorted(folders - described):
         if (
             not any(array.startswith(f"{name}/") for array in described)
-            and f"{name}/.zgroup" not in buffer.stamps
+            and f"{name}/.zgroup" not in zarr_files.stamps
         ):
             problems.append(
                 Problem(

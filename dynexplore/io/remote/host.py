@@ -6,19 +6,19 @@ import os
 import re
 import secrets
 import threading
-import time
 import warnings
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from http import HTTPStatus
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 from dynexplore._base import jsontext
 from dynexplore.errors import DatasetChangedError, FetchError
 from dynexplore.io.remote import cache_folder
+from dynexplore.io.remote.retries import BUSY, RefusedError, answer_in, with_retries
 
 # What fsspec's file systems call the mark that changes with a file's content, best first.
 VERSION_KEYS = (
@@ -32,8 +32,6 @@ VERSION_KEYS = (
     "mtime",
     "created",
 )
-BUSY = (429, 500, 502, 503, 504)  # The statuses after which a request is tried again.
-TRIES, LONGEST_WAIT = 3, 300  # The hub counts requests over five minutes.
 SERVER_OPTIONS = ("endpoint_url", "endpoint", "host", "port", "account_name", "fo", "path")
 SERVER_VARIABLES = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "FSSPEC_S3_ENDPOINT_URL", "HF_ENDPOINT")
 EXTRAS = {"s3": "s3fs", "hf": "huggingface_hub"}
@@ -45,6 +43,9 @@ class Entry(NamedTuple):
     is_folder: bool
     size: int
     version: str
+
+
+FOLDER = Entry(True, 0, "")
 
 
 @dataclass(eq=False)
@@ -115,6 +116,18 @@ class Host:
         entries: dict[str, Entry] = self._known["entries", folder]
         return entries
 
+    def list_below(self, folder: PurePosixPath) -> None:
+        """Learn of all folders below this one at once. A hub or a bucket gives a thousand entries a request."""
+        if self.scheme in ("http", "https"):  # A web server has only a page for each folder.
+            return
+        below: dict[PurePosixPath, dict[str, Entry]] = defaultdict(dict)
+        for name, described in self._asked("listing all of", folder, lambda: self._find(folder)).items():
+            path, entry = folder / name, Entry(*described)
+            while path != folder:
+                below[path.parent][path.name], path, entry = entry, path.parent, FOLDER
+        for parent, entries in below.items():
+            self._known.setdefault(("entries", parent), entries)
+
     def fetch(self, path: PurePosixPath, entry: Entry, start: int, stop: int) -> bytes:
         """Bytes ``start:stop`` of the very version of a file that ``entry`` describes."""
         data, now = self._tried("fetching", path, lambda: self._fetch(path, entry, start, stop))
@@ -167,11 +180,11 @@ class Host:
                 or "Connect" in type(error.__cause__).__name__
             ):
                 raise ConnectionError from None  # Over HTTP, fsspec reports a server that is down in this way.
-            if _answer_in(error)[0] in BUSY:
+            if answer_in(error)[0] in BUSY:
                 raise
             return None
         is_page_of_links = path == self.root and info.get("mimetype") == "text/html"  # A web server's folder.
-        return Entry(True, 0, "") if is_page_of_links else _entry_of(info)
+        return FOLDER if is_page_of_links else _entry_of(info)
 
     def _list(self, folder: PurePosixPath) -> dict[str, Entry]:
         itself, entries = self._system()._strip_protocol(self._address(folder)).rstrip("/"), {}
@@ -182,6 +195,14 @@ class Host:
                 is_complete = info["type"] == "directory" or info.get("size") is not None
                 entries[name] = _entry_of(info) if is_complete else self._describe(folder / name)
         return {name: entry for name, entry in entries.items() if entry}
+
+    def _find(self, folder: PurePosixPath) -> dict[str, Entry]:
+        itself = self._system()._strip_protocol(self._address(folder)).rstrip("/")
+        found = self._system().find(itself, withdirs=True, detail=True)
+        names = {name: name.removeprefix(itself).strip("/") for name in found}
+        return {
+            own: _entry_of(found[name]) for name, own in names.items() if own and ".." not in own.split("/")
+        }
 
     def _pinned(self) -> str:
         """The hub's path with its revision as a commit, so that a later push changes nothing."""
@@ -206,7 +227,7 @@ class Host:
             try:
                 saved = [self._tried(doing, path, ask)]
                 cache_folder.save(key, saved)
-            except _Refused:
+            except RefusedError:
                 raise
             except FetchError:
                 if (saved := cache_folder.load(key)) is None:
@@ -218,30 +239,8 @@ class Host:
         return self._known.setdefault((doing, path), saved[0])
 
     def _tried(self, doing: str, path: PurePosixPath, action: Callable[[], Any]) -> Any:
-        """A library's own words are left out of the error, since they can hold a key or a signed address."""
-        self._system()
-        for tried in range(1, TRIES + 1):
-            try:
-                return action()
-            except Exception as error:
-                cause, is_absent = type(error).__name__, isinstance(error, FileNotFoundError)
-                is_refused = isinstance(error, PermissionError) or "Credential" in cause or "Gated" in cause
-                status, asked = _answer_in(error)
-            if status not in BUSY:
-                break
-            if tried == TRIES or asked > LONGEST_WAIT:
-                later = f"in {asked:,} s" if asked else "later"
-                raise FetchError(
-                    f"{doing.capitalize()} {self.url(path)} failed with {status} {HTTPStatus(status).phrase}. "
-                    f"Try again {later}. What has been fetched is kept."
-                )
-            time.sleep(asked or tried / 2)
-        said = f"{doing.capitalize()} {self.url(path)} failed with {cause}."
-        if is_refused or is_absent:
-            raise _Refused(
-                f"{said} Check the name and your credentials. A public bucket needs storage_options={{'anon': True}}."
-            )
-        raise FetchError(f"{said} Check the connection, and try again. What has been fetched is kept.")
+        self._system()  # A package that is missing is no failure of the request.
+        return with_retries(f"{doing.capitalize()} {self.url(path)}", action)
 
     def _system(self) -> Any:
         import fsspec
@@ -280,26 +279,9 @@ def _renew_loop_after_forks() -> None:
     os.register_at_fork(after_in_child=fsspec.asyn.reset_lock)
 
 
-class _Refused(FetchError):
-    """The host answered, and said no."""
-
-
-def _answer_in(error: BaseException) -> tuple[int, int]:
-    """The HTTP status behind an error, and the seconds that the server asked to wait. Each is 0 if unknown."""
-    for own in (error, error.__cause__):
-        answer = getattr(own, "response", own)
-        if status := getattr(answer, "status_code", None) or getattr(answer, "status", None):
-            headers = getattr(answer, "headers", None) or {}
-            wait = re.search(
-                r"^\d+$|(?<=\bt=)\d+", headers.get("Retry-After") or headers.get("RateLimit", "")
-            )
-            return status, int(wait[0]) if wait else 0
-    return 0, 0
-
-
 def _entry_of(info: Mapping[str, Any]) -> Entry:
     if info["type"] == "directory":
-        return Entry(True, 0, "")
+        return FOLDER
     return Entry(
         False, int(info.get("size") or 0), next((str(info[key]) for key in VERSION_KEYS if info.get(key)), "")
     )

@@ -114,6 +114,11 @@ class RemotePath:
         for name in fnmatch.filter(self.host.children(self._path), first):
             yield from (self / name).glob(rest) if rest else [self / name]
 
+    def files_below(self) -> Iterator["RemotePath"]:
+        """At any depth, with few requests."""
+        self.host.list_below(self._path)
+        return (folder / name for folder, _, names in self.walk() for name in names)
+
     def walk(self) -> Iterator[tuple["RemotePath", list[str], list[str]]]:
         """Like ``os.walk``."""
         entries = self.host.children(self._path)
