@@ -80,10 +80,8 @@ def _count_steps(buffer: Episode) -> int:
     Without any, it is the rows of the longest array that has a role, or else of the longest of all. Where another
     array has one row fewer, the longest is a state.
     """
-    rows, roles = (
-        {name: array.shape[0] for name, array in buffer.arrays.items() if array.shape},
-        roles_in(buffer),
-    )
+    rows = {name: array.shape[0] for name, array in buffer.arrays.items()}
+    roles = roles_in(buffer)
     if actions := [rows[name] for name in rows if roles.get(name) == "action"]:
         return max(actions)
     per_step = [
@@ -122,10 +120,11 @@ def _check_usual_markers(marked: Sequence[_Marked], problems: list[Problem]) -> 
             f"others. If each is one episode whose flag stays set, use {markers.call_with('ends', False)}. "
             f"If those steps are episodes of their own, use ends={list(markers.ends)!r}."
         )
-    rows, episodes = sum(own.buffer.length for own in cut), sum(len(own.cuts.stops) for own in cut)
-    problems.append(
-        Problem(some(markers.names), f"{count(rows, 'row')} were cut into {episodes:,} episodes by it")
-    )
+    lengths = np.concatenate([np.diff(own.cuts.stops, prepend=0) for own in cut])
+    said = f"{count(int(lengths.sum()), 'row')} were cut into {len(lengths):,} episodes by it"
+    if single := int((lengths == 1).sum()):
+        said += f", {single:,} of them of one step"
+    problems.append(Problem(some(markers.names), said))
 
 
 def _constants(marked: Sequence[_Marked]) -> set[str]:
@@ -140,9 +139,8 @@ def _constants(marked: Sequence[_Marked]) -> set[str]:
         for name, (shape, *others) in shapes.items()
         if not others and math.prod(shape) <= MAX_CONSTANT_VALUES and np.mean(off_step[name]) >= 0.5
     }
-    for buffer, *_ in (
-        marked if constants else ()
-    ):  # One of these without a row per step is a fault to report.
+    # An action, a state or a reward without a row per step is a fault to report.
+    for buffer, *_ in marked if constants else ():
         roles = roles_in(buffer)
         constants -= {name for name in roles if roles[name] in ("action", "state", "reward")}
     return constants

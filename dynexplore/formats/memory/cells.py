@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore._base.arrays import as_array
+from dynexplore.data.catalog import Problem
 from dynexplore.formats._shared.locations import InMemory
 from dynexplore.formats._shared.texts import TextSpans, first_text, instructions_among, keep_texts
 from dynexplore.formats.assembly import is_numeric
@@ -26,6 +27,10 @@ def settle_cells(listing: Listing) -> None:
                 episode.metadata[name] = episode.arrays.pop(name).where.array.astype(str).tolist()
             elif len(cells) - episode.length in (0, 1) and (spans := _spans(cells[: episode.length])):
                 texts[name][number] = spans
+                if len(cells) > episode.length and _text(cells.ravel()[-1]) != spans[-1][0]:
+                    listing.problems.append(
+                        Problem(name, "its text after an episode's last step is left out")
+                    )
                 del episode.arrays[name]
             else:
                 with suppress(ValueError, TypeError):  # The cells differ in shape.

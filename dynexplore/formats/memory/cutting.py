@@ -152,7 +152,10 @@ class _Cutter:
             ids.dtype.kind in "fO"
             and (gaps := ids != ids if ids.dtype.kind == "f" else ids == np.array(None)).any()
         ):
-            raise self._error(f"{name} has no value in row {gaps.argmax():,}, so that row has no episode.")
+            raise self._error(
+                f"{name} has no value in row {gaps.argmax():,}, so that row has no episode. "
+                "Fill it in, or name another marker with ends= or starts=."
+            )
         stops = _stops_of_stretches(ids)
         numbers: dict[object, int] = {}
         of_stretches = np.array([numbers.setdefault(id, len(numbers)) for id in ids[stops - 1].tolist()])

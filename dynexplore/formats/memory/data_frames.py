@@ -60,6 +60,8 @@ def list_frame(
 
 def _values(column: "pd.Series[Any]") -> NDArray[Any]:
     """Numbers, with NaN for a gap, or else the cells, with None for a gap."""
+    if column.dtype == object:  # As flags are, once a row lacks one.
+        column = column.convert_dtypes()
     if column.dtype.kind in "biuf" and (isinstance(column.dtype, np.dtype) or not column.hasnans):
         return column.to_numpy()
     if column.dtype.kind in "bf" or (column.dtype.kind in "iu" and not (column.abs() > 2**53).any()):

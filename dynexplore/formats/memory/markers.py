@@ -9,7 +9,8 @@ from typing import Literal
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import some
 from dynexplore.data.meaning import END_MARKERS, ID_MARKERS, START_MARKERS, Role, guess_roles
-from dynexplore.formats.listing import Episode
+from dynexplore.formats._shared.locations import Lost
+from dynexplore.formats.listing import Array, Episode
 
 Name = str | tuple[str, ...]  # A tuple is a nested key, as in a TensorDict.
 Ends = Name | list[Name] | Literal[False] | None
@@ -61,7 +62,7 @@ class Markers:
             ends, starts, ids = self.ends, self.starts, self.ids
         else:
             ends, starts, ids = _usual(tuple(spelled))
-            ids = tuple(name for name in ids if buffer.arrays[spelled[name]].shape[0] == buffer.length)
+            ids = tuple(name for name in ids if _may_have_ids(buffer.arrays[spelled[name]], buffer.length))
         ends, starts, ids = (
             tuple(spelled[n.replace("/", ".")] for n in names) for names in (ends, starts, ids)
         )
@@ -104,6 +105,10 @@ def _usual(names: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, ...], tu
     )
     # TorchRL's flags outside ``next`` are those from before the step.
     return tuple(name for name in ends if f"next.{name}" not in ends), starts, ids
+
+
+def _may_have_ids(array: Array, steps: int) -> bool:
+    return array.shape[0] == steps and not isinstance(array.where, Lost)
 
 
 def _one_a_step(buffer: Episode) -> tuple[tuple[int, ...], ...]:

@@ -1,0 +1,316 @@
+"""One rule cuts the user's buffers into episodes, whichever way they come in."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import dynexplore as dx
+from tests.support.data import assert_same, everything, problems
+from tests.support.formats import minari, noise
+
+WRITTEN_BY_PEERS = Path(__file__).with_name("written_by_peers")
+MARKERS = {
+    "done": "ends",
+    "next.done": "ends",
+    "is_last": "ends",
+    "episode_ends": "ends",
+    "is_first": "starts",
+    "episode_starts": "starts",
+    "episode_index": "episode",
+}
+
+
+def buffer(lengths, *markers):
+    """Each action is its row's number."""
+    stops, rows = np.cumsum(lengths), np.arange(sum(lengths))
+    marks = {
+        "ends": np.isin(rows, stops - 1),
+        "starts": np.isin(rows, stops - lengths) * np.float32(1),
+        "episode": np.arange(len(lengths)).repeat(lengths),
+    }
+    return {"action": rows * 1.0} | {n: stops if n == "episode_ends" else marks[MARKERS[n]] for n in markers}
+
+
+def as_file(arrays, folder, **named):
+    np.savez_compressed(folder / "buffer.npz", **arrays)
+    return dx.open_dataset(folder / "buffer.npz", **named)
+
+
+WAYS = {
+    "dict": lambda arrays, _, **named: dx.from_episodes(arrays, **named),
+    "list": lambda arrays, _, **named: dx.from_episodes([arrays], **named),
+    "table": lambda arrays, _, **named: dx.from_dataframe(pd.DataFrame(arrays), **named),
+    "file": as_file,
+}
+every_way = pytest.mark.parametrize("open_it", WAYS.values(), ids=WAYS)
+
+
+def actions(data):
+    return [data.read(id, "action").tolist() for id in data.ids]
+
+
+def rows_of(lengths):
+    return [part.tolist() for part in np.split(np.arange(sum(lengths)), np.cumsum(lengths)[:-1])]
+
+
+@every_way
+@given(
+    st.lists(st.integers(1, 5), min_size=1, max_size=6), st.sets(st.sampled_from(list(MARKERS)), min_size=1)
+)
+def test_any_markers_that_agree_give_the_episodes_usual_or_named(open_it, tmp_path, lengths, markers):
+    if open_it is WAYS["table"]:
+        markers = markers - {"episode_ends"} or {"done"}
+    arrays, name = buffer(lengths, *markers), min(markers)
+    data = open_it(arrays, tmp_path)
+    assert actions(data) == rows_of(lengths) and not data.losses
+    assert ("were cut into" in str(data.problems)) == (len(lengths) > 1)
+    arrays["mine"] = arrays.pop(name)
+    named = open_it(arrays | {"timeouts": np.ones(sum(lengths))}, tmp_path, **{MARKERS[name]: "mine"})
+    assert actions(named) == rows_of(lengths) and "were cut" not in str(named.problems)
+    assert len(open_it(arrays, tmp_path, ends=False)) == 1
+
+
+def test_several_buffers_are_each_cut_and_their_ids_do_not_depend_on_one_another(tmp_path):
+    buffers = {"a": buffer([4, 1, 3], "done"), "b": buffer([5], "done"), "c": buffer([2, 6], "done")}
+    np.savez(tmp_path / "a.npz", **buffers["a"])
+    assert dx.open_dataset(tmp_path).ids == ("a/0", "a/1", "a/2")
+    for name, arrays in buffers.items():
+        np.savez(tmp_path / name, **arrays)
+    for data in (dx.open_dataset(tmp_path), dx.from_episodes(buffers)):
+        assert data.ids == ("a/0", "a/1", "a/2", "b", "c/0", "c/1")
+        assert actions(data) == [*rows_of([4, 1, 3]), *rows_of([5]), *rows_of([2, 6])]
+        assert dx.Samples(data, {"action": range(3)})[2]["mask"]["action"].tolist() == [True, True, False]
+    assert dx.from_episodes(iter(buffers.values())).ids == ("0/0", "0/1", "0/2", "1", "2/0", "2/1")
+
+
+def test_decisions_on_files_open_with_the_markers_that_were_named(tmp_path):
+    data = as_file({"action": np.arange(5.0), "over": [0, 1, 0, 0, 1]}, tmp_path, ends="over")
+    data.exclude(["0"]).save(tmp_path / "clean.json")
+    assert actions(dx.open_dataset(tmp_path / "clean.json")) == [[2, 3, 4]]
+
+
+def test_a_damaged_marker_costs_only_its_file(tmp_path):
+    for name in "ab":
+        np.savez(tmp_path / name, **buffer([3000, 4000], "done"))
+    content = (tmp_path / "b.npz").read_bytes()
+    (tmp_path / "b.npz").write_bytes(content[:-1000] + b"\1" + content[-999:])
+    data = dx.open_dataset(tmp_path)
+    assert data.ids == ("a/0", "a/1") and [loss.place for loss in data.losses] == ["b"]
+
+
+@every_way
+def test_flags_add_up_and_an_episode_may_stop_without_one(open_it, tmp_path):
+    rows = np.arange(9.0)
+    flags = {"terminals": rows == 1, "timeouts": np.where(rows == 4, 1, np.nan)}
+    assert open_it({"action": rows} | flags, tmp_path).lengths.tolist() == [2, 3, 4]
+    assert open_it({"action": rows} | flags, tmp_path, ends=["timeouts"]).lengths.tolist() == [5, 4]
+    assert open_it(buffer([2, 1, 2, 4], "is_first") | flags, tmp_path).lengths.tolist() == [2, 1, 2, 4]
+
+
+@every_way
+@pytest.mark.parametrize(
+    ("more", "named", "said"),
+    [
+        (
+            {"is_first": [1, 0, 0, 1, 0], "done": [0, 1, 0, 0, 1]},
+            {},
+            r"by done an .* row 1.*starts='is_first'\)",
+        ),
+        ({"is_first": [1, 0, 0, 1, 0], "episode_index": [0] * 5}, {}, r"\.\.\., episode='episode_index'\)"),
+        ({"done": [0, 0, 1, 1, 2]}, {}, r"flag or an ID.*ends='done'.*episode='done'"),
+        ({"mine": [0, 1, 0, 0, 1]}, {"episode": "mine"}, r"flag or an ID.*ends='mine'"),
+        ({"episode_index": [4, 4, 5, 4, 4]}, {}, "the ID 4 in episode_index comes back in row 3"),
+        (
+            {"episode_index": [4, 4, 5, 4, 4], "timestamp": [0, 1, 0, 0, 1]},
+            {},
+            "covers the same timestamp twice",
+        ),
+        ({"episode_index": [4, 4, np.nan, 5, 5]}, {}, "no value in row 2"),
+        ({"mine": list("aabbb")}, {"ends": "mine"}, r"holds no flags.*episode='mine'"),
+    ],
+)
+def test_what_can_be_read_in_two_ways_is_refused_with_the_call_to_make(open_it, tmp_path, more, named, said):
+    with pytest.raises(dx.DatasetError, match=said):
+        open_it({"action": np.arange(5.0)} | more, tmp_path, **named)
+
+
+def test_markers_that_do_not_fit_the_buffer_are_refused():
+    arrays = buffer([4, 6, 3])
+    with pytest.raises(dx.DatasetError, match="rising to the 13 rows"):
+        dx.from_episodes(arrays | {"episode_ends": np.array([3, 9, 12])})
+    with pytest.raises(dx.DatasetError, match="done has 12 rows for 13 steps"):
+        dx.from_episodes(arrays | {"done": np.arange(12) == 3})
+    with pytest.raises(KeyError, match="no array 'next.over'. It has action"):
+        dx.from_episodes(arrays, ends=("next", "over"))
+    with pytest.raises(TypeError, match="ends= must name a field"):
+        dx.from_episodes(arrays, ends=np.ones(13))
+    assert dx.from_episodes(arrays | {"first": [0, 4, 10]}, starts="first").lengths.tolist() == [4, 6, 3]
+
+
+def test_flags_that_stay_set_at_the_end_of_each_episode_are_not_taken_for_episodes_unasked():
+    demos = [buffer([length, 1, 1], "done") for length in (5, 7, 6)]
+    with pytest.raises(dx.DatasetError, match=r"last few steps.*ends=False"):
+        dx.from_episodes(demos)
+    assert dx.from_episodes(demos, ends=False).lengths.tolist() == [7, 9, 8]
+    assert dx.from_episodes(demos, ends="done").lengths.tolist() == [5, 1, 1, 7, 1, 1, 6, 1, 1]
+
+
+@every_way
+@pytest.mark.parametrize("ids", [[0, 1], ["left", "right"]])
+def test_a_clock_orders_episodes_that_were_logged_side_by_side(open_it, tmp_path, ids):
+    arrays = {"action": np.arange(6.0), "episode_id": np.tile(ids, 3), "timestamp": [0, 0, 2, 1, 1, 2]}
+    data = open_it(arrays, tmp_path)
+    assert data.ids == tuple(map(str, ids)) and actions(data) == [[0, 4, 2], [1, 3, 5]]
+
+
+def test_a_tables_clock_sorts_its_rows_but_never_merges_two_logs():
+    log = pd.DataFrame(
+        {"run": np.repeat([3, 4], 30), "t": np.tile(np.arange(30.0), 2), "action": np.arange(60.0)}
+    )
+    for order in (np.random.default_rng(0).permutation(60), np.r_[0:7, 8, 7, 9:60]):
+        data = dx.from_dataframe(log.iloc[order], episode="run", time="t")
+        assert sorted(actions(data)) == rows_of([30, 30])
+    for joined in (pd.concat([log, log.assign(t=log["t"] + 0.01)]), pd.concat([log[:30], log[:30]])):
+        with pytest.raises(dx.DatasetError, match="ID 3 covers the same timestamp twice"):
+            dx.from_dataframe(joined, episode="run", time="t")
+    flagged = log.assign(done=log["t"] == 29)
+    assert actions(dx.from_dataframe(flagged, episode="done", time="t")) == rows_of([30, 30])
+    with pytest.raises(dx.DatasetError, match="Sort the rows"):
+        dx.from_dataframe(flagged[::-1], time="t")
+    with pytest.raises(TypeError, match="read_csv"):
+        dx.from_dataframe("log.csv", episode="run")
+
+
+@pytest.mark.parametrize("acts", ["action", "u"])
+def test_constant_arrays_are_metadata_and_do_not_set_the_length(tmp_path, acts):
+    episodes = [
+        {
+            acts: noise(n, steps, 2),
+            "obs": noise(n, steps + 1, 2),
+            "K": np.eye(3) * n,
+            "goal": [n, 0, 0, 0, 0, 1],
+        }
+        | {"joints": np.array(list("abcdefgh")), "goal_image": np.zeros((32, 32, 3), "u1")}
+        for n, steps in enumerate([50, 60, 20, 3 if acts == "action" else 70])
+    ]
+    for n, episode in enumerate(episodes):
+        np.savez(tmp_path / str(n), **episode)
+    for data in (dx.from_episodes(episodes), dx.open_dataset(tmp_path)):
+        assert data.lengths.tolist() == [len(episode[acts]) for episode in episodes]
+        assert list(data.fields) == ["states/obs", f"transitions/{acts}"] and list(problems(data)) == [
+            "goal_image"
+        ]
+        assert data.metadata_of("3") == {
+            name: np.array(episodes[3][name]).tolist() for name in ("K", "goal", "joints")
+        }
+
+
+def test_all_that_a_cut_buffer_holds_is_kept_or_named():
+    arrays = buffer([4, 6, 3], "episode_ends") | {
+        "obs": np.arange(16),
+        "q": np.arange(14),
+        "force": noise(0, 999, 3),
+    }
+    meta = {"episode_ends": arrays.pop("episode_ends"), "goals": [[1, 2], [3, 4], [5, 6]], "gain": [7, 8]}
+    data = dx.from_episodes({"data": arrays, "meta": meta})
+    assert data.read("1", "states/obs").tolist() == list(range(5, 12))
+    assert data.read("2", "transitions/q").tolist() == [10, 11, 12]
+    assert data.metadata_of("1") == {"goals": [3, 4], "gain": [7, 8]}
+    assert problems(data).keys() == {"episode_ends", "goals", "q", "force"}
+
+
+@every_way
+@pytest.mark.parametrize("name", ["task", "language_instruction"])
+def test_a_text_per_step_is_kept_per_step(open_it, tmp_path, name):
+    texts, phases = ["pick", "pick", "place", "wipe", "wipe"], list("ababb")
+    data = open_it(buffer([3, 2], "done") | {name: texts, "phase": phases, "scene": list("xxxyy")}, tmp_path)
+    for own in (data, dx.open_dataset(dx.convert(data, tmp_path / "store"))):
+        assert dx.Samples(own, {"action": 0}, split=None).get_batch(range(5))["task"] == texts
+    assert data.fields_of("text") == ["transitions/phase_index", "transitions/task_index"]
+    numbers = np.concatenate([data.read(id, "phase_index") for id in data.ids])
+    assert [data.metadata["language"]["phase"][str(number)] for number in numbers] == phases
+    assert data.metadata_of("1") == {name: "wipe", "task": "wipe", "phase": "b", "scene": "y"}
+
+
+def test_a_task_may_be_one_text_in_one_episode_and_change_or_be_missing_in_another():
+    steps = [{"action": [0.0], "task": text} for text in ("pick", "place")]
+    others = [{"action": [[0.0]] * 2} | more for more in ({"task": "wipe"}, {"task": [None, "stir"]}, {})]
+    tasks = dx.Samples(dx.from_episodes([steps, *others]), {"action": 0}).get_batch(range(8))["task"]
+    assert tasks == ["pick", "place", "wipe", "wipe", "", "stir", "", ""]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("side_by_side", [False, True])
+def test_a_torchrl_rollout_is_cut_where_its_environments_were_reset(side_by_side):
+    envs = pytest.importorskip("torchrl.envs")
+    env = (
+        envs.SerialEnv(2, lambda: envs.GymEnv("CartPole-v1")) if side_by_side else envs.GymEnv("CartPole-v1")
+    )
+    env = envs.TransformedEnv(env, envs.Compose(envs.StepCounter(18), envs.InitTracker()))
+    env.set_seed(0)
+    torch.manual_seed(0)
+    rollout = env.rollout(70, break_when_any_done=False)
+    for named in ({}, {"ends": ("next", "done")}, {"ends": "next.done"}, {"starts": "is_init"}):
+        data = dx.from_episodes(rollout, **named)
+        counted = [data.read(id, "step_count")[:, 0].tolist() for id in data.ids]
+        assert len(data) > 3 and counted == [list(range(length)) for length in data.lengths]
+        found = np.concatenate([data.read(id, "next.observation") for id in data.ids])
+        assert_same(found, rollout["next", "observation"].reshape(-1, 4).numpy())
+
+
+def test_stable_baselines3_buffers_have_the_episodes_that_their_environments_counted():
+    lengths = json.loads((WRITTEN_BY_PEERS / "lengths.json").read_text())
+    [played] = lengths["sb3_rollout"]
+    assert dx.open_dataset(WRITTEN_BY_PEERS / "sb3_rollout.npz").lengths.tolist() == [
+        *played,
+        64 - sum(played),
+    ]
+    with np.load(WRITTEN_BY_PEERS / "sb3_replay.npz") as replay:
+        with pytest.raises(dx.DatasetError, match=r"environments side by side.*array\[:, env\]"):
+            dx.from_episodes(replay)
+        data = dx.from_episodes([{name: array[:, env] for name, array in replay.items()} for env in range(2)])
+    assert data.lengths.tolist() == [n for own in lengths["sb3_replay"] for n in (*own, 64 - sum(own))]
+    for id in data.ids:
+        assert_same(data.read(id, "observations")[1:], data.read(id, "next_observations")[:-1])
+
+
+def test_dreamers_episode_files_open_whole_and_their_order_of_actions_is_noted():
+    paths = sorted((WRITTEN_BY_PEERS / "dreamer").iterdir())
+    data, episodes = dx.open_dataset(paths[0].parent), [dict(np.load(path)) for path in paths]
+    joined = dx.from_episodes({name: np.concatenate([own[name] for own in episodes]) for name in episodes[0]})
+    for own in (data, joined):
+        assert sorted(own.lengths - 1) == sorted(int(path.stem.rpartition("-")[2]) for path in paths)
+        assert "Take the action at offset 1" in problems(own)["action"]
+    assert_same(data.read(paths[1].stem, "state"), episodes[1]["state"])
+
+
+def test_minaris_own_episodes_open_as_its_files_do(tmp_path):
+    from minari.dataset.minari_dataset import MinariDataset
+
+    minari(tmp_path / "set")
+    about = tmp_path / "set/data/metadata.json"
+    about.write_text(
+        json.dumps(json.loads(about.read_text()) | {"dataset_id": "set-v0", "minari_version": "0.6.0"})
+    )
+    data, from_files = (
+        dx.from_episodes(MinariDataset(tmp_path / "set/data")),
+        dx.open_dataset(tmp_path / "set"),
+    )
+    assert data.fields == from_files.fields and not data.problems
+    assert_same(list(everything(data).values()), list(everything(from_files).values()))
+
+
+def test_a_tables_cells_may_be_arrays_or_be_empty():
+    rows = [{"action": np.full(2, n), "count": n or None, "when": pd.Timestamp(2020, 1, 1)} for n in range(5)]
+    rows[1] |= {"done": True, "note": "slipped"}
+    data = dx.from_dataframe(pd.DataFrame(rows).astype({"count": "Int64"}))
+    assert actions(data) == [[[0, 0], [1, 1]], [[2, 2], [3, 3], [4, 4]]]
+    assert_same(data.read("0", "count"), np.array([np.nan, 1]))
+    assert data.metadata["language"] == {"note": {"0": "", "1": "slipped"}}
+    assert problems(data).keys() == {"done", "when"} and not data.losses
