@@ -30,7 +30,7 @@ def assemble(listing: Listing) -> FormatReader:
     problems = list(listing.problems)
     episodes = _usable(listing.episodes, problems)
     fields: dict[str, Field] = {}
-    places: dict[str, list[ArrayLocation]] = {}
+    locations: dict[str, list[ArrayLocation]] = {}
     for name, rule in _rules(episodes).items():
         if rule is None:
             problems.append(_left_out(name, episodes))
@@ -59,7 +59,7 @@ def assemble(listing: Listing) -> FormatReader:
             )
         labels = names if names and len(names) == form.channels else None
         declared = listing.units.get(name), listing.kinds.get(name), _declared_role(listing, name)
-        fields[full_name], places[full_name] = Field(form.shape, dtype, labels, *declared), wheres
+        fields[full_name], locations[full_name] = Field(form.shape, dtype, labels, *declared), wheres
     if not episodes:
         problems.append(
             Problem(listing.path.name if listing.path else "in memory", "the dataset has no episodes")
@@ -80,7 +80,7 @@ def assemble(listing: Listing) -> FormatReader:
         options=listing.options,
         later_metadata=listing.later_metadata,
     )
-    return FormatReader(catalog, places, listing.keeps)
+    return FormatReader(catalog, locations, listing.keeps)
 
 
 def _declared_role(listing: Listing, name: str) -> Role | None:
@@ -152,8 +152,12 @@ def _misfit_of_type(array: Array, dtype: np.dtype[Any]) -> str | None:
     return f"it is {array.dtype.name}, which the others' {dtype.name} cannot hold exactly."
 
 
-def _losses(name: str, episodes: Sequence[Episode], places: Sequence[ArrayLocation]) -> list[Problem]:
-    lost = {e.id: place.reason for e, place in zip(episodes, places, strict=True) if isinstance(place, Lost)}
+def _losses(name: str, episodes: Sequence[Episode], locations: Sequence[ArrayLocation]) -> list[Problem]:
+    lost = {
+        e.id: location.reason
+        for e, location in zip(episodes, locations, strict=True)
+        if isinstance(location, Lost)
+    }
     if not lost:
         return []
     first, reason = next(iter(lost.items()))

@@ -68,7 +68,7 @@ class _TorchFile:
 
 
 @dataclass(frozen=True, slots=True)
-class _TensorPlace:
+class _Tensor:
     file: _TorchFile
     key: str
 
@@ -122,7 +122,7 @@ def _motions(file: _TorchFile, name: str, is_in_a_folder: bool, problems: list[P
             if getattr(value, "ndim", 0) and key not in PER_MOTION
         }
         arrays = {
-            str(key): Array(tuple(t.shape), as_array(t[:0]).dtype, _TensorPlace(file, key))
+            str(key): Array(tuple(t.shape), as_array(t[:0]).dtype, _Tensor(file, key))
             for key, t in tensors.items()
         }
         rest: Json = jsontext.plain(

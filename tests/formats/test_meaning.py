@@ -155,3 +155,25 @@ def test_task_indices_and_file_pointers_are_checked_against_the_data(tmp_path):
     ]
     assert data.read("1", "action")[:, 0].tolist() == [100, 101, 102]
     assert json.loads(dx.audit_dataset(data).to_json())["findings"][0]["evidence"]["offenders"] == ["2"]
+
+
+def test_what_a_format_declares_holds_where_a_guess_would_be_wrong(tmp_path):
+    demo = {
+        "actions/hand": noise(0, 4, 600),
+        "actions/arm": noise(1, 4, 7),
+        "dones": np.zeros(4),
+        "terminated": np.ones(4),
+    }
+    data = dx.open_dataset(
+        write_hdf5(tmp_path / "demo.hdf5", {f"data/demo_0/{k}": v for k, v in demo.items()})
+    )
+    assert data.fields_of("action") == ["transitions/actions.arm", "transitions/actions.hand"]
+    assert data.fields_of("terminated") == ["transitions/dones"]
+    arrays = {"data/states": noise(0, 4, 2, 3), "data/inertias": noise(1, 4, 2, 16, 16, 3)}
+    assert not dx.open_dataset(write_hdf5(tmp_path / "nerd.hdf5", arrays, mode="trajectory")).fields_of(
+        "picture"
+    )
+    arrays = {"action": noise(0, 2, 2), "observations/qpos": noise(1, 2, 2)}
+    arrays["observations/tracker"] = np.array([imagecodecs.png_encode(np.zeros((8, 8), "u2"))] * 2, "S200")
+    aloha = dx.open_dataset(write_hdf5(tmp_path / "episode_0.hdf5", arrays))
+    assert aloha.fields_of("picture") == ["transitions/observations.tracker"]

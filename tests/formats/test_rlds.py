@@ -194,3 +194,13 @@ def test_a_colour_picture_of_16_bits_keeps_them_all(tmp_path):
 def test_a_file_that_is_declared_empty_is_no_damage(tmp_path):
     data = dx.open_dataset(write_rlds(tmp_path, [records(3), [], records(4)]))
     assert (data.ids, data.problems) == (("train/0", "train/1"), ())
+
+
+def test_any_text_that_changes_within_an_episode_is_kept_per_step(tmp_path):
+    data = with_feature(tmp_path, "phase", {"text": {}}, [b"reach", b"reach", b"grasp"])
+    texts = data.metadata["language"]["phase"]
+    assert [texts[str(number)] for number in data.read("train/0", "phase_index")] == [
+        "reach",
+        "reach",
+        "grasp",
+    ]

@@ -250,3 +250,33 @@ def test_the_fingerprint_covers_embeddings_that_have_a_pictures_shape(path):
                 demo.require_dataset("obs/tokens", (len(demo["actions"]), 64, 64), "f4")[...] = value
         prints.add(dx.open_dataset(path).fingerprint)
     assert len(prints) == 2
+
+
+OSC = {"type": "OSC_POSE", "input_max": 1, "input_min": -1}
+
+
+@pytest.mark.parametrize(
+    ("config", "is_noted"),
+    [
+        (OSC, True),
+        ([OSC, OSC | {"input_max": [1, 2]}], True),
+        ({"type": "BASIC", "body_parts": {"arms": {"right": OSC | {"gripper": {"type": "GRIP"}}}}}, True),
+        (OSC | {"input_min": -3}, False),
+        (OSC | {"control_delta": False}, False),
+        ({"type": "BASIC", "body_parts": {"right": OSC | {"input_type": "absolute"}, "left": OSC}}, False),
+        (None, False),
+    ],
+)
+def test_an_action_that_the_controller_clips_is_noted(tmp_path, config, is_noted):
+    settings = json.dumps({"env_kwargs": {"controller_configs": config}})
+    with h5py.File(path := write_robomimic(tmp_path / "demo.hdf5", [3, 3], env_args=settings), "r+") as file:
+        for name, size in (("demo_0", 1.0), ("demo_1", -2.5)):
+            del file[f"data/{name}/actions"]
+            file[f"data/{name}/actions"] = [[size, np.nan]] * 3
+    data = dx.open_dataset(path)
+    assert len(data.problems) == is_noted and not data.losses
+    assert all("reaches 2.5" in p.reason and "1 of 2 demos (demo_1)" in p.reason for p in data.problems)
+
+
+def test_the_real_lift_demos_go_past_their_controllers_range(lift):
+    assert "reaches 3.75, past the controller's input_max of 1" in problems(dx.open_dataset(lift))["actions"]

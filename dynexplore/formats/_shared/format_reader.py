@@ -70,20 +70,20 @@ class FormatReader(Reader):
     def pictures(
         self, trajectory: int, field: str, steps: Indices, will_go_on: bool = False
     ) -> Iterator[Picture]:
-        if not isinstance(place := self.places[field][trajectory], VideoPlace):
-            yield from pictures_by_reading(self, trajectory, field, steps, *chunking(place))
+        if not isinstance(location := self.places[field][trajectory], VideoPlace):
+            yield from pictures_by_reading(self, trajectory, field, steps, *chunking(location))
             return
         try:
-            with place.file.open() as stream:
-                yield from place.pictures(stream, steps, self.catalog.fields[field], will_go_on)
+            with location.file.open() as stream:
+                yield from location.pictures(stream, steps, self.catalog.fields[field], will_go_on)
         except DatasetError as error:
             raise self._named(error, trajectory, field) from error
 
     def groups(self, trajectory: int, field: str, steps: Indices) -> list[range]:
         rows = int(self.catalog.lengths[trajectory]) + extra_rows(field)
-        if isinstance(place := self.places[field][trajectory], VideoPlace):
-            return place.groups(steps, rows)
-        size, offset = chunking(place)
+        if isinstance(location := self.places[field][trajectory], VideoPlace):
+            return location.groups(steps, rows)
+        size, offset = chunking(location)
         firsts = np.unique((steps + offset) // size) * size - offset
         return [range(max(first, 0), min(first + size, rows)) for first in firsts.tolist()]
 
@@ -94,11 +94,11 @@ class FormatReader(Reader):
         return FormatReader(catalog, {field: self.places[field]})
 
     def read_together(self, field: str) -> Indices:
-        def group(place: ArrayLocation) -> object:
-            rows, offset = chunking(place)
-            return offset // rows if offset and rows > 1 else getattr(place, "group", None)
+        def group(location: ArrayLocation) -> object:
+            rows, offset = chunking(location)
+            return offset // rows if offset and rows > 1 else getattr(location, "group", None)
 
-        groups = [group(place) for place in self.places[field]]
+        groups = [group(location) for location in self.places[field]]
         return np.cumsum(
             [0, *(after is None or after != before for before, after in itertools.pairwise(groups))]
         )
@@ -116,14 +116,21 @@ class FormatReader(Reader):
         for name, places in self.places.items():
             field = self.catalog.fields[name]
             for trajectory in trajectories:
-                if isinstance(place := places[trajectory], VideoPlace):
+                if isinstance(location := places[trajectory], VideoPlace):
                     try:
-                        place.check(int(self.catalog.lengths[trajectory]), field)
+                        location.check(int(self.catalog.lengths[trajectory]), field)
                     except DatasetChangedError:
                         raise
                     except DatasetError as error:
                         id = self.catalog.ids[trajectory]
                         yield Problem(bare_name(name), f"in episode {id}, {error}", is_damage=True, ids=(id,))
+        for id in (self.catalog.ids[trajectory] for trajectory in trajectories):
+            try:
+                self.catalog.later_metadata.get(id, dict)()
+            except DatasetChangedError:
+                raise
+            except DatasetError as error:
+                yield Problem(id, f"its texts cannot be read: {error}", is_damage=True, ids=(id,))
 
     def release(self) -> None:
         self._mapping = None

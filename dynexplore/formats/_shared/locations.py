@@ -48,16 +48,16 @@ class PlainBytes(NamedTuple):
     offset: int
 
 
-def plain_bytes(place: ArrayLocation, field: Field) -> PlainBytes | None:
-    if isinstance(place, Shifted):
-        whole = plain_bytes(place.whole, field)
-        return whole and PlainBytes(whole.file, whole.offset + place.offset * field.row_bytes)
-    return place.plain_bytes(field) if hasattr(place, "plain_bytes") else None
+def plain_bytes(location: ArrayLocation, field: Field) -> PlainBytes | None:
+    if isinstance(location, Shifted):
+        whole = plain_bytes(location.whole, field)
+        return whole and PlainBytes(whole.file, whole.offset + location.offset * field.row_bytes)
+    return location.plain_bytes(field) if hasattr(location, "plain_bytes") else None
 
 
-def chunking(place: ArrayLocation) -> tuple[int, int]:
-    """How many rows are compressed together, and which row of the whole array is this place's first."""
-    whole, offset = (place.whole, place.offset) if isinstance(place, Shifted) else (place, 0)
+def chunking(location: ArrayLocation) -> tuple[int, int]:
+    """How many rows are compressed together, and which row of the whole array is this location's first."""
+    whole, offset = (location.whole, location.offset) if isinstance(location, Shifted) else (location, 0)
     return getattr(whole, "chunk_rows", 1), offset
 
 

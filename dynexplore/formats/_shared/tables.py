@@ -217,9 +217,9 @@ class Tables:
         segments, arrays = tuple(segments), {}
         rows = sum(stop - start for _, start, stop in segments)
         for name, column, form, is_uneven, is_binary in _shared(*(part.table.columns for part in segments)):
-            place = TablePlace(self, column, segments)
+            location = TablePlace(self, column, segments)
             if is_uneven:
-                if not isinstance(found := _own_form(place, rows), Field):
+                if not isinstance(found := _own_form(location, rows), Field):
                     arrays[name] = Array(
                         (rows,), np.dtype(np.float32 if isinstance(found, Blank) else object), found
                     )
@@ -230,10 +230,10 @@ class Tables:
             if (
                 is_binary
                 and (pictures is None or column[0] in pictures)
-                and (picture := self._picture(place))
+                and (picture := self._picture(location))
             ):
                 arrays[name.removesuffix("/bytes")] = Array(
-                    (rows, *picture.shape), picture.dtype, Encoded(place, BLOBS)
+                    (rows, *picture.shape), picture.dtype, Encoded(location, BLOBS)
                 )
                 continue
             shape = form.shape
@@ -241,7 +241,7 @@ class Tables:
                 form is not BLOBS and form.channels == 1
             ):  # One file may store a number, and the next a list of one.
                 shape = self._single_shapes.setdefault(column, shape)
-            arrays[name] = Array((rows, *shape), form.dtype, place)
+            arrays[name] = Array((rows, *shape), form.dtype, location)
         return arrays
 
     def block(self, unchanged: set[TableFile], table: TableFile, column: Column, row: int) -> _Block:
@@ -279,13 +279,13 @@ class Tables:
             self._lock.release()
         return block
 
-    def _picture(self, place: "TablePlace") -> Field | None:
-        if self._pictures.get(place.column) is None:
-            self._pictures[place.column] = None
+    def _picture(self, location: "TablePlace") -> Field | None:
+        if self._pictures.get(location.column) is None:
+            self._pictures[location.column] = None
             with suppress(DatasetError):
-                picture = decode_image(place.read(set(), 0, 1, BLOBS)[0])
-                self._pictures[place.column] = Field(picture.shape, picture.dtype)
-        return self._pictures[place.column]
+                picture = decode_image(location.read(set(), 0, 1, BLOBS)[0])
+                self._pictures[location.column] = Field(picture.shape, picture.dtype)
+        return self._pictures[location.column]
 
 
 @dataclass(frozen=True, slots=True)
@@ -338,9 +338,9 @@ def _shared(first: Columns, *others: Columns) -> list[tuple[str, Column, Field, 
     return shared
 
 
-def _own_form(place: TablePlace, rows: int) -> Field | Lost | Blank:
+def _own_form(location: TablePlace, rows: int) -> Field | Lost | Blank:
     """The form of one episode's part of an uneven column, or why it has none."""
-    parts = place.parts(0, rows)
+    parts = location.parts(0, rows)
     first = next((part.drop_null()[:1] for part in parts if part.null_count < len(part)), None)
     if first is None:
         return Blank()
@@ -351,6 +351,6 @@ def _own_form(place: TablePlace, rows: int) -> Field | Lost | Blank:
             shaped(part, form)
     except DatasetError as error:
         return Lost(
-            f"{error} in {place.segments[0].table.file.path.name}.", is_damage="missing" in str(error)
+            f"{error} in {location.segments[0].table.file.path.name}.", is_damage="missing" in str(error)
         )
     return form

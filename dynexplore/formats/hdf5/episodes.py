@@ -25,7 +25,7 @@ MAX_OBJECTS = 10_000  # In one episode.
 
 
 @dataclass(frozen=True, slots=True)
-class Hdf5Place:
+class Hdf5Location:
     """An array of ``file``. ``offset`` is for plain bytes."""
 
     file: Hdf5File
@@ -117,7 +117,7 @@ def list_arrays(
             node = tree.get(child, parent)
             if node is None:
                 raise DatasetError("it is a link to nothing")
-            place = _place(file, tree, node, f"{group}/{name}") if node.is_array else None
+            location = _locate(file, tree, node, f"{group}/{name}") if node.is_array else None
         except DatasetChangedError:
             raise
         except (DatasetError, *LIBRARY_ERRORS) as error:
@@ -127,19 +127,19 @@ def list_arrays(
         if node.is_group:
             waiting += [(node, child, f"{name}/{child}") for child in node.children()]
         elif node.is_array and node.id.shape:
-            arrays[name] = Array(node.id.shape, node.id.dtype, place)
+            arrays[name] = Array(node.id.shape, node.id.dtype, location)
         elif node.is_array:
             metadata[name.replace("/", ".")] = values(tree, node)
     return arrays, metadata
 
 
-def _place(file: Hdf5File, tree: Tree, node: Node, name: str) -> Hdf5Place:
+def _locate(file: Hdf5File, tree: Tree, node: Node, name: str) -> Hdf5Location:
     if tree.borrows(node) or not node.id.shape:
-        return Hdf5Place(file, name, node.id.dtype)
+        return Hdf5Location(file, name, node.id.dtype)
     if node.file == file.file.path and (offset := plain_offset(node.id, file.file.size)) is not None:
-        return Hdf5Place(file, name, node.id.dtype, offset=offset)
+        return Hdf5Location(file, name, node.id.dtype, offset=offset)
     creation = node.id.get_create_plist()
-    return Hdf5Place(file, name, node.id.dtype, creation.get_chunk()[0] if creation.get_nfilters() else 1)
+    return Hdf5Location(file, name, node.id.dtype, creation.get_chunk()[0] if creation.get_nfilters() else 1)
 
 
 def attributes(node: Node) -> Json:

@@ -22,7 +22,7 @@ class _SideBySide:
     """One array. A trajectory's rows lie far apart, so a read from its start also keeps those beside it."""
 
     def __init__(self, array: Array) -> None:
-        self.place, self._shape = array.where, array.shape
+        self.location, self._shape = array.where, array.shape
         self._latest: tuple[int, NDArray[Any]] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -43,23 +43,23 @@ class _SideBySide:
         return self._block(tree, start, stop, column, 1, field)[:, 0]
 
     def _block(self, tree: Tree, start: int, stop: int, first: int, width: int, field: Field) -> NDArray[Any]:
-        node = tree.get(self.place.name)
+        node = tree.get(self.location.name)
         assert node is not None  # The file is as it was when it was listed, or it would not have opened.
         return tree.read(node, (start, first), (stop - start, width, *field.shape), field.dtype)
 
 
 @dataclass(frozen=True, slots=True)
-class _ColumnPlace:
+class _Column:
     array: _SideBySide
     column: int
 
     @property
     def file(self) -> Any:
-        return self.array.place.file
+        return self.array.location.file
 
     @property
     def chunk_rows(self) -> int:
-        return int(self.array.place.chunk_rows)
+        return int(self.array.location.chunk_rows)
 
     def read(self, handle: Tree, start: int, stop: int, field: Field) -> NDArray[Any]:
         return self.array.read(handle, self.column, start, stop, field)
@@ -99,7 +99,7 @@ def read(file: Hdf5File, tree: Tree) -> Listing | None:
             str(column),
             length,
             {
-                name: Array((length, *a.shape[2:]), a.dtype, _ColumnPlace(sides[name], column))
+                name: Array((length, *a.shape[2:]), a.dtype, _Column(sides[name], column))
                 for name, a in arrays.items()
             },
         )
