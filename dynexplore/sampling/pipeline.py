@@ -104,6 +104,15 @@ class Pipeline:
             )
         return stages
 
+    def round_trip(self, plan: Plan) -> dict[Any, torch.Tensor]:
+        """Each key's values as ``normalizer.invert`` gives them back."""
+        padded, anchors = self._padded(plan, None)
+        recipes = self.normalizer.recipes
+        return {
+            name: recipes[name].backward(recipes[name].forward(values, anchors[name]), anchors[name])
+            for name, values in padded.items()
+        }
+
     def mask(self, plan: Plan, group: str) -> torch.Tensor:
         """bool ``[B, W]``, owned and where the values are: which slots are real."""
         return self.fetcher.mask(plan.anchors.positions, plan.slots[group])
