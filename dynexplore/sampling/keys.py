@@ -177,6 +177,11 @@ def resolve(data: TrajectorySet, take: Take, group: str) -> Key:
     )
 
 
+def fields_of(keys: Mapping[str, Key]) -> list[str]:
+    """The full names of the fields that the keys read."""
+    return [feed.field for key in keys.values() for feed in (*key.feeds, *key.anchor_feeds.values())]
+
+
 def as_stored(data: TrajectorySet, name: str, offsets: range, group: str, pad: str | float = "edge") -> Key:
     """A key that is one field as it is stored. Damage is reported only by the batch that meets it."""
     form = Form.of(data.fields[name])

@@ -18,7 +18,7 @@ from dynexplore.sampling.batched import Transform
 from dynexplore.sampling.damage import warn_of_losses
 from dynexplore.sampling.fetch.cache import DEFAULT_CACHE, Cache
 from dynexplore.sampling.fetch.uploads import on_device, uploaded
-from dynexplore.sampling.keys import Key, resolve
+from dynexplore.sampling.keys import Key, fields_of, resolve
 from dynexplore.sampling.loading.weighting import at_anchors
 from dynexplore.sampling.normalize.fitting import Measurer, fit_normalizer, reuse_normalizer
 from dynexplore.sampling.normalize.normalizer import Normalizer
@@ -175,7 +175,7 @@ class Samples(Sampler):
             own = channel_labels(key.form, size // len(slots), by_colour=key.is_picture)
             return [slot + label for slot in slots for label in own]
 
-        return Statistics(measurer.train, split, described, labels, _fields_of(keys))
+        return Statistics(measurer.train, split, described, labels, fields_of(keys))
 
     def explain(self, index: int) -> "pd.DataFrame":
         """A row per key and slot: ``key``, ``slot``, ``offset``, ``step``, ``valid``, ``reason``, ``blocked_at``.
@@ -200,7 +200,7 @@ class Samples(Sampler):
     def settings(self) -> Json:
         flags = [name for key in self.breaks if (name := column_name(self.data, key))]
         return {
-            "fingerprint": self.trajectories.fingerprint_of([*_fields_of(self.keys), *flags]),
+            "fingerprint": self.trajectories.fingerprint_of([*fields_of(self.keys), *flags]),
             "split": self.split,
             "takes": {name: key.settings() for name, key in self.keys.items()},
             "margin": list(self.margin),
@@ -216,7 +216,7 @@ class Samples(Sampler):
         return _resolved(self.trajectories, takes, self.reserved)
 
     def _step_flags(self) -> StepFlags:
-        return read_step_flags(self.trajectories, self.breaks, fields=_fields_of(self.keys))
+        return read_step_flags(self.trajectories, self.breaks, fields=fields_of(self.keys))
 
     def _anchor_range(self) -> tuple[Indices, Indices]:
         """The first and the last anchor of each run."""
@@ -278,10 +278,6 @@ class Samples(Sampler):
             return "no step is usable, going by the fields valid and continuity_id. To ignore them, pass breaks=()."
         longest = count(int((self.runs.last - self.runs.first).max()) + 1, "step")
         return f"the longest run has {longest}, which leaves no anchor. Ask for a smaller margin or more padding."
-
-
-def _fields_of(keys: Mapping[str, Key]) -> list[str]:
-    return [feed.field for key in keys.values() for feed in (*key.feeds, *key.anchor_feeds.values())]
 
 
 def _resolved(data: TrajectorySet, takes: Any, reserved: Collection[str]) -> dict[str, Key]:

@@ -154,7 +154,7 @@ def test_histories_and_chunks_stay_within_an_episode_of_one_buffer(stores_next):
         "terminated": steps == 2,
         "truncated": steps == 5,
     }
-    data = dx.from_episodes({"all": buffer | ({"next_obs": steps + 1} if stores_next else {})})
+    data = dx.from_episodes({"all": buffer | ({"next_obs": steps + 1} if stores_next else {})}, ends=False)
     samples = dx.presets.transitions(
         data, obs=dx.Take("obs", [-1, 0]), action=dx.Take("action", range(2), pad=-1)
     )

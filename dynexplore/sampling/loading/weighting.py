@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from dynexplore._base.arrays import as_array
 from dynexplore.data.catalog import bare_name
 from dynexplore.data.step_columns import read_column
+from dynexplore.data.texts import StepTexts
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.sampling.plan.runs import Anchors
-from dynexplore.sampling.tasks import Tasks
 
 
 def at_anchors(data: TrajectorySet, field: str, anchors: Anchors, argument: str) -> NDArray[Any]:
@@ -82,7 +82,7 @@ def balanced(
     """The weights, scaled so that each value of a metadata key has the same total. A task is that of the anchor."""
     if not isinstance(key, str):
         raise TypeError(f"balance must be a metadata key, such as 'task'; got {key!r}.")
-    if key == "task" and (tasks := Tasks(data)).exist:
+    if key == "task" and (tasks := StepTexts(data)).exist:
         numbers: dict[str, int] = {}
         groups = np.array(
             [numbers.setdefault(text, len(numbers)) for text in tasks.at(anchors.positions, anchors.steps)]

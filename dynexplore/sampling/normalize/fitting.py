@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from dynexplore.data.catalog import extra_rows
 from dynexplore.data.trajectories import TrajectorySet
-from dynexplore.sampling.keys import Key
+from dynexplore.sampling.keys import Key, fields_of
 from dynexplore.sampling.normalize.delivered import Delivered
 from dynexplore.sampling.normalize.normalizer import Normalizer
 from dynexplore.sampling.normalize.recipe import Recipe, Scaling, op_state
@@ -63,7 +63,7 @@ class Measurer:
             key.holds_stored_rows and not any(extra_rows(feed.field) for feed in key.feeds) for key in keys
         ):
             breaks = [name for name in breaks if name != "timestamp"]  # A gap in time costs these no row.
-        step_flags = read_step_flags(self.train, breaks)
+        step_flags = read_step_flags(self.train, breaks, fields=fields_of(self._keys))
         if not len(step_flags.runs()):
             raise ValueError(
                 f"Statistics come from the train split, but {self._name} has no usable step in it. Pass the whole "

@@ -137,7 +137,8 @@ def statistics(
     data = open_dataset(data).select(split=split)
     if not len(data):
         raise ValueError(f"{data.name} has no trajectory in {split or 'any split'}, so it has no statistics.")
-    step_flags = read_step_flags(data, ("valid", "continuity_id"))
+    names = data.full_names(fields)
+    step_flags = read_step_flags(data, ("valid", "continuity_id"), fields=names)
     described = {
         name: describe(
             data,
@@ -146,7 +147,7 @@ def statistics(
             by_colour=data.fields[name].is_image,
             progress=progress,
         )
-        for name in data.full_names(fields)
+        for name in names
         if data.fields[name].channels
     }
     forms = data.fields

@@ -98,7 +98,7 @@ class DynamicsWindowDataset(Sampler):
         self.trajectories = self.data.select(split=split)
         self.fields = tuple(self.data.full_names(fields))
         warn_of_losses(self.data)
-        self.step_flags = read_step_flags(self.trajectories)
+        self.step_flags = read_step_flags(self.trajectories, fields=self.fields)
         self.runs = self.step_flags.runs()
         self.numbering = number_windows(self.data, self.runs, self.history_length, self.include_prefix)
         self.counts = self.numbering.counts
