@@ -1,7 +1,7 @@
 """The ``dynexplore`` command."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +10,31 @@ import click
 import dynexplore as dx
 from dynexplore._base.wording import count, some
 from dynexplore.data.splits import SPLITS
+from dynexplore.data.staleness import has_arrivals
+from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.io import files
 from dynexplore.store.contents import read_contents
 
 PATH = click.Path(path_type=Path, readable=False)
 DATASET = click.Path(readable=False)  # As text, since a Path would spoil a URL.
+
+
+def _inputs_of_policies(command: Callable[..., None]) -> Callable[..., None]:
+    """The options that name LeRobot's inputs and outputs. Each is None if it is not given."""
+    keys = {
+        "environment-state": "observation.environment_state",
+        "action": "action",
+        "state": "observation.state",
+    }
+    for name, key in keys.items():
+        command = click.option(
+            f"--{name}",
+            metavar="FIELD",
+            multiple=True,
+            callback=lambda _context, _option, fields: fields or None,
+            help=f"The field for LeRobot's {key}. Repeat it to join fields.",
+        )(command)
+    return command
 
 
 class _Refusal(click.ClickException):
@@ -84,6 +104,7 @@ def info(path: str) -> None:
                 + (f"  {some(field.names)}" if field.names else "")
                 for name, field in data.fields.items()
             ),
+            *_topics(data),
             *([f"{count(len(data.problems), 'problem')}:"] if data.problems else []),
             *(f"  {'LOST ' if problem.is_damage else ''}{problem}" for problem in data.problems),
         ]
@@ -124,7 +145,15 @@ def verify(path: str, fingerprint: str | None, accept: bool) -> None:
 @main.command()
 @click.argument("source", type=DATASET)
 @click.argument("destination", type=DATASET)
-@click.option("--format", type=click.Choice(["store", "lerobot"]), default="store", help="What to write.")
+@click.option(
+    "--format", type=click.Choice(["store", "lerobot", "lerobot-v2"]), default="store", help="What to write."
+)
+@_inputs_of_policies
+@click.option(
+    "--cameras",
+    type=click.Choice(["av1", "h264", "png"]),
+    help="How LeRobot is to store colour cameras. By default video is copied.",
+)
 @click.option("--size", type=(int, int), metavar="HEIGHT WIDTH", help="Resize every camera.")
 @click.option("--dt", type=float, help="The seconds per step, for a source that does not say.")
 @click.option("--field", "fields", multiple=True, help="Keep only this field. Can be repeated.")
@@ -136,6 +165,41 @@ def verify(path: str, fingerprint: str | None, accept: bool) -> None:
 def convert(source: str, destination: str, fields: tuple[str, ...], **options: Any) -> None:
     """Copy the dataset at SOURCE into a new store, or LeRobot dataset, at DESTINATION."""
     _say(repr(dx.convert(source, destination, fields=fields or None, **options)).split("\n"))
+
+
+@main.command(context_settings={"ignore_unknown_options": True})
+@click.argument("path", type=DATASET)
+@_inputs_of_policies
+@click.option("--size", type=(int, int), metavar="HEIGHT WIDTH", help="Resize every camera.")
+@click.option("--dt", type=float, help="The seconds per step, for a dataset that does not say.")
+@click.option("--weights", metavar="FIELD", help="Draw each step as often as this score or field says.")
+@click.option(
+    "--balance", metavar="KEY", help="Draw each value of this metadata key, such as task, equally often."
+)
+@click.option(
+    "--blocks", is_flag=True, default=None, help="Shuffle in blocks, for video that no cache can hold."
+)
+@click.option("--cache", type=PATH, metavar="FOLDER", help="Keep decoded pictures here, also for later runs.")
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+def lerobot_train(
+    path: str, arguments: tuple[str, ...], dt: float | None, cache: Path | None, **options: Any
+) -> None:
+    """Run LeRobot's trainer on the train split of the dataset at PATH, in place.
+
+    Other ARGUMENTS are LeRobot's own, which `lerobot-train --help` lists. For example:
+
+    \b
+    dynexplore lerobot-train clean.json --policy.type=act --steps=20000
+    """
+    from dynexplore.trainers.lerobot_data import Options
+    from dynexplore.trainers.lerobot_train import train
+
+    if path.startswith("--"):
+        raise click.UsageError(
+            f"The dataset comes first, before {path.partition('=')[0]} and LeRobot's other arguments."
+        )
+    folder = None if cache is None else str(files.absolute(cache))
+    train(dx.open_dataset(path, dt=dt), arguments, Options(cache=folder, **options))
 
 
 @main.command()
@@ -170,12 +234,23 @@ def audit(path: str, as_json: bool, group_by: str | None, all_frames: bool) -> N
 @click.option(
     "-o", "--output", type=PATH, default="report.html", show_default=True, help="The page to write."
 )
-def report(path: str, output: Path) -> None:
+@click.option("--overwrite", is_flag=True, help="Replace the file even if it is not a report.")
+def report(path: str, output: Path, overwrite: bool) -> None:
     """Write one self-contained web page about the dataset at PATH."""
     from dynexplore.app.report import write_report
 
-    write_report(path, files.absolute(output))
+    write_report(path, files.absolute(output), overwrite=overwrite)
     _say([f"Wrote {files.absolute(output)}."])
+
+
+def _topics(data: TrajectorySet) -> list[str]:
+    """How the steps of a recording were made, and from which messages."""
+    if not has_arrivals(data):
+        return []
+    from dynexplore.analysis.topics import topic_table
+
+    table = topic_table(data).to_string(index=False, float_format="{:.3g}".format, na_rep="")
+    return [f"Steps: {data.metadata['steps']}", "Topics:", *(f"  {line}" for line in table.split("\n"))]
 
 
 def _say(lines: Iterable[str]) -> None:

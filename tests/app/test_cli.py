@@ -204,3 +204,18 @@ def test_the_report_of_saved_decisions_has_them(tmp_path):
         for words in ("hopper, as in clean.json", "7 are excluded", "it tripped", "0 7 a slow start")
     )
     assert "NA>" not in text
+
+
+def test_convert_joins_the_fields_of_the_state_for_lerobot(tmp_path):
+    source = write_robomimic(tmp_path / "demo.hdf5", [4, 6])
+    fields = ["--state", "obs.joint_pos", "--state", "actions", "--action", "actions"]
+    assert command("convert", source, tmp_path / "out", "--format", "lerobot", "--dt", 0.1, *fields)[0] == 0
+    before, after = dx.open_dataset(source), dx.open_dataset(tmp_path / "out")
+    joined = np.hstack([before.read("demo_1", name) for name in ("obs.joint_pos", "actions")])
+    np.testing.assert_allclose(after.read("1", "observation.state"), joined)
+
+
+def test_info_lists_the_topics_of_bags():
+    status, text = command("info", REPOSITORY / "data_samples/bags")
+    assert status == 0 and "Topics:" in text and "sensor_msgs/JointState" in text
+    assert "Topics:" not in command("info", ARM)[1]

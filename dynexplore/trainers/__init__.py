@@ -1,0 +1,1 @@
+"""Other tools' trainers, run on our loader."""
