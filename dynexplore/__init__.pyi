@@ -20,6 +20,7 @@ from .analysis.rejections import check_grid as check_grid
 from .analysis.rejections import rejected_episode as rejected_episode
 from .analysis.rejections import rejections as rejections
 from .analysis.splits import split_summary as split_summary
+from .analysis.topics import topic_table as topic_table
 from .data.catalog import Field as Field
 from .data.catalog import Problem as Problem
 from .data.splits import trajectory_split as trajectory_split

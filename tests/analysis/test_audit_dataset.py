@@ -158,12 +158,17 @@ def test_a_channel_that_moves_only_outside_train(tmp_path, demos):
 
 @pytest.mark.torch_files
 def test_public_datasets_raise_no_false_alarm(outside_data):
-    """The two v2.1 fixtures really do hold one episode twice, pictures included."""
+    """The v2.1 fixtures do hold one episode twice. DROID's has no task, and its roll hovers at a half turn."""
     for path in [*outside_data.glob("real/*/*/"), *outside_data.glob("real/*/*/*.pt")]:
         if path.name not in ("vault-packaged", "v30-embodichain-unfinalized", "bridge-debug"):
             data = dx.open_dataset(path)
             for finding in dx.audit_dataset(data).findings:
-                if "droid" in path.name:
+                if "droid" in path.name and finding.code == "missing_task":
+                    assert data.metadata_of("0")["task"] == " |  | "
+                elif "droid" in path.name and finding.code == "rotation_flip":
+                    roll = data.read("0", finding.field)[:, 3]
+                    assert finding.channels == (3,) and finding.size == (np.abs(np.diff(roll)) > 6).sum()
+                elif "droid" in path.name:
                     assert finding.code == "unreadable" and ".mp4 is missing" in finding.message
                 else:
                     assert path.name.startswith("v21-studio") and finding.code == "duplicate"

@@ -105,7 +105,7 @@ def test_misleading_signals_are_notes(tmp_path):
     assert "action and state are equal" in notes(
         dx.from_episodes([own | {"action": own["state"]} for own in sound])
     )
-    sound[1]["state"][:, 2] = np.angle(np.exp(1j * np.linspace(3, 3.4, 30)))
+    sound[1]["state"][:, 2] = np.angle(np.exp(1j * np.linspace(0, 6, 30)))
     assert "wrap, and so jump by a full turn: state [2]" in notes(dx.from_episodes(sound))
     columns = {"action": lambda n, step: path(n)[step, :2].tolist()}
     root = write_lerobot(

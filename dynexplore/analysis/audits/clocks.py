@@ -1,48 +1,30 @@
-"""Clocks in a dataset: telling them from signals, and finding where they jump or run at another rate."""
+"""Where a dataset's clock jumps, or runs at another rate than the declared one."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore._base.wording import count, some
+from dynexplore.analysis.audits.charts import Chart, Series
+from dynexplore.analysis.audits.recording.groups import ORDER, two_groups
 from dynexplore.analysis.audits.report import Finding
 from dynexplore.data.catalog import bare_name, extra_rows
 from dynexplore.data.slots import Indices
+from dynexplore.data.staleness import arrivals_of, has_arrivals
 from dynexplore.data.step_columns import (
     GAP_PERIODS,
     off_rate,
     periods_of,
+    read_excluded,
     read_flag,
     read_usable,
     steps_of_rows,
     ticks_of,
+    usual_ticks,
 )
 from dynexplore.data.trajectories import TrajectorySet
-from dynexplore.errors import DatasetError
-
-CLOCK_SAMPLE = 16
-
-
-def without_clocks(data: TrajectorySet, name: str) -> Any:
-    """The field's channels, less any that ticks evenly like a counter or a simulator's time. None if all do."""
-    if data.fields[name].is_image:
-        return slice(None)
-    votes = []
-    for position in np.flatnonzero(data.lengths >= 4)[:CLOCK_SAMPLE]:
-        try:
-            rows = data.read(data.ids[position], name, 0, 32)
-        except DatasetError:
-            continue  # The scan reports it.
-        values = np.nan_to_num(rows.reshape(len(rows), -1).astype(np.float64), posinf=0, neginf=0)
-        ticks = np.diff(values, axis=0)
-        votes.append(
-            (ticks[0] > 0)
-            & (np.ptp(ticks, axis=0) <= 1e-3 * ticks[0])
-            & ((np.abs(values[0]) <= 1.5 * ticks[0]) | (rows.dtype.kind != "f" and rows.ndim == 1))
-        )
-    clocks = np.mean(votes, axis=0) > 0.6 if len(votes) > 1 else np.zeros(1, bool)
-    return None if clocks.all() else np.flatnonzero(~clocks) if clocks.any() else slice(None)
 
 
 def time_gaps(data: TrajectorySet, notes: list[str]) -> list[Finding]:
@@ -81,6 +63,28 @@ def time_gaps(data: TrajectorySet, notes: list[str]) -> list[Finding]:
     return findings
 
 
+def dropouts(data: TrajectorySet) -> Iterator[Finding]:
+    """Where a recording's topic fell silent. There are no offenders, since the other steps are sound."""
+    for id in data.ids if has_arrivals(data) else ():
+        excluded = read_excluded(data.select([id]))
+        for own in arrivals_of(data, id):
+            is_stale = own.is_stale & np.isfinite(own.ages)
+            if len(steps := np.flatnonzero(is_stale if excluded is None else is_stale & ~excluded)):
+                age = float(own.ages[steps].max())
+                message = (
+                    f"{own.topic} drops out in {id!r}: {count(len(steps), 'step')} from step {steps[0]} on hold a "
+                    f"message that is up to {age:.3g} s old. Samples and exports leave them out."
+                )
+                ages = Series(
+                    "age", np.arange(len(own.ages)), np.where(np.isfinite(own.ages), own.ages, np.nan)
+                )
+                chart = Chart(
+                    f"The age of the latest message of {own.topic} in {id}", "step", "seconds", (ages,)
+                )
+                place = int(steps[0]), int(steps[-1])
+                yield Finding("stale", message, id, place, own.fields[0], size=age, charts=(chart,))
+
+
 def _wrong_rate(data: TrajectorySet, field: str, ticks: NDArray[np.float64], sizes: Indices) -> list[Finding]:
     """If it is most trajectories, the declared rate is what is wrong, and excluding them would not help."""
     if not data.dt:
@@ -93,7 +97,16 @@ def _wrong_rate(data: TrajectorySet, field: str, ticks: NDArray[np.float64], siz
         f"dataset declares {1 / data.dt:.3g} Hz. Offsets in seconds go by the declared rate, so give them in steps."
     )
     offenders = tuple(ids) if 2 * len(ids) <= len(data) else ()
-    return [Finding("wrong_rate", message, ids[0], field=field, offenders=offenders)]
+    rates = 1 / usual_ticks(ticks, sizes)
+    chart = Chart(
+        "The rate that each trajectory's timestamps give", ORDER, "Hz", two_groups(rates, positions)
+    )
+    evidence: dict[str, Any] = {
+        "affected": tuple(ids),
+        "size": float(np.median(rates[positions])),
+        "charts": (chart,),
+    }
+    return [Finding("wrong_rate", message, ids[0], field=field, offenders=offenders, **evidence)]
 
 
 def _misstep(tick: float, period: float) -> str:

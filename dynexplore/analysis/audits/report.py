@@ -11,6 +11,7 @@ import pandas as pd
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count
 from dynexplore.analysis.audits.charts import Chart
+from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.errors import AuditError
 
 SHOWN = 50
@@ -65,6 +66,14 @@ class Finding:
         return tuple(
             (id, steps.get(id, 0)) for id in dict.fromkeys([*steps, *self.affected, *self.offenders])
         )
+
+    def mend(self, data: TrajectorySet) -> TrajectorySet:
+        """``data`` with the finding's ``shift``, or else without its offenders. ValueError if it has neither."""
+        if self.shift is not None and self.field:
+            return data.shift({self.field: self.shift}, ids=[id for id in self.affected if id in data])
+        if not self.offenders:
+            raise ValueError(f"No exclusion or shift mends this {self.code}. {self}")
+        return data.exclude([id for id in self.offenders if id in data], reason=self.code)
 
     def __str__(self) -> str:
         return f"{self.message} {self.advice}".strip()

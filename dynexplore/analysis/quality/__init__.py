@@ -1,1 +1,1 @@
-"""Measuring the faults of teleoperation."""
+"""What is a matter of degree in a demonstration, and how suspicious that makes it."""

@@ -1,19 +1,25 @@
 """``quality``: a row of measurements per trajectory."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from dynexplore._base.progress import ticking
-from dynexplore.analysis.quality.films import Film, examined_steps, films, true_cameras
-from dynexplore.analysis.quality.motion import Motion, Rows, quietly
+from dynexplore.analysis.audits.recording.faults import recording_faults
+from dynexplore.analysis.examination.columns import quietly
+from dynexplore.analysis.examination.examine import Examination, Examined, Examiner
+from dynexplore.analysis.examination.motion import Motion
+from dynexplore.analysis.quality import among_peers as peers
+from dynexplore.analysis.quality.measures import Measures
+from dynexplore.analysis.quality.suspicion import judged
 from dynexplore.data.step_columns import read_usable
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 
-COUNTS = ("idle_start", "idle_end", "lag", "jumps", "frozen_frames", "blank_frames")
+COUNTS = ("idle_start", "idle_end", "pause", "lag", "jumps", "frozen_frames", "blank_frames")
 
 
 def quality(
@@ -26,42 +32,28 @@ def quality(
 ) -> pd.DataFrame:
     """Measurements to sort by, indexed by trajectory ID. One that cannot be made is missing.
 
-    The columns are ``idle_start``, ``idle_end``, ``lag``, ``stuck_channels``, ``jumps``, ``frozen_frames``,
-    ``blank_frames`` and ``outlier``. Steps that are excluded or not valid do not count.
+    ``suspicion``, from 0 to 1, sums them all up against the other trajectories of the same task. From 0.5 on, ``why``
+    gives the reasons and ``stands_out`` their columns. ``faults`` has the codes of its faults of recording.
+    Steps that are excluded or not valid do not count.
 
     Args:
         action, state: The fields, where their names are not the format's usual ones.
-        all_frames: Look at every picture. By default 1 GiB of them is, in trajectories from all over the dataset.
+        all_frames: Look at every picture. By default up to 300,000 are, from all over the dataset.
         progress: Show a progress bar, or call this with the share that is done.
     """
     data = open_dataset(data)
     action = data.fields_of("action") if action is None else data.full_names(action)
     state = data.fields_of("state") if state is None else data.full_names(state)
-    if not action and not state:
+    if not action and not state and not data.fields_of("picture"):
         raise ValueError(
             f"No field of {data.name} has a usual name. Pass action= or state=, from {list(data.fields)}."
         )
-    cameras, measured = true_cameras(data), []
-    examined = examined_steps(data, cameras, all_frames=all_frames)
-    with ticking(progress, "Measuring", 2 * len(data)) as tick, quietly():
-        motion = Motion(data, action, state, tick)
-        reels = zip(*(films(data, camera, examined) for camera in cameras), strict=True)
-        for position in range(len(data)):
-            seen = [film for film in next(reels) if film] if position in examined else []
-            measures: dict[str, Any] = {"stuck_channels": motion.stuck(position)}
-            if (rows := motion.rows(position)) is not None and not np.isnan(rows).all():
-                measures |= dict(zip(("idle_start", "idle_end"), motion.idle(rows), strict=True))
-                measures |= {"lag": motion.lag(rows), "jumps": motion.jumps(rows)}
-                if seen and len(seen) == len(cameras):
-                    measures |= _of_cameras(seen, motion, rows)
-            measured.append(measures)
-            tick()
-        outliers = motion.outliers()
-    columns = [*COUNTS[:3], "stuck_channels", *COUNTS[3:]]
-    table = pd.DataFrame(measured, pd.Index(data.ids, name="id"), columns).astype(
-        dict.fromkeys(COUNTS, "Int64")
-    )
-    return table.assign(outlier=outliers)
+    with ticking(progress, "Measuring", len(data)) as tick, quietly():
+        motion = Motion(data, action, state)
+        exam = Examination(Examiner(motion, all_frames=all_frames, measure=Measures(motion)), tick)
+        table = _measured(exam)
+        summed_up = judged(exam, table)
+    return pd.concat([summed_up[["suspicion", "why"]], table, summed_up["stands_out"]], axis=1)
 
 
 def moving_steps(data: TrajectorySet, id: str, idle_start: int, idle_end: int) -> tuple[int, int] | None:
@@ -72,12 +64,50 @@ def moving_steps(data: TrajectorySet, id: str, idle_start: int, idle_end: int) -
     return (int(moving[0]), int(moving[-1]) + 1) if len(moving) else None
 
 
-def _of_cameras(seen: list[Film], motion: Motion, rows: Rows) -> dict[str, int]:
+def _measured(exam: Examination) -> pd.DataFrame:
+    own = [{**examined.measures, **_dead_frames(examined, len(exam.cameras))} for examined in exam.each]
+    alone = pd.DataFrame(own, pd.Index(exam.data.ids, name="id"), [*COUNTS, "smoothness", "steps"]).astype(
+        float
+    )
+    unknown = np.full(len(exam.motion.places), np.nan)
+    roughness = np.reshape([measures.get("roughness", unknown) for measures in own], (len(own), len(unknown)))
+    brightness, sharpness = peers.of_cameras(exam)
+    compared = {
+        "tracking_error": partial(peers.relative, peers.tracking_errors(exam)),
+        "jitter": partial(peers.relative, roughness),
+        "duration": partial(peers.relative, alone[["steps"]].to_numpy()),
+        "end_state": partial(peers.end_state, exam),
+        "unusual_actions": partial(peers.unusual_actions, exam),
+        "outlier": partial(peers.outlier, exam),
+        "brightness": partial(peers.farthest, brightness),
+        "sharpness": partial(peers.farthest, sharpness),
+    }
+    columns: dict[str, Any] = {
+        "faults": _faults(exam),
+        **{name: alone[name].astype("Int64") for name in COUNTS},
+        "stuck_channels": peers.stuck_channels(exam),
+        "smoothness": alone["smoothness"],
+        **{name: peers.within_tasks(exam, measure) for name, measure in compared.items()},
+        "camera_misfit": peers.camera_misfit(exam),
+        "other_task": peers.other_task(exam),
+    }
+    return pd.DataFrame(columns, alone.index)
+
+
+def _faults(exam: Examination) -> list[tuple[str, ...]]:
+    codes = {
+        id: ["unreadable"] * bool(examined.damage) + ["nonfinite"] * examined.has_nonfinite
+        for id, examined in zip(exam.data.ids, exam.each, strict=True)
+    }
+    for finding in recording_faults(exam, []):
+        for id in finding.affected or finding.offenders:
+            codes[id].append(finding.code)
+    return [tuple(dict.fromkeys(own)) for own in codes.values()]
+
+
+def _dead_frames(examined: Examined, cameras: int) -> dict[str, int]:
     """The steps at which any camera is frozen, or blank."""
-    frozen, blank = np.zeros((2, steps := len(seen[0].frames)), bool)
-    for film in seen:
-        blank |= film.blank
-        for start, stop in film.frozen(motion, rows):
-            frozen[start:stop] = True
-    counts = ~np.isnan(rows[:steps]).all(axis=1)
-    return {"frozen_frames": int((frozen & counts).sum()), "blank_frames": int((blank & counts).sum())}
+    if not (films := examined.films.values()) or len(films) < cameras:
+        return {}
+    frozen, blank = np.any([(film.frozen, film.blank) for film in films], axis=0).sum(axis=1)
+    return {"frozen_frames": int(frozen), "blank_frames": int(blank)}

@@ -1,0 +1,1 @@
+"""The faults of recording: data that reads well and is wrong. Each check judges one `Examination`."""

@@ -1,0 +1,89 @@
+"""The trajectories that share a fault: what they have in common, and whether to leave them out."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dynexplore._base.wording import count, shorten, some
+from dynexplore.analysis.audits.charts import Series
+from dynexplore.analysis.audits.report import Finding
+from dynexplore.analysis.examination.columns import Mask
+from dynexplore.data.trajectories import TrajectorySet
+
+Positions = NDArray[np.int64]
+ORDER = "trajectory, in the dataset's order"
+
+
+def group_finding(
+    data: TrajectorySet,
+    code: str,
+    positions: Positions,
+    said: str,
+    *,
+    example: int | None = None,
+    **evidence: Any,
+) -> Finding:
+    """One finding for all that have a fault. ``said`` is its sentence, which goes on with who they are.
+
+    They are its offenders unless a shift mends them, or excluding them would leave less than half of the dataset.
+    """
+    ids = tuple(data.ids[position] for position in positions.tolist())
+    is_excludable = 2 * len(ids) <= len(data) and "shift" not in evidence
+    return Finding(
+        code,
+        f"{said}, in {_who(data, positions)}.",
+        ids[0] if example is None else data.ids[example],
+        offenders=ids if is_excludable else (),
+        affected=ids,
+        **evidence,
+    )
+
+
+def two_groups(values: NDArray[Any], positions: Positions) -> tuple[Series, Series]:
+    """A dot, or with ``[3, N]`` values a range, for each trajectory, with the affected ones marked."""
+    others, form = (
+        np.setdiff1d(np.arange(values.shape[-1]), positions),
+        "dots" if values.ndim == 1 else "ranges",
+    )
+    return (
+        Series("the others", others, values[..., others], form),  # type: ignore[arg-type]
+        Series("affected", positions, values[..., positions], form, is_faulty=True),  # type: ignore[arg-type]
+    )
+
+
+def lesser_side(side: Mask) -> Mask:
+    """Of two groups, the one that is taken to be wrong: the smaller, or of two equal ones that which began later."""
+    return ~side if (2 * side.sum(), side[0]) > (len(side), False) else side
+
+
+def differ_in_task(tasks: Sequence[str] | None, first: Positions, second: Positions) -> bool:
+    """Whether no task is in both groups. Texts that are each written for one trajectory say nothing of that."""
+    if not tasks:
+        return False
+    ones, others = (Counter(tasks[position] for position in group.tolist()) for group in (first, second))
+    return not ones.keys() & others.keys() and 2 * len(ones + others) <= len(first) + len(second)
+
+
+def _who(data: TrajectorySet, positions: Positions) -> str:
+    ids = [repr(data.ids[position]) for position in positions.tolist()]
+    if len(ids) == 1:
+        return ids[0]
+    if len(ids) == len(data):
+        return f"all {len(ids):,} trajectories"
+    if len(ids) > 2 and positions[-1] - positions[0] == len(ids) - 1:
+        which = f"from {ids[0]} on" if positions[-1] == len(data) - 1 else f"{ids[0]} to {ids[-1]}"
+    else:
+        which = some(ids, 3)
+    return f"{len(ids):,} of {count(len(data), 'trajectory')} ({which}{_shared_metadata(data, positions)})"
+
+
+def _shared_metadata(data: TrajectorySet, positions: Positions) -> str:
+    """A value that these trajectories have and no others, such as their rig's name."""
+    table = data.table().drop(columns=["id", "length"]).astype(str)
+    for key, column in table.items() if len(positions) > 2 else ():
+        if np.array_equal(np.flatnonzero(column == (value := column.iloc[positions[0]])), positions):
+            return f": those with {key} = {shorten(value, 40)!r}"
+    return ""

@@ -1,0 +1,193 @@
+"""A camera over one trajectory. It is decoded once, into thumbnails that every check shares."""
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dynexplore.analysis.examination.columns import Mask, Rows, bin_means, evenly
+from dynexplore.analysis.examination.motion import Motion
+from dynexplore.analysis.examination.timing import delay_fits, frame_repeats
+from dynexplore.data.catalog import extra_rows
+from dynexplore.data.meaning import colour_axis
+from dynexplore.data.trajectories import TrajectorySet
+
+MAX_PICTURES = 300_000  # Decoded by default, of all cameras together.
+SHORTEST_STRETCH, LONGEST_STRETCH = 120, 4000  # Steps. A delay cannot be measured in fewer than the first.
+THUMBNAIL = 24  # Cells on the shorter side, at least. A cell's mean hides a codec's noise, but not a motion.
+LOOK = 8  # Cells on each side of the picture by which trajectories are compared.
+CODEC_LEVELS = 2.0
+MIN_FROZEN_STEPS = 8
+MAX_STALE_STEPS = 4
+HEAD = MAX_STALE_STEPS + MIN_FROZEN_STEPS
+
+Thumbnails = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Film:
+    """What is kept of the examined ``steps`` of one camera.
+
+    Attributes:
+        blank, frozen: For each of the steps, whether it has one colour, or repeats a picture while the robot travels.
+        look, activity: The mean picture ``[LOOK, LOOK, colour]``, and how much each cell varies, ``[LOOK, LOOK]``.
+        change: How much the picture changes after each step but the last.
+        repeats: How many times each picture is written, or NaN if that cannot be told.
+        delays: ``[window, delay]``, from ``delay_fits``.
+        opening: How many steps show the first picture before a leap to another scene, and that picture. Or None.
+        last: The trajectory's last picture.
+    """
+
+    steps: range
+    blank: Mask
+    frozen: Mask
+    is_blank_throughout: bool
+    look: Rows
+    activity: Rows
+    sharpness: float
+    change: NDArray[np.float32]
+    repeats: float
+    delays: Rows
+    opening: tuple[int, NDArray[Any]] | None
+    last: NDArray[Any]
+
+
+def examined_steps(data: TrajectorySet, *, all_frames: bool = False) -> NDArray[np.int64]:
+    """``[N]``: at how many steps of each trajectory the cameras are looked at.
+
+    Past the budget each gets one stretch. If those would be too short, some trajectories get none.
+    """
+    cameras, steps = len(data.fields_of("picture")), np.zeros(len(data), np.int64)
+    if not cameras or not len(data):
+        return steps
+    if all_frames:
+        return data.lengths
+    budget = MAX_PICTURES // cameras
+    wanted = np.minimum(data.lengths, LONGEST_STRETCH)
+    if wanted.sum() > budget:
+        wanted = np.minimum(wanted, max(SHORTEST_STRETCH, budget // len(data)))
+    if wanted.sum() <= budget:
+        return wanted
+    # In pairs, since stale frames are told by the trajectory before.
+    firsts = evenly(len(data) - 1, max(1, len(data) * budget // int(wanted.sum()) // 2))
+    steps[firsts], steps[firsts + 1] = wanted[firsts], wanted[firsts + 1]
+    return steps
+
+
+def examined_bytes(data: TrajectorySet, *, all_frames: bool = False) -> int:
+    """The size of the pictures that an audit, or ``quality``, decodes."""
+    step_bytes = sum(data.fields[name].row_bytes for name in data.fields_of("picture"))
+    return int(examined_steps(data, all_frames=all_frames).sum()) * step_bytes
+
+
+def liveliest(posture: Rows, steps: int) -> range:
+    """The stretch of so many steps in which the robot moves most."""
+    speeds = np.nan_to_num(np.abs(np.diff(posture, axis=0))).sum(axis=1)
+    travelled = np.append(0, speeds.cumsum())
+    start = int((travelled[steps - 1 :] - travelled[: len(travelled) - steps + 1]).argmax())
+    return range(start, start + steps)
+
+
+def read_film(motion: Motion, id: str, camera: str, steps: range, rows: Rows, usable: Mask) -> Film:
+    """``rows`` and ``usable`` are of the whole trajectory."""
+    data, length = motion.data, len(usable)
+    tolerance = CODEC_LEVELS if data.fields[camera].dtype == np.uint8 else 0
+
+    def read(start: int, stop: int) -> Iterator[NDArray[Any]]:
+        stop += extra_rows(camera) * (stop == length)  # A final row must decode too.
+        for first, end in data.fields[camera].blocks(stop - start):
+            yield data.read(id, camera, start + first, start + end)
+
+    parts = [
+        (thumbnails(block), _sharpness(block[:: 1 + len(block) // 8]))
+        for block in read(steps.start, steps.stop)
+    ]
+    frames = np.concatenate([part for part, _ in parts])[: len(steps)]
+    head = frames if steps.start == 0 else np.concatenate([*map(thumbnails, read(0, min(HEAD, length)))])
+    tail = (
+        frames if steps.stop == length else np.concatenate([*map(thumbnails, read(length - 1, length))])[:1]
+    )
+    rows, counts = rows[steps.start : steps.stop], usable[steps.start : steps.stop]
+    cells = frames.reshape(len(frames), -1, frames.shape[3])
+    blank = np.logical_and.reduce(
+        [np.ptp(colour, axis=1) <= tolerance for colour in np.moveaxis(cells, 2, 0)]
+    )
+    grey = greyed(frames)
+    shown = counts if counts.any() else slice(None)
+    film = Film(
+        steps,
+        blank & counts,
+        _frozen(frames, blank, tolerance, motion, rows) & counts,
+        len(frames) >= MIN_FROZEN_STEPS and blank.all() and (np.ptp(cells[:, 0], axis=0) <= tolerance).all(),
+        shrunk(frames[shown].mean(axis=0)),
+        shrunk(grey[shown].std(axis=0)),
+        float(np.median([sharpness for _, sharpness in parts])),
+        np.sqrt(np.square(np.diff(grey, axis=0)).mean(axis=(1, 2))),
+        frame_repeats(grey, counts, tolerance),
+        np.empty((0, 0)),
+        _opening(head[:HEAD], tolerance) if usable[0] else None,
+        tail[-1].astype(np.float16 if tolerance else np.float32),
+    )
+    if film.frozen.any() or film.blank.any():  # Such steps would pass for a delay.
+        return film
+    return dataclasses.replace(film, delays=delay_fits(motion.posture(rows), grey))
+
+
+def stale_steps(film: Film, before: Film, is_bytes: bool) -> int:
+    """How many first frames are the last of the trajectory before."""
+    steps, first = film.opening or (0, film.last)
+    return steps if _distance(first, before.last) <= CODEC_LEVELS * is_bytes else 0
+
+
+def thumbnails(block: NDArray[Any]) -> Thumbnails:
+    """``[T, height, width, colour]``, each cell the mean of up to 16 of its pixels."""
+    axis = colour_axis(block.shape[1:])
+    block = block[..., None] if axis is None else np.moveaxis(block, axis + 1, 3)
+    cell = max(1, min(block.shape[1:3]) // THUMBNAIL)
+    height, width = (size // cell * cell for size in block.shape[1:3])
+    offsets = range(0, cell, -(-cell // 4))
+    lines = sum(block[:, y:height:cell].astype(np.float32) for y in offsets)
+    total = sum(np.asarray(lines)[:, :, x:width:cell] for x in offsets)
+    return np.asarray(np.nan_to_num(total, posinf=0, neginf=0) / np.float32(len(offsets) ** 2))
+
+
+def greyed(frames: NDArray[Any]) -> NDArray[Any]:
+    colours = min(3, frames.shape[-1])
+    return np.asarray(frames[..., :colours] @ np.full(colours, 1 / colours, np.float32))
+
+
+def shrunk(picture: NDArray[Any], first_axis: int = 0) -> Rows:
+    return bin_means(bin_means(picture, LOOK, first_axis), LOOK, first_axis + 1)
+
+
+def _sharpness(block: NDArray[Any]) -> float:
+    """How much of the contrast lies between neighbouring pixels. Blur lowers it, and brightness does not change it."""
+    axis = colour_axis(block.shape[1:])
+    lines = block if axis is None else np.moveaxis(block, axis + 1, 0)[block.shape[axis + 1] // 3]
+    lines = lines[:, :: max(1, lines.shape[1] // 48)].astype(np.float32)
+    return float(np.diff(lines, axis=2).std() / lines.std())
+
+
+def _frozen(frames: Thumbnails, blank: Mask, tolerance: float, motion: Motion, rows: Rows) -> Mask:
+    frozen, first = np.zeros(len(frames), bool), 0
+    for step in range(1, len(frames) + 1):
+        if step == len(frames) or _distance(frames[step], frames[first]) > tolerance:
+            if step - first > MIN_FROZEN_STEPS and not blank[first] and motion.travels(rows[first:step]):
+                frozen[first + 1 : step] = True
+            first = step
+    return frozen
+
+
+def _opening(head: Thumbnails, tolerance: float) -> tuple[int, Thumbnails] | None:
+    steps = next((step for step, frame in enumerate(head) if _distance(frame, head[0]) > tolerance), 0)
+    if not 0 < steps <= MAX_STALE_STEPS or len(head) < steps + 3:
+        return None
+    leap, *later = np.abs(np.diff(head[steps - 1 :], axis=0)).mean(axis=(1, 2, 3))
+    return (steps, head[0].copy()) if leap > 5 * max(later) else None
+
+
+def _distance(one: NDArray[Any], other: NDArray[Any]) -> float:
+    return float(np.abs(one - other).max())

@@ -1,0 +1,129 @@
+"""What can be measured of one trajectory alone, given how the dataset usually moves."""
+
+from typing import Any
+
+import numpy as np
+
+from dynexplore.analysis.examination.columns import Rows, by_column, complete, evenly, median
+from dynexplore.analysis.examination.motion import Motion
+
+JUMP = 10  # Times the usual largest change.
+MAX_LAG = 30
+MAX_PAIRED_STEPS = 2000
+UNEXPLAINED = 0.1  # Of an action's variance, at most, for a state to count as following it.
+MOMENTS = 32  # Rows of each trajectory that are kept, to compare its actions with its neighbours'.
+SPECTRUM_FLOOR = 0.05  # The arc ends where the spectrum stays under this share of its peak.
+
+
+class Measures:
+    """Call it with a trajectory's rows."""
+
+    def __init__(self, motion: Motion) -> None:
+        self._motion, self.scale, self.noise = motion, motion.scale, motion.noise
+        self.is_live, self.actions = motion.is_live, motion.actions
+        change, largest = median(motion.sampled.change), median(motion.sampled.largest)
+        usual = np.maximum(change, largest) if len(motion.data) > 2 else change
+        self._jump = np.where(change > 0, np.maximum(JUMP * usual, self.scale / 4), np.inf)
+
+    def __call__(self, rows: Rows) -> dict[str, Any]:
+        usable = rows[~np.isnan(rows).all(axis=1)]
+        start, end = max(self._at_rest(usable), self._settling(usable)), self._at_rest(usable[::-1])
+        moving = usable[start : max(start, len(usable) - end)]
+        posture = complete(self._motion.posture(moving))
+        speeds = np.linalg.norm(np.diff(posture, axis=0), axis=1)
+        changes = np.diff(rows, axis=0)
+        bends, changes = (np.nansum(np.square(part), axis=0) for part in (np.diff(changes, axis=0), changes))
+        known = complete(moving)
+        return {
+            "idle_start": start,
+            "idle_end": end,
+            "lag": self._lag(usable),
+            "jumps": self._jumps(rows),
+            "pause": _longest_pause(posture),
+            "smoothness": 1 / spectral_arc_length(speeds),
+            "steps": len(usable),
+            "roughness": np.sqrt(bends / changes),
+            "moments": known[evenly(len(known), MOMENTS)].astype(np.float32),
+        }
+
+    def _settling(self, rows: Rows) -> int:
+        """A simulated arm settles after a reset, while its relative actions are zero and its gripper's is held."""
+        actions = rows[:, : self.actions]
+        if self.actions < 4 or actions[0, :-1].any():
+            return 0
+        steps = int((actions != actions[0]).any(axis=1).argmax())
+        if steps < 2 or self._motion.travels(rows[:steps]):
+            return 0
+        changes = np.abs(np.diff(rows[:steps, self.is_live], axis=0)) / self.scale[self.is_live]
+        speeds = np.fmax.reduce(changes, axis=1, initial=0)
+        return steps if speeds[-1] <= speeds.max() / 10 else 0
+
+    def _at_rest(self, rows: Rows) -> int:
+        """The steps before the one that starts the first motion."""
+        live = self.is_live if self.is_live.any() else np.ones(len(self.scale), bool)
+        noise = self.noise[live] * self.is_live[live]
+        away = np.abs(rows[:, live] - rows[:1, live])
+        is_far = away > np.maximum(8 * noise, self.scale[live] / 50 * self.is_live[live])
+        if not is_far.any():
+            return len(rows)
+        first = int(is_far.any(axis=1).argmax())
+        is_near = ~(away[:first] > np.maximum(5 * noise, self.scale[live] / 1000))[:, is_far[first]].any(
+            axis=1
+        )
+        # A motion starts slowly, so go back to where it left the noise.
+        return int(np.flatnonzero(is_near)[-1])
+
+    def _lag(self, rows: Rows) -> int | None:
+        """Each action is paired with the state that is nearest to it at any lag, if one is near."""
+        rows = rows[:MAX_PAIRED_STEPS]
+        rows = np.where(np.isnan(rows), by_column(np.nanmean, rows), rows)
+        actions, states = rows[:, : self.actions], np.nan_to_num(rows[:, self.actions :])
+        actions = actions[
+            :, actions.std(axis=0) > np.maximum(3 * self.noise, self.scale / 50)[: self.actions]
+        ]
+        if not actions.size or not states.size or len(rows) < 8:
+            return None
+        errors = []
+        for lag in range(min(MAX_LAG, len(rows) // 3) + 1):
+            asked, reached = actions[: len(rows) - lag], states[lag:]
+            squares = (
+                np.square(asked).sum(axis=0)[:, None] + np.square(reached).sum(axis=0) - 2 * asked.T @ reached
+            )
+            errors.append(squares / len(asked) / actions.var(axis=0)[:, None])
+        nearest = np.min(errors, axis=0)
+        paired = np.flatnonzero(nearest.min(axis=1) < UNEXPLAINED)
+        errors_of_pairs = np.array(errors)[:, paired, nearest.argmin(axis=1)[paired]]
+        return int(errors_of_pairs.sum(axis=1).argmin()) if len(paired) else None
+
+    def _jumps(self, rows: Rows) -> int:
+        """An angle that wraps makes none, and neither does a motion that is fast for several steps."""
+        changes = np.abs(np.diff(rows, axis=0))
+        is_angle = np.fmax.reduce(rows) - np.fmin.reduce(rows) <= 2.001 * np.pi
+        changes = np.where(is_angle & (changes > 1.8 * np.pi), 2 * np.pi - changes, changes)
+        return sum(
+            bool(
+                (
+                    changes[step] > np.fmax(self._jump, JUMP * median(changes[max(0, step - 3) : step + 4]))
+                ).any()
+            )
+            for step in np.flatnonzero((changes > self._jump).any(axis=1))
+        )
+
+
+def spectral_arc_length(speeds: Rows) -> float:
+    """The length of the curve that the speed's spectrum draws. One even reach gives about 1.4, and hesitation more."""
+    if len(speeds) < 8 or not speeds.any():
+        return np.nan
+    spectrum = np.abs(np.fft.rfft(speeds, 8 << len(speeds).bit_length()))
+    spectrum /= spectrum.max()
+    spectrum = spectrum[: np.flatnonzero(spectrum >= SPECTRUM_FLOOR)[-1] + 1]
+    return float(np.hypot(1 / (len(spectrum) - 1), np.diff(spectrum)).sum())
+
+
+def _longest_pause(posture: Rows) -> int | None:
+    """The most steps in a row at under a tenth of the trajectory's mean pace. Four steps at a time hide the noise."""
+    if len(posture) < 8 or not posture.size:
+        return None
+    pace = np.linalg.norm(posture[4:] - posture[:-4], axis=1)
+    edges = np.flatnonzero(np.diff(pace < pace.mean() / 10, prepend=False, append=False))
+    return int((edges[1::2] - edges[::2] + 3).max(initial=0))

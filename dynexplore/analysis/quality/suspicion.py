@@ -1,0 +1,105 @@
+"""``suspicion`` and ``why``: all of a trajectory's measures, summed up against those of its task."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from dynexplore.analysis.audits.recording.groups import Positions
+from dynexplore.analysis.examination.columns import Rows, deviation, median, quantile
+from dynexplore.analysis.examination.examine import Examination
+from dynexplore.analysis.quality.among_peers import within_tasks
+
+FLAGGED = 0.5  # The suspicion from which a trajectory stands out.
+DEVIATIONS = 4.0  # From its task's median, in the measure that is farthest, for that suspicion.
+CERTAIN = 19 * DEVIATIONS  # A fault that the audit names has a suspicion of 0.95.
+SHOWN_REASONS = 3
+
+
+class Rule(NamedTuple):
+    """How a column is judged.
+
+    Attributes:
+        high, low: The words for a value that stands out on that side, or "" if that side is no fault.
+        spacing: Makes equal differences equally telling. A logarithm does so for ratios.
+        least_spread: Of the spaced values, so that a trifle does not stand out where all the others agree.
+    """
+
+    high: str
+    low: str = ""
+    spacing: Callable[[Rows], Rows] = np.log
+    least_spread: float = 0.12
+
+
+def _of_steps(steps: Rows) -> Rows:
+    return np.log(steps + 5)
+
+
+RULES = {
+    "idle_start": Rule("idle for {:.0f} steps at the start", "", _of_steps, 0.25),
+    "idle_end": Rule("idle for {:.0f} steps at the end", "", _of_steps, 0.3),
+    "pause": Rule("pauses for {:.0f} steps", "", _of_steps, 0.25),
+    "lag": Rule("the state lags by {:.0f} steps", "the state lags by only {:.0f} steps", np.asarray, 0.7),
+    "jumps": Rule("jumps", "", np.log1p),
+    "tracking_error": Rule("the state strays from its command"),
+    "jitter": Rule("jittery"),
+    "smoothness": Rule("", "not smooth"),
+    "duration": Rule("{:.2g} times the usual length", "{:.2g} times the usual length"),
+    "end_state": Rule("ends in an unusual state", "", np.log1p, 0.2),
+    "unusual_actions": Rule("acts unlike the others"),
+    "outlier": Rule("unusual values", "", np.log1p),
+    "other_task": Rule("looks like another task", "", np.asarray, 0.18),
+    "camera_misfit": Rule("a camera may be out of step", "", np.asarray, 0.15),
+    "brightness": Rule("too bright", "too dark", np.log, 0.08),
+    "sharpness": Rule("noisy pictures", "blurred pictures", np.log, 0.08),
+}
+# Any of these is wrong, unless more than this share of the dataset has it. Some tasks leave a joint still.
+ABSOLUTE = {
+    "stuck_channels": ("a channel is stuck", 0.1),
+    "frozen_frames": ("frozen camera", 0.5),
+    "blank_frames": ("blank camera", 0.5),
+}
+
+
+def judged(exam: Examination, table: pd.DataFrame) -> pd.DataFrame:
+    """``suspicion``, ``why`` and ``stands_out``, for a table that has the columns of the rules and ``faults``."""
+    values = {name: table[name].to_numpy(float, na_value=np.nan) for name in RULES}
+    signed = {
+        name: within_tasks(exam, partial(_deviations, RULES[name].spacing(values[name]), RULES[name]))
+        for name in RULES
+    }
+    # What most of the dataset has is for the audit to tell. It singles out none.
+    codes = pd.Series([code for own in table["faults"] for code in own], dtype=object).value_counts()
+    faults = [[code for code in own if 2 * codes[code] <= max(2, len(table))] for own in table["faults"]]
+    scores = {"faults": CERTAIN * np.array([bool(own) for own in faults], float)}
+    for name, (_, most) in ABSOLUTE.items():
+        has = np.array([value is not pd.NA and bool(value) for value in table[name]], bool)
+        scores[name] = DEVIATIONS * has * (2 if has.sum() <= max(1, most * len(table)) else 0.5)
+    for name, rule in RULES.items():
+        scores[name] = np.nan_to_num(np.fmax(signed[name] * bool(rule.high), -signed[name] * bool(rule.low)))
+    names, matrix = list(scores), np.minimum(np.column_stack(list(scores.values())), CERTAIN)
+    columns: dict[str, Any] = {"why": [""] * len(table), "stands_out": [()] * len(table)}
+    worst = matrix.max(axis=1)
+    for row in np.flatnonzero(worst >= DEVIATIONS).tolist():
+        found = [names[c] for c in np.argsort(-matrix[row], kind="stable") if matrix[row, c] >= DEVIATIONS]
+        words = [code.replace("_", " ") for code in faults[row]] + [
+            ABSOLUTE[n][0] for n in found if n in ABSOLUTE
+        ]
+        words += [RULES[n][int(signed[n][row] < 0)].format(values[n][row]) for n in found if n in RULES]  # type: ignore[union-attr]
+        columns["why"][row], columns["stands_out"][row] = (
+            "; ".join([*dict.fromkeys(words)][:SHOWN_REASONS]),
+            tuple(found),
+        )
+    return pd.DataFrame({"suspicion": worst / (worst + DEVIATIONS), **columns}, table.index)
+
+
+def _deviations(spaced: Rows, rule: Rule, group: Positions) -> Rows:
+    """From the group's median. Where only one side is bad, the other side tells the spread, as no fault widens it."""
+    values = spaced[group].clip(-1e6, 1e6)
+    middle, spread = median(values), deviation(values)
+    if not (rule.high and rule.low):
+        good_side = abs(quantile(values, 0.16 if rule.high else 0.84) - middle)
+        spread = (spread + good_side) / 2
+    return np.asarray((values - middle) / max(spread, rule.least_spread))
