@@ -44,7 +44,7 @@ faults: .venv/ready
 	DYNEXPLORE_FULL=1 $(BIN)/pytest --timeout 1800 -rP tests/faults tests/recording/test_recording.py tests/formats/test_rlds.py $(ARGS)
 
 # The tests against the real LeRobot, which needs an environment of its own, of about 6 GB.
-peers: .venv-peers/ready
+peers: .venv-peers/ready .venv-peers/v21/ready
 	HF_HUB_OFFLINE=1 $(PEERS)/pytest tests/peers $(ARGS)
 
 bench: .venv/ready .venv-peers/ready browser
@@ -66,6 +66,11 @@ bench: .venv/ready .venv-peers/ready browser
 	PYENV_VERSION=3.12 $(PEERS_PYTHON) -m venv .venv-peers
 	$(PEERS)/python -m pip install 'lerobot[dataset,accelerate-dep,diffusion]==0.7.1' torch==2.14.1 torchvision==0.29.1 \
 		hypothesis psutil pytest pytest-timeout --editable '.[formats,bags]'
+	touch $@
+
+# The last LeRobot that reads v2.1, with the releases of Hugging Face's libraries that it needs. One test uses them.
+.venv-peers/v21/ready: .venv-peers/ready
+	$(PEERS)/python -m pip install --no-deps --upgrade --target $(@D) lerobot==0.3.3 datasets==3.6.0 huggingface-hub==0.34.4
 	touch $@
 
 # The system's Chromium is used if there is one. Otherwise Playwright fetches its own.

@@ -28,7 +28,17 @@ from dynexplore.store.staging import staged
 from dynexplore.store.sums import sums_path
 
 # The metadata that says what the values mean. Any other may differ between the sources.
-MEANING = ("dt", "fps", "units", "channel_names", "language", "schema", "macros_image_convention")
+MEANING = (
+    "dt",
+    "fps",
+    "units",
+    "kinds",
+    "roles",
+    "channel_names",
+    "language",
+    "schema",
+    "macros_image_convention",
+)
 
 
 def merge(

@@ -21,6 +21,7 @@ def from_episodes(
     ends: Ends = None,
     starts: Name | None = None,
     episode: Name | None = None,
+    sticky: bool = False,
 ) -> TrajectorySet:
     """A dataset from a dict or TensorDict of arrays, a list of them, or a mapping of them by ID.
 
@@ -35,11 +36,12 @@ def from_episodes(
             ``("next", "done")``. A list names several flags. With False, each buffer is one episode.
         starts: The field that flags each episode's first step, or lists its row.
         episode: The field that has each step's episode ID.
+        sticky: An end flag stays set for an episode's last few steps, so only the last of those ends it.
 
     Raises:
         DatasetError: The markers disagree, or can be read in two ways. The message shows the call to make.
     """
-    markers = Markers.from_arguments("from_episodes", ends, starts, episode)
+    markers = Markers.from_arguments("from_episodes", ends, starts, episode, sticky)
     return TrajectorySet(assemble(list_episodes(episodes, markers, checked_dt(dt))))
 
 
@@ -49,6 +51,7 @@ def from_dataframe(
     episode: str | None = None,
     ends: Ends = None,
     starts: str | None = None,
+    sticky: bool = False,
     time: str | None = None,
     dt: float | None = None,
     fields: Mapping[str, Sequence[str]] | None = None,
@@ -59,9 +62,10 @@ def from_dataframe(
         episode: The column of IDs.
         ends: The column that flags each episode's last step, or a list of such columns.
         starts: The column that flags each episode's first step.
+        sticky: An end flag stays set for an episode's last few steps.
         time: A column of seconds or datetimes. It orders the rows, and becomes ``timestamp``.
         dt: The seconds per step.
         fields: Columns to join, as in ``{"action": ["vx", "vy"]}``. Their names become the channels'.
     """
-    markers = Markers.from_arguments("from_dataframe", ends, starts, episode, time)
+    markers = Markers.from_arguments("from_dataframe", ends, starts, episode, sticky, time)
     return TrajectorySet(assemble(list_frame(frame, markers, checked_dt(dt), fields or {})))

@@ -81,9 +81,10 @@ def read(
     ends: Ends = None,
     starts: Name | None = None,
     episode: Name | None = None,
+    sticky: bool = False,
 ) -> Listing:
     """``members`` is the file at ``path``, or those under that folder."""
-    markers = Markers.from_arguments("open_dataset", ends, starts, episode)
+    markers = Markers.from_arguments("open_dataset", ends, starts, episode, sticky)
     listing = Listing("npz", path, [], {}, [], options=markers.as_options())
     for member in sorted(members, key=lambda member: natural_key(str(member))):
         name = member.name if member == path else member.relative_to(path).as_posix()

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from h5py import h5d
@@ -17,6 +17,7 @@ from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import some
 from dynexplore.data.catalog import Catalog, Field, Problem, bare_name, extra_rows
 from dynexplore.data.mapping import MappedFiles
+from dynexplore.data.meaning import Kind, Role
 from dynexplore.data.reader import PAGE_STEPS, Piece, Reader, Request, take_by_reading
 from dynexplore.data.slots import Indices
 from dynexplore.errors import DatasetChangedError, DatasetError
@@ -246,7 +247,7 @@ def _snapshot(root: Path) -> tuple[ManifestColumns, list[hdf5.Hdf5File]]:
 
 
 def _labelled(stored: dict[str, Field], metadata: Json) -> tuple[dict[str, Field], list[Problem]]:
-    """The fields as readers see them: in native byte order, with the metadata's names and units."""
+    """The fields as readers see them: in native byte order, with the metadata's names, units, kinds and roles."""
 
     def label(key: str, name: str) -> Any:
         labels = metadata.get(key)
@@ -265,5 +266,7 @@ def _labelled(stored: dict[str, Field], metadata: Json) -> tuple[dict[str, Field
             dtype=field.dtype.newbyteorder("="),
             names=tuple(map(str, names)) if names else None,
             unit=unit if isinstance(unit, str) else None,
+            kind=kind if (kind := label("kinds", name)) in get_args(Kind) else None,
+            role=role if (role := label("roles", name)) in get_args(Role) else None,
         )
     return fields, problems

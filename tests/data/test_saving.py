@@ -126,7 +126,7 @@ def test_version_1_on_a_folder_with_one_file_opens_whole_and_can_go_on(tmp_path)
     assert data.splits == dx.open_dataset(folder / "hdf5/monday.hdf5").resplit(2, validation=0.2).splits
 
 
-@pytest.mark.parametrize("name", ["one-buffer", "two-buffers"])
+@pytest.mark.parametrize("name", ["one-buffer", "two-buffers", "sticky"])
 def test_version_1_on_buffers_that_are_now_named_or_cut_otherwise_opens_whole(tmp_path, name):
     folder = shutil.copytree(RELEASED, tmp_path / "copy")
     ids, splits = json.loads((folder / "seen.json").read_text())[name]

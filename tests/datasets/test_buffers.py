@@ -155,9 +155,9 @@ def test_markers_that_do_not_fit_the_buffer_are_refused():
 
 def test_flags_that_stay_set_at_the_end_of_each_episode_are_not_taken_for_episodes_unasked():
     demos = [buffer([length, 1, 1], "done") for length in (5, 7, 6)]
-    with pytest.raises(dx.DatasetError, match=r"last few steps.*ends=False"):
+    with pytest.raises(dx.DatasetError, match=r"last few steps.*sticky=True"):
         dx.from_episodes(demos)
-    assert dx.from_episodes(demos, ends=False).lengths.tolist() == [7, 9, 8]
+    assert dx.from_episodes(demos, sticky=True).lengths.tolist() == [7, 9, 8]
     assert dx.from_episodes(demos, ends="done").lengths.tolist() == [5, 1, 1, 7, 1, 1, 6, 1, 1]
 
 
@@ -314,3 +314,9 @@ def test_a_tables_cells_may_be_arrays_or_be_empty():
     assert_same(data.read("0", "count"), np.array([np.nan, 1]))
     assert data.metadata["language"] == {"note": {"0": "", "1": "slipped"}}
     assert problems(data).keys() == {"done", "when"} and not data.losses
+
+
+def test_a_sticky_flag_ends_an_episode_at_its_last_step():
+    buffer = {"action": np.zeros(9), "done": np.array([0, 1, 1, 0, 0, 1, 1, 1, 0])}
+    assert dx.from_episodes(buffer, sticky=True).lengths.tolist() == [3, 5, 1]
+    assert dx.from_dataframe(pd.DataFrame(buffer), ends="done", sticky=True).lengths.tolist() == [3, 5, 1]

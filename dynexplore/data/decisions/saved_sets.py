@@ -5,6 +5,7 @@ import os
 import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -72,7 +73,7 @@ def load_decisions(
             _check_keys(entry, ENTRY, f"trajectory {id!r}")
         if not (dataset := _followed(saved["dataset"], path, storage_options)).exists():
             raise ValueError(f'its dataset is not at {dataset}. Move both together, or correct "dataset".')
-        data = _first_fit(_candidates(functools.partial(open_readers, dataset), saved))
+        data = _first_fit(functools.partial(open_readers, dataset), saved, dataset)
     except (TypeError, ValueError) as error:
         raise DatasetError(f"{path}: {error}") from error
     for problem in data.decisions.problems:
@@ -94,30 +95,44 @@ def _followed(written: str, file: Path, storage_options: Mapping[str, Any] | Non
     return files.locate(written, storage_options)
 
 
-def _candidates(
-    open_readers: Callable[[Json], Iterator[Reader]], saved: Json
-) -> Iterator[tuple[Reader, Json]]:
-    """The readings of the dataset that the decisions may have been made on, such as a quick opening and a scan."""
-    for reader in open_readers(saved.get("options", {})):
-        yield reader, saved
-        if saved[MARKER] == 1 and reader.catalog.format == "npz":
-            # Release 0.2.0 left a folder's only file out of the IDs, and did not cut several files into episodes.
-            for stem in dict.fromkeys(id.rpartition("/")[0] for id in reader.catalog.ids if "/" in id):
-                entries = {f"{stem}/{id}": entry for id, entry in saved["trajectories"].items()}
-                yield reader, saved | {"trajectories": entries}
-            yield from ((uncut, saved) for uncut in open_readers({"ends": False}))
-
-
-def _first_fit(candidates: Iterator[tuple[Reader, Json]]) -> TrajectorySet:
-    misfits = []
-    for reader, saved in candidates:
-        try:
-            return _applied(reader, saved)
-        except DatasetChangedError:
-            raise
-        except ValueError as error:
-            misfits.append(error)
+def _first_fit(open_readers: Callable[[Json], Iterator[Reader]], saved: Json, dataset: Path) -> TrajectorySet:
+    """The decisions on the first reading of their dataset that they fit, such as a quick opening or a scan."""
+    misfits: list[ValueError] = []
+    for options in _ways_to_open(saved, dataset):
+        with _noting(misfits):
+            for reader in open_readers(options):
+                for spelling in _spellings(saved, reader.catalog):
+                    with _noting(misfits):
+                        return _applied(reader, spelling)
     raise misfits[0]
+
+
+@contextmanager
+def _noting(misfits: list[ValueError]) -> Iterator[None]:
+    try:
+        yield
+    except DatasetChangedError:
+        raise
+    except ValueError as error:
+        misfits.append(error)
+
+
+def _ways_to_open(saved: Json, dataset: Path) -> Iterator[Json]:
+    yield saved.get("options", {})
+    if saved[MARKER] == 1 and (dataset.suffix == ".npz" or any(dataset.rglob("*.npz"))):
+        # Release 0.2.0 cut a single file by flags that may stay set, and several files not at all.
+        yield from ({"sticky": True}, {"ends": False})
+
+
+def _spellings(saved: Json, catalog: Catalog) -> Iterator[Json]:
+    yield saved
+    if (
+        saved[MARKER] == 1 and catalog.format == "npz"
+    ):  # Release 0.2.0 left a folder's only file out of the IDs.
+        for stem in dict.fromkeys(id.rpartition("/")[0] for id in catalog.ids if "/" in id):
+            yield saved | {
+                "trajectories": {f"{stem}/{id}": entry for id, entry in saved["trajectories"].items()}
+            }
 
 
 def _applied(reader: Reader, saved: Json) -> TrajectorySet:

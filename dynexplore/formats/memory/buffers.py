@@ -117,13 +117,13 @@ def _check_usual_markers(marked: Sequence[_Marked], problems: list[Problem]) -> 
     if len(only_at_the_end) > max(1, len(cut) / 2):
         raise DatasetError(
             f"In {some(only_at_the_end, 3)}, {' or '.join(markers.ends)} is set for the last few steps and for no "
-            f"others. If each is one episode whose flag stays set, use {markers.call_with('ends', False)}. "
+            f"others. If each is one episode whose flag stays set, use {markers.call_with('sticky', True)}. "
             f"If those steps are episodes of their own, use ends={list(markers.ends)!r}."
         )
     lengths = np.concatenate([np.diff(own.cuts.stops, prepend=0) for own in cut])
     said = f"{count(int(lengths.sum()), 'row')} were cut into {len(lengths):,} episodes by it"
     if single := int((lengths == 1).sum()):
-        said += f", {single:,} of them of one step"
+        said += f", {single:,} of them of one step. If a flag only stays set, pass sticky=True"
     problems.append(Problem(some(markers.names), said))
 
 

@@ -144,7 +144,7 @@ class _Cutter:
                 f"{name} has values other than 0 and 1, so it could be a flag or an ID. "
                 f"Say which, with {self.markers.call_with(argument, name)} or with episode={name!r}."
             )
-        return rows
+        return rows[np.diff(rows, append=-1) != 1] if self.markers.sticky and argument == "ends" else rows
 
     def _order_by_id(self, name: str, always_sorts: bool) -> Indices | None:
         ids, clock = self._column(name), self.markers.clock

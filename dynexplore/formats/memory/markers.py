@@ -24,6 +24,7 @@ class Markers:
         call: The function that the user called, so that an error can show the call to make.
         are_named: Whether the user said which they are. No usual marker is then looked for.
         clock: The field that orders the rows, if the user named one.
+        sticky: Whether an end flag may stay set for an episode's last few steps.
     """
 
     call: str
@@ -32,10 +33,17 @@ class Markers:
     starts: tuple[str, ...]
     ids: tuple[str, ...]
     clock: str | None = None
+    sticky: bool = False
 
     @classmethod
     def from_arguments(
-        cls, call: str, ends: Ends, starts: Name | None, episode: Name | None, clock: str | None = None
+        cls,
+        call: str,
+        ends: Ends,
+        starts: Name | None,
+        episode: Name | None,
+        sticky: bool,
+        clock: str | None = None,
     ) -> "Markers":
         def names(argument: str, given: Ends) -> tuple[str, ...]:
             listed = [] if given is None or given is False else given if isinstance(given, list) else [given]
@@ -46,7 +54,13 @@ class Markers:
 
         are_named = any(given is not None for given in (ends, starts, episode))
         return cls(
-            call, are_named, names("ends", ends), names("starts", starts), names("episode", episode), clock
+            call,
+            are_named,
+            names("ends", ends),
+            names("starts", starts),
+            names("episode", episode),
+            clock,
+            bool(sticky),
         )
 
     @property
@@ -75,10 +89,9 @@ class Markers:
 
     def as_options(self) -> Json:
         """The arguments that give these markers again."""
-        if not self.are_named:
-            return {}
         firsts = {"starts": self.starts, "episode": self.ids}
-        return {"ends": list(self.ends) or False} | {key: names[0] for key, names in firsts.items() if names}
+        named = {"ends": list(self.ends) or False} | {key: names[0] for key, names in firsts.items() if names}
+        return (named if self.are_named else {}) | ({"sticky": True} if self.sticky else {})
 
     def call_with(self, argument: str, value: object) -> str:
         return f"dx.{self.call}(..., {argument}={value!r})"

@@ -9,7 +9,7 @@ import numpy as np
 import dynexplore as dx
 
 root = Path(__file__).with_name("collecting")
-for name in ("hdf5", "one-buffer", "two-buffers"):
+for name in ("hdf5", "one-buffer", "two-buffers", "sticky"):
     (root / name).mkdir(parents=True)
 with h5py.File(root / "hdf5/monday.hdf5", "w") as file:
     for number in range(24):
@@ -17,6 +17,7 @@ with h5py.File(root / "hdf5/monday.hdf5", "w") as file:
         file[f"data/demo_{number}"].attrs["scene"] = number % 4
 for number, path in enumerate(["one-buffer/a", "two-buffers/a", "two-buffers/b"]):
     np.savez(root / path, action=np.arange(12, dtype="f4")[:, None] + number, done=np.arange(12) % 4 == 3)
+np.savez(root / "sticky/a", action=np.arange(12, dtype="f4")[:, None], done=np.arange(12) % 4 >= 2)
 
 demos = dx.open_dataset(root / "hdf5")
 sets = {
@@ -25,6 +26,7 @@ sets = {
     .trim({"demo_1": (2, None)}, "idle"),
     "grouped": demos.resplit(validation=0.4, group_by="scene").exclude(["demo_3"]),
     "one-buffer": dx.open_dataset(root / "one-buffer").resplit(test=["2"]).exclude(["0"], reason="slipped"),
+    "sticky": dx.open_dataset(root / "sticky").exclude(["1"], reason="slipped"),
     "two-buffers": dx.open_dataset(root / "two-buffers").exclude(["a"], reason="slipped"),
 }
 for name, data in sets.items():
