@@ -207,7 +207,7 @@ def write_mcap(
     name, language, define, encode = ENCODINGS[encoding] if isinstance(encoding, str) else encoding
     with (path := path.with_suffix(".mcap")).open("wb") as stream:
         writer, channels = McapWriter(stream, chunk_size, CompressionType[compression], **options), {}
-        writer.start()
+        writer.start("ros2" if name == "cdr" else "")
         for key, entries in (metadata or {}).items():
             writer.add_metadata(key, entries)
         for message in in_log_order(messages):

@@ -114,6 +114,20 @@ def test_a_stale_step_ends_a_run_and_is_explained_by_topic_and_age(dropout):
     assert dropout.table()["stale_steps"].tolist() == [4]
 
 
+def test_only_the_fields_that_are_taken_make_a_step_stale(dropout):
+    signals = ["action", "observation.state"]
+    samples = dx.Samples(dropout, {"action": dx.Take("action", range(4), normalize="mean_std")})
+    assert (
+        len(samples)
+        == len(dx.DynamicsWindowDataset(dropout, "train", history_length=1, fields=signals))
+        == 20
+    )
+    assert dx.statistics(samples)["action"].count.tolist() == [20, 20]
+    assert dx.statistics(dropout, fields=signals)["action"].count.tolist() == [20, 20]
+    assert len(dx.DynamicsWindowDataset(dropout, "train", history_length=1)) == len(FRESH)
+    assert len(dx.Samples(dropout.exclude(fields="observation.images.top"), {"action": 0})) == 20
+
+
 def test_staleness_moves_with_a_shifted_field(dropout):
     samples = dx.Samples(dropout.shift({"observation.images.top": -3}), {"observation.images.top": 0})
     assert samples.anchors.steps.tolist() == [step - 3 for step in FRESH[3:]]

@@ -5,6 +5,7 @@ import pickle
 import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -64,6 +65,17 @@ def test_the_real_bag_equals_what_rosbags_reads(outside_data):
         assert data.fields[f"transitions/joint_states.{member}"].names == tuple(theirs[0].name)
         found = data.read(data.ids[0], f"joint_states.{member}")
         np.testing.assert_array_equal(found, [getattr(message, member) for message in theirs])
+
+
+def test_bags_from_ros_own_writer_open_even_if_it_was_killed():
+    data = dx.open_dataset(Path(__file__).with_name("written_by_rosbag"), topics={"q": "/joints[pan, lift]", "rgb": "/camera"})
+    assert data.ids == ("killed", "lz4", "none") and data.lengths[1:].tolist() == [20, 20]
+    for id, steps in zip(data.ids, data.lengths, strict=True):
+        assert data.read(id, "q").tolist() == [[n, -n] for n in range(steps)]
+        assert data.read(id, "rgb")[:, 1, 1].tolist() == [[255, 0, n] for n in range(steps)]
+    [loss] = data.losses
+    assert 10 <= data.lengths[0] <= 17 and loss.ids == ("killed",)
+    assert "killed.bag.active was cut short" in loss.reason and "rosbag reindex" in loss.reason
 
 
 def test_a_folder_may_mix_formats_and_depths(tmp_path):
@@ -142,20 +154,6 @@ def test_a_recording_that_was_cut_short_keeps_its_beginning_and_reports_the_loss
     os.truncate(path, 40)
     with pytest.raises(dx.DatasetError, match=f"{path} .*(cut short|damaged)"):
         opened(path)
-
-
-def test_a_bag_whose_recorder_was_killed_opens(tmp_path):
-    """Its header does not point to an index yet, and its last chunk has no size."""
-    path = bags.write_ros1(tmp_path / "run", teleoperation())
-    with Reader(path) as reader:
-        last = reader.chunks[sorted(reader.chunks)[-4]]
-    content = bytearray(path.read_bytes()[: last.datapos + 100])
-    at = content.index(b"index_pos=") + 10
-    content[at : at + 8], content[last.datapos - 4 : last.datapos] = bytes(8), bytes(4)
-    (active := path.with_suffix(".bag.active")).write_bytes(content)
-    path.unlink()
-    assert_begins_right(data := opened(tmp_path), 15)
-    assert f"{active} was cut short" in str(*data.losses) and "rosbag reindex" in problems(data)
 
 
 def garble(path, at):
