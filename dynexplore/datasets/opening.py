@@ -38,7 +38,10 @@ SUFFIXES = (*HDF5_SUFFIXES, ".pt", ".motion", ".zip", ".npz")
 WAYS_IN = "Arrays open with dx.from_episodes(list_of_dicts), and a table with dx.from_dataframe(frame, episode=column)."
 MAX_SEARCHED = 200_000
 # The arguments of open_dataset that only one format has, by Catalog.format.
-OPTIONS = {"npz": ("ends", "starts", "episode"), "bag": ("topics", "clock", "on_change", "steps_from")}
+OPTIONS = {
+    "npz": ("ends", "starts", "episode", "sticky"),
+    "bag": ("topics", "clock", "on_change", "steps_from"),
+}
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
@@ -55,6 +58,7 @@ def open_dataset(
     ends: Ends = None,
     starts: Name | None = None,
     episode: Name | None = None,
+    sticky: bool | None = None,
 ) -> TrajectorySet:
     """Open a store, another tool's dataset or saved decisions in place, from a file, a folder or a URL.
 
@@ -75,7 +79,7 @@ def open_dataset(
         on_change: For bags, the topics that publish only on change, and so never go stale.
         steps_from: For bags, the topic whose messages are the steps. Without this or ``dt``, it is the slowest camera,
             or else the slowest regular topic.
-        ends, starts, episode: For ``.npz`` files, the fields that mark their episodes, as in ``from_episodes``.
+        ends, starts, episode, sticky: For ``.npz`` files, what marks their episodes, as in ``from_episodes``.
 
     Raises:
         FetchError: A URL cannot be reached, and is not in the cache folder.
@@ -83,7 +87,7 @@ def open_dataset(
         DatasetError: It is damaged or of no known layout. The message says what was found.
     """
     given: Json = {"topics": topics, "clock": clock, "on_change": on_change, "steps_from": steps_from}
-    given |= {"ends": ends, "starts": starts, "episode": episode}
+    given |= {"ends": ends, "starts": starts, "episode": episode, "sticky": sticky}
     options = {name: value for name, value in given.items() if value is not None}
     data = (
         path

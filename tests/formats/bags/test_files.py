@@ -68,7 +68,9 @@ def test_the_real_bag_equals_what_rosbags_reads(outside_data):
 
 
 def test_bags_from_ros_own_writer_open_even_if_it_was_killed():
-    data = dx.open_dataset(Path(__file__).with_name("written_by_rosbag"), topics={"q": "/joints[pan, lift]", "rgb": "/camera"})
+    data = dx.open_dataset(
+        Path(__file__).with_name("written_by_rosbag"), topics={"q": "/joints[pan, lift]", "rgb": "/camera"}
+    )
     assert data.ids == ("killed", "lz4", "none") and data.lengths[1:].tolist() == [20, 20]
     for id, steps in zip(data.ids, data.lengths, strict=True):
         assert data.read(id, "q").tolist() == [[n, -n] for n in range(steps)]

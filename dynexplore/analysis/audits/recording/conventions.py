@@ -110,7 +110,9 @@ def _other_units(exam: Examination, positions: Positions) -> Iterator[Finding]:
         activity = median(others[list(group)]) / median(others[np.setdiff1d(positions, group)])
         if abs(np.log(median(activity))) > np.log(4):  # The robot really does that much less in one group.
             continue
-        if channels[group] < 5 and not _is_stretch(positions.searchsorted(group)):  # A few are small by chance.
+        if channels[group] < 5 and not _is_stretch(
+            positions.searchsorted(group)
+        ):  # A few are small by chance.
             continue
         (name, factor, size), shown = found[0], np.full(len(exam.data), np.nan)
         shown[positions] = size / np.log(10)
