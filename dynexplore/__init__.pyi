@@ -19,6 +19,7 @@ from .analysis.quotas import quota_table as quota_table
 from .analysis.rejections import check_grid as check_grid
 from .analysis.rejections import rejected_episode as rejected_episode
 from .analysis.rejections import rejections as rejections
+from .analysis.similarity import similar as similar
 from .analysis.splits import split_summary as split_summary
 from .analysis.topics import topic_table as topic_table
 from .data.catalog import Field as Field

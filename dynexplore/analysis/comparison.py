@@ -1,25 +1,42 @@
-"""``compare``: what changes when one convention for samples replaces another."""
+"""``compare``: what differs between two datasets, or between two kinds of samples of one."""
+
+from collections.abc import Callable
+from os import PathLike
 
 import numpy as np
 import pandas as pd
 
 from dynexplore.analysis.coverage import Coverage
+from dynexplore.analysis.differences import differences
 from dynexplore.data.slots import Indices
+from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.sampling.samples import Samples
 
 
-def compare(a: Samples, b: Samples) -> pd.DataFrame:
-    """A small table of what differs between two kinds of samples of one dataset. It reads no data.
+def compare(
+    a: DatasetLike | Samples, b: DatasetLike | Samples, *, progress: bool | Callable[[float], object] = True
+) -> pd.DataFrame:
+    """A table of what differs between two datasets, or between two kinds of samples of one dataset.
 
-    Its rows are ``a`` and ``b``. Its columns are ``samples``; ``anchors_only_here``, which are lost for ``a``
-    and gained for ``b`` when ``b`` replaces ``a``; ``padded_share``, of all slots; and ``steps_never_trained``,
-    the steps of its trajectories that no real slot holds. ``dx.coverage`` says which those are.
+    For datasets it has a row for each channel, each camera's look, the rate, the length and the task, the most
+    different first. ``difference`` is 0 for what chance would give, and 1 where the two do not overlap. ``a`` and
+    ``b`` describe each side. Up to 200 trajectories of each are read.
+
+    For samples no data is read, and the rows are ``a`` and ``b``. The columns are ``samples``; ``anchors_only_here``,
+    which are lost for ``a`` and gained for ``b`` when ``b`` replaces ``a``; ``padded_share``, of all slots; and
+    ``steps_never_trained``, the steps that no real slot holds. ``dx.coverage`` says which those are.
     """
-    for name, given in (("a", a), ("b", b)):
-        if not isinstance(given, Samples):
-            raise TypeError(
-                f"compare takes two Samples, such as presets; {name} is a {type(given).__name__}."
-            )
+    if isinstance(a, Samples) and isinstance(b, Samples):
+        return _of_samples(a, b)
+    if isinstance(a, str | PathLike | TrajectorySet) and isinstance(b, str | PathLike | TrajectorySet):
+        return differences(open_dataset(a), open_dataset(b), progress)
+    raise TypeError(
+        f"compare takes two datasets or two Samples; got a {type(a).__name__} and a {type(b).__name__}."
+    )
+
+
+def _of_samples(a: Samples, b: Samples) -> pd.DataFrame:
     first, second = a.data.reader.catalog, b.data.reader.catalog
     if list(first.ids) != list(second.ids) or not np.array_equal(first.lengths, second.lengths):
         raise ValueError(

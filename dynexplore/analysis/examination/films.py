@@ -102,7 +102,7 @@ def read_film(motion: Motion, id: str, camera: str, steps: range, rows: Rows, us
             yield data.read(id, camera, start + first, start + end)
 
     parts = [
-        (thumbnails(block), _sharpness(block[:: 1 + len(block) // 8]))
+        (thumbnails(block), sharpness(block[:: 1 + len(block) // 8]))
         for block in read(steps.start, steps.stop)
     ]
     frames = np.concatenate([part for part, _ in parts])[: len(steps)]
@@ -124,7 +124,7 @@ def read_film(motion: Motion, id: str, camera: str, steps: range, rows: Rows, us
         len(frames) >= MIN_FROZEN_STEPS and blank.all() and (np.ptp(cells[:, 0], axis=0) <= tolerance).all(),
         shrunk(frames[shown].mean(axis=0)),
         shrunk(grey[shown].std(axis=0)),
-        float(np.median([sharpness for _, sharpness in parts])),
+        float(np.median([value for _, value in parts])),
         np.sqrt(np.square(np.diff(grey, axis=0)).mean(axis=(1, 2))),
         frame_repeats(grey, counts, tolerance),
         np.empty((0, 0)),
@@ -163,7 +163,7 @@ def shrunk(picture: NDArray[Any], first_axis: int = 0) -> Rows:
     return bin_means(bin_means(picture, LOOK, first_axis), LOOK, first_axis + 1)
 
 
-def _sharpness(block: NDArray[Any]) -> float:
+def sharpness(block: NDArray[Any]) -> float:
     """How much of the contrast lies between neighbouring pixels. Blur lowers it, and brightness does not change it."""
     axis = colour_axis(block.shape[1:])
     lines = block if axis is None else np.moveaxis(block, axis + 1, 0)[block.shape[axis + 1] // 3]

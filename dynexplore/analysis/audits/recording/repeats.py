@@ -14,7 +14,7 @@ from dynexplore.analysis.examination.examine import Examination
 from dynexplore.analysis.examination.films import liveliest
 from dynexplore.data.catalog import bare_name
 
-MIN_REPEATS = 1.3  # A camera's clock beats against the robot's, so a frame is repeated now and then.
+MIN_REPEATS = 1.42  # Two clocks of one rate beat against each other, which repeats up to a frame in four.
 SHOWN_STEPS = 60
 ADVICE = (
     "A model learns that actions often do nothing. Record at the true rate, or space a Take's offsets by it."

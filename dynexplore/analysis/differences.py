@@ -1,0 +1,232 @@
+"""What differs between two datasets, each thing on one scale from 0 to 1."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from dynexplore._base.progress import ticking
+from dynexplore._base.wording import shorten
+from dynexplore.analysis.examination.columns import Rows, evenly, quietly
+from dynexplore.analysis.examination.films import greyed, sharpness, thumbnails
+from dynexplore.analysis.examination.motion import channel_label, read_rows
+from dynexplore.analysis.examination.neighbours import squared_distances
+from dynexplore.analysis.similarity import pattern
+from dynexplore.data.catalog import bare_name
+from dynexplore.data.meaning import MAX_CHANNELS
+from dynexplore.data.step_columns import RATE_SLACK, read_usable
+from dynexplore.data.texts import StepTexts
+from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.errors import DatasetChangedError, DatasetError
+
+TRAJECTORIES, STEPS = 200, 100  # Of each dataset, and of each trajectory, at most.
+# What is measured of a picture, and the difference in it that does not count.
+LOOKS = {"brightness": 0.01, "redness": 0.01, "sharpness": 0.01}
+
+
+class Difference(NamedTuple):
+    """A row of the table. ``gap``, between the means and in deviations, orders those that do not overlap."""
+
+    kind: str
+    what: str
+    difference: float
+    a: str
+    b: str
+    field: str | None = None
+    channel: int | None = None
+    gap: float = 0
+
+
+class Side:
+    """A sample of one dataset. Trajectories that cannot be read are passed over; the audit names them.
+
+    Attributes:
+        values, speeds: By field, an array ``[step, channel]`` for each trajectory. A camera has its ``LOOKS`` and
+            then its ``pattern``, in the middle of each.
+    """
+
+    def __init__(self, whole: TrajectorySet, names: list[str], tick: Callable[[], object]) -> None:
+        self.whole, self.data = whole, whole.select(whole.ids[p] for p in evenly(len(whole), TRAJECTORIES))
+        self.values: dict[str, list[Rows]] = defaultdict(list)
+        self.speeds: dict[str, list[Rows]] = defaultdict(list)
+        for id in self.data.ids:
+            for name in names:
+                try:
+                    self._add(id, name)
+                except DatasetChangedError:
+                    raise
+                except DatasetError:
+                    continue
+            tick()
+        whole.reader.release()
+
+    def _add(self, id: str, name: str) -> None:
+        data = self.data
+        usable = read_usable(data.select([id]))
+        usable = np.ones(data.length_of(id), bool) if usable is None else usable
+        if not len(steps := np.flatnonzero(usable)):
+            return
+        if data.fields[name].is_image:
+            middle = int(steps[len(steps) // 2])
+            self.values[name].append(_looks(data.read(id, name, middle, middle + 1)))
+            return
+        rows, steps = read_rows(data, id, name, usable), steps[evenly(len(steps), STEPS)]
+        self.values[name].append(rows[steps])
+        self.speeds[name].append(np.abs(np.diff(rows, axis=0, append=np.nan))[steps])
+
+
+def differences(
+    a: TrajectorySet, b: TrajectorySet, progress: bool | Callable[[float], object]
+) -> pd.DataFrame:
+    if not len(a) or not len(b):
+        raise ValueError(f"compare needs trajectories on both sides, but {'b' if len(a) else 'a'} has none.")
+    matched = _matched_fields(a, b)
+    total = min(len(a), TRAJECTORIES) + min(len(b), TRAJECTORIES)
+    with ticking(progress, "Comparing", total) as tick, quietly():
+        first, second = Side(a, list(matched), tick), Side(b, list(matched.values()), tick)
+        rows = [*_of_whole(first, second), *_unmatched(a, b, matched)]
+        for name, other in matched.items():
+            if first.values[name] and second.values[other]:
+                rows += (_of_camera if a.fields[name].is_image else _of_numbers)(first, second, name, other)
+    rows.sort(key=lambda row: (-row.difference, -row.gap))
+    types = {"channel": "Int64", "difference": float}
+    return pd.DataFrame(rows, dtype=object).drop(columns="gap").astype(types)
+
+
+def _comparable(data: TrajectorySet) -> list[str]:
+    fields = {name: data.fields[name] for name in data.full_names(None)}
+    return [n for n, f in fields.items() if f.is_image or (f.is_measured and 0 < f.channels <= MAX_CHANNELS)]
+
+
+def _matched_fields(a: TrajectorySet, b: TrajectorySet) -> dict[str, str]:
+    """By name. Of those that are left, the only action of one is the only action of the other, and so on."""
+    named = {(bare_name(name), b.fields[name].is_image): name for name in _comparable(b)}
+    matched = {
+        n: named[key] for n in _comparable(a) if (key := (bare_name(n), a.fields[n].is_image)) in named
+    }
+    for meaning in ("action", "state", "reward", "picture"):
+        ones = [name for name in a.fields_of(meaning) if name not in matched]
+        others = [name for name in b.fields_of(meaning) if name not in matched.values()]
+        if len(ones) == len(others) == 1:
+            matched[ones[0]] = others[0]
+    return matched
+
+
+def _unmatched(a: TrajectorySet, b: TrajectorySet, matched: dict[str, str]) -> Iterator[Difference]:
+    for name in _comparable(a):
+        shape = str(list(a.fields[name].shape))
+        if name not in matched:
+            yield Difference("field", bare_name(name), 1, shape, "absent", name)
+        elif a.fields[name].shape != (other := b.fields[matched[name]]).shape:
+            yield Difference(
+                "field", f"{bare_name(name)}, shape", 1, shape, str(list(other.shape)), name, gap=np.inf
+            )
+    for name in _comparable(b):
+        if name not in matched.values():
+            yield Difference("field", bare_name(name), 1, "absent", str(list(b.fields[name].shape)))
+
+
+def _of_whole(first: Side, second: Side) -> Iterator[Difference]:
+    a, b = first.whole, second.whole
+    if a.dt and b.dt:
+        is_other = abs(a.dt - b.dt) > RATE_SLACK * a.dt
+        yield Difference("rate", "rate", is_other, f"{1 / a.dt:.3g} Hz", f"{1 / b.dt:.3g} Hz", gap=np.inf)
+    yield _compared("length", "length in steps", a.lengths, b.lengths, 0, _chance(len(a), len(b)))
+    texts = [StepTexts(side.data) for side in (first, second)]
+    if all(own.exist for own in texts):
+        shares = [_task_shares(own, side.data) for own, side in zip(texts, (first, second), strict=True)]
+        gaps = {task: abs(shares[0][task] - shares[1][task]) for task in (*shares[0], *shares[1])}
+        task = max(gaps, key=gaps.__getitem__)
+        difference = _beyond(sum(gaps.values()) / 2, _chance(len(first.data), len(second.data)) / 2)
+        said = [f"{own[task]:.0%}" for own in shares]
+        yield Difference("task", f"task {shorten(task, 60)!r}", difference, said[0], said[1])
+
+
+def _task_shares(texts: StepTexts, data: TrajectorySet) -> dict[str, float]:
+    tasks = Counter(texts.at(np.arange(len(data)), data.lengths // 2))
+    return defaultdict(float, {task: times / len(data) for task, times in tasks.items()})
+
+
+def _of_numbers(first: Side, second: Side, name: str, other: str) -> Iterator[Difference]:
+    a, b = first.whole, second.whole
+    ones, others = a.fields[name], b.fields[other]
+    if ones.names and others.names and set(ones.names) & set(others.names):
+        channels = {c: others.names.index(own) for c, own in enumerate(ones.names) if own in others.names}
+    else:
+        channels = {c: c for c in range(ones.channels) if ones.channels == others.channels}
+    # Steps are many, but those of one trajectory are alike.
+    chance = _chance(len(first.values[name]), len(second.values[other])) / 2
+    values = np.concatenate(first.values[name]), np.concatenate(second.values[other])
+    seconds = (a.dt, b.dt) if a.dt and b.dt else (1, 1)
+    speeds = (
+        np.concatenate(first.speeds[name]) / seconds[0],
+        np.concatenate(second.speeds[other]) / seconds[1],
+    )
+    trifle = np.nan_to_num(np.fmax.reduce(values[0]) - np.fmin.reduce(values[0])).max() / 2000
+    for channel, its in channels.items():
+        label = channel_label(a, name, channel)
+        value = _compared("channel", label, values[0][:, channel], values[1][:, its], trifle, chance)
+        speed = _compared(
+            "channel",
+            f"{label}, speed",
+            speeds[0][:, channel],
+            speeds[1][:, its],
+            trifle / 10 / seconds[0],
+            chance,
+        )
+        told = (value, speed) if speed.difference > value.difference + 0.1 else (value,)
+        yield from (row._replace(field=name, channel=channel) for row in told)
+
+
+def _of_camera(first: Side, second: Side, name: str, other: str) -> Iterator[Difference]:
+    a, b = np.concatenate(first.values[name]), np.concatenate(second.values[other])
+    chance = _chance(len(a), len(b))
+    for column, (look, trifle) in enumerate(LOOKS.items()):
+        row = _compared("camera", f"{bare_name(name)}, {look}", a[:, column], b[:, column], trifle, chance)
+        yield row._replace(field=name)
+    if min(len(a), len(b)) > 1 and a.shape[1] == b.shape[1]:
+        # How far each picture is from the nearest of a's. Where the view is the same, b's are no farther than a's own.
+        own, theirs = (
+            np.sqrt(squared_distances(rows[:, len(LOOKS) :], a[:, len(LOOKS) :])) for rows in (a, b)
+        )
+        np.fill_diagonal(own, np.inf)
+        usual, found = own.min(axis=1), theirs.min(axis=1)
+        row = _compared("camera", f"{bare_name(name)}, distance from a's views", usual, found, 0.05, chance)
+        yield row._replace(field=name, difference=row.difference * (found.mean() > usual.mean()))
+
+
+def _looks(picture: NDArray[Any]) -> Rows:
+    """``[1, values]``. Bytes count from 0 to 1, as floats usually do."""
+    colours = thumbnails(picture).mean(axis=(1, 2)) / (255 if picture.dtype == np.uint8 else 1)
+    redness = colours[0, 0] - colours[0, min(2, colours.shape[1] - 1)]
+    return np.append([greyed(colours)[0], redness, sharpness(picture)], pattern(picture))[None]
+
+
+def _compared(
+    kind: str, what: str, a: NDArray[Any], b: NDArray[Any], trifle: float, chance: float
+) -> Difference:
+    """The widest gap between the two distribution functions, where values within ``trifle`` count as equal."""
+    a, b = (np.sort(values[np.isfinite(values)]) for values in (a, b))
+    said = [f"{values.mean():.3g} ± {values.std():.2g}" if len(values) else "unknown" for values in (a, b)]
+    if not len(a) or not len(b):
+        return Difference(kind, what, len(a) != len(b), said[0], said[1])
+    widest = max(
+        (
+            one.searchsorted(one, "right") / len(one) - other.searchsorted(one + trifle, "right") / len(other)
+        ).max()
+        for one, other in ((a, b), (b, a))
+    )
+    gap = abs(a.mean() - b.mean()) / (a.std() + b.std() + trifle + 1e-12)
+    return Difference(kind, what, _beyond(widest, chance), said[0], said[1], gap=gap)
+
+
+def _chance(first: int, second: int) -> float:
+    """The gap that two samples of these sizes have on average, if they come from one distribution."""
+    return min(0.8, 0.87 * (1 / first + 1 / second) ** 0.5)
+
+
+def _beyond(gap: float, chance: float) -> float:
+    return max(0, float(gap - chance) / (1 - chance))

@@ -1,0 +1,203 @@
+"""``similar``: the moments of other trajectories that are most like one moment."""
+
+import itertools
+import operator
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from dynexplore._base import arguments
+from dynexplore._base.progress import ticking
+from dynexplore.analysis.examination.columns import bin_means, by_column, evenly, quietly
+from dynexplore.analysis.examination.films import greyed, shrunk, thumbnails
+from dynexplore.analysis.examination.motion import without_clocks
+from dynexplore.data.parallel import map_pictures
+from dynexplore.data.reader import Piece, Reader
+from dynexplore.data.step_columns import read_usable
+from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.datasets.opening import DatasetLike, open_dataset
+
+BATCH = 64  # Pictures that ``embed`` gets at once, at most.
+SEARCHED_AT_ONCE = 4096
+KEPT_INDEXES = 2  # For each dataset.
+
+Vectors = NDArray[np.float32]
+Embed = Callable[[NDArray[Any]], Any]
+
+
+class Index(NamedTuple):
+    """A vector for every so many steps of each trajectory, back to back.
+
+    Attributes:
+        starts: ``[N + 1]``, where each trajectory's vectors begin.
+        weights: What each entry of a difference is multiplied by, so that no unit outweighs another.
+    """
+
+    vectors: Vectors
+    starts: NDArray[np.int64]
+    weights: Vectors
+
+
+# By reader, which a label or an exclusion leaves as it is. An index goes when its dataset does.
+_INDEXES: weakref.WeakKeyDictionary[Reader, list[tuple[object, Index]]] = weakref.WeakKeyDictionary()
+
+
+def similar(
+    data: DatasetLike,
+    id: str,
+    step: int,
+    *,
+    by: str | Sequence[str] | None = None,
+    count: int = 12,
+    embed: Embed | None = None,
+    every: int = 1,
+    progress: bool | Callable[[float], object] = True,
+) -> pd.DataFrame:
+    """The nearest moment of each other trajectory, as ``trajectory``, ``step`` and ``distance``, nearest first.
+
+    The first call reads and indexes every step. Later calls on the same open dataset only search, and exactly.
+    Steps that are excluded or not valid are never found.
+
+    Args:
+        by: A camera, or fields of numbers, whose channels each count in deviations. By default the state.
+        count: How many moments to give, at most.
+        embed: For a camera, a function from pictures ``[B, ...]`` as they are stored to vectors ``[B, D]``, as an
+            array or a tensor. By default a picture is its own coarse pattern of light and colour.
+        every: Index only every so many steps, which saves a slow ``embed`` most of its work.
+    """
+    data = open_dataset(data)
+    count, every = arguments.integer("count", count, 1), arguments.integer("every", every, 1)
+    names, position, length = _fields(data, by, embed), data.index(id), data.length_of(id)
+    if not -length <= (step := operator.index(step)) < length:
+        raise IndexError(f"{id!r} has steps 0 to {length - 1:,}; got {step:,}.")
+    step %= length
+    with quietly():
+        index = _index(data, names, embed, every, progress)
+        rows = [data.read(id, name, step, step + 1) for name in names]
+        wanted = (_embedded(rows[0], embed) if data.fields[names[0]].is_image else _joined(rows))[0]
+        if not np.isfinite(wanted).all():
+            raise ValueError(
+                f"Step {step:,} of {id!r} has a NaN or an infinity in {names}, so nothing is like it."
+            )
+        parts = np.split(index.vectors, range(SEARCHED_AT_ONCE, len(index.vectors), SEARCHED_AT_ONCE))
+        squares = np.concatenate([np.square(part - wanted) @ index.weights**2 for part in parts])
+    squares[np.isnan(squares)] = np.inf
+    squares[index.starts[position] : index.starts[position + 1]] = np.inf
+    if (usable := read_usable(data)) is not None:
+        each = np.split(usable, np.cumsum(data.lengths)[:-1])
+        squares[~np.concatenate([own[::every] for own in each])] = np.inf
+    least = np.minimum.reduceat(squares, index.starts[:-1])
+    nearest = [p for p in np.argsort(least, kind="stable")[:count].tolist() if np.isfinite(least[p])]
+    columns = {
+        "trajectory": [data.ids[p] for p in nearest],
+        "step": np.array(
+            [every * squares[index.starts[p] : index.starts[p + 1]].argmin() for p in nearest], int
+        ),
+        "distance": np.sqrt(least[nearest], dtype=float),
+    }
+    return pd.DataFrame(columns)
+
+
+def pattern(pictures: NDArray[Any]) -> Vectors:
+    """``[B, D]``: the light in 8 by 8 cells and the colour in 4 by 4, over the picture's mean brightness."""
+    cells = shrunk(thumbnails(pictures), first_axis=1)
+    grey = greyed(cells)
+    tints = bin_means(bin_means(cells[..., :3:2] - grey[..., None], 4, 1), 4, 2)
+    values = np.hstack([grey.reshape(len(cells), -1), 3 * tints.reshape(len(cells), -1)])
+    brightness = np.abs(grey).mean(axis=(1, 2))[:, None]
+    return np.asarray(values / np.where(brightness > 0, brightness, 1), np.float32)
+
+
+def _fields(data: TrajectorySet, by: str | Sequence[str] | None, embed: Embed | None) -> list[str]:
+    names = data.fields_of("state") if by is None else data.full_names(by)
+    cameras = [name for name in names if data.fields[name].is_image]
+    if embed is not None and not cameras:
+        raise ValueError(f"embed is for pictures, so by= must name one of {data.fields_of('picture')}.")
+    if not names:
+        raise ValueError(
+            f"No field of {data.name} is known to be the state. Pass by=, from {list(data.fields)}."
+        )
+    if cameras and len(names) > 1:
+        raise ValueError(f"by names one camera, or fields of numbers, and not both; got {names}.")
+    return names
+
+
+def _index(
+    data: TrajectorySet,
+    names: list[str],
+    embed: Embed | None,
+    every: int,
+    progress: bool | Callable[[float], object],
+) -> Index:
+    key, kept = (names, embed, every, data.ids), _INDEXES.setdefault(data.reader, [])
+    if found := next((index for own, index in kept if own == key), None):
+        return found
+    starts, vectors = np.append(0, np.cumsum(-(-data.lengths // every))), np.empty((0, 0), np.float32)
+    is_camera = data.fields[names[0]].is_image
+    each = _of_camera(data, names[0], embed, every) if is_camera else _of_numbers(data, names, every)
+    with ticking(progress, "Indexing", len(data)) as tick:
+        for start, own in zip(starts, each, strict=False):
+            vectors = vectors if start else np.empty((starts[-1], own.shape[1]), np.float32)
+            vectors[start : start + len(own)] = own
+            tick()
+    weights = np.ones(vectors.shape[1], np.float32) if is_camera else _weights(data, names, vectors)
+    kept[:] = [(key, index := Index(vectors, starts, weights)), *kept][:KEPT_INDEXES]
+    return index
+
+
+def _weights(data: TrajectorySet, names: list[str], vectors: Vectors) -> Vectors:
+    """One over each channel's deviation. A clock counts for nothing, and nor does a channel that only has noise."""
+    sample = vectors[evenly(len(vectors), 100_000)].astype(np.float64)
+    deviations = by_column(np.nanstd, np.where(np.isfinite(sample), sample, np.nan))
+    weights, first = np.zeros(len(deviations), np.float32), 0
+    for name in names:
+        own = first + np.arange(data.fields[name].channels)
+        first += len(own)
+        if (signals := without_clocks(data, name)) is not None:
+            own = own[signals]
+            weights[own] = 1 / np.maximum(deviations[own], np.fmax.reduce(deviations[own]) / 100)
+    return np.nan_to_num(weights, posinf=0)
+
+
+def _of_numbers(data: TrajectorySet, names: list[str], every: int) -> Iterator[Vectors]:
+    for id, length in zip(data.ids, data.lengths.tolist(), strict=True):
+        yield _joined([data.read(id, name, 0, length)[::every] for name in names])
+
+
+def _joined(fields: list[NDArray[Any]]) -> Vectors:
+    return np.hstack([rows.reshape(len(rows), -1) for rows in fields]).astype(np.float32)
+
+
+def _of_camera(data: TrajectorySet, camera: str, embed: Embed | None, every: int) -> Iterator[Vectors]:
+    """Every core decodes. The user's function runs here, since it may hold a GPU."""
+    items = [
+        [Piece(row, camera, 0, length)]
+        if every == 1
+        else [Piece(row, camera, step, step + 1) for step in range(0, length, every)]
+        for row, length in zip(data.rows.tolist(), data.lengths.tolist(), strict=True)
+    ]
+    if embed is None:
+        yield from (np.concatenate(list(blocks)) for blocks in map_pictures(data.reader, items, pattern))
+        return
+    for blocks in map_pictures(data.reader, items, np.asarray, result_bytes=data.fields[camera].row_bytes):
+        yield np.concatenate([_embedded(batch, embed) for batch in _batches(blocks)])
+
+
+def _batches(blocks: Iterator[NDArray[Any]]) -> Iterator[NDArray[Any]]:
+    pictures = (picture for block in blocks for picture in block)
+    while batch := list(itertools.islice(pictures, BATCH)):
+        yield np.stack(batch)
+
+
+def _embedded(pictures: NDArray[Any], embed: Embed | None) -> Vectors:
+    result = (embed or pattern)(pictures)
+    vectors = np.asarray(result.detach().float().cpu() if hasattr(result, "detach") else result, np.float32)
+    if vectors.ndim != 2 or len(vectors) != len(pictures):
+        raise ValueError(
+            f"embed must give a vector for each picture, [{len(pictures)}, D]; it gave {list(vectors.shape)}."
+        )
+    return vectors
