@@ -92,7 +92,7 @@ def differences(
             if first.values[name] and second.values[other]:
                 rows += (_of_camera if a.fields[name].is_image else _of_numbers)(first, second, name, other)
     rows.sort(key=lambda row: (-row.difference, -row.gap))
-    types = {"channel": "Int64", "difference": float}
+    types: dict[str, Any] = {"channel": "Int64", "difference": float}
     return pd.DataFrame(rows, dtype=object).drop(columns="gap").astype(types)
 
 

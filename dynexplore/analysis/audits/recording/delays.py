@@ -140,17 +140,10 @@ def _said(exam: Examination, camera: str, delay: Delay) -> str:
 def _finding(
     exam: Examination, camera: str, delay: Delay, affected: Positions, example: int, others: Rows | None
 ) -> Finding:
-    data, film = exam.data, exam.each[example].films[camera]
+    data = exam.data
     shift = data.decisions.shift_of(data.ids[example], camera) - delay.steps
     fits = [Series("affected", DELAYS, -np.expm1(-delay.fit), is_faulty=True)]
     fits += [] if others is None else [Series("the others", DELAYS, -np.expm1(-others))]
-    steps = np.array(film.steps[:-1][:SHOWN_STEPS])
-    speed = np.linalg.norm(np.diff(exam.motion.posture(exam.motion.rows(example)), axis=0)[steps], axis=1)
-    change = film.change[: len(steps)]
-    courses = (
-        Series("joints' speed", steps, speed / np.nanmean(speed)),
-        Series("picture's change", steps, change / change.mean(), is_faulty=True),
-    )
     ids = "" if len(affected) == len(data) else ", ids=finding.affected"
     return group_finding(
         data,
@@ -171,6 +164,20 @@ def _finding(
                 tuple(fits),
                 0,
             ),
-            Chart(f"Both in {data.ids[example]}", "step", "over its mean", courses),
+            _course(exam, example, camera, delay.steps),
         ),
     )
+
+
+def _course(exam: Examination, position: int, camera: str, delay: int) -> Chart:
+    """The picture's change in one trajectory, and what the joints would make of it if there were no delay."""
+    film, posture = exam.each[position].films[camera], exam.motion.posture(exam.motion.rows(position))
+    steps = np.array(film.steps[:-1])
+    speeds = np.c_[np.nan_to_num(np.abs(np.diff(posture, axis=0)))[steps], np.ones(len(steps))]
+    paired = np.arange(max(0, -delay), len(steps) - max(0, delay))
+    expected = speeds @ np.linalg.lstsq(speeds[paired], film.change[paired + delay], rcond=1e-3)[0]
+    lines = (
+        Series("from the joints", steps[:SHOWN_STEPS], expected[:SHOWN_STEPS]),
+        Series("in the video", steps[:SHOWN_STEPS], film.change[:SHOWN_STEPS], is_faulty=True),
+    )
+    return Chart(f"The picture's change in {exam.data.ids[position]!r}", "step", "levels a step", lines)

@@ -71,10 +71,7 @@ def _compared(exam: Examination, original: int, copy: int) -> Finding | None:
     is_rounding = np.sqrt(energy) <= 1e-6 * np.abs(complete(first)).max(axis=0)
     if noise > MAX_NOISE or (memory[~is_rounding] > min(0.8, 0.2 + 3.5 / np.sqrt(len(differences)))).any():
         return None
-    data, column = (
-        exam.data,
-        int(np.flatnonzero(moves)[np.argmax((spread / exam.summary.noise[original])[moves])]),
-    )
+    data, column = exam.data, int(moves.argmax())
     id, other = data.ids[copy], data.ids[original]
     lines = (
         Series(other, steps, first[steps + start, column]),

@@ -69,7 +69,7 @@ def _finding(exam: Examination, positions: Positions, names: list[str], repeats:
         advice=ADVICE,
         charts=(
             Chart(
-                f"{bare_name(names[0])} in {exam.data.ids[example]}, while the robot moves",
+                f"{bare_name(names[0])} in {exam.data.ids[example]!r}, while the robot moves",
                 "step",
                 "change to the next",
                 (Series("0 is a repeat", first + shown, bars, "ranges", is_faulty=True),),

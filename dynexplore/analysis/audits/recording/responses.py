@@ -206,4 +206,4 @@ def _course(exam: Examination, pair: Pair, position: int) -> Chart:
         Series(labels[pair.action], np.arange(len(command)), command),
         Series(label, np.arange(len(answer)), answer, is_faulty=True),
     )
-    return Chart(f"The command and the state in {exam.data.ids[position]}", "step", "value", lines)
+    return Chart(f"The command and the state in {exam.data.ids[position]!r}", "step", "value", lines)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dynexplore._base.wording import count, some
+from dynexplore._base.wording import some
 from dynexplore.analysis.audits.recording.groups import group_finding
 from dynexplore.analysis.audits.report import Finding
 from dynexplore.analysis.examination.examine import Examination
@@ -57,7 +57,7 @@ def rotation_flips(exam: Examination, notes: list[str]) -> Iterator[Finding]:
                 exam.data,
                 "rotation_flip",
                 np.array(sorted(flips)),
-                f"The {form} in {label} {SAID[form]} {count(times, 'time')}",
+                f"The {form} in {label} {SAID[form]} {'once' if times == 1 else f'{times:,} times'}",
                 example=example,
                 steps=(flips[example].step, flips[example].step + 1),
                 field=name,
