@@ -16,7 +16,7 @@ from dynexplore.errors import DatasetError
 from dynexplore.export.store import ADVICE, StoreCopy
 from dynexplore.io import files
 from dynexplore.sampling.as_lerobot.dataset import AsLeRobot
-from dynexplore.sampling.as_lerobot.keys import check_trainable, lerobot_keys
+from dynexplore.sampling.as_lerobot.keys import check_trainable, keys_of
 from dynexplore.store.staging import staged
 
 FORMATS = ("store", "lerobot", "lerobot-v2")
@@ -86,8 +86,8 @@ def convert(
     """
     data, destination = open_dataset(source, dt=dt), files.absolute(destination)
     arguments.one_of("format", format, FORMATS)
-    named = {"state": state, "action": action, "environment_state": environment_state}
-    named = {name: parts for name, parts in named.items() if parts is not None}
+    inputs = {"state": state, "action": action, "environment_state": environment_state}
+    named = [name for name, parts in inputs.items() if parts is not None]
     if format == "store" and (named or cameras):
         raise ValueError(
             f'{next(iter(named), "cameras")} is for LeRobot. Pass format="lerobot", or leave it out.'
@@ -101,7 +101,7 @@ def convert(
     if split_seed is not None:
         data = data.resplit(split_seed)
     kept = data.full_names(fields)
-    keys = {} if format == "store" else lerobot_keys(data, kept, **named)
+    keys = {} if format == "store" else keys_of(data, kept, state, action, environment_state, renames=True)
     kept = list(dict.fromkeys([*kept, *(name for parts in keys.values() for name in parts)]))
     losses = [loss for loss in data.losses if fields is None or not _is_of_another_field(loss, data, kept)]
     if losses and not reject_invalid:

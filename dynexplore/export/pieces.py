@@ -35,7 +35,8 @@ def as_photos(size: tuple[int, int] | None, name: str, block: NDArray[Any]) -> N
     """``[N, H, W, 3]`` bytes, from a block of the field ``name``."""
     if block.dtype != np.uint8 and not fit_bytes(block):
         raise DatasetError(
-            f"{name} has pixels that are no whole numbers from 0 to 255, unlike its first frame."
+            f"{name} has pixels that are no whole numbers from 0 to 255, unlike its first frame, so LeRobot "
+            "cannot hold it as a camera. Leave it out with fields=."
         )
     block = _resized(size, block.astype(np.uint8, copy=False))
     return np.moveaxis(block, (colour_axis(block.shape[1:]) or 0) + 1, 3)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tqdm.auto import tqdm
 
 from dynexplore._base.jsontext import Json
-from dynexplore.data.catalog import Field, Problem, bare_name, extra_rows
+from dynexplore.data.catalog import Field, Problem, bare_name, extra_rows, with_meaning
 from dynexplore.data.decisions.scores import unscored
 from dynexplore.data.step_columns import column_name
 from dynexplore.data.texts import StepTexts
@@ -161,10 +161,17 @@ class StoreCopy:
             metadata["dt"] = data.decisions.dt
         if isinstance(unscored(data.reader), StoreReader):
             return metadata
-        if names := {name: data.fields[name].names for name in self.fields if data.fields[name].names}:
-            metadata["channel_names"] = names
-        if units := {name: data.fields[name].unit for name in self.fields if data.fields[name].unit}:
-            metadata["units"] = units
+        fields = {name: data.fields[name] for name in self.fields}
+        guessed = with_meaning({name: Field(own.shape, own.dtype) for name, own in fields.items()}, metadata)
+        said = {
+            "channel_names": {name: own.names for name, own in fields.items() if own.names},
+            "units": {name: own.unit for name, own in fields.items() if own.unit},
+            "kinds": {name: own.kind for name, own in fields.items() if own.kind != guessed[name].kind},
+            "roles": {
+                name: own.role for name, own in fields.items() if own.role not in (None, guessed[name].role)
+            },
+        }
+        metadata |= {key: values for key, values in said.items() if values}
         problems = [str(problem) for problem in data.problems]
         return metadata | {ORIGIN: {"format": data.format, "name": data.name, "problems": problems}}
 

@@ -15,7 +15,7 @@ import dynexplore as dx
 from dynexplore.cli import main
 from tests.faults.jobs import watching_io
 from tests.support import exports
-from tests.support.data import contents, repeats
+from tests.support.data import contents, damage_array, repeats
 from tests.support.exports import ARM
 from tests.support.lerobot import CAMERA, decode_in_order, edit_info, write_lerobot, write_video
 from tests.support.rotation import tag_rotation
@@ -244,3 +244,42 @@ def test_an_export_appears_whole_or_not_at_all(store, tmp_path, fault, in_place)
         assert contents(target).items() >= expected.items()
         if not status and moment > 50:
             break
+
+
+def test_a_matrix_that_is_named_as_a_state_is_flattened(tmp_path):
+    data, *_ = exports.matrices(tmp_path)
+    copy = dx.open_dataset(dx.convert(data, tmp_path, format="lerobot", dt=0.1, environment_state="pose"))
+    expected = data.read(data.ids[1], "pose").reshape(-1, 6)
+    np.testing.assert_array_equal(copy.read("1", "observation.environment_state"), expected)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_any_order_cuts_and_shifts_of_copied_video_keep_every_frame_exact(tmp_path, monkeypatch, version):
+    video = "libx264", {"g": "7", "bf": "3", "sc_threshold": "0"}
+    source = dx.open_dataset(write_lerobot(tmp_path / "set", [20, 1, 23, 16], version, video=video))
+    random = np.random.default_rng(version)
+    for trial in range(8):
+        if trial == 6:  # From here on, each stretch of video and each episode's rows get a file of their own.
+            monkeypatch.setattr("dynexplore.export.lerobot.videos.VIDEO_FILE_MB", 0)
+            monkeypatch.setattr("dynexplore.sampling.as_lerobot.dataset.DATA_FILE_MB", 0)
+        data = source.select(random.permutation(source.ids).tolist())
+        cuts = {id: [(start, start + 2) for start in random.integers(14, size=2).tolist()] for id in "023"}
+        data = data.exclude(steps=cuts).shift({CAMERA: int(random.integers(-2, 3))}, ids=["0", "3"])
+        report = dx.convert(data, tmp_path / str(trial), format="lerobot", fields=["action", CAMERA])
+        copy = dx.open_dataset(report)
+        assert "lossy" not in repr(report) and not copy.problems
+        for id in copy.ids:
+            origin, start = (copy.metadata_of(id)[name] for name in ("origin_id", "origin_start"))
+            for name in ("action", CAMERA):
+                expected = data.read(origin, name, start, start + copy.length_of(id))
+                np.testing.assert_array_equal(copy.read(id, name), expected)
+    assert len(list(report.path.glob("data/*/*"))) == len(copy) and len(list(report.path.rglob("*.mp4"))) > 1
+
+
+@pytest.mark.parametrize("cameras", ["h264", "png"])
+def test_a_picture_that_cannot_be_read_stops_it_by_name_and_leaves_nothing(tmp_path, cameras):
+    data, _, options = exports.robomimic(tmp_path)
+    damage_array(data.path, "data/demo_2/obs/left/rgb")
+    with pytest.raises(dx.DatasetError, match="demo_2.*obs.left.rgb"):
+        dx.convert(data.path, tmp_path / "out", format="lerobot", dt=0.1, cameras=cameras, **options)
+    assert list(tmp_path.iterdir()) == [data.path]

@@ -62,7 +62,8 @@ def test_the_parts_come_from_the_channel_names(tmp_path, names, expected):
     assert slices(meta(out, "modality.json"), "action") == expected
 
 
-def test_a_groot_source_keeps_its_parts_and_annotations_and_takes_a_corrected_task(tmp_path):
+@pytest.mark.parametrize("through_a_store", [False, True])
+def test_a_groot_source_keeps_its_parts_and_annotations_and_takes_a_corrected_task(tmp_path, through_a_store):
     told, judged = "annotation.human.action.task_description", "annotation.human.validity"
     root = write_lerobot(
         tmp_path / "set", [4, 4, 4], 2, columns={told: lambda n, _: n % 2, judged: lambda *_: 1}
@@ -76,12 +77,8 @@ def test_a_groot_source_keeps_its_parts_and_annotations_and_takes_a_corrected_ta
         "video": {"ego": {"original_key": CAMERA}},
     }
     (root / "meta/modality.json").write_text(json.dumps(own))
-    data = (
-        dx.open_dataset(root)
-        .select(["2", "1"])
-        .label("2", task="corrected")
-        .label("1", steps=(1, 3), subtask="go")
-    )
+    data = dx.open_dataset(dx.convert(root, tmp_path / "store") if through_a_store else root)
+    data = data.select(["2", "1"]).label("2", task="corrected").label("1", steps=(1, 3), subtask="go")
     out = dx.convert(
         data, tmp_path / "out", format="lerobot-v2", fields=["action", CAMERA, told, judged]
     ).path

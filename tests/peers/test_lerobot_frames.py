@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+from lerobot.datasets.dataset_tools import merge_datasets
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
 import dynexplore as dx
-from tests.support.lerobot import CAMERA, picture, write_video
+from tests.support.lerobot import CAMERA, on_a_thread, picture, write_video
 
 LENGTHS = [7, 3, 9]
 
@@ -32,7 +33,7 @@ def both(root, backend):
 @pytest.mark.parametrize("backend", ["torchcodec", "pyav"])
 @pytest.mark.parametrize("is_faster", [False, True])
 def test_a_shared_video_and_one_faster_than_its_rows(tmp_path, is_faster, backend):
-    video = write(tmp_path / "set", {"shape": (64, 96, 3)}, picture)
+    video = on_a_thread(write, tmp_path / "set", {"shape": (64, 96, 3)}, picture)
     if is_faster:
         write_video(video, [picture(0, number) for number in range(3 * sum(LENGTHS))], rate=30)
     np.testing.assert_array_equal(*both(tmp_path / "set", backend), strict=True)
@@ -47,3 +48,17 @@ def test_depth_in_metres_and_in_millimetres(tmp_path, dtype, far):
     ours, theirs = both(tmp_path / "set", "pyav")
     assert len(np.unique(theirs)) > 4000
     np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
+def test_exported_depth_keeps_its_values_unit_and_statistics_and_merges_with_its_source(tmp_path):
+    def depth(episode, step):
+        return np.random.default_rng([episode, step]).uniform(0.5, 3, (64, 96, 1)).astype("f4")
+
+    write(tmp_path / "set", {"shape": (64, 96, 1), "info": {"is_depth_map": True}}, depth)
+    dx.convert(dx.open_dataset(tmp_path / "set").select(["2", "0"]), tmp_path / "out", format="lerobot")
+    own, ours = (LeRobotDataset("local/set", tmp_path / name) for name in ("set", "out"))
+    merged = merge_datasets([own, ours], "local/merged", tmp_path / "merged")
+    for index, origin in enumerate([*range(10, 19), *range(7)]):
+        np.testing.assert_array_equal(merged[len(own) + index][CAMERA], own[origin][CAMERA])
+    for name in ("mean", "std"):
+        np.testing.assert_allclose(ours.meta.stats[CAMERA][name], own.meta.stats[CAMERA][name], rtol=0.01)

@@ -25,11 +25,13 @@ def robomimic(folder):
             steps = len(demo["actions"])
             for side, offset in (("left", 0), ("right", 3)):
                 demo[f"obs/{side}/rgb"] = [picture(n + offset, step) for step in range(steps)]
+            del demo["actions"]
+            demo["actions"] = formats.noise(n, steps, 3)
             demo["obs/gripper_qpos"] = formats.noise(n + 9, steps, 2)
-            demo["pose"], demo["dones"] = formats.noise(n, steps, 2, 3), np.arange(steps) == steps - 1
+            demo["dones"] = np.arange(steps) == steps - 1
     state = ["obs.joint_pos", "obs.gripper_qpos"]
     keys = {f"observation.images.{side}_rgb": [f"obs.{side}.rgb"] for side in ("left", "right")}
-    keys |= {"action": ["actions"], "observation.state": state, "pose": ["pose"], "dones": ["dones"]}
+    keys |= {"action": ["actions"], "observation.state": state, "dones": ["dones"]}
     return (
         dx.open_dataset(path).resplit(validation=["demo_0"]).label("demo_1", task="lift"),
         keys,
@@ -72,7 +74,19 @@ def annotated(folder):
     return data, {name: [name] for name in (CAMERA, "action", "observation.state")}, {}
 
 
-SOURCES = [robomimic, replay_buffer, store, reordered, trimmed, annotated]
+def matrices(_):
+    """Rows of several axes, on which LeRobot's delete and split fail, also in what it wrote itself."""
+    shapes = {"action": (2,), "state": (3,), "pose": (2, 3)}
+    episodes = [{name: formats.noise(n, 6, *shape) for name, shape in shapes.items()} for n in range(2)]
+    return (
+        dx.from_episodes(episodes),
+        {"action": ["action"], "observation.state": ["state"], "pose": ["pose"]},
+        {},
+    )
+
+
+EDITABLE = [robomimic, replay_buffer, store, reordered, trimmed, annotated]
+SOURCES = [*EDITABLE, matrices]
 
 
 def write_annotated(root):
@@ -129,10 +143,12 @@ def entries(root):
     return pq.read_table(root / "meta/episodes/chunk-000/file-000.parquet").to_pylist()
 
 
-def export(make, folder, format="lerobot"):
+def export(make, folder, format="lerobot", **more):
     """The expected rows are read from the places that the export names as its origin."""
     data, keys, options = make(folder)
-    report = dx.convert(data, folder / "out", format=format, dt=data.dt or 0.05, progress=False, **options)
+    report = dx.convert(
+        data, folder / "out", format=format, dt=data.dt or 0.05, progress=False, **options | more
+    )
     places = [
         (own["origin_id"], own["origin_start"], own["origin_start"] + own["length"])
         for own in entries(report.path)

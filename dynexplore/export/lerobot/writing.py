@@ -1,6 +1,7 @@
 """The steps of an export to LeRobot, and the report of what it changed."""
 
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -20,7 +21,7 @@ from dynexplore.sampling.as_lerobot.statistics import measure
 from dynexplore.store.manifest import ORIGIN
 
 # Of a dataset's metadata, what the export holds in another form, or what was true only of the source's files.
-_RESTATED = {"dt", "language", "modality", "videos", "channel_names", "units", ORIGIN}
+_RESTATED = {"dt", "language", "modality", "videos", "channel_names", "units", "kinds", "roles", ORIGIN}
 _RESTATED |= {"total_videos", "total_chunks", "data_files_size_in_mb", "video_files_size_in_mb"}
 
 
@@ -40,10 +41,20 @@ def write_lerobot(
         for key, kind in view.cameras.items()
         if kind == "video"
     }
-    layout.write_meta(videos, measure(view, progress=progress))
-    for path in sorted(root.rglob("*"), reverse=True):
-        files.sync(path)
+    with ThreadPoolExecutor(
+        1
+    ) as pool:  # The few frames for the statistics are decoded while the disk catches up.
+        flushing = pool.submit(_flush, [*root.rglob("*")])
+        layout.write_meta(videos, measure(view, progress=progress))
+        flushing.result()
+    _flush([root / "meta", *root.glob("meta/**/*")])
     return [*_changed_fields(view, videos), *_other_changes(view)]
+
+
+def _flush(paths: list[Path]) -> None:
+    """Each folder after what is in it."""
+    for path in sorted(paths, reverse=True):
+        files.sync(path)
 
 
 def _changed_fields(view: AsLeRobot, videos: Mapping[str, Written]) -> Iterator[Problem]:
@@ -57,6 +68,10 @@ def _changed_fields(view: AsLeRobot, videos: Mapping[str, Written]) -> Iterator[
                 yield Problem(
                     name, "it is written as numbers, since a camera needs three colours from 0 to 255"
                 )
+        if key not in view.cameras and len(view.form(key).shape) > 1:
+            yield Problem(
+                parts[0], "its rows have several axes, on which LeRobot's delete and split tools fail"
+            )
         if key in videos and (why := videos[key].why_encoded):
             yield Problem(
                 parts[0], f"it is encoded as {videos[key].info['video.codec']}, which is lossy, since {why}"

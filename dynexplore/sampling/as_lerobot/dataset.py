@@ -18,7 +18,7 @@ from dynexplore.formats.assembly import dig
 from dynexplore.formats.lerobot import language
 from dynexplore.formats.lerobot.declared import string_features
 from dynexplore.sampling.as_lerobot import features
-from dynexplore.sampling.as_lerobot.keys import CAMERAS, INDEX_COLUMNS, OWN, Keys
+from dynexplore.sampling.as_lerobot.keys import CAMERAS, INDEX_COLUMNS, OWN, Keys, is_flattened
 from dynexplore.sampling.fetch.resized_field import delivered_form
 from dynexplore.sampling.stretches import metadata_within, stretches_of
 
@@ -82,7 +82,7 @@ class AsLeRobot:
 
     def form(self, key: str) -> Field:
         """One row of a key, with any colours where they are stored."""
-        if len(parts := self.keys[key]) > 1:
+        if is_flattened(self.data, key, parts := self.keys[key]):
             return features.joined_form(self.data, parts)
         field = self.data.fields[parts[0]]
         return delivered_form(field, self.size) if field.is_image else field

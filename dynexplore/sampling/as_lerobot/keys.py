@@ -31,21 +31,33 @@ def lerobot_keys(
     action: Names = None,
     environment_state: Names = None,
 ) -> Keys:
+    """``keys_of``, for reading in place. A LeRobot dataset keeps its own names, as it does in LeRobot's loader."""
+    return keys_of(data, fields, state, action, environment_state, renames=data.format != "lerobot")
+
+
+def keys_of(
+    data: TrajectorySet,
+    fields: Names,
+    state: Names,
+    action: Names,
+    environment_state: Names,
+    *,
+    renames: bool,
+) -> Keys:
     """The full names of the fields behind each of LeRobot's keys. Several are joined, in that order.
 
-    A LeRobot dataset keeps its names. In any other, the only state and the only action get LeRobot's, and cameras
-    move under ``observation.images.``. LeRobot's index columns are not among the keys: a field that has
-    the name of one is ``source.<name>``.
+    LeRobot's index columns are not among the keys: a field that has the name of one is ``source.<name>``.
 
     Args:
         state, action, environment_state: The fields of these keys, whether or not they are among ``fields``.
+        renames: Give the only state and the only action LeRobot's names, and put cameras where policies look.
     """
     names = [n for n in data.full_names(fields) if data.fields[n].channels and not _is_made_afresh(data, n)]
     given = {STATE: state, ACTION: action, ENVIRONMENT: environment_state}
     chosen = {key: _parts(data, key, parts) for key, parts in given.items() if parts is not None}
     taken = {name for parts in chosen.values() for name in parts}
     names = [name for name in names if name not in taken]
-    wanted = {} if data.format == "lerobot" else _usual_keys(data, names, chosen)
+    wanted = _usual_keys(data, names, chosen) if renames else {}
     own = {name: bare_name(name).replace("/", ".") for name in names}
     keys = {key: parts for key, parts in chosen.items() if parts}
     for name in names:
@@ -57,6 +69,12 @@ def lerobot_keys(
             )
         keys[key] = (name,)
     return keys
+
+
+def is_flattened(data: TrajectorySet, key: str, parts: Sequence[str]) -> bool:
+    """Whether a key is its fields' channels in one row. A policy needs that of what became its input or output."""
+    is_renamed = key in (STATE, ACTION, ENVIRONMENT) and bare_name(parts[0]) != key
+    return len(parts) > 1 or (is_renamed and len(data.fields[parts[0]].shape) > 1)
 
 
 def missing_inputs(data: TrajectorySet, keys: Keys) -> dict[str, list[str]]:

@@ -21,7 +21,8 @@ from dynexplore.sampling.fetch.resized_field import resize
 QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
 NAMES = ("min", "max", "mean", "std", "count", *QUANTILES)
 KEPT_VALUES = 8_000_000  # Of one feature, for the quantiles of all episodes. More are sampled.
-SAMPLED_FRAMES = 300  # Of one camera, unless it has more episodes. Each episode gives at least one.
+# Of one camera, so many frames are decoded, or fewer if they are large. Each episode gives at least one.
+SAMPLED_FRAMES, DECODED_BYTES = 300, 32 << 20
 SAMPLED_SIDE = 64  # Pixels along each side of a frame, at least.
 
 Summary = dict[str, NDArray[Any]]
@@ -132,7 +133,8 @@ def _table(rows: NDArray[Any]) -> tuple[NDArray[np.float64], NDArray[Any]]:
 
 def _sampled_frames(view: AsLeRobot, name: str) -> Iterator[Sequence[Piece]]:
     """For each episode, frames that are spread evenly. Of many, each is moved back to one that decodes alone."""
-    share = min(1, SAMPLED_FRAMES / int(view.starts[-1]))
+    wanted = min(SAMPLED_FRAMES, DECODED_BYTES / view.data.fields[name].row_bytes)
+    share = min(1, wanted / int(view.starts[-1]))
     for episode, own in enumerate(view.episodes):
         whole, frames = own.piece(view.data, name), max(1, round(own.length * share))
         phase = episode * 0.618 % 1  # So that episodes with one frame each do not all give their first.
