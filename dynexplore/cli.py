@@ -50,6 +50,10 @@ class _Commands(click.Group):
             raise
         except (ValueError, OSError, KeyError, ImportError) as error:
             message = str(error.args[0]) if isinstance(error, KeyError) else str(error)
+            if (
+                isinstance(error, KeyError) and " " not in message
+            ):  # A bare key explains nothing without its traceback.
+                raise
             raise _Refusal(_printable(message)) from error
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,9 @@ from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.sampling.as_lerobot.dataset import AsLeRobot
 from dynexplore.sampling.as_lerobot.keys import ACTION, ENVIRONMENT, STATE, Keys, check_trainable
 from dynexplore.sampling.fetch.cache import DEFAULT_CACHE, Cache
+from dynexplore.sampling.pipeline import Tensors
 from dynexplore.sampling.plan.flags import BREAKS
+from dynexplore.sampling.plan.index import Plan
 from dynexplore.sampling.presets._lerobot import LeRobotSamples, Times, named_keys
 
 READ = (STATE, ENVIRONMENT, ACTION, "next.reward")  # What LeRobot's policies read, besides cameras and texts.
@@ -52,6 +55,19 @@ def with_validation(data: TrajectorySet, share: float, seed: int) -> TrajectoryS
     return data.select(split="train").resplit(seed, validation=share, exact=True)
 
 
+class TrainingSamples(LeRobotSamples):
+    """States and actions are floats with an axis of channels, even if there is only one. Policies fail on any other."""
+
+    def _arrange(self, values: Tensors, masks: Tensors, plan: Plan) -> dict[str, Any]:
+        batch = super()._arrange(values, masks, plan)
+        for key in (STATE, ENVIRONMENT, ACTION):
+            if key in batch:
+                batch[key] = (
+                    batch[key][..., None] if self.keys[key].form.shape in ((), (1,)) else batch[key]
+                ).float()
+        return batch
+
+
 class TrainingData:
     """A dataset under the command's options.
 
@@ -59,12 +75,16 @@ class TrainingData:
         keys: The fields behind each key. A LeRobot dataset gives all that it has, and any other what a policy reads.
     """
 
-    def __init__(self, data: TrajectorySet, options: Options) -> None:
+    def __init__(self, data: TrajectorySet, options: Options, *, has_rename_map: bool) -> None:
         self._data, self._options = data, options
         self._cache = Cache(options.cache) if options.cache else DEFAULT_CACHE
-        named = {name: getattr(options, name) for name in ("state", "action", "environment_state")}
-        self.keys = named_keys(data, **named)
-        check_trainable(data, self.keys, [name for name, fields in named.items() if fields is not None])
+        # LeRobot's --rename_map is written for a LeRobot dataset's own names.
+        renames = not (has_rename_map and data.format == "lerobot")
+        self.keys = named_keys(
+            data, options.state, options.action, options.environment_state, renames=renames
+        )
+        if renames:
+            _check_state_and_action(data, self.keys, options)
         view = AsLeRobot(data, self.keys)
         self.fps = view.fps
         if data.format != "lerobot":
@@ -72,7 +92,7 @@ class TrainingData:
 
     def samples(self, split: str, times: Times, margin: tuple[int, int], at_most: int = 0) -> LeRobotSamples:
         """No slot crosses a break in time. Pictures stay bytes, since the trainer converts them on its device."""
-        samples = LeRobotSamples(
+        samples = TrainingSamples(
             self._data,
             self.keys,
             times,
@@ -91,10 +111,24 @@ class TrainingData:
         """The splits, and where each key comes from that is not simply a field of its name."""
         sources = {key: " + ".join(map(bare_name, parts)) for key, parts in self.keys.items()}
         used = {name for parts in self.keys.values() for name in parts}
-        unused = [bare_name(name) for name in self._data.full_names(None) if name not in used]
+        measured = (name for name in self._data.full_names(None) if self._data.fields[name].is_measured)
+        unused = [bare_name(name) for name in measured if name not in used]
         lines = [f"The splits are {self._data.split_counts()}."]
         lines += [f"{key} is {source}." for key, source in sources.items() if source != key]
         return " ".join([*lines, *([f"Not used: {some(unused, 20)}."] if unused else [])])
+
+
+def _check_state_and_action(data: TrajectorySet, keys: Keys, options: Options) -> None:
+    check_trainable(data, keys, options.given())
+    if ACTION not in keys:
+        raise ValueError(
+            f"A policy learns actions, and {data.name} gives none. Name them with --action FIELD."
+        )
+    if STATE not in keys and options.state is None:
+        raise ValueError(
+            f"Most policies read {STATE}, and no field of {data.name} is left for it. Name one with "
+            '--state FIELD, which may also be the environment\'s, or go without with --state "".'
+        )
 
 
 def _read_by_policies(data: TrajectorySet, keys: Keys, pictures: Iterable[str]) -> Keys:

@@ -74,7 +74,10 @@ class _Run:
 
         self._saved = _saved_state(cfg)
         self._options = Options(**self._saved.get("options", {}) | self._options.given())
-        policy, data = cfg.trainable_config, TrainingData(self._data, self._options)
+        policy, data = (
+            cfg.trainable_config,
+            TrainingData(self._data, self._options, has_rename_map=bool(cfg.rename_map)),
+        )
         described = SimpleNamespace(features=data.keys, fps=data.fps)
         times = resolve_delta_timestamps(policy, described, cfg.rename_map) or {}
         margin = getattr(policy, "drop_n_first_frames", 0), getattr(policy, "drop_n_last_frames", 0)

@@ -183,9 +183,23 @@ def test_an_argument_that_would_be_ignored_is_refused(root, argument):
 def test_a_state_or_a_scene_that_must_be_named_is_asked_for(robomimic, tmp_path):
     [refused] = in_forks(refusal, robomimic, *TINY["act"])
     assert " ".join(ROBOT) in refused
+    assert "--action FIELD" in in_forks(refusal, robomimic, *ROBOT, "--action=", *TINY["act"])[0]
     dx.open_dataset(robomimic).exclude(fields=["obs.agentview_image"]).save(path := tmp_path / "low.json")
     [refused] = in_forks(refusal, path, *ROBOT, *TINY["act"])
     assert "--environment-state" in refused and "obs.object" in refused
+
+
+def test_a_matrix_of_key_points_and_an_action_of_one_channel_can_be_trained_on(tmp_path):
+    np.savez(
+        path := tmp_path / "a.npz",
+        action=np.arange(6.0),
+        state=np.ones((6, 1)),
+        points=np.ones((6, 3, 2)),
+        done=np.arange(6) == 5,
+    )
+    settings = ["--steps=1", "--save_checkpoint=false", f"--output_dir={tmp_path / 'run'}"]
+    [seen] = in_forks(ours, path, "--dt=0.1", "--environment-state=points", *TINY["act"], *settings)
+    assert np.isfinite(seen["loss"]).tolist() == [True]
 
 
 def test_torchrun_starts_the_installed_command_on_a_file_without_cameras(robomimic, tmp_path):

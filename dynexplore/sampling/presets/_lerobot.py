@@ -15,7 +15,7 @@ from dynexplore.data.texts import StepTexts
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.sampling.as_lerobot.features import PICTURES, camera_kind, declared
-from dynexplore.sampling.as_lerobot.keys import INDEX_COLUMNS, OWN, Keys, Names, lerobot_keys
+from dynexplore.sampling.as_lerobot.keys import INDEX_COLUMNS, OWN, Keys, Names, is_flattened, keys_of
 from dynexplore.sampling.batched import Transform
 from dynexplore.sampling.pipeline import Tensors
 from dynexplore.sampling.plan.index import Plan
@@ -59,14 +59,16 @@ def lerobot(
     data = open_dataset(data)
     keys: Keys = {bare_name(name): (name,) for name in data.full_names(None)}
     if (state, action, environment_state) != (None, None, None):
-        keys = named_keys(data, state=state, action=action, environment_state=environment_state)
+        keys = named_keys(data, state, action, environment_state)
     kinds = ("video",) if return_uint8 else ()
     return LeRobotSamples(data, keys, delta_timestamps or {}, kinds, size, image_transforms, **options)
 
 
-def named_keys(data: TrajectorySet, **given: Names) -> Keys:
+def named_keys(
+    data: TrajectorySet, state: Names, action: Names, environment_state: Names, *, renames: bool = True
+) -> Keys:
     """The keys of an export. A LeRobot dataset that is read in place keeps its own index columns."""
-    keys = lerobot_keys(data, **given)
+    keys = keys_of(data, None, state, action, environment_state, renames=renames)
     if data.format != "lerobot":
         return keys
     own = {key: (data.full_name(key),) for key in INDEX_COLUMNS if data.has_field(key)}
@@ -102,7 +104,10 @@ class LeRobotSamples(Samples):
         self._cameras = {key: kind for key, parts in keys.items() if (kind := _kind(data, parts[0]))}
         takes = {}
         for key, parts in keys.items():
-            field, own_size = parts[0] if len(parts) == 1 else parts, size if key in self._cameras else None
+            field, own_size = (
+                parts if is_flattened(data, key, parts) else parts[0],
+                size if key in self._cameras else None,
+            )
             seconds = self.delta_timestamps.get(key)
             takes[key] = (
                 Take(field, 0, size=own_size)
