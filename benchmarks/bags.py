@@ -18,6 +18,8 @@ from rosbags.highlevel import AnyReader
 import dynexplore as dx
 from benchmarks.measure import Row, duration, faster, in_fresh_process, megabytes, seconds, speed, within
 from benchmarks.workloads import camera_frames
+from dynexplore._base.garbage import collector_paused
+from dynexplore.io import files
 from tests.support import bags
 from tests.support.lerobot import on_a_thread
 
@@ -71,8 +73,10 @@ def opening(folder: Path) -> Iterator[Row]:
         options = {"compression": compression, "chunk_size": 768 << 10, "enable_crcs": compression == "ZSTD"}
         path = bags.write_mcap(folder / "large", large, **options)
         job = f"assert len(open_dataset({str(path)!r}, dt=1 / {FPS}).fields_of('picture')) == 3"
-        ours = in_fresh_process("from dynexplore import open_dataset", job)["seconds"]
-        theirs = seconds(lambda path=path: plain_steps(path, NUMBERS | CAMERAS, id))
+        files.sync(path)
+        ours = np.median([in_fresh_process("from dynexplore import open_dataset", job)["seconds"] for _ in range(3)])
+        with collector_paused():  # It would walk the messages that were written.
+            theirs = seconds(lambda path=path: plain_steps(path, NUMBERS | CAMERAS, id))
         row = within(f"Opening 5 GB, {name}", ours, 1)
         yield row._replace(peer=f"Plain script: {duration(theirs)}", ratio=speed(ours, theirs))
         path.unlink()
