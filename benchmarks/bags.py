@@ -74,7 +74,9 @@ def opening(folder: Path) -> Iterator[Row]:
         path = bags.write_mcap(folder / "large", large, **options)
         job = f"assert len(open_dataset({str(path)!r}, dt=1 / {FPS}).fields_of('picture')) == 3"
         files.sync(path)
-        ours = np.median([in_fresh_process("from dynexplore import open_dataset", job)["seconds"] for _ in range(3)])
+        ours = np.median(
+            [in_fresh_process("from dynexplore import open_dataset", job)["seconds"] for _ in range(3)]
+        )
         with collector_paused():  # It would walk the messages that were written.
             theirs = seconds(lambda path=path: plain_steps(path, NUMBERS | CAMERAS, id))
         row = within(f"Opening 5 GB, {name}", ours, 1)

@@ -12,15 +12,16 @@ from numpy.typing import NDArray
 from dynexplore._base.wording import shorten
 from dynexplore.data.arrivals import Arrivals
 from dynexplore.data.staleness import arrivals_of
+from dynexplore.data.step_columns import GAP_PERIODS
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.plots import style
 from dynexplore.plots.stack import Area, Legend, Panel, draw_stack
 
-ROW_PIXELS = 30
+ROW_PIXELS = 34
 MAX_TOPICS = 16
 # Within a row, which is 1 high and runs downwards: its name, the ticks at the stamps, and the lines to the log.
-NAME_AT, TICKS, LOGGED_AT = 0.42, (0.46, 0.76), 0.96
+NAME_AT, TICKS, LOGGED_AT = 0.44, (0.47, 0.74), 0.92
 PIXELS_FOR_DELAY = 4  # Lines to the log's time need so many between messages.
 
 
@@ -73,19 +74,26 @@ def _draw(ax: Axes, area: Area, topics: Sequence[Arrivals], dt: float) -> Legend
             logged = _in_steps((own.times + own.delays)[is_shown], own.step_times, dt)
             delays += _segments(shown, row + TICKS[1], logged, row + LOGGED_AT)
         edges = np.flatnonzero(np.diff(own.is_stale, prepend=False, append=False)) - 0.5
-        for low, high in edges.reshape(-1, 2).tolist():
-            high = max(high, low + 1.5 / per_step)  # One step of thousands must still show.
-            stale.append([(low, row), (high, row), (high, row + 1), (low, row + 1)])
+        stale += [_box(low, high, row, row + 1, per_step) for low, high in edges.reshape(-1, 2).tolist()]
         place: dict[str, Any] = {"transform": ax.get_yaxis_transform(), "va": "bottom", "clip_on": True}
         label = shorten(_label(own), area.pixels // 6)
         ax.text(0.004, row + NAME_AT, label, **place, **style.literal(area.theme, style.FONT_SIZE - 1.5))
+    # Where the steps are one topic's messages, its dropout leaves no steps to be stale.
+    before_gaps = np.flatnonzero(np.diff(topics[0].step_times) > GAP_PERIODS * dt).tolist()
+    gaps = [_box(step, step + 1, 0, len(topics), per_step) for step in before_gaps]
     drawn = [
         (LineCollection(ticks, colors=style.BLUE, linewidths=0.7), "message", ticks),
         (LineCollection(delays, colors=style.GREY, linewidths=0.6), "until it was logged", delays),
         (PolyCollection(stale, facecolors=(style.RED, 0.3), linewidths=0), "stale", stale),
+        (PolyCollection(gaps, facecolors=(style.ORANGE, 0.45), linewidths=0), "gap in time", gaps),
     ]
     ax.set(ylim=(len(topics), 0), yticks=[])
     return [(ax.add_collection(artist, autolim=False), words) for artist, words, parts in drawn if parts]
+
+
+def _box(left: float, right: float, top: float, bottom: float, per_step: float) -> list[tuple[float, float]]:
+    right = max(right, left + 1.5 / per_step)  # One step of thousands must still show.
+    return [(left, top), (right, top), (right, bottom), (left, bottom)]
 
 
 def _label(own: Arrivals) -> str:

@@ -5,6 +5,7 @@ import dataclasses
 import io
 import json
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -267,4 +268,11 @@ TOPICS = {
     "observation.state": "/follower.position",
     "action": "/leader",
     "observation.images.top": "/top/image",
+}
+SAMPLES = Path(__file__).parents[2] / "data_samples/bags"
+SAMPLE_TOPICS = {
+    "observation.state": "/follower/joint_states.position",
+    "action": "/leader/joint_states.position",
+    "observation.images.top": "/top/image_raw/compressed",
+    "task": "/task",
 }

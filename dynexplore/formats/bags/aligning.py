@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from dynexplore.data.arrivals import Arrivals
 from dynexplore.data.slots import Indices
+from dynexplore.data.step_columns import RATE_SLACK
 from dynexplore.errors import DatasetError
 from dynexplore.formats.bags.choosing import Fields, Source
 from dynexplore.formats.bags.files.index import Messages
@@ -26,7 +27,7 @@ from dynexplore.formats.bags.timing import (
 )
 from dynexplore.formats.listing import Array, Episode
 
-OFTEN_STALE = 0.25
+OFTEN_STALE, OFTEN_SKIPPED = 0.25, 0.1  # Shares of the steps.
 SHORT_SPAN = 0.9  # Of the time in which most topics run. If the steps cover less, we say why.
 
 
@@ -75,7 +76,8 @@ class Aligned:
         arrays["timestamp"] = self._kept(
             self._seconds, next(iter(self._recording.topics.values())).messages[:0]
         )
-        self._note_frequent_staleness()
+        for own in self.arrivals:
+            self._note_misfits(own)
         stale = np.logical_or.reduce([own.is_stale for own in self.arrivals if own.fields])
         metadata = {"start_time": int(self._steps[0]) / SECOND, "stale_steps": int(stale.sum())}
         self.episode = Episode(
@@ -123,12 +125,27 @@ class Aligned:
                 "steps span only the time in which all chosen topics run"
             )
 
-    def _note_frequent_staleness(self) -> None:
-        for own in self.arrivals:
-            is_camera = own.topic in self._streams.whole and self._streams.contents.topics[own.topic].forms
-            if math.isfinite(own.max_age) and not is_camera and (share := own.is_stale.mean()) > OFTEN_STALE:
-                said = f"it is stale at {share:.0%} of the steps. If it publishes only on change, name it in on_change="
-                self._streams.notes[own.topic, "stale"] = said
+    def _note_misfits(self, own: Arrivals) -> None:
+        """What other arguments would mend."""
+        if not own.period or math.isinf(own.max_age):
+            return
+        contents, notes = self._streams.contents.topics.get(own.topic), self._streams.notes
+        is_camera = contents and any(source.kind == "picture" for source in contents.forms)
+        if not is_camera and (share := own.is_stale.mean()) > OFTEN_STALE:
+            said = f"it is stale at {share:.0%} of the steps. If it publishes only on change, name it in on_change="
+            notes[own.topic, "stale"] = said
+        is_in_step = not self._alignment.steps_from and math.isclose(
+            own.period, self._alignment.dt, rel_tol=RATE_SLACK
+        )
+        if (
+            is_camera
+            and is_in_step
+            and (share := np.sum(np.diff(own.taken) > 1) / len(self._steps)) > OFTEN_SKIPPED
+        ):
+            notes[own.topic, "jitter"] = (
+                f"its frames come so near the steps that {share:.0%} are skipped, and others repeated. To get each "
+                f"once, pass steps_from={own.topic!r} in place of dt"
+            )
 
     def _arrivals(self) -> list[Arrivals]:
         found, topics = [], self._recording.topics

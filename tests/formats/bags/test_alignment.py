@@ -11,7 +11,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dynexplore as dx
-from dynexplore.analysis.topics import topic_table
 from tests.support import bags
 from tests.support.bags import (
     SECOND,
@@ -197,6 +196,17 @@ def test_recordings_agree_on_the_order_of_joints_and_one_that_lacks_some_is_name
         data.read("c", "q")
 
 
+def test_frames_that_jitter_around_the_steps_are_reported_with_the_way_out(tmp_path):
+    messages = [
+        bags.compressed("/c", time + n % 2 * 10**6, frame(n)) for n, time in enumerate(ticks(10, 2.1))
+    ]
+    data = dx.open_dataset(path := write_mcap(tmp_path / "run", messages), dt=0.1)
+    assert "48% are skipped" in problems(data) and "steps_from='/c'" in problems(data)
+    np.testing.assert_array_equal(
+        dx.open_dataset(path, steps_from="/c").read("run", "c"), list(map(frame, range(21)))
+    )
+
+
 def test_bursts_are_not_taken_for_dropouts(tmp_path):
     times = [time + n * 10**5 for time in ticks(20, 2) for n in range(5)]
     data = dx.open_dataset(write_mcap(tmp_path / "run", [number("/x", t, 0.0) for t in times]), dt=0.01)
@@ -262,7 +272,7 @@ def test_a_topic_that_ends_early_is_named(tmp_path):
 
 def test_the_table_of_topics_has_those_that_were_not_chosen_too(dropout):
     data = dx.open_dataset(dropout.path, dt=0.1, topics={"top": "/top/image", "action": "/leader"})
-    table = topic_table(data).set_index("topic")
+    table = dx.topic_table(data).set_index("topic")
     assert table["messages"].to_dict() == {"/top/image": 14, "/leader": 100, "/follower": 200}
     assert table["fields"].tolist() == ["top", "action", ""] and table["stale_steps"].tolist() == [4, 0, 0]
     assert table.loc["/top/image", "type"] == "sensor_msgs/CompressedImage"
