@@ -56,6 +56,7 @@ nav:
       - docs/windows-and-contexts.md
       - docs/cleaning.md
       - docs/audits.md
+      - docs/exporting.md
       - docs/recording.md
       - docs/store.md
       - docs/distributed.md

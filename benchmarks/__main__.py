@@ -21,13 +21,15 @@ GROUPS = (
     "store",
     "recording",
     "formats",
+    "exports",
     "audits",
     "motions",
     "explorer",
+    "lerobot_train",
     "gpu",
     "training",
 )
-WITH_LEROBOT = ("video", "training")
+WITH_LEROBOT = ("video", "lerobot_train", "training")
 PEERS = ".venv-peers/bin/python"
 
 
