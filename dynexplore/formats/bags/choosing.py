@@ -113,8 +113,11 @@ class Chooser:
         elif named := [path for path in found if numbers.has_a_name_each(members, path)]:
             yield from (Source(name, "joints", path) for path in named)
         elif long := [path for path, own in found.items() if own.counts.max() > numbers.MAX_KEPT]:
-            yield Source(name, "long", long[0])
-        elif found:
+            if _mostly_alike(topic.messages["size"].tolist(), 0.9):
+                yield Source(name, "long", long[0])
+        elif found and _mostly_alike(
+            list(zip(*(own.counts.tolist() for own in found.values()), strict=True)), 0.5
+        ):
             yield Source(name, "numbers", next(iter(found)) if len(found) == 1 else ())
         elif list(members) == [pictures.DATA] and _is_short(topic):
             yield Source(name, "text", pictures.DATA)
@@ -174,8 +177,8 @@ def _member(topic: str, rest: str, members: Members) -> Source:
     if (column := members.get(path)) and column.kind == "text" and not picks:
         return Source(topic, "text", path)
     if not any(own.counts.any() for own in numbers.leaves(members, path).values()):
-        known = dict.fromkeys(spelled(own) for own, found in members.items() if found.kind != "text")
-        filled = [name for name in known if members[_parsed(name)].counts.any()] if column else known
+        known = {spelled(own): found.counts.any() for own, found in members.items() if found.kind != "text"}
+        filled = [name for name, has_numbers in known.items() if has_numbers]
         raise DatasetError(
             f"its {spelled(path)} is empty. These have numbers: {some(filled, 20)}."
             if column
@@ -204,6 +207,11 @@ def _parsed(text: str) -> Path:
 def _hint(given: str, known: Collection[str]) -> str:
     near = difflib.get_close_matches(given, known, 1)
     return f" Did you mean {near[0]!r}?" if near else ""
+
+
+def _mostly_alike(sizes: Sequence[object], share: float) -> bool:
+    """A list whose length keeps changing, as of detections or sound, makes no field."""
+    return max(Counter(sizes).values()) > share * len(sizes)
 
 
 def _is_short(topic: Topic) -> bool:

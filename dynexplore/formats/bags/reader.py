@@ -78,7 +78,8 @@ class FetchedRows(_InRecording):
                     f"{self._place(number)} is {row.dtype} {row.shape}; the first was {field.dtype} {field.shape}. "
                     f"Exclude step {holders[number][0]:,}, and any others like it."
                 )
-            row = row.astype(field.dtype, copy=False)
+            # A view would keep its whole batch of messages alive.
+            row = np.require(row, field.dtype, ("C", "W"))
             for step in holders[number]:
                 yield Picture(step, row, decoded if step == holders[number][0] else 0)
 

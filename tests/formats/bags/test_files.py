@@ -97,6 +97,17 @@ def test_a_folder_may_mix_formats_and_depths(tmp_path):
     )
 
 
+def test_a_ros_2_folder_may_be_named_like_a_file_and_hold_a_copy_or_renamed_files(tmp_path):
+    file = data_file(write_ros2(tmp_path / "run.bag", teleoperation(), storage="MCAP"))
+    shutil.copy(file, file.with_name("copy.mcap"))
+    for _ in range(2):
+        data = opened(tmp_path)
+        assert (data.ids, data.problems) == (("run.bag",), ()) and dx.topic_table(data)[
+            "messages"
+        ].sum() == 320
+        file.unlink(missing_ok=True)
+
+
 def test_another_dataset_in_the_folder_comes_first_unless_topics_are_given(tmp_path):
     write_mcap(tmp_path / "run", teleoperation())
     np.savez(tmp_path / "calibration.npz", matrix=np.eye(3))

@@ -101,6 +101,23 @@ def test_stray_bytes_after_the_last_member_are_ignored(tmp_path, is_ros1):
     assert data.read("run", "j.effort")[:, 0].tolist() == [-n for n in range(10)] and not data.problems
 
 
+def test_topics_that_are_no_signal_are_listed_and_left_out(tmp_path):
+    others = {
+        "/found": ("std_msgs/msg/Float32MultiArray", lambda n: {"data": [1] * n}),
+        "/sound": ("std_msgs/msg/UInt8MultiArray", lambda n: {"data": bytes(600 + 8 * n)}),
+        "/tf": ("tf2_msgs/msg/TFMessage", lambda n: {"transforms": [{}]}),
+        "/urdf": ("std_msgs/msg/String", lambda n: {"data": "x" * 2000}),
+        "/zap": ("std_msgs/msg/Empty", lambda n: {}),
+    }
+    messages = [
+        Message(name, type, t, values(n))
+        for name, (type, values) in others.items()
+        for n, t in enumerate(TIMES)
+    ]
+    data = dx.open_dataset(write_mcap(tmp_path / "run", messages + bags.teleoperation(1)))
+    assert len(data.fields) == 4 and ", ".join(others) in problems(data)
+
+
 def test_schemas_may_be_idl(tmp_path):
     text = (
         "=" * 80

@@ -19,7 +19,9 @@ def data():
 
 
 SAMPLERS = {
-    "samples": lambda data: dx.Samples(data, {CAMERA: [-1, 0], "action": range(8)}),
+    "samples": lambda data: dx.Samples(
+        data, {CAMERA: dx.Take(CAMERA, [-1, 0], size=(24, 32)), "action": range(8)}
+    ),
     "windows": lambda data: dx.DynamicsWindowDataset(data, "train", 4),
     "lerobot": lambda data: dx.presets.lerobot(data, {"action": [0, 0.1]}),
 }

@@ -146,7 +146,7 @@ class _Walk:
 
 def _types_of(schema: Schema) -> dict[str, Any]:
     """The types by their names, as rosbags parses them. Only a file without definitions falls back on ROS's own."""
-    if not schema.definition and not schema.language:
+    if not schema.definition.strip() and not schema.type.endswith("/Empty"):
         if schema.encoding != "cdr" or normalize_msgtype(schema.type) not in _standard_types():
             raise DatasetError(
                 f"the file has no schema for its type {schema.type or 'unnamed'}. Where that type is installed, "

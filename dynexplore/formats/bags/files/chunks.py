@@ -87,6 +87,7 @@ class ChunkedFile:
         used, bounds = np.unique(chunks[firsts], return_index=True)
         bounds = np.append(bounds, len(firsts))  # The spans of chunk used[n] begin at bounds[n].
         rows = np.append(firsts, len(order))[bounds]
+        is_read = np.ones(len(order), bool)
         is_parallel = np.count_nonzero(self._is_packed[used]) >= THREADS_FROM
         with self.file.open() as stream, ThreadPoolExecutor(default_threads()) as pool:
 
@@ -95,7 +96,7 @@ class ChunkedFile:
 
             cuts = np.flatnonzero(np.diff(before[bounds[:-1]] // BATCH_BYTES)) + 1
             for group in np.split(np.arange(len(used)), cuts):
-                pieces, is_read = list[bytes](), np.ones(len(order), bool)
+                pieces: list[bytes] = []
                 for n, found in zip(group, (pool.map if is_parallel else map)(read, group), strict=True):
                     if isinstance(found, str):
                         yield Damage(order[rows[n] : rows[n + 1]], found)

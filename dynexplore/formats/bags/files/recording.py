@@ -81,16 +81,11 @@ def open_recording(found: finding.Found) -> Recording:
     """Reads the indexes, and no message. DatasetError if no file can be read."""
     losses: list[str] = []
     said = _read_metadata(found.metadata, losses) if found.metadata else {}
-    present = {path.name for path in found.files}
-    for written in said.get("relative_file_paths", ()):
-        if not present & {name := PurePosixPath(str(written)).name, name.removesuffix(".zstd")}:
-            losses.append(f"{found.metadata} lists {name}, which is missing.")
     indexes = []
-    for path in found.files:
+    for path in _listed_files(found, said.get("relative_file_paths", ()), losses):
         try:
-            if path.suffix != ".zstd" or path.stem not in present:
-                indexes.append(_read_index(path))
-                losses += indexes[-1].losses
+            indexes.append(_read_index(path))
+            losses += indexes[-1].losses
         except DatasetChangedError:
             raise
         except (DatasetError, FileNotFoundError, PermissionError) as error:
@@ -105,6 +100,19 @@ def open_recording(found: finding.Found) -> Recording:
         [index.file for index in indexes], str(said.get("compression_mode")).lower() == "message"
     )
     return Recording(found.id, storage, _topics(indexes, losses), losses, metadata)
+
+
+def _listed_files(found: finding.Found, written: Sequence[str], losses: list[str]) -> list[Path]:
+    """Any other file in the folder is a copy or a repair, and would give messages twice."""
+    present, listed, absent = {path.name: path for path in found.files}, [], []
+    for name in dict.fromkeys(PurePosixPath(own).name for own in written):
+        if path := present.get(name.removesuffix(".zstd")) or present.get(name):
+            listed.append(path)
+        else:
+            absent.append(name)
+    if listed or not present:  # Otherwise the files were renamed.
+        losses += [f"{found.metadata} lists {name}, which is missing." for name in absent]
+    return listed or found.files
 
 
 def _read_index(path: Path) -> Index:
