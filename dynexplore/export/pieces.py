@@ -28,7 +28,7 @@ def blocks_of(
     blocks = data.read_pieces(
         [whole._replace(start=whole.start + low, stop=whole.start + high) for low, high in spans]
     )
-    return (_resized(size, block) for block in blocks) if field.is_image else blocks
+    return (resized(size, block) for block in blocks) if field.is_image else blocks
 
 
 def as_photos(size: tuple[int, int] | None, name: str, block: NDArray[Any]) -> NDArray[np.uint8]:
@@ -38,9 +38,9 @@ def as_photos(size: tuple[int, int] | None, name: str, block: NDArray[Any]) -> N
             f"{name} has pixels that are no whole numbers from 0 to 255, unlike its first frame, so LeRobot "
             "cannot hold it as a camera. Leave it out with fields=."
         )
-    block = _resized(size, block.astype(np.uint8, copy=False))
+    block = resized(size, block.astype(np.uint8, copy=False))
     return np.moveaxis(block, (colour_axis(block.shape[1:]) or 0) + 1, 3)
 
 
-def _resized(size: tuple[int, int] | None, block: NDArray[Any]) -> NDArray[Any]:
+def resized(size: tuple[int, int] | None, block: NDArray[Any]) -> NDArray[Any]:
     return resize(block, size, "stretch", colour_axis(block.shape[1:])) if size else block

@@ -283,3 +283,19 @@ def test_a_picture_that_cannot_be_read_stops_it_by_name_and_leaves_nothing(tmp_p
     with pytest.raises(dx.DatasetError, match="demo_2.*obs.left.rgb"):
         dx.convert(data.path, tmp_path / "out", format="lerobot", dt=0.1, cameras=cameras, **options)
     assert list(tmp_path.iterdir()) == [data.path]
+
+
+def test_depth_that_cannot_be_copied_is_encoded_without_loss(tmp_path):
+    root = write_lerobot(
+        tmp_path / "set", [9, 12], video=OPEN_GROUPS
+    )  # Its brightness stands for the levels.
+    edit_info(
+        root, lambda info: info["features"][CAMERA].update(info={"is_depth_map": True, "video.depth_max": 4})
+    )
+    data = dx.open_dataset(root).trim({"0": (3, 5)})
+    copy = dx.open_dataset(dx.convert(data, tmp_path / "out", format="lerobot"))
+    np.testing.assert_array_equal(
+        rows(copy, CAMERA), np.delete(rows(data, CAMERA), [0, 1, 2, 5, 6, 7, 8], axis=0)
+    )
+    with pytest.raises(ValueError, match=r"v2.1 cannot hold the depth video"):
+        dx.convert(data, tmp_path / "v2", format="lerobot-v2")

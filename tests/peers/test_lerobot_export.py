@@ -155,6 +155,17 @@ def test_copied_video_merges_with_its_source(tmp_path):
     export.assert_holds(0, CAMERA, np.rint(255 * np.moveaxis(np.stack(frames), 1, 3)))
 
 
+def test_parts_of_a_video_with_b_frames_merge_in_any_order(tmp_path):
+    """Alone, a key frame needs no decoding ahead, and the longer part does."""
+    data, parts = dx.open_dataset(exports.write_annotated(tmp_path / "set")).select(["0"]), []
+    for number, steps in enumerate([(0, 1), (0, 20), (8, 9)]):
+        parts.append(load(dx.convert(data.trim({"0": steps}), tmp_path / str(number), format="lerobot").path))
+    merged = merge_datasets(parts, "local/merged", tmp_path / "merged")
+    frames = np.stack([merged[index][CAMERA] for index in range(22)])
+    expected = data.read("0", CAMERA)[[0, *range(20), 8]]
+    np.testing.assert_array_equal(np.rint(255 * np.moveaxis(frames, 1, 3)), expected)
+
+
 def test_lerobot_finds_each_steps_subtask_and_speech_also_after_its_tools(tmp_path):
     export = exports.export(exports.annotated, tmp_path)
     rest = on_a_thread(delete_episodes, load(export.root), [0, 2, 3], tmp_path / "rest")

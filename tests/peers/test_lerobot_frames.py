@@ -55,10 +55,14 @@ def test_exported_depth_keeps_its_values_unit_and_statistics_and_merges_with_its
         return np.random.default_rng([episode, step]).uniform(0.5, 3, (64, 96, 1)).astype("f4")
 
     write(tmp_path / "set", {"shape": (64, 96, 1), "info": {"is_depth_map": True}}, depth)
-    dx.convert(dx.open_dataset(tmp_path / "set").select(["2", "0"]), tmp_path / "out", format="lerobot")
+    dx.convert(
+        dx.open_dataset(tmp_path / "set").select(["2", "0", "1"]).trim({"0": (1, 3), "1": (2, 3)}),
+        tmp_path / "out",
+        format="lerobot",
+    )
     own, ours = (LeRobotDataset("local/set", tmp_path / name) for name in ("set", "out"))
-    merged = merge_datasets([own, ours], "local/merged", tmp_path / "merged")
-    for index, origin in enumerate([*range(10, 19), *range(7)]):
+    merged = merge_datasets([own, ours, own], "local/merged", tmp_path / "merged")
+    for index, origin in enumerate([*range(10, 19), 1, 2, 9, *range(19)]):
         np.testing.assert_array_equal(merged[len(own) + index][CAMERA], own[origin][CAMERA])
     for name in ("mean", "std"):
         np.testing.assert_allclose(ours.meta.stats[CAMERA][name], own.meta.stats[CAMERA][name], rtol=0.01)

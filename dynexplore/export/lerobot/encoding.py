@@ -1,5 +1,6 @@
 """Encoding a camera on every core. Each job reads a few seconds of it, and writes them as a small video."""
 
+import itertools
 import os
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
@@ -7,35 +8,66 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dynexplore._base import extras, machine
 from dynexplore._base.jsontext import Json
 from dynexplore._base.pool import Pool, default_threads
 from dynexplore.data.parallel import PROCESSES_FROM
 from dynexplore.data.reader import Piece, Reader
-from dynexplore.export.pieces import as_photos
+from dynexplore.export.pieces import as_photos, resized
+from dynexplore.formats._shared.videos import Depth, _by_level
 from dynexplore.io.video import VideoFile
 
 FRAMES_PER_JOB = 150
-PIXEL_FORMAT = "yuv420p"
 
 
 @dataclass(frozen=True)
 class Encoder:
-    """``settings`` are LeRobot's too. The ``options`` keep it to one thread, since there is a job for each core."""
+    """How frames are encoded.
+
+    Attributes:
+        settings: Those that LeRobot notes in ``info.json``.
+        options: The others. A colour encoder is kept to one thread, since there is a job for each core.
+        lead: By how many frames its decoding runs ahead of showing.
+        depth: For a depth camera, how its values become the video's levels.
+    """
 
     library: str
     settings: Json
     options: dict[str, str]
+    lead: int
+    depth: Depth | None = None
+
+    @classmethod
+    def of_depth(cls, depth: Depth) -> "Encoder":
+        """Lossless, with the headers of LeRobot's own, since it joins two videos under the first one's.
+
+        Unlike there, groups are closed. FFmpeg can lose a frame when it seeks to an open one at an episode's end.
+        """
+        return cls(
+            "libx265", {"g": 2, "crf": 30}, {"x265-params": "lossless=1:open-gop=0:log-level=error"}, 2, depth
+        )
+
+    def frames(self, size: tuple[int, int] | None, name: str, block: NDArray[Any]) -> Iterator[Any]:
+        av = extras.require("av", "formats")
+        if self.depth is None:
+            pictures, form = as_photos(size, name, block), "rgb24"
+        else:
+            levels = _by_level(self.depth)
+            nearest = ((levels[1:] + levels[:-1]) / 2).searchsorted(resized(size, block)[..., 0])
+            pictures, form = nearest.astype(np.uint16), "gray12le"
+        return (av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), form) for picture in pictures)
 
 
 ENCODERS = {
     "av1": Encoder(
-        "libsvtav1", {"g": 2, "crf": 30, "preset": 12}, {"svtav1-params": "lp=1"}
+        "libsvtav1", {"g": 2, "crf": 30, "preset": 12}, {"svtav1-params": "lp=1"}, 0
     ),  # LeRobot's default.
-    "h264": Encoder("libx264", {"g": 2, "crf": 18, "preset": "veryfast"}, {"threads": "1"}),
+    "h264": Encoder("libx264", {"g": 2, "crf": 20, "preset": "superfast"}, {"threads": "1"}, 1),
 }
 
 
@@ -83,15 +115,18 @@ def _encode(
         [piece._replace(start=piece.start + low, stop=piece.start + high) for low, high in spans]
     )
     options = {name: str(value) for name, value in encoder.settings.items()} | encoder.options
+    frames = (frame for block in blocks for frame in encoder.frames(size, piece.field, block))
+    first, form = next(frames), "gray12le" if encoder.depth else "yuv420p"
     with av.open(str(path), "w") as video:
-        stream = video.add_stream(encoder.library, rate, options, pix_fmt=PIXEL_FORMAT)
-        for number, block in enumerate(blocks):
-            photos = as_photos(size, piece.field, block)
-            if number == 0:
-                stream.height, stream.width = photos.shape[1:3]
-                with machine.keeping_priority():  # As root, the AV1 encoder would take its core in real time.
-                    video.start_encoding()
-            for photo in photos:
-                video.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(photo), "rgb24")))
-        video.mux(stream.encode())
+        stream = video.add_stream(
+            encoder.library, rate, options, width=first.width, height=first.height, pix_fmt=form
+        )
+        with machine.keeping_priority():  # As root, the AV1 encoder would take its core in real time.
+            video.start_encoding()
+        packets = (
+            packet for frame in itertools.chain([first], frames, [None]) for packet in stream.encode(frame)
+        )
+        for number, packet in enumerate(packets):
+            packet.dts = number - encoder.lead  # x265 leaves it unset in a very short video.
+            video.mux_one(packet)
     yield path

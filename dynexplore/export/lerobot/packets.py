@@ -22,6 +22,7 @@ class Cuttable:
     Attributes:
         is_sound: Whether each group of frames can be decoded alone. If not, it cannot be cut.
         shown: For each packet, the number of its frame.
+        lead: By how many frames decoding runs ahead of showing. LeRobot joins only videos that agree in it.
         pixel_format, codec: As LeRobot names them.
     """
 
@@ -41,6 +42,9 @@ class Cuttable:
             self.pixel_format, self.codec = context.pix_fmt, context.codec.canonical_name
             self._time_base = container.streams.video[0].time_base
             self._is_plain = "mp4" in container.format.name and len(container.streams) == 1
+            first = next(container.demux(container.streams.video[0]))
+            ahead = 0 if None in (first.pts, first.dts) else (first.pts - first.dts) * self._time_base
+        self.lead = max(round(ahead / index.period), int((numbers - self.shown).max()))
 
     def around(self, first: int, stop: int) -> "Clip":
         """The fewest packets from which frames ``first:stop`` can be decoded."""
@@ -75,10 +79,7 @@ def join(clips: Sequence[Clip], rate: Fraction, target: Path) -> None:
             files.copy(first.video.file.path, target)
         return
     av, tick, written = extras.require("av", "formats"), 1 / rate, 0
-    # No packet may be decoded after it is shown, so decoding runs ahead by the most that any is early.
-    lead = max(
-        int((np.arange(start, stop) - source.shown[start:stop]).max()) for source, start, stop in clips
-    )
+    lead = max(clip.source.lead for clip in clips)
     with av.open(str(target), "w") as container:
         with first.video.open() as stream, _opened(stream) as template:
             new = container.add_stream_from_template(template.streams.video[0], opaque=True)

@@ -15,10 +15,11 @@ from tqdm.auto import tqdm
 from dynexplore._base.jsontext import Json
 from dynexplore._base.pool import default_threads
 from dynexplore.data.attached import stored_reader
-from dynexplore.export.lerobot.encoding import ENCODERS, encode
+from dynexplore.export.lerobot.encoding import ENCODERS, Encoder, encode
 from dynexplore.export.lerobot.packets import Clip, Cuttable, join
 from dynexplore.formats._shared.format_reader import FormatReader
 from dynexplore.formats._shared.videos import VideoPlace
+from dynexplore.formats.lerobot.cameras import depth_of
 from dynexplore.sampling.as_lerobot.dataset import VIDEO_FILE_MB, AsLeRobot
 
 EDITABLE = ("av1", "h264", "hevc")  # The codecs that LeRobot's tools can cut.
@@ -70,7 +71,7 @@ class CameraWriter:
         self._view, self._key, self._codec, self._is_v2 = view, key, codec, is_v2
         [self._name] = view.keys[key]
         self._rate = Fraction(view.fps).limit_denominator(10_000)
-        self._is_depth = view.form(key).unit is not None
+        self._depth = depth_of(view.features[key])
 
     def write(self, root: Path, path_of: Callable[[int], Path], *, progress: bool) -> Written:
         feature = self._view.features[self._key]
@@ -78,19 +79,17 @@ class CameraWriter:
         if not isinstance(films := self._stored_films(), str):
             return self._joined(films, path_of, known, None)
         height, width, _ = feature["shape"]
-        if self._is_depth:
-            raise ValueError(
-                f"{self._name} is depth, which can be copied but not encoded afresh, and {films}. "
-                "Leave it out with fields=."
-            )
         if height % 2 or width % 2:
             raise ValueError(
                 f"A video needs an even height and width; {self._name} would be {height} x {width}. "
                 'Pass such a size, or cameras="png".'
             )
-        view, encoder = self._view, ENCODERS[self._codec or ("h264" if self._is_v2 else "av1")]
+        view, codec = self._view, self._codec or ("h264" if self._is_v2 else "av1")
+        encoder = Encoder.of_depth(self._depth) if self._depth else ENCODERS[codec]
         pieces = [stretch.piece(view.data, self._name) for stretch in view.episodes]
         settings = encoder.settings | {"fast_decode": 0, "video_backend": "pyav", "extra_options": {}}
+        # A depth camera's limits still hold, and its encoder is LeRobot's own again.
+        known = known if self._depth else {f"video.{name}": value for name, value in settings.items()}
         with (
             tempfile.TemporaryDirectory(dir=root) as folder,
             closing(encode(view.data.reader, pieces, view.size, encoder, self._rate, Path(folder))) as parts,
@@ -102,7 +101,7 @@ class CameraWriter:
                 Film([Clip(own, 0, len(own.shown)) for own in map(Cuttable, videos)], [range(stretch.length)])
                 for videos, stretch in zip(bar, view.episodes, strict=True)
             ]
-            return self._joined(encoded, path_of, {f"video.{name}": v for name, v in settings.items()}, films)
+            return self._joined(encoded, path_of, known, films)
 
     def _stored_films(self) -> list[Film] | str:
         """Each episode in the source's own videos, or why they cannot be used."""
@@ -127,7 +126,7 @@ class CameraWriter:
         return films
 
     def _obstacle(self, source: Cuttable, first: Cuttable) -> str | None:
-        if source.codec not in (EDITABLE if self._codec is None or self._is_depth else [self._codec]):
+        if source.codec not in (EDITABLE if self._codec is None or self._depth else [self._codec]):
             return f"its codec is {source.codec}"
         if (source.codec, source.pixel_format) != (first.codec, first.pixel_format):
             return "its videos differ in their codec or pixel format"
@@ -149,7 +148,7 @@ class CameraWriter:
         found |= {"fps": self._view.fps, "channels": channels}
         info = {name: value for name, value in known.items() if not name.startswith("audio.")}
         info |= {f"video.{name}": value for name, value in found.items()}
-        return Written(places, info | {"has_audio": False, "is_depth_map": self._is_depth}, why_encoded)
+        return Written(places, info | {"has_audio": False, "is_depth_map": bool(self._depth)}, why_encoded)
 
 
 def _in_files(films: Sequence[Film]) -> tuple[list[list[Clip]], list[tuple[int, int]]]:

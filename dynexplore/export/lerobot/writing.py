@@ -72,7 +72,9 @@ def _changed_fields(view: AsLeRobot, videos: Mapping[str, Written]) -> Iterator[
             yield Problem(
                 parts[0], "its rows have several axes, on which LeRobot's delete and split tools fail"
             )
-        if key in videos and (why := videos[key].why_encoded):
+        if (
+            key in videos and (why := videos[key].why_encoded) and not view.form(key).unit
+        ):  # Depth loses nothing.
             yield Problem(
                 parts[0], f"it is encoded as {videos[key].info['video.codec']}, which is lossy, since {why}"
             )

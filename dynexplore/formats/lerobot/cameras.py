@@ -79,7 +79,7 @@ class Camera:
         self._decoders = decoders
         self._by_index, self._is_late = by_index, is_late
         self._files: dict[str, VideoFile] = {}
-        self.depth = _depth_of(info["features"][key])
+        self.depth = depth_of(info["features"][key])
 
     def attach(
         self,
@@ -214,7 +214,7 @@ def _about(feature: Any) -> Json:
     return {key: value for part in parts if isinstance(part, dict) for key, value in part.items()}
 
 
-def _depth_of(feature: Any) -> Depth | None:
+def depth_of(feature: Any) -> Depth | None:
     """The defaults are LeRobot's own."""
     if (unit := depth_unit(feature)) is None:
         return None

@@ -35,7 +35,7 @@ class AsLeRobot:
     """Each run of usable steps is an episode, and the splits lie one after another.
 
     Args:
-        keys: From ``lerobot_keys``.
+        keys: From ``keys_of``.
         size: The height and width of every camera.
         as_video: Whether colour cameras are ``"video"`` or ``"image"``. By default the source decides.
 

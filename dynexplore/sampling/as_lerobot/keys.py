@@ -23,18 +23,6 @@ Names = str | Iterable[str] | None
 Keys = dict[str, tuple[str, ...]]
 
 
-def lerobot_keys(
-    data: TrajectorySet,
-    fields: Names = None,
-    *,
-    state: Names = None,
-    action: Names = None,
-    environment_state: Names = None,
-) -> Keys:
-    """``keys_of``, for reading in place. A LeRobot dataset keeps its own names, as it does in LeRobot's loader."""
-    return keys_of(data, fields, state, action, environment_state, renames=data.format != "lerobot")
-
-
 def keys_of(
     data: TrajectorySet,
     fields: Names,
