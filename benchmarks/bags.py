@@ -153,7 +153,7 @@ def conversion(folder: Path) -> Iterator[Row]:
     streaming = theirs("streaming", streaming_encoding=True, encoder_queue_maxsize=5 * FPS)
     measure = "Converting 10 s of two cameras to LeRobot"
     yield faster(measure, av1["seconds"], "Plain script, LeRobot's defaults", theirs("defaults"), 2)
-    yield faster(f"{measure}, again", av1["seconds"], "Plain script, with streaming", streaming, 2)
+    yield faster(measure, av1["seconds"], "Plain script, with streaming", streaming, 2)
     yield faster(
         f'{measure}, `cameras="h264"`', h264["seconds"], "Plain script, with streaming AV1", streaming, 2
     )

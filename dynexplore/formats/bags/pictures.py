@@ -69,9 +69,10 @@ def form_of(members: Members) -> Form:
         return Form((*_raw_size(members, 0), colours), np.dtype(dtype), unit)
     try:
         with Image.open(io.BytesIO(_picture_file(members, 0)), formats=IMAGE_FORMATS) as image:
-            shape, mode = (image.height, image.width, 1 if image.mode[0] in "LIF" else 3), image.mode
+            size, mode = (image.height, image.width), image.mode
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise DatasetError(f"its first picture says that it is {said!r}, and is no JPEG or PNG.") from error
+    shape = (*_checked_size(*size), 1 if mode[0] in "LIF" else 3)
     return Form(
         shape, np.dtype("f4" if unit == "m" or mode == "F" else "u2" if mode[0] == "I" else "u1"), unit
     )
@@ -155,7 +156,10 @@ def _number(members: Members, name: str, n: int) -> int:
 
 
 def _raw_size(members: Members, n: int) -> tuple[int, int]:
-    height, width = _number(members, "height", n), _number(members, "width", n)
+    return _checked_size(_number(members, "height", n), _number(members, "width", n))
+
+
+def _checked_size(height: int, width: int) -> tuple[int, int]:
     if not 0 < min(height, width) <= max(height, width) <= MAX_SIDE:
         raise DatasetError(
             f"a picture claims {height:,} x {width:,} pixels; a side may have 1 to {MAX_SIDE:,}."

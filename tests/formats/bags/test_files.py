@@ -223,6 +223,13 @@ def test_any_changed_byte_gives_a_dataset_or_a_named_error(tmp_path, writer):
                 assert_same(found, {name: rows[:5] for name, rows in EXPECTED.items()})
 
 
+def test_a_type_whose_name_is_no_text_is_damage(tmp_path):
+    path = data_file(write_ros2(tmp_path / "run", teleoperation(0.5)))
+    path.write_bytes(path.read_bytes().replace(b"JointState", b"Joint\xfftate"))
+    with pytest.raises(dx.DatasetError, match=f"{path} is damaged"):
+        opened(path)
+
+
 def test_a_file_that_is_compressed_whole_says_how_to_open_it(tmp_path):
     with pytest.raises(dx.DatasetError, match=r"run.db3.zstd is compressed as a whole.*`zstd -d`"):
         opened(write_ros2(tmp_path / "run", teleoperation(), compression="FILE"))

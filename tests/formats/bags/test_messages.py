@@ -118,6 +118,16 @@ def test_topics_that_are_no_signal_are_listed_and_left_out(tmp_path):
     assert len(data.fields) == 4 and ", ".join(others) in problems(data)
 
 
+def test_members_that_change_with_every_message_are_refused_before_they_fill_memory(tmp_path):
+    messages = [
+        Message("/ids", "Tracks", time, f'{{"id{n}": 1}}'.encode()) for n, time in enumerate(ticks(10**4, 1))
+    ]
+    encoding = "json", "", None, bags.serialized
+    path = write_mcap(tmp_path / "run", messages, encoding=encoding, chunk_size=10**6)
+    with pytest.raises(dx.DatasetError, match="more members than the limit of 6,710"):
+        dx.open_dataset(path, topics={"ids": "/ids"})
+
+
 def test_schemas_may_be_idl(tmp_path):
     text = (
         "=" * 80

@@ -7,10 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore.data.slots import Indices
+from dynexplore.errors import DatasetError
 from dynexplore.formats.bags.files.index import Batch, Bytes, numbers_at
 
 MAX_DEPTH = 32  # Of members within members.
 MAX_MEMBERS = 20_000  # Of one message. A list of numbers counts as one.
+MAX_CELLS = 1 << 26  # Members times messages of a batch. Only members that few messages have can reach it.
 
 Path = tuple[str | int, ...]  # Such as ("poses", 0, "position", "x").
 ALL: tuple[Path, ...] = ((),)
@@ -76,6 +78,13 @@ class Wanted:
 
     def touches(self, path: Path) -> bool:
         return path in self._ways or self.includes(path)
+
+
+def check_members(members: int, messages: int) -> None:
+    if members > (limit := min(MAX_MEMBERS, MAX_CELLS // messages)):
+        raise DatasetError(
+            f"its messages have more members than the limit of {limit:,}. Choose some by their path."
+        )
 
 
 def spelled(path: Path) -> str:

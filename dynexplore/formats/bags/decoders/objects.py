@@ -11,7 +11,7 @@ from mcap.exceptions import McapError
 
 from dynexplore._base import extras
 from dynexplore.errors import DatasetError
-from dynexplore.formats.bags.decoders.columns import MAX_DEPTH, MAX_MEMBERS, Column, Columns, Path, Wanted
+from dynexplore.formats.bags.decoders.columns import MAX_DEPTH, Column, Columns, Path, Wanted, check_members
 from dynexplore.formats.bags.files.index import Batch, Schema
 
 # By protobuf's number of each C++ type. An enum is its number.
@@ -42,8 +42,7 @@ class _ObjectDecoder:
                 continue
             for path, value, dtype in self._leaves(message, (), None, asked):
                 found[path][number] = value, dtype
-                if len(found) > MAX_MEMBERS:
-                    raise DatasetError(f"its messages have more members than the limit of {MAX_MEMBERS:,}.")
+                check_members(len(found), len(batch.rows))
         return Columns({path: _column(own, is_broken) for path, own in found.items()}, is_broken)
 
     def _leaves(self, value: Any, path: Path, dtype: str | None, wanted: Wanted) -> Iterator[Any]:

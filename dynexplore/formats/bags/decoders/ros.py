@@ -11,7 +11,7 @@ from rosbags.typesys.msg import normalize_msgtype
 
 from dynexplore.data.slots import Indices
 from dynexplore.errors import DatasetError
-from dynexplore.formats.bags.decoders.columns import MAX_DEPTH, MAX_MEMBERS, Column, Columns, Path, Wanted
+from dynexplore.formats.bags.decoders.columns import MAX_DEPTH, Column, Columns, Path, Wanted, check_members
 from dynexplore.formats.bags.files.index import Batch, Schema, numbers_at
 
 MAX_DEFINITION_BYTES = 1 << 20
@@ -89,9 +89,8 @@ class _Walk:
 
     def over(self, node: Node, path: Path, rows: Indices, at: Indices) -> Indices:
         """Notes what is wanted of a member, and gives the places after it."""
-        if (visited := self._visited + 1) > MAX_MEMBERS:
-            raise DatasetError(f"a message has more members than the limit of {MAX_MEMBERS:,}.")
-        self._visited = visited
+        self._visited += 1
+        check_members(self._visited, len(self._ends))
         if isinstance(node, dict):
             for name, member in node.items():
                 at = self.over(member, (*path, name), rows, at)

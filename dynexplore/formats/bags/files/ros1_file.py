@@ -30,7 +30,7 @@ from dynexplore.formats.bags.files.index import (
 from dynexplore.io import files
 
 MAGIC = b"#ROSBAG V2.0\n"
-_MALFORMED = (EOFError, KeyError, ValueError, struct.error)
+_MALFORMED = (EOFError, KeyError, OverflowError, ValueError, struct.error)
 
 Read = Callable[[int, int], bytes]  # So many bytes, from there on.
 
@@ -73,7 +73,10 @@ def read_index(file: files.WatchedFile) -> Index:
         except _MALFORMED:
             found = _Contents(file, stream)  # The chunks say all that the index does.
         found.scan(first)
-        return found.index()
+        try:
+            return found.index()
+        except _MALFORMED as error:
+            raise DatasetError(f"{file.path} is damaged: {error}.") from error
 
 
 class _Contents:

@@ -129,7 +129,7 @@ def _connected(file: files.WatchedFile) -> Iterator[apsw.Connection]:
                 database.config(apsw.SQLITE_DBCONFIG_ENABLE_VIEW, 0)  # A view could be a query without end.
                 database.pragma("writable_schema", True)  # Or a file that was cut short is refused whole.
                 yield database
-        except apsw.Error as error:
+        except (apsw.Error, UnicodeDecodeError) as error:
             raise DatasetError(f"{file.path} is damaged, or is no ROS 2 recording ({error}).") from error
 
 
