@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from dynexplore._base.progress import ticking
 from dynexplore.analysis.chunks import is_chunked, read_chunks
 from dynexplore.analysis.signals import DEFAULT_CHANNELS, Channels, Signal, read_signals
-from dynexplore.data.catalog import bare_name
+from dynexplore.data.catalog import bare_name, extra_rows
 from dynexplore.data.step_columns import read_usable
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
@@ -84,9 +84,9 @@ def prediction_errors(
 ) -> pd.DataFrame:
     """How far each trajectory's predictions are from the truth, as in ``{"qd": "qd_pred"}``. Indexed by ID.
 
-    Row t of a prediction is compared with row t of the truth. A step's error is the root mean square over all
-    channels. The columns are ``error``, the same over all steps; ``worst_error``; and ``worst_step``. Steps that
-    are excluded or not valid do not count, nor do those whose prediction is NaN.
+    Row t of a prediction is compared with row t of the truth, a state's final row too. A step's error is the
+    root mean square over all channels. The columns are ``error``, the same over all steps; ``worst_error``; and
+    ``worst_step``. Steps that are excluded or not valid do not count, nor do those whose prediction is NaN.
 
     A prediction whose row is ``[H, C]``, where the truth's is ``[C]``, is a chunk. Its slot h at step t is compared
     with the truth at t + h, if that is in the same run, and the step's error is over those slots too.
@@ -110,22 +110,29 @@ def prediction_errors(
 
 
 def _squared_errors(data: TrajectorySet, id: str, pairs: Mapping[str, str]) -> NDArray[np.float64]:
-    """``[T]``: the mean over all channels, or NaN at a step that does not count."""
-    by_channel = [_channel_squares(data, id, *pair) for pair in pairs.items()]
-    squares: NDArray[np.float64] = np.concatenate(by_channel, axis=1).mean(axis=1)
+    """``[T + 1]``: the mean over all channels, or NaN at a step that does not count.
+
+    Only states have the final row. It counts if the last step, which leads to it, does.
+    """
+    by_pair = [_channel_squares(data, id, *pair) for pair in pairs.items()]
+    squares: NDArray[np.float64] = np.concatenate(by_pair, axis=1).mean(axis=1)
+    if final := [own[-1] for own in by_pair if not np.isnan(own[-1]).all()]:
+        squares[-1] = np.concatenate(final).mean()
     if (usable := read_usable(data.select([id]))) is not None:
-        squares[~usable] = np.nan
+        squares[~np.append(usable, usable[-1])] = np.nan
     return squares
 
 
 def _channel_squares(data: TrajectorySet, id: str, truth: str, other: str) -> NDArray[np.float64]:
-    """``[T, C]``: each channel's squared error. For a chunk, that is the mean over its slots."""
+    """``[T + 1, C]``: each channel's squared error, or NaN without a row. For a chunk, the mean over its slots."""
+    squares = np.full((data.length_of(id) + 1, data.fields[truth].channels), np.nan)
     if is_chunked(data, truth, other):
-        return read_chunks(data, id, truth, other).squares()
-    length = data.length_of(id)
-    real, predicted = (data.read(id, name, 0, length).reshape(length, -1) for name in (truth, other))
+        squares[:-1] = read_chunks(data, id, truth, other).squares()
+        return squares
+    rows = data.length_of(id) + min(extra_rows(truth), extra_rows(other))
+    real, predicted = (data.read(id, name, 0, rows).reshape(rows, -1) for name in (truth, other))
     with np.errstate(invalid="ignore", over="ignore"):
-        squares: NDArray[np.float64] = np.square(predicted.astype(float) - real)
+        squares[:rows] = np.square(predicted.astype(float) - real)
     return squares
 
 
