@@ -1,7 +1,7 @@
 """What the slots of one item hold: its numbers at each stage of the pipeline, and its pictures as delivered."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from dynexplore.analysis.stages import Path, functions_of, is_same, path_in, tensors_of
 from dynexplore.data.catalog import bare_name
 from dynexplore.data.meaning import colour_axis
 from dynexplore.data.trajectories import TrajectorySet
@@ -17,6 +18,7 @@ from dynexplore.sampling.keys import Key, resolve
 from dynexplore.sampling.view import SamplerView
 
 NAMED_CHANNELS = 512
+IN_BATCH = "in the batch"
 FITTED = {"stretch": "resized", "pad": "padded", "crop": "cropped"}
 
 
@@ -31,12 +33,20 @@ class Stage:
 
 @dataclass(frozen=True)
 class Numbers:
-    """A key in the slots of ``group``, from its stored ``fields`` to what is delivered, which is the last stage."""
+    """A key in the slots of ``group``, from its stored ``fields`` to the last stage that has those slots.
+
+    Attributes:
+        key, path: Its name in the pipeline, and its place in the batch.
+        combined: What the batch holds instead, where a preset makes one value of the slots.
+    """
 
     group: str
     name: str
     fields: list[str]
     stages: list[Stage]
+    key: Any = None
+    path: Path | None = None
+    combined: NDArray[Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -47,10 +57,12 @@ class Pictures:
     name: str
     delivered: NDArray[Any]
     fitting: str
+    key: Any = None
+    field: str = ""
 
 
 @dataclass(frozen=True)
-class Contents:
+class SampleContents:
     """``batch`` has this item alone."""
 
     numbers: list[Numbers] = field(default_factory=list)
@@ -58,42 +70,47 @@ class Contents:
     batch: Any = None
 
 
-def read_contents(view: SamplerView, index: int) -> Contents:
+def read_contents(view: SamplerView, index: int) -> SampleContents:
     data, plan = view.trajectories, view.plan([index])
     stages = view.pipeline.stages(plan)
-    # No copy, so that the slots that a preset fills as it arranges its batch show as filled.
-    contents = Contents(batch=view.arrange({name: own[-1][1] for name, own in stages.items()}, plan))
+    contents = SampleContents(
+        batch=view.arrange({name: own[-1][1].clone() for name, own in stages.items()}, plan)
+    )
     for name, key in view.pipeline.keys.items():
         own = [(stage, values[0].numpy(force=True)) for stage, values in stages[name]]
         # A window's keys are full names of fields, and a context's may be paths into a TensorDict.
         title = name if isinstance(name, str) else ".".join(name)
         title = bare_name(title) if title != key.group and title in data.fields else title
         if key.is_picture:
-            contents.pictures.extend(_pictures(data, key, title, own[-1][1]))
+            contents.pictures.extend(_pictures(data, name, key, title, own[-1][1]))
         else:
             fields = [feed.field for feed in key.feeds]
-            contents.numbers.append(Numbers(key.group, title, fields, list(_stages(data, key, own))))
+            numbers = Numbers(key.group, title, fields, list(_stages(data, key, own)), name)
+            contents.numbers.append(_as_in_batch(numbers, contents.batch, stages[name][-1][1]))
     return contents
 
 
-def fittings(contents: Contents) -> str:
+def fittings(contents: SampleContents) -> str:
     """A remark on the pictures that are not delivered at their stored size, if there are any."""
     return " ".join(f"{camera.name}: {camera.fitting}." for camera in contents.pictures if camera.fitting)
 
 
 def skipped_functions(dataset: object) -> str:
     """A remark on the user's functions that training runs and a view does not, if there are any."""
-    names = " and ".join(name for name in ("transform", "augment") if getattr(dataset, name, None))
+    names = " and ".join(functions_of(dataset))
     return names and f"This is the sample before your {names}, which only training runs."
 
 
-def leaves(batch: Any, path: str = "batch") -> Iterator[tuple[str, Any]]:
-    """Each tensor or list of a batch, with the Python that reaches it."""
-    if isinstance(batch, Mapping | tuple):
-        for key, member in batch.items() if isinstance(batch, Mapping) else enumerate(batch):
-            yield from leaves(member, f"{path}[{key!r}]")
-    elif isinstance(batch, torch.Tensor | list):
-        yield path, batch
+def _as_in_batch(numbers: Numbers, batch: Any, values: torch.Tensor) -> Numbers:
+    """A preset may still change a key as it arranges its batch."""
+    path = path_in(batch, numbers.key, values)
+    if path is None or is_same(found := dict(tensors_of(batch))[path], values):
+        return dataclasses.replace(numbers, path=path)
+    last, arranged = numbers.stages[-1], found.numpy(force=True)
+    if arranged.size != last.values.size:
+        return dataclasses.replace(numbers, path=path, combined=arranged.ravel())
+    stage = Stage(IN_BATCH, last.labels, arranged.reshape(last.values.shape))
+    return dataclasses.replace(numbers, path=path, stages=[*numbers.stages, stage])
 
 
 def _stages(data: TrajectorySet, key: Key, stages: list[tuple[str, NDArray[Any]]]) -> Iterator[Stage]:
@@ -108,7 +125,9 @@ def _stages(data: TrajectorySet, key: Key, stages: list[tuple[str, NDArray[Any]]
         yield Stage(name, labels, values.reshape(len(values), form.channels))
 
 
-def _pictures(data: TrajectorySet, key: Key, title: str, delivered: NDArray[Any]) -> Iterator[Pictures]:
+def _pictures(
+    data: TrajectorySet, name: Any, key: Key, title: str, delivered: NDArray[Any]
+) -> Iterator[Pictures]:
     """Joined cameras are shown one by one."""
     parts = key.parts if key.form == key.stored else ()  # An operation may have mixed them.
     ends = np.cumsum([part[key.join_axis] for part in parts], dtype=np.int64)[:-1]
@@ -116,4 +135,6 @@ def _pictures(data: TrajectorySet, key: Key, title: str, delivered: NDArray[Any]
         shape, fitting = data.fields[feed.field].shape, ""
         if feed.size and (stored := picture_size(shape, colour_axis(shape))) != feed.size:
             fitting = f"{stored[0]}×{stored[1]} {FITTED[feed.fit]} to {feed.size[0]}×{feed.size[1]}"
-        yield Pictures(key.group, bare_name(feed.field) if len(ends) else title, part, fitting)
+        yield Pictures(
+            key.group, bare_name(feed.field) if len(ends) else title, part, fitting, name, feed.field
+        )

@@ -1,14 +1,15 @@
 """The usual ways to sample a dataset, each as the call that makes it."""
 
-import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import dynexplore
 from dynexplore.analysis.pictures import cameras
 from dynexplore.analysis.signals import choose_channels
 from dynexplore.data.catalog import bare_name
 from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.sampling import presets
+from dynexplore.sampling.samples import Samples
 
 CAMERAS = 2
 
@@ -17,18 +18,19 @@ CAMERAS = 2
 class Call:
     """``dx.<function>(data, *arguments, **options)``. Running it and writing it out cannot disagree."""
 
-    function: str
+    function: Callable[..., Any]
     arguments: tuple[Any, ...]
     options: dict[str, Any]
 
     def run(self, data: TrajectorySet) -> Any:
         """Without a cache, since a view reads few samples."""
-        function: Any = functools.reduce(getattr, self.function.split("."), dynexplore)
-        return function(data, *self.arguments, **self.options, cache=None)
+        return self.function(data, *self.arguments, **self.options, cache=None)
 
     def code(self, data: str) -> str:
         options = (f"{name}={value!r}" for name, value in self.options.items())
-        return f"dx.{self.function}({', '.join([data, *map(repr, self.arguments), *options])})"
+        name = self.function.__name__
+        namespace = "dx" if isinstance(self.function, type) else "dx.presets"
+        return f"{namespace}.{name}({', '.join([data, *map(repr, self.arguments), *options])})"
 
 
 def conventions(data: TrajectorySet, split: str | None, history: int, horizon: int) -> dict[str, Call]:
@@ -40,19 +42,19 @@ def conventions(data: TrajectorySet, split: str | None, history: int, horizon: i
     observed = _short_names(data, [*cameras(data)[:CAMERAS], *(data.fields_of("state") or plotted[:1])])
     offsets = dict.fromkeys(observed, range(1 - history, 1)) | dict.fromkeys(actions, range(horizon))
     options = {"split": split}
-    calls = {"Samples": Call("Samples", (offsets,), options)}
+    calls = {"Samples": Call(Samples, (offsets,), options)}
     if dt := data.dt:
         seconds = {name: [round(offset * dt, 6) for offset in steps] for name, steps in offsets.items()}
-        calls["LeRobot"] = Call("presets.lerobot", (seconds,), options)
+        calls["LeRobot"] = Call(presets.lerobot, (seconds,), options)
     sizes = history + horizon - 1, history - 1, horizon // 2  # It carries out about half of each chunk.
-    calls["Diffusion Policy"] = Call("presets.diffusion_policy", sizes, {"keys": list(offsets), **options})
+    calls["Diffusion Policy"] = Call(presets.diffusion_policy, sizes, {"keys": list(offsets), **options})
     if data.format == "robomimic" and (
         obs := [n.removeprefix("obs.") for n in observed if n.startswith("obs.")]
     ):
         lengths = {"frame_stack": history, "seq_length": horizon, "get_pad_mask": True}
-        calls["robomimic"] = Call("presets.robomimic", (obs, actions), lengths | options)
+        calls["robomimic"] = Call(presets.robomimic, (obs, actions), lengths | options)
     if data.has_field("observations.qpos") and cameras(data):
-        calls["ACT"] = Call("presets.act", (horizon,), options)
+        calls["ACT"] = Call(presets.act, (horizon,), options)
     return calls
 
 

@@ -1,9 +1,10 @@
 """The table of trajectories, filtered and sorted."""
 
+import math
 import operator
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -25,12 +26,23 @@ _COMPARISONS = {
 _CONDITION = re.compile(rf"\s*({'|'.join(_COMPARISONS)})?\s*(.*?)\s*", re.DOTALL)
 
 
+SUSPICIOUS_SHARE = 0.15
+# What ``Filter.show`` can be, in words.
+KINDS = {
+    "": "all trajectories",
+    "unreviewed": "unreviewed",
+    "suspicious": "most suspicious",
+    "new": "new since the save",
+    "excluded": "excluded",
+}
+
+
 @dataclass(frozen=True)
 class Filter:
     """Which trajectories to keep. The default keeps all.
 
     ``condition`` applies to the column ``key``: ``> 0.5`` or ``3`` for numbers, ``true`` for flags, and for
-    text a part of it, or ``= all of it``.
+    text a part of it, or ``= all of it``. ``show`` is one of ``KINDS``.
     """
 
     search: str = ""
@@ -39,56 +51,78 @@ class Filter:
     longest: int | None = None
     key: str = ""
     condition: str = ""
+    show: str = ""
 
-    def keeps(self, table: pd.DataFrame) -> NDArray[np.bool_]:
-        """A mask over the rows of ``TrajectorySet.table()``. ValueError if ``condition`` makes no sense."""
+    def keeps(self, listing: "TrajectoryList") -> NDArray[np.bool_]:
+        """A mask over ``listing.columns``. ValueError if ``condition`` makes no sense."""
+        table = listing.columns
         keep = table["length"].between(self.shortest, np.inf if self.longest is None else self.longest)
         if self.search.strip():
             keep &= table["id"].astype(str).str.contains(self.search.strip(), case=False, regex=False)
         if self.split:
             keep &= table["split"] == self.split
-        if self.key and self.condition.strip():
-            keep &= _meets(table[self.key], self.key, self.condition)
+        if self.key:
+            column = table[self.key]
+            keep &= _meets(column, self.key, self.condition) if self.condition.strip() else True
+        if self.show:
+            keep &= table["id"].isin(listing.ids_of_kind(self.show))
         return keep.to_numpy(bool)
 
 
 @dataclass(frozen=True, eq=False)
-class Listing:
+class TrajectoryList:
     """A dataset under a filter, with the trajectories that are ``dropped`` still listed.
 
     Attributes:
-        table: ``data.table()``.
+        read_table: Gives ``data.table()``, which takes long for a vast dataset, and is called only if needed.
         dropped: Why each of them is excluded.
         measured: Further columns, indexed by ID.
         sort: The column to sort by, or "" for the stored order.
+        new: The trajectories that were collected after the decisions were saved.
+        verdicts: The names of the labels by which a trajectory counts as reviewed.
     """
 
     data: TrajectorySet
-    table: pd.DataFrame
-    filter: Filter = field(default_factory=Filter)
-    dropped: Mapping[str, str] = field(default_factory=dict)
-    measured: pd.DataFrame | None = None
-    sort: str = ""
-    descending: bool = False
+    read_table: Callable[[], pd.DataFrame]
+    dropped: Mapping[str, str]
+    measured: pd.DataFrame | None
+    filter: Filter
+    sort: str
+    descending: bool
+    new: Collection[str]
+    verdicts: Collection[str]
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        return self.read_table()
 
     @cached_property
     def columns(self) -> pd.DataFrame:
         """``table`` and ``measured`` side by side."""
         if self.measured is None:
             return self.table
-        clashes = {name: f"{name} (measured)" for name in self.measured if name in self.table}
-        return self.table.join(self.measured.rename(columns=clashes), on="id")
+        shown = self.measured.drop(columns="stands_out", errors="ignore")
+        clashes = {name: f"{name} (measured)" for name in shown if name in self.table}
+        return self.table.join(shown.rename(columns=clashes), on="id")
 
     @cached_property
     def rows(self) -> pd.DataFrame:
-        """The rows that pass the filter, as sorted."""
-        rows = self.columns if self.filter == Filter() else self.columns[self.filter.keeps(self.columns)]
+        """The rows that pass the filter, as sorted. The suspicious come worst first, unless a sort is chosen."""
+        rows = self.columns if self.filter == Filter() else self.columns[self.filter.keeps(self)]
+        if self.filter.show == "suspicious" and not self.sort and "suspicion" in rows:
+            return sort_rows(rows, "suspicion", descending=True)
         return sort_rows(rows, self.sort or None, descending=self.descending)
+
+    @cached_property
+    def ids(self) -> Sequence[str]:
+        """Those of ``rows``."""
+        is_as_stored = self.filter == Filter() and not self.sort and not self.descending
+        return self.data.ids if is_as_stored else self.rows["id"].tolist()
 
     @cached_property
     def places(self) -> dict[str, int]:
         """Where each ID is in ``rows``."""
-        return {id: place for place, id in enumerate(self.rows["id"].tolist())}
+        return {id: place for place, id in enumerate(self.ids)}
 
     @cached_property
     def varying(self) -> list[str]:
@@ -105,33 +139,35 @@ class Listing:
         keys = [key for key in self.varying if key in self.table and key not in scores]
         return [key for key in keys if self.table[key].notna().all()]
 
-    def page(self, id: str | None, size: int) -> tuple[int, pd.DataFrame]:
-        """The page of ``rows`` that holds a trajectory, or else the first, with the place of its first row."""
+    def reviewed(self) -> set[str]:
+        """Those that are excluded, or have a verdict."""
+        labels = self.data.decisions.labels
+        return {
+            *self.dropped,
+            *(id for id, own in labels.items() if any(name in own for name in self.verdicts)),
+        }
+
+    def ids_of_kind(self, kind: str) -> Collection[str]:
+        if kind == "unreviewed":
+            return set(self.data.ids) - self.reviewed()
+        if kind == "suspicious":
+            if self.measured is None or "suspicion" not in self.measured:
+                return ()
+            suspicion = self.measured["suspicion"]
+            most = max(math.ceil(SUSPICIOUS_SHARE * len(suspicion)), int((self.measured["why"] != "").sum()))
+            return suspicion.nlargest(most).index.tolist()
+        return list(self.new if kind == "new" else self.dropped)
+
+    def page(self, id: str | None, size: int) -> tuple[int, Sequence[str]]:
+        """The page of ``ids`` that holds a trajectory, or else the first, with the place of its first row."""
         first = self.places.get(id or "", 0) // size * size
-        return first, self.rows[first : first + size]
-
-    def neighbour(self, id: str | None, by: int) -> str | None:
-        """The trajectory ``by`` rows further on, or the nearest that there is."""
-        if not len(self.rows):
-            return None
-        return str(self.rows["id"].iloc[np.clip(self.places.get(id or "", 0) + by, 0, len(self.rows) - 1)])
-
-    def cleaned(self) -> TrajectorySet:
-        """The dataset without the trajectories that are dropped."""
-        data = self.data
-        for reason in dict.fromkeys(self.dropped.values()):
-            data = data.exclude(
-                [id for id, its_reason in self.dropped.items() if its_reason == reason], reason=reason
-            )
-        return data
+        return first, self.ids[first : first + size]
 
     def selected(self, cleaned: TrajectorySet) -> TrajectorySet:
         """Those of ``cleaned`` that pass the filter, in their stored order."""
-        return (
-            cleaned
-            if len(self.rows) == len(self.data)
-            else cleaned.select(filter(self.places.__contains__, cleaned.ids))
-        )
+        if self.filter == Filter() or len(self.ids) == len(self.data):
+            return cleaned
+        return cleaned.select(filter(self.places.__contains__, cleaned.ids))
 
 
 def sort_rows(table: pd.DataFrame, column: str | None, *, descending: bool = False) -> pd.DataFrame:

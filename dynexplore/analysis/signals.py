@@ -11,12 +11,14 @@ from dynexplore._base.wording import some
 from dynexplore.data.catalog import Field, extra_rows
 from dynexplore.data.decisions.record import Cut
 from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.errors import DatasetError
 
 Channels = Mapping[str, tuple[int, ...]]
 FieldChoice = str | Iterable[str] | Mapping[str, Sequence[int | str]] | None
 
 DEFAULT_FIELDS = 3
 DEFAULT_CHANNELS = 8
+LOOKED_AT, LOOKED_AT_STEPS = 3, 2000  # To tell which channels move.
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,35 @@ def choose_channels(data: TrajectorySet, choice: FieldChoice = None) -> Channels
         scores = data.score_fields[-1:]
         names = [*scores, *_first_look({name: data.fields[name] for name in names})][:DEFAULT_FIELDS]
     return {name: tuple(range(min(data.fields[name].channels, DEFAULT_CHANNELS))) for name in names}
+
+
+def moving_channels(data: TrajectorySet, choice: Iterable[str] | None = None) -> Channels:
+    """Like ``choose_channels``, but with channels that move and are no clocks, as a few trajectories show them.
+
+    If no fields are given, one in which nothing moves gives way to the next.
+    """
+    chosen = choose_channels(data, choice)
+    others = [name for name in plottable(data.fields) if data.fields[name].is_measured and name not in chosen]
+    moving: dict[str, tuple[int, ...]] = {}
+    for name in [*chosen, *(others[:DEFAULT_FIELDS] if choice is None else ())]:
+        if len(moving) < len(chosen) and (found := _moving(data, name)[:DEFAULT_CHANNELS]):
+            moving[name] = found
+    return (moving or chosen) if choice is None else {**chosen, **moving}
+
+
+def _moving(data: TrajectorySet, name: str) -> tuple[int, ...]:
+    field = data.fields[name]
+    moves = np.full(field.channels, name in data.score_fields)
+    for id in data.ids[:: max(1, len(data) // LOOKED_AT)][:LOOKED_AT]:
+        try:
+            rows = data.read(id, name, 0, min(field.block_rows, LOOKED_AT_STEPS))
+        except DatasetError:  # Whoever draws it names the damage.
+            continue
+        with np.errstate(invalid="ignore", over="ignore"):
+            changes = np.diff(rows.reshape(len(rows), field.channels).astype(np.float64), axis=0)
+            is_steady = np.isclose(changes, changes[:1], rtol=0.01, atol=0).all(axis=0)
+        moves |= ~is_steady  # A constant and a clock both change by the same amount at every step.
+    return tuple(np.flatnonzero(moves).tolist())
 
 
 def channel_number(name: str, field: Field, channel: int | str) -> int:

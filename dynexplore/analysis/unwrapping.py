@@ -7,21 +7,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-def is_a(subject: object, name: str) -> bool:
-    """``isinstance`` with one of our classes by its name, since importing it would import PyTorch."""
-    return any(
-        base.__name__ == name and base.__module__.startswith("dynexplore.") for base in type(subject).__mro__
-    )
+def is_a(subject: object, path: str) -> bool:
+    """``isinstance`` with one of our classes, such as ``"sampling.samples.Samples"``, without importing PyTorch.
+
+    Nothing can be of a class whose module has not been imported.
+    """
+    module, _, name = f"dynexplore.{path}".rpartition(".")
+    return isinstance(subject, getattr(sys.modules.get(module), name, ()))
 
 
 def unwrapped(given: Any) -> tuple[Any, NDArray[np.float64] | None]:
     """What a loader, ours or PyTorch's, reads from, and its weights if it has any. Anything else as it is."""
-    if is_a(given, "Loader"):
-        return given.samples, given.weights
+    if is_a(given, "sampling.loading.loader.Loader"):
+        return getattr(given.samples, "stream", given.samples), given.weights  # Contexts come from a stream.
     if not hasattr(given, "dataset"):
         return given, None
     inner, _ = unwrapped(given.dataset)
-    if not (is_a(inner, "BatchedDataset") or is_a(inner, "SequenceDataset")):
+    if not (
+        is_a(inner, "sampling.batched.BatchedDataset") or is_a(inner, "sources.iterable.SequenceDataset")
+    ):
         return given, None
     if not isinstance(given, sys.modules["torch.utils.data"].Subset):
         return inner, None

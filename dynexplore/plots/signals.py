@@ -62,6 +62,22 @@ def signal_panels(signals: Sequence[Signal], height: int = PANEL_HEIGHT, prefix:
     return [_panel(signal, height, "" if number else prefix) for number, signal in enumerate(signals)]
 
 
+def signal_title(signal: Signal) -> str:
+    title = signal.name
+    if len(signal.channels) < signal.field.channels:
+        title += f"  ({len(signal.channels)} of {signal.field.channels:,} channels)"
+    return title + (f"  (dashed: {signal.against[0]})" if signal.against else "")
+
+
+def not_finite_steps(signal: Signal, first: int, last: int, pixels: int) -> np.ndarray:
+    """The steps from ``first`` to ``last`` that hold a NaN or an infinity, at most one for each pixel."""
+    shown = signal.values[first : last + 1]
+    bad = np.flatnonzero((np.isinf(shown) if signal.is_sparse else ~np.isfinite(shown)).any(axis=1))
+    bad = bad[bad + first >= signal.first]
+    columns = np.searchsorted(bucket_starts(len(shown), pixels), bad, side="right")
+    return np.asarray(bad[np.unique(columns, return_index=True)[1]] + first)
+
+
 def _panel(signal: Signal, height: int, prefix: str) -> Panel:
     def draw(ax: Axes, area: Area) -> Legend:
         shown = signal.values[area.first : area.last + 1]
@@ -91,17 +107,11 @@ def _panel(signal: Signal, height: int, prefix: str) -> Panel:
             mark = ax.axvline(signal.worst, color=style.RED, linestyle=":", linewidth=1.2)
             entries.append((mark, f"worst step, {signal.worst:,}"))
         ax.grid(axis="y", color=area.theme.rule, linewidth=0.6)
-        known = np.where(np.isnan(shown), 0, shown) if signal.is_sparse else shown
-        return entries + _mark_nonfinite(ax, known, area, signal.first)
+        return entries + _mark_not_finite(ax, not_finite_steps(signal, area.first, area.last, area.pixels))
 
-    title = prefix + signal.name
-    if len(signal.channels) < signal.field.channels:
-        title += f"  ({len(signal.channels)} of {signal.field.channels:,} channels)"
-    if signal.against:
-        title += f"  (dashed: {signal.against[0]})"
     lines = [(label, *style.channel_look(number)) for number, label in enumerate(signal.labels)]
     return Panel(
-        title,
+        prefix + signal_title(signal),
         max(height, LINE_PIXELS * min(len(lines), 10)),
         draw,
         signal.field.unit or "value",
@@ -131,14 +141,9 @@ def _is_alone(values: np.ndarray) -> list[bool]:
     return list(~is_gap[1:-1] & is_gap[:-2] & is_gap[2:])
 
 
-def _mark_nonfinite(ax: Axes, shown: np.ndarray, area: Area, first: int) -> Legend:
-    if shown.dtype.kind != "f" or (finite := np.isfinite(shown)).all():
+def _mark_not_finite(ax: Axes, steps: np.ndarray) -> Legend:
+    if not len(steps):
         return []
-    bad = np.flatnonzero(~finite.all(axis=1))
-    if not len(bad := bad[bad + area.first >= first]):
-        return []
-    columns = np.searchsorted(bucket_starts(len(shown), area.pixels), bad, side="right")
-    steps = bad[np.unique(columns, return_index=True)[1]] + area.first
     along = ax.get_xaxis_transform()
     ax.vlines(steps, 0, 1, transform=along, color=style.RED, alpha=0.35, linewidth=1)
     [marks] = ax.plot(steps, np.full(len(steps), 0.95), "x", transform=along, color=style.RED, markersize=5)

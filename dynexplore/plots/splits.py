@@ -54,7 +54,7 @@ def split_lengths(data: DatasetLike, *, ax: Axes | None = None, theme: Theme = L
     ax = style.axes_or_new(ax, 460, 260, theme)
     style.dress(ax, theme, "Lengths", "steps per trajectory", "share of the split")
     lengths = {split: data.lengths[splits == split] for split in SPLIT_LOOKS}
-    _overlay(ax, lengths, theme, min(30, max(8, len(data) // 6)))
+    draw_histograms(ax, lengths, SPLIT_LOOKS, theme, min(30, max(8, len(data) // 6)))
     return style.figure_of(ax)
 
 
@@ -69,14 +69,17 @@ def split_channel(
     ax = style.axes_or_new(ax, 460, 260, theme)
     label = form.label(channel) if form.names or not form.shape else f"channel {form.label(channel)}"
     style.dress(ax, theme, field, label + (f" ({form.unit})" if form.unit else ""), "share of the split")
-    _overlay(ax, channel_values(data, field, channel), theme, 40)
+    draw_histograms(ax, channel_values(data, field, channel), SPLIT_LOOKS, theme, 40)
     return style.figure_of(ax)
 
 
-def _overlay(ax: Axes, samples: Mapping[str, NDArray[Any]], theme: Theme, bins: int) -> None:
+def draw_histograms(
+    ax: Axes, samples: Mapping[str, NDArray[Any]], looks: Mapping[str, style.Look], theme: Theme, bins: int
+) -> None:
+    """Several distributions over the same bins, each as shares of its own values."""
     samples = {
-        split: values.clip(-HUGE, HUGE) if values.dtype.kind == "f" else values
-        for split, values in samples.items()
+        name: values.clip(-HUGE, HUGE) if values.dtype.kind == "f" else values
+        for name, values in samples.items()
         if len(values)
     }
     if not samples:
@@ -88,11 +91,11 @@ def _overlay(ax: Axes, samples: Mapping[str, NDArray[Any]], theme: Theme, bins: 
     if all(values.dtype.kind in "iu" for values in samples.values()) and high - low < bins:
         edges = np.arange(low - 1, high + 3) - 0.5  # A bin for each whole number.
     entries: Legend = []
-    for split, values in samples.items():
-        look, shares = SPLIT_LOOKS[split], np.histogram(values, edges)[0] / len(values)
+    for name, values in samples.items():
+        look, shares = looks[name], np.histogram(values, edges)[0] / len(values)
         ax.stairs(shares, edges, fill=True, color=look.colour, alpha=0.15)
         outline = ax.stairs(shares, edges, color=look.colour, linestyle=look.dash, linewidth=1.5)
-        entries.append((outline, f"{split} ({len(values):,})"))
+        entries.append((outline, f"{name} ({len(values):,})"))
     ax.margins(y=0.35)  # Room for the legend.
     ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=bool(edges[1] - edges[0] == 1)))
     ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))

@@ -1,4 +1,4 @@
-"""Panels stacked over one axis of steps, at places known to the pixel, so that an overlay can line up."""
+"""Panels stacked over one axis of steps."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -33,6 +33,7 @@ class Area:
     dt: float | None = None
     width: int = PAPER_WIDTH
     theme: Theme = style.LIGHT
+    has_legend: bool = True
 
     @property
     def is_narrow(self) -> bool:
@@ -41,7 +42,7 @@ class Area:
     @property
     def right(self) -> int:
         """The margin for legends."""
-        return 14 if self.is_narrow else RIGHT
+        return (14 if self.is_narrow else RIGHT) if self.has_legend else 0
 
     @property
     def pixels(self) -> int:
@@ -90,22 +91,11 @@ def new_axes(panels: Sequence[Panel], area: Area, room: int = 0) -> list[Axes]:
     ]
 
 
-def wipe(axes: Sequence[Axes]) -> None:
-    """Remove what panels drew. The ticks stay, which take most of the time of new axes."""
-    for ax in axes:
-        for artist in (*ax.lines, *ax.collections, *ax.images, *ax.patches, *ax.texts):
-            artist.remove()
-        ax.relim()
-        ax.set_ylim(0, 1, auto=True)
-
-
-def draw_stack(
-    panels: Sequence[Panel], area: Area, axes: Axes | Sequence[Axes] | None = None, *, legends: bool = True
-) -> Figure:
+def draw_stack(panels: Sequence[Panel], area: Area, axes: Axes | Sequence[Axes] | None = None) -> Figure:
     """Draw the panels on a new figure, or on the caller's ``axes``, one for each."""
     if not panels:
         raise ValueError("There is nothing to draw: choose a field that has channels.")
-    room = LEGEND_ROWS if legends and area.is_narrow else 0
+    room = LEGEND_ROWS if area.is_narrow else 0
     given = new_axes(panels, area, room) if axes is None else [axes] if isinstance(axes, Axes) else list(axes)
     if len(given) != len(panels):
         raise ValueError(f"This figure has {len(panels)} panels and needs as many axes; got {len(given)}.")
@@ -127,7 +117,7 @@ def draw_stack(
                 handlelength=1,
                 **place,
             )
-        elif legends:
+        else:
             place = {"loc": "center left", "bbox_to_anchor": (1.005, 0.5), "labelspacing": 0.2}
             style.legend(ax, entries, area.theme, ncols=1 + (len(entries) - 1) // 9, **place)
     _label_time(given[-1], area)

@@ -56,6 +56,7 @@ SPLIT_LOOKS = {
     "validation": Look(ORANGE, "validation", "///", "dashed"),
     "test": Look(GREEN, "test", "...", "dotted"),
 }
+DATASET_LOOKS = Look(BLUE, "this dataset"), Look(ORANGE, "the other", "///", "dashed")
 REASON_LOOKS = {
     "real": Look(BLUE, "real"),
     "prefix_padding": Look(GREY, "repeated", "///"),

@@ -9,10 +9,9 @@ from dynexplore._base.wording import count, shorten
 from dynexplore.analysis.rejections import check_grid
 from dynexplore.plots import style
 from dynexplore.plots.style import Look
-from dynexplore.widgets import markup
-from dynexplore.widgets.markup import Markup, tag
-from dynexplore.widgets.parts import classed
-from dynexplore.widgets.view import STYLE
+from dynexplore.widgets.core import markup
+from dynexplore.widgets.core.markup import Markup, tag
+from dynexplore.widgets.core.page import STYLE
 
 LOOKS = {
     "accepted": Look(style.BLUE, "accepted"),
@@ -34,8 +33,10 @@ class CheckGrid(ipywidgets.HTML):
         recordable = sum(snapshot["recordable"] for snapshot in snapshots)
         cut = f" The first {len(lines)} are shown." if len(lines) < len(grid) else ""
         summary = markup.note(f"{recordable:,} of {count(len(grid), 'row')} may be recorded.{cut}")
-        super().__init__(STYLE + summary + tag("table", head, lines, css="dx-grid dx-checks"))
-        classed(self, "dx")
+        super().__init__(
+            f"<style>{STYLE}</style>" + summary + tag("table", head, lines, css="dx-grid dx-checks")
+        )
+        self.add_class("dx")
         self.errors: list[Exception] = []
 
 

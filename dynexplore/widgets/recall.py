@@ -21,7 +21,7 @@ def recall(name: str) -> Any:
         ) from None
 
 
-class Offers:
+class CodeReferences:
     """The objects that one explorer has named."""
 
     def __init__(self) -> None:

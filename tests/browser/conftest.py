@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.lab import Desk, Lab, running_lab, serving
+from tests.support.lab import Desk, running_lab
 
 
 @pytest.fixture(scope="package")
@@ -15,16 +15,3 @@ def shared_desk(tmp_path_factory):
 def desk(shared_desk):
     yield shared_desk
     assert shared_desk.clear() == []
-
-
-@pytest.fixture(params=["seed 0", "seed 3"])
-def desk_of_either_seed(request, shared_desk, tmp_path):
-    """For a test of the order of a widget's messages, which can depend on the kernel's hash seed."""
-    if request.param == "seed 0":
-        yield request.getfixturevalue("desk")
-        return
-    with serving(tmp_path, hash_seed=3) as address:
-        lab = Lab(shared_desk.lab.browser, address, tmp_path / "dynexplore-lab")
-        with lab.notebook(*Desk.CELLS, run=0) as page:
-            yield (desk := Desk(lab, page))
-            assert desk.clear() == []

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 import dynexplore as dx
-from tests.support.data import FAULTY
+from tests.support.data import ARM, FAULTY
 from tests.support.lab import (
     eventually,
     open_tab,
@@ -12,6 +12,7 @@ from tests.support.lab import (
     rectangles,
     settled,
     text_cut_off,
+    title,
     use_theme,
     visible,
 )
@@ -28,22 +29,37 @@ def test_users_text_stays_text_nothing_is_fetched_and_the_dark_theme_is_followed
     desk.page.on("request", lambda request: requests.append(request.url))
     page = desk.explore(repr(str(tmp_path)))
     expect(page.locator(".dx-bar span").first).to_have_text(HOSTILE)
-    page.locator(".dx-listing tr[data-action]").first.click()
-    expect(visible(page, ".dx-title").locator("b")).to_have_text(HOSTILE)
-    expect(visible(page, ".dx-margin span")).to_have_text(HOSTILE)
-    page.locator(".dx-reason-text input").fill(HOSTILE)
-    page.locator(".dx-exclude button").click()
-    for title in ("Rejections", "Masks", "Overview", "Trajectories"):
-        open_tab(page, title)
-    expect(page.locator(".dx-exclusions td").last).to_have_text(HOSTILE)
-    image = settled(page)
-    expect(page.locator(".dx img:not(.dx-picture), .dx mjx-container, .dx-error")).to_have_count(0)
+    page.locator(".dx-line").first.click()
+    expect(title(page)).to_have_text(HOSTILE)
+    expect(visible(page, ".dx-legend span")).to_have_text(HOSTILE)
+    page.locator(".dx-reason").fill(HOSTILE)
+    page.locator("[data-action=exclude]").click()
+    for name in ("Masks", "Trajectories", "Rejections", "Overview"):
+        open_tab(page, name)
+        settled(page)
+        expect(page.locator(".dx img[src=x], .dx mjx-container, .dx-error")).to_have_count(0)
+        if name == "Rejections":
+            expect(page.locator(".dx-exclusions td").nth(2)).to_have_text(HOSTILE)
+    image = page.locator(".dx-band-plot img")
     for theme, paper in (("Dark", 17), ("Light", 255)):
         use_theme(page, theme)
         eventually(lambda: pixels_of(image)[0, 0].tolist(), [paper] * 3)
     assert [
         url for url in requests if not url.removeprefix("blob:").startswith((desk.lab.origin, "data:"))
     ] == []
+
+
+def test_the_cameras_a_plot_and_the_keys_fit_on_a_small_screen(desk):
+    page = desk.explore(repr(str(ARM)), after="explorer.open_tab('Trajectories')", width=1366)
+    page.set_viewport_size({"width": 1366, "height": 768})
+    room = rectangles(page, ".jp-NotebookPanel-notebook")[0]["height"]
+    [whole], [hint], (camera, _), (plot, _) = (
+        rectangles(page, css) for css in (".dx", ".dx-hint", ".dx-screen", ".dx-panel")
+    )
+    assert (
+        whole["top"] < hint["top"] < camera["top"] < plot["bottom"] <= whole["top"] + room
+        and camera["height"] > 240
+    )
 
 
 def test_in_a_narrow_panel_no_number_or_label_is_cut_off(desk):
@@ -54,8 +70,8 @@ source.configure_sampling_budget(10**6, 10**6)"""
         "source, dx.SequenceSpecCfg(4, 12, 'segment')", before, "explorer.step = 30", width=480
     )
     assert rectangles(page, ".dx")[0]["width"] < 380
-    for title in ("Masks", "Quotas", "Trajectories", "Overview"):
-        open_tab(page, title)
+    for name in ("Masks", "Quotas", "Trajectories", "Overview"):
+        open_tab(page, name)
         settled(page)
         eventually(lambda: text_cut_off(page), [])
 
@@ -71,17 +87,12 @@ def test_a_notebook_without_its_kernel_says_to_run_the_cell(shared_desk, store):
         expect(page.locator(".jp-mod-dirty")).to_have_count(0)
         page.reload()
         settled(page)
-        visible(page, ".dx-plot").press("ArrowDown")
-        expect(visible(page, ".dx-title").locator("b")).to_have_text("e1")
+        page.locator(".dx").press("ArrowDown")
+        expect(title(page)).to_have_text("e1")
 
         page.locator("[title^='Restart the kernel']").first.click()
         page.locator(".jp-Dialog .jp-mod-accept").click()
-        before = "(element) => getComputedStyle(element, '::before').content"
-        eventually(
-            lambda: page.locator(".dx").first.evaluate(before), '"The kernel has gone. Run this cell again."'
-        )
-        icons = "(all) => all.filter((one) => getComputedStyle(one, '::before').display !== 'none').length"
-        assert page.locator(".dx .jupyter-widgets-disconnected").evaluate_all(icons) == 0
+        expect(page.locator(".dx-status")).to_contain_text("The kernel has gone")
         page.on("dialog", lambda dialog: dialog.accept())
         page.reload()
         expect(hint).to_be_visible()

@@ -36,7 +36,7 @@ ON_FAULTY = f"source = dx.TrajectorySource({str(FAULTY)!r}, obs='q', actions='ac
 def test_a_click_on_the_map_selects_that_anchor_and_the_page_gives_each_reason(desk):
     page = desk.explore("source, dx.SequenceSpecCfg(4, 5)", SOURCE)
     left, right, _ = axes_box(page)
-    on_map = rectangles(page, ".dx-cursor")[-2]
+    on_map = rectangles(page, ".dx-axes")[-2]
     page.mouse.click(x_of((left, right), 19, 40), on_map["y"] + on_map["height"] / 2)
     expect(visible(page, ".dx-title")).to_contain_text("Anchor at step 19")
     expect(cells(page, "valid")).to_have_text(list("00111100"))
@@ -49,9 +49,7 @@ def test_a_click_on_the_map_selects_that_anchor_and_the_page_gives_each_reason(d
     page.locator(".dx-draw").click()
     expect(page.locator(".dx-batch .dx-picture")).to_be_visible()
     settled(page)
-    third = (
-        page.locator(".widget-dropdown", has_text="Open").locator("option", has_text="at").nth(2).inner_text()
-    )
+    third = page.locator(".dx-drawn option", has_text=" at ").nth(2).inner_text()
     page.locator(".dx-batch .dx-picture").click(position={"x": 300, "y": 24 + 15 * 2.5})
     expect(visible(page, ".dx-title")).to_contain_text(f"Anchor at step {third.split()[-1]}")
 
@@ -95,7 +93,7 @@ def test_tabs_can_be_switched_while_a_cell_samples_and_quotas_stays_live(desk, t
     page = desk.explore(
         "source",
         f"{ON_FAULTY}; source.configure_sampling_budget(10**6, 10**6)",
-        "explorer.open_tab('Trajectories'); explorer.open_tab('Masks'); explorer.step = 5",
+        "explorer.step = 5",
     )
     settled(page)
     desk.run(f"""import os, time
@@ -110,12 +108,9 @@ while not os.path.exists({str(tmp_path / "stop")!r}):
         for _ in range(2):
             expect(delivered).not_to_have_text(delivered.inner_text())
         open_tab(page, "Trajectories")
-        # It is either drawn for the present step, or says that it is out of date.
-        expect(page.locator(".dx-stale:visible, .dx-cursor[data-step='5']:visible").first).to_be_visible()
+        expect(cursor(page)).to_have_attribute("data-step", "5")
     finally:
         (tmp_path / "stop").touch()
-    expect(cursor(page)).to_have_attribute("data-step", "5")
-    expect(visible(page, ".dx-stale")).to_have_count(0)
     total = desk.ask("source.get_sampling_budget_snapshot()['total_delivered_chunks']")
     open_tab(page, "Quotas")
     expect(delivered).to_have_text(f"{total:,}")
@@ -127,7 +122,7 @@ def test_a_what_if_goes_when_its_inputs_change_and_states_its_cap(desk):
     page.locator(".dx-simulate").click()
     expect(page.locator(".dx-plan")).to_contain_text("5 batches until the credit ends")
     type_into(page, ".dx-budget", 5000)
-    expect(page.locator(".dx-plan")).to_have_text("")
+    expect(page.locator(".dx-plan")).to_have_count(0)
     expect(visible(page, ".dx-planned")).to_have_count(0)
     page.locator(".dx-simulate").click()
     expect(page.locator(".dx-plan")).to_contain_text(
@@ -145,10 +140,11 @@ source = dx.TensorDataSource(data, schema={"action": {"semantics": "u", "step_dt
 source.configure_sampling_budget(30, 30)
 source.sample_context(60, dx.SequenceSpecCfg(1, 1, generations=(1, 3)))"""
     page = desk.explore("source", before)
-    visible(page, ".dx-generations select").select_option(["1", "2", "3"])
+    for generation in page.locator(".dx-generations button").all():
+        generation.click()
     expect(visible(page, ".dx-code")).to_contain_text("(1, 2, 3)")
     page.locator(".dx-draw").click()
-    drawn = page.locator(".widget-dropdown", has_text="Open").locator("option", has_text="at")
+    drawn = page.locator(".dx-drawn option", has_text=" at ")
     expect(drawn).to_have_text([re.compile(r"^1\sat")] * 16)
 
 
@@ -164,7 +160,7 @@ engine = dx.OnlineDataEngine(producer, dx.OnlineDataEngineCfg(2, 4, refill_polic
     expect(page.locator(".dx-engine")).to_have_text("engine running")
     desk.run("engine.request_refill()")
     expect(page.locator(".dx-engine")).to_have_text("engine failed")
-    expect(page.locator(".dx-header")).to_contain_text("the simulator fell over")
+    expect(page.locator(".dx-top")).to_contain_text("the simulator fell over")
     assert desk.clear() == []
     page = desk.explore("engine", "engine.stop()")
     expect(page.locator(".dx-engine")).to_have_text("engine failed")

@@ -7,7 +7,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import dynexplore as dx
-from tests.support.data import HOPPER, run_python
+from tests.support.data import ARM, HOPPER, run_python
 
 
 def test_a_trajectory_is_drawn_with_its_names_units_and_time():
@@ -92,3 +92,38 @@ def test_looking_touches_neither_pyplot_nor_rcparams_nor_any_generator(store):
         print(world() == before, "matplotlib.pyplot" in sys.modules, explorer.errors)
     """
     assert run_python(source, store) == "True False []"
+
+
+def test_a_shorter_trajectory_is_compared_as_far_as_it_goes(store):
+    _, difference = dx.plots.trajectory(store, "e0", "gear", versus="e3").axes
+    assert difference.lines[0].get_ydata().tolist() == [300] * 3
+
+
+def test_the_band_names_the_outlier_and_leaves_out_excluded_steps():
+    lines = {str(n): {"u": np.full((20, 3), n / 100)} for n in range(30)}
+    lines["7"]["u"][10], lines["9"]["u"][5] = 5, -9
+    data = dx.from_episodes(list(lines.values())).exclude(steps={"9": [(5, 6)]})
+    [ax] = dx.plots.episodes(data, "u").axes
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["median", "10 to 90%", "7"]
+    assert ax.lines[0].get_ydata()[0] == pytest.approx(0.145) and ax.get_ylim()[0] > -1
+    paths = dx.plots.paths(data.select(["7"]), "u", (0, 2)).axes[0].collections[0].get_segments()
+    assert paths[0].tolist() == lines["7"]["u"][:, :2].tolist()
+    assert len(dx.plots.paths(data, "u", (0, 1, 2)).axes[0].collections[0].get_paths()) == 30
+
+
+def test_a_contact_sheet_has_each_trajectorys_own_frame():
+    data = dx.open_dataset(ARM).select(["4", "9"])
+    tiles = [
+        ax for ax in dx.plots.contact_sheet(data, "observation.images.wrist", progress=1).axes if ax.images
+    ]
+    for id, ax in zip(data.ids, tiles, strict=True):
+        assert ax.get_title() == id
+        assert np.array_equal(ax.images[0].get_array(), data.read(id, "observation.images.wrist")[-1])
+
+
+def test_excluded_steps_are_shaded_and_a_rejections_bound_is_drawn(store):
+    [ax] = dx.plots.trajectory(dx.open_dataset(store).trim({"e4": (3, None)}), "e4", "gear").axes
+    assert [(patch.get_x(), patch.get_width()) for patch in ax.patches] == [(-0.5, 3)]
+    ax = dx.plots.rejected_episode(ARM.with_name("hopper"), "seed_6").axes[0]
+    assert [line.get_ydata()[0] for line in ax.lines if line.get_gid() == "bound"] == [-3.9]
+    assert [line.get_linewidth() for line in ax.lines[:6]] == [1] * 5 + [2]

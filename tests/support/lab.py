@@ -149,28 +149,39 @@ class Desk:
         """Show ``explorer = dx.explore(arguments)`` in the first cell."""
         self.page.set_viewport_size({"width": width, "height": 2200})
         source = f"import dynexplore as dx\n{before}\nexplorer = dx.explore({arguments})\n{after}\ndisplay(explorer)"
+        self.page.locator(".dx").evaluate_all("(all) => all.forEach((one) => one.classList.add('old'))")
         self.run(source, 0)
-        expect(visible(self.page, ".dx .lm-TabBar").first).to_be_visible()
+        expect(self.page.locator(".dx:not(.old) .dx-tabs")).to_be_visible()
+        settled(self.page)
         return self.page
 
     @contextlib.contextmanager
     def busy(self, folder):
         """A cell runs meanwhile. It holds the explorer's lock, which keeps callbacks waiting in any kernel."""
+        (folder / "stop").unlink(missing_ok=True)
         self.run(f"""import os, time
-with explorer.state.lock:
+with explorer.window.lock:
     print("busy")
     while not os.path.exists({str(folder / "stop")!r}):
         time.sleep(0.05)""")
         try:
-            expect(self.page.locator(".jp-OutputArea-output", has_text="busy")).to_be_visible()
+            expect(self.page.locator(".jp-OutputArea-output", has_text=re.compile("^busy"))).to_be_visible()
+            self.page.locator(".dx-facts > b").click()
             yield
         finally:
             (folder / "stop").touch()
+
+    def restart(self):
+        self.page.locator("[title^='Restart the kernel']").first.click()
+        self.page.locator(".jp-Dialog .jp-mod-accept").click()
+        expect(self.page.locator(".dx-status")).to_contain_text("The kernel has gone")
+        expect(self.page.get_by_text("| Idle")).to_be_visible()
 
     def clear(self):
         """Close the explorer, and give what went wrong in it and in the page's scripts."""
         errors = self.ask("list(map(repr, explorer.errors))", "explorer.close()")
         expect(self.page.locator(".dx")).to_have_count(0)
+        self.page.evaluate("localStorage.clear()")
         errors, self.script_errors[:] = errors + self.script_errors, []
         return errors
 
@@ -186,7 +197,7 @@ def visible(page, selector):
 
 
 def open_tab(page, title):
-    page.locator(".dx .lm-TabBar-tab", has_text=title).click()
+    page.locator(f".dx [data-tab={title}]").click()
 
 
 def type_into(page, css, text):
@@ -196,22 +207,30 @@ def type_into(page, css, text):
 
 
 def settled(page):
-    """The plot on show, once it has been drawn for the width that it has on the page."""
-    expect(visible(page, ".dx-picture").first).to_be_visible()
-    page.wait_for_function(
-        """() => [...document.querySelectorAll(".dx-picture")].filter((image) => image.offsetWidth).every(
-            (image) => Math.abs(image.naturalWidth / devicePixelRatio - image.offsetWidth) <= 1)"""
+    """Wait until the kernel knows the page's size, and has answered every event."""
+    expect(page.locator(".dx:not(.dx-busy)")).to_have_count(page.locator(".dx").count() or 1)
+
+
+def press_at_once(page, *keys):
+    """In one task of the browser, so that no answer from the kernel and no timer comes between the keys."""
+    page.locator(".dx").evaluate(
+        """(root, keys) => keys.forEach((key) =>
+            root.dispatchEvent(new KeyboardEvent("keydown", {key, bubbles: true, cancelable: true})))""",
+        keys,
     )
-    return visible(page, ".dx-picture").first
+
+
+def title(page):
+    return page.locator(".dx-title > b").first
 
 
 def pixels_of(image):
-    """The RGB pixels ``[row, column, 3]`` that an ``img`` or a ``canvas`` holds at this moment."""
+    """The RGB pixels ``[row, column, 3]`` that an ``img``, a ``video`` or a ``canvas`` holds at this moment."""
     copy = """async (image) => {
         await image.decode?.().catch(() => {});
         const canvas = document.createElement("canvas");
-        [canvas.width, canvas.height] = [image.naturalWidth ?? image.width, image.naturalHeight ?? image.height];
-        [canvas.width, canvas.height] = [canvas.width || 1, canvas.height || 1];  // It is still loading.
+        canvas.width = (image.naturalWidth ?? image.videoWidth ?? image.width) || 1;  // It may still be loading.
+        canvas.height = (image.naturalHeight ?? image.videoHeight ?? image.height) || 1;
         canvas.getContext("2d").drawImage(image, 0, 0);
         return canvas.toDataURL().split(",")[1];
     }"""
@@ -233,15 +252,10 @@ def use_theme(page, name):
 
 
 def axes_box(page):
-    """Where the first panel's axes are on the page, read from the picture's own pixels."""
-    image = settled(page)
-    box = image.bounding_box()
-    pixels = pixels_of(image)
-    spine = np.abs(pixels - 140).max(axis=2) < 30
-    row = np.flatnonzero(spine.sum(axis=1) > pixels.shape[1] / 2)[0]
-    columns, scale = np.flatnonzero(spine[row]), box["width"] / pixels.shape[1]
-    left = np.flatnonzero(spine[:row].sum(axis=0) > 0.5 * row)[0]
-    return box["x"] + left * scale, box["x"] + (columns[-1] + 1) * scale, box["y"] + (row - 20) * scale
+    """The left and right of the first panel's axes on the page, and a height inside them."""
+    expect(page.locator(".dx-panel .dx-axes").first).to_be_visible()
+    box = rectangles(page, ".dx-panel .dx-axes")[0]
+    return box["left"], box["right"], box["top"] + 20
 
 
 def rectangles(page, selector):
@@ -267,7 +281,7 @@ def cells(page, row):
 
 
 def cursor(page):
-    return visible(page, ".dx-cursor").first
+    return page.locator(".dx-plot")
 
 
 def text_cut_off(page):
@@ -276,7 +290,7 @@ def text_cut_off(page):
         const edge = document.querySelector(".dx").getBoundingClientRect().right + 1;
         const leaves = [...document.querySelectorAll(".dx :is(b, span, td, th, label, button, h6, code)")];
         return leaves.filter((leaf) => leaf.offsetWidth && !leaf.closest(".dx-scroll, .dx-merged"))
-            .filter((leaf) => leaf.getBoundingClientRect().right > edge
-                || (leaf.clientWidth && leaf.scrollWidth > leaf.clientWidth + 1))
+            .filter((leaf) => leaf.getBoundingClientRect().right > edge || (leaf.clientWidth
+                && leaf.scrollWidth > leaf.clientWidth + 1 && getComputedStyle(leaf).textOverflow !== "ellipsis"))
             .map((leaf) => leaf.textContent);
     }""")

@@ -1,30 +1,24 @@
-"""Reading what a widget shows, without a browser."""
+"""Reading what a widget shows, and sending it the page's events, without a browser."""
 
 import base64
 import html
 import io
+import itertools
+import json
 import re
 
 import ipywidgets
 import numpy as np
 from PIL import Image
 
-from dynexplore.widgets.canvas import Links
+_numbers = itertools.count(1)
 
 
-def widgets_in(widget):
-    if widget.layout.display != "none":
-        yield widget
-        children = getattr(widget, "children", ())
-        if isinstance(widget, ipywidgets.Tab):
-            children = [children[widget.selected_index]]
-        for child in children:
-            yield from widgets_in(child)
-
-
-def markup_of(widget):
-    parts = (w.value for w in widgets_in(widget) if isinstance(w, ipywidgets.HTML | Links))
-    return re.sub("<style>.*?</style>", "", "".join(parts), flags=re.DOTALL)
+def markup_of(view):
+    """The header, and the tab that is on show."""
+    window = view.window
+    frame, sheet = window.page.parts["frame"], window.page.parts[f"sheet/{window.title}"]
+    return frame["header"] + frame["notices"] + sheet["html"]
 
 
 def plain(markup):
@@ -32,12 +26,73 @@ def plain(markup):
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", markup)).split())
 
 
-def text_of(widget):
-    return plain(markup_of(widget))
+def text_of(view):
+    return plain(view.value if isinstance(view, ipywidgets.HTML) else markup_of(view))
 
 
-def grid_row(widget, name):
-    row = re.search(rf'<tr[^>]* data-row="{re.escape(name)}">(.*?)</tr>', markup_of(widget))[1]
+def send(view, type, **event):
+    """An event as the page sends it, through JSON."""
+    event = {"type": type, "part": view.window.part, "page": "test", "number": next(_numbers), **event}
+    view.window.receive(json.loads(json.dumps(event)))
+
+
+def decide(view, do, **command):
+    send(view, "decide", command={"do": do, "key": str(next(_numbers)), **command})
+
+
+def click(view, words):
+    """Click the first button, row or heading whose text starts with these words."""
+    for _, attributes, content in re.findall(
+        r"(?=<(button|tr|th|div|figure)( [^>]*)>(.*?)</\1>)", markup_of(view)
+    ):
+        data = {name: html.unescape(value) for name, value in re.findall(r'data-(\w+)="([^"]*)"', attributes)}
+        if plain(content).startswith(words) and data.keys() & {"send", "decide", "open"}:
+            break
+    else:
+        raise AssertionError(f"Nothing to click says {words!r}: {text_of(view)}")
+    title = view.window.title
+    if "open" in data:
+        id, step = json.loads(data["open"])
+        send(view, "go", id=id, step=step or 0, zoom=None, tab="Trajectories")
+    if "decide" in data:
+        decide(view, **json.loads(data["decide"]))
+    if "send" in data:
+        tab = "" if data["name"] in view.window.handlers else title
+        send(view, "control", tab=tab, name=data["name"], value=json.loads(data["send"]))
+
+
+def displayed(view, codecs=("av1", "h264")):
+    """The parts that a page holds, once all that is sent ahead has come."""
+    send(view, "screen", width=960, dark=False, ratio=1, codecs=codecs)
+    view.state.measuring.wait()
+    view.window.sender.wait()
+    return view.window.page.parts
+
+
+def films_of(view, id, codecs=("av1", "h264")):
+    """By camera, the pictures that the page would show at each step, or the error that it would show."""
+    parts, films = displayed(view, codecs), {}
+    for camera in parts[f"scene/{id}"]["cameras"]:
+        reels = [parts[name] for *_, name in sorted(parts["reels"][camera["key"]])]
+        error = next((reel["error"] for reel in reels if "error" in reel), None)
+        films[camera["name"]] = error or np.concatenate([_pictures_of(reel) for reel in reels])
+    return films
+
+
+def _pictures_of(reel):
+    if "stills" in reel:
+        return np.stack([Image.open(io.BytesIO(still)) for still in reel["stills"]])
+    import av
+
+    with av.open(io.BytesIO(reel["data"])) as video:
+        frames = {
+            round(own.time * reel["rate"]): own.to_ndarray(format="rgb24") for own in video.decode(video=0)
+        }
+    return np.stack([frames[number] for number in reel["frames"]])
+
+
+def grid_row(view, name):
+    row = re.search(rf'<tr[^>]* data-row="{re.escape(name)}">(.*?)</tr>', markup_of(view))[1]
     return [plain(cell) for cell in re.findall(r"<td[^>]*>(.*?)</td>", row)]
 
 
@@ -45,12 +100,14 @@ def open_widgets():
     return len(ipywidgets.widgets.widget._instances)
 
 
-def pictures_in(widget):
-    """The pixels of each picture of a sample, by its key and slot."""
-    found = re.findall(r'base64,([^"]+)" data-key="([^"]+)" data-slot="(\d+)"', markup_of(widget))
+def pictures_in(view):
+    """The pixels of each picture of a sample, by its key and slot, and of each stage, by its name."""
+    found = re.findall(
+        r'base64,([^"]+)" data-(?:key|stage)="([^"]+)"(?: data-slot="(\d+)")?', markup_of(view)
+    )
     return {
-        (key, int(slot)): np.asarray(Image.open(io.BytesIO(base64.b64decode(data))))
-        for data, key, slot in found
+        (name, int(slot)) if slot else name: np.asarray(Image.open(io.BytesIO(base64.b64decode(data))))
+        for data, name, slot in found
     }
 
 

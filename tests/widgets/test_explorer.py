@@ -1,13 +1,14 @@
 """The explorer, driven from Python."""
 
 import shutil
-from unittest import mock
 
+import ipywidgets
 import pytest
+import torch
 
 import dynexplore as dx
 from tests.support.data import assert_same, contents, write_robomimic, write_store
-from tests.support.page import grid_row, markup_of, open_widgets, text_of
+from tests.support.page import click, grid_row, markup_of, open_widgets, send, text_of
 
 
 @pytest.fixture
@@ -25,9 +26,9 @@ def test_tabs_share_one_selection_that_python_can_set_and_observe(explorer):
     explorer.observe(lambda change: seen.append(change["new"]), "step")
     explorer.trajectory, explorer.step = "e4", 11
     first.exact.value = True
-    assert first.cursor.value == 11 and "[0] 411.0 [1] -411.0" in text_of(explorer)
+    assert "[0] 411.0 [1] -411.0" in text_of(explorer)
     windows = explorer.open_tab("Windows")
-    windows.cursor.value = 7
+    send(explorer, "go", id="e4", step=7, zoom=None, tab="Windows")
     explorer.trajectory = "e3"
     assert (first.trajectory, first.step, windows.step, seen) == ("e3", 3, 3, [11, 7, 3])
     explorer.step = 99
@@ -36,31 +37,33 @@ def test_tabs_share_one_selection_that_python_can_set_and_observe(explorer):
         explorer.trajectory = "e9"
 
 
-def test_the_picture_is_drawn_again_only_for_another_trajectory_field_or_zoom(explorer):
-    tab, pictures = explorer.tab, []
-    tab.cursor.observe(pictures.append, "scene")
-    explorer.step = 3
-    assert len(pictures) == 0
-    tab.zoom.value = (1, 4)
-    tab.fields.value = ("states/q",)
-    tab.channels.value = (("states/q", 1),)
-    explorer.trajectory = "e2"
-    assert len(pictures) == 4 and tab.zoom.value == (0, 9)
-    explorer.open_tab("Splits")
-    explorer.trajectory = "e0"
-    assert len(pictures) == 4  # A hidden tab waits until it is shown.
+def test_a_step_from_before_a_move_of_the_kernels_does_not_undo_that_move(explorer):
+    turn = explorer.parts["place"]["turn"]
+    send(explorer, "step", id="e0", step=2, zoom=None, turn=turn)
+    assert explorer.step == 2
+    explorer.trajectory = "e4"
+    send(explorer, "step", id="e0", step=3, zoom=None, turn=turn)
+    assert (explorer.trajectory, explorer.step) == ("e4", 2) and explorer.parts["place"]["turn"] != turn
 
 
-def test_a_new_title_is_not_sent_while_the_old_picture_is_on_show(explorer):
-    image, under_the_title = explorer.tab.cursor, []
+def test_a_comparison_ends_with_its_trajectory(explorer):
+    explorer.tab.versus.value = "e2"
+    assert "dashed: trajectory e2" in explorer.parts["scene/e0"]["panels"][0]["title"]
+    explorer.trajectory = "e4"
+    assert explorer.tab.versus.value is None and explorer.parts["scene/e4"]["panels"][0]["against"] is None
 
-    def send(_, data, **__):
-        if "<b>e2</b>" in str(data):
-            under_the_title.append(image.scene["id"])
 
-    with mock.patch.object(type(image.comm), "send", send):
-        explorer.trajectory = "e2"
-    assert under_the_title == ["e2"]
+def test_the_audit_and_the_splits_are_of_the_whole_dataset_whatever_the_filter(store):
+    data = dx.open_dataset(store).resplit(validation=["e0"], test=["e2"])
+    explorer = dx.explore(data)
+    explorer.tab.browser.split.value = "test"
+    assert explorer.open_tab("Audit").report.findings == dx.audit_dataset(data, progress=False).findings
+    for title in ("Audit", "Splits"):
+        text = text_of(explorer.open_tab(title))
+        assert "whatever the filters" in text and "No trajectory is in" not in text
+    explorer.open_tab("Overview")
+    click(explorer, "Clear filters")
+    assert explorer.selection.ids == data.ids
 
 
 @pytest.mark.parametrize(
@@ -95,10 +98,11 @@ def test_a_condition_that_makes_no_sense_is_explained(explorer):
 def test_the_list_is_sorted_and_paged(tmp_path):
     explorer = dx.explore(write_store(tmp_path, [2] * 120, per_shard=64))
     browser = explorer.open_tab("Trajectories").browser
-    browser.next.click()
-    assert explorer.trajectory == "e14" and "15–28 of 120" in text_of(explorer)
+    explorer.open_tab("Overview").next.click()
+    assert explorer.trajectory == "e16" and "17–32 of 120" in text_of(explorer)
     browser.sort.value, browser.descending.value = "id", True
-    assert [id for _, id in browser.list.options][:3] == ["e119", "e118", "e117"] and not explorer.errors
+    assert [row["id"] for row in explorer.parts["order"]["rows"][:3]] == ["e119", "e118", "e117"]
+    assert explorer.trajectory == "e119" and not explorer.errors
 
 
 def test_the_windows_tab_shows_the_sample_that_its_line_of_python_gives(explorer):
@@ -141,9 +145,9 @@ def test_a_previewed_split_becomes_the_selection_only_when_adopted(explorer):
     assert "No trajectory is in validation or test" in text_of(tab)
     tab.preview.value, tab.seed.value, tab.group_by.value = True, 4, "operator"
     expected = data.resplit(4, "operator").splits
-    assert eval(explorer.code).splits == expected != explorer.selection.splits
-    tab.apply.click()
-    assert explorer.selection.splits == expected and "assigned here with seed 4" in text_of(explorer)
+    assert "would move" in text_of(tab) and tab.compared.splits == expected != explorer.selection.splits
+    click(explorer, "Use this split")
+    assert explorer.selection.splits == expected and "assigned with seed 4" in text_of(explorer)
 
 
 @pytest.mark.parametrize("fields", [None, ["gear"]])
@@ -154,20 +158,26 @@ def test_a_window_dataset_opens_at_its_own_settings(store, fields):
     assert_same(eval(explorer.code), windows[20])
 
 
-def test_a_failed_callback_is_shown_and_kept_and_the_old_picture_goes(store):
-    explorer = dx.TrajectoriesTab(store)
+def test_a_failure_is_shown_and_kept_and_the_controls_stay(store):
+    tab = dx.WindowsTab(store)
     shutil.rmtree(store)
-    explorer.browser.list.value = "e2"
-    assert [type(error) for error in explorer.errors] == [dx.DatasetChangedError]
-    assert "was deleted or moved" in text_of(explorer) and explorer.cursor.layout.display == "none"
+    tab.chooser.value = "e2"
+    assert [type(error) for error in tab.errors] == [dx.DatasetChangedError]
+    assert (
+        "was deleted or moved" in text_of(tab)
+        and "dx-chooser" in markup_of(tab)
+        and "dx-grid" not in markup_of(tab)
+    )
 
 
 def test_an_empty_dataset_says_so_in_every_tab(tmp_path):
     explorer = dx.explore(write_robomimic(tmp_path / "empty.hdf5", []))
     for title in explorer.titles:
-        assert {"Audit": "No trajectory is in", "Rejections": "Nothing is excluded"}.get(
-            title, "dx-warning"
-        ) in markup_of(explorer.open_tab(title))
+        assert {
+            "Gallery": "Find like",
+            "Audit": "No trajectory is in",
+            "Rejections": "Nothing is excluded",
+        }.get(title, "dx-warning") in markup_of(explorer.open_tab(title))
         assert eval(explorer.code) is not None
     assert not explorer.errors
 
@@ -189,4 +199,14 @@ def test_widgets_level_off_and_close_frees_them(store):
 def test_each_tab_is_a_widget_of_its_own(store, tab):
     widget = getattr(dx, tab)(store)
     widget.trajectory = "e2"
-    assert ("train" if tab == "SplitsTab" else "e2") in text_of(widget) and not widget.errors
+    assert {"SplitsTab": "train", "TrajectoriesTab": "Compare with"}.get(tab, "e2") in text_of(widget)
+    assert widget.parts["place"]["id"] == "e2" and not widget.errors
+    assert ipywidgets.VBox([widget]).get_state()["children"] == [f"IPY_MODEL_{widget.model_id}"]
+
+
+def test_a_loader_of_contexts_is_explored_as_its_source(store):
+    source = dx.TrajectorySource(store, obs="q", actions="action", step_dt=0.1)
+    contexts = dx.SequenceDataset(source, dx.SequenceSpecCfg(2, 3), batch_size=4)
+    for loader in (contexts.loader(), torch.utils.data.DataLoader(contexts, batch_size=None)):
+        explorer = dx.explore(loader)
+        assert explorer.tab.spec == contexts.spec and explorer.source is source and not explorer.errors

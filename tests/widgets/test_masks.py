@@ -63,7 +63,14 @@ def test_a_lerobot_dataset_opens_in_lerobots_convention_which_can_be_compared():
     assert f"LeRobot 1,288 {table['anchors_only_here']['a']} " in text_of(tab)
     tab.step = 65
     assert "Diffusion Policy has no sample at this anchor" in text_of(tab)
-    for name in tab.convention.options:
+    tab.convention.value, tab.compared.value = "Diffusion Policy", "LeRobot"
+    assert "No sample is anchored here" in text_of(tab) and filled(grid_row(tab, "action "))[:3] == [
+        "65",
+        "66",
+        "67",
+    ]
+    assert tab.sample.value is None
+    for _, name in tab.convention.options:
         tab.convention.value = name
         assert eval(tab.code) is not None
     assert not tab.errors
@@ -82,10 +89,14 @@ def test_a_mixture_shows_its_shares_its_channel_mask_and_its_own_sample(store):
     takes = {"e0": {"x": dx.Take("q", [0])}, "e4": {"x": dx.Take(["gear"], [0])}}
     mixture = dx.mix({id: dx.Samples(data.select([id]), takes[id]) for id in takes}, {"e0": 1, "e4": 3})
     explorer = dx.explore(mixture.loader(2))
-    explorer.part.value = "e4"
-    assert "e4 12 75.0%" in text_of(explorer) and "true for the first 1 of 2 channels" in text_of(explorer)
+    explorer.part = "e4"
+    assert "e4 75.0%" in text_of(explorer) and "true for the first 1 of 2 channels" in text_of(explorer)
     assert_same(eval(explorer.code), mixture[5])
-    assert eval(explorer.code)["channel_mask"]["x"].tolist() == [True, False] and not explorer.errors
+    assert eval(explorer.code)["channel_mask"]["x"].tolist() == [True, False]
+    explorer.open_tab("Masks").sample.value = 3
+    assert (explorer.part, explorer.trajectory, explorer.step) == ("e0", "e0", 3)
+    assert_same(eval(explorer.code), mixture[3])
+    assert explorer.cleaned.ids == ("e0",) and not explorer.errors
     explorer.close()
 
 
@@ -107,12 +118,12 @@ def test_no_eligible_step_is_not_reported_as_no_padding(tmp_path):
 
 def test_the_list_of_generations_has_the_whole_datasets_and_drops_those_that_go(tmp_path):
     data = episodes([[1, 1]] * 3, generations=[[1, 1], [4, 4], [7, 7]])
-    assert [n for _, n in dx.MasksTab(stored(data, tmp_path / "s")).controls.generations.options] == [1, 4, 7]
+    assert "all) 1 4 7" in text_of(dx.MasksTab(stored(data, tmp_path / "s")))
     source = source_of(data)
     tab = dx.MasksTab(source)
     source.data["generations"][0] = 9
     tab.step = 1
-    assert [number for _, number in tab.controls.generations.options] == [4, 7, 9]
+    assert "all) 4 7 9" in text_of(tab)
 
 
 def test_a_line_from_another_kernel_says_what_to_do():
@@ -146,7 +157,7 @@ def test_slots_that_a_preset_fills_hold_no_step_and_values_keep_their_digits():
         [{"u": [14999.0, 0.00149, 3.0, 4.0, 5.0], "v": [14999.0, 0.00149, 2e7, -3e-5, 5.0]}]
     )
     tab = dx.MasksTab(dx.presets.diffusion_policy(data, 4, first_k={"u": 2}))
-    assert grid_row(tab, "u") == ["0", "1", "pad", "pad"] and grid_row(tab, "u value")[2] == "nan"
+    assert grid_row(tab, "u") == ["0", "1", "pad", "pad"] and grid_row(tab, "u value")[2].split()[0] == "nan"
     tab.key.value = "v"
     assert grid_row(tab, "v value") == ["14999", "0.00149", "2e7", "-3e-5"]
 
@@ -235,12 +246,10 @@ def test_a_part_of_a_mixture_says_what_it_lacks_and_has_its_own_weights():
     small = dx.Samples(ramps(), {"u": dx.Take("u", range(2), ops=[dx.ops.Channels([0])])}, split=None)
     mixture = dx.mix({"large": dx.Samples(ramps(), {"u": range(3), "q": [0]}, split=None), "small": small})
     explorer = dx.explore(mixture.loader(4, weights=[1] * 20 + [3] * 10 + [1] * 10))
-    explorer.part.value = "small"
+    explorer.part = "small"
     for words in ("first 1 of 3 channels", "adds 1 masked slot", "lacks q", "drawn 1.5 times"):
         assert words in text_of(explorer)
     assert not explorer.errors
-    with pytest.raises(TypeError, match="Subset must be of samples or windows"):
-        dx.explore(torch.utils.data.Subset(mixture, [1]))
     explorer.close()
 
 

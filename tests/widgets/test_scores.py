@@ -5,7 +5,7 @@ from contextlib import closing
 import numpy as np
 
 import dynexplore as dx
-from tests.support.page import measured
+from tests.support.page import click, decide, measured, send
 
 
 def test_scores_are_plotted_sorted_opened_weighted_and_saved(store, tmp_path):
@@ -26,15 +26,14 @@ def test_scores_are_plotted_sorted_opened_weighted_and_saved(store, tmp_path):
                 explorer.open_tab(title)
             assert not explorer.errors
     with closing(dx.explore(data)) as explorer:
-        explorer.tab._handle({"type": "sort", "value": "loss_max"})
+        click(explorer, "loss max")
         assert measured(explorer).index[0] == id
-        explorer.tab._handle({"type": "open", "value": id})
+        click(explorer, id)
         assert (explorer.trajectory, explorer.step) == (id, step)
-        explorer.open_tab("Trajectories").cursor.marked = [step, step + 1]
-        explorer.tab.cleaning.exclude.click()
+        assert explorer.open_tab("Gallery").moments[0][:2] == (id, step)
+        decide(explorer, "exclude", id=id, steps=[int(step), int(step) + 1], reason="")
         assert measured(explorer)["loss_max"][id] == losses[id].drop(step).max()
-        explorer.saving.path.value = str(tmp_path / "clean.json")
-        explorer.saving.save.click()
+        send(explorer, "save", path=str(tmp_path / "clean.json"))
     np.testing.assert_array_equal(
         dx.open_dataset(tmp_path / "clean.json").read(id, "loss"), data.read(id, "loss")
     )

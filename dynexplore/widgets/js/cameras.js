@@ -1,108 +1,107 @@
-// The cameras at the cursor. Python sends the frames of a resting cursor, and during playback this asks for
-// frames ahead. Each caption names the step that is really on show.
+// The cameras at the cursor. Each caption names the step that is really on show, and any other than the cursor's
+// is dimmed. The reels that come next are opened ahead, so that the next trajectory plays at once.
 
-const KEPT_STEPS = 400;
-const ASKED_AT_ONCE = 8;
-const FRAMES_PER_SECOND = 30;
+const PLAYING_SLACK_SECONDS = 0.2; // While it plays, a picture this near to the cursor counts as the cursor's.
 
-function cameras(parent, model) {
-  const box = element(parent, "div", "dx-cameras");
-  let key = null, tiles = [], frames = new Map();
-  let wanted = 0, shown = null, decoding = false;
-  let asked = null, nextStep = 0, latency = 100; // In milliseconds, for one request.
+class Cameras {
+  node = element("div", "dx-cameras");
+  #tiles = [];
+  #opened = new Map(); // By the kernel's reel.
 
-  function keep(step, pictures) {
-    frames.delete(step);
-    frames.set(step, pictures);
-    if (frames.size > KEPT_STEPS) frames.delete(frames.keys().next().value);
+  constructor(store, onUnplayable) {
+    [this.store, this.onUnplayable] = [store, onUnplayable];
   }
 
-  function receiveStill() {
-    const still = model.get("still");
-    if (still.key !== key) {
-      [key, frames, shown, asked] = [still.key, new Map(), null, null];
-      const names = still.names ?? [];
-      if (names.length !== tiles.length) {
-        box.replaceChildren();
-        tiles = names.map(() => {
-          const tile = element(box, "div", "dx-camera");
-          const [canvas, caption] = [element(tile, "canvas", "dx-frame"), element(tile, "div", "dx-caption")];
-          return { canvas, name: element(caption, "b", ""), facts: element(caption, "div", "") };
-        });
+  get areReady() {
+    return this.#tiles.every((tile) => tile.isReady);
+  }
+
+  draw() {
+    // While a scene is on its way, the empty tiles keep their places.
+    const cameras = this.store.scene?.cameras ?? this.#tiles.map(({ camera }) => ({ ...camera, key: null }));
+    while (this.#tiles.length > cameras.length) this.#tiles.pop().node.remove();
+    cameras.forEach((camera, place) => {
+      const tile = (this.#tiles[place] ??= this.#newTile());
+      if (tile.camera?.key !== camera.key) this.#put(tile, null);
+      tile.camera = camera;
+      tile.node.style.setProperty("--aspect", camera.aspect);
+      tile.name.textContent = tile.name.title = camera.name;
+    });
+    this.follow();
+  }
+
+  follow() {
+    const { store } = this, { stepsPerSecond, position } = store.playback, needed = new Set();
+    for (const tile of this.#tiles) {
+      const { camera } = tile;
+      const wanted = clamp((stepsPerSecond ? position : store.place.step) + camera.shift, ...camera.rows);
+      const row = Math.floor(wanted), reel = this.#reelAt(camera, row);
+      if (reel && !reel.error) {
+        const opened = this.#open(reel);
+        opened.show(wanted, stepsPerSecond);
+        if (opened.isReady || !tile.opened) this.#put(tile, opened);
+        needed.add(reel).add(this.#reelAt(camera, reel.stop));
       }
-      tiles.forEach((tile, number) => (tile.name.textContent = names[number]));
+      needed.add(tile.opened?.reel);
+      this.#caption(tile, reel, row, stepsPerSecond * PLAYING_SLACK_SECONDS);
     }
-    if (tiles.length) keep(still.step, still.pictures);
-    paint();
+    // Opening the next would slow down the start of this one.
+    const next = this.areReady ? store.sceneOf(store.neighbour(1)) : null;
+    for (const camera of next?.cameras ?? []) needed.add(this.#reelAt(camera, camera.rows[0]));
+    this.#keepOnly(needed);
   }
 
-  // The frame at the cursor or, while that is on its way, the latest before it.
-  function best() {
-    if (frames.has(wanted)) return wanted;
-    const steps = [...frames.keys()], earlier = steps.filter((step) => step < wanted);
-    return earlier.length ? Math.max(...earlier) : (shown ?? steps[0]);
+  close() {
+    this.#tiles.forEach((tile) => this.#put(tile, null));
+    this.#keepOnly(new Set());
   }
 
-  async function paint() {
-    const step = best(), forKey = key;
-    if (decoding || step === shown || !frames.has(step)) return;
-    decoding = true;
-    const pictures = frames.get(step);
-    const bitmaps = await Promise.all(pictures.map(({ data }) => data && createImageBitmap(new Blob([data]))));
-    if (forKey === key) {
-      tiles.forEach(({ canvas, facts }, number) => {
-        const bitmap = bitmaps[number];
-        canvas.hidden = !bitmap;
-        if (bitmap) {
-          if (canvas.width !== bitmap.width || canvas.height !== bitmap.height) {
-            [canvas.width, canvas.height] = [bitmap.width, bitmap.height];
-          }
-          canvas.getContext("2d").drawImage(bitmap, 0, 0);
-        }
-        facts.textContent = pictures[number].caption;
-        facts.className = bitmap ? "" : "dx-warning";
-        facts.dataset.step = step;
-      });
-      shown = step;
+  #newTile() {
+    const node = element("figure", "dx-camera", this.node);
+    const [screen, caption] = [element("div", "dx-screen", node), element("figcaption", "", node)];
+    return { node, screen, name: element("b", "", caption), facts: element("span", "", caption) };
+  }
+
+  #put(tile, opened) {
+    if (tile.opened === opened) return;
+    tile.opened?.rest();
+    tile.screen.replaceChildren(...(opened ? [opened.node] : []));
+    tile.opened = opened;
+  }
+
+  #caption(tile, reel, row, slack) {
+    const shown = tile.opened?.shownRow(row) ?? null;
+    const isOwn = shown !== null && Math.abs(shown - row) <= (slack && Math.max(1, slack));
+    const remark = shown === null ? "" : (tile.opened.reel.remarks?.[shown - tile.opened.reel.first] ?? "");
+    const facts = [shown === null ? "" : `step ${grouped(shown)}`, tile.camera.size, remark].filter(Boolean).join(", ");
+    tile.isReady = isOwn || Boolean(reel?.error);
+    tile.node.classList.toggle("dx-late", !isOwn);
+    if (tile.facts.textContent !== facts) tile.facts.textContent = tile.facts.title = facts;
+    if (tile.node.dataset.step !== String(shown)) tile.node.dataset.step = shown;
+    const message = reel?.error ?? (reel ? "" : "Waiting for the kernel to send these pictures");
+    if (tile.screen.dataset.message !== message) tile.screen.dataset.message = message;
+  }
+
+  #reelAt(camera, row) {
+    const { link } = this.store;
+    const found = link.part("reels")?.[camera.key]?.find(([first, stop]) => first <= row && row < stop);
+    return found ? link.part(found[2]) : null;
+  }
+
+  #open(reel) {
+    if (!this.#opened.has(reel)) {
+      const onFrame = () => this.#opened.has(reel) && this.follow();
+      this.#opened.set(reel, reel.stills ? new StillsReel(reel, onFrame) : new VideoReel(reel, onFrame, this.onUnplayable));
     }
-    bitmaps.forEach((bitmap) => bitmap?.close());
-    decoding = false;
-    paint();
+    return this.#opened.get(reel);
   }
 
-  // Keeps a second of frames ahead of the cursor. If the kernel is too slow for all, it asks for fewer.
-  function fetchAhead(step, stepsPerSecond, last) {
-    if (!tiles.length || asked !== null) return;
-    const affordable = (stepsPerSecond * latency) / 1000 / ASKED_AT_ONCE;
-    const stride = Math.max(1, Math.floor(stepsPerSecond / FRAMES_PER_SECOND), Math.round(affordable));
-    nextStep = Math.max(nextStep, step + 1);
-    if (nextStep > Math.min(last, step + Math.max(stepsPerSecond, 2))) return;
-    const steps = Array.from({ length: ASKED_AT_ONCE }, (_, n) => nextStep + n * stride).filter((s) => s <= last);
-    nextStep = steps.at(-1) + stride;
-    asked = performance.now();
-    model.send({ type: "frames", key, steps });
-  }
-
-  model.on("change:still", receiveStill);
-  model.on("msg:custom", (message, buffers) => {
-    if (message.type !== "frames" || message.key !== key || asked === null) return;
-    latency = 0.7 * latency + 0.3 * Math.min(performance.now() - asked, 2000);
-    asked = null;
-    for (const { step, pictures } of message.frames) {
-      keep(step, pictures.map(({ buffer, caption }) => ({ data: buffers[buffer], caption })));
+  #keepOnly(needed) {
+    for (const reel of needed) if (reel && !reel.error) this.#open(reel);
+    for (const [reel, opened] of this.#opened) {
+      if (needed.has(reel)) continue;
+      opened.close();
+      this.#opened.delete(reel);
     }
-    paint();
-  });
-  receiveStill();
-
-  return {
-    exist: () => tiles.length > 0,
-    isWaiting: () => asked !== null,
-    restart: () => (nextStep = 0),
-    fetchAhead,
-    show(step) {
-      wanted = step;
-      paint();
-    },
-  };
+  }
 }

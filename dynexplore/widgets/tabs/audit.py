@@ -3,198 +3,200 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-import ipywidgets
-
 from dynexplore._base.wording import count, shorten, some
 from dynexplore.analysis.audits.report import AuditReport, Finding
+from dynexplore.analysis.listing import Filter
 from dynexplore.analysis.overlays import Versus
-from dynexplore.analysis.signals import DEFAULT_CHANNELS, choose_channels, plottable
+from dynexplore.analysis.pictures import cameras
+from dynexplore.analysis.signals import DEFAULT_CHANNELS, moving_channels, plottable
+from dynexplore.data.catalog import bare_name
 from dynexplore.data.splits import SPLITS
 from dynexplore.plots import audits as plots
 from dynexplore.plots.slots import batch_row
-from dynexplore.widgets import markup
-from dynexplore.widgets.auditor import Auditor
-from dynexplore.widgets.canvas import Canvas, Event
-from dynexplore.widgets.markup import tag
-from dynexplore.widgets.parts import OnceButton, body, button, classed, column, group, html, offer, row, show
-from dynexplore.widgets.view import View
+from dynexplore.plots.style import Picture
+from dynexplore.widgets.controls.auditor import Auditor, scope_note
+from dynexplore.widgets.controls.canvas import Canvas
+from dynexplore.widgets.controls.gallery import Gallery, Moment
+from dynexplore.widgets.controls.inputs import Button, Options, Select
+from dynexplore.widgets.controls.layout import body, group, row, section, title
+from dynexplore.widgets.core import markup
+from dynexplore.widgets.core.markup import Markup, tag
+from dynexplore.widgets.core.view import Tab
 
 LISTED = 500
+SHOWN_MOMENTS = 12
 
 
-class AuditTab(View):
-    """The findings in the selection, or in a batch from ``audit_batch``, each with its evidence.
+class AuditTab(Tab):
+    """The findings in the dataset, or in a batch from ``audit_batch``, each with its evidence.
 
     Attributes:
-        report: The report on show. None while a large dataset waits for ``auditor.run``.
         finding, group_by: The list of findings, and a metadata key that must not span two splits.
-        open_place, leave_out, leave_all_out, restore: The buttons.
+        open_place: The button that leads to the Trajectories tab.
     """
 
-    def build(self) -> Sequence[ipywidgets.Widget]:
-        self.auditor = Auditor(self)
-        self.report: AuditReport | None = None
-        self.finding = self.on(classed(ipywidgets.Select(rows=14), "dx-findings"))
-        self.group_by = self.on(
-            ipywidgets.Dropdown(description="Group by", tooltip="A value that must stay in one split")
+    title = "Audit"
+
+    def build(self) -> None:
+        self.auditor, self._gallery = Auditor(self), Gallery(self)
+        self.finding = Select(self, "findings", options=self._listed)
+        self.group_by = Select(
+            self,
+            "group-by",
+            "Group by",
+            options=lambda: [
+                ("nothing", ""),
+                *((shorten(key, 40), key) for key in self.state.listing.group_keys),
+            ],
+            tip="A value that must stay in one split",
         )
-        self.open_place = self.on(button("Open this place", css="dx-open"), self._open)
-        self.leave_out = self.on(
-            OnceButton("Exclude", css="dx-leave"), lambda _: self._exclude([self._current()])
-        )
-        self.leave_all_out = self.on(
-            OnceButton("Exclude every offender", css="dx-leave-all"),
-            lambda _: self._exclude(self._findings()),
-        )
-        self.restore = self.on(OnceButton("Take them back"), self._restore)
-        self._left_out: dict[str, str] = {}
-        self._headline, self._message = html(css="dx-title"), html(css="dx-finding")
-        self._notes = html()
-        self._excluded = html()
-        self._effect = html()
-        self._effect_of_all = html(css="dx-effect")
-        self._evidence, self._grid = Canvas(self), Canvas(self, self._handle, "dx-batch")
-        self._list = group("Findings", self.finding, self.leave_all_out, self._effect_of_all)
-        self._detail = column(
-            self._message, row(self.open_place, self.leave_out, self._effect), self._grid, self._evidence
-        )
-        side = (
-            column(self.group_by, css="dx-form dx-group"),
-            self._list,
-            column(self._excluded, self.restore, css="dx-group"),
-        )
-        return [body(side, [self._headline, self.auditor.box, self._detail, self._notes])]
+        self.open_place = Button(self, "open", "Open this place", self._open)
+        self._evidence, self._grid = Canvas(self, "evidence"), Canvas(self, "batch", self._click)
+        self._codes: set[str] = set()
+
+    @property
+    def report(self) -> AuditReport | None:
+        """The report on show. None while a large dataset waits for ``auditor.run``."""
+        return self.state.subject.batch or self.auditor.report(self.cleaned, self.group_by.value or None)
 
     @property
     def code(self) -> str:
         """The line of Python that gives the report on show."""
-        group = f", group_by={self.group_by.value!r}" if self.group_by.value else ""
-        batch = self.state.subject.batch
-        return (
-            self.state.offers.code(batch)
-            if batch
-            else f"dx.audit_dataset({self.state.code_of(self.selection)}{group})"
-        )
+        if batch := self.state.subject.batch:
+            return self.window.references.code(batch)
+        grouped = f", group_by={self.group_by.value!r}" if self.group_by.value else ""
+        return f"dx.audit_dataset({self.code_of(self.cleaned)}{grouped})"
 
-    def render(self) -> None:
-        state = self.state
-        offer(
-            self.group_by,
-            [("nothing", ""), *((shorten(key, 40), key) for key in state.listing.group_keys)],
-            self.group_by.value or "",
-        )
-        show(self.group_by, not state.subject.batch)
-        show(self.auditor.box, not state.subject.batch)
-        excluded = [id for id in self._left_out if id in state.listing.dropped]
-        self._excluded.value = markup.note(f"Excluded here: {some(excluded)}") if excluded else ""
-        show(self.restore, excluded)
-        show(self._detail, False)  # Until there is a report for its buttons to act on.
-        self.report = report = state.subject.batch or self.auditor.report(
-            self.selection, self.group_by.value or None
-        )
-        findings = self._findings()
-        show(self._list, findings)
-        show(self._detail, findings or state.subject.batch)
-        show(self.leave_all_out, any(finding.offenders for finding in findings))
-        self._effect_of_all.value = self._effect_of(findings)
-        self._headline.value = (
-            tag("b", report.headline())
-            if report
-            else markup.note("This selection is large or remote, so it is audited on request.")
-        )
-        self._notes.value = markup.join(map(markup.note, report.remarks())) if report else ""
-        labels = [
-            f"{f.code}  {f'sample {f.sample}' if f.sample is not None else shorten(f.trajectory or '', 20)}"
-            for f in findings[:LISTED]
+    def render(self) -> Markup:
+        batch, report, findings = self.state.subject.batch, self.report, self._findings()
+        before = [None if batch else group("", self.group_by.show())]
+        if report is None:
+            note = markup.note("This dataset is large or remote, so it is audited on request.")
+            return body(before, [note, self.auditor.run.show()])
+        self._codes |= {finding.code for finding in findings}
+        if findings:
+            rest = markup.note(f"The first {LISTED} are listed.") if len(findings) > LISTED else None
+            before.append(group("Findings", self.finding.show_as_list(self._line), rest))
+        after = [self._excluding(findings, "leave-all", "Exclude every offender"), self._taking_back()]
+        main = [
+            title(report.headline()),
+            None if batch else scope_note(self.state),
+            self._detail(findings[self.finding.value]) if findings else self._batch_grid(None),
+            map(markup.note, report.remarks()),
         ]
-        index = min(self.finding.value or 0, len(labels) - 1) if labels else None
-        offer(self.finding, [(label, number) for number, label in enumerate(labels)], index)
-        self._render_finding(None if index is None else findings[index])
+        return body(before, main, group("", after))
 
-    def _render_finding(self, finding: Finding | None) -> None:
-        batch, data = self.state.subject.batch, self.state.data
-        self._message.value = (
-            tag("div", tag("b", finding.code), " ", finding.message, css="dx-why") if finding else ""
+    def _detail(self, finding: Finding) -> Markup:
+        data, can_open = self.state.data, finding.trajectory and "Trajectories" in self.window.titles
+        first, *others = finding.offenders or [""]
+        whom = count(1 + len(others), "trajectory") if others else f"trajectory {shorten(first, 32)}"
+        return markup.join(
+            tag("div", tag("b", finding.code), " ", finding.message, css="dx-finding"),
+            tag("div", finding.advice, css="dx-advice") if finding.advice else None,
+            row(
+                self.open_place.show("Open both copies" if finding.other_steps else "") if can_open else None,
+                self._shifting(finding),
+                self._excluding([finding], "leave", f"Exclude {whom}"),
+            ),
+            self._batch_grid(finding),
+            self._evidence.show(
+                (finding, data.reader, data.splits, data.decisions.cuts),
+                lambda: plots.finding(data, finding, theme=self.theme, width=self.width),
+            )
+            if plots.can_draw(data, finding)
+            else None,
+            self.guarded(lambda: self._moments(finding)),
         )
-        self.open_place.description = "Open both copies" if finding and finding.other else "Open this place"
-        show(self.open_place, finding and finding.trajectory and self.state.open_tab)
-        show(self.leave_out, finding and finding.offenders)
-        self._effect.value = self._effect_of([finding] if finding else [])
-        if finding and finding.offenders:
-            first, *others = finding.offenders
-            whom = count(1 + len(others), "trajectory") if others else f"trajectory {shorten(first, 24)}"
-            self.leave_out.description = f"Exclude {whom}"
-        if batch:
-            samples, grid = plots.shown_samples(batch, finding.sample if finding else None), self._grid
-            grid.draw(samples, lambda: plots.batch_audit(batch, samples, theme=grid.theme, width=grid.width))
-        else:
-            self._grid.clear()
-        if (
-            finding
-            and finding.trajectory
-            and (finding.field or "") in ["", *plottable(data.fields)]
-            and plottable(data.fields)
-        ):
-            canvas = self._evidence
-            canvas.draw(
-                (finding, data), lambda: plots.finding(data, finding, theme=canvas.theme, width=canvas.width)
-            )
-        else:
-            self._evidence.clear()
 
-    def _findings(self) -> Sequence[Finding]:
-        return self.report.findings if self.report else ()
+    def _batch_grid(self, finding: Finding | None) -> Markup | None:
+        if not (batch := self.state.subject.batch):
+            return None
+        samples = plots.shown_samples(batch, finding.sample if finding else None)
+        return self._grid.show(
+            samples, lambda: plots.batch_audit(batch, samples, theme=self.theme, width=self.width)
+        )
 
-    def _current(self) -> Finding:
-        return self._findings()[int(self.finding.value)]
+    def _moments(self, finding: Finding) -> Markup | None:
+        data = self.state.data
+        moments = [Moment(id, step) for id, step in finding.moments if id in data]
+        if len(moments) < 2:
+            return None
+        camera = finding.field if finding.field in cameras(data) else None
+        scope = f"{SHOWN_MOMENTS} of its " if len(moments) > SHOWN_MOMENTS else "Its "
+        heading = section(
+            scope + count(len(moments), "trajectory"), None if camera else self._gallery.controls()
+        )
+        return markup.join(heading, self._gallery.show(moments[:SHOWN_MOMENTS], camera, "dx-six"))
 
-    def _open(self, _: object) -> None:
-        finding, state = self._current(), self.state
-        if finding.field in plottable(state.data.fields):
-            channels = (
-                finding.channels[:DEFAULT_CHANNELS]
-                or choose_channels(state.data, finding.field)[finding.field]
-            )
-            state.update(
-                channels={finding.field: channels}
-                | {k: v for k, v in state.channels.items() if k != finding.field}
-            )
-        id, step = finding.trajectory or "", finding.steps[0] if finding.steps else 0
-        state.go(id, step)
-        shift = finding.other_steps[0] - step if finding.other_steps else 0
-        state.update(versus=Versus(finding.other, shift) if finding.other else None)
-        state.open(id, step)
+    def _shifting(self, finding: Finding) -> Markup | None:
+        """The delay was measured with any earlier shift in place, so the two add up."""
+        if finding.shift is None or finding.field is None:
+            return None
+        shift_of = self.state.data.decisions.shift_of
+        steps = {id: shift_of(id, finding.field) + finding.shift for id in finding.affected}
+        words = f"Shift {bare_name(finding.field)} by {finding.shift:+} steps in {count(len(steps), 'trajectory')}"
+        return markup.deciding(words, {"do": "shift_all", "field": finding.field, "by": steps}, "dx-shift")
 
-    def _effect_of(self, findings: Iterable[Finding]) -> str:
-        """What excluding their offenders would leave of each split, so that no held-out set goes unnoticed."""
-        data, offenders = self.selection, {id for finding in findings for id in finding.offenders}
-        if not offenders:
-            return ""
+    def _excluding(self, findings: Iterable[Finding], name: str, words: str) -> Markup | None:
+        """The button, and what it would leave of each split, so that no held-out set goes unnoticed."""
+        data = self.cleaned
+        reasons = {id: finding.code for finding in findings for id in finding.offenders if id in data}
+        if not reasons:
+            return None
+        button = markup.deciding(words, {"do": "exclude_all", "reasons": reasons}, f"dx-{name}")
         before = Counter(data.splits)
-        after = before - Counter(data.split_of(id) for id in offenders if id in data)
+        after = before - Counter(map(data.split_of, reasons))
         said = "That leaves " + ", ".join(
-            f"{after[split]:,} of {before[split]:,} {split}" for split in SPLITS if before[split]
+            f"{after[own]:,} of {before[own]:,} {own}" for own in SPLITS if before[own]
         )
         if halved := [split for split in SPLITS[1:] if after[split] < before[split] / 2]:
             advice = "To keep it, split anew in the Splits tab, or exclude the copies in train."
-            return markup.warning(f"{said}. Most of {' and '.join(halved)} would go. {advice}")
-        return markup.note(said, ".")
+            return markup.join(
+                button, markup.warning(f"{said}. Most of {' and '.join(halved)} would go. {advice}")
+            )
+        return markup.join(button, markup.note(said, "."))
 
-    def _exclude(self, findings: Iterable[Finding]) -> None:
-        state = self.state
-        reasons = {id: finding.code for finding in findings for id in finding.offenders if id in self.cleaned}
-        self._left_out |= reasons
-        state.history.decide(f"excluded {some(reasons, 3)}", dropped={**state.listing.dropped, **reasons})
+    def _taking_back(self) -> Markup | None:
+        if not (
+            ids := [id for id, reason in self.state.history.now.dropped.items() if reason in self._codes]
+        ):
+            return None
+        button = markup.deciding("Take them back", {"do": "include_all", "ids": ids}, "dx-restore")
+        return markup.join(markup.note(f"Excluded for a finding: {some(ids)}"), button)
 
-    def _restore(self, _: object) -> None:
-        dropped = {
-            id: reason for id, reason in self.state.listing.dropped.items() if id not in self._left_out
-        }
-        self.state.history.decide("took back what the audit excluded", dropped=dropped)
+    def _findings(self) -> Sequence[Finding]:
+        return report.findings if (report := self.report) else ()
 
-    def _handle(self, event: Event) -> None:
-        if self.finding.value is not None:
-            samples = plots.shown_samples(self.state.subject.batch, self._current().sample)
-            owners = [finding.sample for finding in self._findings()[:LISTED]]
-            if (sample := samples[batch_row(self._grid.pixels_down(event), len(samples))]) in owners:
+    def _listed(self) -> Options:
+        return [(finding.message, number) for number, finding in enumerate(self._findings()[:LISTED])]
+
+    def _line(self, _: str, number: int) -> Markup:
+        finding = self._findings()[number]
+        many = f"in {len(finding.affected):,}" if len(finding.affected) > 1 else finding.trajectory
+        place = many if finding.sample is None else f"sample {finding.sample}"
+        return markup.join(tag("span", finding.code, css="dx-id"), tag("span", place, css="dx-decided"))
+
+    def _open(self) -> None:
+        finding, state = self._findings()[self.finding.value], self.state
+        if finding.field in plottable(state.data.fields):
+            channels = (
+                finding.channels[:DEFAULT_CHANNELS]
+                or moving_channels(state.data, [finding.field])[finding.field]
+            )
+            others = {name: own for name, own in state.channels.items() if name != finding.field}
+            state.channels = {finding.field: channels} | others
+        elif finding.field in cameras(state.data) and finding.field not in state.cameras:
+            state.cameras = (finding.field, *state.cameras)
+        id, step = finding.trajectory or "", finding.steps[0] if finding.steps else 0
+        if id not in state.order.places:
+            state.relist(filter=Filter())
+        self.window.open(id, step)
+        if finding.other and finding.other_steps:
+            state.versus = Versus(finding.other, finding.other_steps[0] - step)
+
+    def _click(self, figure: Picture, _: float, down: float) -> None:
+        if findings := self._findings()[:LISTED]:
+            samples = plots.shown_samples(self.state.subject.batch, findings[self.finding.value].sample)
+            owners = [finding.sample for finding in findings]
+            if (sample := samples[batch_row(down * figure.bbox.height, len(samples))]) in owners:
                 self.finding.value = owners.index(sample)

@@ -1,111 +1,88 @@
 """The Quotas tab: where does my budget go?"""
 
-from collections.abc import Sequence
 from typing import Any
 
-import ipywidgets
 import pandas as pd
 from matplotlib.figure import Figure
 
 from dynexplore.analysis.quotas import QuotaPlan, plan_quota, quota_table
 from dynexplore.plots import quotas as plots
 from dynexplore.plots.style import Picture
-from dynexplore.widgets import markup
-from dynexplore.widgets.canvas import Canvas
-from dynexplore.widgets.markup import Markup, tag
-from dynexplore.widgets.parts import body, button, classed, group, html
-from dynexplore.widgets.spec_controls import SpecControls
-from dynexplore.widgets.view import View
+from dynexplore.widgets.controls.canvas import Canvas
+from dynexplore.widgets.controls.inputs import Button, Number
+from dynexplore.widgets.controls.layout import body, group
+from dynexplore.widgets.controls.specs import SpecControls
+from dynexplore.widgets.core import markup
+from dynexplore.widgets.core.markup import Markup, tag
+from dynexplore.widgets.core.view import Tab
 
-MAX_SETTING = 10**9
+NO_QUOTA = (
+    "There is no quota, so every episode can be drawn without end. Plan one under What if, then set it with "
+    "configure_sampling_budget(budget, hard_limit), or in an engine's cfg."
+)
 
 
-class QuotasTab(View):
+class QuotasTab(Tab):
     """A source's quota per episode, kept current while training runs, and a what-if run on a copy.
 
     Attributes:
         controls: The spec's controls.
         batch_size, budget, batches, simulate: The what-if run. A budget of 0 stands for what is left, and
             0 batches for all there can be.
-        plan: Its result.
     """
 
-    def build(self) -> Sequence[ipywidgets.Widget]:
+    title = "Quotas"
+
+    def build(self) -> None:
         if self.state.subject.sampler is None:
             raise TypeError("Quotas belong to a source or an engine. Make a TrajectorySource of the dataset.")
-
-        def number(label: str, value: int, lowest: int, tip: str) -> Any:
-            return ipywidgets.BoundedIntText(
-                value, min=lowest, max=MAX_SETTING, description=label, tooltip=tip
-            )
-
         self.controls = SpecControls(self)
-        self.batch_size = self.on(number("Batch size", 256, 1, "Contexts per batch"))
+        self.batch_size = Number(self, "batch-size", "Batch size", 256, low=1, tip="Contexts per batch")
         fresh = 100 if self.state.subject.sampler.quota_copy()[1] is None else 0
-        self.budget = self.on(
-            number("Budget", fresh, 0, "Fresh credit per episode. 0 starts from what is left.")
-        )
-        self.batches = self.on(number("Batches", 0, 0, "0 runs until the credit ends."))
-        self.simulate = self.on(
-            button("Run on a copy", "The real quota is not touched", "dx-simulate"), self._run
-        )
-        self.plan: QuotaPlan | None = None
+        self.budget = Number(self, "budget", "Budget", fresh, tip="Fresh credit per episode")
+        self.batches = Number(self, "batches", "Batches", 0)
+        self.simulate = Button(self, "simulate", "Run on a copy", self._run, "The real quota is not touched")
+        self._accounts, self._planned = Canvas(self, "accounts"), Canvas(self, "planned")
+        self._plan: QuotaPlan | None = None
         self._planned_for: object = None
-        self._planned_at = ""
-        self._facts, self._outcome = html(css="dx-quota"), html(css="dx-plan")
-        self._accounts, self._planned = Canvas(self), Canvas(self, css="dx-planned")
-        hint = html(
-            markup.note("A budget of 0 starts from what is left. 0 batches runs until the credit ends.")
-        )
-        # H and F change no quota, but their controls must close with the tab.
-        sampling = group(
-            "Sampling",
-            classed(self.batch_size, "dx-batch-size"),
-            self.controls.eligibility,
-            classed(self.controls.reach, "dx-hidden"),
-        )
-        what_if = group("What if", classed(self.budget, "dx-budget"), self.batches, self.simulate, hint)
-        self.follow(self._spent)
-        return [body([sampling, what_if], [self._facts, self._accounts, self._outcome, self._planned])]
+        self._outcome: Markup | None = None
+
+    @property
+    def is_drawn_ahead(self) -> bool:
+        return True
+
+    @property
+    def plan(self) -> QuotaPlan | None:
+        """The what-if run's result. An old answer must not stand under a new question."""
+        return self._plan if self._planned_for == self._inputs() else None
 
     @property
     def code(self) -> str:
         """The line of Python that gives the table on show."""
-        return (
-            f"dx.quota_table({self.state.offers.code(self.state.subject.sampler)}, dx.{self.controls.spec!r})"
-        )
+        sampler = self.window.references.code(self.state.subject.sampler)
+        return f"dx.quota_table({sampler}, dx.{self.controls.spec!r})"
 
-    def render(self) -> None:
-        sampler, spec, spent = self.state.subject.sampler, self.controls.spec, self._spent()
-        self.simulate.disabled = spent is None
-        if self._planned_for != self._inputs():  # An old answer must not stand under a new question.
-            self.plan, self._outcome.value = None, ""
+    def render(self) -> Markup:
+        sampler, spec, spent = self.state.subject.sampler, self.controls.spec, self.probe()
         if spent is None:
-            self._facts.value = markup.warning(
-                "The engine has stopped or failed, and its quota ended with it."
+            return markup.warning("The engine has stopped or failed, and its quota ended with it.")
+        step_flags, quota = sampler.quota_copy()
+        before = group("Sampling", self.batch_size.show(), self.controls.show_eligibility(step_flags))
+        hint = markup.note("A budget of 0 starts from what is left. 0 batches runs until the credit ends.")
+        after = group("What if", self.budget.show(), self.batches.show(), self.simulate.show(), hint)
+        main: object = markup.warning(NO_QUOTA)
+        if quota is not None:
+            table = self.memo("table", (spent, spec), lambda: quota_table(sampler, spec))
+            facts = tag("div", self._summarise(table, quota.total_delivered), css="dx-quota")
+            main = [facts, self._accounts.show((spent, spec), lambda: self._figure(table))]
+        more = [self._outcome] if self._planned_for == self._inputs() else []
+        if (plan := self.plan) is not None:
+            more.append(
+                self._planned.show((self._planned_for, self._outcome), lambda: self._plan_figure(plan))
             )
-            self._accounts.clear()
-            return
-        layout, quota = sampler.quota_copy()
-        self.controls.render(layout)
-        if quota is None:
-            self._facts.value = markup.warning(
-                "There is no quota, so every episode can be drawn without end. Plan one under What if, then set "
-                "it with configure_sampling_budget(budget, hard_limit), or in an engine's cfg."
-            )
-            self._accounts.clear()
-        else:
-            table = quota_table(sampler, spec)
-            self._facts.value = self._summarise(table, quota.total_delivered)
-            self._accounts.draw((spent, spec), lambda: self._figure(table))
-        if (plan := self.plan) is None:
-            self._planned.clear()
-            return
-        said = tag("span", plan.summary(), self._planned_at)
-        self._outcome.value = tag("div", tag("b", "What if"), said, css="dx-facts")
-        self._planned.draw(id(plan), lambda: self._plan_figure(plan))
+        return body(before, main, after, more)
 
-    def _spent(self) -> object:
+    def probe(self) -> object:
         """Something that changes whenever the credit does. None once an engine no longer runs."""
         if self.state.subject.engine and self.state.subject.engine.get_stats()["state"] != "running":
             return None
@@ -133,28 +110,28 @@ class QuotasTab(View):
         return markup.tiles(zip(header, numbers, strict=True))
 
     def _figure(self, table: pd.DataFrame) -> Figure:
-        ax = Picture(self._accounts.width, 280, self._accounts.theme, layout="constrained").add_subplot()
-        return plots.quota(table, ax=ax, theme=self._accounts.theme)
+        ax = Picture(self.width, 280, self.theme, layout="constrained").add_subplot()
+        return plots.quota(table, ax=ax, theme=self.theme)
 
     def _plan_figure(self, plan: QuotaPlan) -> Figure:
-        theme = self._planned.theme
-        top, bottom = Picture(self._planned.width, 440, theme, layout="constrained").subplots(2)
+        theme = self.theme
+        top, bottom = Picture(self.width, 440, theme, layout="constrained").subplots(2)
         plots.quota(plan.table, title="Credit per episode after the run", ax=top, theme=theme)
         return plots.quota_plan(plan, ax=bottom, theme=theme)
 
-    def _run(self, _: object) -> None:
+    def _run(self) -> None:
         sampler = self.state.subject.sampler
-        if not self.budget.value and sampler.quota_copy()[1] is None:
-            self._outcome.value = markup.warning("There is no quota to start from. Give a budget above 0.")
+        quota, self._plan, self._planned_for = sampler.quota_copy()[1], None, self._inputs()
+        if not self.budget.value and quota is None:
+            self._outcome = markup.warning("There is no quota to start from. Give a budget above 0.")
             return
         options: dict[str, Any] = {"budget": self.budget.value or None, "batches": self.batches.value or None}
-        self.plan = plan_quota(sampler, self.controls.spec, self.batch_size.value, **options)
-        self._planned_for, quota = self._inputs(), sampler.quota_copy()[1]
-        self._planned_at = (
-            "" if self.budget.value else f", from the credit left after {quota.total_delivered:,} draws"
+        self._outcome = None
+        self._plan = plan_quota(sampler, self.controls.spec, self.batch_size.value, **options)
+        start = "" if self.budget.value else f", from the credit left after {quota.total_delivered:,} draws"
+        self._outcome = tag(
+            "div", tag("b", "What if"), tag("span", self._plan.summary(), start), css="dx-title dx-plan"
         )
-        self._planned.clear()
-        self.refresh()
 
     def _inputs(self) -> object:
         return self.controls.spec, self.batch_size.value, self.budget.value, self.batches.value

@@ -1,181 +1,177 @@
 """The Rejections tab: what was thrown away, and why?"""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-import ipywidgets
 import pandas as pd
 from matplotlib.figure import Figure
 
-from dynexplore._base.wording import count, shorten
+from dynexplore._base.wording import count
 from dynexplore.analysis.rejections import culprit, reason_counts, rejected_episode, rejection_log, rejections
 from dynexplore.data.catalog import bare_name
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.plots import rejections as plots
 from dynexplore.plots.style import REASON_LOOKS, SPLIT_LOOKS, Picture
 from dynexplore.store.ledger import RejectionLog
-from dynexplore.widgets import markup
-from dynexplore.widgets.canvas import Canvas, Links
-from dynexplore.widgets.markup import Markup, tag
-from dynexplore.widgets.parts import body, classed, group, html, offer, show
-from dynexplore.widgets.view import View
+from dynexplore.widgets.controls.canvas import Canvas
+from dynexplore.widgets.controls.inputs import Number, Options, Select
+from dynexplore.widgets.controls.layout import body, group, title
+from dynexplore.widgets.core import markup
+from dynexplore.widgets.core.markup import Markup, tag
+from dynexplore.widgets.core.view import Tab
 
 PAGE = 200
 
 
-class RejectionsTab(View):
-    """A store's or an engine's ledger, down to the evidence and the signal of each rejected episode.
+class RejectionsTab(Tab):
+    """The exclusions, and a store's or an engine's ledger, down to the evidence of each rejected episode.
 
     Attributes:
         reason, page, episode: The lists. ``reason`` holds a check and a reason, or ``()`` for all.
     """
 
-    def build(self) -> Sequence[ipywidgets.Widget]:
-        self.reason = self.on(classed(ipywidgets.Select(rows=6), "dx-reason"))
-        self.episode = self.on(classed(ipywidgets.Select(rows=16), "dx-episode"))
-        self.page = self.on(ipywidgets.BoundedIntText(1, min=1, description="Page"))
-        self._totals, self._evidence, self._absent = html(css="dx-totals"), html(css="dx-evidence"), html()
-        self._title = html(css="dx-title")
-        self._overview, self._signal = Canvas(self), Canvas(self, css="dx-rejected")
-        self._excluded = Links(self, lambda event: self._open(int(event["value"])), "dx-exclusions")
-        self._places: list[tuple[str, int]] = []
-        side = group("Count, reason", self.reason), group("Episode, step", self.episode, self.page)
-        self._body = body(side, [self._overview, self._title, self._signal, self._absent, self._evidence])
-        if self.state.subject.engine:
-            self.follow(self._progress)
-        return [self._excluded, self._totals, self._body]
+    title = "Rejections"
+
+    def build(self) -> None:
+        self.reason = Select(self, "reason-list", options=self._reasons)
+        self.episode = Select(self, "episode", options=lambda: [(id, id) for id in self._rows().index])
+        self.page = Number(self, "page", "Page", 1, low=1)
+        self._overview, self._signal = Canvas(self, "rejections"), Canvas(self, "rejected")
+
+    @property
+    def is_drawn_ahead(self) -> bool:
+        return self.state.subject.engine is not None
 
     @property
     def code(self) -> str:
         """The line of Python that gives the ledger."""
-        state, engine = self.state, self.state.subject.engine
-        return f"dx.rejections({state.offers.code(engine) if engine else state.code_of(self.cleaned)})"
-
-    def render(self) -> None:
-        subject = self.state.subject.engine or self.state.data
-        log = self.memo("log", self._progress(), lambda: rejection_log(subject))
-        self._excluded.value = self.memo("excluded", self.cleaned, self._exclusions)
-        if log is None:
-            nothing = (
-                ""
-                if self._excluded.value
-                else "Nothing is excluded. The Trajectories tab can exclude and trim. "
-            )
-            self._totals.value = markup.note(
-                nothing, "This dataset has no ledger of rejected episodes, as dx.record keeps."
-            )
-            show(self._body, False)
-            return
-        table = self.memo("table", log, lambda: rejections(log))
-        self._totals.value = self._summarise(log, len(table))
-        show(self._body, len(table))
-        if len(table):
-            entry = self._choose(table)
-            self._overview.draw(log, lambda: self._figure(log, table))
-            self._render_entry(log if self.state.subject.engine else subject, log, entry)
-
-    def _exclusions(self) -> Markup:
-        decisions, data = self.cleaned.decisions, self.state.data
-        entries = [(id, 0, "all", reason) for id, reason in decisions.dropped.items()]
-        entries += [
-            (id, cut.start, f"{cut.start:,}–{cut.stop - 1:,}", cut.reason)
-            for id, cuts in decisions.cuts.items()
-            if id in self.cleaned
-            for cut in cuts
-        ]
-        self._places = [(id, step) for id, step, *_ in entries]
-        rows = [
-            tag(
-                "tr",
-                (tag("td", cell) for cell in (id, steps, reason)),
-                data_action="open" if id in data else None,
-                data_value=number,
-            )
-            for number, (id, _, steps, reason) in enumerate(entries[:PAGE])
-        ]
-        head = tag("tr", (tag("th", words) for words in ("trajectory", "steps", "reason")))
-        title = tag(
-            "div",
-            tag("b", count(len(entries), "exclusion")),
-            markup.chip(REASON_LOOKS["excluded"]),
-            css="dx-facts",
-        )
-        rest = (
-            markup.note(f"The first {PAGE} are listed. dx.rejections has all.")
-            if len(entries) > PAGE
-            else None
-        )
+        engine = self.state.subject.engine
         return (
-            markup.join(title, tag("div", tag("table", head, rows, css="dx-table"), css="dx-scroll"), rest)
-            if entries
-            else Markup("")
+            f"dx.rejections({self.window.references.code(engine) if engine else self.code_of(self.cleaned)})"
         )
 
-    def _open(self, number: int) -> None:
-        self.state.open(*self._places[number])
-
-    def _progress(self) -> object:
+    def probe(self) -> object:
         stats = self.state.subject.engine.get_stats() if self.state.subject.engine else {}
         return stats.get("accepted_episodes"), stats.get("rejected_episodes")
 
-    def _choose(self, table: pd.DataFrame) -> pd.Series:
-        counts = reason_counts(table)[:PAGE]
-        width, reasons = len(str(len(table))), Counter(reason for _, reason in counts.index)
-        options = [(f"{len(table)}  all reasons", ())]
-        options += [
-            (f"{n:>{width}}  {shorten(key[1], 80)}" + (f" ({key[0]})" if reasons[key[1]] > 1 else ""), key)
-            for key, n in zip(counts.index, counts, strict=True)
+    def render(self) -> Markup:
+        excluded, log = self._exclusions(), self._log()
+        if log is None:
+            nothing = None if excluded else "Nothing is excluded. The Trajectories tab can exclude and trim. "
+            note = markup.note(
+                nothing, "This dataset has no ledger of rejected episodes, as dx.record keeps."
+            )
+            return markup.join(excluded, note)
+        table = self._table()
+        totals = tag("div", self._summarise(log, len(table)), css="dx-totals")
+        if not len(table):
+            return markup.join(excluded, totals)
+        rows, counts = self._rows(), self._counts()
+        before = [
+            group(
+                "Reason, count", self.reason.show_as_list(lambda words, key: _line(words, f"{counts[key]:,}"))
+            ),
+            group(
+                "Episode, step",
+                self.episode.show_as_list(lambda _, id: _line(id, _step_words(rows.loc[id]))),
+                self.page.show() if counts[self.reason.value] > PAGE else None,
+            ),
         ]
-        chosen = self.reason.value if self.reason.value in [key for _, key in options] else ()
-        offer(self.reason, options, chosen)
-        rows = table[(table["source"] == chosen[0]) & (table["reason"] == chosen[1])] if chosen else table
-        self.page.max = -(-len(rows) // PAGE)
-        show(self.page, self.page.max > 1)
-        rows = rows[(self.page.value - 1) * PAGE : self.page.value * PAGE]
-        kept = rows["kept"].eq(True) if "kept" in rows else [False] * len(rows)
-        labels = [
-            f"{shorten(id, 16):<11} {'' if step is pd.NA else step:>5}{'  with data' if has_data else ''}"
-            for id, step, has_data in zip(rows["id"], rows["step"], kept, strict=True)
+        main = [
+            self._overview.show(log, lambda: self._figure(log, table)),
+            self.guarded(lambda: self._entry(log, rows.loc[self.episode.value].dropna())),
         ]
-        ids = rows["id"].tolist()
-        offer(
-            self.episode,
-            list(zip(labels, ids, strict=True)),
-            self.episode.value if self.episode.value in ids else ids[0],
-        )
-        return rows.iloc[ids.index(self.episode.value)].dropna()
+        return markup.join(excluded, totals, body(before, main))
 
-    def _render_entry(self, subject: Any, log: RejectionLog, entry: pd.Series) -> None:
-        id = entry["id"]
-        with self._signal.cleared_on_error(self._evidence):
-            record, arrays = self.memo("evidence", id, lambda: log.evidence(id))
-        step = f" at step {entry['step']:,}" if "step" in entry else ""
+    def _exclusions(self) -> Markup | None:
+        now, data = self.state.history.now, self.state.data
+        entries: list[tuple[str, Any, str]] = [
+            (id, None, why) for id, why in {**data.decisions.dropped, **now.dropped}.items()
+        ]
+        entries += [
+            (id, cut[:2], cut.reason)
+            for id, cuts in data.decisions.chosen_cuts.items()
+            if id in data and id not in now.dropped
+            for cut in cuts
+        ]
+        if not entries:
+            return None
+        head = tag("tr", (tag("th", words) for words in ("trajectory", "steps", "reason", "")))
+        rows = (self._exclusion(*entry) for entry in entries[:PAGE])
+        return markup.join(
+            title(count(len(entries), "exclusion"), markup.chip(REASON_LOOKS["excluded"])),
+            tag("div", tag("table", head, rows, css="dx-table"), css="dx-scroll dx-exclusions"),
+            markup.note(f"The first {PAGE} are listed. dx.rejections has all.")
+            if len(entries) > PAGE
+            else None,
+        )
+
+    def _exclusion(self, id: str, steps: tuple[int, int] | None, reason: str) -> Markup:
+        cells = [
+            tag("td", cell) for cell in (id, f"{steps[0]:,}–{steps[1] - 1:,}" if steps else "all", reason)
+        ]
+        if id not in self.state.data:
+            return tag("tr", cells)
+        command = {"do": "include", "id": id} | ({"steps": steps} if steps else {})
+        back = markup.deciding("Take back", command, "dx-small") if self.state.can_decide else None
+        return tag("tr", cells, tag("td", back), **markup.opens(id, steps[0] if steps else 0))
+
+    def _log(self) -> RejectionLog | None:
+        return self.memo(
+            "log", self.probe(), lambda: rejection_log(self.state.subject.engine or self.state.data)
+        )
+
+    def _table(self) -> pd.DataFrame:
+        log = self._log()
+        assert log is not None  # Only a ledger has the lists that ask for this.
+        return self.memo("table", log, lambda: rejections(log))
+
+    def _counts(self) -> dict[Any, int]:
+        table = self._table()
+        return self.memo(
+            "counts", self._log(), lambda: {(): len(table), **reason_counts(table)[:PAGE].to_dict()}
+        )
+
+    def _reasons(self) -> Options:
+        keys = list(self._counts())[1:]
+        checks = Counter(reason for _, reason in keys)
+        return [
+            ("all reasons", ()),
+            *((key[1] + (f" ({key[0]})" if checks[key[1]] > 1 else ""), key) for key in keys),
+        ]
+
+    def _rows(self) -> pd.DataFrame:
+        """The chosen page of the chosen reason, indexed by ID."""
+        table, chosen = self._table(), self.reason.value
+        rows = table[(table["source"] == chosen[0]) & (table["reason"] == chosen[1])] if chosen else table
+        first = min(self.page.value - 1, (len(rows) - 1) // PAGE) * PAGE
+        return rows[first : first + PAGE].drop_duplicates("id").set_index("id", drop=False)
+
+    def _entry(self, log: RejectionLog, entry: Any) -> Markup:
+        id, subject = entry["id"], log if self.state.subject.engine else self.state.data
+        record, arrays = self.memo("evidence", id, lambda: log.evidence(id))
         kept = self.memo("kept", id, lambda: rejected_episode(subject, id))
         blamed = culprit(kept, id, entry.to_dict()) if kept is not None else None
         channel = None
         if kept and blamed and blamed.channel is not None:
-            channel = tag(
-                "span",
-                f"in {bare_name(blamed.field)}, channel {kept.fields[blamed.field].label(blamed.channel)}",
+            label = kept.fields[blamed.field].label(blamed.channel)
+            channel = tag("span", f"in {bare_name(blamed.field)}, channel {label}")
+        step = f" at step {entry['step']:,}" if "step" in entry else ""
+        return markup.join(
+            title(
+                id,
+                tag("span", tag("q", entry["reason"]), step),
+                channel,
+                tag("span", f"check: {entry['source']}"),
+            ),
+            self._signal.show(
+                id, lambda: plots.rejected_episode(subject, id, theme=self.theme, width=self.width)
             )
-        self._title.value = markup.join(
-            tag("b", id),
-            tag("span", tag("q", entry["reason"]), step),
-            channel,
-            tag("span", f"check: {entry['source']}"),
-        )
-        self._evidence.value = _evidence(entry, record)
-        self._absent.value = (
-            ""
             if arrays
-            else markup.note("Its data was not kept. A recorder keeps the first few of each reason.")
+            else markup.note("Its data was not kept. A recorder keeps the first few of each reason."),
+            _evidence(entry, record),
         )
-        if arrays:
-            theme, width = self._signal.theme, self._signal.width
-            self._signal.draw(id, lambda: plots.rejected_episode(subject, id, theme=theme, width=width))
-        else:
-            self._signal.clear()
 
     def _summarise(self, log: RejectionLog, listed: int) -> Markup:
         candidates, accepted, rejected = (
@@ -202,13 +198,23 @@ class RejectionsTab(View):
         )
 
     def _figure(self, log: RejectionLog, table: pd.DataFrame) -> Figure:
-        width, theme = self._overview.width, self._overview.theme
+        width, theme = self.width, self.theme
         height = max(150, 70 + 30 * min(len(reason_counts(table)), plots.SHOWN_REASONS))
         wide = width >= 620
         figure = Picture(width, height * (1 if wide else 2), theme, layout="constrained")
         left, right = figure.subplots(*((1, 2) if wide else (2, 1)))
         plots.rejection_counts(log, ax=left, theme=theme)
         return plots.rejection_rate(log, ax=right, theme=theme)
+
+
+def _line(name: str, remark: str) -> Markup:
+    return markup.join(tag("span", name, css="dx-id"), tag("span", remark, css="dx-decided"))
+
+
+def _step_words(entry: Any) -> str:
+    step = [] if pd.isna(entry["step"]) else [f"{entry['step']:,}"]
+    is_kept = not pd.isna(kept := entry.get("kept")) and kept
+    return ", ".join(step + (["with data"] if is_kept else []))
 
 
 def _evidence(entry: pd.Series, record: Mapping[str, Any] | None) -> Markup:

@@ -1,0 +1,1 @@
+"""The controls and pictures that several tabs use."""

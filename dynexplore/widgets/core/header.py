@@ -1,0 +1,91 @@
+"""What stands above every tab: the dataset's facts, and notices about it."""
+
+import time
+from collections import Counter
+
+from dynexplore._base.wording import count, some
+from dynexplore.data.splits import SPLITS
+from dynexplore.plots.style import REASON_LOOKS
+from dynexplore.widgets.core import markup
+from dynexplore.widgets.core.markup import Markup, tag
+from dynexplore.widgets.core.state import State
+
+
+def kept_splits(state: State) -> Counter[str]:
+    """The trajectories of each split that a save would keep. It does not make that set, which can take long."""
+    now = state.history.now
+    whole = state.memo("split sizes", now.data.splits, lambda: Counter(now.data.splits))
+    return whole - Counter(map(now.data.split_of, {*now.dropped, *now.new}))
+
+
+def facts(state: State, engine_state: str | None) -> Markup:
+    now, sizes = state.history.now, kept_splits(state)
+    data, left_out = now.data, {*now.dropped, *now.new}
+    steps = int(data.lengths.sum()) - sum(map(data.length_of, left_out))
+    cuts = (
+        cut for id, own in data.decisions.cuts.items() if id in data and id not in left_out for cut in own
+    )
+    cut_steps = sum(cut.stop - cut.start for cut in cuts)
+    gone = [count(n, noun) for n, noun in ((len(now.dropped), "trajectory"), (cut_steps, "step")) if n]
+    seed = None if data.split_seed is None else f"Assigned with seed {data.split_seed}"
+    return tag(
+        "div",
+        tag("b", "engine" if engine_state else data.name, title=data.path and data.format),
+        tag("span", f"{count(sizes.total(), 'trajectory')}, {count(steps, 'step')}"),
+        tag("span", f"{1 / data.dt:.4g} Hz" if data.dt else "rate not stored"),
+        tag("span", " / ".join(f"{sizes[split]:,} {split}" for split in SPLITS), title=seed)
+        if data.path
+        else None,
+        markup.chip(REASON_LOOKS["excluded"], f"{' and '.join(gone)} excluded") if gone else None,
+        tag("span" if engine_state == "running" else "mark", f"engine {engine_state}", css="dx-engine")
+        if engine_state
+        else None,
+        css="dx-facts",
+    )
+
+
+def what_a_save_holds(state: State) -> str:
+    sizes = kept_splits(state)
+    return (
+        f"{count(sizes.total(), 'trajectory')} ({', '.join(f'{sizes[split]:,} {split}' for split in SPLITS)})"
+    )
+
+
+def notices(state: State, engine_state: str | None) -> Markup:
+    history, data = state.history, state.data
+    said: list[Markup | None] = [
+        _offer(offer.draft.name, offer.decisions, offer.draft.time()) for offer in history.offers
+    ]
+    if history.draft_failure:
+        said.append(markup.warning("No draft can be kept, so save often: ", history.draft_failure))
+    if new := history.now.new:
+        take = markup.deciding("Take them all in", {"do": "include_all", "ids": list(new)})
+        words = f"{count(len(new), 'trajectory')} came after the save: {some(new, 4)}. A decision on one takes it in."
+        said.append(markup.warning(words, take))
+    if state.can_decide and data.path and len(data) < (total := len(data.reader.catalog.ids)):
+        words = f"This is a part of the dataset, which has {count(total, 'trajectory')}."
+        said.append(markup.warning(f"{words} A saved file will hold only {what_a_save_holds(state)}."))
+    if engine_state == "failed":
+        failure = tag("pre", state.subject.engine.failure)
+        said.append(markup.warning(markup.details("The producer failed", failure, open=True)))
+    return markup.join(said, _problems(state))
+
+
+def _offer(name: str, decisions: int, made_at: float) -> Markup:
+    when = time.strftime("%b %d at %H:%M", time.localtime(made_at))
+    return markup.warning(
+        f"An earlier explorer left {count(decisions, 'unsaved decision')}, on {when}.",
+        markup.sending("Restore", "restore", name),
+        markup.sending("Discard", "discard", name),
+    )
+
+
+def _problems(state: State) -> Markup | None:
+    if not (problems := sorted(state.data.problems, key=lambda problem: not problem.is_damage)):
+        return None
+    lost = sum(problem.is_damage for problem in problems)
+    summary = (
+        f"{count(len(problems), 'problem')}: {f'{lost:,} with lost data' if lost else 'no data is lost'}"
+    )
+    lines = (markup.join(tag("b", "Lost: ") if own.is_damage else None, own) for own in problems)
+    return markup.warning(markup.details(summary, markup.bullets(lines, len(problems))))

@@ -1,0 +1,188 @@
+"""The decisions made in an explorer. Each goes into a draft at once, and can be undone and saved."""
+
+import itertools
+from collections import deque
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from dynexplore._base.jsontext import Json
+from dynexplore._base.wording import count
+from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.io import files
+from dynexplore.widgets.core.commands import Decided, carry_out
+from dynexplore.widgets.core.drafts import Draft
+from dynexplore.widgets.core.memo import Memo
+
+UNDOABLE = 1000
+REFUSALS = (KeyError, TypeError, ValueError)
+
+
+class Done(NamedTuple):
+    """A decision, with all as it was ``before``. ``id`` is its trajectory, if it is about one."""
+
+    words: str
+    before: Decided
+    id: str | None
+
+
+class Offer(NamedTuple):
+    """Another explorer's draft, and how many decisions it would add."""
+
+    draft: Draft
+    decisions: int
+
+
+class History:
+    """Every change to the explorer's dataset goes through ``decide``.
+
+    Attributes:
+        done: The oldest first.
+        last: What happened last, in a few words.
+        path: The file that the decisions were opened from or saved to.
+        offers: The drafts that earlier explorers of the dataset left.
+        draft_failure: Why the draft could not be written, if so.
+    """
+
+    def __init__(self, given: TrajectorySet, path: Path | None, *, can_decide: bool = True) -> None:
+        self.now = self._saved = self._opened = Decided.of(given) if can_decide else Decided(given)
+        self._given = self._last_saved = given
+        self.done: deque[Done] = deque(maxlen=UNDOABLE)
+        self.last, self.path, self._memo = "", path, Memo()
+        self.draft, self.offers = Draft.new(given), list[Offer]()
+        self.draft_failure: OSError | None = None
+        self._unwritten: list[Json] = []
+        if can_decide:
+            self._find_offers()
+
+    @property
+    def cleaned(self) -> TrajectorySet:
+        return self._given if self.now is self._opened else self._memo("cleaned", self.now, self.now.cleaned)
+
+    @property
+    def changes(self) -> dict[str, int]:
+        """For each trajectory with unsaved decisions, how many."""
+        return self._memo("changes", (self.now, self._saved), lambda: self.now.changes_from(self._saved))
+
+    @property
+    def unsaved(self) -> int:
+        """How many decisions differ from those saved. One that was made and taken back does not count."""
+        return _differences(self.now, self._saved, self.changes)
+
+    def decide(self, command: Json) -> None:
+        """A command that is refused raises, but still takes its turn, so the Undo that follows it undoes no other."""
+        before = self.now
+        try:
+            if command["do"] != "undo":
+                self.done.append(Done("a decision that was refused", before, command.get("id")))
+                self.now, words = carry_out(before, command)
+                self.done[-1], self.last = self.done[-1]._replace(words=words), f"Last: {words}."
+            elif self.done:
+                words, self.now, _ = self.done.pop()
+                self.last = f"Undone: {words}."
+                records = [[id, self.now.record(id)] for id in before.changes_from(self.now)]
+                command = command | {"records": records}
+        finally:
+            self._write(command)
+
+    def save(self, name: str) -> None:
+        """Save the decisions, whatever the filters. Arrays in memory, such as predictions, are no part of them."""
+        path, data = files.absolute(name.strip()).resolve(), self.cleaned.without_attached()
+        data.save(path, overwrite=self._last_saved.may_replace(path))
+        self.path, self._saved, self._last_saved = path, self.now, data
+        self.last = f"Saved {count(len(data), 'trajectory')} ({data.split_counts()}) to {path.name}."
+        self._restart_draft()
+
+    def suggested_path(self) -> str:
+        """The file to save to: ``path``, or else a name that is free."""
+        if self.path:
+            return str(self.path)
+        stem = Path(self._given.name).stem
+        names = (f"{stem}-clean{f'-{number}' if number > 1 else ''}.json" for number in itertools.count(1))
+        return self._memo("path", None, lambda: next(name for name in names if not Path(name).exists()))
+
+    def restore(self, name: str) -> None:
+        """Make an offered draft's decisions here, on top of any that were made since."""
+        draft, refused = self.draft.sibling(name), 0
+        for command in _repeatable(draft.commands()):
+            try:
+                self.decide(_checked(command, self.now.data))
+            except REFUSALS:
+                refused += 1
+        self.last = "Restored the draft."
+        if refused:
+            self.last += f" {count(refused, 'decision')} did not fit this dataset, so the draft is kept."
+        elif not self.draft_failure:
+            draft.discard()
+        self._find_offers()
+
+    def discard(self, name: str) -> None:
+        self.draft.sibling(name).discard()
+        self._find_offers()
+
+    def add_leftovers(self, name: str, commands: list[Json]) -> None:
+        """Complete another draft with the commands that its page kept, and its kernel never read."""
+        if (draft := self.draft.sibling(name)).path != self.draft.path:
+            known = {command.get("key") for command in draft.commands()}
+            draft.append([command for command in commands if command["key"] not in known])
+            self._find_offers()
+
+    def _write(self, command: Json) -> None:
+        if not self.unsaved:
+            self._restart_draft()
+            return
+        if (id := command.get("id", "")) in self.now.data:
+            command = command | {"length": self.now.data.length_of(id)}
+        self._unwritten.append(command)
+        try:
+            self.draft.append(self._unwritten)
+            self._unwritten, self.draft_failure = [], None
+        except OSError as error:
+            self.draft_failure = error
+
+    def _restart_draft(self) -> None:
+        self._unwritten, self.draft_failure = [], None
+        if self.draft.path.exists():
+            self.draft.discard()
+
+    def _find_offers(self) -> None:
+        found = (Offer(draft, _news(self.now, draft.commands())) for draft in self.draft.siblings())
+        self.offers = [offer for offer in found if offer.decisions]
+
+
+def _repeatable(commands: Iterable[Json]) -> list[Json]:
+    """Without each Undo and what it undid. An Undo of a saved decision puts that trajectory's record back."""
+    restored, standing = list[Json](), list[Json]()
+    for command in commands:
+        if command.get("do") != "undo":
+            standing.append(command)
+        elif standing:
+            standing.pop()
+        elif command.get("records"):
+            restored.append(command | {"do": "restore"})
+    return restored + standing
+
+
+def _checked(command: Json, data: TrajectorySet) -> Json:
+    """A dataset that was rewritten may give an old ID to another trajectory."""
+    if "length" in command and data.length_of(command["id"]) != command["length"]:
+        raise ValueError(f"trajectory {command['id']!r} has changed since the draft was made.")
+    return command
+
+
+def _news(decided: Decided, commands: Iterable[Json]) -> int:
+    """How many decisions these commands would change."""
+    after = decided
+    for command in _repeatable(commands):
+        try:
+            after, _ = carry_out(after, _checked(command, after.data))
+        except REFUSALS:
+            continue
+    return _differences(after, decided, after.changes_from(decided))
+
+
+def _differences(one: Decided, other: Decided, changes: dict[str, int]) -> int:
+    """A new split counts as one decision."""
+    return sum(changes.values()) + (
+        one.data.splits is not other.data.splits and one.data.splits != other.data.splits
+    )

@@ -1,0 +1,106 @@
+"""A camera's pictures for the browser, in reels: the stored video's own packets where it can play them, else stills."""
+
+import io
+import tempfile
+from collections.abc import Collection
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+
+from dynexplore._base.jsontext import Json
+from dynexplore.analysis.pictures import Shown, read_shown
+from dynexplore.data.attached import stored_reader
+from dynexplore.data.catalog import extra_rows
+from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.errors import DatasetError
+from dynexplore.export.lerobot.packets import Cuttable, join
+from dynexplore.formats._shared.format_reader import FormatReader
+from dynexplore.formats._shared.videos import VideoPlace
+from dynexplore.plots.cameras import thumbnail
+
+VIDEO_ROWS = 1800  # Of one reel. Going from one to the next can cost a frame, so most trajectories have one.
+STILL_ROWS = 32
+KEPT_VIDEOS = 256
+MAX_SIDE = 960
+LOSSLESS_PIXELS = 128 * 128
+
+
+@dataclass(frozen=True)
+class Film:
+    """One camera of one trajectory."""
+
+    id: str
+    field: str
+
+    @property
+    def key(self) -> str:
+        return f"{self.field} of {self.id}"
+
+    def rows(self, data: TrajectorySet) -> int:
+        return data.length_of(self.id) + extra_rows(self.field)
+
+
+class Reels:
+    """Makes the reels of one dataset, for a browser that can play ``codecs``."""
+
+    def __init__(self, data: TrajectorySet, codecs: Collection[str]) -> None:
+        self._data, self._codecs = data, codecs
+        self._videos: dict[object, Cuttable] = {}
+
+    def stretches(self, film: Film) -> list[tuple[int, int]]:
+        """The rows of each reel."""
+        rows, size = film.rows(self._data), STILL_ROWS if self._video(film) is None else VIDEO_ROWS
+        return [(first, min(first + size, rows)) for first in range(0, rows, size)]
+
+    def make(self, film: Film, first: int, stop: int) -> Json:
+        """One damaged video must not hide the rest, so its reel has the error."""
+        try:
+            video = self._video(film)
+            content = (
+                self._stills(film, first, stop) if video is None else self._packets(film, *video, first, stop)
+            )
+        except (DatasetError, OSError) as error:
+            content = {"error": str(error)}
+        return {"first": first, "stop": stop, **content}
+
+    def _video(self, film: Film) -> tuple[VideoPlace, Cuttable] | None:
+        """None unless the browser would show the very pictures that a sample holds."""
+        data, reader = self._data, stored_reader(self._data.reader)
+        if not isinstance(reader, FormatReader) or film.field not in reader.places:
+            return None
+        place = reader.places[film.field][data.rows[data.index(film.id)]]
+        if not isinstance(place, VideoPlace) or place.depth:
+            return None
+        try:
+            if (video := self._videos.pop(place.file, None)) is None:
+                video = Cuttable(place.file)
+        except (DatasetError, OSError):
+            return None  # Reading its stills names the damage.
+        self._videos = dict([*self._videos.items(), (place.file, video)][-KEPT_VIDEOS:])
+        is_playable = video.is_sound and video.codec in self._codecs and not video.index.codec.rotation
+        return (place, video) if is_playable else None
+
+    def _packets(self, film: Film, place: VideoPlace, video: Cuttable, first: int, stop: int) -> Json:
+        data = self._data
+        rows = np.arange(first, stop) - data.decisions.shift_of(film.id, film.field)
+        frames = place.frame_numbers(rows.clip(0, film.rows(data) - 1), data.fields[film.field])
+        clip = video.around(int(frames.min()), int(frames.max()) + 1)
+        rate = max(1, round(1 / video.index.period))
+        with tempfile.TemporaryDirectory() as folder:
+            join([clip], Fraction(rate), path := Path(folder) / "reel.mp4")
+            content = path.read_bytes()
+        return {"data": content, "codec": video.codec, "rate": rate, "frames": (frames - clip.start).tolist()}
+
+    def _stills(self, film: Film, first: int, stop: int) -> Json:
+        shown = read_shown(self._data, film.id, film.field, range(first, stop))
+        return {"stills": [encoded(own)[1] for own in shown], "remarks": [own.remark for own in shown]}
+
+
+def encoded(shown: Shown, side: int = MAX_SIDE) -> tuple[str, bytes]:
+    """The kind and the bytes of a picture's file. A small one stays exact."""
+    picture, buffer = thumbnail(shown, side), io.BytesIO()
+    kind = "png" if shown.pixels.shape[0] * shown.pixels.shape[1] <= LOSSLESS_PIXELS else "jpeg"
+    picture.save(buffer, kind, quality=88, compress_level=1)
+    return kind, buffer.getvalue()

@@ -1,0 +1,69 @@
+"""What the page needs to go on with a review by itself: the order of the list, and what is decided."""
+
+import itertools
+from typing import Any
+
+import pandas as pd
+
+from dynexplore._base.jsontext import Json
+from dynexplore.analysis.quality.table import moving_steps
+from dynexplore.widgets.core import markup
+from dynexplore.widgets.core.state import State
+
+REACH = 500  # The page knows at least this many trajectories on either side of the current one.
+UNDOS_AHEAD = 50  # So many it can undo without the kernel.
+
+
+def review_parts(state: State) -> Json:
+    first = max(0, state.order.places.get(state.trajectory or "", 0) // REACH * REACH - REACH)
+    history, is_measured = state.history, state.measuring.share == 1 if state.measuring.is_possible else None
+    order = state.memo(
+        "order part", (state.order, first, is_measured), lambda: _order(state, first, is_measured)
+    )
+    key = state.order, first, history.now, len(history.done), history.changes, state.labels
+    return {"order": order, "records": state.memo("records part", key, lambda: _records(state, order))}
+
+
+def _order(state: State, first: int, is_measured: bool | None) -> Json:
+    order, new = state.order, set(state.order.new)
+    ids = order.ids[first : first + 3 * REACH]
+    is_sorted_by_column = order.sort not in ("", "id", "length")
+    remarks = order.rows[order.sort][first : first + len(ids)].tolist() if is_sorted_by_column else None
+    measures = {} if order.measured is None else order.measured.reindex(list(ids)).to_dict("index")
+    rows = [
+        {
+            "id": id,
+            "length": (length := order.data.length_of(id)),
+            "split": order.data.split_of(id),
+            "remark": markup.brief(remarks[place], 12) if remarks else f"{length:,}",
+            "isNew": id in new,
+            **_from_measures(state, id, measures.get(id, {})),
+        }
+        for place, id in enumerate(ids)
+    ]
+    return {"first": first, "total": len(order.ids), "rows": rows, "isMeasured": is_measured}
+
+
+def _from_measures(state: State, id: str, measures: dict[Any, Any]) -> Json:
+    why, idle = measures.get("why"), (measures.get("idle_start"), measures.get("idle_end"))
+    is_idle = not any(map(pd.isna, idle)) and any(idle)
+    return {
+        "why": why if isinstance(why, str) else "",
+        "moving": moving_steps(state.measuring.data, id, *map(int, idle)) if is_idle else None,  # type: ignore[arg-type]
+    }
+
+
+def _records(state: State, order: Json) -> Json:
+    history, sent = state.history, {row["id"] for row in order["rows"]}
+    records = [
+        [id, history.now.record(id) | {"isUnsaved": id in history.changes}]
+        for id in sorted(history.now.ids() | history.changes.keys())
+    ]
+    latest = list(itertools.islice(reversed(history.done), UNDOS_AHEAD))[::-1]
+    return {
+        "records": records,
+        "undoable": [
+            {"id": id, "before": None if id is None else before.record(id)} for _, before, id in latest
+        ],
+        "reviewedElsewhere": sum(id in state.order.places for id in state.listing.reviewed() - sent),
+    }

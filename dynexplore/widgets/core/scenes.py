@@ -1,0 +1,163 @@
+"""A trajectory as the page draws it: its signals' numbers, its cameras and its spans."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dynexplore._base.jsontext import Json
+from dynexplore.analysis.overlays import Versus, overlaid_signals
+from dynexplore.analysis.signals import Channels, Signal, envelope
+from dynexplore.data.catalog import bare_name
+from dynexplore.data.decisions.record import Decisions
+from dynexplore.data.meaning import colour_axis
+from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.errors import DatasetError
+from dynexplore.plots import style
+from dynexplore.plots.messages import message_panels
+from dynexplore.plots.signals import last_step, not_finite_steps, signal_title
+from dynexplore.plots.stack import LEFT, Area, Panel
+from dynexplore.widgets.core import markup
+from dynexplore.widgets.core.reels import Film
+
+WHOLE_STEPS = (
+    4000  # Up to so many, the page gets every value and zooms by itself. Of more it gets an outline.
+)
+PAGE_VALUES = 100_000  # Of each panel of a long trajectory, for the steps around the cursor.
+AROUND_AXES = 56 + 176  # The pixels of the ticks and the legend, as in style.css.
+LINE_PIXELS = 13
+
+
+@dataclass(frozen=True)
+class Viewport:
+    """The steps on show, and what a picture of them is drawn for."""
+
+    step: int = 0
+    zoom: tuple[int, int] | None = None
+    width: int = 720
+    theme: style.Theme = style.LIGHT
+    pixel_ratio: float = 1
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the user has chosen to see of each trajectory."""
+
+    channels: Channels
+    cameras: Sequence[str]
+    overlay: Mapping[str, str]
+    versus: Versus | None = None
+
+    def films(self, id: str) -> list[tuple[Film, int]]:
+        """Each camera's film, with the steps by which it is ahead of the cursor."""
+        places = [(id, 0), *([self.versus] if self.versus else [])]
+        return [(Film(own, field), shift) for field in self.cameras for own, shift in places]
+
+
+def trajectory_scene(data: TrajectorySet, id: str, choices: Choices, view: Viewport) -> Json:
+    """It holds nothing that a decision changes, but for a shift, so the page can keep it."""
+    stored = data.with_decisions(Decisions(shifts=data.decisions.shifts))
+    metadata, length = stored.metadata_of(id), data.length_of(id)
+    scene = empty_scene(data, id) | {
+        "task": task if isinstance(task := metadata.get("task"), str) else None,
+        "cameras": [_camera(data, film, shift, choices) for film, shift in choices.films(id)],
+        "metadata": markup.details("Metadata of this trajectory", markup.json_tree(metadata), open=True),
+    }
+    try:
+        signals = overlaid_signals(data, id, choices.channels, choices.overlay, choices.versus)
+        height = (104 if choices.cameras else 170) if len(signals) <= 2 else (84 if choices.cameras else 116)
+        panels = [signal_panel(signal, height, view) for signal in signals]
+        panels += [picture_panel(panel, data, id, view) for panel in message_panels(data, id)]
+        spans = [list(span) for span in stored.spans(id) if span[:3] != (0, length, "task")]
+    except DatasetError as error:  # The cameras may still be sound.
+        return scene | {"error": str(error)}
+    return scene | {"panels": panels, "spans": spans}
+
+
+def empty_scene(data: TrajectorySet, id: str) -> Json:
+    return {"id": id, "length": data.length_of(id), "panels": [], "cameras": [], "spans": []}
+
+
+def signal_panel(signal: Signal, height: int, view: Viewport) -> Json:
+    is_long = len(signal.values) > WHOLE_STEPS
+    first, last = view.zoom if view.zoom and is_long else (0, len(signal.values) - 1)
+    values = _values(signal.values, view.step)
+
+    def curve(rows: NDArray[Any]) -> Json:
+        if not is_long:
+            return {"y": _packed(rows)}
+        steps, outline = envelope(rows[first : last + 1], WHOLE_STEPS // 2)
+        return {"x": _packed(steps + float(first)), "y": _packed(outline)}
+
+    return {
+        "title": signal_title(signal) + (f", in {signal.field.unit}" if signal.field.unit else ""),
+        "height": max(height, LINE_PIXELS * min(len(signal.channels), 8)),
+        "lines": [[label, *style.channel_look(number)] for number, label in enumerate(signal.labels)],
+        "values": values,
+        "curve": curve(signal.values),
+        "against": curve(signal.against[1]) if signal.against else None,
+        "chunkStarts": [step for step in signal.chunk_starts if first <= step <= last][:WHOLE_STEPS],
+        "notFinite": not_finite_steps(signal, first, last, WHOLE_STEPS).tolist(),
+    }
+
+
+def picture_panel(panel: Panel, data: TrajectorySet, id: str, view: Viewport) -> Json:
+    """A panel that matplotlib draws. Only its axes' inside is a picture, which the page lines up with the others."""
+    first, last = view.zoom or (0, last_step(data, id))
+    pixels = max(200, view.width - AROUND_AXES)
+    area = Area(first, last, data.dt, pixels + LEFT, view.theme, has_legend=False)
+    with style.DRAWING:
+        figure = style.Picture(pixels, panel.height, view.theme, layout="none")
+        ax = figure.add_axes((0, 0, 1, 1))
+        panel.draw(ax, area)
+        ax.set_xlim(first - 0.5, last + 0.5)
+        (bottom, top), places = ax.get_ylim(), ax.get_yticks()
+        labels = ax.yaxis.get_major_formatter().format_ticks(list(places))
+        ticks = [(float((top - y) / (top - bottom)), text) for y, text in zip(places, labels, strict=True)]
+        ax.set_axis_off()
+        png = figure.png(view.pixel_ratio)
+    return {
+        "title": panel.title,
+        "height": panel.height,
+        "lines": [list(line) for line in panel.lines],
+        "values": None if panel.values is None else _values(panel.values, view.step),
+        "png": png,
+        "steps": [first, last + 1],
+        "ticks": [tick for tick in ticks if 0 <= tick[0] <= 1],
+        "chips": markup.join(
+            markup.tag("div", markup.chip(style.REASON_LOOKS[own])) for own in panel.reasons
+        ),
+    }
+
+
+def page_of(step: int) -> int:
+    """A step near this one, which changes only as often as other values have to be sent."""
+    return step // (WHOLE_STEPS // 4) * (WHOLE_STEPS // 4)
+
+
+def _values(values: NDArray[Any], step: int) -> Json:
+    """For the readouts. A short trajectory's are all there."""
+    rows = max(WHOLE_STEPS, PAGE_VALUES // max(1, values.shape[1]))
+    first = 0 if len(values) <= rows else max(0, step - rows // 2)
+    return {"first": first, "stop": first + rows, **_packed(values[first : first + rows])}
+
+
+def _packed(array: NDArray[Any]) -> Json:
+    """Whole numbers stay whole, since a float would round a clock's nanoseconds."""
+    dtype = {"f": "float64", "u": "uint64"}.get(array.dtype.kind, "int64")
+    return {"dtype": dtype, "data": np.ascontiguousarray(array, dtype).tobytes()}
+
+
+def _camera(data: TrajectorySet, film: Film, shift: int, choices: Choices) -> Json:
+    shape = data.fields[film.field].shape
+    height, width = shape[1:] if colour_axis(shape) == 0 else shape[:2]
+    return {
+        "key": film.key,
+        "name": bare_name(film.field) + (f" of {film.id}" if choices.versus else ""),
+        "size": f"{height}×{width}",
+        "aspect": width / height,
+        "shift": shift,
+        "rows": [0, film.rows(data) - 1],
+    }

@@ -1,0 +1,374 @@
+"""One explorer on a page: its datasets and tabs, the events that come, and the parts that go."""
+
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from dynexplore._base.jsontext import Json
+from dynexplore._base.wording import some
+from dynexplore.data.catalog import extra_rows
+from dynexplore.widgets.core import header, markup
+from dynexplore.widgets.core.commands import parse_label
+from dynexplore.widgets.core.history import REFUSALS
+from dynexplore.widgets.core.markup import Markup
+from dynexplore.widgets.core.page import Page
+from dynexplore.widgets.core.review import review_parts
+from dynexplore.widgets.core.sender import Sender
+from dynexplore.widgets.core.state import State
+from dynexplore.widgets.core.subject import Subject
+from dynexplore.widgets.recall import CodeReferences
+
+MAY_BE_DRAWN_AHEAD = ("Trajectories", "Quotas", "Rejections")
+MAX_ERRORS = 100
+MAX_PAGES = 8  # Browser windows whose events are counted.
+FOLLOW_SECONDS = 1
+FOLLOW_SHARE = 0.05  # Of the kernel's time, at most, goes into keeping the live tabs current.
+MIN_WIDTH, MAX_WIDTH = 280, 3000
+
+
+@dataclass(frozen=True)
+class Screen:
+    """What the browser says of itself. Until it has, these hold."""
+
+    width: int = 960
+    dark: bool = False
+    pixel_ratio: float = 1
+    codecs: tuple[str, ...] = ("av1", "h264", "vp9")
+
+
+class Sheet(Protocol):
+    """What a window needs of a tab. ``Tab`` says what each member means."""
+
+    handlers: dict[str, Callable[[Any], object]]
+
+    @property
+    def is_drawn_ahead(self) -> bool: ...
+
+    def draw(self) -> Json: ...
+
+    def probe(self) -> object: ...
+
+    def on_opening(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Window:
+    """Whatever changes the state does so inside ``acting``, at whose end the page is brought up to date.
+
+    Args:
+        titles_of: The tabs that apply to a dataset, and the one to open first.
+        make_tab: Builds the tab of a title, for the current dataset.
+
+    Attributes:
+        part: The name of the dataset on show, among ``subjects``.
+        handlers: What the header's controls do, by their names.
+        watchers: Called after each change.
+        headline: Further HTML for the header.
+    """
+
+    def __init__(
+        self,
+        page: Page,
+        subjects: Mapping[str, Subject],
+        overlay: Mapping[str, str] | None,
+        titles_of: Callable[[State], tuple[Sequence[str], str]],
+        make_tab: Callable[[str], Sheet],
+    ) -> None:
+        self.page, self.subjects, self._overlay = page, subjects, overlay
+        self._titles_of, self._make_tab = titles_of, make_tab
+        self.lock, self._closing = threading.RLock(), threading.Event()
+        self.errors: list[Exception] = []
+        self.screen, self.references, self.sender = Screen(), CodeReferences(), Sender(page)
+        self.is_displayed = False
+        self.given_labels: Sequence[str] | None = None
+        self.watchers: list[Callable[[], None]] = []
+        self.headline: Callable[[], Markup | None] = lambda: None
+        self.handlers: dict[str, Callable[[Any], object]] = {
+            "restore": lambda name: self._restore(name),
+            "discard": lambda name: self.state.history.discard(name),
+        }
+        self._states: dict[str, State] = {}
+        self._titles: dict[str, tuple[Sequence[str], str]] = {}
+        self._tabs: dict[tuple[str, str], Sheet] = {}
+        self._answered: dict[str, int] = {}
+        self._place: Json = {"turn": None}
+        self._depth = self._tab_changes = 0
+        self._complaint: Markup | None = None
+        self._follower = threading.Thread(target=self._follow, name="dynexplore-follow", daemon=True)
+        self.part = next(iter(subjects))
+        self.title = ""
+
+    @property
+    def state(self) -> State:
+        return self.state_of(self.part)
+
+    @property
+    def titles(self) -> Sequence[str]:
+        return self._titles_for(self.part)[0]
+
+    def state_of(self, part: str) -> State:
+        if part not in self._states:
+            self._states[part] = State(self.subjects[part], self._overlay, self._refresh_from_thread)
+            self._states[part].labels = self.given_labels or self._states[part].labels
+        return self._states[part]
+
+    def tab(self, title: str) -> Any:
+        """A tab of the current dataset. It computes nothing until it is first asked for."""
+        if (self.part, title) not in self._tabs:
+            self._tabs[self.part, title] = self._make_tab(title)
+        return self._tabs[self.part, title]
+
+    def start(self) -> None:
+        """Draw the first page, and open the line to the browser."""
+        self.title = self._titles_for(self.part)[1]
+        tab = self.tab(self.title)
+        with self.acting():
+            tab.on_opening()
+        self.page.on_display = self._on_display
+        self.page.connect(self.receive)
+        if self.state.subject.sampler:
+            self._follower.start()
+
+    def open_tab(self, title: str) -> None:
+        if title not in self.titles:
+            raise KeyError(f"There is no tab {title!r} here. The tabs are {', '.join(self.titles)}.")
+        with self.acting():
+            self._show(title)
+            self._tab_changes += 1
+
+    def open(self, id: str, step: int = 0) -> None:
+        """Go to a place, in the Trajectories tab if there is one."""
+        self.state.go(id, step)
+        if "Trajectories" in self.titles:
+            self.open_tab("Trajectories")
+
+    def show_part(self, part: str) -> None:
+        """Show another dataset. Each keeps its place and its decisions."""
+        if part not in self.subjects:
+            raise KeyError(f"There is no part {part!r}. The parts are {some(self.subjects)}.")
+        if part != self.part:
+            self.part = part
+            self.sender.clear()
+            self.page.put({name: None for name in self.page.parts if name.startswith("sheet/")})
+            self._show(self.title if self.title in self.titles else self._titles_for(part)[1])
+            if self.is_displayed:
+                self.state.measuring.start_if_small()
+
+    @contextmanager
+    def acting(self) -> Iterator[None]:
+        """A failure inside is shown and kept, never swallowed."""
+        with self.lock:
+            if not self._depth:
+                self._complaint = None
+            self._depth += 1
+            try:
+                yield
+            except Exception as error:
+                self._complaint = self.report(error)
+            finally:
+                self._depth -= 1
+                self.refresh()
+
+    def show_work(self, progress: Markup) -> None:
+        """Say how far some long work has come, ahead of its result."""
+        self.page.put({"work": progress})
+
+    def report(self, error: Exception) -> Markup:
+        traceback.clear_frames(error.__traceback__)
+        self.errors.append(error)
+        del self.errors[:-MAX_ERRORS]
+        return markup.tag("div", f"{type(error).__name__}: {error}", css="dx-error", role="alert")
+
+    def receive(self, event: Json) -> None:
+        """Carry out an event of the page, for the dataset that was on show when it was made."""
+        with self.lock:
+            complaint = self._complaint
+            with self.acting():
+                if event["type"] in ("step", "go", "screen"):  # A complaint stays until the user acts again.
+                    self._complaint = complaint
+                self._answered.pop(event["page"], None)
+                self._answered = dict(
+                    [*self._answered.items(), (event["page"], event["number"])][-MAX_PAGES:]
+                )
+                self._carry_out(event, self.state_of(event["part"]))
+
+    def refresh(self) -> None:
+        with self.lock:
+            if self._depth or self._closing.is_set() or not self.title:
+                return
+            self._depth += 1
+            try:
+                self.state.catch_up()
+                if failure := self.sender.failure:
+                    self.sender.failure, self._complaint = None, self.report(failure)
+                self.page.put(self._parts())
+            finally:
+                self._depth -= 1
+            for watcher in self.watchers:
+                watcher()
+
+    def close(self) -> None:
+        if self._closing.is_set():
+            return
+        self._closing.set()
+        if self._follower.is_alive() and self._follower is not threading.current_thread():
+            self._follower.join()
+        self.sender.close()
+        for tab in self._tabs.values():
+            tab.close()
+        for state in self._states.values():
+            state.close()
+        self.references.clear()
+        self.page.parts = {}
+
+    def _carry_out(self, event: Json, state: State) -> None:
+        is_on_show = event["part"] == self.part
+        match event["type"]:
+            case "go":
+                state.follow(event["id"], event["step"], event["zoom"])
+                if is_on_show and event["tab"] != self.title:
+                    self._show(event["tab"])
+            case "step" if event["turn"] == self._turn():  # Otherwise the page has yet to follow a move.
+                state.follow(event["id"], event["step"], event["zoom"])
+            case "control" if is_on_show or not event["tab"]:
+                (self.tab(event["tab"]) if event["tab"] else self).handlers[event["name"]](event["value"])
+            case "decide":
+                with self._refusing(REFUSALS, " Nothing was decided."):
+                    state.decide(event["command"])
+            case "save":
+                with self._refusing((OSError, ValueError), " Nothing was written."):
+                    state.history.save(event["path"])
+            case "leftovers":
+                state.history.add_leftovers(event["name"], event["commands"])
+            case "labels":
+                state.labels = checked_labels(event["labels"])
+            case "measure":
+                state.measuring.start()
+            case "screen":
+                width, ratio = max(MIN_WIDTH, min(event["width"], MAX_WIDTH)), max(1, min(event["ratio"], 3))
+                self.screen = Screen(int(width), event["dark"], ratio, tuple(event["codecs"]))
+                self._on_display()
+            case "gone":  # The cell was run again or cleared. The pictures would only fill memory.
+                self.is_displayed = False
+                self.sender.clear()
+
+    @contextmanager
+    def _refusing(self, kinds: tuple[type[Exception], ...], consequence: str) -> Iterator[None]:
+        """For a slip in what was typed, which is no failure of the explorer."""
+        try:
+            yield
+        except kinds as error:
+            self._complaint = markup.warning(error.args[0] if len(error.args) == 1 else error, consequence)
+
+    def _restore(self, name: str) -> None:
+        self.state.history.restore(name)
+        self.state.relist()
+
+    def _titles_for(self, part: str) -> tuple[Sequence[str], str]:
+        if part not in self._titles:
+            self._titles[part] = self._titles_of(self.state_of(part))
+        return self._titles[part]
+
+    def _show(self, title: str) -> None:
+        is_new, self.title = (self.part, title) not in self._tabs, title
+        if is_new:
+            self.tab(title).on_opening()
+
+    def _on_display(self) -> None:
+        if not self.is_displayed:
+            with self.acting():
+                self.is_displayed = True
+                self.state.measuring.start_if_small()
+
+    def _turn(self) -> str:
+        return f"{self.part} {self.state.moves} {self._tab_changes}"
+
+    def _engine_state(self) -> str | None:
+        engine = self.state.subject.engine
+        return engine.get_stats()["state"] if engine else None
+
+    def _parts(self) -> Json:
+        state, parts = self.state, dict[str, Any]()
+        for title in self.titles:
+            # These can then be opened while a cell runs.
+            is_early = self.is_displayed and title in MAY_BE_DRAWN_AHEAD and self.tab(title).is_drawn_ahead
+            if title == self.title or is_early:
+                parts |= self.tab(title).draw()
+        if self._place["turn"] != self._turn():
+            self._place = {"turn": self._turn(), "part": self.part, "after": self._answered.copy()}
+        place = {"id": state.trajectory, "step": state.step, "zoom": state.zoom, "tab": self.title}
+        own = {"frame": self._frame(), "place": self._place | place, "answered": self._answered.copy()}
+        return parts | review_parts(state) | own | {"work": None}
+
+    def _frame(self) -> Json:
+        state, history, engine_state = self.state, self.state.history, self._engine_state()
+        key = history.now, engine_state
+        facts = state.memo("facts", key, lambda: header.facts(state, engine_state))
+        notices = state.memo(
+            "notices",
+            (key, history.offers, history.draft_failure),
+            lambda: header.notices(state, engine_state),
+        )
+        is_in_memory = state.data.path is None
+        return {
+            "part": self.part,
+            "titles": list(self.titles),
+            "header": markup.join(self.headline(), facts),
+            "notices": markup.join(notices, self._complaint),
+            "dt": state.data.dt,
+            "extraRows": int(any(map(extra_rows, state.data.fields))),
+            "canDecide": state.can_decide,
+            "labels": list(state.labels),
+            "areLabelsGiven": self.given_labels is not None,
+            "draft": {"dataset": history.draft.dataset, "name": history.draft.name},
+            "saving": {
+                "unsaved": history.unsaved,
+                "last": history.last
+                + (" To keep it, pass .cleaned to dx.convert." if is_in_memory and history.last else ""),
+                "path": None if is_in_memory else history.suggested_path(),
+                "holds": f"The file will hold {header.what_a_save_holds(state)}. The data is not touched.",
+            },
+        }
+
+    def _refresh_from_thread(self) -> None:
+        # Whoever closes the explorer may hold the lock while it waits for this thread.
+        while not self._closing.is_set():
+            if self.lock.acquire(timeout=0.1):
+                try:
+                    self.refresh()
+                finally:
+                    self.lock.release()
+                return
+
+    def _follow(self) -> None:
+        """Keeps the live tabs current. That goes on while a cell runs, when the kernel hears of no event."""
+        seen: object = None
+        pause: float = FOLLOW_SECONDS
+        while not self._closing.wait(pause):
+            try:
+                now: object = self._engine_state(), [tab.probe() for tab in list(self._tabs.values())]
+            except Exception as error:  # Drawing meets it too, and reports it once.
+                now = repr(error)
+            if now != seen:
+                seen, start = now, time.thread_time()
+                self._refresh_from_thread()
+                pause = max(FOLLOW_SECONDS, (time.thread_time() - start) / FOLLOW_SHARE)
+
+
+def checked_labels(labels: Sequence[str]) -> tuple[str, ...]:
+    if (
+        isinstance(labels, str | Mapping)
+        or len(labels) > 9
+        or not all(isinstance(own, str) for own in labels)
+    ):
+        raise ValueError(
+            f"labels lists what the keys 1 to 9 give, as in ['verdict=good', 'verdict=bad']; got {labels!r}."
+        )
+    for text in labels:
+        parse_label(text)
+    return tuple(labels)

@@ -1,0 +1,102 @@
+// The explorer's keys. They work wherever in it the focus is, and all others go on to the notebook.
+
+const TYPING = "input:not([type=checkbox]), textarea";
+
+function keyActions({ store, review, header }) {
+  const { playback } = store, { step } = store.place, { mark, lastStep } = store;
+  const stepBy = (by) => (event) => {
+    playback.pause();
+    playback.jump(step + by * (event.shiftKey ? 10 : 1));
+  };
+  const anywhere = {
+    ArrowUp: () => store.turn(-1),
+    ArrowDown: () => store.turn(1),
+    PageUp: () => store.turn(-LIST_ROWS),
+    PageDown: () => store.turn(LIST_ROWS),
+    u: () => store.frame.canDecide && header.undo(),
+  };
+  const onTimeline = {
+    " ": () => playback.toggle(),
+    ArrowLeft: stepBy(-1),
+    ArrowRight: stepBy(1),
+    Home: () => playback.jump(0),
+    End: () => Number.isFinite(lastStep) && playback.jump(lastStep),
+    "-": () => playback.changeSpeed(-1),
+    "+": () => playback.changeSpeed(1),
+    "=": () => playback.changeSpeed(1),
+    "[": () => store.markSteps(step, mark && step < mark[1] ? mark[1] - 1 : lastStep),
+    "]": () => store.markSteps(mark && mark[0] <= step ? mark[0] : 0, step),
+    ...((mark || store.place.zoom) && { Escape: () => (mark ? store.unmark() : store.zoomTo(null)) }),
+  };
+  const deciding = {
+    x: () => review.exclude(),
+    r: () => review.takeBack(),
+    t: () => review.trim(),
+    l: () => review.label(),
+    w: () => review.focus(".dx-reason"),
+    Enter: () => review.focus(".dx-label"),
+    ...Object.fromEntries([1, 2, 3, 4, 5, 6, 7, 8, 9].map((number) => [number, () => review.labelByKey(number)])),
+  };
+  return { anywhere, onTimeline, deciding };
+}
+
+// Returns whether the key was the explorer's.
+function handleKey(event, parts) {
+  const { root, store, review, header } = parts, { target } = event;
+  const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
+  const isBracket = key === "[" || key === "]"; // Many keyboards need AltGr or Option for them.
+  if (event.isComposing || event.metaKey || ((event.ctrlKey || event.altKey) && !isBracket)) return false;
+  if (key === "Enter" && event.shiftKey) return false;
+  if (target.matches(TYPING)) {
+    if (key !== "Enter" && key !== "Escape") return false;
+    root.focus({ preventScroll: true }); // Leaving a box sends its text.
+    if (key === "Enter" && target.matches(".dx-path")) header.save();
+    else if (key === "Enter") review.enter(target);
+    return true;
+  }
+  const isControlsOwn = (target.matches("button, summary, select, input") && [" ", "Enter"].includes(key))
+    || (target.matches("select") && /^(Arrow|Page|Home|End)/.test(key));
+  if (isControlsOwn) {
+    event.stopPropagation(); // The control gets it, and the notebook does not.
+    return false;
+  }
+  const { anywhere, onTimeline, deciding } = keyActions(parts);
+  const action = anywhere[key] ?? onTimeline[key] ?? deciding[key];
+  if (!action) return false;
+  if (store.place.id === null || (event.repeat && !/^(Arrow|Page)/.test(key))) return true;
+  // A key that acts on a trajectory first brings it into view.
+  const needsReview = key in deciding || (key in onTimeline && !root.querySelector(".dx-timeline"));
+  if (key in deciding && !store.frame.canDecide) return true;
+  if (needsReview && store.place.tab !== REVIEW_TAB) {
+    if (!store.frame.titles.includes(REVIEW_TAB)) return true;
+    store.go({ tab: REVIEW_TAB });
+    parts.draw();
+  }
+  if (!needsReview || root.querySelector(".dx-review")) action(event);
+  return true;
+}
+
+// Returns a function that stops it.
+function listenToKeys(parts) {
+  const { root } = parts;
+  // On the window, and on the way down, so that it comes before the notebook's own shortcuts.
+  function onKey(event) {
+    if (!root.contains(event.target) || !handleKey(event, parts)) return;
+    event.preventDefault();
+    event.stopPropagation();
+  }
+  window.addEventListener("keydown", onKey, true);
+  // The focus rests on the root, which never goes away, unless a click was on something that takes typing.
+  root.addEventListener("mousedown", (event) => {
+    if (event.target.closest(".dx-axes")) {
+      event.preventDefault(); // Shift would select text, and in a notebook cells.
+      event.stopPropagation();
+      root.focus({ preventScroll: true });
+    }
+  });
+  root.addEventListener("click", (event) => {
+    if (event.detail && !document.activeElement.matches(`${TYPING}, select`)) root.focus({ preventScroll: true });
+  });
+  root.addEventListener("change", ({ target }) => target.matches("select") && root.focus({ preventScroll: true }));
+  return () => window.removeEventListener("keydown", onKey, true);
+}

@@ -1,0 +1,103 @@
+// The line to the kernel. The kernel sends named parts. The page sends numbered events, each complete in itself,
+// so an event means the same however late it is read. An event is pending until the kernel has answered its number.
+
+const STEP_INTERVAL_MS = 250; // During playback, the kernel hears of the cursor this often.
+
+// localStorage throws where the user has blocked it, or it is full. The kernel's own draft still stands then.
+const kept = {
+  read(key) {
+    try {
+      return JSON.parse(localStorage.getItem(key));
+    } catch {
+      return null;
+    }
+  },
+  write(key, value) {
+    try {
+      if (value === null) localStorage.removeItem(key);
+      else localStorage.setItem(key, JSON.stringify(value));
+    } catch (error) {
+      console.warn("dynexplore cannot use this browser's storage.", error);
+    }
+  },
+  keys(prefix) {
+    try {
+      return Object.keys(localStorage).filter((key) => key.startsWith(prefix));
+    } catch {
+      return [];
+    }
+  },
+};
+
+class Link {
+  page = Math.random().toString(36).slice(2); // Several windows can show one explorer.
+  pending = [];
+  #count = 0;
+  #lazy = null;
+  #lazyTimer = null;
+
+  constructor(model, onChange) {
+    [this.model, this.onChange] = [model, onChange];
+  }
+
+  part(name) {
+    return this.model.get(name) ?? null;
+  }
+
+  // Returns the event's number. `words` say what is pending, if the user would wait for it.
+  send(event, words = "") {
+    this.#sendLazy();
+    const { part, draft } = this.part("frame");
+    const numbered = { part, ...event, page: this.page, number: ++this.#count };
+    this.pending.push({ ...numbered, words, draft, since: performance.now() });
+    if (event.type === "decide") this.#keepDecisions(draft);
+    this.model.send(numbered);
+    this.onChange();
+    return this.#count;
+  }
+
+  // For an event of which only the latest matters. It waits its turn, so a held key builds no queue.
+  sendLatest(event, isUrgent) {
+    this.#lazy = event;
+    if (this.pending.some(({ type }) => type === event.type)) return;
+    if (isUrgent) this.#sendLazy();
+    else this.#lazyTimer ??= setTimeout(() => this.#sendLazy(), STEP_INTERVAL_MS);
+  }
+
+  receive() {
+    const answered = this.part("answered")?.[this.page] ?? 0;
+    const done = this.pending.filter(({ number }) => number <= answered);
+    this.pending = this.pending.slice(done.length);
+    for (const { type, draft, key } of done) {
+      if (type === "decide") this.#keepDecisions(draft);
+      if (type === "leftovers") kept.write(key, null);
+    }
+    if (this.#lazy && done.length) this.sendLatest(this.#lazy, this.#lazy.isAtRest);
+  }
+
+  // Hands the kernel the decisions that an earlier page made and no kernel confirmed.
+  sendLeftovers() {
+    const { draft } = this.part("frame");
+    for (const key of kept.keys(`dynexplore/pending/${draft.dataset}/`)) {
+      if (key !== this.#storageKey(draft)) this.send({ type: "leftovers", key, ...kept.read(key) });
+    }
+  }
+
+  #sendLazy() {
+    const event = this.#lazy;
+    clearTimeout(this.#lazyTimer);
+    this.#lazy = this.#lazyTimer = null;
+    if (event) this.send(event);
+  }
+
+  #storageKey(draft) {
+    return `dynexplore/pending/${draft.dataset}/${this.page}`;
+  }
+
+  // A kernel that is killed while a cell runs never reads its events, so the browser keeps them too.
+  #keepDecisions(draft) {
+    const own = this.pending.filter((event) => event.type === "decide" && event.draft.name === draft.name);
+    const commands = own.map(({ command }) => command);
+    kept.write(this.#storageKey(draft), commands.length ? { name: draft.name, commands } : null);
+  }
+}

@@ -1,0 +1,215 @@
+// What the page knows by itself: where the user is, what is marked, and what they have decided.
+// The kernel follows. It can ask for a move, which counts unless the user has gone elsewhere meanwhile.
+
+const REVIEW_TAB = "Trajectories";
+
+class Store {
+  place = { id: null, step: 0, zoom: null, tab: "" };
+  mark = null; // Steps [start, stop] of the trajectory on show.
+  hint = ""; // Why the last key did nothing.
+  isKernelGone = false;
+  listeners = new Set();
+  cursorListeners = new Set();
+  #followed = { turn: null, part: null };
+  #lastMove = 0;
+  #decisionCount = 0;
+  #isDrawPlanned = false;
+  #memos = new Map();
+
+  constructor(model) {
+    this.link = new Link(model, () => this.changed());
+    this.playback = new Playback(this);
+    model.on("change", () => this.#receive());
+    model.on("comm_live_update", () => {
+      this.isKernelGone = true; // Until it is heard from again.
+      this.changed();
+    });
+    this.#receive();
+  }
+
+  get frame() {
+    return this.link.part("frame");
+  }
+
+  get sheet() {
+    return this.link.part(`sheet/${this.place.tab}`);
+  }
+
+  // The listed trajectories around the current one, in the order of the review.
+  get order() {
+    return this.link.part("order");
+  }
+
+  get scene() {
+    return this.sceneOf(this.place.id);
+  }
+
+  get row() {
+    return this.rowOf(this.place.id);
+  }
+
+  get record() {
+    return this.recordOf(this.place.id);
+  }
+
+  get length() {
+    return this.row?.length ?? this.scene?.length ?? Infinity;
+  }
+
+  // A state has one more row than there are steps.
+  get lastStep() {
+    return this.length - 1 + this.frame.extraRows;
+  }
+
+  get shownSteps() {
+    return this.place.zoom ?? [0, this.lastStep];
+  }
+
+  get decided() {
+    const commands = this.link.pending.filter(({ type, part }) => type === "decide" && part === this.frame.part);
+    const confirmed = this.link.part("records");
+    return this.#memo("decided", [confirmed, commands.length, commands.at(-1)], () =>
+      recordsNow(confirmed, commands.map(({ command }) => command), (id) => this.rowOf(id)?.length ?? Infinity));
+  }
+
+  // What the number keys give. Names that were typed into the page last until Python gives others.
+  get labelKeys() {
+    const typed = this.link.pending.findLast(({ type }) => type === "labels");
+    return typed?.labels ?? this.frame.labels;
+  }
+
+  sceneOf(id) {
+    const scene = this.link.part(this.place.tab === REVIEW_TAB ? `scene/${id}` : `timeline/${this.place.tab}`);
+    return scene?.id === id ? scene : null;
+  }
+
+  indexOf(id) {
+    const { rows } = this.order;
+    return this.#memo("places", [rows], () => new Map(rows.map((row, index) => [row.id, index]))).get(id) ?? -1;
+  }
+
+  rowOf(id) {
+    return this.order.rows[this.indexOf(id)];
+  }
+
+  recordOf(id) {
+    return this.decided.records.get(id) ?? UNDECIDED;
+  }
+
+  isReviewed(id) {
+    const { excluded, labels } = this.recordOf(id);
+    return excluded !== null || this.labelKeys.some((text) => Object.hasOwn(labels, splitLabel(text)[0]));
+  }
+
+  neighbour(by) {
+    const { rows } = this.order, index = this.indexOf(this.place.id);
+    return rows[index < 0 ? 0 : clamp(index + by, 0, rows.length - 1)]?.id ?? null;
+  }
+
+  // A move that the user asked for.
+  go(changes) {
+    this.#moveTo(changes);
+    this.#lastMove = this.link.send({ type: "go", ...this.place });
+  }
+
+  // Opens a trajectory in the Trajectories tab: at a step, or playing from its start.
+  open(id, step = null) {
+    const tab = this.frame.titles.includes(REVIEW_TAB) ? REVIEW_TAB : this.place.tab;
+    this.go({ id, step: step ?? 0, tab });
+    this.playback.pause();
+    if (step === null && tab === REVIEW_TAB && this.playback.playsOnOpening) this.playback.play();
+  }
+
+  turn(by) {
+    const id = this.neighbour(by);
+    if (id === null || id === this.place.id) return;
+    if (this.place.tab === REVIEW_TAB) this.open(id);
+    else this.go({ id });
+  }
+
+  moveCursor(step, isAtRest = true) {
+    const { zoom } = this.place;
+    this.place.step = step = clamp(step, 0, this.lastStep);
+    if (zoom && (step < zoom[0] || step > zoom[1])) {
+      const width = zoom[1] - zoom[0], first = clamp(step - (width >> 1), 0, this.lastStep - width);
+      this.place.zoom = [first, first + width];
+      this.changed();
+    }
+    // The Masks tab is drawn by the kernel, so there it hears of each step that it has time for.
+    const isUrgent = isAtRest || this.place.tab !== REVIEW_TAB;
+    this.link.sendLatest({ type: "step", ...this.place, turn: this.#followed.turn, isAtRest: isUrgent }, isUrgent);
+    this.cursorListeners.forEach((listener) => listener());
+  }
+
+  zoomTo(zoom) {
+    const isAll = !zoom || (zoom[0] <= 0 && zoom[1] >= this.lastStep);
+    this.place.zoom = isAll ? null : zoom;
+    this.moveCursor(isAll ? this.place.step : clamp(this.place.step, ...zoom));
+    this.changed();
+  }
+
+  // A state's final row is no step, and counts as the last.
+  markSteps(one, other) {
+    const [first, last] = [Math.min(one, other), Math.max(one, other)].map((step) => Math.min(step, this.length - 1));
+    this.mark = Number.isFinite(last) ? [first, last + 1] : null;
+    this.changed();
+  }
+
+  unmark() {
+    this.mark = null;
+    this.changed();
+  }
+
+  decide(command) {
+    this.hint = "";
+    const key = `${this.link.page}-${++this.#decisionCount}`;
+    this.link.send({ type: "decide", command: { ...command, key } }, commandWords(command));
+  }
+
+  say(hint) {
+    this.hint = hint;
+    this.changed();
+  }
+
+  changed() {
+    if (this.#isDrawPlanned) return;
+    this.#isDrawPlanned = true;
+    queueMicrotask(() => {
+      this.#isDrawPlanned = false;
+      this.listeners.forEach((listener) => listener());
+    });
+  }
+
+  #receive() {
+    this.isKernelGone = false;
+    this.link.receive();
+    const { turn, part, after, id, step, zoom, tab } = this.link.part("place");
+    const isOtherPart = part !== this.#followed.part;
+    if (isOtherPart || (turn !== this.#followed.turn && this.#lastMove <= (after[this.link.page] ?? 0))) {
+      this.playback.pause(false);
+      this.#moveTo({ id, step, zoom, tab });
+    }
+    this.#followed = { turn, part };
+    if (isOtherPart) {
+      this.mark = null;
+      this.link.sendLeftovers();
+      const labels = kept.read(`dynexplore/labels/${this.frame.draft.dataset}`);
+      if (labels && !this.frame.areLabelsGiven) this.link.send({ type: "labels", labels });
+    }
+    this.changed();
+  }
+
+  #moveTo(changes) {
+    const old = this.place;
+    if ((changes.id ?? old.id) !== old.id) [this.mark, this.hint, old.zoom] = [null, "", null];
+    if ((changes.tab ?? old.tab) !== old.tab) this.playback.pause(false);
+    this.place = { ...old, ...changes };
+    this.place.step = clamp(this.place.step, 0, this.lastStep);
+  }
+
+  #memo(name, key, compute) {
+    const known = this.#memos.get(name);
+    if (!known || known.key.some((part, place) => part !== key[place])) this.#memos.set(name, { key, value: compute() });
+    return this.#memos.get(name).value;
+  }
+}

@@ -1,0 +1,187 @@
+// A trajectory over time: the controls for playback, the track of spans, and a panel for each signal.
+// All of it is drawn here, so it follows the cursor and the zoom without the kernel.
+
+const SPAN_COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#c9b92e", "#d55e00"];
+
+function spanColour(text) {
+  return SPAN_COLOURS[[...text].reduce((sum, character) => (sum * 31 + character.codePointAt(0)) % 9973, 0) % SPAN_COLOURS.length];
+}
+
+class Timeline {
+  node = element("div", "dx-timeline");
+  #transport = element("div", "dx-transport", this.node);
+  #plot = element("div", "dx-plot", this.node);
+  #cells = [];
+  #scales = [];
+  #painted = [];
+  #drag = null;
+
+  constructor(store) {
+    this.store = store;
+    const { playback } = store;
+    this.#transport.addEventListener("click", ({ target }) => {
+      if (target.closest(".dx-play")) playback.toggle();
+      if (target.closest(".dx-unzoom")) store.zoomTo(null);
+    });
+    this.#transport.addEventListener("change", ({ target }) => {
+      if (target.matches(".dx-speed")) playback.choose({ speed: Number(target.value) });
+      if (target.matches(".dx-autoplay")) playback.choose({ playsOnOpening: target.checked });
+      if (target.matches(".dx-step")) playback.jump(Math.round(Number(target.value)) || 0);
+    });
+    this.#plot.addEventListener("pointerdown", (event) => this.#press(event));
+    this.#plot.addEventListener("pointermove", (event) => this.#dragTo(event));
+    this.#plot.addEventListener("pointerup", (event) => this.#release(event));
+    this.#plot.addEventListener("pointercancel", () => this.#release(null));
+    this.#plot.addEventListener("dblclick", () => store.zoomTo(null));
+  }
+
+  draw() {
+    const { store } = this, { scene } = store;
+    this.#drawTransport();
+    // Lines of another trajectory must not pass for this one's, but their room is kept.
+    this.#plot.classList.toggle("dx-absent", !scene);
+    if (scene) this.#drawPanels(scene);
+    this.follow();
+  }
+
+  follow() {
+    const { place, frame, lastStep, scene } = this.store, box = this.#transport.querySelector(".dx-step");
+    const total = Number.isFinite(lastStep) ? `of ${grouped(lastStep)}` : "";
+    if (!box.isBeingTyped) box.value = place.step;
+    this.#transport.querySelector(".dx-time").textContent = total + (frame.dt ? `, at ${seconds(place.step, frame.dt)}` : "");
+    this.#plot.dataset.step = place.step;
+    for (const cursor of this.#plot.querySelectorAll(".dx-cursor")) cursor.style.left = `${this.#percent(place.step)}%`;
+    scene?.panels.forEach(({ values, lines }, panel) => {
+      const isHere = values && values.first <= place.step && place.step < values.stop;
+      this.#cells[panel]?.forEach((cell, line) => {
+        const value = isHere ? numbers(values)[(place.step - values.first) * lines.length + line] : undefined;
+        cell.textContent = value === undefined ? (isHere ? "–" : "…") : spell(value);
+        cell.className = typeof value === "number" && !Number.isFinite(value) ? "dx-bad" : "";
+      });
+    });
+  }
+
+  #drawTransport() {
+    const { playback, place } = this.store, isReview = place.tab === REVIEW_TAB;
+    fill(this.#transport, html`
+      <button class="dx-play" title="Space">${playback.isPlaying ? "Pause" : "Play"}</button>
+      <select class="dx-speed" title="Speed (− and +)">${SPEEDS.map((times) => html`<option value="${times}">${times}×</option>`)}</select>
+      <label>${isReview ? "Step" : "Anchor"} <input class="dx-step" type="number" min="0"></label>
+      <span class="dx-time"></span>
+      ${place.zoom && html`<button class="dx-unzoom" title="Esc">Steps ${stretchWords([place.zoom[0], place.zoom[1] + 1])} ✕</button>`}
+      ${isReview && html`<label class="dx-check"><input class="dx-autoplay" type="checkbox">Play on opening</label>`}`);
+    this.#transport.querySelector(".dx-speed").value = playback.speed;
+    if (isReview) this.#transport.querySelector(".dx-autoplay").checked = playback.playsOnOpening;
+  }
+
+  #drawPanels(scene) {
+    const { store } = this, steps = store.shownSteps, width = this.node.clientWidth;
+    const inputs = [scene, ...steps, width], isOther = inputs.some((input, place) => input !== this.#painted[place]);
+    if (isOther) this.#scales = scene.panels.map((panel) => (panel.curve ? scaleOf(panel, steps) : panel));
+    const tints = this.#tints();
+    const hasChanged = fill(this.#plot, html`
+      ${scene.error && html`<div class="dx-error" role="alert">${scene.error}</div>`}
+      ${store.place.tab === REVIEW_TAB && this.#track(scene, tints)}
+      ${scene.panels.map((panel, place) => this.#panel(panel, this.#scales[place], tints))}
+      ${scene.panels.length > 0 && this.#timeAxis(steps, width)}`);
+    if (!isOther && !hasChanged) return;
+    const nodes = [...this.#plot.querySelectorAll(".dx-panel")];
+    this.#cells = nodes.map((node) => [...node.querySelectorAll(".dx-legend b")]);
+    scene.panels.forEach((panel, place) => {
+      if (!panel.curve) showPng(nodes[place].querySelector("img"), panel.png);
+      else if (isOther) drawLines(nodes[place].querySelector("canvas"), panel, steps, this.#scales[place]);
+    });
+    this.#painted = inputs;
+  }
+
+  #tints() {
+    const { record, mark, sheet } = this.store, zooming = this.#drag?.zooming;
+    const tint = (css, steps, title = "") => html`<div class="${css}" style="${this.#across(steps)}" title="${title}"></div>`;
+    const slots = (sheet.bands ?? []).map(([start, stop, colour]) =>
+      html`<div class="dx-band" style="${this.#across([start, stop])};--tint:${colour}"></div>`);
+    return html`${record.cuts.map((cut) => tint("dx-cut", cut, `excluded: ${cut[2] || "no reason given"}`))}${slots}
+      ${mark && tint("dx-mark", mark)}${zooming && tint("dx-brush", zooming)}`;
+  }
+
+  #panel(panel, { ticks, base }, tints) {
+    const content = panel.curve
+      ? html`<canvas></canvas>${tints}`
+      : html`<div class="dx-raster" style="${this.#across(panel.steps, false)}"><img data-picture="" alt=""></div>`;
+    const lines = panel.lines.map(([label, colour, dash]) =>
+      html`<div>${colour && html`<i style="border-top:2px ${dash} ${colour}"></i>`}<span title="${label}">${label}</span><b></b></div>`);
+    const isWordy = ticks.some(([, text]) => text.length > 10); // Such labels stand inside the panel.
+    return html`<div class="dx-panel" style="--height:${panel.height}px">
+      <h6 title="${panel.title}">${panel.title}${Boolean(base) && html` <span>above ${spell(base)}</span>`}</h6>
+      <div class="dx-ticks ${isWordy && "dx-wordy"}">${ticks.map(([down, text]) => html`<span style="top:${100 * down}%">${text}</span>`)}</div>
+      <div class="dx-axes">${content}<div class="dx-cursor"></div></div>
+      <div class="dx-legend">${new Html(panel.chips ?? "")}${lines}</div>
+    </div>`;
+  }
+
+  // One lane for each name. The dataset's own spans lie under those that were labelled.
+  #track(scene, tints) {
+    const all = [...scene.spans, ...this.store.record.spans], names = [...new Set(all.map((span) => span[2]))];
+    const spans = all.map(([start, stop, name, value]) => {
+      const words = name === "task" ? String(value) : labelWords(name, value);
+      const style = `${this.#across([start, stop])};top:${names.indexOf(name) * 18}px;--tint:${spanColour(words)}`;
+      return html`<div class="dx-span" style="${style}" title="${labelWords(name, value)}, steps ${stretchWords([start, stop])}">${words}</div>`;
+    });
+    return html`<div class="dx-track" style="--height:${Math.max(1, names.length) * 18}px">
+      <div class="dx-ticks"><span style="top:50%">spans</span></div>
+      <div class="dx-axes" title="Drag here to mark steps">${spans}${tints}<div class="dx-cursor"></div></div>
+    </div>`;
+  }
+
+  #timeAxis([first, last], width) {
+    const { dt } = this.store.frame;
+    const ticks = roundNumbers(first, last, Math.max(2, width / 130), 1).map((step) =>
+      html`<span style="left:${this.#percent(step)}%">${grouped(step)}${dt && html`<small>${seconds(step, dt)}</small>`}</span>`);
+    return html`<div class="dx-time-axis"><div class="dx-ticks"><span style="top:8px">step</span></div><div>${ticks}</div></div>`;
+  }
+
+  #percent(step) {
+    const [first, last] = this.store.shownSteps;
+    return (100 * (step - first + 0.5)) / (last - first + 1);
+  }
+
+  #across([start, stop], isClipped = true) {
+    const [left, right] = [start, stop].map((step) => this.#percent(step - 0.5));
+    if (isClipped && (right <= 0 || left >= 100)) return "display:none";
+    return isClipped ? `left:${Math.max(0, left)}%;right:${Math.max(0, 100 - right)}%` : `left:${left}%;width:${right - left}%`;
+  }
+
+  #stepAt({ clientX }) {
+    const { left, width } = this.#plot.querySelector(".dx-axes").getBoundingClientRect(), [first, last] = this.store.shownSteps;
+    return clamp(first + Math.floor(((clientX - left) / width) * (last - first + 1)), first, last);
+  }
+
+  #press(event) {
+    if (event.button !== 0 || !event.target.closest(".dx-axes") || !this.store.scene) return;
+    const marks = this.store.frame.canDecide && (event.ctrlKey || event.metaKey || event.target.closest(".dx-track"));
+    this.#plot.setPointerCapture(event.pointerId);
+    this.#drag = { from: this.#stepAt(event), kind: event.shiftKey ? "zoom" : marks ? "mark" : "move" };
+    this.store.playback.pause();
+    this.node.dispatchEvent(new CustomEvent("dx-drag", { bubbles: true, detail: true }));
+    this.#dragTo(event);
+  }
+
+  #dragTo(event) {
+    if (!this.#drag) return;
+    const { from, kind } = this.#drag, here = this.#stepAt(event);
+    if (kind === "mark" && (here !== from || this.#drag.hasMoved)) {
+      this.#drag.hasMoved = true;
+      this.store.markSteps(from, here);
+    }
+    if (kind !== "zoom") return this.store.moveCursor(here);
+    this.#drag.zooming = [Math.min(from, here), Math.max(from, here) + 1];
+    this.store.changed();
+  }
+
+  #release(event) {
+    const zooming = event && this.#drag?.zooming;
+    this.#drag = null;
+    if (zooming && zooming[1] - zooming[0] > 1) this.store.zoomTo([zooming[0], zooming[1] - 1]);
+    this.node.dispatchEvent(new CustomEvent("dx-drag", { bubbles: true, detail: false }));
+    this.store.changed();
+  }
+}

@@ -1,0 +1,10 @@
+from .audit import AuditTab as AuditTab
+from .compare import CompareTab as CompareTab
+from .gallery import GalleryTab as GalleryTab
+from .masks import MasksTab as MasksTab
+from .masks import WindowsTab as WindowsTab
+from .overview import OverviewTab as OverviewTab
+from .quotas import QuotasTab as QuotasTab
+from .rejections import RejectionsTab as RejectionsTab
+from .splits import SplitsTab as SplitsTab
+from .trajectories import TrajectoriesTab as TrajectoriesTab
