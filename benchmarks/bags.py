@@ -7,6 +7,7 @@ large one is 5 GB of MCAP with three cameras, and is in the page cache. The plai
 
 import itertools
 import shutil
+import statistics
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -74,7 +75,7 @@ def opening(folder: Path) -> Iterator[Row]:
         path = bags.write_mcap(folder / "large", large, **options)
         job = f"assert len(open_dataset({str(path)!r}, dt=1 / {FPS}).fields_of('picture')) == 3"
         files.sync(path)
-        ours = np.median(
+        ours = statistics.median(
             [in_fresh_process("from dynexplore import open_dataset", job)["seconds"] for _ in range(3)]
         )
         with collector_paused():  # It would walk the messages that were written.

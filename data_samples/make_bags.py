@@ -43,7 +43,7 @@ def points_of(angles: np.ndarray) -> list[tuple[float, float]]:
     """The pixels of the base, the elbow and the hand."""
     headings = np.cumsum(angles[:2])
     links = 38 * np.c_[np.cos(headings), -np.sin(headings)]
-    return [tuple(point) for point in np.cumsum([[WIDTH / 2, HEIGHT - 10], *links], axis=0)]
+    return [tuple(point) for point in np.cumsum([[0.35 * WIDTH, HEIGHT - 10], *links], axis=0)]
 
 
 def jpeg(angles: np.ndarray, goal: np.ndarray) -> np.ndarray:

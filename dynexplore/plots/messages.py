@@ -50,13 +50,18 @@ def message_panels(data: TrajectorySet, id: str) -> list[Panel]:
     kept = sorted(every, key=lambda own: not own.is_stale.any())[:MAX_TOPICS]
     topics = [own for own in every if own in kept]
     title = "messages" + (f"  ({len(topics)} of {len(every)} topics)" if len(topics) < len(every) else "")
+    found = {
+        "stale": any(own.is_stale.any() for own in topics),
+        "time_gap": _before_gaps(topics, data.dt or 1),
+    }
     return [
         Panel(
             title,
             ROW_PIXELS * len(topics),
             lambda ax, area: _draw(ax, area, topics, data.dt or 1),
             values=np.stack([own.ages * 1000 for own in topics], axis=1).round(1),
-            lines=[(f"age of {own.topic}, ms",) for own in topics],
+            lines=[(f"age, ms: {own.topic}",) for own in topics],
+            reasons=[reason for reason, is_there in found.items() if is_there],
         )
     ]
 
@@ -78,9 +83,7 @@ def _draw(ax: Axes, area: Area, topics: Sequence[Arrivals], dt: float) -> Legend
         place: dict[str, Any] = {"transform": ax.get_yaxis_transform(), "va": "bottom", "clip_on": True}
         label = shorten(_label(own), area.pixels // 6)
         ax.text(0.004, row + NAME_AT, label, **place, **style.literal(area.theme, style.FONT_SIZE - 1.5))
-    # Where the steps are one topic's messages, its dropout leaves no steps to be stale.
-    before_gaps = np.flatnonzero(np.diff(topics[0].step_times) > GAP_PERIODS * dt).tolist()
-    gaps = [_box(step, step + 1, 0, len(topics), per_step) for step in before_gaps]
+    gaps = [_box(step, step + 1, 0, len(topics), per_step) for step in _before_gaps(topics, dt)]
     drawn = [
         (LineCollection(ticks, colors=style.BLUE, linewidths=0.7), "message", ticks),
         (LineCollection(delays, colors=style.GREY, linewidths=0.6), "until it was logged", delays),
@@ -89,6 +92,11 @@ def _draw(ax: Axes, area: Area, topics: Sequence[Arrivals], dt: float) -> Legend
     ]
     ax.set(ylim=(len(topics), 0), yticks=[])
     return [(ax.add_collection(artist, autolim=False), words) for artist, words, parts in drawn if parts]
+
+
+def _before_gaps(topics: Sequence[Arrivals], dt: float) -> list[int]:
+    """Where the steps are one topic's messages, its dropout leaves no steps to be stale."""
+    return list(np.flatnonzero(np.diff(topics[0].step_times) > GAP_PERIODS * dt).tolist())
 
 
 def _box(left: float, right: float, top: float, bottom: float, per_step: float) -> list[tuple[float, float]]:

@@ -179,7 +179,7 @@ def _listing(
         "dt": alignment.dt,
         "steps": f"the messages of {alignment.steps_from}, at about {rate}"
         if alignment.steps_from
-        else f"at {rate}",
+        else f"evenly spaced, at {rate}",
         "clock": options.clock,
         "topics": {name: " + ".join(map(str, own)) for name, own in fields.items()},
         "videos": [name for name, own in known.items() if own.shape[2:] == (3,) and own.dtype == np.uint8],
