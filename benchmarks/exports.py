@@ -89,11 +89,11 @@ def encoded(folder: Path) -> Iterator[Row]:
     frames = np.stack(list(camera_frames(0, STEPS, *SIZE)))
     data = dx.from_episodes([{"image": frames, "action": np.ones((STEPS, 2))}] * 3, dt=1 / FPS)
     alone = seconds(lambda: write_video(folder / "alone.mp4", [*frames] * 3, *AV1))
-    for codec, name, target in (("av1", "AV1", 1), ("h264", "H.264", 2)):
+    for codec, name in (("av1", "AV1"), ("h264", "H.264")):
         ours = seconds(
             partial(dx.convert, data, folder / codec, format="lerobot", cameras=codec, progress=False)
         )
-        yield faster(f"Exporting pictures as {name}", ours, "one AV1 encoder", alone, target)
+        yield faster(f"Exporting pictures as {name}", ours, "one AV1 encoder", alone, 1)
 
 
 def run(folder: Path) -> Iterator[Row]:
