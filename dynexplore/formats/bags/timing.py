@@ -13,7 +13,7 @@ from dynexplore.errors import DatasetError
 SECOND = 10**9
 STALE_PERIODS = 2.5
 MAX_STEPS, MAX_STEPS_PER_MESSAGE = 1 << 24, 10_000
-ENOUGH_GAPS = 4  # To call a topic regular.
+ENOUGH_GAPS, MANY_GAPS = 4, 100  # To call a topic regular.
 ENOUGH_BURSTS = 8
 LONGEST_DELAY = SECOND // 4  # A message that is logged later than this was hardly just on its way.
 BY_LOG = 'Pass clock="log" to go by the time at which each message was logged.'
@@ -63,6 +63,8 @@ class Stream:
         """Whether it mostly keeps a rate, in which a topic that publishes on change hardly does."""
         if self.period is None or len(gaps := np.diff(self.times)) < ENOUGH_GAPS:
             return False
+        if len(gaps) >= MANY_GAPS and np.quantile(gaps, 0.99) <= 5 * gaps.mean():  # Uneven, but never silent.
+            return True
         gaps = gaps[gaps > self.period / 10]  # Not those within a burst.
         return bool(np.mean(np.abs(gaps - self.period) <= self.period / 2) >= 0.6)
 

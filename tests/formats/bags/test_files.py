@@ -61,6 +61,8 @@ def test_the_real_bag_equals_what_rosbags_reads(outside_data):
         and not data.problems
         and list(data.fields_of("state")) == ["transitions/joint_states.position"]
     )
+    by_log = dx.open_dataset(path, clock="log", dt=0.01)  # It was logged very unevenly.
+    assert not by_log.problems and by_log.table()["stale_steps"][0] < 0.05 * by_log.lengths[0]
     for member in ("position", "velocity", "effort"):
         assert data.fields[f"transitions/joint_states.{member}"].names == tuple(theirs[0].name)
         found = data.read(data.ids[0], f"joint_states.{member}")
