@@ -63,7 +63,7 @@ def view(state: np.ndarray, blocks: dict[str, np.ndarray], centre: np.ndarray, m
     pen.rectangle(box(hand - [0, 0.54], 0.018, 0.5), (70, 74, 82))
     pen.rectangle(box(hand - [0, 0.04], 0.07, 0.01), (70, 74, 82))
     for side in (-1, 1):
-        pen.rectangle(box(hand + [side * (0.033 + 0.03 * state[2]), 0], 0.008, 0.04), (30, 30, 30))
+        pen.rectangle(box(hand + np.array([side * (0.033 + 0.03 * state[2]), 0]), 0.008, 0.04), (30, 30, 30))
     return np.asarray(image.reduce(3))
 
 
@@ -81,7 +81,7 @@ def demonstration(seed: int, style: str | None = None) -> dict:
         if state[2] < 0.2:
             blocks[colour] = state[:2]
         tops.append(view(state, blocks, np.zeros(2), 0.95))
-        wrists.append(view(state, blocks, state[:2] + [0, 0.04], 0.36))
+        wrists.append(view(state, blocks, state[:2] + np.array([0, 0.04]), 0.36))
         states.append(state + 0.7 * (command - state))
     state = np.array(states[:-1]) + random.normal(0, 0.0002, action.shape)
     yaw = -np.arctan2(state[:, 0], state[:, 1] + 0.8)

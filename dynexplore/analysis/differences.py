@@ -24,7 +24,7 @@ from dynexplore.errors import DatasetChangedError, DatasetError
 
 TRAJECTORIES, STEPS = 200, 100  # Of each dataset, and of each trajectory, at most.
 # What is measured of a picture, and the difference in it that does not count.
-LOOKS = {"brightness": 0.01, "redness": 0.01, "sharpness": 0.01}
+LOOKS = {"brightness": 0.01, "redness": 0.02, "sharpness": 0.01}
 
 
 class Difference(NamedTuple):
@@ -201,7 +201,7 @@ def _of_camera(first: Side, second: Side, name: str, other: str) -> Iterator[Dif
 def _looks(picture: NDArray[Any]) -> Rows:
     """``[1, values]``. Bytes count from 0 to 1, as floats usually do."""
     colours = thumbnails(picture).mean(axis=(1, 2)) / (255 if picture.dtype == np.uint8 else 1)
-    redness = colours[0, 0] - colours[0, min(2, colours.shape[1] - 1)]
+    redness = (colours[0, 0] - colours[0, min(2, colours.shape[1] - 1)]) / greyed(colours)[0]
     return np.append([greyed(colours)[0], redness, sharpness(picture)], pattern(picture))[None]
 
 

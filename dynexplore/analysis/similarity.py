@@ -52,6 +52,7 @@ def similar(
     step: int,
     *,
     by: str | Sequence[str] | None = None,
+    among: DatasetLike | None = None,
     count: int = 12,
     embed: Embed | None = None,
     every: int = 1,
@@ -64,6 +65,7 @@ def similar(
 
     Args:
         by: A camera, or fields of numbers, whose channels each count in deviations. By default the state.
+        among: Another dataset to search, such as the training data for a moment of a rollout.
         count: How many moments to give, at most.
         embed: For a camera, a function from pictures ``[B, ...]`` as they are stored to vectors ``[B, D]``, as an
             array or a tensor. By default a picture is its own coarse pattern of light and colour.
@@ -71,13 +73,19 @@ def similar(
     """
     data = open_dataset(data)
     count, every = arguments.integer("count", count, 1), arguments.integer("every", every, 1)
-    names, position, length = _fields(data, by, embed), data.index(id), data.length_of(id)
+    source, data = data, data if among is None else open_dataset(among)
+    asked, names, length = _fields(source, by, embed), _fields(data, by, embed), source.length_of(id)
+    shapes = [[own.fields[name].shape for name in each] for own, each in ((source, asked), (data, names))]
+    if not len(data) or (shapes[0] != shapes[1] and not data.fields[names[0]].is_image):
+        raise ValueError(
+            f"among needs trajectories with the same shapes, {shapes[0]}; it has {len(data):,} with {shapes[1]}."
+        )
     if not -length <= (step := operator.index(step)) < length:
         raise IndexError(f"{id!r} has steps 0 to {length - 1:,}; got {step:,}.")
     step %= length
     with quietly():
         index = _index(data, names, embed, every, progress)
-        rows = [data.read(id, name, step, step + 1) for name in names]
+        rows = [source.read(id, name, step, step + 1) for name in asked]
         wanted = (_embedded(rows[0], embed) if data.fields[names[0]].is_image else _joined(rows))[0]
         if not np.isfinite(wanted).all():
             raise ValueError(
@@ -86,7 +94,8 @@ def similar(
         parts = np.split(index.vectors, range(SEARCHED_AT_ONCE, len(index.vectors), SEARCHED_AT_ONCE))
         squares = np.concatenate([np.square(part - wanted) @ index.weights**2 for part in parts])
     squares[np.isnan(squares)] = np.inf
-    squares[index.starts[position] : index.starts[position + 1]] = np.inf
+    if among is None:
+        squares[index.starts[data.index(id)] : index.starts[data.index(id) + 1]] = np.inf
     if (usable := read_usable(data)) is not None:
         each = np.split(usable, np.cumsum(data.lengths)[:-1])
         squares[~np.concatenate([own[::every] for own in each])] = np.inf

@@ -26,6 +26,11 @@ def test_the_samples_planted_faults_are_found_and_nothing_else():
     assert dx.audit_dataset(clean).ok and dx.quality(clean)["idle_start"]["11"] <= 3
 
 
+def test_a_lag_is_not_measured_across_excluded_steps():
+    data = dx.open_dataset(ARM).select(["7"]).exclude(steps={"7": [(15, 35)]})
+    assert dx.quality(data)["lag"]["7"] == 5
+
+
 @pytest.fixture
 def pusht(outside_data):
     data = dx.open_dataset(outside_data / "real/zarr/pusht")

@@ -15,7 +15,7 @@ from dynexplore.analysis.audits.report import AuditReport, Finding
 from dynexplore.analysis.audits.scan import Scan
 from dynexplore.analysis.audits.scan import audited_fields as audited_fields
 from dynexplore.analysis.examination.columns import quietly
-from dynexplore.analysis.examination.examine import Examination, Examiner
+from dynexplore.analysis.examination.examine import Examination, Examiner, Measure
 from dynexplore.analysis.examination.motion import Motion
 from dynexplore.analysis.pictures import cameras
 from dynexplore.data.splits import SPLITS
@@ -45,7 +45,18 @@ def audit_dataset(
         progress: Show a progress bar, or call this with the share that is done.
         all_frames: Decode every picture. By default up to 300,000 are, and every video's index is checked.
     """
-    whole = open_dataset(data)
+    return audit(open_dataset(data), group_by, progress, all_frames=all_frames)[0]
+
+
+def audit(
+    whole: TrajectorySet,
+    group_by: str | None,
+    progress: bool | Callable[[float], object],
+    *,
+    all_frames: bool,
+    measures: Callable[[Motion], Measure] | None = None,
+) -> tuple[AuditReport, Examination]:
+    """The report, and the examination of the readable trajectories, with any ``measures`` that the caller needs."""
     grouped = list(_group_leaks(whole, group_by)) if group_by else []
     lost, fields = lost_data(whole), audited_fields(whole)
     # What is known to be unreadable is not reported again. A lost camera leaves the signals to be audited.
@@ -58,7 +69,8 @@ def audit_dataset(
         readable = scan.readable()
         with quietly():
             motion = Motion(readable, data.fields_of("action"), data.fields_of("state"))
-            exam = Examination(Examiner(motion, all_frames=all_frames), tick)
+            examiner = Examiner(motion, all_frames=all_frames, measure=measures(motion) if measures else None)
+            exam = Examination(examiner, tick)
         for _ in range(len(data) - len(readable)):
             tick()
     notes = [*scan.notes(), *scan.finder.notes()]
@@ -81,7 +93,7 @@ def audit_dataset(
     if absent := [split for split in SPLITS[1:] if split not in whole.splits]:
         shares = "validation=0.1" if len(absent) == 2 else "validation=0.1, test=0.1"
         notes.append(f"No trajectory is in {' or '.join(absent)}. data.resplit({shares}) holds some out.")
-    return AuditReport(whole.name, tuple(findings), (*notes, *_from_opening(whole)), _accounting(whole))
+    return AuditReport(whole.name, tuple(findings), (*notes, *_from_opening(whole)), _accounting(whole)), exam
 
 
 def _without_exact_copies(faults: list[Finding], copies: list[Finding]) -> list[Finding]:

@@ -5,6 +5,7 @@ import html
 import json
 from collections import Counter
 from dataclasses import dataclass
+from typing import Self
 
 import pandas as pd
 
@@ -104,6 +105,10 @@ class AuditReport:
     def offenders(self) -> tuple[str, ...]:
         """The trajectories whose exclusion would end their findings, each once. Pass them to ``exclude``."""
         return tuple(dict.fromkeys(id for finding in self.findings for id in finding.offenders))
+
+    def without(self, *codes: str) -> Self:
+        """The report less the findings of these codes, for a fault that you know of and deal with in training."""
+        return dataclasses.replace(self, findings=tuple(f for f in self.findings if f.code not in codes))
 
     def raise_if_failed(self) -> None:
         """Raise AuditError, with the findings, unless there are none."""

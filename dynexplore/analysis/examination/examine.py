@@ -138,13 +138,11 @@ class Examination:
         if not readable or not (tasks := StepTexts(data)).exist:
             return None
         (numbers, table), starts = tasks.numbered(), np.cumsum(data.lengths) - data.lengths
-        middle, highest = (
-            numbers[starts + data.lengths // 2].tolist(),
-            np.maximum.reduceat(numbers, starts).tolist(),
-        )
+        numbers = np.where(np.isin(numbers, [number for number, text in table.items() if text]), numbers, -1)
+        middle, highest = numbers[starts + data.lengths // 2], np.maximum.reduceat(numbers, starts)
         texts = ["unreadable"] * len(self.each)
-        for position, number, other in zip(readable, middle, highest, strict=True):
-            texts[position] = table.get(number) or table.get(other, "")
+        for position, number in zip(readable, np.where(middle < 0, highest, middle).tolist(), strict=True):
+            texts[position] = table.get(number, "")
         return texts
 
     def task_groups(self, least: int) -> list[NDArray[np.int64]]:

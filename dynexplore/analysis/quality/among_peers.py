@@ -48,7 +48,7 @@ def stuck_channels(exam: Examination) -> list[tuple[str, ...]]:
 def outlier(exam: Examination, group: Positions) -> Rows:
     """How far each one's means and deviations are from the median's, in robust deviations."""
     summary, scale = exam.summary, exam.motion.scale
-    least = np.where(scale > 0, scale / 20, np.fmax.reduce(summary.range) / 4)
+    least = np.where(scale > 0, scale / 20, exam.motion.extent / 4)
     return _root_mean_square(
         _distances(np.hstack([summary.mean[group], summary.std[group]]), np.tile(least, 2))
     )
@@ -161,7 +161,9 @@ def farthest(values: Rows, group: Positions) -> Rows:
 
 
 def _distances(values: Rows, least_spread: Rows) -> Rows:
-    spread = np.maximum(deviation(values), least_spread)
+    # The span of the middle 70% also covers a second way to do the task, which the median's deviation would not.
+    span = (quantile(values, 0.85) - quantile(values, 0.15)) / 2 if len(values) >= MIN_PEERS else 0
+    spread = np.maximum(np.maximum(deviation(values), span), least_spread)
     return np.asarray(np.abs(values - median(values)) / np.where(spread > 0, spread, np.nan))
 
 

@@ -37,7 +37,7 @@ class Measures:
         return {
             "idle_start": start,
             "idle_end": end,
-            "lag": self._lag(usable),
+            "lag": self._lag(rows),
             "jumps": self._jumps(rows),
             "pause": _longest_pause(posture),
             "smoothness": 1 / spectral_arc_length(speeds),
@@ -75,21 +75,25 @@ class Measures:
 
     def _lag(self, rows: Rows) -> int | None:
         """Each action is paired with the state that is nearest to it at any lag, if one is near."""
-        rows = rows[:MAX_PAIRED_STEPS]
+        is_usable = np.isfinite(rows).sum(axis=1) > 0
+        steps = slice(first := is_usable.argmax(), first + MAX_PAIRED_STEPS)
+        rows, is_usable = rows[steps], is_usable[steps]
         rows = np.where(np.isnan(rows), by_column(np.nanmean, rows), rows)
         actions, states = rows[:, : self.actions], np.nan_to_num(rows[:, self.actions :])
         actions = actions[
             :, actions.std(axis=0) > np.maximum(3 * self.noise, self.scale / 50)[: self.actions]
         ]
-        if not actions.size or not states.size or len(rows) < 8:
+        if not actions.size or not states.size or is_usable.sum() < 8:
             return None
         errors = []
-        for lag in range(min(MAX_LAG, len(rows) // 3) + 1):
-            asked, reached = actions[: len(rows) - lag], states[lag:]
+        for lag in range(min(MAX_LAG, is_usable.sum() // 3) + 1):
+            both = np.flatnonzero(is_usable[: len(rows) - lag] & is_usable[lag:])
+            asked, reached = actions[both], states[both + lag]
             squares = (
                 np.square(asked).sum(axis=0)[:, None] + np.square(reached).sum(axis=0) - 2 * asked.T @ reached
             )
             errors.append(squares / len(asked) / actions.var(axis=0)[:, None])
+        errors = list(np.nan_to_num(errors, nan=np.inf))  # No two usable steps are so far apart.
         nearest = np.min(errors, axis=0)
         paired = np.flatnonzero(nearest.min(axis=1) < UNEXPLAINED)
         errors_of_pairs = np.array(errors)[:, paired, nearest.argmin(axis=1)[paired]]

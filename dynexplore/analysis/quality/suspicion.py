@@ -32,9 +32,17 @@ class Rule(NamedTuple):
     spacing: Callable[[Rows], Rows] = np.log
     least_spread: float = 0.12
 
+    def words(self, value: float, deviations: float) -> str:
+        return (self.high if deviations > 0 else self.low).format(value)
+
 
 def _of_steps(steps: Rows) -> Rows:
     return np.log(steps + 5)
+
+
+def _of_deviations(deviations: Rows) -> Rows:
+    """Anything within one deviation is ordinary, however close the others keep."""
+    return np.log1p(np.maximum(deviations, 1))
 
 
 RULES = {
@@ -47,9 +55,9 @@ RULES = {
     "jitter": Rule("jittery"),
     "smoothness": Rule("", "not smooth"),
     "duration": Rule("{:.2g} times the usual length", "{:.2g} times the usual length"),
-    "end_state": Rule("ends in an unusual state", "", np.log1p, 0.2),
+    "end_state": Rule("ends in an unusual state", "", _of_deviations, 0.2),
     "unusual_actions": Rule("acts unlike the others"),
-    "outlier": Rule("unusual values", "", np.log1p),
+    "outlier": Rule("unusual values", "", _of_deviations),
     "other_task": Rule("looks like another task", "", np.asarray, 0.18),
     "camera_misfit": Rule("a camera may be out of step", "", np.asarray, 0.15),
     "brightness": Rule("too bright", "too dark", np.log, 0.08),
@@ -84,14 +92,12 @@ def judged(exam: Examination, table: pd.DataFrame) -> pd.DataFrame:
     worst = matrix.max(axis=1)
     for row in np.flatnonzero(worst >= DEVIATIONS).tolist():
         found = [names[c] for c in np.argsort(-matrix[row], kind="stable") if matrix[row, c] >= DEVIATIONS]
-        words = [code.replace("_", " ") for code in faults[row]] + [
-            ABSOLUTE[n][0] for n in found if n in ABSOLUTE
+        # A fault that has a name needs no list of its symptoms.
+        words = [code.replace("_", " ") for code in faults[row]] or [
+            ABSOLUTE[name][0] if name in ABSOLUTE else RULES[name].words(values[name][row], signed[name][row])
+            for name in found
         ]
-        words += [RULES[n][int(signed[n][row] < 0)].format(values[n][row]) for n in found if n in RULES]  # type: ignore[union-attr]
-        columns["why"][row], columns["stands_out"][row] = (
-            "; ".join([*dict.fromkeys(words)][:SHOWN_REASONS]),
-            tuple(found),
-        )
+        columns["why"][row], columns["stands_out"][row] = "; ".join(words[:SHOWN_REASONS]), tuple(found)
     return pd.DataFrame({"suspicion": worst / (worst + DEVIATIONS), **columns}, table.index)
 
 

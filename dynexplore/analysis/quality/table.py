@@ -1,6 +1,6 @@
 """``quality``: a row of measurements per trajectory."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from dynexplore._base.progress import ticking
+from dynexplore.analysis.audits.dataset import audit
 from dynexplore.analysis.audits.recording.faults import recording_faults
+from dynexplore.analysis.audits.report import AuditReport, Finding
 from dynexplore.analysis.examination.columns import quietly
 from dynexplore.analysis.examination.examine import Examination, Examined, Examiner
 from dynexplore.analysis.examination.motion import Motion
@@ -51,7 +53,18 @@ def quality(
     with ticking(progress, "Measuring", len(data)) as tick, quietly():
         motion = Motion(data, action, state)
         exam = Examination(Examiner(motion, all_frames=all_frames, measure=Measures(motion)), tick)
-        table = _measured(exam)
+    return _table(exam, recording_faults(exam, []))
+
+
+def audit_and_quality(data: TrajectorySet) -> tuple[AuditReport, pd.DataFrame]:
+    """Both from one reading of the cameras. Here every finding of the audit counts towards ``suspicion``."""
+    report, exam = audit(data, None, False, all_frames=False, measures=Measures)
+    return report, _table(exam, report.findings)
+
+
+def _table(exam: Examination, findings: Sequence[Finding]) -> pd.DataFrame:
+    with quietly():
+        table = _measured(exam, findings)
         summed_up = judged(exam, table)
     return pd.concat([summed_up[["suspicion", "why"]], table, summed_up["stands_out"]], axis=1)
 
@@ -64,7 +77,7 @@ def moving_steps(data: TrajectorySet, id: str, idle_start: int, idle_end: int) -
     return (int(moving[0]), int(moving[-1]) + 1) if len(moving) else None
 
 
-def _measured(exam: Examination) -> pd.DataFrame:
+def _measured(exam: Examination, findings: Sequence[Finding]) -> pd.DataFrame:
     own = [{**examined.measures, **_dead_frames(examined, len(exam.cameras))} for examined in exam.each]
     alone = pd.DataFrame(own, pd.Index(exam.data.ids, name="id"), [*COUNTS, "smoothness", "steps"]).astype(
         float
@@ -83,7 +96,7 @@ def _measured(exam: Examination) -> pd.DataFrame:
         "sharpness": partial(peers.farthest, sharpness),
     }
     columns: dict[str, Any] = {
-        "faults": _faults(exam),
+        "faults": _faults(exam, findings),
         **{name: alone[name].astype("Int64") for name in COUNTS},
         "stuck_channels": peers.stuck_channels(exam),
         "smoothness": alone["smoothness"],
@@ -94,13 +107,13 @@ def _measured(exam: Examination) -> pd.DataFrame:
     return pd.DataFrame(columns, alone.index)
 
 
-def _faults(exam: Examination) -> list[tuple[str, ...]]:
+def _faults(exam: Examination, findings: Sequence[Finding]) -> list[tuple[str, ...]]:
     codes = {
         id: ["unreadable"] * bool(examined.damage) + ["nonfinite"] * examined.has_nonfinite
         for id, examined in zip(exam.data.ids, exam.each, strict=True)
     }
-    for finding in recording_faults(exam, []):
-        for id in finding.affected or finding.offenders:
+    for finding in findings:
+        for id in filter(codes.__contains__, finding.affected or finding.offenders):
             codes[id].append(finding.code)
     return [tuple(dict.fromkeys(own)) for own in codes.values()]
 

@@ -57,9 +57,10 @@ def changed_channels(exam: Examination, notes: list[str]) -> Iterator[Finding]:
     changes, doubts = _changes(exam, known)
     # Where tasks differ widely, a change may stand out only within each.
     tasks, settled = exam.task_groups(2 * MIN_TRAJECTORIES), {change.column for change in changes}
+    is_known = np.isin(np.arange(len(exam.data)), known)
     merged: dict[tuple[int, str], Change] = {}
     for task in tasks if len(tasks) > 1 else ():
-        for change in _changes(exam, np.intersect1d(task, known))[0]:
+        for change in _changes(exam, task[is_known[task]])[0]:
             if change.column not in settled:
                 before = merged.get(change[:2], change)
                 merged[change[:2]] = before._replace(positions=np.union1d(before.positions, change.positions))
@@ -174,10 +175,16 @@ def _changes(exam: Examination, positions: Positions) -> tuple[list[Change], lis
     if len(positions) < MIN_TRAJECTORIES:
         return [], []
     # Each channel's start, low, mean, high and end: [5, trajectory, column].
-    marks, roughness = np.array(exam.summary[:5])[:, positions], exam.summary.change[positions]
+    marks, roughness = (
+        np.array([mark[positions] for mark in exam.summary[:5]]),
+        exam.summary.change[positions],
+    )
     ranges = marks[3] - marks[1]
-    # What lies still tells of the scene.
-    moving = np.flatnonzero((quantile(ranges, 0.1) > 0) & ~exam.motion.is_trifling).tolist()
+    # What lies still tells of the scene, and what grows evenly is a clock that was not reset.
+    is_clock = (
+        median(ranges / (exam.data.lengths[positions, None] - 1) / exam.summary.largest[positions]) > 0.99
+    )
+    moving = np.flatnonzero((quantile(ranges, 0.1) > 0) & ~exam.motion.is_trifling & ~is_clock).tolist()
     found = []
     for column in moving:
         own = marks[..., column]
@@ -191,8 +198,10 @@ def _changes(exam: Examination, positions: Positions) -> tuple[list[Change], lis
             continue
         # The means of a long task vary, while the robot may always start from one pose.
         for values in (own[2], own[0]):
-            side = _apart(values, median(ranges[:, column]) / 50, 1)
-            if side is not None and side.sum() > 2 and (change := _best_change(marks, column, side, moving)):
+            side = _apart(values, least := median(ranges[:, column]) / 50, 1)
+            if side is not None and side.sum() < 3:  # Two must be neighbours, and twice as far from the rest.
+                side = _apart(values, least, 2) if np.ptp(np.flatnonzero(side)) == 1 else None
+            if side is not None and (change := _best_change(marks, column, side, moving)):
                 found.append(Change(column, *change, positions[side]))
                 break
     faults, doubts = list[Change](), list[Change]()
@@ -244,9 +253,16 @@ def _best_change(marks: Rows, column: int, side: Mask, moving: list[int]) -> tup
         return None
     if quantile(marks[1, ~side, column], 0.2) < own[2] < quantile(marks[3, ~side, column], 0.8):
         return None
-    changed_back = {("zero", median(moved)): own - median(moved), ("sign", -1.0): -own[[0, 3, 2, 1, 4]]}
+    offset = np.average(moved, weights=(spread + size / 50) ** -2)  # A fixed starting pose tells it exactly.
+    changed_back = {("zero", offset): own - offset, ("sign", -1.0): -own[[0, 3, 2, 1, 4]]}
     if (factor := own[2] / usual[2]) > 0:
         changed_back["scale", factor] = own / factor
+    # A joint that rests somewhere else has not moved its zero.
+    changed_back = {
+        change: back for change, back in changed_back.items() if size / 2 < back[3] - back[1] < 2 * size
+    }
+    if not changed_back:
+        return None
     # A zero is fitted and a sign is not, so a sign that fits nearly as well is the better explanation.
     misfits = {
         change: misfit(back, usual) - 0.2 * (change[0] == "sign") for change, back in changed_back.items()

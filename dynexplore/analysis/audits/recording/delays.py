@@ -83,7 +83,7 @@ def _pooled(windows: Rows) -> Delay:
         len(windows), np.full(len(windows), 1 / len(windows)), RESAMPLES
     )
     resampled, steps = counts @ windows / len(windows), int(DELAYS[peak])
-    is_near = np.abs(DELAYS - steps) <= max(1, abs(steps) // 4)
+    is_near = np.abs(DELAYS - steps) <= max(1, round(abs(steps) / 3))
     # No delay at all is the rival that matters most.
     is_rival = (np.abs(DELAYS - steps) >= 2 * FAR) | ((DELAYS == 0) & ~is_near)
     best = resampled[:, is_near].max(axis=1)
@@ -120,13 +120,18 @@ def _stray_groups(fits: Rows) -> Iterator[Mask]:
     is_left = (np.abs(best - common) >= FAR) & (gains > 0.2) & (gains > 0.25 * peaks)
     is_stray = is_left & (gains > 0.3) & (gains > 0.4 * peaks) & (peaks > median(peaks) / 2)
     alone = 0.6 + 0.2 * np.log(len(fits))  # Among more trajectories, chance reaches higher.
+    # Where the rest often miss the common delay by a little, some miss it by much, so only a large group counts.
+    is_precise = (np.abs(best - common)[~is_stray] <= 1).mean() >= 0.8
     while is_stray.any():
         fits_well = fits > 0.8 * peaks[:, None]
         delay = int((fits_well * fits)[is_stray].sum(axis=0).argmax())
         agrees = is_stray & fits_well[:, delay]
         # Strays that disagree show how often one errs by chance.
-        is_crowd = agrees.sum() >= max(3, len(fits) / 100, (is_stray & ~agrees).sum() / 2)
-        if is_crowd or gains[agrees].mean() * np.sqrt(agrees.sum()) > alone:
+        least = max(3, len(fits) / 100) if is_precise else max(4, len(fits) / 7)
+        is_crowd = agrees.sum() >= max(least, (is_stray & ~agrees).sum() / 2)
+        if is_crowd or (
+            is_precise and len(fits) >= 10 and gains[agrees].mean() * np.sqrt(agrees.sum()) > alone
+        ):
             yield is_left & fits_well[:, delay]
         is_stray, is_left = is_stray & ~agrees, is_left & ~fits_well[:, delay]
 

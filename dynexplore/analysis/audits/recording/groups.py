@@ -23,6 +23,7 @@ def group_finding(
     positions: Positions,
     said: str,
     *,
+    size: float,
     example: int | None = None,
     **evidence: Any,
 ) -> Finding:
@@ -38,6 +39,7 @@ def group_finding(
         ids[0] if example is None else data.ids[example],
         offenders=ids if is_excludable else (),
         affected=ids,
+        size=np.asarray(size).item(),  # JSON takes none of NumPy's numbers.
         **evidence,
     )
 

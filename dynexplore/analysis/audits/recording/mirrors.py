@@ -19,6 +19,7 @@ from dynexplore.analysis.examination.neighbours import squared_distances
 from dynexplore.data.catalog import bare_name
 
 MIN_TRAJECTORIES, MAX_COMPARED = 3, 256
+MIN_VALUES = 16 * 16 * 3  # Smaller pictures mirror one another by chance.
 MIN_GAIN = 1.7  # Changing back must bring a trajectory this many times as near to another.
 MIN_TINT = 0.04  # Of the brightness: a greyer picture cannot show its order of colours.
 
@@ -35,16 +36,17 @@ def exchanged_pictures(exam: Examination, notes: list[str]) -> Iterator[Finding]
     films = {
         camera: {position: film for position, film in exam.films(camera).items() if not film.blank.all()}
         for camera in exam.cameras
+        if exam.data.fields[camera].channels >= MIN_VALUES
     }
     if films and max(map(len, films.values())) < MIN_TRAJECTORIES:
         notes.append("It has too few trajectories, so swapped cameras and colours could not be decided.")
-    for first, second in itertools.combinations(exam.cameras, 2):
+    for first, second in itertools.combinations(films, 2):
         if exam.data.fields[first].shape == exam.data.fields[second].shape:
             for finding, positions in _swapped(exam, first, second, films):
                 yield finding
                 for camera, position in itertools.product((first, second), positions.tolist()):
                     del films[camera][position]  # Another camera's colours are no news.
-    for camera in exam.cameras:
+    for camera in films:
         yield from _reversed_colours(exam, camera, films[camera])
 
 

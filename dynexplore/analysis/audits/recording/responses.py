@@ -6,7 +6,13 @@ import numpy as np
 
 from dynexplore._base.wording import some
 from dynexplore.analysis.audits.charts import Chart, Series
-from dynexplore.analysis.audits.recording.conventions import ADVICE, LARGE_FACTOR, Change, describe
+from dynexplore.analysis.audits.recording.conventions import (
+    ADVICE,
+    LARGE_FACTOR,
+    UNIT_FACTOR,
+    Change,
+    describe,
+)
 from dynexplore.analysis.audits.recording.groups import (
     ORDER,
     Positions,
@@ -120,7 +126,7 @@ def _changes(exam: Examination, number: int) -> Iterator[tuple[Change, Rows, str
             yield Change(pair.state, "zero", median(offset[moved]), np.flatnonzero(moved)), offset, "offset"
         scaled = follows & ((gain > OVERSHOOT) | (gain < 1 / LARGE_FACTOR)) & (correlation > 0.97)
         scaled &= exam.summary.range[:, pair.action] > scale / 4
-        scaled &= (scaled.sum() > 1) | (gain > LARGE_FACTOR)
+        scaled &= (scaled.sum() > 1) | (gain > UNIT_FACTOR)
         usual = 0.0
     elif follows.sum() > 3:
         low, high = np.quantile(logs[follows], [0.02, 0.98], method="nearest")
@@ -129,7 +135,7 @@ def _changes(exam: Examination, number: int) -> Iterator[tuple[Change, Rows, str
         if scaled.sum() < 3 or max(deviation(logs[scaled]), deviation(logs[follows & ~scaled])) > SAME_GAIN:
             return
         usual = median(logs[follows & ~scaled])
-        scaled &= np.abs(logs - usual) > np.log(LARGE_FACTOR)
+        scaled &= abs(median(logs[scaled]) - usual) > np.log(LARGE_FACTOR)
     else:
         return
     if scaled.any():
