@@ -22,6 +22,7 @@ GROUPS = (
     "recording",
     "formats",
     "exports",
+    "bags",
     "audits",
     "motions",
     "explorer",
@@ -29,7 +30,7 @@ GROUPS = (
     "gpu",
     "training",
 )
-WITH_LEROBOT = ("video", "lerobot_train", "training")
+WITH_LEROBOT = ("video", "bags", "lerobot_train", "training")
 PEERS = ".venv-peers/bin/python"
 
 

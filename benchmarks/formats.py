@@ -26,7 +26,13 @@ def run(folder: Path) -> Iterator[Row]:
     assert path.stat().st_size > 5e9
     job = f"""
         tab = TrajectoriesTab({str(path)!r})
-        assert tab.cursor.still["pictures"][1]["data"] and not tab.errors"""
+        import time
+        with tab.window.acting():
+            tab.window.is_displayed = True
+        while "reel/1" not in tab.parts and not tab.window.sender.failure:
+            time.sleep(0.005)
+        assert tab.parts["reel/1"]["stills"] and not tab.errors
+        tab.close()"""
     looked = in_fresh_process("from dynexplore import TrajectoriesTab", job)
     yield within("Opening it in the explorer, up to the first picture", looked["seconds"], 2)
     yield within("Peak memory up to that picture", looked["peak"], 300e6, megabytes)

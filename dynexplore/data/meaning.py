@@ -28,9 +28,9 @@ TERMINATED = (
 )
 TRUNCATED = ("next.truncated", "truncated", "truncations", "timeouts")
 # What marks the episodes of a buffer that holds many.
-END_MARKERS = (*TERMINATED, *TRUNCATED, "is_last", "episode_ends")
+END_MARKERS = (*TERMINATED, *TRUNCATED, "is_last", "dones_float", "episode_ends")
 START_MARKERS = ("is_first", "is_init", "episode_start", "episode_starts")
-ID_MARKERS = ("episode_index", "episode_id", "episode", "collector.traj_ids")
+ID_MARKERS = ("episode_index", "episode_id", "episode", "traj_id", "trajectory_id", "collector.traj_ids")
 ROW_LISTS = (
     "episode_ends",
     "episode_starts",

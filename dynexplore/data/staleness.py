@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore.data.arrivals import Arrivals
-from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.data.selection import Selection
 
 
 class Staleness(NamedTuple):
@@ -22,18 +22,18 @@ class Staleness(NamedTuple):
         return f"the latest message of {self.topic} is {self.age:.3g} s old"
 
 
-def has_arrivals(data: TrajectorySet) -> bool:
+def has_arrivals(data: Selection) -> bool:
     """Whether the dataset tells when its values arrived. A format does so for all trajectories or for none."""
     return len(data) > 0 and bool(data.reader.arrivals(int(data.rows[0])))
 
 
-def arrivals_of(data: TrajectorySet, id: str, fields: Collection[str] | None = None) -> list[Arrivals]:
+def arrivals_of(data: Selection, id: str, fields: Collection[str] | None = None) -> list[Arrivals]:
     """Those of one trajectory that feed any of ``fields``, given by full name. None stands for all of the set's."""
     names = set(data.fields if fields is None else fields)
     return [own for own in data.reader.arrivals(int(data.rows[data.index(id)])) if names & set(own.fields)]
 
 
-def read_stale(data: TrajectorySet, fields: Collection[str] | None = None) -> NDArray[np.bool_] | None:
+def read_stale(data: Selection, fields: Collection[str] | None = None) -> NDArray[np.bool_] | None:
     """Which steps are stale in any of ``fields``, back to back, or None if none is."""
     if not has_arrivals(data):
         return None
@@ -44,7 +44,7 @@ def read_stale(data: TrajectorySet, fields: Collection[str] | None = None) -> ND
     return stale if stale.any() else None
 
 
-def staleness_at(data: TrajectorySet, id: str, step: int, fields: Collection[str] | None = None) -> Staleness:
+def staleness_at(data: Selection, id: str, step: int, fields: Collection[str] | None = None) -> Staleness:
     """The oldest of the messages that make this step stale."""
     causes = [
         Staleness(own.topic, float(own.ages[step]))

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from dynexplore.data.catalog import extra_rows
 from dynexplore.data.reader import Piece
+from dynexplore.data.selection import Selection
 from dynexplore.data.slots import Indices
 from dynexplore.data.staleness import read_stale
-from dynexplore.data.trajectories import TrajectorySet
 
 GAP_PERIODS = 1.5  # A longer step between two timestamps is a gap.
 ENOUGH_TICKS = 8  # To tell a usual one.
@@ -17,23 +17,23 @@ RATE_SLACK = 0.05  # A usual tick within this share of the declared step agrees 
 OTHER_UNIT = 100  # Timestamps that are this many times off the declared step are not in seconds.
 
 
-def column_name(data: TrajectorySet, key: str) -> str | None:
+def column_name(data: Selection, key: str) -> str | None:
     """The full name of the field called ``key``. A transition is preferred to a state."""
     return next((name for name in (f"transitions/{key}", f"states/{key}") if name in data.fields), None)
 
 
-def read_column(data: TrajectorySet, key: str) -> NDArray[Any] | None:
+def read_column(data: Selection, key: str) -> NDArray[Any] | None:
     """The field called ``key`` at every step, back to back, or None if there is none."""
     return None if (name := column_name(data, key)) is None else data.column(name)
 
 
-def read_flag(data: TrajectorySet, key: str) -> NDArray[Any] | None:
+def read_flag(data: Selection, key: str) -> NDArray[Any] | None:
     """Like ``read_column``, but None also for a field that is not one number per step."""
     name = column_name(data, key)
     return read_column(data, key) if name and data.fields[name].channels == 1 else None
 
 
-def read_excluded(data: TrajectorySet) -> NDArray[np.bool_] | None:
+def read_excluded(data: Selection) -> NDArray[np.bool_] | None:
     """Which steps are excluded, back to back, or None if none is. Everything that obeys exclusions asks here."""
     cuts = data.decisions.cuts
     if not (ids := [id for id in (data.ids if len(data) < len(cuts) else cuts) if id in cuts and id in data]):
@@ -45,14 +45,14 @@ def read_excluded(data: TrajectorySet) -> NDArray[np.bool_] | None:
     return excluded
 
 
-def read_usable(data: TrajectorySet) -> NDArray[np.bool_] | None:
+def read_usable(data: Selection) -> NDArray[np.bool_] | None:
     """Which steps are valid and neither excluded nor stale, or None if nothing says otherwise."""
     valid, faults = read_flag(data, "valid"), (read_excluded(data), read_stale(data))
     marks = ([] if valid is None else [valid != 0]) + [~fault for fault in faults if fault is not None]
     return np.logical_and.reduce(marks) if marks else None
 
 
-def read_final_rows(data: TrajectorySet, key: str) -> NDArray[Any] | None:
+def read_final_rows(data: Selection, key: str) -> NDArray[Any] | None:
     """``[N]``: the final row of the flag called ``key``, or None unless it is a state."""
     if (name := column_name(data, key)) is None or not extra_rows(name):
         return None
@@ -61,13 +61,13 @@ def read_final_rows(data: TrajectorySet, key: str) -> NDArray[Any] | None:
     return np.array([row.item() for row in rows], data.fields[name].dtype)
 
 
-def steps_of_rows(data: TrajectorySet, field: str) -> Indices:
+def steps_of_rows(data: Selection, field: str) -> Indices:
     """For every row of a field, back to back, its step's place in a column. A last state takes the last step's."""
     steps, ends = np.arange(data.lengths.sum()), np.cumsum(data.lengths)
     return np.insert(steps, ends, ends - 1) if extra_rows(field) else steps
 
 
-def read_ticks(data: TrajectorySet) -> NDArray[np.float64] | None:
+def read_ticks(data: Selection) -> NDArray[np.float64] | None:
     """The ticks of the ``timestamp`` at every step, or None if there is none."""
     times = read_flag(data, "timestamp")
     return None if times is None else ticks_of(times, data.lengths)
@@ -122,7 +122,7 @@ def periods_of(ticks: NDArray[np.float64], sizes: Indices, dt: float | None) -> 
     return np.where(np.abs(periods - dt) <= RATE_SLACK * dt, dt, periods) if dt else periods
 
 
-def find_gaps(data: TrajectorySet, dt: float | None) -> tuple[NDArray[np.bool_], NDArray[np.bool_]] | None:
+def find_gaps(data: Selection, dt: float | None) -> tuple[NDArray[np.bool_], NDArray[np.bool_]] | None:
     """Whether the ``timestamp`` jumps before each step, and before each trajectory's final row.
 
     None if there are no timestamps, or no rate and too few of them to tell one.

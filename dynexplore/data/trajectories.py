@@ -20,6 +20,7 @@ from dynexplore.data.catalog import (
 )
 from dynexplore.data.decisions import file, scores, splitting
 from dynexplore.data.decisions.layers import decided, undecided
+from dynexplore.data.decisions.pairing import with_shifts
 from dynexplore.data.decisions.record import Decisions, Span, Stretches, checked_stretch
 from dynexplore.data.reader import Reader
 from dynexplore.data.selection import Selection
@@ -117,6 +118,11 @@ class TrajectorySet(Selection):
             warnings.warn(
                 f"{off}, since each is drawn by chance. exact=True gives the share itself.", stacklevel=2
             )
+        if self.decisions.split_rule and "test" in self.splits and test is None and validation is not None:
+            said = (
+                f"This trains on the {self.splits.count('test'):,} trajectories that were held out for test."
+            )
+            warnings.warn(f"{said} To keep them, pass test=data.select(split='test').ids.", stacklevel=2)
         known = dict(zip(self.ids, splits, strict=True))
         ruled = self._with(decisions=dataclasses.replace(self.decisions, split_rule=rule, known_splits=known))
         return ruled._of(self.rows.tolist(), splits, rule.seed if is_drawn else None)
@@ -138,8 +144,8 @@ class TrajectorySet(Selection):
         Step numbers stay the source's. An excluded step ends a run, so no sample or statistic has it.
         What is excluded already keeps its first reason.
         """
-        ids, new = self._not_dropped(ids), set(self.new)
-        leaving = self.select(id for id in ids if id not in new)
+        ids = arguments.names("ids", ids)
+        leaving = self.select(id for id in ids if id in self or not self._was_left_out(id))
         names = [self._excludable(name) for name in arguments.names("fields", fields)]
         decided = self._with(decisions=self.decisions.excluding(ids, self._stretches(steps), names, reason))
         if not len(leaving):
@@ -169,12 +175,14 @@ class TrajectorySet(Selection):
     def trim(self, kept: Mapping[str, tuple[int, int | None]], reason: str = "") -> TrajectorySet:
         """A set that keeps only steps ``start:stop`` of each trajectory named. A stop of None is its end."""
         steps = {}
-        for id in self._not_dropped(kept.keys()):
-            start, stop = checked_stretch(id, length := self.length_of(id), kept[id])
+        for id, stretch in kept.items():
+            start, stop = checked_stretch(id, length := self._length(id), stretch)
             steps[id] = [(low, high) for low, high in ((0, start), (stop, length)) if low < high]
         return self.exclude(steps=steps, reason=reason)
 
-    def label(self, id: str, /, *, steps: Any = None, **labels: Any) -> TrajectorySet:
+    def label(
+        self, id: str, /, *, steps: tuple[int, int | None] | None = None, **labels: Any
+    ) -> TrajectorySet:
         """A set in which one trajectory, or its ``steps`` ``(start, stop)``, has these labels.
 
         A sample's ``task`` is that of its anchor: its span's, or else its trajectory's.
@@ -185,35 +193,41 @@ class TrajectorySet(Selection):
             raise TypeError(
                 "steps says where a label holds, and there is none. Add one, such as task='reach'."
             )
-        stretch = checked_stretch(id, self.length_of(id), steps)
+        stretch = checked_stretch(id, self._length(id), steps)
         return self._with(decisions=self.decisions.labelling_steps(id, *stretch, labels))
 
     def unlabel(self, id: str, /, *names: str, steps: tuple[int, int | None] | None = None) -> TrajectorySet:
         """The opposite of ``label``, for the labels of these names, or else for all. What is stored stays."""
-        stretch = checked_stretch(id, self.length_of(id), (0, None) if steps is None else steps)
+        stretch = checked_stretch(id, self._length(id), (0, None) if steps is None else steps)
         if steps is None:
             return self._with(decisions=self.decisions.unlabelling(id, names))
         return self._with(decisions=self.decisions.unlabelling_steps(id, *stretch, names))
 
     def shift(self, fields: Mapping[str, int], ids: Iterable[str] | None = None) -> TrajectorySet:
-        """A set in which each of the ``fields`` is moved by so many steps, in all trajectories or in ``ids``.
+        """A set in which each of the ``fields`` is moved by so many steps, in ``ids``, or else in all, later ones too.
 
         As in pandas, ``{"camera": -8}`` gives step t the stored row t + 8, which mends a camera that is 8 steps
-        late. Steps that are left without a row are excluded. A shift replaces an earlier one, and 0 takes it back.
+        late. Steps that are left without a usable row are excluded. A shift replaces an earlier one, and 0 takes
+        it back.
         """
         steps = {self.full_name(name): by for name, by in fields.items()}
         if scored := [name for name in steps if name in self.score_fields]:
             raise ValueError(
                 f"{scored[0]} is a score, which belongs to its steps. Shift, and then score again."
             )
-        lengths = {id: self.length_of(id) for id in (self.ids if ids is None else self._not_dropped(ids))}
-        return self._with(decisions=self.decisions.shifting(lengths, steps))
+        decisions = self.decisions
+        if ids is None:
+            common = {name: int(by) for name, by in {**decisions.common_shifts, **steps}.items() if by}
+            ids, decisions = self.reader.catalog.ids, dataclasses.replace(decisions, common_shifts=common)
+        else:
+            ids = [id for id in arguments.names("ids", ids) if self._length(id)]
+        return self._with(decisions=with_shifts(self.reader, decisions, dict.fromkeys(ids, steps)))
 
     def with_metadata(self, columns: Mapping[str, Mapping[str, Any]]) -> TrajectorySet:
         """``label`` for many at once, from ``{name: {id: value}}``. A DataFrame indexed by ID is such a mapping."""
         labels = [(id, name, value) for name, values in columns.items() for id, value in values.items()]
         for id, *_ in labels:
-            self.index(id)
+            self._length(id)
         return self._with(decisions=self.decisions.labelling(labels))
 
     def with_fields(
@@ -232,9 +246,8 @@ class TrajectorySet(Selection):
         attached = [
             name for name in undecided(self.reader).catalog.fields if name not in stored.catalog.fields
         ]
-        decisions = self.decisions.including((), {}, attached)
-        decisions = decisions.shifting(dict.fromkeys(decisions.shifts, 0), dict.fromkeys(attached, 0))
-        return self._with(reader=stored, decisions=decisions)
+        data = self.include(fields=attached).shift(dict.fromkeys(attached, 0)) if attached else self
+        return data._with(reader=stored)
 
     def with_scores(self, /, **series: pd.Series) -> TrajectorySet:
         """A set with scores, each from a Series indexed by trajectory and step, as ``samples.score`` gives.
@@ -268,13 +281,24 @@ class TrajectorySet(Selection):
     def _fingerprints(self) -> dict[tuple[str, ...], str]:
         return {}
 
-    def _not_dropped(self, ids: Iterable[str]) -> list[str]:
-        return [id for id in arguments.names("ids", ids) if id not in self.decisions.dropped]
+    @cached_property
+    def _left_out(self) -> dict[str, int]:
+        """The lengths of the trajectories that are excluded or new. Decisions about them hold once they join."""
+        catalog, ids = self.reader.catalog, {*self.decisions.dropped, *self.new}
+        return {
+            id: length for id, length in zip(catalog.ids, catalog.lengths.tolist(), strict=True) if id in ids
+        }
+
+    def _was_left_out(self, id: str) -> bool:
+        return id in self._left_out or id in self.decisions.saved.missing
+
+    def _length(self, id: str) -> int:
+        return self._left_out[id] if id not in self and id in self._left_out else self.length_of(id)
 
     def _stretches(self, steps: Mapping[str, Stretches] | None) -> dict[str, Stretches]:
         return {
-            id: [checked_stretch(id, self.length_of(id), pair) for pair in (steps or {})[id]]
-            for id in self._not_dropped((steps or {}).keys())
+            id: [checked_stretch(id, self._length(id), pair) for pair in pairs]
+            for id, pairs in (steps or {}).items()
         }
 
     def _excludable(self, field: str) -> str:
@@ -289,7 +313,7 @@ class TrajectorySet(Selection):
         changed = copy.copy(self)
         changed.decisions = decisions or self.decisions
         changed.reader = decided(reader or self.reader, changed.decisions)
-        for cached in ("is_whole", "_fingerprints"):
+        for cached in ("is_whole", "_fingerprints", "_left_out"):
             vars(changed).pop(cached, None)
         return changed
 

@@ -12,6 +12,7 @@ from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count, some
 from dynexplore.data.slots import Indices, Slots
 from dynexplore.data.step_columns import column_name
+from dynexplore.data.texts import StepTexts
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.sampling.batched import Transform
@@ -30,7 +31,6 @@ from dynexplore.sampling.plan.reasons import explain, stale_at
 from dynexplore.sampling.plan.runs import Anchors
 from dynexplore.sampling.sampler import Sampler
 from dynexplore.sampling.takes import MAX_OFFSET, Take
-from dynexplore.sampling.tasks import Tasks
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -112,7 +112,7 @@ class Samples(Sampler):
         self.pipeline.normalizer = (
             self._fitted() if normalizer is None else reuse_normalizer(normalizer, self.keys)
         )
-        self._ids, self.tasks = np.array(self.trajectories.ids, object), Tasks(self.trajectories)
+        self._ids, self.tasks = np.array(self.trajectories.ids, object), StepTexts(self.trajectories)
 
     def __repr__(self) -> str:
         keys = [f"{name} {list(self.shape_of(name))}" for name in self.keys]

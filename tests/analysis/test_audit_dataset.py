@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import dynexplore as dx
 from tests.support.data import HOPPER, damage_array
 from tests.support.lerobot import picture
-from tests.support.page import text_of
+from tests.support.page import click, text_of
 
 SPLITS = ["train"] * 4 + ["validation", "test"]
 
@@ -187,9 +187,9 @@ def test_a_finding_opens_its_evidence_and_its_offender_can_be_left_out(tmp_path,
     tab.finding.value = 1
     tab.open_place.click()
     assert (explorer.trajectory, explorer.step, type(explorer.tab)) == ("d3", 7, dx.TrajectoriesTab)
-    explorer.open_tab("Audit").leave_out.click()
+    click(explorer.open_tab("Audit"), "Exclude trajectory")
     assert "d3" not in explorer.selection and [f.code for f in tab.report.findings] == ["split_leak"]
-    tab.leave_all_out.click()
+    click(tab, "Exclude every offender")
     assert (
         explorer.selection.ids == ("d0", "d1", "d2", "d4")
         and eval(explorer.code).to_dict() == tab.report.to_dict()

@@ -47,7 +47,7 @@ def decided(chosen, dropped, invalid):
         (value, value - shifts[id], spans.get((id, step), tasks[id]))
         for id in IDS
         for step, value in enumerate(values[id][:, 0].tolist())
-        if id not in dropped and (id, step) not in cut and 0 <= step - shifts[id] < STEPS and value != invalid
+        if id not in dropped and (id, step) not in cut and 0 <= step - shifts[id] < STEPS and invalid not in (value, value - shifts[id]) and (id, step - shifts[id]) not in cut
     ]
 
 
@@ -100,6 +100,16 @@ def test_a_shifted_camera_gives_the_pictures_of_other_steps(tmp_path, by, cache)
         found = np.concatenate([batch[CAMERA] for batch in samples.loader(4, shuffle=False)])
         assert np.array_equal(found, np.concatenate([films[0], films[1][rows]]))
     assert stored.fingerprint == data.shift({CAMERA: 0}).fingerprint != data.fingerprint
+
+
+def test_a_shift_takes_no_row_from_across_a_gap_in_time():
+    times = np.append(np.arange(10), 600 + np.arange(10)) / 10
+    data = dx.from_episodes([{"action": times, "state": times, "timestamp": times}], dt=0.1).shift(
+        {"state": -2}
+    )
+    samples = dx.Samples(data, {"action": 0, "state": 0})
+    batch = samples.get_batch(range(len(samples)))
+    assert (batch["state"] - batch["action"]).tolist() == pytest.approx([0.2] * 16)
 
 
 def test_a_shift_and_a_cut_are_taken_back_apart(store):

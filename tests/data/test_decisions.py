@@ -126,7 +126,7 @@ def test_a_changed_trajectory_is_refused_and_an_appended_one_reported(saved):
         ("[0, 2,", '["0", 2,', "step of 'demo_0'"),
         ('"train"', '"dev"', "needs a split"),
         ('"demo_1"', '"demo_0"', "'demo_0' stands twice"),
-        ('"demo_2"', '"demo_9"', "no trajectory 'demo_9'"),
+        ('"demo_2"', '"demo_9": {"excluded": "typo"}, "demo_2"', "no trajectory 'demo_9'"),
         ('": 2,', '": 3,', "version is 3"),
         ("demo.hdf5", "gone.hdf5", "not at .*gone.hdf5"),
         ("\n}", "", "malformed JSON"),

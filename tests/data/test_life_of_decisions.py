@@ -30,6 +30,7 @@ class Life(RuleBasedStateMachine):
         (self.home / "data").mkdir(parents=True)
         self.numbers, self.splits, self.dropped, self.new, self.unseen = {}, {}, set(), set(), set()
         self.cut, self.tasks, self.grades, self.shifts = {}, {}, {}, {}
+        self.common_shift = 0
 
     def teardown(self):
         self.temporary.cleanup()
@@ -104,6 +105,10 @@ class Life(RuleBasedStateMachine):
         self.shifts[id := self.kept(pick)] = by
         self.data = self.data.shift({"late": by}, [id])
 
+    @rule(by=st.integers(-1, 1))
+    def shift_all(self, by):
+        self.data, self.shifts, self.common_shift = self.data.shift({"late": by}), {}, by
+
     @rule(seed=st.integers(0, 3), exact=st.booleans())
     def resplit(self, seed, exact):
         with warnings.catch_warnings(action="ignore"):  # A small set may be far off its share.
@@ -146,9 +151,9 @@ class Life(RuleBasedStateMachine):
         expected = [
             (first + step, first + step - by, self.tasks[id][step])
             for id in data.ids
-            for first, by in [(10 * self.numbers[id], self.shifts.get(id, 0))]
+            for first, by in [(10 * self.numbers[id], self.shifts.get(id, self.common_shift))]
             for step in range(STEPS)
-            if step not in self.cut[id] and 0 <= step - by < STEPS
+            if not {step, step - by} & self.cut[id] and 0 <= step - by < STEPS
         ]
         if not expected:
             with pytest.raises(ValueError, match="no "):

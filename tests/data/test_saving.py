@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import h5py
 import numpy as np
@@ -93,6 +94,65 @@ def test_later_episodes_of_another_type_or_with_other_fields_void_no_decision(tm
     collect(folder, range(4, 12))
     with pytest.warns(UserWarning, match="with_new|no longer has the fields transitions/force") as said:
         assert dx.open_dataset(path).ids == ("e0", "e2") and len(said) == 2
+
+
+def test_decisions_are_saved_although_the_collector_has_written_meanwhile(tmp_path):
+    path, saved = write_robomimic(tmp_path / "demo.hdf5", [3, 4, 5]), tmp_path / "clean.json"
+    data = dx.open_dataset(path)
+    for number in (3, 4):
+        with h5py.File(path, "r+") as file:
+            file.copy("data/demo_0", f"data/demo_{number}")
+        data.exclude([f"demo_{number - 3}"]).save(saved)
+        data = reopened(saved)
+    assert (data.ids, data.new) == (("demo_2",), ("demo_3", "demo_4"))
+    with h5py.File(path, "r+") as file:
+        file["data/demo_2/actions"][0] = -1
+    with pytest.raises(dx.DatasetError, match="changed since it was saved: 'demo_2'"):
+        dx.open_dataset(saved)
+
+
+def test_decisions_outlast_the_absence_of_their_episodes(tmp_path):
+    folder, path = collect(tmp_path / "data", range(3)), tmp_path / "clean.json"
+    data = dx.open_dataset(folder).exclude(["e0"], reason="bad").resplit(test=["e1"]).label("e1", grade=1)
+    away = {name: (folder / name).rename(tmp_path / name) for name in ("e0.npz", "e1.npz")}
+    data.save(path)
+    with pytest.warns(UserWarning, match="has lost 1 trajectory .*: e1"):
+        without = dx.open_dataset(path)
+    without.exclude(fields="action").save(path)
+    without.exclude(["e1"]).save(tmp_path / "for-good.json")
+    assert dx.open_dataset(tmp_path / "for-good.json").problems == ()
+    for name, file in away.items():
+        file.rename(folder / name)
+    back = dx.open_dataset(path)
+    assert (back.splits, back.decisions.dropped, back.decisions.labels) == (
+        ("test", "train"),
+        {"e0": "bad"},
+        {"e1": {"grade": 1}},
+    )
+
+
+def test_of_saves_at_the_same_moment_one_is_written_and_the_others_are_refused(tmp_path):
+    folder, path = collect(tmp_path / "data", range(5)), tmp_path / "clean.json"
+    for _ in range(10):
+        dx.open_dataset(folder).save(path, overwrite=True)
+        sets = [dx.open_dataset(path).exclude([f"e{number}"]) for number in range(4)]
+        with ThreadPoolExecutor(4) as pool:
+            errors = [job.exception() for job in [pool.submit(data.save, path) for data in sets]]
+        assert sum(isinstance(error, FileExistsError) for error in errors) == 3
+        assert dx.open_dataset(path).ids == sets[errors.index(None)].ids
+
+
+def test_a_new_episode_can_be_labelled_for_the_group_that_splits_go_by(tmp_path):
+    folder, path = collect(tmp_path / "data", range(2)), tmp_path / "clean.json"
+    data = dx.open_dataset(folder).with_metadata({"rig": {"e0": "a", "e1": "b"}})
+    data.resplit(test=["e1"], group_by="rig").save(path)
+    collect(folder, [2])
+    with pytest.raises(KeyError, match="'e2' has no metadata 'rig'.* label that trajectory first"):
+        reopened(path).with_new()
+    data = reopened(path).label("e2", rig="b").with_new()
+    assert data.splits == ("train", "test", "test")
+    with pytest.warns(UserWarning, match="trains on the 2 trajectories that were held out for test"):
+        data.resplit(validation=["e0"])
 
 
 def test_a_selection_keeps_its_order_and_the_decisions_about_the_rest(tmp_path):

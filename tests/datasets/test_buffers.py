@@ -320,3 +320,10 @@ def test_a_sticky_flag_ends_an_episode_at_its_last_step():
     buffer = {"action": np.zeros(9), "done": np.array([0, 1, 1, 0, 0, 1, 1, 1, 0])}
     assert dx.from_episodes(buffer, sticky=True).lengths.tolist() == [3, 5, 1]
     assert dx.from_dataframe(pd.DataFrame(buffer), ends="done", sticky=True).lengths.tolist() == [3, 5, 1]
+
+
+def test_a_table_s_index_may_mark_its_episodes_and_a_buffer_without_markers_says_so():
+    frame = pd.DataFrame({"episode": [4, 4, 7], "step": [0, 1, 0], "action": 0.0})
+    assert dx.from_dataframe(frame.set_index(["episode", "step"])).ids == ("4", "7")
+    [problem] = dx.from_episodes({"action": np.zeros(4), "not_done": np.array([1, 0, 1, 0])}).problems
+    assert "this is one episode" in problem.reason

@@ -93,14 +93,14 @@ def test_5000_shards_are_read_under_a_limit_of_256_open_files(tmp_path):
 def test_widgets_files_and_memory_level_off_in_a_long_session():
     explorer, chance, process = dx.explore(HOPPER), random.Random(0), psutil.Process()
     tabs = {title: explorer.open_tab(title) for title in explorer.titles}
-    ids = explorer.selection.ids
+    ids, episode = explorer.selection.ids, tabs["Rejections"].episode
     actions = [
         lambda: setattr(explorer, "trajectory", chance.choice(ids)),
         lambda: explorer.open_tab(chance.choice(explorer.titles)),
         lambda: setattr(tabs["Trajectories"].browser.shortest, "value", chance.randrange(60)),
         lambda: setattr(tabs["Windows"].history_length, "value", chance.randrange(1, 40)),
         lambda: setattr(tabs["Masks"].controls.prediction_horizon, "value", chance.randrange(1, 40)),
-        lambda: setattr(tabs["Rejections"].episode, "index", chance.randrange(10)),
+        lambda: setattr(episode, "value", chance.choice(episode.options)[1]),
         tabs["Masks"].batch.draw.click,
         *[lambda: setattr(explorer, "step", chance.randrange(100))] * 5,
     ]

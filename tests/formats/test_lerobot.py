@@ -17,7 +17,7 @@ from PIL import Image
 import dynexplore as dx
 from tests.support.data import Payload, assert_same, everything, problems
 from tests.support.lerobot import CAMERA, decode_in_order, picture, png, uneven_in_episode_1, write_lerobot
-from tests.support.page import text_of
+from tests.support.page import click, films_of, text_of
 
 LENGTHS = [17, 5, 31]
 
@@ -216,8 +216,9 @@ def test_an_absent_video_is_a_problem_by_name_and_costs_only_its_own_frames(v2, 
         data.read("0", CAMERA, 0, 1)
     explorer = dx.explore(data.select(["0"]))
     assert "cannot be read" in text_of(explorer.tab)
-    [still] = [own for own in explorer.open_tab("Trajectories").cursor.still["pictures"] if not own["data"]]
-    assert "trajectory '0'" in still["caption"] and not explorer.errors
+    explorer.open_tab("Trajectories")
+    assert "trajectory '0'" in films_of(explorer, "0")[CAMERA] and not explorer.errors
+    explorer.close()
     converted = dx.convert(data, tmp_path / "store", reject_invalid=True)
     assert dx.open_dataset(converted).ids == ("1", "2")
 
@@ -305,7 +306,7 @@ def test_files_found_lost_at_opening_are_findings_until_a_selection_avoids_them(
     assert "episode_000001.parquet" in table.message and video.offenders == ("2",)
     assert "cannot be read" in text_of(dx.SplitsTab(v2))
     tab = dx.AuditTab(v2)
-    tab.leave_all_out.click()
+    click(tab, "Exclude every offender")
     assert tab.selection.ids == ("0",) and not unreadable(tab.selection) and not tab.errors
 
 

@@ -52,7 +52,7 @@ import gc
 import ipywidgets
 
 assert {}
-widgets = [thing for thing in gc.get_objects() if issubclass(type(thing), ipywidgets.VBox)]
+widgets = [thing for thing in gc.get_objects() if issubclass(type(thing), ipywidgets.DOMWidget)]
 assert not any(getattr(widget, "errors", None) for widget in widgets)
 {}
 """

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from dynexplore.data.pieces import whole_pieces
 from dynexplore.data.reader import Piece, Reader
-from dynexplore.errors import DatasetChangedError, DatasetError
+from dynexplore.errors import DatasetError
 
 UNREAD = "...."  # In place of the digest of a field that could not be read.
 
@@ -37,15 +37,30 @@ def checks_of(reader: Reader, trajectories: Sequence[int], fields: Sequence[str]
     }
 
 
+def respelled(check: str, fields: Sequence[str], other_fields: Sequence[str]) -> str:
+    """A check that covers ``fields``, as one that covers others."""
+    if fields == other_fields:
+        return check
+    length, *digests = _parts(check)
+    known = dict(zip(fields, digests, strict=False))
+    return length + "".join(known.get(field, UNREAD) for field in other_fields)
+
+
+def completed(check: str, other: str) -> str:
+    """``check``, with the other's digest for each field that it lacks."""
+    if UNREAD not in check:
+        return check
+    return "".join(
+        its if own == UNREAD else own for own, its in zip(_parts(check), _parts(other), strict=True)
+    )
+
+
 def what_changed(saved: str, found: str, fields: Sequence[str]) -> str | None:
     """The length or the first field that differs. One that cannot be read is reported as a loss, and not here."""
     if len(saved) != len(found):
         return "check"
-    for start, name in zip(itertools.count(0, len(UNREAD)), ["length", *fields]):
-        digests = {check[start : start + len(UNREAD)] for check in (saved, found)}
-        if len(digests - {UNREAD}) > 1:
-            return name
-    return None
+    pairs = zip(["length", *fields], _parts(saved), _parts(found), strict=True) if saved != found else ()
+    return next((name for name, *digests in pairs if len({*digests} - {UNREAD}) > 1), None)
 
 
 def version_1_checks(reader: Reader, trajectories: Sequence[int], fields: Sequence[str]) -> dict[int, str]:
@@ -54,6 +69,10 @@ def version_1_checks(reader: Reader, trajectories: Sequence[int], fields: Sequen
     for piece, block in _blocks(reader, trajectories, fields):
         hashers[piece.trajectory].update(b"unreadable" if block is None else block.tobytes())
     return {index: hasher.hexdigest() for index, hasher in hashers.items()}
+
+
+def _parts(check: str) -> list[str]:
+    return [check[start : start + len(UNREAD)] for start in range(0, len(check), len(UNREAD))]
 
 
 def _short(digest: bytes) -> str:
@@ -74,9 +93,10 @@ def _read(reader: Reader, pieces: list[Piece]) -> Iterator[tuple[Piece, NDArray[
         for piece, block in zip(pieces, reader.read(pieces), strict=True):
             yield piece, block
             done += 1
-    except DatasetChangedError:
-        raise
-    except DatasetError:
+    except (
+        DatasetError,
+        FileNotFoundError,
+    ):  # Also a file that the collector has added to since it was opened.
         if pieces[0][:2] == pieces[-1][:2]:
             yield pieces[0], None
             return

@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import json
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,8 +13,10 @@ from dynexplore._base.wording import some
 from dynexplore.data.attached import AttachedReader
 from dynexplore.data.catalog import Catalog, bare_name
 from dynexplore.data.decisions import scores
-from dynexplore.data.decisions.checks import checks_of
+from dynexplore.data.decisions.checks import UNREAD, checks_of, completed, respelled
 from dynexplore.data.decisions.layers import undecided
+from dynexplore.data.decisions.record import Saved
+from dynexplore.data.reader import Reader
 from dynexplore.data.selection import Selection
 from dynexplore.io import files
 
@@ -57,15 +59,16 @@ def save(data: Selection, path: Path, seen: Collection[SeenFile], overwrite: boo
         raise FileExistsError(f"{path} exists, and holds no saved decisions. Choose another name.")
     content = _text(data, _way_to(data.path, path)).encode("utf-8", "backslashreplace")
     written = SeenFile.of(path, content)
-    if not (overwrite or may_replace(path, [*seen, written])):
-        is_known = any(file.path == written.path for file in seen)
-        cause = "has changed since this set was opened or saved" if is_known else "holds other decisions"
-        raise FileExistsError(
-            f"{path} {cause}, which would be lost. Open it and decide there, choose another name, or pass "
-            "overwrite=True."
-        )
-    with files.replacing(written.path) as draft:
-        draft.write_bytes(content)
+    with files.locked(written.path.parent):  # So that no other save comes between the look and the write.
+        if not (overwrite or may_replace(path, [*seen, written])):
+            is_known = any(file.path == written.path for file in seen)
+            cause = "has changed since this set was opened or saved" if is_known else "holds other decisions"
+            raise FileExistsError(
+                f"{path} {cause}, which would be lost. Open it and decide there, choose another name, or pass "
+                "overwrite=True."
+            )
+        with files.replacing(written.path) as draft:
+            draft.write_bytes(content)
     return written
 
 
@@ -79,12 +82,16 @@ def _text(data: Selection, dataset: str) -> str:
     reader, decisions = undecided(data.reader), data.decisions
     fields = [name for name in data.full_names(None) if not data.fields[name].is_image]
     new = set(decisions.new)
-    entries: dict[str, Json] = {
-        id: {"new": True} if id in new else _entry(data, id) for id in reader.catalog.ids
-    }
-    checked = {row: id for row, id in enumerate(entries) if entries[id] and id not in new}
-    for row, check in checks_of(reader, list(checked), fields).items():
-        entries[checked[row]]["check"] = check
+    entries: dict[str, Json] = {id: _entry(data, id, is_new=id in new) for id in reader.catalog.ids}
+    checks = _checks(
+        reader, decisions.saved, {id for id in entries if entries[id] not in ({}, {"new": True})}, fields
+    )
+    for id, check in checks.items():
+        entries[id]["check"] = check
+    for id, entry in decisions.saved.missing.items():
+        entries[id] = entry | ({"excluded": decisions.dropped[id]} if id in decisions.dropped else {})
+        if "check" in entry:
+            entries[id]["check"] = respelled(entry["check"], decisions.saved.fields, fields)
     optional = {
         "options": reader.catalog.options,
         "split_rule": decisions.split_rule and dataclasses.asdict(decisions.split_rule),
@@ -92,6 +99,7 @@ def _text(data: Selection, dataset: str) -> str:
         "excluded_fields": {
             name: why for name, why in decisions.dropped_fields.items() if fields_named(reader.catalog, name)
         },
+        "shifts": decisions.common_shifts,
         "dt": decisions.dt,
     }
     head = {MARKER: VERSION, "dataset": dataset, "fields": fields, "split_seed": data.split_seed}
@@ -106,7 +114,17 @@ def _text(data: Selection, dataset: str) -> str:
     return _in_lines(parts, 0) + "\n"
 
 
-def _entry(data: Selection, id: str) -> Json:
+def _checks(reader: Reader, saved: Saved, ids: Collection[str], fields: Sequence[str]) -> dict[str, str]:
+    """Only what the opened file did not have a check of is read."""
+    known = {id: respelled(saved.checks[id], saved.fields, fields) for id in ids if id in saved.checks}
+    rows = {
+        row: id for row, id in enumerate(reader.catalog.ids) if id in ids and UNREAD in known.get(id, UNREAD)
+    }
+    found = {rows[row]: check for row, check in checks_of(reader, list(rows), fields).items()}
+    return known | {id: completed(check, known.get(id, check)) for id, check in found.items()}
+
+
+def _entry(data: Selection, id: str, *, is_new: bool) -> Json:
     decisions = data.decisions
     decided: Json = {
         "former_split": None if id in data else decisions.known_splits.get(id),
@@ -120,6 +138,8 @@ def _entry(data: Selection, id: str) -> Json:
         return {"split": data.split_of(id)} | decided
     if id in decisions.dropped:
         return {"excluded": decisions.dropped[id]} | decided
+    if is_new:
+        return {"new": True} | decided
     return decided and {"selected": False} | decided
 
 

@@ -1,7 +1,7 @@
 """What someone decided about a dataset's trajectories. Nothing here touches the data."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -38,10 +38,29 @@ class Span(NamedTuple):
 
 
 class Shift(NamedTuple):
-    """A field's rows move later by so many ``steps``, which leaves the steps ``unpaired`` without a row."""
+    """A field's rows move later by so many ``steps``, in a trajectory of this ``length``.
+
+    Attributes:
+        unpaired: The stretches whose row would be outside the trajectory, invalid, or across a break in time.
+    """
 
     steps: int
-    unpaired: Cut
+    length: int
+    unpaired: tuple[tuple[int, int], ...]
+
+
+class Saved(NamedTuple):
+    """What the file that a set was opened from knew, which a save carries on.
+
+    Attributes:
+        fields: Those that the checks cover.
+        checks: By ID. They are not worked out again, so a save reads nothing that may have changed since.
+        missing: The lines of the trajectories that the dataset does not have now. They may come back.
+    """
+
+    fields: Sequence[str]
+    checks: Mapping[str, str]
+    missing: Mapping[str, Json]
 
 
 Stretch = TypeVar("Stretch", Cut, Span)
@@ -56,6 +75,7 @@ class Decisions:
         chosen_cuts: The steps that someone excluded, in order and without overlap. ``cuts`` has all.
         spans: The labels of stretches, in order. Those of one name do not overlap.
         shifts: The shift of each field, by its full name.
+        common_shifts: The steps, by field, of the shifts that were made for all, and so for later trajectories too.
         dropped_fields: Why a field was excluded, by its name.
         dt: The seconds per step, for a dataset that does not store them.
         split_rule: How ``resplit`` was last called, which gives further trajectories their splits.
@@ -70,38 +90,69 @@ class Decisions:
     labels: Mapping[str, Json] = field(default_factory=dict)
     spans: Mapping[str, tuple[Span, ...]] = field(default_factory=dict)
     shifts: Mapping[str, Mapping[str, Shift]] = field(default_factory=dict)
+    common_shifts: Mapping[str, int] = field(default_factory=dict)
     dropped_fields: Mapping[str, str] = field(default_factory=dict)
     dt: float | None = None
     split_rule: SplitRule | None = None
     known_splits: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
     new: tuple[str, ...] = ()
     notes: tuple[Problem, ...] = ()
+    saved: Saved = field(default=Saved((), {}, {}), repr=False, compare=False)
     scores: Mapping[str, Scores] = field(default_factory=dict, repr=False, compare=False)
 
     @cached_property
     def cuts(self) -> Mapping[str, tuple[Cut, ...]]:
         """All excluded steps, in order and without overlap: the chosen ones, and those that a shift left unpaired."""
-        unpaired = {
-            id: [shift.unpaired for name, shift in shifts.items() if name not in self.dropped_fields]
-            for id, shifts in self.shifts.items()
+        more = {
+            id: with_cuts(self.chosen_cuts.get(id, ()), cuts)
+            for id in self.shifts
+            if (cuts := self.unpaired(id))
         }
-        more = {id: with_cuts(self.chosen_cuts.get(id, ()), cuts) for id, cuts in unpaired.items() if cuts}
         return {**self.chosen_cuts, **more} if more else self.chosen_cuts
+
+    def unpaired(self, id: str) -> list[Cut]:
+        """The steps that a shift leaves without a row. That of an excluded step may be why it was excluded."""
+        cuts = []
+        for name, (by, length, unpaired) in self.shifts.get(id, {}).items():
+            moved = [
+                (max(cut.start + by, 0), min(cut.stop + by, length)) for cut in self.chosen_cuts.get(id, ())
+            ]
+            reason = f"{bare_name(name)} is shifted by {by}, and has no usable row here"
+            if name not in self.dropped_fields:
+                cuts += [Cut(start, stop, reason) for start, stop in (*unpaired, *moved) if start < stop]
+        return cuts
 
     @property
     def problems(self) -> tuple[Problem, ...]:
+        notes = self.notes
+        if gone := [
+            id for id, entry in self.saved.missing.items() if id not in self.dropped and "split" in entry and "excluded" not in entry
+        ]:
+            said = (
+                f"the dataset has lost {count(len(gone), 'trajectory')} since they were saved: {some(gone)}. What "
+                "was decided is kept, in case they come back. If they are gone for good, exclude them"
+            )
+            notes = (Problem("the decisions", said), *notes)
         if not self.new:
-            return self.notes
+            return notes
         said = (
             f"the dataset has gained {count(len(self.new), 'trajectory')} since they were saved, which are left "
             f"out: {some(self.new)}. data.with_new() takes them in"
         )
-        return (Problem("the decisions", said), *self.notes)
+        return (Problem("the decisions", said), *notes)
 
     @property
     def changes_content(self) -> bool:
         """Whether anything was decided other than which trajectories to keep."""
-        return bool(self.cuts or self.labels or self.spans or self.dropped_fields or self.dt or self.scores)
+        return bool(
+            self.cuts
+            or self.shifts
+            or self.labels
+            or self.spans
+            or self.dropped_fields
+            or self.dt
+            or self.scores
+        )
 
     def excludes_field_of(self, problem: Problem) -> bool:
         """Whether the problem is about a field that was excluded."""
@@ -187,15 +238,6 @@ class Decisions:
         left = _without_spans(spans, start, stop, names or there)
         return replace(self, spans=_updated(self.spans, {id: left}))
 
-    def shifting(self, lengths: Mapping[str, int], steps: Mapping[str, int]) -> "Decisions":
-        """These decisions, with the fields in ``steps`` shifted in each of the trajectories in ``lengths``."""
-        shifts = {
-            id: {name: shift for name, shift in self.shifts.get(id, {}).items() if name not in steps}
-            | {name: checked_shift(id, length, name, by) for name, by in steps.items() if by != 0}
-            for id, length in lengths.items()
-        }
-        return replace(self, shifts=_updated(self.shifts, shifts))
-
 
 def with_cuts(cuts: tuple[Cut, ...], more: Iterable[Cut]) -> tuple[Cut, ...]:
     """A step that is excluded twice keeps its first reason."""
@@ -231,13 +273,6 @@ def checked_span(id: str, span: Span) -> Span:
     if span.name == "task" and not isinstance(span.value, str):
         raise TypeError(f"trajectory {id!r}: the task of a span must be a text; got {span.value!r}.")
     return span._replace(value=jsontext.plain(span.value, f"the label {span.name} of {id!r}"))
-
-
-def checked_shift(id: str, length: int, field: str, steps: Any) -> Shift:
-    """A trajectory that is no longer than the shift has no step left."""
-    steps = arguments.integer(f"The shift of {field} in {id!r}", steps)
-    start, stop = (0, min(steps, length)) if steps > 0 else (max(length + steps, 0), length)
-    return Shift(steps, Cut(start, stop, f"{bare_name(field)} is shifted by {steps}, and has no row here"))
 
 
 def checked_dt(dt: float | None) -> float | None:

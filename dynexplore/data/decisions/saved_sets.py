@@ -15,7 +15,8 @@ from dynexplore._base.wording import count, some
 from dynexplore.data.catalog import Catalog, Problem
 from dynexplore.data.decisions import checks, record, scores
 from dynexplore.data.decisions.file import MARKER, SAVED_URLS, VERSION, SeenFile, fields_named
-from dynexplore.data.decisions.record import Cut, Decisions, Scores, Span
+from dynexplore.data.decisions.pairing import with_shifts
+from dynexplore.data.decisions.record import Cut, Decisions, Saved, Scores, Span
 from dynexplore.data.reader import Reader
 from dynexplore.data.splits import SPLITS, SplitRule, rule_behind
 from dynexplore.data.trajectories import TrajectorySet
@@ -29,6 +30,7 @@ OPTIONAL: Json = {
     "split_rule": dict,
     "order": list,
     "excluded_fields": dict,
+    "shifts": dict,
     "dt": int | float,
     "scores": dict,
 }
@@ -137,15 +139,9 @@ def _spellings(saved: Json, catalog: Catalog) -> Iterator[Json]:
 
 def _applied(reader: Reader, saved: Json) -> TrajectorySet:
     catalog, rows = reader.catalog, {id: row for row, id in enumerate(reader.catalog.ids)}
-    for id, entry in saved["trajectories"].items():
-        # One that we saved as left out may well have been deleted. Any other may be a slip of the hand.
-        may_be_gone = not _is_selected(entry) and ("check" in entry or "excluded" not in entry)
-        if id not in rows and not may_be_gone:
-            raise ValueError(
-                f"its dataset has no trajectory {id!r}. If that was deleted, delete its line too."
-            )
+    missing = _missing(saved, rows)
     entries = {id: saved["trajectories"].get(id, {"new": True}) for id in rows}
-    _check_unchanged(
+    found = _verified(
         reader, saved, {rows[id]: entry["check"] for id, entry in entries.items() if "check" in entry}
     )
     splits = {id: _split(id, entry.get("split")) for id, entry in entries.items() if _is_selected(entry)}
@@ -160,7 +156,7 @@ def _applied(reader: Reader, saved: Json) -> TrajectorySet:
         chosen_cuts=each("excluded_steps", _cuts),
         labels=each("labels", lambda id, _, labels: jsontext.plain(labels, f"labels of {id!r}")),
         spans=each("spans", _spans),
-        shifts=each("shifts", lambda id, length, shifts: _shifts(id, length, shifts, catalog)),
+        common_shifts=_shifts(saved.get("shifts", {}), catalog),
         dropped_fields=_dropped_fields(catalog, saved.get("excluded_fields", {})),
         dt=record.rate_to_add(catalog.metadata, saved.get("dt")),
         split_rule=_rule(saved, splits, dict(zip(rows, catalog.splits, strict=True))),
@@ -177,22 +173,46 @@ def _applied(reader: Reader, saved: Json) -> TrajectorySet:
         notes=(Problem("the decisions", f"the dataset no longer has the fields {some(absent)}"),)
         if absent
         else (),
+        saved=Saved(saved["fields"], found, missing),
         scores=_scores(saved.get("scores", {}), catalog, saved["trajectories"]),
     )
-    ids = _in_order(saved, splits)
+    shifts = {id: _shifts(entry["shifts"], catalog) for id, entry in entries.items() if "shifts" in entry}
+    if common := decisions.common_shifts:
+        shifts |= {id: dict(common) for id in rows if id not in saved["trajectories"]}
+    decisions, ids = with_shifts(reader, decisions, shifts), _in_order(saved, splits)
     return TrajectorySet(
         reader, [rows[id] for id in ids], [splits[id] for id in ids], saved["split_seed"], decisions
     )
 
 
+def _missing(saved: Json, rows: Mapping[str, int]) -> Json:
+    """The lines of the trajectories that the dataset lacks. One that we did not write may be a slip of the hand."""
+    lines = saved["trajectories"]
+    missing = {
+        id: entry for id, entry in lines.items() if id not in rows and entry not in ({}, {"new": True})
+    }
+    is_other_dataset = not any(id in rows for id in lines)
+    if unknown := [id for id, entry in missing.items() if is_other_dataset or "check" not in entry]:
+        raise ValueError(
+            f"its dataset has no trajectory {unknown[0]!r}. The IDs are {some(list(map(repr, rows)))}."
+        )
+    if saved[MARKER] == 1:  # Its checks are of another kind, so they give way to ones that anything passes.
+        return {
+            id: entry | {"check": checks.UNREAD * (1 + len(saved["fields"]))} for id, entry in missing.items()
+        }
+    return missing
+
+
 def _is_selected(entry: Json) -> bool:
     """Giving a new trajectory a split by hand takes it in."""
-    is_left_out = not entry or entry.get("new") or entry.get("selected") is False
-    return "excluded" not in entry and ("split" in entry or not is_left_out)
+    if "excluded" in entry or entry.get("selected") is False:
+        return False
+    return "split" in entry or (bool(entry) and not entry.get("new"))
 
 
-def _check_unchanged(reader: Reader, saved: Json, saved_checks: Mapping[int, str]) -> None:
-    fields, rows = saved["fields"], list(saved_checks)
+def _verified(reader: Reader, saved: Json, saved_checks: Mapping[int, str]) -> dict[str, str]:
+    """The checks to carry on, by ID, once no trajectory has changed."""
+    fields, rows, ids = saved["fields"], list(saved_checks), reader.catalog.ids
     if saved[MARKER] > 1:
         found = checks.checks_of(reader, rows, fields)
         changes = {row: checks.what_changed(saved_checks[row], found[row], fields) for row in rows}
@@ -201,11 +221,13 @@ def _check_unchanged(reader: Reader, saved: Json, saved_checks: Mapping[int, str
     else:
         found = checks.version_1_checks(reader, rows, fields)
         changes = {row: "length or numbers" for row in rows if found[row] != saved_checks[row]}
-    if changed := [f"{reader.catalog.ids[row]!r} in its {what}" for row, what in changes.items() if what]:
+    if changed := [f"{ids[row]!r} in its {what}" for row, what in changes.items() if what]:
         raise ValueError(
-            f"{count(len(changed), 'trajectory')} changed since it was saved: {some(changed)}. If the decisions "
-            'still hold for one, delete its "check".'
+            f"{count(len(changed), 'trajectory')} changed since it was saved: {some(changed)}. If episodes were "
+            "deleted or renumbered, these IDs now mean others, and the decisions fit only the dataset as it was. "
+            'If a trajectory was only corrected, delete its "check".'
         )
+    return {ids[row]: checks.completed(found[row], saved_checks[row]) for row in rows if saved[MARKER] > 1}
 
 
 def _in_order(saved: Json, selected: Collection[str]) -> list[str]:
@@ -250,13 +272,9 @@ def _spans(id: str, length: int, listed: list[Any]) -> tuple[Span, ...]:
     return record.with_spans((), (record.checked_span(id, span) for span in spans))
 
 
-def _shifts(id: str, length: int, given: Json, catalog: Catalog) -> dict[str, record.Shift]:
-    return {
-        name: record.checked_shift(id, length, name, steps)
-        for field, steps in given.items()
-        for name in _fields(catalog, field, "shift")
-        if steps != 0
-    }
+def _shifts(given: Json, catalog: Catalog) -> dict[str, int]:
+    _check_keys(given, dict.fromkeys(given, int), "shifts")
+    return {name: steps for field, steps in given.items() for name in _fields(catalog, field, "shift")}
 
 
 def _dropped_fields(catalog: Catalog, reasons: Json) -> dict[str, str]:
@@ -271,16 +289,13 @@ def _fields(catalog: Catalog, given: str, verb: str) -> list[str]:
 
 
 def _scores(saved: Json, catalog: Catalog, entries: Json) -> dict[str, Scores]:
-    """Those of a trajectory that was excluded, and has been deleted since, are dropped."""
     lengths, found = dict(zip(catalog.ids, catalog.lengths.tolist(), strict=True)), dict[str, Scores]()
     _check_keys(saved, dict.fromkeys(saved, dict), "the scores")
     for name, texts in saved.items():
         scores.check_name(name, catalog)
         if unknown := [id for id in texts if id not in lengths and id not in entries]:
             raise ValueError(f"it has a {name} for the trajectory {unknown[0]!r}, which its dataset lacks.")
-        found[name] = {
-            id: scores.from_text(texts[id], name, id, lengths[id]) for id in texts if id in lengths
-        }
+        found[name] = {id: scores.from_text(text, name, id, lengths.get(id)) for id, text in texts.items()}
     return found
 
 

@@ -140,11 +140,13 @@ def as_text(values: NDArray[np.float32]) -> str:
     return base64.b64encode(values.tobytes()).decode()
 
 
-def from_text(text: object, name: str, id: str, length: int) -> NDArray[np.float32]:
+def from_text(text: object, name: str, id: str, length: int | None) -> NDArray[np.float32]:
+    """``length`` is None for a trajectory that the dataset lacks for now."""
     try:
         content = base64.b64decode(text, validate=True) if isinstance(text, str) else None
     except ValueError:
         content = None
+    length = len(content or "") // FORM.row_bytes if length is None else length
     if content is None or len(content) != length * FORM.row_bytes:
         found = "something else" if content is None else f"{len(content):,} bytes"
         raise ValueError(

@@ -47,7 +47,10 @@ def joining(data: Selection, ids: Sequence[str]) -> dict[str, str]:
     unknown = {id: whole.split_of(id) for id in ids if id not in known}
     if unknown and rule:
         rows = [whole.index(id) for id in [*known, *unknown]]
-        keys = _keys(Selection(data.reader, rows, decisions=data.decisions), rule.group_by)
+        try:
+            keys = _keys(Selection(data.reader, rows, decisions=data.decisions), rule.group_by)
+        except KeyError as error:
+            raise KeyError(f"{error.args[0]} The splits go by it, so label that trajectory first.") from None
         chosen = rule.assign(keys, dict(zip(keys, known.values(), strict=False)))
         unknown = {id: chosen[key] for id, key in zip(unknown, keys[len(known) :], strict=True)}
     elif unknown and data.split_seed is not None:

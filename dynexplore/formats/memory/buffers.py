@@ -58,6 +58,9 @@ def cut_buffers(listing: Listing, markers: Markers, *, is_alone: bool) -> Listin
     check_episode_count(sum(len(cuts.stops) for _, _, cuts in marked))
     if not markers.are_named:
         _check_usual_markers(marked, problems)
+        if is_alone and listing.path is None and [own.names for _, own, _ in marked] == [()]:
+            said = "none is of a usual name, so this is one episode. If it is not, pass ends=, starts= or episode="
+            problems.append(Problem("markers", said))
     constants, listing.episodes = _constants(marked), []
     for buffer, own, cuts in marked:
         with left_out_if_damaged(buffer.id, problems, episodes=len(cuts.stops)):

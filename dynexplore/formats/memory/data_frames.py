@@ -28,6 +28,7 @@ def list_frame(
         raise TypeError(
             f"frame must be a DataFrame; got {type(frame).__name__}. Read a file with pandas.read_csv."
         )
+    frame = frame.reset_index([name for name in frame.index.names if name and name not in frame.columns])
     time, grouped = markers.clock, [column for columns in fields.values() for column in columns]
     named = [*markers.names, *([time] if time else []), *grouped]
     if absent := [name for name in named if name not in frame.columns]:
