@@ -39,6 +39,8 @@ nav:
       - docs/guides/train-a-policy.md
       - docs/guides/replace-your-loader.md
       - docs/guides/clean-a-dataset.md
+      - docs/guides/why-a-policy-fails.md
+      - docs/guides/bags-to-lerobot.md
       - docs/guides/mix-robots.md
       - docs/guides/dynamics-model.md
       - docs/guides/offline-rl.md
@@ -49,6 +51,7 @@ nav:
       - docs/explorer.md
       - docs/datasets.md
       - docs/formats.md
+      - docs/bags.md
       - docs/urls.md
       - docs/samples.md
       - docs/operations.md
@@ -56,6 +59,7 @@ nav:
       - docs/windows-and-contexts.md
       - docs/cleaning.md
       - docs/audits.md
+      - docs/quality.md
       - docs/exporting.md
       - docs/recording.md
       - docs/store.md

@@ -24,6 +24,8 @@ GROUPS = (
     "exports",
     "bags",
     "audits",
+    "diagnosis",
+    "examining",
     "motions",
     "explorer",
     "lerobot_train",

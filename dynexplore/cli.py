@@ -223,12 +223,16 @@ def merge(sources: tuple[str, ...], destination: str, prefix_ids: bool) -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print the whole report as JSON.")
 @click.option("--group-by", metavar="KEY", help="A metadata key whose values must not span two splits.")
 @click.option("--all-frames", is_flag=True, help="Decode every picture, however long that takes.")
-def audit(path: str, as_json: bool, group_by: str | None, all_frames: bool) -> None:
+@click.option(
+    "--ignore", metavar="CODE", multiple=True, help="Pass findings of this kind. It may be repeated."
+)
+def audit(path: str, as_json: bool, group_by: str | None, all_frames: bool, ignore: tuple[str, ...]) -> None:
     """Search the dataset at PATH for losses, leaks, duplicates, gaps and NaNs.
 
     The exit status is 0 if it is clean, 1 if there are findings, and 2 if it could not be audited.
     """
     report = dx.audit_dataset(path, group_by=group_by, all_frames=all_frames, progress=sys.stderr.isatty())
+    report = report.without(*ignore) if ignore else report
     _say((report.to_json() if as_json else repr(report)).split("\n"))
     sys.exit(0 if report.ok else 1)
 

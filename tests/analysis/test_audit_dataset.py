@@ -186,7 +186,7 @@ def test_a_finding_opens_its_evidence_and_its_offender_can_be_left_out(tmp_path,
     assert (band.get_x(), band.get_width()) == (10.5, 29)
     tab.finding.value = 1
     tab.open_place.click()
-    assert (explorer.trajectory, explorer.step, type(explorer.tab)) == ("d3", 7, dx.TrajectoriesTab)
+    assert (explorer.trajectory, explorer.step) == ("d3", 7) and isinstance(explorer.tab, dx.TrajectoriesTab)
     click(explorer.open_tab("Audit"), "Exclude trajectory")
     assert "d3" not in explorer.selection and [f.code for f in tab.report.findings] == ["split_leak"]
     click(tab, "Exclude every offender")

@@ -194,7 +194,7 @@ def test_the_report_describes_the_rest_of_a_damaged_dataset(tmp_path):
 
 
 def test_the_report_of_saved_decisions_has_them(tmp_path):
-    data = dx.open_dataset(HOPPER).resplit(validation=0.1)
+    data = dx.open_dataset(HOPPER).resplit(validation=0.1, exact=True)
     clean = data.exclude(data.ids[:1], reason="it tripped").trim({data.ids[1]: (7, None)}, "a slow start")
     clean.save(tmp_path / "clean.json")
     assert command("report", tmp_path / "clean.json", "-o", tmp_path / "report.html")[0] == 0

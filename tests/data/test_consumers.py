@@ -47,7 +47,11 @@ def decided(chosen, dropped, invalid):
         (value, value - shifts[id], spans.get((id, step), tasks[id]))
         for id in IDS
         for step, value in enumerate(values[id][:, 0].tolist())
-        if id not in dropped and (id, step) not in cut and 0 <= step - shifts[id] < STEPS and invalid not in (value, value - shifts[id]) and (id, step - shifts[id]) not in cut
+        if id not in dropped
+        and (id, step) not in cut
+        and 0 <= step - shifts[id] < STEPS
+        and invalid not in (value, value - shifts[id])
+        and (id, step - shifts[id]) not in cut
     ]
 
 

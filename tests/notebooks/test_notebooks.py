@@ -45,6 +45,14 @@ TUTORIALS = {
         "worst.score(losses, device=device).mean() < 0.8 * loss.nlargest(50).mean()",
         "[len(worst), loss.mean().item()]",
     ),
+    "10-why-a-policy-fails": (
+        "len(report.findings) == 8 and after.ok and len(poor) == 5 and len(hits) == 5",
+        "[len(mended), hits['distance'].sum().item()]",
+    ),
+    "11-bags-to-lerobot": (
+        "worst == 'pick_2' and losses[-1] < losses[0] / 10 and (exported.trajectories, exported.steps) == (5, len(samples))",
+        "[len(samples), losses[0]]",
+    ),
 }
 CHECK = """
 import gc

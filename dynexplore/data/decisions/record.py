@@ -126,7 +126,9 @@ class Decisions:
     def problems(self) -> tuple[Problem, ...]:
         notes = self.notes
         if gone := [
-            id for id, entry in self.saved.missing.items() if id not in self.dropped and "split" in entry and "excluded" not in entry
+            id
+            for id, entry in self.saved.missing.items()
+            if id not in self.dropped and "split" in entry and "excluded" not in entry
         ]:
             said = (
                 f"the dataset has lost {count(len(gone), 'trajectory')} since they were saved: {some(gone)}. What "

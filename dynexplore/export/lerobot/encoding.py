@@ -19,7 +19,7 @@ from dynexplore._base.pool import Pool, default_threads
 from dynexplore.data.parallel import PROCESSES_FROM
 from dynexplore.data.reader import Piece, Reader
 from dynexplore.export.pieces import as_photos, resized
-from dynexplore.formats._shared.videos import Depth, _by_level
+from dynexplore.formats._shared.videos import Depth, depths_by_level
 from dynexplore.io.video import VideoFile
 
 FRAMES_PER_JOB = 150
@@ -57,7 +57,7 @@ class Encoder:
         if self.depth is None:
             pictures, form = as_photos(size, name, block), "rgb24"
         else:
-            levels = _by_level(self.depth)
+            levels = depths_by_level(self.depth)
             nearest = ((levels[1:] + levels[:-1]) / 2).searchsorted(resized(size, block)[..., 0])
             pictures, form = nearest.astype(np.uint16), "gray12le"
         return (av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), form) for picture in pictures)

@@ -18,7 +18,7 @@ from dynexplore.data.attached import stored_reader
 from dynexplore.export.lerobot.encoding import ENCODERS, Encoder, encode
 from dynexplore.export.lerobot.packets import Clip, Cuttable, join
 from dynexplore.formats._shared.format_reader import FormatReader
-from dynexplore.formats._shared.videos import VideoPlace
+from dynexplore.formats._shared.videos import VideoLocation
 from dynexplore.formats.lerobot.cameras import depth_of
 from dynexplore.sampling.as_lerobot.dataset import VIDEO_FILE_MB, AsLeRobot
 
@@ -109,7 +109,9 @@ class CameraWriter:
         reader, cuttable = stored_reader(data.reader), cache(Cuttable)
         places = reader.places.get(name) if isinstance(reader, FormatReader) else None
         for stretch in self._view.episodes:
-            if not isinstance(place := places and places[stretch.piece(data, name).trajectory], VideoPlace):
+            if not isinstance(
+                place := places and places[stretch.piece(data, name).trajectory], VideoLocation
+            ):
                 return "it is not stored as video"
             if self._view.size not in (None, data.fields[name].shape[:2]):
                 return "it is resized"

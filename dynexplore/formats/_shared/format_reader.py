@@ -29,7 +29,7 @@ from dynexplore.data.reader import (
 from dynexplore.data.slots import Indices
 from dynexplore.errors import DatasetChangedError, DatasetError
 from dynexplore.formats._shared.locations import ArrayLocation, PlainBytes, Releasable, chunking, plain_bytes
-from dynexplore.formats._shared.videos import VideoPlace
+from dynexplore.formats._shared.videos import VideoLocation
 from dynexplore.io import files
 
 
@@ -70,7 +70,7 @@ class FormatReader(Reader):
     def pictures(
         self, trajectory: int, field: str, steps: Indices, will_go_on: bool = False
     ) -> Iterator[Picture]:
-        if not isinstance(location := self.places[field][trajectory], VideoPlace):
+        if not isinstance(location := self.places[field][trajectory], VideoLocation):
             yield from pictures_by_reading(self, trajectory, field, steps, *chunking(location))
             return
         try:
@@ -81,7 +81,7 @@ class FormatReader(Reader):
 
     def groups(self, trajectory: int, field: str, steps: Indices) -> list[range]:
         rows = int(self.catalog.lengths[trajectory]) + extra_rows(field)
-        if isinstance(location := self.places[field][trajectory], VideoPlace):
+        if isinstance(location := self.places[field][trajectory], VideoLocation):
             return location.groups(steps, rows)
         size, offset = chunking(location)
         firsts = np.unique((steps + offset) // size) * size - offset
@@ -116,7 +116,7 @@ class FormatReader(Reader):
         for name, places in self.places.items():
             field = self.catalog.fields[name]
             for trajectory in trajectories:
-                if isinstance(location := places[trajectory], VideoPlace):
+                if isinstance(location := places[trajectory], VideoLocation):
                     try:
                         location.check(int(self.catalog.lengths[trajectory]), field)
                     except DatasetChangedError:

@@ -206,7 +206,7 @@ class Tables:
         """An episode's first ``rows`` of a column, as Python's own values."""
         return [
             cell
-            for part in TablePlace(self, (name,), tuple(segments)).parts(0, rows)
+            for part in TableLocation(self, (name,), tuple(segments)).parts(0, rows)
             for cell in part.to_pylist()
         ]
 
@@ -217,7 +217,7 @@ class Tables:
         segments, arrays = tuple(segments), {}
         rows = sum(stop - start for _, start, stop in segments)
         for name, column, form, is_uneven, is_binary in _shared(*(part.table.columns for part in segments)):
-            location = TablePlace(self, column, segments)
+            location = TableLocation(self, column, segments)
             if is_uneven:
                 if not isinstance(found := _own_form(location, rows), Field):
                     arrays[name] = Array(
@@ -279,7 +279,7 @@ class Tables:
             self._lock.release()
         return block
 
-    def _picture(self, location: "TablePlace") -> Field | None:
+    def _picture(self, location: "TableLocation") -> Field | None:
         if self._pictures.get(location.column) is None:
             self._pictures[location.column] = None
             with suppress(DatasetError):
@@ -289,7 +289,7 @@ class Tables:
 
 
 @dataclass(frozen=True, slots=True)
-class TablePlace:
+class TableLocation:
     file: Tables
     column: Column
     segments: tuple[Segment, ...]
@@ -338,7 +338,7 @@ def _shared(first: Columns, *others: Columns) -> list[tuple[str, Column, Field, 
     return shared
 
 
-def _own_form(location: TablePlace, rows: int) -> Field | Lost | Blank:
+def _own_form(location: TableLocation, rows: int) -> Field | Lost | Blank:
     """The form of one episode's part of an uneven column, or why it has none."""
     parts = location.parts(0, rows)
     first = next((part.drop_null()[:1] for part in parts if part.null_count < len(part)), None)

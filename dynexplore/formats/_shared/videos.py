@@ -32,7 +32,7 @@ class Depth:
 
 
 @cache
-def _by_level(depth: Depth) -> NDArray[np.float32]:
+def depths_by_level(depth: Depth) -> NDArray[np.float32]:
     """The depth that each level stands for. PyTorch's float32 arithmetic gives LeRobot's values to the last bit."""
     import torch
 
@@ -65,7 +65,7 @@ class Timing:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class VideoPlace:
+class VideoLocation:
     """An episode's frames. Without a ``timing``, step i has frame i."""
 
     file: VideoFile
@@ -90,7 +90,7 @@ class VideoPlace:
         for number, pixels, decoded in self.decoders.decode(
             self.file, stream, sorted(shown_at), form, will_go_on
         ):
-            picture = _by_level(self.depth)[pixels][..., None] if self.depth else pixels
+            picture = depths_by_level(self.depth)[pixels][..., None] if self.depth else pixels
             for step in shown_at[number]:
                 yield Picture(step, picture, decoded if step == shown_at[number][0] else 0)
 

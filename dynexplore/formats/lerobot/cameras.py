@@ -17,7 +17,7 @@ from dynexplore._base.jsontext import Json
 from dynexplore.data.catalog import Problem
 from dynexplore.errors import DatasetError
 from dynexplore.formats._shared.locations import ArrayLocation, Lost
-from dynexplore.formats._shared.videos import Depth, Timing, VideoPlace
+from dynexplore.formats._shared.videos import Depth, Timing, VideoLocation
 from dynexplore.formats.assembly import dig, positive
 from dynexplore.formats.lerobot import declared, meta
 from dynexplore.formats.lerobot.rows import Rows
@@ -119,7 +119,7 @@ class Camera:
         shape, dtype = ((*size, 1), np.float32) if self.depth else ((*size, 3), np.uint8)
         for episode, place, where, rows in zip(episodes, places, wheres, found.values(), strict=True):
             episode.arrays[self._key] = Array((episode.length, *shape), np.dtype(dtype), place)
-            if isinstance(place, VideoPlace) and place.timing and where.stop < math.inf:
+            if isinstance(place, VideoLocation) and place.timing and where.stop < math.inf:
                 span, needed = where.stop - where.start, rows.last_time(fps) + 1 / fps
                 is_short = needed > span + 0.5 / fps + 1e-3
                 if is_short or span > LONG_SPAN * needed + 2 / fps:
@@ -145,7 +145,7 @@ class Camera:
             timing = _UnreadTiming(rows, fps, where.start, *spans)
         else:
             timing = Timing(where.start + rows.times(fps), 1 / fps, *spans)
-        return VideoPlace(video, self._decoders, timing, self.depth)
+        return VideoLocation(video, self._decoders, timing, self.depth)
 
     def _declared_size(self, places: list[ArrayLocation]) -> tuple[int, ...] | None:
         """None, with every place ``Lost``, for a camera that is declared and has no folder."""

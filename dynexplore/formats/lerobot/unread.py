@@ -10,7 +10,7 @@ from dynexplore._base.wording import count, some
 from dynexplore.data.catalog import Field
 from dynexplore.errors import DatasetChangedError, DatasetError
 from dynexplore.formats._shared.arrow_columns import Column, Columns
-from dynexplore.formats._shared.tables import Segment, TableFile, TablePlace, Tables
+from dynexplore.formats._shared.tables import Segment, TableFile, TableLocation, Tables
 from dynexplore.formats.lerobot.declared import DeclaredColumns
 from dynexplore.formats.lerobot.rows import INDEX_COLUMNS, Rows, parts_of
 from dynexplore.io import files
@@ -52,7 +52,7 @@ class DataFile:
         columns, segments = {}, (Segment(table, start, stop),)
         for name in INDEX_COLUMNS:
             if (form := table.columns.forms.get((name,))) and form.channels == 1:
-                place = TablePlace(self._tables, (name,), segments)
+                place = TableLocation(self._tables, (name,), segments)
                 columns[name] = place.read(set(), 0, stop - start, form).reshape(-1)
         return table, parts_of(table, columns, range(start, stop))
 
@@ -122,11 +122,11 @@ class UnreadRows:
             )
 
 
-class PictureBytes(TablePlace):
+class PictureBytes(TableLocation):
     """A declared column of pictures. LeRobot keeps each in a struct with its name, and other writers alone."""
 
     def read(self, handle: set[TableFile], start: int, stop: int, field: Field) -> NDArray[Any]:
         in_struct = (*self.column, "bytes")
         stored = self.segments[0].table.checked(self.column).columns.types
-        place = TablePlace(self.file, in_struct if in_struct in stored else self.column, self.segments)
+        place = TableLocation(self.file, in_struct if in_struct in stored else self.column, self.segments)
         return place.read(handle, start, stop, field)

@@ -12,7 +12,7 @@ from dynexplore._base.wording import count, some
 from dynexplore.data.catalog import Field, Problem
 from dynexplore.errors import DatasetError
 from dynexplore.formats._shared.locations import Lost
-from dynexplore.formats._shared.videos import Timing, VideoPlace
+from dynexplore.formats._shared.videos import Timing, VideoLocation
 from dynexplore.formats.assembly import (
     check_episode_count,
     cut_episodes,
@@ -140,7 +140,9 @@ def _attach_videos(folder: Path, listing: Listing) -> None:
             else:
                 timing = Timing(np.arange(episode.length, dtype=float) * period, period) if period else None
                 shape = episode.length, codec.height, codec.width, 3
-                episode.arrays[name] = Array(shape, np.dtype(np.uint8), VideoPlace(video, decoders, timing))
+                episode.arrays[name] = Array(
+                    shape, np.dtype(np.uint8), VideoLocation(video, decoders, timing)
+                )
     ids = {episode.id for episode in episodes}
     if extra := sorted({path.parent.name for path in folder.glob("*/*.mp4")} - ids, key=natural_key):
         said = f"it has {count(len(extra), 'episode')} that the buffer lacks: {some(extra)}"

@@ -17,7 +17,7 @@ from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.errors import DatasetError
 from dynexplore.export.lerobot.packets import Cuttable, join
 from dynexplore.formats._shared.format_reader import FormatReader
-from dynexplore.formats._shared.videos import VideoPlace
+from dynexplore.formats._shared.videos import VideoLocation
 from dynexplore.plots.cameras import thumbnail
 
 VIDEO_ROWS = 1800  # Of one reel. Going from one to the next can cost a frame, so most trajectories have one.
@@ -65,13 +65,13 @@ class Reels:
             content = {"error": str(error)}
         return {"first": first, "stop": stop, **content}
 
-    def _video(self, film: Film) -> tuple[VideoPlace, Cuttable] | None:
+    def _video(self, film: Film) -> tuple[VideoLocation, Cuttable] | None:
         """None unless the browser would show the very pictures that a sample holds."""
         data, reader = self._data, stored_reader(self._data.reader)
         if not isinstance(reader, FormatReader) or film.field not in reader.places:
             return None
         place = reader.places[film.field][data.rows[data.index(film.id)]]
-        if not isinstance(place, VideoPlace) or place.depth:
+        if not isinstance(place, VideoLocation) or place.depth:
             return None
         try:
             if (video := self._videos.pop(place.file, None)) is None:
@@ -82,7 +82,7 @@ class Reels:
         is_playable = video.is_sound and video.codec in self._codecs and not video.index.codec.rotation
         return (place, video) if is_playable else None
 
-    def _packets(self, film: Film, place: VideoPlace, video: Cuttable, first: int, stop: int) -> Json:
+    def _packets(self, film: Film, place: VideoLocation, video: Cuttable, first: int, stop: int) -> Json:
         data = self._data
         rows = np.arange(first, stop) - data.decisions.shift_of(film.id, film.field)
         frames = place.frame_numbers(rows.clip(0, film.rows(data) - 1), data.fields[film.field])
