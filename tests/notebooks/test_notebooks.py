@@ -50,7 +50,8 @@ TUTORIALS = {
         "[len(mended), hits['distance'].sum().item()]",
     ),
     "11-bags-to-lerobot": (
-        "worst == 'pick_2' and losses[-1] < losses[0] / 10 and (exported.trajectories, exported.steps) == (5, len(samples))",
+        "worst == 'pick_2' and losses[-1] < losses[0] / 10 "
+        "and (exported.trajectories, exported.steps) == (5, len(samples))",
         "[len(samples), losses[0]]",
     ),
 }
