@@ -22,6 +22,7 @@ JOINTS, COMPRESSED, RAW = (f"sensor_msgs/msg/{name}" for name in ("JointState", 
 VIDEO = "foxglove_msgs/msg/CompressedVideo"
 OWN_TYPES = {
     VIDEO: "builtin_interfaces/Time timestamp\nstring frame_id\nuint8[] data\nstring format",
+    "tf2_msgs/msg/TFMessage": "geometry_msgs/TransformStamped[] transforms",  # ROS 1's store lacks it.
     "lab/msg/Finger": "bool touches\nfloat64 force\nstring label",
     "lab/msg/Hand": "int8 mode\nlab/Finger[] fingers\nfloat32[3] bias\nint16[] raw\nuint64 ticks",
 }

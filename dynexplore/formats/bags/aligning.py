@@ -123,6 +123,11 @@ class Aligned:
             self._streams.notes[cause.topic, "span"] = (
                 f"it {'begins' if is_late else 'ends'} {lost / SECOND:.3g} s {'late' if is_late else 'early'}, and "
                 "steps span only the time in which all chosen topics run"
+                + (
+                    ""
+                    if is_late or cause.is_regular
+                    else ". If it publishes only on change, name it in on_change="
+                )
             )
 
     def _note_misfits(self, own: Arrivals) -> None:

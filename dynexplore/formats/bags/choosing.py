@@ -6,11 +6,13 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from dynexplore._base.wording import count, some
 from dynexplore.data.catalog import Problem
 from dynexplore.errors import DatasetChangedError, DatasetError
 from dynexplore.formats.bags import numbers, pictures
-from dynexplore.formats.bags.decoders.columns import Path, spelled
+from dynexplore.formats.bags.decoders.columns import Column, Path, spelled
 from dynexplore.formats.bags.examples import Members, example_batch, members_of
 from dynexplore.formats.bags.files.recording import Recording, Topic
 
@@ -20,14 +22,16 @@ _HOUSEKEEPING = re.compile(
     r".*[/.](CameraInfo|CameraCalibration|Clock|DiagnosticArray|FrameTransforms?|Log|Marker(Array)?|ParameterEvent|"
     r"PointCloud2?|SceneUpdate|TFMessage|tfMessage|WriteSplitEvent)"
 )
+_POSITIONS: tuple[Path, ...] = (("position",), ("points", 0, "positions"))  # Of a state, and of a command.
 
 
 class Source(NamedTuple):
     """The member at ``path`` of a topic's messages. Only the labels in ``picks`` are taken, if there are any.
 
     Attributes:
-        kind: ``"numbers"``, ``"joints"`` for numbers that go by names, ``"long"`` for a list that is too long to
-            keep in memory, ``"text"``, ``"picture"``, or ``"times"`` where only the messages' times are needed.
+        kind: ``"numbers"``, ``"joints"`` for numbers that go by names, ``"frame"`` for the transform of the frame
+            whose name ends ``path``, ``"long"`` for a list that is too long to keep in memory, ``"text"``,
+            ``"picture"``, or ``"times"`` where only the messages' times are needed.
     """
 
     topic: str
@@ -36,7 +40,12 @@ class Source(NamedTuple):
     picks: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        return spelled((self.topic, *self.path))
+        return f"{self.topic}[{self.path[-1]}]" if self.kind == "frame" else spelled((self.topic, *self.path))
+
+    @property
+    def goes_by_name(self) -> bool:
+        """Whether only those messages of the topic count that name it."""
+        return self.kind in ("joints", "frame")
 
 
 Fields = dict[str, tuple[Source, ...]]
@@ -61,7 +70,7 @@ class Chooser:
         for name, texts in topics.items():
             fields[name] = sources = tuple(self._source(text, f"topics[{name!r}]") for text in texts)
             if len(sources) > 1 and (
-                odd := [own for own in sources if own.kind not in ("numbers", "joints")]
+                odd := [own for own in sources if own.kind != "numbers" and not own.goes_by_name]
             ):
                 raise DatasetError(
                     f"topics[{name!r}] joins several members, which needs up to {numbers.MAX_KEPT} numbers of each. "
@@ -111,7 +120,7 @@ class Chooser:
                 pictures.form_of(members)  # It says why a picture cannot be read.
             yield Source(name, "picture")
         elif named := [path for path in found if numbers.has_a_name_each(members, path)]:
-            yield from (Source(name, "joints", path) for path in named)
+            yield from (Source(name, "joints", path) for path in named if _is_measured(found[path]))
         elif long := [path for path, own in found.items() if own.counts.max() > numbers.MAX_KEPT]:
             if _mostly_alike(topic.messages["size"].tolist(), 0.9):
                 yield Source(name, "long", long[0])
@@ -128,6 +137,8 @@ class Chooser:
             members = self._members(topic)
             if not rest and pictures.is_picture(members):
                 return Source(topic, "picture")
+            if numbers.frame_columns(members):
+                return _frame(topic, rest, members)
             return _member(topic, rest, members)
         except DatasetError as error:
             raise type(error)(f"{argument} is {given!r}, but {topic} cannot give that: {error}") from error
@@ -170,8 +181,8 @@ def _member(topic: str, rest: str, members: Members) -> Source:
         own[: len(path)] == path for own in members
     ):
         path, picks = _parsed(last[1]), tuple(pick.strip() for pick in last[2].split(","))
-    if not path and numbers.has_a_name_each(members, ("position",)):
-        path = ("position",)
+    if not path and (named := [own for own in _POSITIONS if numbers.has_a_name_each(members, own)]):
+        path = named[0]
     elif not path and list(members) == [pictures.DATA]:
         path = pictures.DATA
     if (column := members.get(path)) and column.kind == "text" and not picks:
@@ -196,6 +207,22 @@ def _member(topic: str, rest: str, members: Members) -> Source:
             )
         return Source(topic, "long", path)
     return Source(topic, "numbers", path, tuple(f"[{pick}]" if pick.isdecimal() else pick for pick in picks))
+
+
+def _frame(topic: str, rest: str, members: Members) -> Source:
+    """All of a robot's frames share one topic, so a place in its list is now this frame and now that."""
+    if match := re.fullmatch(r"\[/?([^\[\],]+)\]", rest):
+        return Source(topic, "frame", (*numbers.TRANSFORMS, match[1]))
+    columns = numbers.frame_columns(members).values()
+    seen = sorted({own.text(n) for own in columns for n in np.flatnonzero(own.counts).tolist()}) or ["tool"]
+    raise DatasetError(
+        f"its transforms go by their child frames, such as {some(seen, 20)}. Name one, as in '{topic}[{seen[0]}]'."
+    )
+
+
+def _is_measured(column: Column) -> bool:
+    """ros2_control publishes NaN for what the hardware does not measure, such as efforts."""
+    return any(np.isfinite(column.item(n)).any() for n in range(len(column.counts)))
 
 
 def _parsed(text: str) -> Path:

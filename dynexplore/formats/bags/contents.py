@@ -21,7 +21,12 @@ from dynexplore.formats.bags.numbers import Table
 from dynexplore.formats.bags.pictures import Form
 
 HEAD_BYTES = 384  # Enough for a header, and for the start of a frame of video.
-_TABLES = {"numbers": numbers.by_path, "joints": numbers.by_name, "text": numbers.texts}
+_TABLES = {
+    "numbers": numbers.by_path,
+    "joints": numbers.by_name,
+    "frame": numbers.by_frame,
+    "text": numbers.texts,
+}
 
 
 @dataclass
@@ -97,6 +102,7 @@ class _TopicReader:
         self._parts: dict[Source, list[tuple[Indices, Table]]] = {s: [] for s in sources if s.kind in _TABLES}
         self._wanted: list[Path] = [*numbers.STAMPS, *(source.path for source in self._parts)]
         self._wanted += numbers.NAMES if any(source.kind == "joints" for source in sources) else ()
+        self._wanted += [numbers.TRANSFORMS] if any(source.kind == "frame" for source in sources) else ()
         self._broken: list[int] = []
         self._attempt(self._prepare)
 

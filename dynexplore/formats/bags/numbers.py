@@ -15,6 +15,7 @@ MAX_KEPT = 512  # Numbers of one list that are kept in memory. A longer list is 
 MAX_NAME_BYTES = 256
 STAMPS: tuple[Path, ...] = (("header", "stamp"), ("timestamp",), ("stamp",))
 NAMES: tuple[Path, ...] = (("name",), ("joint_names",))
+TRANSFORMS: Path = ("transforms",)
 _UNITS_OF_TIME = {
     "sec": 10**9,
     "secs": 10**9,
@@ -107,6 +108,27 @@ def by_name(members: Members, path: Path, size: int) -> Table:
             at = np.s_[:, places[own_names[0]]]
         values[at], present[at] = stored[at[0], slot], True
     return Table(tuple(name.decode(errors="replace") for name in places), values, present)
+
+
+def frame_columns(members: Members) -> dict[Path, Column]:
+    """The name of the frame that each of a message's transforms places, by that transform's path."""
+    return {
+        path[:2]: own
+        for path, own in members.items()
+        if path[:1] == TRANSFORMS and path[2:] == ("child_frame_id",) and own.kind == "text"
+    }
+
+
+def by_frame(members: Members, path: Path, size: int) -> Table:
+    """The transform of the frame whose name ends ``path``, wherever in its list a message has it."""
+    parts = []
+    for place, names in frame_columns(members).items():
+        rows = np.flatnonzero([names.text(n).lstrip("/") == path[-1] for n in range(size)])
+        if len(rows):
+            labels, values, present = by_path(members, place, size)
+            labels = tuple(label.removeprefix("transform.") for label in labels)
+            parts.append((rows, Table(labels, values[rows], present[rows])))
+    return joined(parts, size)
 
 
 def texts(members: Members, path: Path, size: int) -> Table:

@@ -60,13 +60,14 @@ def read(path: Path, found: Sequence[Found], options: Options) -> BagReader:
     labels = _labels(path, deciding, sources)
     irregular = _irregular(deciding, sources) - on_change - {steps_from}
     late = set() if options.topics else irregular
+    on_change |= _only_texts(sources) - {steps_from}
     if options.dt is None and not steps_from:
         steps_from = _slowest(path, deciding, sources, irregular | on_change)
     dt = options.dt or _usual_dt(path, deciding, str(steps_from))
     alignment = Alignment(fields, labels, dt, steps_from, on_change | late, late)
     problems += [
         Problem(name, "it keeps no rate, so it is taken to publish only on change, and never goes stale")
-        for name in sorted(late)
+        for name in sorted(late - on_change)
     ]
     listing = _listing(path, alignment, deciding, options._replace(steps_from=steps_from), problems)
     arrivals: dict[str, list[Arrivals]] = {}
@@ -119,6 +120,11 @@ def _irregular(deciding: list[Streams], sources: list[Source]) -> set[str]:
     return {topic for topic, own in votes.items() if 2 * sum(own) < len(own)}
 
 
+def _only_texts(sources: list[Source]) -> set[str]:
+    """These topics' last instruction holds until the recording ends."""
+    return {own.topic for own in sources} - {own.topic for own in sources if own.kind != "text"}
+
+
 def _periods(deciding: list[Streams], topic: str) -> list[float]:
     return [period for streams in deciding if topic in streams.whole and (period := streams.period(topic))]
 
@@ -159,8 +165,23 @@ def _labels(path: Path, deciding: list[Streams], sources: list[Source]) -> Label
         known = dict.fromkeys(label for own in found for label in own)
         if unknown := [pick for pick in source.picks if found and pick not in known]:
             raise DatasetError(f"{path}: {source} has no {some(unknown)}. It has {some(known, 50)}.")
+        if source.kind == "frame" and found and not usual:
+            raise DatasetError(
+                f"{path}: no transform of {source.topic} has the child frame {source.path[-1]!r}."
+            )
         labels[source] = source.picks or usual
-    return labels
+    return {**labels, **_in_one_order(labels)}
+
+
+def _in_one_order(labels: Labels) -> Labels:
+    """A state and a command often list the same joints in two orders. Both get one, which is the user's if given."""
+    joints = sorted(
+        (own for own in labels if own.kind == "joints"), key=lambda own: (not own.picks, str(own), own.picks)
+    )
+    orders: dict[frozenset[str], tuple[str, ...]] = {}
+    for source in joints:
+        orders.setdefault(frozenset(labels[source]), labels[source])
+    return {source: orders[frozenset(labels[source])] for source in joints if not source.picks}
 
 
 def _listing(

@@ -50,13 +50,14 @@ class Streams:
     def feeds(self, source: Source, labels: Labels) -> list[Feed]:
         """DatasetError if the recording does not have the source."""
         if source.topic not in self.whole:
-            raise DatasetError(
-                self.contents.failures.get(source.topic, f"it has no message of {source.topic}.")
-            )
+            absent = f"{self.contents.recording.id} has no message of {source.topic}."
+            raise DatasetError(self.contents.failures.get(source.topic, absent))
         whole = self.whole[source.topic]
         if (table := self.contents.topics[source.topic].tables.get(source)) is None:
             return [Feed(whole)]
         wanted, found = labels[source], usual_labels(source, table)
+        if source.kind == "frame" and not found:
+            raise DatasetError(f"{self.contents.recording.id} has no transform for {source}.")
         if lacking := [label for label in wanted if label not in found]:
             raise DatasetError(f"{source} lacks {some(lacking)}. It has {some(found, 20)}.")
         if (extra := [label for label in found if label not in wanted]) and not source.picks:
@@ -68,7 +69,7 @@ class Streams:
                 f"the joints {some(extra)} are left out, as most recordings lack them"
             )
         columns = [table.labels.index(label) for label in wanted]
-        if source.kind == "joints":
+        if source.goes_by_name:
             return _by_publisher(whole, table, columns)
         is_whole = np.asarray(table.present[:, columns].all(axis=1))
         if not source.picks:  # In a longer list, the first numbers may well mean something else.
@@ -94,7 +95,7 @@ class Streams:
 
     def _parts(self, topic: str) -> list[Stream]:
         for source, table in self.contents.topics[topic].tables.items():
-            if source.kind == "joints" and table.labels:
+            if source.goes_by_name and table.labels:
                 columns = [
                     n for n, label in enumerate(table.labels) if label in (source.picks or table.labels)
                 ]

@@ -280,3 +280,17 @@ def test_the_table_of_topics_has_those_that_were_not_chosen_too(dropout):
         table.loc["/top/image", ["rate", "longest_gap", "delay"]].tolist(), [10, 0.7, 0.02]
     )
     np.testing.assert_allclose(table["rate"], [10, 50, 100])
+    assert "on_change" not in problems(data)
+
+
+def test_a_rare_command_that_ends_the_steps_comes_with_the_way_out(tmp_path):
+    commands = [number("/grip", time, 1.0) for time in ticks(1, 2)]
+    path = write_mcap(tmp_path / "run", teleoperation(4) + commands)
+    data = dx.open_dataset(path, dt=0.1, topics={"action": ["/leader", "/grip"]})
+    assert data.lengths.tolist() == [11] and "name it in on_change=" in problems(data)
+
+
+def test_a_camera_that_most_recordings_lack_is_lost_in_the_name_of_one(tmp_path):
+    for name in "abc":
+        write_mcap(tmp_path / name, teleoperation(1, dropout=() if name == "a" else range(10)))
+    assert "b has no message of /top/image" in problems(dx.open_dataset(tmp_path, dt=0.1, topics=TOPICS))

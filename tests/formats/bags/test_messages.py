@@ -146,9 +146,54 @@ def test_a_topic_of_texts_gives_the_task(tmp_path):
         for n, text in ((0, "reach"), (6, "lift"))
     ]
     path = write_mcap(tmp_path / "run", bags.teleoperation(1) + said)
-    data = dx.open_dataset(path, dt=0.1, topics={"action": "/leader", "task": "/say"}, on_change="/say")
+    data = dx.open_dataset(path, dt=0.1, topics={"action": "/leader", "task": "/say"})
     samples = dx.Samples(data, {"action": 0})
     assert [samples[n]["task"] for n in range(10)] == ["reach"] * 6 + ["lift"] * 4
+
+
+@pytest.mark.parametrize("writer", ENCODINGS)
+def test_a_transform_is_read_by_its_frame_wherever_a_message_lists_it(tmp_path, writer):
+    def message(time, **frames):
+        transforms = [
+            {"child_frame_id": name, "transform": {"translation": {"x": x}, "rotation": {"w": 1}}}
+            for name, x in frames.items()
+        ]
+        return Message("/tf", "tf2_msgs/msg/TFMessage", time, {"transforms": transforms})
+
+    arm = [
+        message(t, tool=n, elbow=-n) if n % 2 else message(t, elbow=-n, tool=n) for n, t in enumerate(TIMES)
+    ]
+    path = bags.WRITERS[writer](tmp_path / "run", arm + [message(t - 10**6, marker=99) for t in TIMES])
+    data = dx.open_dataset(path, topics={"tool": "/tf[tool]", "both": ["/tf[elbow]", "/tf[tool]"]})
+    assert data.read("run", "tool").tolist() == [[n, 0, 0, 0, 0, 0, 1] for n in range(10)]
+    assert data.read("run", "both")[:, [0, 7]].tolist() == [[-n, n] for n in range(10)]
+    assert data.fields["transitions/tool"].names[::3] == ("translation.x", "rotation.x", "rotation.w")
+    assert data.dt == 0.1 and not data.problems
+    for wrong in ("/tf", "/tf.transforms[0].transform"):
+        with pytest.raises(dx.DatasetError, match=r"elbow, marker, tool. Name one, as in '/tf\[elbow\]'"):
+            dx.open_dataset(path, topics={"tool": wrong})
+    with pytest.raises(dx.DatasetError, match="no transform of /tf has the child frame 'hand'"):
+        dx.open_dataset(path, topics={"tool": "/tf[hand]"})
+
+
+def test_a_command_and_a_state_get_their_joints_in_one_order(tmp_path):
+    def command(n):
+        names = list("xyz" if n < 5 else "yzx")
+        return {"joint_names": names, "points": [{"positions": list(map(ord, names))}]}
+
+    messages = stamped("/command", "trajectory_msgs/msg/JointTrajectory", command)
+    messages += [bags.joints("/state", time, {name: ord(name) for name in "zxy"}) for time in TIMES]
+    path = write_mcap(tmp_path / "run", messages)
+    for state, order in (("/state", "xyz"), ("/state[y, x, z]", "yxz")):
+        data = dx.open_dataset(path, topics={"state": state, "action": "/command"})
+        for name in ("state", "action"):
+            assert data.read("run", name).tolist() == [list(map(ord, order))] * 10
+
+
+def test_efforts_that_are_not_measured_make_no_field(tmp_path):
+    messages = [bags.joints("/j", t, {"x": n}, velocity=[1], effort=[np.nan]) for n, t in enumerate(TIMES)]
+    data = dx.open_dataset(write_mcap(tmp_path / "run", messages))
+    assert [name.partition("/")[2] for name in data.fields] == ["j.position", "j.velocity", "timestamp"]
 
 
 RGB = frame(0, (16, 18))
