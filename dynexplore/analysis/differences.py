@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from dynexplore._base.progress import ticking
-from dynexplore._base.wording import shorten
+from dynexplore._base.wording import shorten, some
 from dynexplore.analysis.examination.columns import Rows, evenly, quietly
 from dynexplore.analysis.examination.films import greyed, sharpness, thumbnails
 from dynexplore.analysis.examination.motion import channel_label, read_rows
@@ -124,6 +124,12 @@ def _unmatched(a: TrajectorySet, b: TrajectorySet, matched: dict[str, str]) -> I
             yield Difference(
                 "field", f"{bare_name(name)}, shape", 1, shape, str(list(other.shape)), name, gap=np.inf
             )
+        elif (names := a.fields[name].names) and other.names and names != other.names:
+            # A policy takes channels by their place. With no name in common, they may only be spelled otherwise.
+            if set(names) & set(other.names):
+                places = [pair for pair in zip(names, other.names, strict=True) if pair[0] != pair[1]]
+                ones, others = (some(side, 4) for side in zip(*places, strict=True))
+                yield Difference("field", f"{bare_name(name)}, channels", 1, ones, others, name, gap=np.inf)
     for name in _comparable(b):
         if name not in matched.values():
             yield Difference("field", bare_name(name), 1, "absent", str(list(b.fields[name].shape)))
@@ -133,7 +139,8 @@ def _of_whole(first: Side, second: Side) -> Iterator[Difference]:
     a, b = first.whole, second.whole
     if a.dt and b.dt:
         is_other = abs(a.dt - b.dt) > RATE_SLACK * a.dt
-        yield Difference("rate", "rate", is_other, f"{1 / a.dt:.3g} Hz", f"{1 / b.dt:.3g} Hz", gap=np.inf)
+        rates = f"{1 / a.dt:.3g} Hz", f"{1 / b.dt:.3g} Hz"
+        yield Difference("rate", "rate", is_other, *rates, gap=np.inf if is_other else 0)
     yield _compared("length", "length in steps", a.lengths, b.lengths, 0, _chance(len(a), len(b)))
     texts = [StepTexts(side.data) for side in (first, second)]
     if all(own.exist for own in texts):

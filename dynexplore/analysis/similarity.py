@@ -15,6 +15,7 @@ from dynexplore._base.progress import ticking
 from dynexplore.analysis.examination.columns import bin_means, by_column, evenly, quietly
 from dynexplore.analysis.examination.films import greyed, shrunk, thumbnails
 from dynexplore.analysis.examination.motion import without_clocks
+from dynexplore.data.catalog import Field
 from dynexplore.data.parallel import map_pictures
 from dynexplore.data.reader import Piece, Reader
 from dynexplore.data.step_columns import read_usable
@@ -64,8 +65,10 @@ def similar(
     Steps that are excluded or not valid are never found.
 
     Args:
-        by: A camera, or fields of numbers, whose channels each count in deviations. By default the state.
-        among: Another dataset to search, such as the training data for a moment of a rollout.
+        by: A camera, or fields of numbers, whose channels each count in deviations. By default the state, or
+            else the only camera.
+        among: Another dataset to search, such as the training data for a moment of a rollout. Channels that have
+            the same names in both are matched by them.
         count: How many moments to give, at most.
         embed: For a camera, a function from pictures ``[B, ...]`` as they are stored to vectors ``[B, D]``, as an
             array or a tensor. By default a picture is its own coarse pattern of light and colour.
@@ -85,7 +88,10 @@ def similar(
     step %= length
     with quietly():
         index = _index(data, names, embed, every, progress)
-        rows = [source.read(id, name, step, step + 1) for name in asked]
+        rows = [
+            _in_order_of(data.fields[name], source.fields[own], source.read(id, own, step, step + 1))
+            for own, name in zip(asked, names, strict=True)
+        ]
         wanted = (_embedded(rows[0], embed) if data.fields[names[0]].is_image else _joined(rows))[0]
         if not np.isfinite(wanted).all():
             raise ValueError(
@@ -123,6 +129,8 @@ def pattern(pictures: NDArray[Any]) -> Vectors:
 
 def _fields(data: TrajectorySet, by: str | Sequence[str] | None, embed: Embed | None) -> list[str]:
     names = data.fields_of("state") if by is None else data.full_names(by)
+    if by is None and not names and len(data.fields_of("picture")) == 1:
+        names = data.fields_of("picture")
     cameras = [name for name in names if data.fields[name].is_image]
     if embed is not None and not cameras:
         raise ValueError(f"embed is for pictures, so by= must name one of {data.fields_of('picture')}.")
@@ -133,6 +141,14 @@ def _fields(data: TrajectorySet, by: str | Sequence[str] | None, embed: Embed | 
     if cameras and len(names) > 1:
         raise ValueError(f"by names one camera, or fields of numbers, and not both; got {names}.")
     return names
+
+
+def _in_order_of(wanted: Field, own: Field, rows: NDArray[Any]) -> NDArray[Any]:
+    """Two datasets may list the same joints in two orders."""
+    if own.is_image or own.names == wanted.names or sorted(own.names or ()) != sorted(wanted.names or ()):
+        return rows
+    assert own.names and wanted.names
+    return rows.reshape(len(rows), -1)[:, [own.names.index(name) for name in wanted.names]]
 
 
 def _index(

@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from scipy.stats import ks_2samp
@@ -95,6 +96,25 @@ def test_similar_equals_a_slow_loop_and_obeys_later_exclusions(every):
         assert (tuple(hits["trajectory"]), tuple(hits["step"])) == (ids, steps)
         assert hits["distance"].tolist() == pytest.approx(distances, rel=1e-4)
         data, excluded = data.exclude(steps={ids[0]: [(steps[0], steps[0] + 1)]}), (ids[0], steps[0])
+
+
+def test_joints_in_another_order_are_a_difference_and_are_searched_by_name():
+    def named(order):
+        table = pd.concat(
+            pd.DataFrame(rows, columns=list("xyz")).assign(run=n) for n, rows in enumerate(walks(2))
+        )
+        return dx.from_dataframe(table, episode="run", fields={"state": list(order)})
+
+    training, rollouts = named("xyz"), named("xzy")
+    assert dx.similar(rollouts, "3", 20, among=training).iloc[0].tolist() == ["3", 20, 0]
+    differences = dx.compare(training, rollouts).query("difference > 0")
+    assert differences[["what", "a", "b"]].to_numpy().tolist() == [["state, channels", "y, z", "z, y"]]
+
+
+def test_without_a_state_similar_goes_by_the_only_camera():
+    pictures = np.random.default_rng(0).integers(256, size=(9, 16, 16, 3), dtype=np.uint8)
+    data = dx.from_episodes([{"image": pictures}, {"image": pictures[::-1]}])
+    assert dx.similar(data, "0", 2).iloc[0].tolist() == ["1", 6, 0]
 
 
 def test_similar_by_a_camera_finds_the_copy_embeds_once_and_follows_a_shift():
@@ -201,3 +221,10 @@ def test_the_report_leads_with_the_faulty_and_replaces_only_a_report(tmp_path):
     )
     with pytest.raises(FileNotFoundError):  # The dataset is opened only once the page may be replaced.
         write_report(str(tmp_path / "absent"), page)
+
+
+def test_the_report_of_bags_has_their_topics_and_its_findings_before_its_notes(tmp_path):
+    write_report(str(REPOSITORY / "data_samples/bags"), page := tmp_path / "report.html")
+    text = page.read_text()
+    assert re.search(r"<th>/leader/joint_states</th>\s*<td>sensor_msgs/JointState</td>\s*<td>800</td>", text)
+    assert text.index("<th>time_gap</th>") < text.index("Episodes: 4 found")
