@@ -51,7 +51,7 @@ def _draw_chart(ax: Axes, chart: Chart, theme: Theme) -> None:
     style.dress(ax, theme, chart.title, chart.x_label, chart.y_label)
     ax.xaxis.set_major_locator(style.whole_numbers(10))
     entries, sound = list[tuple[Artist, str]](), iter(SOUND_COLOURS)
-    for series in chart.series:
+    for series in (own for own in chart.series if len(own.x)):
         colour, y = style.RED if series.is_faulty else next(sound), series.y
         if series.form == "ranges":
             ax.vlines(series.x, y[0], y[2], colour, linewidth=np.clip(200 / len(y[0]), 0.3, 2), alpha=0.45)

@@ -151,6 +151,54 @@ def test_other_tasks_starting_places_and_idle_joints_are_no_faults(numbers):
     assert not found(planted(numbers, range(8, 16), fading)) + found(planted(numbers, range(8, 16), resting))
 
 
+@pytest.mark.parametrize("is_coarse", [False, True])
+def test_a_joint_that_is_parked_elsewhere_has_not_moved_its_zero(numbers, is_coarse):
+    random = np.random.default_rng(0)
+
+    def parked(rows, place):
+        noise = random.normal(size=len(rows))
+        return np.c_[rows, place + 0.002 * (noise > 1.3 if is_coarse else noise)]
+
+    assert not found(
+        [{name: parked(own[name], 0.5 * (n < 5)) for name in BOTH} for n, own in enumerate(numbers)]
+    )
+
+
+def test_a_small_steady_offset_is_a_fault_and_a_load_or_an_obstacle_is_not(numbers):
+    step = np.ptp(np.concatenate([own["action"][:, 1] for own in numbers])) / 9
+    moved = planted(numbers, range(10, 16), in_channels(["state"], 1, lambda y: y + step))
+    assert only(moved, "convention_change", range(10, 16)).size == pytest.approx(step, rel=0.1)
+    assert not found(
+        [own | {"task": "lift the brick" if n >= 10 else "lift the foam"} for n, own in enumerate(moved)]
+    )
+    held_open = in_channels(["state"], 2, lambda opening: np.maximum(opening, 0.22 * opening.max()))
+    assert not found(planted(numbers, range(10, 16), held_open))
+
+
+def test_a_noisy_copy_is_found_although_most_joints_only_drift(numbers):
+    random = np.random.default_rng(0)
+    episodes = [
+        {
+            name: np.c_[rows, 1e-5 * random.normal(size=(len(rows), 8)).cumsum(axis=0)]
+            for name, rows in own.items()
+        }
+        for own in numbers
+    ]
+    copy = {name: rows + random.normal(0, 0.001, rows.shape) for name, rows in episodes[3].items()}
+    assert only([*episodes, copy], "near_duplicate", [16]).other == "3"
+
+
+def test_a_blue_cloth_on_a_wooden_table_is_not_bgr(numbers):
+    def filmed(episode, colour, seed):
+        shade = np.random.default_rng(seed).uniform(0.7, 1, (8, 8, 1)).repeat(3, 0).repeat(3, 1)
+        noise = np.random.default_rng(0).normal(0, 2, (len(episode["state"]), 24, 24, 3))
+        return episode | {"top": (shade * colour + noise).astype("u1")}
+
+    wood = [filmed(own, (180, 120, 60), 1) for own in numbers[:8]]
+    assert not found(wood + [filmed(own, (60, 110, 170), 2) for own in numbers[8:12]])
+    only(wood + [filmed(own, (60, 120, 180), 1) for own in numbers[8:12]], "convention_change", range(8, 12))
+
+
 @pytest.mark.parametrize("affected", [range(8, 16), (5,)], ids=["half", "one"])
 def test_swapped_cameras_and_colours(table, affected):
     episodes = [

@@ -165,7 +165,7 @@ def _finding(exam: Examination, changes: list[Change]) -> Finding:
         field=field,
         channels=tuple(places[change.column][1] for change in changes if places[change.column][0] == field),
         size=2 if first.kind == "place" else first.size,
-        advice=ADVICE,
+        advice=f"{ADVICE} If it only works in another place, label it with a task of its own.",
         charts=charts,
     )
 
@@ -184,7 +184,12 @@ def _changes(exam: Examination, positions: Positions) -> tuple[list[Change], lis
     is_clock = (
         median(ranges / (exam.data.lengths[positions, None] - 1) / exam.summary.largest[positions]) > 0.99
     )
-    moving = np.flatnonzero((quantile(ranges, 0.1) > 0) & ~exam.motion.is_trifling & ~is_clock).tolist()
+    # A joint that is parked here or there only flickers, by next to nothing beside the distance between the places.
+    is_parked = (median(ranges / exam.summary.largest[positions]) < 3) & (
+        10 * np.fmax.reduce(ranges) < np.fmax.reduce(marks[2]) - np.fmin.reduce(marks[2])
+    )
+    is_still = exam.motion.is_trifling | is_parked
+    moving = np.flatnonzero((quantile(ranges, 0.1) > 0) & ~is_still & ~is_clock).tolist()
     found = []
     for column in moving:
         own = marks[..., column]

@@ -140,7 +140,7 @@ def _has_mirrored_tint(look: Rows, twin: Rows) -> bool:
     """Whether all over the picture, what is reddish in one is bluish in the other. Both are ``[cell, colour]``.
 
     A red block in place of a blue one changes only a few cells. A warmer light tints every cell alike, and
-    leaves the pattern of the colours as it was.
+    leaves the pattern of the colours as it was. A blue cloth on a wooden table has other light and shade.
     """
     tints = np.array([own[:, 0] - own[:, 2] for own in (look, twin)])
     is_tinted = np.abs(tints).min(axis=0) > MIN_TINT
@@ -148,7 +148,9 @@ def _has_mirrored_tint(look: Rows, twin: Rows) -> bool:
         return False
     greys = np.array([greyed(own) for own in (look, twin)])
     patterns = tints - greys * ((tints * greys).sum(axis=1) / np.square(greys).sum(axis=1))[:, None]
-    return bool(patterns[0] @ patterns[1] < 0 or np.abs(tints).mean() > 0.4)
+    # Green is the same either way round.
+    is_same_scene = np.corrcoef(look[:, 1], twin[:, 1])[0, 1] > 0.5
+    return bool(is_same_scene and (patterns[0] @ patterns[1] < 0 or np.abs(tints).mean() > 0.4))
 
 
 def _frames(

@@ -11,7 +11,7 @@ import numpy as np
 from dynexplore.analysis.audits.charts import Chart, Series
 from dynexplore.analysis.audits.report import Finding
 from dynexplore.analysis.examination.columns import Rows, complete, median
-from dynexplore.analysis.examination.examine import Examination
+from dynexplore.analysis.examination.examine import PROFILE_BINS, Examination
 from dynexplore.analysis.examination.neighbours import neighbours
 from dynexplore.data.splits import SPLITS
 
@@ -28,7 +28,9 @@ def noisy_copies(exam: Examination) -> Iterator[Finding]:
     positions = np.flatnonzero((data.lengths >= MIN_STEPS) & (exam.summary.range > 0).any(axis=1))
     if len(positions) < 2:
         return
-    nearest, distances = neighbours(exam.profiles[positions], min(NEIGHBOURS, len(positions) - 1))
+    # Any noise drowns an idle joint's drift, so that does not count.
+    profiles = exam.profiles[positions] * np.tile(~exam.motion.is_trifling, PROFILE_BINS)
+    nearest, distances = neighbours(profiles, min(NEIGHBOURS, len(positions) - 1))
     # Only a pair that is far closer than neighbours usually are is read again.
     is_close = distances[:, 0] < (median(distances[:, -1]) / 2 if len(positions) > 2 else np.inf)
     copies = set[int]()
@@ -57,6 +59,7 @@ def _compared(exam: Examination, original: int, copy: int) -> Finding | None:
         return None
     spread = complete(first).std(axis=0)
     moves = (spread > 0) & (spread > 2 * exam.summary.noise[original] if exam.motion.is_live.any() else True)
+    moves &= ~exam.motion.is_trifling
     if not moves.any():
         return None
     start = _alignment(

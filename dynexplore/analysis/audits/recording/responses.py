@@ -16,6 +16,7 @@ from dynexplore.analysis.audits.recording.conventions import (
 from dynexplore.analysis.audits.recording.groups import (
     ORDER,
     Positions,
+    differ_in_task,
     group_finding,
     lesser_side,
     two_groups,
@@ -121,6 +122,8 @@ def _changes(exam: Examination, number: int) -> Iterator[tuple[Change, Rows, str
     if on_target.sum() >= max(2, follows.sum() / 4):
         scale = _scale(exam, pair)
         moved = follows & (np.abs(logs) < SAME_GAIN) & (np.abs(offset) > scale / 5)
+        if not moved.any():
+            moved = _slightly_moved(exam, number, follows & ~on_target, on_target)
         # Offsets that fill the gap are those of a command that is relative to the start.
         if moved.any() and (on_target | moved).sum() >= 0.85 * (follows & (np.abs(logs) < SAME_GAIN)).sum():
             yield Change(pair.state, "zero", median(offset[moved]), np.flatnonzero(moved)), offset, "offset"
@@ -141,6 +144,21 @@ def _changes(exam: Examination, number: int) -> Iterator[tuple[Change, Rows, str
     if scaled.any():
         factor = float(np.exp(median(logs[scaled]) - usual))
         yield Change(pair.state, "scale", factor, np.flatnonzero(scaled)), gain, "gain"
+
+
+def _slightly_moved(exam: Examination, number: int, off_target: Mask, on_target: Mask) -> Mask:
+    """Where a state misses its command by little, but by the same all along, and in several trajectories alike.
+
+    An obstacle shrinks the motion by at least as much as it moves the mean. Another task may have another load.
+    """
+    gain, offset = exam.response.gain[:, number], exam.response.offset[:, number]
+    moved: Mask = off_target & (
+        2 * np.abs(np.log(gain)) < np.abs(offset) / _scale(exam, exam.pairs.pairs[number])
+    )
+    if moved.sum() < 2 or differ_in_task(exam.tasks, np.flatnonzero(moved), np.flatnonzero(on_target)):
+        return np.zeros_like(moved)
+    spread = max(offset[moved].std(), offset[on_target].std())
+    return moved & (abs(median(offset[moved]) - median(offset[on_target])) > 10 * spread)
 
 
 def _is_clear(exam: Examination, number: int) -> Mask:
