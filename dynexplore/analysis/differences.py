@@ -124,15 +124,19 @@ def _unmatched(a: TrajectorySet, b: TrajectorySet, matched: dict[str, str]) -> I
             yield Difference(
                 "field", f"{bare_name(name)}, shape", 1, shape, str(list(other.shape)), name, gap=np.inf
             )
-        elif (names := a.fields[name].names) and other.names and names != other.names:
-            # A policy takes channels by their place. With no name in common, they may only be spelled otherwise.
-            if set(names) & set(other.names):
-                places = [pair for pair in zip(names, other.names, strict=True) if pair[0] != pair[1]]
-                ones, others = (some(side, 4) for side in zip(*places, strict=True))
-                yield Difference("field", f"{bare_name(name)}, channels", 1, ones, others, name, gap=np.inf)
+        elif places := _misplaced(a.fields[name].names or (), other.names or ()):
+            ones, others = (some(side, 4) for side in zip(*places, strict=True))
+            yield Difference("field", f"{bare_name(name)}, channels", 1, ones, others, name, gap=np.inf)
     for name in _comparable(b):
         if name not in matched.values():
             yield Difference("field", bare_name(name), 1, "absent", str(list(b.fields[name].shape)))
+
+
+def _misplaced(ones: tuple[str, ...], others: tuple[str, ...]) -> list[tuple[str, str]]:
+    """A policy takes channels by their place. If no name is in common, they may only be spelled otherwise."""
+    if not set(ones) & set(others):
+        return []
+    return [(one, other) for one, other in zip(ones, others, strict=True) if one != other]
 
 
 def _of_whole(first: Side, second: Side) -> Iterator[Difference]:

@@ -158,7 +158,7 @@ def _slightly_moved(exam: Examination, number: int, off_target: Mask, on_target:
     if moved.sum() < 2 or differ_in_task(exam.tasks, np.flatnonzero(moved), np.flatnonzero(on_target)):
         return np.zeros_like(moved)
     spread = max(offset[moved].std(), offset[on_target].std())
-    return moved & (abs(median(offset[moved]) - median(offset[on_target])) > 10 * spread)
+    return moved & bool(abs(median(offset[moved]) - median(offset[on_target])) > 10 * spread)
 
 
 def _is_clear(exam: Examination, number: int) -> Mask:
