@@ -194,7 +194,7 @@ def test_a_finding_opens_its_evidence_and_its_offender_can_be_left_out(tmp_path,
         explorer.selection.ids == ("d0", "d1", "d2", "d4")
         and eval(explorer.code).to_dict() == tab.report.to_dict()
     )
-    tab.restore.click()
+    click(tab, "Take them back")
     assert len(explorer.selection) == 6 and not explorer.errors
 
 
