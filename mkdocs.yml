@@ -63,7 +63,6 @@ nav:
       - docs/exporting.md
       - docs/recording.md
       - docs/store.md
-      - docs/distributed.md
       - docs/motions.md
       - docs/embodichain.md
       - docs/performance.md

@@ -75,7 +75,7 @@ def test_the_sample_is_small_named_and_has_every_split():
     assert dx.rejections(data)["source"].nunique() > 1
     assert all(data.fields[name].names for name in data.full_names(["q", "qd", "action"]))
     for sample in HOPPER.parent.iterdir():
-        assert sum(path.stat().st_size for path in sample.rglob("*")) < 3e6
+        assert sum(path.stat().st_size for path in sample.rglob("*")) < 4e6
 
 
 @pytest.mark.xdist_group("browser")

@@ -56,7 +56,7 @@ def episodes_in(root):
         return None
     dx.load_manifest(root, verify=True)
     data = dx.open_dataset(root)
-    numbers = [int(id.lstrip("edmo_")) for id in data.ids]
+    numbers = [int(id.lstrip("edmo_/")) for id in data.ids]
     for id, number in zip(data.ids, numbers, strict=True):
         action = next(name for name in data.fields if "action" in name)
         assert_same(data.read(id, action), counting(number, data.length_of(id))[1]["action"])
