@@ -279,6 +279,23 @@ def test_faults_planted_in_half_of_real_demonstrations(pusht, change, code, size
     assert finding.size == pytest.approx(size, rel=0.15)
 
 
+def test_a_swap_planted_among_real_cameras_that_move_between_sessions(outside_data):
+    cameras = {f"image_{number}": f"observation.image_{number}" for number in range(3)}
+    bridge = read(outside_data / "real/rlds/bridge-debug", action="action", **cameras)[:25]
+    assert not found(bridge)
+    swapped = planted(bridge, (3, 7, 12), lambda own: {"image_0": own["image_2"], "image_2": own["image_0"]})
+    assert "image_0 and image_2" in only(swapped, "convention_change", (3, 7, 12)).message
+
+
+def test_a_flip_planted_in_the_rotation_of_a_real_cube(outside_data):
+    [path] = (outside_data / "real/robomimic").glob("*lift*")
+    lift = read(path, state="states", action="actions")
+    assert not found(lift)
+    lift[1]["state"][400:, 13:17] *= -1
+    finding = only(lift, "rotation_flip", [1])
+    assert (finding.channels, finding.steps) == ((13, 14, 15, 16), (399, 400))
+
+
 def test_noisy_copies_of_real_demonstrations_whole_and_trimmed(pusht):
     random = np.random.default_rng(0)
     for copy, original, part in ((40, 3, slice(None)), (50, 7, slice(4, None))):

@@ -63,7 +63,7 @@ class Motion:
         sampled: The summaries of the trajectories that tell what is usual.
         scale, noise: Each column's usual range within a trajectory, and the deviation of its noise.
         extent: The range that it covers in all trajectories together, less the wildest.
-        is_trifling: Whether that is next to nothing beside its field's other channels, as an idle arm's is.
+        trifle, is_trifling: What is next to nothing beside its field's other channels, and whether its extent is.
         is_live: Whether it usually moves by much more than its noise.
     """
 
@@ -84,7 +84,8 @@ class Motion:
         self.extent: Rows = quantile(self.sampled.high, 0.9) - quantile(self.sampled.low, 0.1)
         self.fields = np.array([name for name, _ in self.places], object)
         widest = {name: quantile(self.extent[self.fields == name], 0.9) for name in self.channels}
-        self.is_trifling: Mask = self.extent < np.array([widest[name] for name in self.fields]) / 200
+        self.trifle: Rows = np.array([widest[name] for name in self.fields]) / 200
+        self.is_trifling: Mask = self.extent < self.trifle
         self.is_state: Mask = np.arange(len(self.places)) >= self.actions
 
     def sample(self, limit: int = USUAL_TRAJECTORIES) -> Iterator[Rows]:

@@ -4,7 +4,7 @@ A channel's trajectories must fall into two groups that are far apart, and one s
 of one group into those of the other. Another task or starting place seldom does both.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -13,26 +13,24 @@ import numpy as np
 from dynexplore._base.wording import count, some
 from dynexplore.analysis.audits.charts import Chart
 from dynexplore.analysis.audits.recording.groups import (
+    MIN_TRAJECTORIES,
     ORDER,
     Positions,
     differ_in_task,
     group_finding,
-    lesser_side,
+    is_one_stretch,
+    two_apart,
     two_groups,
 )
+from dynexplore.analysis.audits.recording.units import ADVICE, other_units
 from dynexplore.analysis.audits.report import Finding
 from dynexplore.analysis.examination.columns import Mask, Rows, deviation, median, quantile
 from dynexplore.analysis.examination.examine import Examination
-from dynexplore.data.catalog import bare_name
 
-MIN_TRAJECTORIES, MIN_STEPS = 5, 8
+MIN_STEPS = 8
 MAX_ROBOT_CHANNELS = 16  # A wider state without names is likely to hold the scene too.
 LARGE_FACTOR = 8  # Less may be a slower operator, or a smaller motion.
-UNIT_FACTOR = 20  # So much is another unit, whatever the task.
 MAX_MISFIT = 0.3  # Of the channel's range, between one group and the other once it is changed back.
-ADVICE = (
-    "A model gets two meanings for one number. Convert the group to the others' convention, or exclude it."
-)
 
 
 class Change(NamedTuple):
@@ -51,7 +49,7 @@ def changed_channels(exam: Examination, notes: list[str]) -> Iterator[Finding]:
     if len(known) < MIN_TRAJECTORIES:
         notes.append("It has too few trajectories, so a change of convention could not be decided.")
         return
-    for finding in _other_units(exam, known):
+    for finding in other_units(exam, known):
         yield finding
         known = np.setdiff1d(known, [exam.data.index(id) for id in finding.affected])
     changes, doubts = _changes(exam, known)
@@ -80,59 +78,6 @@ def describe(exam: Examination, change: Change) -> str:
         return f"{labels[change.column]} has changed places with {labels[int(change.size)]}"
     words = {"zero": f"has its zero moved by {change.size:+.3g}", "sign": "has the other sign"}
     return f"{labels[change.column]} {words.get(change.kind, f'is {change.size:.3g} times as large')}"
-
-
-def _other_units(exam: Examination, positions: Positions) -> Iterator[Finding]:
-    """Whole fields that are many times as large in a group, as degrees are beside radians."""
-    summary, owners = exam.summary, exam.motion.fields
-    sizes = np.log(np.hypot(summary.mean, summary.std))[positions]
-    roughness = np.log(summary.change / summary.range)[positions]
-    groups, channels = defaultdict(list), Counter[tuple[int, ...]]()
-    for name in exam.motion.channels:
-        columns = (owners == name) & (quantile(summary.range[positions], 0.5) > 0)
-        own = np.where(np.isfinite(sizes), sizes, np.nan)[:, columns]
-        if (
-            not columns.any()
-            or (side := _apart(size := median((own - quantile(own, 0.2)).T), 0.1, 0.35)) is None
-        ):
-            continue
-        factors, shapes = (median(v[side]) - median(v[~side]) for v in (own, roughness[:, columns]))
-        factor = median(factors)
-        # An idle robot is not a small copy of a busy one, and two arms that take turns change in opposite ways.
-        if (
-            abs(factor) > np.log(UNIT_FACTOR)
-            and abs(median(shapes)) < 0.7
-            and not (factors / factor < -0.5).any()
-        ):
-            channels[tuple(positions[side].tolist())] += columns.sum()
-            groups[tuple(positions[side].tolist())].append((name, float(np.exp(factor)), size))
-    for group, found in groups.items():
-        others = summary.range[:, ~np.isin(owners, [name for name, *_ in found])]
-        activity = median(others[list(group)]) / median(others[np.setdiff1d(positions, group)])
-        if abs(np.log(median(activity))) > np.log(4):  # The robot really does that much less in one group.
-            continue
-        if channels[group] < 5 and not _is_stretch(
-            positions.searchsorted(group)
-        ):  # A few are small by chance.
-            continue
-        (name, factor, size), shown = found[0], np.full(len(exam.data), np.nan)
-        shown[positions] = size / np.log(10)
-        chart = Chart(
-            f"The size of {bare_name(name)}", ORDER, "powers of ten", two_groups(shown, np.array(group))
-        )
-        said = "; ".join(
-            f"{bare_name(name)} is about {factor:.2g} times as large" for name, factor, _ in found
-        )
-        yield group_finding(
-            exam.data,
-            "convention_change",
-            np.array(group),
-            said,
-            field=name,
-            size=factor,
-            advice=ADVICE,
-            charts=(chart,),
-        )
 
 
 def _by_group(changes: list[Change]) -> list[list[Change]]:
@@ -193,19 +138,25 @@ def _changes(exam: Examination, positions: Positions) -> tuple[list[Change], lis
     found = []
     for column in moving:
         own = marks[..., column]
-        side = _apart(np.log(ranges[:, column]), 0.1, 1)
+        side = two_apart(np.log(ranges[:, column]), 0.1, 1)
         if (
             side is not None
-            and _is_stretch(np.flatnonzero(side))
+            and is_one_stretch(np.flatnonzero(side))
             and (factor := _factor(own, roughness[:, column], side))
         ):
             found.append(Change(column, "scale", factor, positions[side]))
             continue
         # The means of a long task vary, while the robot may always start from one pose.
         for values in (own[2], own[0]):
-            side = _apart(values, least := median(ranges[:, column]) / 50, 1)
-            if side is not None and side.sum() < 3:  # Two must be neighbours, and twice as far from the rest.
-                side = _apart(values, least, 2) if np.ptp(np.flatnonzero(side)) == 1 else None
+            side = two_apart(values, least := median(ranges[:, column]) / 50, 1)
+            if (
+                side is not None and side.sum() < 4
+            ):  # So few must be twice as far from the rest, and two be neighbours.
+                side = (
+                    two_apart(values, least, 2)
+                    if side.sum() > 2 or np.ptp(np.flatnonzero(side)) == 1
+                    else None
+                )
             if side is not None and (change := _best_change(marks, column, side, moving)):
                 found.append(Change(column, *change, positions[side]))
                 break
@@ -213,22 +164,6 @@ def _changes(exam: Examination, positions: Positions) -> tuple[list[Change], lis
     for group in _by_group(found):
         (faults if _is_fault(exam, group, positions, moving) else doubts).extend(group)
     return faults, doubts
-
-
-def _apart(values: Rows, least_spread: float, strictness: float) -> Mask | None:
-    """The lesser of two groups, if the values fall into two with a wide gap between them."""
-    ordered = np.sort(values[np.isfinite(values)])
-    if (total := len(ordered)) < max(MIN_TRAJECTORIES, 0.9 * len(values)):
-        return None
-    ordered = ordered.clip(ordered[1], ordered[-2])  # One wild value makes no group, and hides none.
-    sizes, sums = np.arange(2, total - 1), np.cumsum(ordered - ordered.mean())[1:-2]
-    cut = sizes[(sums**2 / sizes / (total - sizes)).argmax()]  # It leaves the least variance within the two.
-    low, high = ordered[:cut], ordered[cut:]
-    spread = max(least_spread, np.sqrt((low.var() * len(low) + high.var() * len(high)) / (total - 2)))
-    # A few values fall into groups by chance more easily than many.
-    if high.mean() - low.mean() < strictness * (4 + 90 / total) * spread or high[0] - low[-1] < spread:
-        return None
-    return lesser_side(values > (low[-1] + high[0]) / 2) & np.isfinite(values)
 
 
 def _factor(marks: Rows, roughness: Rows, side: Mask) -> float | None:
@@ -289,16 +224,15 @@ def _is_fault(exam: Examination, changes: list[Change], positions: Positions, mo
         return False  # It was told to be elsewhere.
     zeros = sum(change.kind == "zero" for change in changes)
     is_elsewhere = 2 * zeros > len(moving) or 4 * differs[moving].sum() > len(moving) - len(changes)
-    is_stretch = _is_stretch(positions.searchsorted(group))
+    if zeros == len(changes) and exam.motion.is_state.any() and not exam.motion.is_state[changed].any():
+        return False  # Commands alone, which the pairs judge better.
+    if len(changes) == 1 and len(positions) < 2 * MIN_TRAJECTORIES:
+        return False  # Among so few, one channel of many falls into two groups by chance.
+    is_stretch = is_one_stretch(positions.searchsorted(group))
     if changes[0].kind == "place" and len(changes) < 4 and not is_stretch:
         return False  # One group may go along x, and the other along y.
     is_robots = any(_is_robots(exam, change.column, is_stretch) for change in changes)
     return is_robots and not is_elsewhere and not differ_in_task(exam.tasks, group, rest)
-
-
-def _is_stretch(places: Positions) -> bool:
-    """Whether several were recorded one after the other, as after a change to the rig."""
-    return bool(len(places) > 2 and np.ptp(places) < len(places))
 
 
 def _is_robots(exam: Examination, column: int, is_stretch: bool) -> bool:

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from dynexplore._base.wording import count, shorten, some
 from dynexplore.analysis.audits.charts import Series
 from dynexplore.analysis.audits.report import Finding
-from dynexplore.analysis.examination.columns import Mask
+from dynexplore.analysis.examination.columns import Mask, Rows
 from dynexplore.data.trajectories import TrajectorySet
 
 Positions = NDArray[np.int64]
+MIN_TRAJECTORIES = 5  # To tell two groups in.
 ORDER = "trajectory, in the dataset's order"
 
 
@@ -89,3 +90,24 @@ def _shared_metadata(data: TrajectorySet, positions: Positions) -> str:
         if np.array_equal(np.flatnonzero(column == (value := column.iloc[positions[0]])), positions):
             return f": those with {key} = {shorten(value, 40)!r}"
     return ""
+
+
+def two_apart(values: Rows, least_spread: float, strictness: float) -> Mask | None:
+    """The lesser of two groups, if the values fall into two with a wide gap between them."""
+    ordered = np.sort(values[np.isfinite(values)])
+    if (total := len(ordered)) < max(MIN_TRAJECTORIES, 0.9 * len(values)):
+        return None
+    ordered = ordered.clip(ordered[1], ordered[-2])  # One wild value makes no group, and hides none.
+    sizes, sums = np.arange(2, total - 1), np.cumsum(ordered - ordered.mean())[1:-2]
+    cut = sizes[(sums**2 / sizes / (total - sizes)).argmax()]  # It leaves the least variance within the two.
+    low, high = ordered[:cut], ordered[cut:]
+    spread = max(least_spread, np.sqrt((low.var() * len(low) + high.var() * len(high)) / (total - 2)))
+    # A few values fall into groups by chance more easily than many.
+    if high.mean() - low.mean() < strictness * (4 + 90 / total) * spread or high[0] - low[-1] < spread:
+        return None
+    return lesser_side(values > (low[-1] + high[0]) / 2) & np.isfinite(values)
+
+
+def is_one_stretch(places: Positions) -> bool:
+    """Whether several were recorded one after the other, as after a change to the rig."""
+    return bool(len(places) > 2 and np.ptp(places) < len(places))

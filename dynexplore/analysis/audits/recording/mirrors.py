@@ -12,7 +12,7 @@ import numpy as np
 
 from dynexplore.analysis.audits.recording.groups import Positions, differ_in_task, group_finding, lesser_side
 from dynexplore.analysis.audits.report import Finding
-from dynexplore.analysis.examination.columns import Rows, evenly, median
+from dynexplore.analysis.examination.columns import Mask, Rows, evenly, median
 from dynexplore.analysis.examination.examine import Examination
 from dynexplore.analysis.examination.films import Film, greyed
 from dynexplore.analysis.examination.neighbours import squared_distances
@@ -103,20 +103,12 @@ def _reversed_colours(exam: Examination, camera: str, films: dict[int, Film]) ->
 
 def _mirrored(one: Rows, other: Rows, shared: Rows) -> Mirrored | None:
     """Each argument is ``[trajectory, value]``. ``shared`` would be the same either way round."""
-    differences = one - other
-    directions = np.nan_to_num(differences / np.linalg.norm(differences, axis=1, keepdims=True))
-    # The main direction has no sign, so it is the same however many are the wrong way round.
-    main = np.linalg.svd(directions[evenly(len(one), MAX_COMPARED)], full_matrices=False)[2][0]
-    along = directions @ main
-    side = lesser_side(along < 0)
-    suspects, sound = (
-        np.flatnonzero(side & (np.abs(along) > 0.4)),
-        np.flatnonzero(~side & (np.abs(along) > 0.4)),
-    )
-    if not len(suspects) or len(sound) < 2 or len(suspects) + len(sound) < 0.75 * len(one):
+    stored, changed_back = np.hstack([one, other, shared]), np.hstack([other, one, shared])
+    side = lesser_side(_sides(stored, changed_back))
+    suspects, sound = np.flatnonzero(side), np.flatnonzero(~side)
+    if not len(suspects) or len(sound) < 2:
         return None
     sound = sound[evenly(len(sound), MAX_COMPARED)]
-    stored, changed_back = np.hstack([one, other, shared]), np.hstack([other, one, shared])
     before, after = (squared_distances(rows[suspects], stored[sound]) for rows in (stored, changed_back))
     gains = np.sqrt(before.min(axis=1) / np.maximum(after.min(axis=1), before.min(axis=1) / 1e4))
     is_wrong = gains > MIN_GAIN
@@ -127,6 +119,26 @@ def _mirrored(one: Rows, other: Rows, shared: Rows) -> Mirrored | None:
         if is_wrong.any()
         else None
     )
+
+
+def _sides(stored: Rows, changed_back: Rows) -> Mask:
+    """Which rows are the other way round than the first.
+
+    Cameras move between sessions, so no one view is typical. Rows are instead joined one by one, the nearest first,
+    each whichever way round it is nearer to one that has been joined.
+    """
+    some = evenly(len(stored), MAX_COMPARED)
+    same, crossed = (squared_distances(rows, stored[some]) for rows in (stored, changed_back))
+    distances, is_crossed = np.minimum(same, crossed), crossed < same
+    sides, links = np.zeros(len(some), bool), distances[some]
+    joined = [0]
+    for _ in some[1:]:
+        links[joined[-1]] = np.inf
+        new, old = np.unravel_index(links[:, joined].argmin(), (len(some), len(joined)))
+        sides[new] = sides[joined[old]] ^ is_crossed[some[new], joined[old]]
+        joined.append(int(new))
+    nearest = distances.argmin(axis=1)
+    return np.asarray(sides[nearest] ^ is_crossed[np.arange(len(stored)), nearest])
 
 
 def _appearance(film: Film) -> Rows:

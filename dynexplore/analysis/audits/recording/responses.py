@@ -6,13 +6,7 @@ import numpy as np
 
 from dynexplore._base.wording import some
 from dynexplore.analysis.audits.charts import Chart, Series
-from dynexplore.analysis.audits.recording.conventions import (
-    ADVICE,
-    LARGE_FACTOR,
-    UNIT_FACTOR,
-    Change,
-    describe,
-)
+from dynexplore.analysis.audits.recording.conventions import LARGE_FACTOR, Change, describe
 from dynexplore.analysis.audits.recording.groups import (
     ORDER,
     Positions,
@@ -21,6 +15,7 @@ from dynexplore.analysis.audits.recording.groups import (
     lesser_side,
     two_groups,
 )
+from dynexplore.analysis.audits.recording.units import ADVICE, UNIT_FACTOR
 from dynexplore.analysis.audits.report import Finding
 from dynexplore.analysis.examination.columns import Mask, Rows, deviation, median
 from dynexplore.analysis.examination.examine import Examination
@@ -124,6 +119,7 @@ def _changes(exam: Examination, number: int) -> Iterator[tuple[Change, Rows, str
         moved = follows & (np.abs(logs) < SAME_GAIN) & (np.abs(offset) > scale / 5)
         if not moved.any():
             moved = _slightly_moved(exam, number, follows & ~on_target, on_target)
+        moved &= np.abs(offset) > exam.motion.trifle[pair.action]
         # Offsets that fill the gap are those of a command that is relative to the start.
         if moved.any() and (on_target | moved).sum() >= 0.85 * (follows & (np.abs(logs) < SAME_GAIN)).sum():
             yield Change(pair.state, "zero", median(offset[moved]), np.flatnonzero(moved)), offset, "offset"
