@@ -30,7 +30,7 @@ Vectors = NDArray[np.float32]
 Embed = Callable[[NDArray[Any]], Any]
 
 
-class Index(NamedTuple):
+class MomentIndex(NamedTuple):
     """A vector for every so many steps of each trajectory, back to back.
 
     Attributes:
@@ -44,7 +44,7 @@ class Index(NamedTuple):
 
 
 # By reader, which a label or an exclusion leaves as it is. An index goes when its dataset does.
-_INDEXES: weakref.WeakKeyDictionary[Reader, list[tuple[object, Index]]] = weakref.WeakKeyDictionary()
+_INDEXES: weakref.WeakKeyDictionary[Reader, list[tuple[object, MomentIndex]]] = weakref.WeakKeyDictionary()
 
 
 def similar(
@@ -157,7 +157,7 @@ def _index(
     embed: Embed | None,
     every: int,
     progress: bool | Callable[[float], object],
-) -> Index:
+) -> MomentIndex:
     key, kept = (names, embed, every, data.ids), _INDEXES.setdefault(data.reader, [])
     if found := next((index for own, index in kept if own == key), None):
         return found
@@ -170,7 +170,7 @@ def _index(
             vectors[start : start + len(own)] = own
             tick()
     weights = np.ones(vectors.shape[1], np.float32) if is_camera else _weights(data, names, vectors)
-    kept[:] = [(key, index := Index(vectors, starts, weights)), *kept][:KEPT_INDEXES]
+    kept[:] = [(key, index := MomentIndex(vectors, starts, weights)), *kept][:KEPT_INDEXES]
     return index
 
 

@@ -23,7 +23,7 @@ BYTES, FLOATS, INTEGERS = 1, 2, 3
 _VARINT, _SIZED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}
 
 
-class Span(NamedTuple):
+class ByteRange(NamedTuple):
     start: int
     stop: int
 
@@ -36,14 +36,14 @@ class Values(NamedTuple):
     """A feature's list: its ``kind``, which is 0 for an empty one, and where it lies."""
 
     kind: int
-    span: Span
+    span: ByteRange
 
 
 def checksum(data: bytes) -> int:
     return _masked(google_crc32c.value(data))
 
 
-def records(read: Read, file_size: int) -> Iterator[Span]:
+def records(read: Read, file_size: int) -> Iterator[ByteRange]:
     """Where each record's data lies. A length is checked before it is believed."""
     place = 0
     while place < file_size:
@@ -54,13 +54,13 @@ def records(read: Read, file_size: int) -> Iterator[Span]:
             raise DatasetError(f"the length at byte {place:,} fails its checksum")
         if size > MAX_RECORD_BYTES:
             raise DatasetError(f"the length at byte {place:,} is {size:,}; the limit is {MAX_RECORD_BYTES:,}")
-        span = Span(place + HEAD_BYTES, place + HEAD_BYTES + size)
+        span = ByteRange(place + HEAD_BYTES, place + HEAD_BYTES + size)
         if (place := span.stop + TAIL_BYTES) > file_size:
             raise DatasetError(f"it is truncated: it has {file_size:,} bytes, and a record needs {place:,}")
         yield span
 
 
-def check(read: Read, record: Span) -> None:
+def check(read: Read, record: ByteRange) -> None:
     """Raise unless a record's data has its checksum."""
     crc = 0
     for start in range(record.start, record.stop, 1 << 24):
@@ -69,17 +69,17 @@ def check(read: Read, record: Span) -> None:
         raise DatasetError("it fails its checksum")
 
 
-def features(read: Read, record: Span) -> dict[str, Values]:
+def features(read: Read, record: ByteRange) -> dict[str, Values]:
     """Each feature of an Example, by its name. No value is read."""
     found = {}
     entries = (entry for group in _sized(read, record, 1) for entry in _sized(read, group, 1))
     for number, entry in enumerate(entries):
-        key, feature = (max(_sized(read, entry, field), default=Span(0, 0)) for field in (1, 2))
+        key, feature = (max(_sized(read, entry, field), default=ByteRange(0, 0)) for field in (1, 2))
         if number >= MAX_FEATURES or key.size > MAX_NAME_BYTES:
             raise DatasetError(
                 f"it has over {MAX_FEATURES:,} features, or a name of over {MAX_NAME_BYTES:,} bytes"
             )
-        values = Values(0, Span(0, 0))
+        values = Values(0, ByteRange(0, 0))
         for kind, wire, span in _fields(read, feature):
             if kind in (BYTES, FLOATS, INTEGERS) and wire == _SIZED:
                 values = Values(kind, span)
@@ -87,7 +87,7 @@ def features(read: Read, record: Span) -> dict[str, Values]:
     return found
 
 
-def blobs(read: Read, values: Values) -> list[Span]:
+def blobs(read: Read, values: Values) -> list[ByteRange]:
     """Where each member of a list of bytes lies."""
     if values.kind not in (0, BYTES):
         raise DatasetError("it holds numbers where bytes are declared")
@@ -113,11 +113,11 @@ def _masked(crc: int) -> int:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
-def _sized(read: Read, message: Span, wanted: int) -> Iterator[Span]:
+def _sized(read: Read, message: ByteRange, wanted: int) -> Iterator[ByteRange]:
     return (span for field, wire, span in _fields(read, message) if (field, wire) == (wanted, _SIZED))
 
 
-def _fields(read: Read, message: Span) -> Iterator[tuple[int, int, Span]]:
+def _fields(read: Read, message: ByteRange) -> Iterator[tuple[int, int, ByteRange]]:
     """Each field of a protobuf message: its number, its wire type and where its value lies."""
     place = message.start
     while place < message.stop:
@@ -133,7 +133,7 @@ def _fields(read: Read, message: Span) -> Iterator[tuple[int, int, Span]]:
             raise DatasetError(f"byte {place:,} is not the start of a protobuf field")
         if tag < 8 or place + used + size > message.stop:
             raise DatasetError(f"the field at byte {place:,} does not fit in its message")
-        yield tag >> 3, wire, Span(place + used, place + used + size)
+        yield tag >> 3, wire, ByteRange(place + used, place + used + size)
         place += used + size
 
 

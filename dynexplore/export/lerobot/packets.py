@@ -46,9 +46,9 @@ class Cuttable:
             ahead = 0 if None in (first.pts, first.dts) else (first.pts - first.dts) * self._time_base
         self.lead = max(round(ahead / index.period), int((numbers - self.shown).max()))
 
-    def around(self, first: int, stop: int) -> "Clip":
+    def around(self, first: int, stop: int) -> "PacketRange":
         """The fewest packets from which frames ``first:stop`` can be decoded."""
-        return Clip(self, int(self.index.keys[first]), int(self._ends[self._ends.searchsorted(stop)]))
+        return PacketRange(self, int(self.index.keys[first]), int(self._ends[self._ends.searchsorted(stop)]))
 
     def is_as_lerobot_writes(self, rate: Fraction) -> bool:
         """Whether it is an MP4 with nothing else in it, with frame n at n / rate, in LeRobot's unit of time."""
@@ -59,7 +59,7 @@ class Cuttable:
         return bool(self._is_plain and is_regular and self._time_base == Fraction(1, ticks))
 
 
-class Clip(NamedTuple):
+class PacketRange(NamedTuple):
     """Packets ``start:stop`` of a video, which hold its frames of the same numbers."""
 
     source: Cuttable
@@ -71,7 +71,7 @@ class Clip(NamedTuple):
         return int(self.source.index.packets[self.start : self.stop, 1].sum())
 
 
-def join(clips: Sequence[Clip], rate: Fraction, target: Path) -> None:
+def join(clips: Sequence[PacketRange], rate: Fraction, target: Path) -> None:
     """Write clips of one codec one after another, with frame n at n / rate."""
     first = clips[0].source
     if list(clips) == [(first, 0, len(first.shown))] and first.is_as_lerobot_writes(rate):

@@ -16,7 +16,7 @@ from dynexplore._base.jsontext import Json
 from dynexplore._base.pool import default_threads
 from dynexplore.data.attached import stored_reader
 from dynexplore.export.lerobot.encoding import ENCODERS, Encoder, encode
-from dynexplore.export.lerobot.packets import Clip, Cuttable, join
+from dynexplore.export.lerobot.packets import Cuttable, PacketRange, join
 from dynexplore.formats._shared.format_reader import FormatReader
 from dynexplore.formats._shared.videos import VideoLocation
 from dynexplore.formats.lerobot.cameras import depth_of
@@ -25,13 +25,13 @@ from dynexplore.sampling.as_lerobot.dataset import VIDEO_FILE_MB, AsLeRobot
 EDITABLE = ("av1", "h264", "hevc")  # The codecs that LeRobot's tools can cut.
 
 
-class Film(NamedTuple):
+class CopiedVideo(NamedTuple):
     """Clips, and the frames among them that each of one or more episodes has."""
 
-    clips: list[Clip]
+    clips: list[PacketRange]
     episodes: list[range]
 
-    def followed_by(self, other: "Film") -> "Film | None":
+    def followed_by(self, other: "CopiedVideo") -> "CopiedVideo | None":
         """Both as one clip, if the other's episode comes next in the same video."""
         (ours, *_), (theirs, *_), [frames] = self.clips, other.clips, other.episodes
         ahead = theirs.start - ours.start
@@ -42,7 +42,7 @@ class Film(NamedTuple):
         ):
             return None
         self.episodes.append(range(ahead + frames.start, ahead + frames.stop))
-        return Film([ours._replace(stop=theirs.stop)], self.episodes)
+        return CopiedVideo([ours._replace(stop=theirs.stop)], self.episodes)
 
 
 class Written(NamedTuple):
@@ -98,14 +98,17 @@ class CameraWriter:
                 parts, f"Encoding {self._key}", len(pieces), unit=" episodes", disable=not progress, delay=0.5
             )
             encoded = [
-                Film([Clip(own, 0, len(own.shown)) for own in map(Cuttable, videos)], [range(stretch.length)])
+                CopiedVideo(
+                    [PacketRange(own, 0, len(own.shown)) for own in map(Cuttable, videos)],
+                    [range(stretch.length)],
+                )
                 for videos, stretch in zip(bar, view.episodes, strict=True)
             ]
             return self._joined(encoded, path_of, known, films)
 
-    def _stored_films(self) -> list[Film] | str:
+    def _stored_films(self) -> list[CopiedVideo] | str:
         """Each episode in the source's own videos, or why they cannot be used."""
-        data, name, films = self._view.data, self._name, list[Film]()
+        data, name, films = self._view.data, self._name, list[CopiedVideo]()
         reader, cuttable = stored_reader(data.reader), cache(Cuttable)
         places = reader.places.get(name) if isinstance(reader, FormatReader) else None
         for stretch in self._view.episodes:
@@ -124,7 +127,9 @@ class CameraWriter:
             clip = source.around(first := int(frames[0]), first + stretch.length)
             if self._is_v2 and clip.stop - clip.start > stretch.length:
                 return "an episode begins or ends inside a group of frames"
-            films.append(Film([clip], [range(first - clip.start, first - clip.start + stretch.length)]))
+            films.append(
+                CopiedVideo([clip], [range(first - clip.start, first - clip.start + stretch.length)])
+            )
         return films
 
     def _obstacle(self, source: Cuttable, first: Cuttable) -> str | None:
@@ -137,7 +142,11 @@ class CameraWriter:
         return None if source.is_sound else "its video has open groups of frames"
 
     def _joined(
-        self, films: Sequence[Film], path_of: Callable[[int], Path], known: Json, why_encoded: str | None
+        self,
+        films: Sequence[CopiedVideo],
+        path_of: Callable[[int], Path],
+        known: Json,
+        why_encoded: str | None,
     ) -> Written:
         if self._is_v2:
             reels, places = [film.clips for film in films], [(number, 0) for number in range(len(films))]
@@ -153,7 +162,7 @@ class CameraWriter:
         return Written(places, info | {"has_audio": False, "is_depth_map": bool(self._depth)}, why_encoded)
 
 
-def _in_files(films: Sequence[Film]) -> tuple[list[list[Clip]], list[tuple[int, int]]]:
+def _in_files(films: Sequence[CopiedVideo]) -> tuple[list[list[PacketRange]], list[tuple[int, int]]]:
     """The clips of each file, and each episode's file and first frame.
 
     Episodes that follow one another in their source stay one clip, so a video that is kept whole is only copied.
@@ -161,7 +170,7 @@ def _in_files(films: Sequence[Film]) -> tuple[list[list[Clip]], list[tuple[int, 
     joined = [films[0]]
     for film in films[1:]:
         joined[-1:] = [both] if (both := joined[-1].followed_by(film)) else [joined[-1], film]
-    reels, places, frames, size = list[list[Clip]](), list[tuple[int, int]](), 0, 0
+    reels, places, frames, size = list[list[PacketRange]](), list[tuple[int, int]](), 0, 0
     for clips, episodes in joined:
         own_size, codec = sum(clip.size for clip in clips), clips[0].source.index.codec
         if not reels or size + own_size > VIDEO_FILE_MB << 20 or codec != reels[-1][0].source.index.codec:

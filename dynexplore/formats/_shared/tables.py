@@ -139,7 +139,7 @@ def _footer_of(table: TableFile) -> _Footer:
     return _Footer()
 
 
-class Source(Protocol):
+class TableSource(Protocol):
     """A TableFile, or what stands for one until it is first read."""
 
     file: files.WatchedFile
@@ -153,7 +153,7 @@ class Source(Protocol):
 class Segment(NamedTuple):
     """Rows ``start:stop`` of one file."""
 
-    table: Source
+    table: TableSource
     start: int
     stop: int
 

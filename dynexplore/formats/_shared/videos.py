@@ -48,7 +48,7 @@ def depths_by_level(depth: Depth) -> NDArray[np.float32]:
 
 
 @dataclass(frozen=True)
-class Timing:
+class FrameTimes:
     """When an episode's steps are shown in a video, in the video's own seconds.
 
     Attributes:
@@ -70,7 +70,7 @@ class VideoLocation:
 
     file: VideoFile
     decoders: Decoders
-    timing: Timing | None
+    timing: FrameTimes | None
     depth: Depth | None = None
 
     def read(self, handle: Stream, start: int, stop: int, field: Field) -> NDArray[Any]:

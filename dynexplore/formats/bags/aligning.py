@@ -12,7 +12,7 @@ from dynexplore.data.arrivals import Arrivals
 from dynexplore.data.slots import Indices
 from dynexplore.data.step_columns import RATE_SLACK
 from dynexplore.errors import DatasetError
-from dynexplore.formats.bags.choosing import Fields, Source
+from dynexplore.formats.bags.choosing import Fields, TopicMember
 from dynexplore.formats.bags.files.index import Messages
 from dynexplore.formats.bags.reader import FetchedRows, KeptRows, nothing_yet
 from dynexplore.formats.bags.streams import Feed, Labels, Streams, keys_of
@@ -32,7 +32,7 @@ SHORT_SPAN = 0.9  # Of the time in which most topics run. If the steps cover les
 
 
 @dataclass
-class Alignment:
+class StepRule:
     """What all recordings of a dataset are lined up by.
 
     Attributes:
@@ -54,7 +54,7 @@ class Alignment:
 class Aligned:
     """DatasetError if the recording gives no step. A field that it lacks is only lost."""
 
-    def __init__(self, streams: Streams, alignment: Alignment) -> None:
+    def __init__(self, streams: Streams, alignment: StepRule) -> None:
         self._streams, self._alignment, self._recording = streams, alignment, streams.contents.recording
         self._feeds: dict[str, list[list[Feed]]] = {}
         lost = {}
@@ -191,7 +191,7 @@ class Aligned:
         is_bare = len(sources) == 1 and self._alignment.labels[sources[0]] == ("",)
         return self._kept(rows[:, 0] if is_bare else rows, np.concatenate([origins for _, origins in parts]))
 
-    def _rows(self, name: str, source: Source, feeds: list[Feed]) -> tuple[NDArray[Any], Messages]:
+    def _rows(self, name: str, source: TopicMember, feeds: list[Feed]) -> tuple[NDArray[Any], Messages]:
         """``[T, channels]``, and a message of each chunk that they came from."""
         contents = self._streams.contents.topics[source.topic]
         values = contents.tables[source].values

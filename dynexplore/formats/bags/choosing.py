@@ -12,7 +12,7 @@ from dynexplore._base.wording import count, some
 from dynexplore.data.catalog import Problem
 from dynexplore.errors import DatasetChangedError, DatasetError
 from dynexplore.formats.bags import numbers, pictures
-from dynexplore.formats.bags.decoders.columns import Column, Path, spelled
+from dynexplore.formats.bags.decoders.columns import MemberColumn, Path, spelled
 from dynexplore.formats.bags.examples import Members, example_batch, members_of
 from dynexplore.formats.bags.files.recording import Recording, Topic
 
@@ -25,7 +25,7 @@ _HOUSEKEEPING = re.compile(
 _POSITIONS: tuple[Path, ...] = (("position",), ("points", 0, "positions"))  # Of a state, and of a command.
 
 
-class Source(NamedTuple):
+class TopicMember(NamedTuple):
     """The member at ``path`` of a topic's messages. Only the labels in ``picks`` are taken, if there are any.
 
     Attributes:
@@ -48,7 +48,7 @@ class Source(NamedTuple):
         return self.kind in ("joints", "frame")
 
 
-Fields = dict[str, tuple[Source, ...]]
+Fields = dict[str, tuple[TopicMember, ...]]
 
 
 class Chooser:
@@ -109,7 +109,7 @@ class Chooser:
             raise DatasetError(f"No topic of {self._where()} can be a field. {' '.join(map(str, problems))}")
         return fields
 
-    def _usual_sources(self, name: str) -> Iterator[Source]:
+    def _usual_sources(self, name: str) -> Iterator[TopicMember]:
         topic = next(own.topics[name] for own in self._recordings if name in own.topics)
         if _HOUSEKEEPING.fullmatch(topic.schema.type):
             return
@@ -118,25 +118,25 @@ class Chooser:
         if pictures.is_picture(members):
             if not pictures.codec_of(members):
                 pictures.form_of(members)  # It says why a picture cannot be read.
-            yield Source(name, "picture")
+            yield TopicMember(name, "picture")
         elif named := [path for path in found if numbers.has_a_name_each(members, path)]:
-            yield from (Source(name, "joints", path) for path in named if _is_measured(found[path]))
+            yield from (TopicMember(name, "joints", path) for path in named if _is_measured(found[path]))
         elif long := [path for path, own in found.items() if own.counts.max() > numbers.MAX_KEPT]:
             if _mostly_alike(topic.messages["size"].tolist(), 0.9):
-                yield Source(name, "long", long[0])
+                yield TopicMember(name, "long", long[0])
         elif found and _mostly_alike(
             list(zip(*(own.counts.tolist() for own in found.values()), strict=True)), 0.5
         ):
-            yield Source(name, "numbers", next(iter(found)) if len(found) == 1 else ())
+            yield TopicMember(name, "numbers", next(iter(found)) if len(found) == 1 else ())
         elif list(members) == [pictures.DATA] and _is_short(topic):
-            yield Source(name, "text", pictures.DATA)
+            yield TopicMember(name, "text", pictures.DATA)
 
-    def _source(self, given: str, argument: str) -> Source:
+    def _source(self, given: str, argument: str) -> TopicMember:
         topic, rest = self._split(given, argument)
         try:
             members = self._members(topic)
             if not rest and pictures.is_picture(members):
-                return Source(topic, "picture")
+                return TopicMember(topic, "picture")
             if numbers.frame_columns(members):
                 return _frame(topic, rest, members)
             return _member(topic, rest, members)
@@ -174,7 +174,7 @@ class Chooser:
         return ids[0] if len(ids) == 1 else f"the first {count(len(ids), 'recording')} ({some(ids, 2)})"
 
 
-def _member(topic: str, rest: str, members: Members) -> Source:
+def _member(topic: str, rest: str, members: Members) -> TopicMember:
     """``rest`` is such as ``.pose.position``, ``.data[0, 2]`` or ``.position[elbow, wrist]``."""
     path, picks = _parsed(rest), tuple[str, ...]()
     if (last := re.fullmatch(r"(.*)\[([^\[\]]+)\]", rest)) and not any(
@@ -186,7 +186,7 @@ def _member(topic: str, rest: str, members: Members) -> Source:
     elif not path and list(members) == [pictures.DATA]:
         path = pictures.DATA
     if (column := members.get(path)) and column.kind == "text" and not picks:
-        return Source(topic, "text", path)
+        return TopicMember(topic, "text", path)
     if not any(own.counts.any() for own in numbers.leaves(members, path).values()):
         known = {spelled(own): found.counts.any() for own, found in members.items() if found.kind != "text"}
         filled = [name for name, has_numbers in known.items() if has_numbers]
@@ -197,7 +197,7 @@ def _member(topic: str, rest: str, members: Members) -> Source:
             f"Its numbers are {some(known, 20)}."
         )
     if numbers.has_a_name_each(members, path):
-        return Source(topic, "joints", path, picks)
+        return TopicMember(topic, "joints", path, picks)
     if long := [
         own for own, found in numbers.leaves(members, path).items() if found.counts.max() > numbers.MAX_KEPT
     ]:
@@ -205,14 +205,16 @@ def _member(topic: str, rest: str, members: Members) -> Source:
             raise DatasetError(
                 f"{spelled(long[0])} has over {numbers.MAX_KEPT} numbers. Take it alone, and whole."
             )
-        return Source(topic, "long", path)
-    return Source(topic, "numbers", path, tuple(f"[{pick}]" if pick.isdecimal() else pick for pick in picks))
+        return TopicMember(topic, "long", path)
+    return TopicMember(
+        topic, "numbers", path, tuple(f"[{pick}]" if pick.isdecimal() else pick for pick in picks)
+    )
 
 
-def _frame(topic: str, rest: str, members: Members) -> Source:
+def _frame(topic: str, rest: str, members: Members) -> TopicMember:
     """All of a robot's frames share one topic, so a place in its list is now this frame and now that."""
     if match := re.fullmatch(r"\[/?([^\[\],]+)\]", rest):
-        return Source(topic, "frame", (*numbers.TRANSFORMS, match[1]))
+        return TopicMember(topic, "frame", (*numbers.TRANSFORMS, match[1]))
     columns = numbers.frame_columns(members).values()
     seen = sorted({own.text(n) for own in columns for n in np.flatnonzero(own.counts).tolist()}) or ["tool"]
     raise DatasetError(
@@ -220,7 +222,7 @@ def _frame(topic: str, rest: str, members: Members) -> Source:
     )
 
 
-def _is_measured(column: Column) -> bool:
+def _is_measured(column: MemberColumn) -> bool:
     """ros2_control publishes NaN for what the hardware does not measure, such as efforts."""
     return any(np.isfinite(column.item(n)).any() for n in range(len(column.counts)))
 

@@ -11,14 +11,14 @@ from dynexplore._base.wording import count
 from dynexplore.data.slots import Indices
 from dynexplore.errors import DatasetChangedError, DatasetError
 from dynexplore.formats.bags import numbers, pictures
-from dynexplore.formats.bags.choosing import Source
+from dynexplore.formats.bags.choosing import TopicMember
 from dynexplore.formats.bags.decoders.columns import Path
 from dynexplore.formats.bags.decoders.schemas import decoder_for
 from dynexplore.formats.bags.examples import example_batch, members_of
 from dynexplore.formats.bags.files.index import WHOLE, Batch, Damage
 from dynexplore.formats.bags.files.recording import Recording, Storage, Topic
 from dynexplore.formats.bags.numbers import Table
-from dynexplore.formats.bags.pictures import Form
+from dynexplore.formats.bags.pictures import PictureForm
 
 HEAD_BYTES = 384  # Enough for a header, and for the start of a frame of video.
 _TABLES = {
@@ -44,8 +44,8 @@ class TopicContents:
     stamps: Indices
     is_sound: NDArray[np.bool_]
     is_key: NDArray[np.bool_]
-    tables: dict[Source, Table] = field(default_factory=dict)
-    forms: dict[Source, Form] = field(default_factory=dict)
+    tables: dict[TopicMember, Table] = field(default_factory=dict)
+    forms: dict[TopicMember, PictureForm] = field(default_factory=dict)
     codec: str | None = None
 
 
@@ -58,9 +58,9 @@ class Contents:
     failures: dict[str, str]
 
 
-def read_contents(recording: Recording, sources: Collection[Source]) -> Contents:
+def read_contents(recording: Recording, sources: Collection[TopicMember]) -> Contents:
     """Messages that are damaged are left out, and added to the recording's losses."""
-    by_topic: dict[str, list[Source]] = defaultdict(list)
+    by_topic: dict[str, list[TopicMember]] = defaultdict(list)
     for source in dict.fromkeys(sources):
         if source.topic in recording.topics:
             by_topic[source.topic].append(source)
@@ -87,7 +87,7 @@ def read_contents(recording: Recording, sources: Collection[Source]) -> Contents
 class _TopicReader:
     """Takes a topic's batches. After the first error it has a ``failure``, and ignores the rest."""
 
-    def __init__(self, storage: Storage, topic: Topic, sources: list[Source]) -> None:
+    def __init__(self, storage: Storage, topic: Topic, sources: list[TopicMember]) -> None:
         self.topic, self._storage, self._sources, self.failure, self.is_cut = (
             topic,
             storage,
@@ -99,7 +99,9 @@ class _TopicReader:
         self._found = TopicContents(
             topic, np.zeros(size, np.int64), np.zeros(size, bool), np.zeros(size, bool)
         )
-        self._parts: dict[Source, list[tuple[Indices, Table]]] = {s: [] for s in sources if s.kind in _TABLES}
+        self._parts: dict[TopicMember, list[tuple[Indices, Table]]] = {
+            s: [] for s in sources if s.kind in _TABLES
+        }
         self._wanted: list[Path] = [*numbers.STAMPS, *(source.path for source in self._parts)]
         self._wanted += numbers.NAMES if any(source.kind == "joints" for source in sources) else ()
         self._wanted += [numbers.TRANSFORMS] if any(source.kind == "frame" for source in sources) else ()
@@ -137,7 +139,9 @@ class _TopicReader:
             if source.kind == "long":
                 if (column := members.get(source.path)) is None or column.kind != "list":
                     raise DatasetError(f"{source} is no list here.")
-                self._found.forms[source] = Form((int(column.counts.max()),), column.dtype.newbyteorder("="))
+                self._found.forms[source] = PictureForm(
+                    (int(column.counts.max()),), column.dtype.newbyteorder("=")
+                )
             elif source.kind == "picture" and (codec := pictures.codec_of(members)):
                 self._found.codec = codec
                 self._wanted.append(pictures.DATA)
@@ -176,5 +180,5 @@ class _TopicReader:
             packet = pictures.data_of(members_of(first, example_batch(self._storage, first)), 0)
             [(_, frame)] = pictures.video_frames(found.codec, [bytes(packet)], [0])
             found.forms |= {
-                own: Form(frame.shape, frame.dtype) for own in self._sources if own.kind == "picture"
+                own: PictureForm(frame.shape, frame.dtype) for own in self._sources if own.kind == "picture"
             }

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dynexplore.errors import DatasetError
-from dynexplore.formats.bags.decoders.columns import ALL, Column, Path
+from dynexplore.formats.bags.decoders.columns import ALL, MemberColumn, Path
 from dynexplore.formats.bags.decoders.schemas import decoder_for
 from dynexplore.formats.bags.files.index import Batch, Damage
 from dynexplore.formats.bags.files.recording import Storage, Topic
@@ -11,7 +11,7 @@ from dynexplore.formats.bags.files.recording import Storage, Topic
 EXAMPLES = 5
 LARGE_BYTES = 4 << 10  # Of a message. One of these is enough.
 
-Members = dict[Path, Column]
+Members = dict[Path, MemberColumn]
 
 
 def example_batch(storage: Storage, topic: Topic) -> Batch:

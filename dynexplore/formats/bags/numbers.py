@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from dynexplore.data.slots import Indices
 from dynexplore.errors import DatasetError
-from dynexplore.formats.bags.decoders.columns import Column, Path, spelled
+from dynexplore.formats.bags.decoders.columns import MemberColumn, Path, spelled
 from dynexplore.formats.bags.examples import Members
 
 MAX_KEPT = 512  # Numbers of one list that are kept in memory. A longer list is read when it is asked for.
@@ -59,7 +59,7 @@ def leaves(members: Members, path: Path) -> Members:
     }
 
 
-def name_columns(members: Members) -> list[Column]:
+def name_columns(members: Members) -> list[MemberColumn]:
     """The first, the second and each further joint's name."""
     return [own for path, own in members.items() if path[:-1] in NAMES and own.kind == "text"]
 
@@ -110,7 +110,7 @@ def by_name(members: Members, path: Path, size: int) -> Table:
     return Table(tuple(name.decode(errors="replace") for name in places), values, present)
 
 
-def frame_columns(members: Members) -> dict[Path, Column]:
+def frame_columns(members: Members) -> dict[Path, MemberColumn]:
     """The name of the frame that each of a message's transforms places, by that transform's path."""
     return {
         path[:2]: own

@@ -10,7 +10,7 @@ from dynexplore.data.decisions.record import checked_dt
 Topics = Mapping[str, str | Sequence[str]]
 
 
-class Options(NamedTuple):
+class BagOptions(NamedTuple):
     dt: float | None = None
     topics: dict[str, list[str]] | None = None
     clock: str = "header"
@@ -31,7 +31,7 @@ def checked_options(
     clock: str = "header",
     on_change: str | Iterable[str] = (),
     steps_from: str | None = None,
-) -> Options:
+) -> BagOptions:
     arguments.one_of("clock", clock, ("header", "log"))
     if steps_from is not None and (dt is not None or not isinstance(steps_from, str)):
         raise ValueError(
@@ -48,7 +48,7 @@ def checked_options(
                 f"Each key of topics is a field's name, with no '/' and not 'timestamp'; got {name!r}."
             )
     named = {name: _texts(f"topics[{name!r}]", own) for name, own in topics.items()} if topics else None
-    return Options(
+    return BagOptions(
         checked_dt(dt), named, clock, _texts("on_change", on_change) if on_change else (), steps_from
     )
 

@@ -41,7 +41,7 @@ _RAW: dict[str, tuple[str, int, slice | str]] = {
 _DEPTH_UNITS = {"16uc1": "mm", "32fc1": "m"}
 
 
-class Form(NamedTuple):
+class PictureForm(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     unit: str | None = None
@@ -59,21 +59,21 @@ def codec_of(members: Members) -> str | None:
     return CODECS.get(_said(members, 0)) if FORMAT in members else None
 
 
-def form_of(members: Members) -> Form:
+def form_of(members: Members) -> PictureForm:
     """That of the first message's picture, which is not decoded. It is no frame of a video."""
     said = _said(members, 0)
     unit = _DEPTH_UNITS.get(said.partition(";")[0])
     if ENCODING in members:
         dtype, stored, given = _raw_encoding(said)
         colours = 3 if isinstance(given, str) else min(stored, 3)
-        return Form((*_raw_size(members, 0), colours), np.dtype(dtype), unit)
+        return PictureForm((*_raw_size(members, 0), colours), np.dtype(dtype), unit)
     try:
         with Image.open(io.BytesIO(_picture_file(members, 0)), formats=IMAGE_FORMATS) as image:
             size, mode = (image.height, image.width), image.mode
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise DatasetError(f"its first picture says that it is {said!r}, and is no JPEG or PNG.") from error
     shape = (*_checked_size(*size), 1 if mode[0] in "LIF" else 3)
-    return Form(
+    return PictureForm(
         shape, np.dtype("f4" if unit == "m" or mode == "F" else "u2" if mode[0] == "I" else "u1"), unit
     )
 

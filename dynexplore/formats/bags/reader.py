@@ -16,7 +16,7 @@ from dynexplore.data.slots import Indices
 from dynexplore.errors import DatasetError
 from dynexplore.formats._shared.format_reader import FormatReader
 from dynexplore.formats.bags import pictures
-from dynexplore.formats.bags.choosing import Source
+from dynexplore.formats.bags.choosing import TopicMember
 from dynexplore.formats.bags.decoders.schemas import decoder_for
 from dynexplore.formats.bags.examples import Members
 from dynexplore.formats.bags.files.index import Damage, Messages
@@ -53,7 +53,7 @@ class FetchedRows(_InRecording):
 
     storage: Storage
     topic: Topic
-    source: Source
+    source: TopicMember
     taken: Indices
     codec: str | None
     keys: Indices | None

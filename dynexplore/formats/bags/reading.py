@@ -16,12 +16,12 @@ from dynexplore.data.catalog import Problem
 from dynexplore.data.meaning import Kind, Role
 from dynexplore.errors import DatasetError
 from dynexplore.formats.assembly import left_out_if_damaged
-from dynexplore.formats.bags.aligning import Aligned, Alignment
-from dynexplore.formats.bags.choosing import Chooser, Source
+from dynexplore.formats.bags.aligning import Aligned, StepRule
+from dynexplore.formats.bags.choosing import Chooser, TopicMember
 from dynexplore.formats.bags.contents import read_contents
 from dynexplore.formats.bags.files.recording import Recording, open_recording
 from dynexplore.formats.bags.finding import Found
-from dynexplore.formats.bags.options import Options
+from dynexplore.formats.bags.options import BagOptions
 from dynexplore.formats.bags.reader import BagReader
 from dynexplore.formats.bags.streams import Labels, Streams, usual_labels
 from dynexplore.formats.bags.timing import SECOND
@@ -33,7 +33,7 @@ RATE_SLACK = 0.02  # A camera that runs this near a whole number of Hz was set t
 _KINDS: dict[str, Kind] = {"picture": "picture", "text": "text"}
 
 
-def read(path: Path, found: Sequence[Found], options: Options) -> BagReader:
+def read(path: Path, found: Sequence[Found], options: BagOptions) -> BagReader:
     problems: list[Problem] = []
     recordings = _opened(found, problems)
     if not (first := list(itertools.islice(recordings, DECIDING))):
@@ -51,7 +51,7 @@ def read(path: Path, found: Sequence[Found], options: Options) -> BagReader:
     }
     sources = [source for own in fields.values() for source in own]
     if steps_from and steps_from not in (source.topic for source in sources):
-        sources.append(Source(steps_from, "times"))
+        sources.append(TopicMember(steps_from, "times"))
 
     def streams_of(recording: Recording) -> Streams:
         return Streams(read_contents(recording, sources), options.clock)
@@ -64,7 +64,7 @@ def read(path: Path, found: Sequence[Found], options: Options) -> BagReader:
     if options.dt is None and not steps_from:
         steps_from = _slowest(path, deciding, sources, irregular | on_change)
     dt = options.dt or _usual_dt(path, deciding, str(steps_from))
-    alignment = Alignment(fields, labels, dt, steps_from, on_change | late, late)
+    alignment = StepRule(fields, labels, dt, steps_from, on_change | late, late)
     problems += [
         Problem(name, "it keeps no rate, so it is taken to publish only on change, and never goes stale")
         for name in sorted(late - on_change)
@@ -110,7 +110,7 @@ def _nothing_read(path: Path, problems: list[Problem]) -> DatasetError:
     return DatasetError(f"{path} has no recording that can be opened. {sentences(reasons, 3)}")
 
 
-def _irregular(deciding: list[Streams], sources: list[Source]) -> set[str]:
+def _irregular(deciding: list[Streams], sources: list[TopicMember]) -> set[str]:
     """The topics that keep no rate in most recordings. A camera is always expected to."""
     votes: dict[str, list[bool]] = defaultdict(list)
     for streams in deciding:
@@ -120,7 +120,7 @@ def _irregular(deciding: list[Streams], sources: list[Source]) -> set[str]:
     return {topic for topic, own in votes.items() if 2 * sum(own) < len(own)}
 
 
-def _only_texts(sources: list[Source]) -> set[str]:
+def _only_texts(sources: list[TopicMember]) -> set[str]:
     """These topics' last instruction holds until the recording ends."""
     return {own.topic for own in sources} - {own.topic for own in sources if own.kind != "text"}
 
@@ -129,7 +129,7 @@ def _periods(deciding: list[Streams], topic: str) -> list[float]:
     return [period for streams in deciding if topic in streams.whole and (period := streams.period(topic))]
 
 
-def _slowest(path: Path, deciding: list[Streams], sources: list[Source], irregular: set[str]) -> str:
+def _slowest(path: Path, deciding: list[Streams], sources: list[TopicMember], irregular: set[str]) -> str:
     """The slowest camera, or else the slowest regular topic. Of those that are about as slow, the first."""
     periods = {
         source: statistics.median(own)
@@ -154,7 +154,7 @@ def _usual_dt(path: Path, deciding: list[Streams], topic: str) -> float:
     return 1 / (round(rate) if abs(round(rate) - rate) <= RATE_SLACK * rate else rate)
 
 
-def _labels(path: Path, deciding: list[Streams], sources: list[Source]) -> Labels:
+def _labels(path: Path, deciding: list[Streams], sources: list[TopicMember]) -> Labels:
     """The joints or members that most recordings have, in the order of the first of those."""
     labels = {}
     for source in sources:
@@ -185,7 +185,7 @@ def _in_one_order(labels: Labels) -> Labels:
 
 
 def _listing(
-    path: Path, alignment: Alignment, deciding: list[Streams], options: Options, problems: list[Problem]
+    path: Path, alignment: StepRule, deciding: list[Streams], options: BagOptions, problems: list[Problem]
 ) -> Listing:
     """All but the episodes."""
     fields, rate = alignment.fields, f"{1 / alignment.dt:.4g} Hz"
@@ -223,7 +223,7 @@ def _listing(
     )
 
 
-def _channel_names(sources: Sequence[Source], labels: Labels) -> list[str]:
+def _channel_names(sources: Sequence[TopicMember], labels: Labels) -> list[str]:
     """Joined members that have no names of their own, or the same ones, are told apart by their topics."""
     names = [label for source in sources for label in labels[source]]
     if len(sources) == 1:

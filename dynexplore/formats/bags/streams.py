@@ -9,14 +9,14 @@ import numpy as np
 from dynexplore._base.wording import count, some
 from dynexplore.data.slots import Indices
 from dynexplore.errors import DatasetError
-from dynexplore.formats.bags.choosing import Source
+from dynexplore.formats.bags.choosing import TopicMember
 from dynexplore.formats.bags.contents import Contents, TopicContents
 from dynexplore.formats.bags.numbers import Table
 from dynexplore.formats.bags.timing import Stream, usable_stamps
 
 LOST_FRAME_PERIODS = 1.5
 
-Labels = Mapping[Source, tuple[str, ...]]
+Labels = Mapping[TopicMember, tuple[str, ...]]
 
 
 class Feed(NamedTuple):
@@ -47,7 +47,7 @@ class Streams:
                 whole = self._decodable(whole, own, Stream.of(name, logged, stamps, own.is_sound))
             self.whole[name] = whole
 
-    def feeds(self, source: Source, labels: Labels) -> list[Feed]:
+    def feeds(self, source: TopicMember, labels: Labels) -> list[Feed]:
         """DatasetError if the recording does not have the source."""
         if source.topic not in self.whole:
             absent = f"{self.contents.recording.id} has no message of {source.topic}."
@@ -122,7 +122,7 @@ def keys_of(contents: TopicContents) -> Indices:
     return np.maximum.accumulate(np.where(contents.is_key, np.arange(len(contents.is_key)), -1))
 
 
-def usual_labels(source: Source, table: Table) -> tuple[str, ...]:
+def usual_labels(source: TopicMember, table: Table) -> tuple[str, ...]:
     """Every joint that is ever named. Of other numbers, those that most messages have."""
     counts = np.count_nonzero(table.present, axis=0)
     enough = 1 if source.kind == "joints" or source.picks else max(1, counts.max(initial=0) // 2 + 1)

@@ -17,7 +17,7 @@ from dynexplore._base.jsontext import Json
 from dynexplore.data.catalog import Problem
 from dynexplore.errors import DatasetError
 from dynexplore.formats._shared.locations import ArrayLocation, Lost
-from dynexplore.formats._shared.videos import Depth, Timing, VideoLocation
+from dynexplore.formats._shared.videos import Depth, FrameTimes, VideoLocation
 from dynexplore.formats.assembly import dig, positive
 from dynexplore.formats.lerobot import declared, meta
 from dynexplore.formats.lerobot.rows import Rows
@@ -37,7 +37,7 @@ class _Where(NamedTuple):
     frames: int | None = None
 
 
-class _UnreadTiming(Timing):
+class _UnreadTiming(FrameTimes):
     """The timing of an episode whose data file is read only when it is needed."""
 
     def __init__(self, rows: Rows, fps: float, start: float, *spans: tuple[float, float]) -> None:
@@ -138,13 +138,13 @@ class Camera:
             return Lost(str(error))
         is_own = where == _Where(where.path)
         spans = () if is_own else ((where.start, where.stop), shared.get(where.path, (-math.inf, math.inf)))
-        timing: Timing | None
+        timing: FrameTimes | None
         if is_own and self._by_index:
             timing = None
         elif rows.read_timestamps:
             timing = _UnreadTiming(rows, fps, where.start, *spans)
         else:
-            timing = Timing(where.start + rows.times(fps), 1 / fps, *spans)
+            timing = FrameTimes(where.start + rows.times(fps), 1 / fps, *spans)
         return VideoLocation(video, self._decoders, timing, self.depth)
 
     def _declared_size(self, places: list[ArrayLocation]) -> tuple[int, ...] | None:

@@ -13,7 +13,7 @@ from dynexplore.formats._shared.tables import Segment, TableFile, Tables
 from dynexplore.formats.lerobot import meta
 from dynexplore.formats.lerobot.declared import DeclaredColumns
 from dynexplore.formats.lerobot.rows import Rows
-from dynexplore.formats.lerobot.unread import DataFile, Entry, UnreadRows
+from dynexplore.formats.lerobot.unread import DataFile, ListedEpisode, UnreadRows
 from dynexplore.io import files
 
 ALWAYS_SCANNED = 256  # Up to this many local files take no time to speak of.
@@ -22,7 +22,7 @@ PROBED = 32
 
 def entries_of(
     info: Json, listed: Mapping[int, Json], texts: Mapping[str, str], is_groot: bool
-) -> list[Entry] | None:
+) -> list[ListedEpisode] | None:
     """None unless each episode has a length and a file, and they add up to the declared totals."""
     if not isinstance(template := info.get("data_path"), str):
         return None
@@ -43,13 +43,13 @@ def entries_of(
         # LeRobot lists several tasks in no order. GR00T puts the task first, and its annotations after it.
         first, *others = tasks if isinstance(tasks, list) and tasks else [None]
         task = task_numbers.get(first) if isinstance(first, str) and (is_groot or not others) else None
-        entries.append(Entry(number, length, path, task, 1 if others else length))
+        entries.append(ListedEpisode(number, length, path, task, 1 if others else length))
     totals = len(entries), sum(entry.length for entry in entries)
     return entries if entries and totals == (info.get("total_episodes"), info.get("total_frames")) else None
 
 
 def remote_episodes(
-    root: Path, info: Json, entries: Sequence[Entry], tables: Tables
+    root: Path, info: Json, entries: Sequence[ListedEpisode], tables: Tables
 ) -> dict[int, Rows] | None:
     """The episodes on the word of ``meta`` alone, or None if it does not give every feature's form."""
     try:
@@ -60,7 +60,7 @@ def remote_episodes(
 
 
 def local_episodes(
-    root: Path, names: list[str], entries: Sequence[Entry], tables: Tables
+    root: Path, names: list[str], entries: Sequence[ListedEpisode], tables: Tables
 ) -> dict[int, Rows] | None:
     """The episodes of many files with one each, or None if the files of these ``names`` have to be scanned.
 
@@ -81,7 +81,10 @@ def local_episodes(
 
 
 def _unread(
-    entries: Sequence[Entry], watch: Callable[[str], files.WatchedFile], columns: Columns, tables: Tables
+    entries: Sequence[ListedEpisode],
+    watch: Callable[[str], files.WatchedFile],
+    columns: Columns,
+    tables: Tables,
 ) -> list[UnreadRows]:
     by_file = defaultdict(list)
     for entry in entries:

@@ -18,7 +18,7 @@ from dynexplore.io import files
 WAY_OUT = "Exclude the episode, or open the dataset with scan=True, which goes by the files and not by meta."
 
 
-class Entry(NamedTuple):
+class ListedEpisode(NamedTuple):
     """What ``meta`` says of an episode. ``task`` is the ``task_index`` of its first ``task_steps``, if that is told."""
 
     number: int
@@ -32,7 +32,7 @@ class DataFile:
     """A file that is taken to have the dataset's usual ``columns``, and these episodes back to back."""
 
     def __init__(
-        self, file: files.WatchedFile, columns: Columns, tables: Tables, entries: Sequence[Entry]
+        self, file: files.WatchedFile, columns: Columns, tables: Tables, entries: Sequence[ListedEpisode]
     ) -> None:
         self.file, self.columns, self._tables = file, columns, tables
         self.rows, self._is_shared = sum(entry.length for entry in entries), len(entries) > 1
@@ -60,7 +60,7 @@ class DataFile:
 class UnreadRows:
     """Stands for the TableFile of one episode, which begins at its row ``start``."""
 
-    def __init__(self, data_file: DataFile, entry: Entry, start: int) -> None:
+    def __init__(self, data_file: DataFile, entry: ListedEpisode, start: int) -> None:
         self.file, self.columns, self.rows = data_file.file, data_file.columns, data_file.rows
         self._data_file, self.entry, self.start = data_file, entry, start
         self._found: tuple[TableFile, NDArray[Any] | None] | None = None

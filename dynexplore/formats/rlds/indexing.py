@@ -15,7 +15,7 @@ from dynexplore.formats.assembly import check_episode_count
 from dynexplore.formats.rlds.schema import STEPS, Feature
 from dynexplore.io import files, tfrecord
 from dynexplore.io.remote import cache_folder
-from dynexplore.io.tfrecord import Span
+from dynexplore.io.tfrecord import ByteRange
 
 INDEX_VERSION = 2
 MAX_METADATA_BYTES = 4096  # Of one of an episode's own features.
@@ -51,7 +51,7 @@ def index_of(file: files.WatchedFile, schema: Mapping[str, Feature]) -> tuple[li
     return entries, fault
 
 
-def _entry(read: tfrecord.Read, span: Span, schema: Mapping[str, Feature]) -> Json:
+def _entry(read: tfrecord.Read, span: ByteRange, schema: Mapping[str, Feature]) -> Json:
     """A record's steps, its metadata, and each text as stretches of equal values."""
     try:
         found = {name: values for name, values in tfrecord.features(read, span).items() if name in schema}
@@ -96,7 +96,7 @@ def _steps(read: tfrecord.Read, values: tfrecord.Values, feature: Feature) -> in
 def _texts(read: tfrecord.Read, values: tfrecord.Values) -> Iterator[str]:
     whole = read(values.span.size, values.span.start)
     spans = tfrecord.blobs(
-        lambda size, start: whole[start : start + size], values._replace(span=Span(0, len(whole)))
+        lambda size, start: whole[start : start + size], values._replace(span=ByteRange(0, len(whole)))
     )
     return (whole[start:stop].decode(errors="replace") for start, stop in spans)
 

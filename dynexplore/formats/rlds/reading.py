@@ -22,7 +22,7 @@ from dynexplore.formats.rlds.indexing import index_of, is_indexed
 from dynexplore.formats.rlds.records import Record, RecordLocation
 from dynexplore.formats.rlds.schema import STEPS, Feature, read_schema
 from dynexplore.io import files
-from dynexplore.io.tfrecord import Span
+from dynexplore.io.tfrecord import ByteRange
 
 INFO, FEATURES = MARKERS = "dataset_info.json", "features.json"
 TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
@@ -78,7 +78,7 @@ def read(opened: Path) -> Listing:
                     said = f"left out: record {number:,} of {path.name} is damaged: {entry['fault']}"
                     problems.append(Problem(id, said, 1, is_damage=True))
                 else:
-                    record = Record(file, number, Span(*entry["span"]), entry["steps"])
+                    record = Record(file, number, ByteRange(*entry["span"]), entry["steps"])
                     episodes.append(_episode(id, _our_split(split), record, entry["metadata"], schema))
                     texts.append(entry["texts"])
             if fault or len(entries) != declared:

@@ -15,13 +15,13 @@ from dynexplore.errors import DatasetChangedError, DatasetError
 from dynexplore.formats._shared.locations import decode_image
 from dynexplore.formats.rlds.schema import Feature
 from dynexplore.io import files, tfrecord
-from dynexplore.io.tfrecord import Span, Values
+from dynexplore.io.tfrecord import ByteRange, Values
 
 
 class Record:
     """Record ``number`` of a file, with ``steps`` steps. Its checksum is checked when it is first read."""
 
-    def __init__(self, file: files.WatchedFile, number: int, span: Span, steps: int) -> None:
+    def __init__(self, file: files.WatchedFile, number: int, span: ByteRange, steps: int) -> None:
         self.file, self.number, self.span, self.steps = file, number, span, steps
         self._features: dict[str, Values] | None = None
         self._blobs: dict[str, NDArray[np.int64]] = {}

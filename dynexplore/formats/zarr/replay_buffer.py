@@ -12,7 +12,7 @@ from dynexplore._base.wording import count, some
 from dynexplore.data.catalog import Field, Problem
 from dynexplore.errors import DatasetError
 from dynexplore.formats._shared.locations import Lost
-from dynexplore.formats._shared.videos import Timing, VideoLocation
+from dynexplore.formats._shared.videos import FrameTimes, VideoLocation
 from dynexplore.formats.assembly import (
     check_episode_count,
     cut_episodes,
@@ -138,7 +138,9 @@ def _attach_videos(folder: Path, listing: Listing) -> None:
                     f"its video {path} is missing." if isinstance(error, FileNotFoundError) else str(error),
                 )
             else:
-                timing = Timing(np.arange(episode.length, dtype=float) * period, period) if period else None
+                timing = (
+                    FrameTimes(np.arange(episode.length, dtype=float) * period, period) if period else None
+                )
                 shape = episode.length, codec.height, codec.width, 3
                 episode.arrays[name] = Array(
                     shape, np.dtype(np.uint8), VideoLocation(video, decoders, timing)

@@ -18,7 +18,7 @@ Path = tuple[str | int, ...]  # Such as ("poses", 0, "position", "x").
 ALL: tuple[Path, ...] = ((),)
 
 
-class Column(NamedTuple):
+class MemberColumn(NamedTuple):
     """Message n has ``counts[n]`` values from byte ``starts[n]`` on. That is 0 where it lacks the member.
 
     Attributes:
@@ -50,15 +50,15 @@ class Column(NamedTuple):
         return self.padded(1)[:, 0]
 
 
-class Columns(NamedTuple):
+class MemberColumns(NamedTuple):
     """The members that were asked for, in the order of the schema, and which messages do not follow it."""
 
-    members: dict[Path, Column]
+    members: dict[Path, MemberColumn]
     is_broken: NDArray[np.bool_]
 
 
-class Decoder(Protocol):
-    def decode(self, batch: Batch, wanted: Collection[Path], *, is_cut: bool = False) -> Columns:
+class MessageDecoder(Protocol):
+    def decode(self, batch: Batch, wanted: Collection[Path], *, is_cut: bool = False) -> MemberColumns:
         """All numbers and texts at or under the ``wanted`` paths. Bytes after a message's last member are ignored.
 
         Args:

@@ -11,7 +11,14 @@ from mcap.exceptions import McapError
 
 from dynexplore._base import extras
 from dynexplore.errors import DatasetError
-from dynexplore.formats.bags.decoders.columns import MAX_DEPTH, Column, Columns, Path, Wanted, check_members
+from dynexplore.formats.bags.decoders.columns import (
+    MAX_DEPTH,
+    MemberColumn,
+    MemberColumns,
+    Path,
+    Wanted,
+    check_members,
+)
 from dynexplore.formats.bags.files.index import Batch, Schema
 
 # By protobuf's number of each C++ type. An enum is its number.
@@ -31,7 +38,7 @@ class _ObjectDecoder:
     def members(self, value: Any) -> Iterator[Member]:
         raise NotImplementedError
 
-    def decode(self, batch: Batch, wanted: Collection[Path], *, is_cut: bool = False) -> Columns:
+    def decode(self, batch: Batch, wanted: Collection[Path], *, is_cut: bool = False) -> MemberColumns:
         found: dict[Path, dict[int, tuple[Any, str | None]]] = defaultdict(dict)
         is_broken, asked = np.zeros(len(batch.rows), bool), Wanted(wanted)
         for number, content in enumerate(batch.contents()):
@@ -43,7 +50,7 @@ class _ObjectDecoder:
             for path, value, dtype in self._leaves(message, (), None, asked):
                 found[path][number] = value, dtype
                 check_members(len(found), len(batch.rows))
-        return Columns({path: _column(own, is_broken) for path, own in found.items()}, is_broken)
+        return MemberColumns({path: _column(own, is_broken) for path, own in found.items()}, is_broken)
 
     def _leaves(self, value: Any, path: Path, dtype: str | None, wanted: Wanted) -> Iterator[Any]:
         if len(path) > MAX_DEPTH:
@@ -101,7 +108,7 @@ def _are_numbers(values: list[Any]) -> bool:
     return all(own is None or isinstance(own, int | float) for own in values)
 
 
-def _column(found: dict[int, tuple[Any, str | None]], is_broken: Any) -> Column:
+def _column(found: dict[int, tuple[Any, str | None]], is_broken: Any) -> MemberColumn:
     """The first message decides what the member is. One in which it is something else is broken."""
     first, dtype = next(iter(found.values()))
     kind, values, counts = _kind(first), list[Any](), np.zeros(len(is_broken), np.int64)
@@ -118,7 +125,9 @@ def _column(found: dict[int, tuple[Any, str | None]], is_broken: Any) -> Column:
     else:
         numbers = [number for own in values for number in own]
         flat = np.array(numbers, dtype or _json_dtype(numbers))
-    return Column(kind, flat.dtype, flat.view(np.uint8), (np.cumsum(counts) - counts) * flat.itemsize, counts)
+    return MemberColumn(
+        kind, flat.dtype, flat.view(np.uint8), (np.cumsum(counts) - counts) * flat.itemsize, counts
+    )
 
 
 def _kind(value: Any) -> str:

@@ -11,7 +11,14 @@ from rosbags.typesys.msg import normalize_msgtype
 
 from dynexplore.data.slots import Indices
 from dynexplore.errors import DatasetError
-from dynexplore.formats.bags.decoders.columns import MAX_DEPTH, Column, Columns, Path, Wanted, check_members
+from dynexplore.formats.bags.decoders.columns import (
+    MAX_DEPTH,
+    MemberColumn,
+    MemberColumns,
+    Path,
+    Wanted,
+    check_members,
+)
 from dynexplore.formats.bags.files.index import Batch, Schema, numbers_at
 
 MAX_DEFINITION_BYTES = 1 << 20
@@ -41,13 +48,13 @@ class RosDecoder:
         self._root = self._struct(normalize_msgtype(schema.type), 0)
         del self._types, self._nodes
 
-    def decode(self, batch: Batch, wanted: Collection[Path], *, is_cut: bool = False) -> Columns:
+    def decode(self, batch: Batch, wanted: Collection[Path], *, is_cut: bool = False) -> MemberColumns:
         walk = _Walk(batch, Wanted(wanted), self._is_cdr, is_cut)
         members = list(self._root.items())
         while members and not walk.wanted.touches((members[-1][0],)):
             members.pop()
         walk.over(dict(members), (), np.arange(len(batch.rows)), walk.origins)
-        return Columns(walk.found, walk.is_broken)
+        return MemberColumns(walk.found, walk.is_broken)
 
     def _struct(self, name: str, depth: int) -> dict[str, Any]:
         if depth > MAX_DEPTH:
@@ -78,7 +85,7 @@ class _Walk:
     """``rows`` are messages of the batch, and ``at`` has the byte that each of them has come to."""
 
     def __init__(self, batch: Batch, wanted: Wanted, is_cdr: bool, is_cut: bool) -> None:
-        self.wanted, self.found = wanted, dict[Path, Column]()
+        self.wanted, self.found = wanted, dict[Path, MemberColumn]()
         self._buffer, self._is_cdr, self._is_cut, self._visited = batch.buffer, is_cdr, is_cut, 0
         self.origins, self._ends = batch.starts + CDR_HEADER * is_cdr, batch.starts + batch.sizes
         self.is_broken, self._order = np.zeros(len(batch.rows), bool), "<"
@@ -137,7 +144,7 @@ class _Walk:
             counts = np.minimum(counts, np.maximum(self._ends[rows] - at, 0) // dtype.itemsize)
         starts, all_counts = np.zeros((2, len(self._ends)), np.int64)
         starts[rows], all_counts[rows] = at, counts
-        self.found[path] = Column(
+        self.found[path] = MemberColumn(
             kind, np.dtype(self._order + dtype.str[1:]), self._buffer, starts, all_counts
         )
         return after

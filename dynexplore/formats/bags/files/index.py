@@ -76,7 +76,7 @@ class MessageFile(Protocol):
 
 
 @dataclass
-class Index:
+class FileIndex:
     """One file. ``losses`` say what is missing from it."""
 
     file: MessageFile

@@ -20,7 +20,7 @@ from dynexplore.formats.bags.files.index import (
     BATCH_BYTES,
     Bytes,
     Channel,
-    Index,
+    FileIndex,
     Messages,
     Schema,
     new_messages,
@@ -46,7 +46,7 @@ _MESSAGE = np.dtype(
 _MALFORMED = (McapError, EOFError, ValueError, OverflowError, struct.error)
 
 
-def read_index(file: files.WatchedFile) -> Index:
+def read_index(file: files.WatchedFile) -> FileIndex:
     with file.open() as stream:
         found = _Contents(file, stream)
         try:
@@ -71,7 +71,7 @@ class _Contents:
         self._metadata: dict[str, Any] = {}
         self._losses: list[str] = []
 
-    def index(self) -> Index:
+    def index(self) -> FileIndex:
         channels = {}
         for number, channel in self._channels.items():
             schema = self._schemas.get(channel.schema_id)
@@ -80,7 +80,7 @@ class _Contents:
             channels[number] = Channel(channel.topic, Schema(name, channel.message_encoding, *described))
         messages = with_sizes(np.concatenate(self._messages), self._chunks, self._file)
         file = ChunkedFile(self._file, self._chunks, _unframe)
-        return Index(file, channels, messages, self._losses, self._metadata)
+        return FileIndex(file, channels, messages, self._losses, self._metadata)
 
     def read_summary(self) -> bool:
         """Whether the file has a summary that tells of every message. If not, nothing is noted."""

@@ -19,7 +19,7 @@ from dynexplore.errors import DatasetChangedError, DatasetError
 from dynexplore.formats.assembly import dig
 from dynexplore.formats.bags import finding
 from dynexplore.formats.bags.files import mcap_file, ros1_file, sqlite_file
-from dynexplore.formats.bags.files.index import WHOLE, Batch, Damage, Index, MessageFile, Messages, Schema
+from dynexplore.formats.bags.files.index import WHOLE, Batch, Damage, FileIndex, MessageFile, Messages, Schema
 from dynexplore.io import files
 
 MAX_METADATA_BYTES = 16 << 20
@@ -115,7 +115,7 @@ def _listed_files(found: finding.Found, written: Sequence[str], losses: list[str
     return listed or found.files
 
 
-def _read_index(path: Path) -> Index:
+def _read_index(path: Path) -> FileIndex:
     if path.suffix == ".zstd":
         raise DatasetError(
             f"{path} is compressed as a whole, so it cannot be read in place. Run `zstd -d` on it."
@@ -160,7 +160,7 @@ def _without_topics(text: bytes) -> Any:
     return YAML(typ="safe").load(b"\n".join(lines))
 
 
-def _topics(indexes: Sequence[Index], losses: list[str]) -> dict[str, Topic]:
+def _topics(indexes: Sequence[FileIndex], losses: list[str]) -> dict[str, Topic]:
     """A topic has a channel for each publisher, and in each file."""
     parts: dict[str, dict[Schema, list[Messages]]] = defaultdict(lambda: defaultdict(list))
     for number, index in enumerate(indexes):

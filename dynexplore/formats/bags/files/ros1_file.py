@@ -21,7 +21,7 @@ from dynexplore.formats.bags.files.chunks import (
 from dynexplore.formats.bags.files.index import (
     Bytes,
     Channel,
-    Index,
+    FileIndex,
     Messages,
     Schema,
     new_messages,
@@ -56,7 +56,7 @@ class _Record(NamedTuple):
         return int.from_bytes(self.header[name], "little")
 
 
-def read_index(file: files.WatchedFile) -> Index:
+def read_index(file: files.WatchedFile) -> FileIndex:
     with file.open() as stream:
         if (head := files.read_at(stream, len(MAGIC), 0)) != MAGIC:
             raise DatasetError(f"{file.path} starts with {head!r}, and only bags of version 2.0 are read.")
@@ -95,7 +95,7 @@ class _Contents:
     def read(self, size: int, offset: int) -> bytes:
         return read_exactly(self._stream, size, offset, self._file.size)
 
-    def index(self) -> Index:
+    def index(self) -> FileIndex:
         seconds, rest, offsets = (
             np.frombuffer(b"".join(self._entries), "<u4").reshape(-1, 3).T.astype(np.int64)
         )
@@ -107,7 +107,7 @@ class _Contents:
             chunk=chunks.repeat(counts),
         )
         file = ChunkedFile(self._file, self._chunks, _unframe)
-        return Index(file, self._channels, with_sizes(messages, self._chunks, self._file), self._losses)
+        return FileIndex(file, self._channels, with_sizes(messages, self._chunks, self._file), self._losses)
 
     def read_own_index(self, first: _Record) -> None:
         """The file ends with its connections and the places of its chunks. Each chunk is followed by its messages'."""

@@ -15,7 +15,7 @@ from dynexplore.formats.bags.files.index import (
     Batch,
     Channel,
     Damage,
-    Index,
+    FileIndex,
     Messages,
     Schema,
     new_messages,
@@ -29,7 +29,7 @@ HEAD_FROM = (
 )  # Bytes of a message. A shorter one is fetched whole, even if only its beginning is needed.
 
 
-def read_index(file: files.WatchedFile) -> Index:
+def read_index(file: files.WatchedFile) -> FileIndex:
     rows, losses = list[Any](), []
     with _connected(file) as database:
         definitions = {}
@@ -58,7 +58,7 @@ def read_index(file: files.WatchedFile) -> Index:
     except (TypeError, ValueError) as error:
         raise DatasetError(f"{file.path} is damaged: a message's topic or time is no number.") from error
     messages = new_messages(log_time=times, channel=channel, offset=ids, size=sizes)
-    return Index(SqliteFile(file), channels, messages, losses)
+    return FileIndex(SqliteFile(file), channels, messages, losses)
 
 
 class SqliteFile:
