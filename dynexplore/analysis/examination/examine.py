@@ -11,7 +11,13 @@ from numpy.typing import NDArray
 
 from dynexplore._base.pool import Pool, default_threads
 from dynexplore.analysis.examination.columns import Rows, bin_means, complete, quietly
-from dynexplore.analysis.examination.films import Film, examined_bytes, examined_steps, liveliest, read_film
+from dynexplore.analysis.examination.films import (
+    CameraSummary,
+    examined_bytes,
+    examined_steps,
+    liveliest,
+    read_film,
+)
 from dynexplore.analysis.examination.motion import Motion, Summary, read_rows, summarise
 from dynexplore.analysis.examination.pairs import Pairs, Response
 from dynexplore.analysis.examination.timing import row_repeats
@@ -46,7 +52,7 @@ class Examined:
     repeats: float
     has_nonfinite: bool = False
     flips: Sequence[tuple[str, Flip]] = ()
-    films: Mapping[str, Film] = field(default_factory=dict)
+    films: Mapping[str, CameraSummary] = field(default_factory=dict)
     damage: Mapping[str | None, str] = field(default_factory=dict)
     measures: Mapping[str, Any] = field(default_factory=dict)
 
@@ -126,7 +132,7 @@ class Examination:
         shape = len(self.each), len(Response._fields), len(self.pairs.pairs)
         self.response = Response(*np.reshape([own.response for own in self.each], shape).swapaxes(0, 1))
 
-    def films(self, camera: str) -> dict[int, Film]:
+    def films(self, camera: str) -> dict[int, CameraSummary]:
         """By position."""
         return {position: own.films[camera] for position, own in enumerate(self.each) if camera in own.films}
 

@@ -28,7 +28,7 @@ Thumbnails = NDArray[np.float32]
 
 
 @dataclass(frozen=True)
-class Film:
+class CameraSummary:
     """What is kept of the examined ``steps`` of one camera.
 
     Attributes:
@@ -91,7 +91,7 @@ def liveliest(posture: Rows, steps: int) -> range:
     return range(start, start + steps)
 
 
-def read_film(motion: Motion, id: str, camera: str, steps: range, rows: Rows, usable: Mask) -> Film:
+def read_film(motion: Motion, id: str, camera: str, steps: range, rows: Rows, usable: Mask) -> CameraSummary:
     """``rows`` and ``usable`` are of the whole trajectory."""
     data, length = motion.data, len(usable)
     tolerance = CODEC_LEVELS if data.fields[camera].dtype == np.uint8 else 0
@@ -117,7 +117,7 @@ def read_film(motion: Motion, id: str, camera: str, steps: range, rows: Rows, us
     )
     grey = greyed(frames)
     shown = counts if counts.any() else slice(None)
-    film = Film(
+    film = CameraSummary(
         steps,
         blank & counts,
         _frozen(frames, blank, tolerance, motion, rows) & counts,
@@ -136,7 +136,7 @@ def read_film(motion: Motion, id: str, camera: str, steps: range, rows: Rows, us
     return dataclasses.replace(film, delays=delay_fits(motion.posture(rows), grey))
 
 
-def stale_steps(film: Film, before: Film, is_bytes: bool) -> int:
+def stale_steps(film: CameraSummary, before: CameraSummary, is_bytes: bool) -> int:
     """How many first frames are the last of the trajectory before."""
     steps, first = film.opening or (0, film.last)
     return steps if _distance(first, before.last) <= CODEC_LEVELS * is_bytes else 0

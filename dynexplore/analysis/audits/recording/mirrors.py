@@ -14,7 +14,7 @@ from dynexplore.analysis.audits.recording.groups import Positions, differ_in_tas
 from dynexplore.analysis.audits.report import Finding
 from dynexplore.analysis.examination.columns import Mask, Rows, evenly, median
 from dynexplore.analysis.examination.examine import Examination
-from dynexplore.analysis.examination.films import Film, greyed
+from dynexplore.analysis.examination.films import CameraSummary, greyed
 from dynexplore.analysis.examination.neighbours import squared_distances
 from dynexplore.data.catalog import bare_name
 
@@ -51,7 +51,7 @@ def exchanged_pictures(exam: Examination, notes: list[str]) -> Iterator[Finding]
 
 
 def _swapped(
-    exam: Examination, first: str, second: str, films: dict[str, dict[int, Film]]
+    exam: Examination, first: str, second: str, films: dict[str, dict[int, CameraSummary]]
 ) -> Iterator[tuple[Finding, Positions]]:
     positions = np.array(sorted(films[first].keys() & films[second].keys()), np.int64)
     if len(positions) < MIN_TRAJECTORIES:
@@ -74,7 +74,7 @@ def _swapped(
         yield finding, wrong
 
 
-def _reversed_colours(exam: Examination, camera: str, films: dict[int, Film]) -> Iterator[Finding]:
+def _reversed_colours(exam: Examination, camera: str, films: dict[int, CameraSummary]) -> Iterator[Finding]:
     positions, looks = np.array(list(films), np.int64), np.array([film.look for film in films.values()])
     if len(positions) < MIN_TRAJECTORIES or looks.shape[-1] < 3:
         return
@@ -141,7 +141,7 @@ def _sides(stored: Rows, changed_back: Rows) -> Mask:
     return np.asarray(sides[nearest] ^ is_crossed[np.arange(len(stored)), nearest])
 
 
-def _appearance(film: Film) -> Rows:
+def _appearance(film: CameraSummary) -> Rows:
     """What the camera shows and where that moves, whatever the lighting."""
     look = (film.look - film.look.mean()) / film.look.std()
     activity = film.activity / np.sqrt(np.square(film.activity).mean())
