@@ -1,8 +1,9 @@
 """The explorer.
 
-It runs in JupyterLab in headless Chromium, on the same cores as its kernel. A time runs from the key press to the
-first display frame with the new content, and is a median. The next trajectory of the list is drawn ahead, while you
-look at this one. The videos are AV1 at 30 frames a second.
+It runs in JupyterLab in headless Chromium, which decodes in software on the same cores as its kernel. A time runs from
+the key press to the first display frame with the new content, and is a median. "Any other trajectory" is one
+that was not sent ahead. The videos are AV1 at 30 frames a second. Memory is the resident size of the kernel, and the
+proportional size of all the browser's processes.
 """
 
 import json
@@ -13,32 +14,56 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 import dynexplore as dx
-from benchmarks.measure import Row, at_least, within
+from benchmarks.measure import Row, at_least, megabytes, within
 from benchmarks.workloads import camera_frames
-from tests.support.lab import open_tab, running_lab, settled, visible
+from tests.support.lab import Desk, open_tab, running_lab, settled
 from tests.support.lerobot import write_video
 
-# Milliseconds from a key press to the display frame after `selector` has changed and any new picture is decoded.
-PRESS = """async (plot, [key, selector]) => {
-    const part = () => plot.closest(".dx-main").querySelector(selector), before = part().outerHTML;
-    const picture = plot.querySelector("img"), source = picture.src, start = performance.now();
-    plot.dispatchEvent(new KeyboardEvent("keydown", {key}));
-    while (part().outerHTML === before) await new Promise((done) => setTimeout(done));
-    if (picture.src !== source) await picture.decode();
+CAMERAS = ("top", "left", "right")
+TRAJECTORIES = "explorer.open_tab('Trajectories')"
+SENT = "explorer.state.measuring.wait(); explorer.window.sender.wait()"
+# What is on show, as a text that changes once it is new and complete. It is null until then.
+SHOWN = {
+    "cursor": "root.querySelector('.dx-plot').dataset.step",
+    "plot": "root.querySelector('.dx-absent') ? null : root.querySelector('.dx-title > b').textContent",
+    "masks": "root.querySelector('.dx-masks').innerHTML",
+    "pictures": "root.querySelector('.dx-late, .dx-absent') ? null : root.querySelector('.dx-title > b').textContent",
+    "playing": """[...root.querySelectorAll('.dx-camera')].every((own) => own.querySelector('video')?.paused === false)
+        && !root.querySelector('.dx-late') ? root.querySelector('.dx-title > b').textContent : null""",
+}
+# Milliseconds from some keys to the display frame after what is on show has changed.
+PRESS = """async (root, keys) => {
+    const shown = () => %s, before = shown(), start = performance.now();
+    for (const key of keys) root.dispatchEvent(new KeyboardEvent("keydown", {key, bubbles: true}));
+    await null;
+    while ([null, before].includes(shown())) await new Promise((done) => setTimeout(done));
     await new Promise(requestAnimationFrame);
     return performance.now() - start;
 }"""
-# The different frames that are shown in each second of playback.
-PLAY = """async (button) => {
-    const caption = document.querySelector(".dx-caption [data-step]"), times = [];
-    new MutationObserver(() => times.push(performance.now())).observe(caption, {attributeFilter: ["data-step"]});
+# Plays to the end. Gives the frames a second of the camera that showed the fewest, and the seconds that it all took.
+PLAY = """async (root) => {
+    const times = [...root.querySelectorAll("video")].map((video) => {
+        const own = [];
+        function watch(now, {presentedFrames}) {
+            own.push([now, presentedFrames]);
+            video.requestVideoFrameCallback(watch);
+        }
+        video.requestVideoFrameCallback(watch);
+        return own;
+    });
+    const button = root.querySelector(".dx-play"), start = performance.now();
     button.click();
-    while (button.textContent !== "Play") await new Promise((done) => setTimeout(done, 200));
-    return (times.length - 1) / (times.at(-1) - times[0]) * 1000;
+    await null;
+    while (button.textContent !== "Play" || root.querySelector(".dx-late")) {
+        await new Promise((done) => setTimeout(done, 20));
+    }
+    const rates = times.map((own) => (1000 * (own.at(-1)[1] - own[0][1])) / (own.at(-1)[0] - own[0][0]));
+    return [Math.min(...rates), (performance.now() - start) / 1000];
 }"""
 
 
@@ -58,10 +83,10 @@ def write(root: Path, trajectories: int, steps: int, per_shard: int = 64) -> Pat
     return root
 
 
-def write_films(root: Path) -> Path:
-    """Ten seconds of two 480 x 640 cameras as LeRobot video, in its writer's default codec and key frames."""
-    cameras, steps = ("top", "wrist"), np.arange(300)
-    features = {name: {"dtype": "video", "shape": [480, 640, 3]} for name in cameras}
+def write_films(root: Path, episodes: int, length: int) -> Path:
+    """Three 480 x 640 cameras as LeRobot video, in its writer's default codec. All episodes share their bytes."""
+    steps = np.arange(length)
+    features = {name: {"dtype": "video", "shape": [480, 640, 3]} for name in CAMERAS}
     features |= {
         "action": {"dtype": "float32", "shape": [1]},
         "episode_index": {"dtype": "int64", "shape": [1]},
@@ -70,71 +95,113 @@ def write_films(root: Path) -> Path:
         "data_path": "data/{episode_index}.parquet",
         "video_path": "videos/{video_key}/{episode_index}.mp4",
     }
-    for folder in ("meta", "data"):
+    for folder in ("meta", "data", *(f"videos/{name}" for name in CAMERAS)):
         (root / folder).mkdir(parents=True)
     (root / "meta/info.json").write_text(json.dumps({"fps": 30, "features": features, **paths}))
-    (root / "meta/episodes.jsonl").write_text(json.dumps({"episode_index": 0, "length": len(steps)}))
-    pq.write_table(
-        pa.table({"action": np.sin(steps / 20, dtype="f4"), "episode_index": 0 * steps}),
-        root / "data/0.parquet",
-    )
-    for seed, name in enumerate(cameras):
-        frames = camera_frames(seed, len(steps), 480, 640)
-        write_video(
-            root / f"videos/{name}/0.mp4", frames, "libsvtav1", {"g": "2", "crf": "30", "preset": "12"}, 30
+    lines = (json.dumps({"episode_index": number, "length": length}) for number in range(episodes))
+    (root / "meta/episodes.jsonl").write_text("\n".join(lines))
+    options = {"g": "2", "crf": "30", "preset": "12"}
+    write_video(video := root / "video.mp4", camera_frames(0, length, 480, 640), "libsvtav1", options, 30)
+    for number in range(episodes):
+        table = pa.table(
+            {"action": np.sin(steps / 20 + number, dtype="f4"), "episode_index": 0 * steps + number}
         )
+        pq.write_table(table, root / f"data/{number}.parquet")
+        for name in CAMERAS:
+            (root / f"videos/{name}/{number}.mp4").hardlink_to(video)
     return root
 
 
-def median_seconds(page: Any, keys: list[str], selector: str) -> float:
+def median_seconds(page: Any, presses: list[list[str]], shown: str, pause_ms: int = 300) -> float:
     settled(page)
-    page.wait_for_timeout(3000)
     times = []
-    for key in keys:
-        times.append(visible(page, ".dx-plot").evaluate(PRESS, [key, selector]))
-        page.wait_for_timeout(300)
+    for keys in presses:
+        page.wait_for_timeout(pause_ms)
+        times.append(page.locator(".dx").evaluate(PRESS % SHOWN[shown], keys))
     return statistics.median(times) / 1000
 
 
-def run(folder: Path) -> Iterator[Row]:
-    many, films = write(folder / "many", 100_000, 20, per_shard=1000), write_films(folder / "films")
-    usual, long = write(folder / "usual", 20, 500), write(folder / "long", 9, 10**6)
-    steps, down, up = ["ArrowRight"] * 40, ["ArrowDown"] * 15, ["ArrowUp"] * 15
-    opening = (
-        "import dynexplore as dx; explorer = dx.explore({!r}); explorer.open_tab('Trajectories'); explorer"
+def open_review(desk: Desk, data: Path) -> Any:
+    """Once the background's measuring is over, as it is for most of a long review."""
+    page = desk.explore(repr(str(data)), "if 'explorer' in globals(): explorer.close()", TRAJECTORIES)
+    page.set_viewport_size({"width": 1366, "height": 768})
+    desk.ask("None", SENT)
+    page.locator(".dx").evaluate("(root) => root.scrollIntoView()")
+    page.locator(".dx-facts > b").click()
+    return page
+
+
+def signals(desk: Desk, folder: Path) -> Iterator[Row]:
+    page = open_review(desk, write(folder / "usual", 800, 500))
+    steps, far = [["ArrowRight"]] * 30, [["PageDown"] * 4] * 15
+    yield within("Moving the cursor, with its values", median_seconds(page, steps, "cursor", 100), 0.017)
+    yield within("Going to the next trajectory", median_seconds(page, [["ArrowDown"]] * 15, "plot"), 0.08)
+    yield within("Going to any other trajectory", median_seconds(page, far, "plot", 600), 0.08)
+    open_tab(page, "Masks")
+    yield within("Showing the masks of another sample", median_seconds(page, steps, "masks", 100), 0.03)
+    page = open_review(desk, write(folder / "long", 9, 10**6))
+    desk.ask("None", "explorer.tab.budget = 0; explorer.step = 1; explorer.step = 0")
+    yield within(
+        "Going to a trajectory of a million steps", median_seconds(page, [["ArrowDown"]] * 8, "plot"), 1
     )
-    with running_lab(folder) as lab:
-        with lab.notebook(opening.format(str(usual))) as page:
-            yield within(
-                "Moving the cursor, with its values", median_seconds(page, steps, ".dx-cursor"), 0.016
-            )
-            yield within("Going to the next trajectory", median_seconds(page, down, ".dx-picture"), 0.08)
-            # Only the last few pictures are kept, so most of these are drawn when they are asked for.
-            yield within("Going to any other trajectory", median_seconds(page, up, ".dx-picture"), 0.08)
-            open_tab(page, "Masks")
-            visible(page, ".dx-masks table").wait_for()
-            yield within(
-                "Showing the masks of another sample", median_seconds(page, steps, ".dx-masks"), 0.03
-            )
-        with lab.notebook(opening.format(str(long))) as page:
-            yield within(
-                "Going to a trajectory of a million steps",
-                median_seconds(page, down[:8], ".dx-picture"),
-                1,
-            )
-        with lab.notebook(opening.format(str(films))) as page:
-            settled(page)
-            page.wait_for_timeout(5000)
-            yield at_least(
-                "Playing two 480 × 640 videos, in frames a second",
-                page.locator(".dx-play").evaluate(PLAY),
-                29.5,
-            )
-        with lab.notebook(
-            "from dynexplore import explore, OverviewTab; print('imported')", f"explore({str(many)!r})"
-        ) as page:
-            page.get_by_text("imported", exact=True).wait_for()
-            start = time.perf_counter()
-            page.keyboard.press("Shift+Enter")
-            page.locator(".dx-band-plot img[src]").wait_for()
-            yield within("Opening the overview of 100,000 trajectories", time.perf_counter() - start, 2)
+
+
+def playback(desk: Desk, folder: Path) -> Iterator[Row]:
+    page = open_review(desk, write_films(folder / "films", 2, 300))
+    with desk.busy(folder):
+        page.locator(".dx").evaluate("(root) => root.scrollIntoView()")
+        rate, _ = page.locator(".dx").evaluate(PLAY)
+        yield at_least("Playing three 480 × 640 videos while a cell runs, in frames a second", rate, 29.5)
+        page.locator(".dx-speed").select_option("4")
+        page.keyboard.press("Home")
+        page.wait_for_timeout(500)
+        yield within(
+            "Playing ten seconds of them at 4×, to the last picture",
+            page.locator(".dx").evaluate(PLAY)[1],
+            2.75,
+        )
+        page.locator(".dx-speed").select_option("1")
+
+
+def review(desk: Desk, folder: Path) -> Iterator[Row]:
+    page = open_review(desk, write_films(folder / "review", 1000, 60))
+    kernel = psutil.Process(desk.ask("os.getpid()", "import os"))
+
+    def memory() -> np.ndarray:
+        browser = [own for own in psutil.Process().children(recursive=True) if "chrom" in own.name()]
+        return np.array([kernel.memory_info().rss, sum(own.memory_full_info().pss for own in browser)])
+
+    yield within(
+        "From a label key to the next three videos playing",
+        median_seconds(page, [["1"]] * 20, "playing", 1000),
+        0.1,
+    )
+    median_seconds(page, [["1"]] * 180, "playing", 0)
+    before = memory()
+    median_seconds(page, [["1"]] * 300, "playing", 0)
+    for name, growth in zip(("kernel", "browser"), (memory() - before).tolist(), strict=True):
+        yield within(
+            f"Growth of the {name}'s memory from the 200th reviewed episode to the 500th",
+            growth,
+            100e6,
+            megabytes,
+        )
+    far = [["PageDown"] * 4] * 9
+    yield within(
+        "Going to any other trajectory, up to its three pictures",
+        median_seconds(page, far, "pictures", 2000),
+        0.3,
+    )
+
+
+def run(folder: Path) -> Iterator[Row]:
+    with running_lab(folder) as lab, lab.notebook(*Desk.CELLS, run=0) as page:
+        desk = Desk(lab, page)
+        for part in (signals, playback, review):
+            yield from part(desk, folder)
+        many = write(folder / "many", 100_000, 20, per_shard=1000)
+        desk.ask("explorer.close()")
+        start = time.perf_counter()
+        desk.run(f"display(dx.explore({str(many)!r}))", 0)
+        page.locator(".dx-band-plot img[src]").wait_for()
+        yield within("Opening the overview of 100,000 trajectories", time.perf_counter() - start, 2)

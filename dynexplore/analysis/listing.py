@@ -163,6 +163,11 @@ class TrajectoryList:
         first = self.places.get(id or "", 0) // size * size
         return first, self.ids[first : first + size]
 
+    def near(self, id: str | None, reach: int) -> tuple[int, Sequence[str]]:
+        """At least ``reach`` IDs on either side of one, with the place of the first. They seldom change as it does."""
+        first = max(0, self.places.get(id or "", 0) // reach * reach - reach)
+        return first, self.ids[first : first + 3 * reach]
+
     def selected(self, cleaned: TrajectorySet) -> TrajectorySet:
         """Those of ``cleaned`` that pass the filter, in their stored order."""
         if self.filter == Filter() or len(self.ids) == len(self.data):

@@ -35,7 +35,7 @@ def frames(
     data = open_dataset(data)
     names = _checked_cameras(data, fields)
     if axes is None:
-        figure = style.Picture(320 * len(names), 280, layout="constrained")
+        figure = style.PixelFigure(320 * len(names), 280, layout="constrained")
         axes = list(figure.subplots(1, len(names), squeeze=False)[0])
     for ax, name in zip(axes, names, strict=True):
         at = step if step >= 0 else step + data.length_of(id) + extra_rows(name)
@@ -63,7 +63,7 @@ def contact_sheet(
         np.linspace(0, len(data) - 1, min(len(data), arguments.integer("limit", limit, 1))).astype(int)
     )
     lines = -(-len(places) // SHEET_COLUMNS)
-    figure = style.Picture(PAPER_WIDTH, 30 + 100 * lines, layout="constrained")
+    figure = style.PixelFigure(PAPER_WIDTH, 30 + 100 * lines, layout="constrained")
     scope = f"{len(places):,} of " if len(places) < len(data) else ""
     title = f"{bare_name(name)}, {progress:.0%} through {scope}{count(len(data), 'trajectory')}"
     figure.suptitle(shorten(title, 110), x=0.005, ha="left", weight="bold", **style.literal())

@@ -15,7 +15,7 @@ from dynexplore.plots import style
 from dynexplore.plots.signals import HUGE
 from dynexplore.plots.splits import draw_histograms
 from dynexplore.plots.stack import NARROW, Legend
-from dynexplore.plots.style import DATASET_LOOKS, Picture, Theme
+from dynexplore.plots.style import DATASET_LOOKS, PixelFigure, Theme
 
 HEIGHT, BINS = 250, 40
 
@@ -28,7 +28,7 @@ def compared_channel(
     ``channel`` is the first dataset's number. The other's channel is that of the same name, if it has names.
     """
     is_narrow = width < NARROW
-    figure = Picture(width, HEIGHT * (1 + is_narrow), theme, layout="constrained")
+    figure = PixelFigure(width, HEIGHT * (1 + is_narrow), theme, layout="constrained")
     course, spread = figure.subplots(2) if is_narrow else figure.subplots(1, 2, width_ratios=(3, 2))
     first = next(iter(datasets.values()))
     form = first.fields[first.full_name(field)]
@@ -53,7 +53,7 @@ def compared_channel(
 
 def compared_lengths(datasets: Mapping[str, TrajectorySet], *, theme: Theme, width: int) -> Figure:
     ax = style.axes_or_new(None, width, HEIGHT, theme)
-    style.dress(ax, theme, "Lengths", "steps", "share of the trajectories")
+    style.dress(ax, theme, "Lengths", "steps", "share of trajectories")
     _histograms(ax, {name: data.lengths for name, data in datasets.items()}, theme)
     return style.figure_of(ax)
 

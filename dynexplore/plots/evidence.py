@@ -28,7 +28,7 @@ def draw_evidence(
     charts, frames = finding.charts, finding.frames
     if axes is None:
         heights = [CHART_HEIGHT] * len(charts) + [FRAME_HEIGHT] * bool(frames)
-        figure = style.Picture(width, sum(heights), theme, layout="constrained")
+        figure = style.PixelFigure(width, sum(heights), theme, layout="constrained")
         grid = figure.add_gridspec(len(heights), max(1, len(frames)), height_ratios=heights)
         axes = [
             *(figure.add_subplot(grid[row, :]) for row in range(len(charts))),

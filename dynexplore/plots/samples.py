@@ -34,7 +34,7 @@ def sample(samples: Sampler, index: int) -> Figure:
     lines = -(-min(len(pictures), MAX_PICTURES) // PER_ROW)
     keys = sorted(contents.numbers, key=lambda numbers: -len(rows[numbers.group].offsets))[:MAX_KEYS]
     heights = [80 + 24 * len(rows), *[150] * lines, *[170] * len(keys)]
-    figure = style.Picture(PAPER_WIDTH, sum(heights), layout="constrained")
+    figure = style.PixelFigure(PAPER_WIDTH, sum(heights), layout="constrained")
     parts = figure.subfigures(len(heights), 1, height_ratios=heights, squeeze=False)[:, 0]
 
     title = (

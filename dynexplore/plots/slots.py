@@ -131,7 +131,7 @@ def draw_batch(
     if ax is None:
         bottom = BATCH_BOTTOM + (BATCH_LEGEND if area.is_narrow else 0)
         total = BATCH_TOP + height + bottom
-        figure = style.Picture(area.width, total, area.theme, layout="none")
+        figure = style.PixelFigure(area.width, total, area.theme, layout="none")
         width = (area.width - BATCH_LEFT - area.right) / area.width
         ax = figure.add_axes((BATCH_LEFT / area.width, bottom / total, width, height / total))
     style.dress(ax, area.theme, shorten(titles[0], (area.width - BATCH_LEFT) * 2 // 15), titles[1])

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from dynexplore._base.wording import shorten
 from dynexplore.plots import style
-from dynexplore.plots.style import Picture, Theme
+from dynexplore.plots.style import PixelFigure, Theme
 
 LEFT, RIGHT = 68, 190
 TITLE, GAP, BOTTOM = 20, 6, 54
@@ -83,7 +83,7 @@ def tops(panels: Sequence[Panel], room: int = 0) -> tuple[list[int], int]:
 def new_axes(panels: Sequence[Panel], area: Area, room: int = 0) -> list[Axes]:
     """An axes for each panel, on a new figure."""
     places, height = tops(panels, room)
-    figure = Picture(area.width, height, area.theme, layout="none")
+    figure = PixelFigure(area.width, height, area.theme, layout="none")
     x, width = LEFT / area.width, area.pixels / area.width
     return [
         figure.add_axes((x, 1 - (top + panel.height) / height, width, panel.height / height))

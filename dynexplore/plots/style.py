@@ -107,7 +107,7 @@ class Target(NamedTuple):
     steps: NDArray[Any]
 
 
-class Picture(Figure):
+class PixelFigure(Figure):
     """A Figure that shows itself in a notebook without pyplot. Sizes are in CSS pixels."""
 
     def __init__(self, width: float, height: float, theme: Theme = LIGHT, **options: Any) -> None:
@@ -159,7 +159,7 @@ def literal(theme: Theme = LIGHT, size: float = FONT_SIZE) -> dict[str, Any]:
 
 
 def axes_or_new(ax: Axes | None, width: float, height: float, theme: Theme = LIGHT) -> Axes:
-    return ax or Picture(width, height, theme, layout="constrained").add_subplot()
+    return ax or PixelFigure(width, height, theme, layout="constrained").add_subplot()
 
 
 def figure_of(ax: Axes) -> Figure:

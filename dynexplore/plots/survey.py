@@ -19,7 +19,7 @@ from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.plots import style
 from dynexplore.plots.signals import HUGE
 from dynexplore.plots.stack import Legend
-from dynexplore.plots.style import LIGHT, SPLIT_LOOKS, Picture, Target, Theme
+from dynexplore.plots.style import LIGHT, SPLIT_LOOKS, PixelFigure, Target, Theme
 
 OUTLIER_COLOURS = (style.RED, style.ORANGE, style.PINK, style.GREEN, style.SAND)
 
@@ -149,5 +149,5 @@ def _legend_below(ax: Axes, entries: Legend, theme: Theme) -> None:
 
 
 def _add_target(ax: Axes, id: str, points: NDArray[Any], steps: NDArray[Any]) -> None:
-    if isinstance(figure := style.figure_of(ax), Picture):
+    if isinstance(figure := style.figure_of(ax), PixelFigure):
         figure.targets.append(Target(ax, id, points, steps))

@@ -69,8 +69,10 @@ def test_decisions_at_full_speed_with_the_kernel_idle_busy_and_restarted_equal_t
     with desk.busy(tmp_path):
         data = review_four(page, data.label("e11", verdict="bad"), 8)
         desk.restart()
+    press_at_once(page, "PageUp", "2")  # Not even a kernel that has gone loses one.
+    data = data.label("e0", verdict="bad")
     desk.explore(repr(str(tmp_path / "while busy.json")), after=TRAJECTORIES)
-    expect(page.locator(".dx-warning")).to_contain_text("An earlier explorer left 6 unsaved decisions")
+    expect(page.locator(".dx-warning")).to_contain_text("An earlier explorer left 7 unsaved decisions")
     page.get_by_role("button", name="Restore").click()
     page.locator("[data-action=save]").click()
     expect(page.locator(".dx-status")).to_contain_text("Saved 11 trajectories")
@@ -97,9 +99,8 @@ def test_our_keys_work_after_any_click_and_the_notebooks_still_do(desk):
     expect(page.locator(".jp-CodeCell")).to_have_count(3)
 
     page.locator(".dx-panel .dx-axes").first.click()
-    expect(page.locator(".jp-mod-dirty").first).to_be_visible()
-    page.keyboard.press("Control+s")
-    expect(page.locator(".lm-TabBar-tab.jp-mod-dirty")).to_have_count(0)
+    with page.expect_request(lambda request: request.method == "PUT" and "/api/contents/" in request.url):
+        page.keyboard.press("Control+s")
     page.keyboard.press("Shift+Enter")  # It runs the cell again, and so makes another explorer.
     expect(page.locator(".dx-warning")).to_contain_text("An earlier explorer left 4 unsaved decisions")
 

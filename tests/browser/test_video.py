@@ -28,6 +28,7 @@ def test_the_paused_frame_is_the_cursors_with_the_kernel_busy(desk, tmp_path, vi
     root = write_numbered(tmp_path / "data", [37, 70, 45], video)
     page = desk.explore(repr(str(root)), after="explorer.open_tab('Trajectories')")
     desk.ask("None", SENT)
+    assert not page.evaluate("isSecureContext")
     with desk.busy(tmp_path):
         page.keyboard.press("ArrowDown")  # It plays as it opens, from the middle of a group of frames.
         page.wait_for_function("Number(document.querySelector('.dx-camera').dataset.step) > 3")

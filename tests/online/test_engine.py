@@ -130,6 +130,19 @@ def test_sampling_during_constant_refills_never_mixes_episodes():
         list(pool.map(sample, range(2)))
 
 
+def test_a_batch_can_be_drawn_for_show_after_a_refill():
+    with engine_of(
+        lambda: map(episode, itertools.count()), episode_sample_budget=5, refill_policy="manual"
+    ) as engine:
+        explorer = dx.explore(engine, SPEC)
+        old = explorer.selection.ids
+        engine.wait_for_generation(engine.request_refill(), 60)
+        explorer.tab.batch.draw.click()
+        drawn = {words.split()[0] for words, _ in explorer.tab.batch.sample.options[1:]}
+        assert drawn and drawn.isdisjoint(old) and "no credit is left" not in text_of(explorer)
+        explorer.close()
+
+
 def test_quotas_renew_rejections_are_kept_and_the_tabs_work():
     def producer():
         context = dx.EpisodeContext(1)

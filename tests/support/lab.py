@@ -5,6 +5,7 @@ import base64
 import contextlib
 import io
 import itertools
+import json
 import os
 import re
 import shutil
@@ -22,13 +23,16 @@ from playwright.sync_api import expect, sync_playwright
 DYNEXPLORE = Path(sys.executable).with_name("dynexplore")
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
+# The browser reaches the loopback server under this name. To it that is a remote kernel over plain HTTP, and so
+# a page without the features that need HTTPS.
+HOST = "lab.test"
 PATIENCE_SECONDS = 40
 
 expect.set_options(timeout=1000 * PATIENCE_SECONDS)
 
 
 @contextlib.contextmanager
-def serving(home, *arguments, command=DYNEXPLORE, hash_seed=0):
+def serving(home, *arguments, command=DYNEXPLORE):
     """Run ``dynexplore lab`` in ``home`` with fresh Jupyter settings, and yield the address it prints."""
     settings = home / "config/lab/user-settings/@jupyterlab"
     for plugin, text in {
@@ -37,10 +41,14 @@ def serving(home, *arguments, command=DYNEXPLORE, hash_seed=0):
     }.items():
         (settings / plugin).parent.mkdir(parents=True, exist_ok=True)
         (settings / f"{plugin}.jupyterlab-settings").write_text(text)
-    (home / "config/jupyter_lab_config.json").write_text('{"LabApp": {"extension_manager": "readonly"}}')
+    config = {
+        "LabApp": {"extension_manager": "readonly"},
+        "ServerApp": {"local_hostnames": ["localhost", HOST]},
+    }
+    (home / "config/jupyter_lab_config.json").write_text(json.dumps(config))
     folders = {"JUPYTER_CONFIG_DIR": "config", "JUPYTER_DATA_DIR": "data", "IPYTHONDIR": "ipython"}
     environment = os.environ | {name: str(home / folder) for name, folder in folders.items()}
-    environment["PYTHONHASHSEED"] = str(hash_seed)
+    environment["XDG_DATA_HOME"] = str(home / "data")  # The explorer's drafts go there.
     log = home / "lab.log"
     with socket.create_server(
         ("127.0.0.1", 0)
@@ -69,7 +77,9 @@ def serving(home, *arguments, command=DYNEXPLORE, hash_seed=0):
 def chromium():
     installed = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=installed, args=QUIET)
+        yield playwright.chromium.launch(
+            executable_path=installed, args=[*QUIET, f"--host-resolver-rules=MAP {HOST} 127.0.0.1"]
+        )
 
 
 def run_cells(page, count):
@@ -83,7 +93,8 @@ def run_cells(page, count):
 class Lab:
     def __init__(self, browser, address, folder):
         self.browser, self.folder = browser, folder
-        self.origin, self.token = re.match(r"(http://[^/]+).*token=(\w+)", address).groups()
+        self._server, self.token = re.match(r"(http://[^/]+).*token=(\w+)", address).groups()
+        self.origin = self._server.replace("127.0.0.1", HOST)
         self._numbers = itertools.count()
 
     @contextlib.contextmanager
@@ -107,9 +118,9 @@ class Lab:
             run_cells(page, run)
             yield page
         finally:
-            for session in context.request.get(f"{self.origin}/api/sessions?token={self.token}").json():
+            for session in context.request.get(f"{self._server}/api/sessions?token={self.token}").json():
                 if session["path"] == f"{name}.ipynb":
-                    context.request.delete(f"{self.origin}/api/sessions/{session['id']}?token={self.token}")
+                    context.request.delete(f"{self._server}/api/sessions/{session['id']}?token={self.token}")
             context.close()
 
 

@@ -40,10 +40,10 @@ def decide(view, do, **command):
     send(view, "decide", command={"do": do, "key": str(next(_numbers)), **command})
 
 
-def click(view, words):
+def click(view, words, kinds="button|tr|th|div|figure"):
     """Click the first button, row or heading whose text starts with these words."""
     for _, attributes, content in re.findall(
-        r"(?=<(button|tr|th|div|figure)( [^>]*)>(.*?)</\1>)", markup_of(view)
+        rf"(?=<({kinds})( [^>]*)>(.*?)</\1>)", markup_of(view)
     ):
         data = {name: html.unescape(value) for name, value in re.findall(r'data-(\w+)="([^"]*)"', attributes)}
         if plain(content).startswith(words) and data.keys() & {"send", "decide", "open"}:
@@ -73,7 +73,7 @@ def films_of(view, id, codecs=("av1", "h264")):
     """By camera, the pictures that the page would show at each step, or the error that it would show."""
     parts, films = displayed(view, codecs), {}
     for camera in parts[f"scene/{id}"]["cameras"]:
-        reels = [parts[name] for *_, name in sorted(parts["reels"][camera["key"]])]
+        reels = [parts[name] for *_, name in sorted(parts[f"reels/{camera['key']}"])]
         error = next((reel["error"] for reel in reels if "error" in reel), None)
         films[camera["name"]] = error or np.concatenate([_pictures_of(reel) for reel in reels])
     return films

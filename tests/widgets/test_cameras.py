@@ -32,7 +32,7 @@ def test_a_video_that_the_browser_can_play_is_not_decoded_here(monkeypatch):
     with closing(dx.TrajectoriesTab(dx.open_dataset(ARM).select(["3", "4"]))) as tab:
         tab.state.measuring.is_possible = False
         monkeypatch.setattr(Decoder, "frame", None)
-        assert len(displayed(tab)["reels"]) == 4 and not tab.errors
+        assert sum(name.startswith("reel/") for name in displayed(tab)) == 4 and not tab.errors
 
 
 def test_the_page_holds_the_next_trajectories_within_a_budget_and_nothing_once_it_has_gone():
@@ -41,7 +41,7 @@ def test_the_page_holds_the_next_trajectories_within_a_budget_and_nothing_once_i
         tab.budget = 300_000
         for id in (0, 20, 39):
             tab.trajectory = str(id)
-            held = {int(key.split()[-1]) for key in displayed(tab)["reels"]}
+            held = {int(name.split()[-1]) for name in displayed(tab) if name.startswith("reels/")}
             assert set(range(max(0, id - 2), min(40, id + 5))) <= held and len(held) <= 11
         send(tab, "gone")
-        assert [name for name in tab.parts if name.startswith(("reel/", "scene/"))] == ["scene/39"]
+        assert [name for name in tab.parts if name.startswith(("reel", "scene/"))] == ["scene/39"]

@@ -66,7 +66,7 @@ def test_a_states_final_row_counts_and_a_click_opens_the_worst_step_and_channels
     assert cut["worst_error"]["0"] == pytest.approx(0.01)
     explorer = dx.explore(data, overlay={"q": "guess"})
     measured(explorer)
-    click(explorer, "0 ")
+    click(explorer, "0 ", "tr")
     assert explorer.step == 10 and ("states/q", 17) in explorer.tab.picker.channels.value
 
 

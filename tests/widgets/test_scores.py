@@ -28,7 +28,7 @@ def test_scores_are_plotted_sorted_opened_weighted_and_saved(store, tmp_path):
     with closing(dx.explore(data)) as explorer:
         click(explorer, "loss max")
         assert measured(explorer).index[0] == id
-        click(explorer, id)
+        click(explorer, id, "tr")
         assert (explorer.trajectory, explorer.step) == (id, step)
         assert explorer.open_tab("Gallery").moments[0][:2] == (id, step)
         decide(explorer, "exclude", id=id, steps=[int(step), int(step) + 1], reason="")

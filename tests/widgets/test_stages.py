@@ -67,9 +67,9 @@ def test_the_inverse_and_the_distribution_of_a_relative_normalised_key():
     tab = dx.MasksTab(dx.Samples(ramps(), {"u": take}, split=None))
     tab.step, tab.view.stages.spread.value = 4, True
     shown = cards(tab)
-    assert list(shown) == ["stored", "after Relative", "normalised (min_max)", "inverted"]
+    assert list(shown) == ["stored", "after Relative", "normalised (min_max)", "normalizer.invert"]
     assert (shown["stored"], shown["after Relative"]) == ("4.00 to 60.0", "-1.00 to 19.0")
-    assert float(shown["inverted"].split()[1]) < 1e-5
+    assert re.fullmatch(r"equals stored|within \de-0[6-9] of stored", shown["normalizer.invert"])
     assert spread(tab)[:, [0, 3]].tolist() == [[-1, 1], [-1, 1]] and not tab.errors
 
 

@@ -42,12 +42,9 @@ class Auditor:
 
     def report(self, data: TrajectorySet, group_by: str | None = None) -> AuditReport | None:
         """None until the button is pressed, for a large set. The tabs share the last result."""
-        fields, memo = audited_fields(data), self._tab.state.memo
+        memo = self._tab.state.memo
         self._waiting = key = data, group_by
-        size = int(data.lengths.sum()) * sum(field.row_bytes for field in fields.values())
-        is_small = size <= UNASKED_BYTES and len(data) * len(fields) <= UNASKED_ARRAYS
-        is_small = is_small and examined_bytes(data) <= UNASKED_PICTURE_BYTES
-        if (is_small and not files.is_remote(data.path)) or key == self._asked or memo.has("audit", key):
+        if memo.has("audit", key) or key == self._asked or _is_small(data):
             return memo("audit", key, lambda: audit_dataset(data, group_by=group_by, progress=self._tell))
         return None
 
@@ -56,3 +53,13 @@ class Auditor:
 
     def _tell(self, share: float) -> None:
         self._tab.window.show_work(progress("Auditing", round(share * 50) / 50))
+
+
+def _is_small(data: TrajectorySet) -> bool:
+    fields = audited_fields(data)
+    return (
+        int(data.lengths.sum()) * sum(field.row_bytes for field in fields.values()) <= UNASKED_BYTES
+        and len(data) * len(fields) <= UNASKED_ARRAYS
+        and examined_bytes(data) <= UNASKED_PICTURE_BYTES
+        and not files.is_remote(data.path)
+    )

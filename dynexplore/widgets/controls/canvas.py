@@ -13,10 +13,10 @@ class Canvas:
     """``on_click`` gets the figure, and the place as fractions from its top left."""
 
     def __init__(
-        self, tab: Tab, name: str, on_click: Callable[[style.Picture, float, float], object] | None = None
+        self, tab: Tab, name: str, on_click: Callable[[style.PixelFigure, float, float], object] | None = None
     ) -> None:
         self._tab, self._name = tab, name
-        self.figure: style.Picture | None = None
+        self.figure: style.PixelFigure | None = None
         if on_click:
             tab.handlers[name] = lambda place: self.figure and on_click(self.figure, place["x"], place["y"])
 
@@ -30,7 +30,7 @@ class Canvas:
         def png() -> bytes:
             with style.DRAWING:
                 figure = draw()
-                assert isinstance(figure, style.Picture)
+                assert isinstance(figure, style.PixelFigure)
                 self.figure = figure
                 return figure.png(screen.pixel_ratio)
 

@@ -81,7 +81,9 @@ class Filters:
         is_outdated = (listing.data, listing.dropped) != (order.data, order.dropped)
         return markup.join(
             self.clear.show() if is_filtered else None,
-            self.refresh.show() if is_outdated and (is_filtered or state.sort) else None,
+            self.refresh.show(disabled=not is_outdated)
+            if state.can_decide and (is_filtered or state.sort)
+            else None,
             self._complaint,
         )
 

@@ -57,7 +57,11 @@ class Draft:
             for line in self.path.read_bytes().splitlines():
                 with suppress(ValueError):
                     commands.append(json.loads(line))
-        return [command for command in commands if isinstance(command, dict)]
+        # A page's leftovers may repeat what its own kernel has written, before or since.
+        by_key: dict[object, Json] = {}
+        for place, command in enumerate(own for own in commands if isinstance(own, dict)):
+            by_key.setdefault(str(command.get("key", place)), command)
+        return list(by_key.values())
 
     def append(self, commands: list[Json]) -> None:
         files.make_folder(self.path.parent)

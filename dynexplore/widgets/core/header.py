@@ -32,11 +32,11 @@ def facts(state: State, engine_state: str | None) -> Markup:
         "div",
         tag("b", "engine" if engine_state else data.name, title=data.path and data.format),
         tag("span", f"{count(sizes.total(), 'trajectory')}, {count(steps, 'step')}"),
+        markup.chip(REASON_LOOKS["excluded"], f"{' and '.join(gone)} excluded") if gone else None,
         tag("span", f"{1 / data.dt:.4g} Hz" if data.dt else "rate not stored"),
         tag("span", " / ".join(f"{sizes[split]:,} {split}" for split in SPLITS), title=seed)
         if data.path
         else None,
-        markup.chip(REASON_LOOKS["excluded"], f"{' and '.join(gone)} excluded") if gone else None,
         tag("span" if engine_state == "running" else "mark", f"engine {engine_state}", css="dx-engine")
         if engine_state
         else None,

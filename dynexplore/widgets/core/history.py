@@ -123,8 +123,7 @@ class History:
     def add_leftovers(self, name: str, commands: list[Json]) -> None:
         """Complete another draft with the commands that its page kept, and its kernel never read."""
         if (draft := self.draft.sibling(name)).path != self.draft.path:
-            known = {command.get("key") for command in draft.commands()}
-            draft.append([command for command in commands if command["key"] not in known])
+            draft.append(commands)
             self._find_offers()
 
     def _write(self, command: Json) -> None:

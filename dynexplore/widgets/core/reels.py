@@ -21,7 +21,8 @@ from dynexplore.formats._shared.videos import VideoLocation
 from dynexplore.plots.cameras import thumbnail
 
 VIDEO_ROWS = 1800  # Of one reel. Going from one to the next can cost a frame, so most trajectories have one.
-STILL_ROWS = 32
+STILL_BYTES = 32 * 480 * 640 * 3  # Of one reel before it is encoded, which takes about a tenth of a second.
+MAX_STILLS = 128
 KEPT_VIDEOS = 256
 MAX_SIDE = 960
 LOSSLESS_PIXELS = 128 * 128
@@ -51,7 +52,8 @@ class Reels:
 
     def stretches(self, film: Film) -> list[tuple[int, int]]:
         """The rows of each reel."""
-        rows, size = film.rows(self._data), STILL_ROWS if self._video(film) is None else VIDEO_ROWS
+        rows, row_bytes = film.rows(self._data), self._data.fields[film.field].row_bytes
+        size = max(1, min(STILL_BYTES // row_bytes, MAX_STILLS)) if self._video(film) is None else VIDEO_ROWS
         return [(first, min(first + size, rows)) for first in range(0, rows, size)]
 
     def make(self, film: Film, first: int, stop: int) -> Json:

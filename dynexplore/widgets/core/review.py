@@ -15,7 +15,7 @@ UNDOS_AHEAD = 50  # So many it can undo without the kernel.
 
 
 def review_parts(state: State) -> Json:
-    first = max(0, state.order.places.get(state.trajectory or "", 0) // REACH * REACH - REACH)
+    first, _ = state.order.near(state.trajectory, REACH)
     history, is_measured = state.history, state.measuring.share == 1 if state.measuring.is_possible else None
     order = state.memo(
         "order part", (state.order, first, is_measured), lambda: _order(state, first, is_measured)
@@ -26,7 +26,7 @@ def review_parts(state: State) -> Json:
 
 def _order(state: State, first: int, is_measured: bool | None) -> Json:
     order, new = state.order, set(state.order.new)
-    ids = order.ids[first : first + 3 * REACH]
+    _, ids = order.near(state.trajectory, REACH)
     is_sorted_by_column = order.sort not in ("", "id", "length")
     remarks = order.rows[order.sort][first : first + len(ids)].tolist() if is_sorted_by_column else None
     measures = {} if order.measured is None else order.measured.reindex(list(ids)).to_dict("index")
@@ -56,7 +56,14 @@ def _from_measures(state: State, id: str, measures: dict[Any, Any]) -> Json:
 def _records(state: State, order: Json) -> Json:
     history, sent = state.history, {row["id"] for row in order["rows"]}
     records = [
-        [id, history.now.record(id) | {"isUnsaved": id in history.changes}]
+        [
+            id,
+            history.now.record(id)
+            | {
+                "isUnsaved": id in history.changes,
+                "unpaired": list(map(list, state.data.decisions.unpaired(id))),
+            },
+        ]
         for id in sorted(history.now.ids() | history.changes.keys())
     ]
     latest = list(itertools.islice(reversed(history.done), UNDOS_AHEAD))[::-1]

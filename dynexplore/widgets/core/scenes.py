@@ -22,9 +22,7 @@ from dynexplore.plots.stack import LEFT, Area, Panel
 from dynexplore.widgets.core import markup
 from dynexplore.widgets.core.reels import Film
 
-WHOLE_STEPS = (
-    4000  # Up to so many, the page gets every value and zooms by itself. Of more it gets an outline.
-)
+WHOLE_STEPS = 4000  # Up to so many, the page gets every value. Of more it gets an outline.
 PAGE_VALUES = 100_000  # Of each panel of a long trajectory, for the steps around the cursor.
 AROUND_AXES = 56 + 176  # The pixels of the ticks and the legend, as in style.css.
 LINE_PIXELS = 13
@@ -96,7 +94,7 @@ def signal_panel(signal: Signal, height: int, view: Viewport) -> Json:
         "height": max(height, LINE_PIXELS * min(len(signal.channels), 8)),
         "lines": [[label, *style.channel_look(number)] for number, label in enumerate(signal.labels)],
         "values": values,
-        "curve": curve(signal.values),
+        "outline": curve(signal.values) if is_long else None,
         "against": curve(signal.against[1]) if signal.against else None,
         "chunkStarts": [step for step in signal.chunk_starts if first <= step <= last][:WHOLE_STEPS],
         "notFinite": not_finite_steps(signal, first, last, WHOLE_STEPS).tolist(),
@@ -109,7 +107,7 @@ def picture_panel(panel: Panel, data: TrajectorySet, id: str, view: Viewport) ->
     pixels = max(200, view.width - AROUND_AXES)
     area = Area(first, last, data.dt, pixels + LEFT, view.theme, has_legend=False)
     with style.DRAWING:
-        figure = style.Picture(pixels, panel.height, view.theme, layout="none")
+        figure = style.PixelFigure(pixels, panel.height, view.theme, layout="none")
         ax = figure.add_axes((0, 0, 1, 1))
         panel.draw(ax, area)
         ax.set_xlim(first - 0.5, last + 0.5)
@@ -146,7 +144,8 @@ def _values(values: NDArray[Any], step: int) -> Json:
 
 def _packed(array: NDArray[Any]) -> Json:
     """Whole numbers stay whole, since a float would round a clock's nanoseconds."""
-    dtype = {"f": "float64", "u": "uint64"}.get(array.dtype.kind, "int64")
+    floats = "float64" if array.dtype.itemsize > 4 else "float32"
+    dtype = {"f": floats, "u": "uint64"}.get(array.dtype.kind, "int64")
     return {"dtype": dtype, "data": np.ascontiguousarray(array, dtype).tobytes()}
 
 

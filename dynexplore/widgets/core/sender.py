@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,9 +15,8 @@ from dynexplore.widgets.core.page import Page
 from dynexplore.widgets.core.reels import Film, Reels
 from dynexplore.widgets.core.scenes import WHOLE_STEPS, Choices, Viewport, page_of, trajectory_scene
 
-FIRST_REELS = (
-    2  # Of each of the current trajectory's cameras. The next trajectory's first comes before the rest.
-)
+FIRST_REELS = 2  # Of each camera on show. The next trajectory's first comes before the rest.
+HEAD_START = 0.15  # Seconds in which a page draws a trajectory that it has gone to, before it is sent others.
 
 
 @dataclass(frozen=True)
@@ -33,16 +33,22 @@ class Wish:
 
 
 class _Item(NamedTuple):
-    """A part, which has to be made again if its ``key`` changes. A reel also has its ``place`` in a film."""
+    """A scene, or the reel of a ``film`` with these ``rows``. It has to be made again if its ``key`` changes."""
 
-    name: str
+    id: str
+    film: str | None
+    rows: tuple[int, int]
     key: object
     make: Callable[[], Json]
-    place: tuple[str, int, int] | None = None
+
+    @property
+    def name(self) -> tuple[object, ...]:
+        return self[:3]
 
 
 class _Held(NamedTuple):
     item: _Item
+    part: str
     size: int
 
 
@@ -55,9 +61,14 @@ class Sender:
 
     def __init__(self, page: Page) -> None:
         self._page, self._lock = page, threading.RLock()
-        self._held: dict[str, _Held] = {}
+        self._held: dict[object, _Held] = {}
+        self._free_parts: list[
+            str
+        ] = []  # A widget's state never loses a name, so those of reels are used again.
+        self._reel_count = 0
         self._wish: Wish | None = None
         self._basis: object = None
+        self._moved_at = 0.0
         self._reels: Reels | None = None
         self._thread: threading.Thread | None = None
         self.failure: Exception | None = None
@@ -72,13 +83,15 @@ class Sender:
             if not in_background:
                 self._wish = None
             elif wish != self._wish:
+                if self._wish and self._wish.id != wish.id:
+                    self._moved_at = time.monotonic()
                 self._wish = wish
             else:
                 return
-        self._provide(_scene(wish, wish.id), basis)
+        self._provide(scene := _scene(wish, wish.id), basis)
         with self._lock:
             if not in_background:
-                self._drop([name for name in self._held if name != f"scene/{wish.id}"])
+                self._drop([name for name in self._held if name != scene.name])
             elif self._thread is None:
                 self._thread = threading.Thread(target=self._run, name="dynexplore-send", daemon=True)
                 self._thread.start()
@@ -111,16 +124,20 @@ class Sender:
             done = wish
 
     def _fulfil(self, wish: Wish, basis: object, reels: Reels) -> None:
-        wanted, size = set[str](), 0
+        wanted, size = set[object](), 0
         for item in _items(wish, reels):
+            if item.id not in (wish.id, *wish.others[:2]) and item.name not in self._held:
+                time.sleep(max(0, self._moved_at + HEAD_START - time.monotonic()))
             if self._wish is not wish:
                 return
             if size > wish.budget:
                 break
             if item.name not in wanted:
                 wanted.add(item.name)
+                is_new = item.name not in self._held
                 size += self._provide(item, basis)
-                self._make_room(wanted, wish.budget)
+                if is_new:
+                    self._make_room(wanted, wish.budget)
         with self._lock:
             if self._wish is wish:
                 self._drop([name for name in self._held if name not in wanted])
@@ -132,34 +149,40 @@ class Sender:
         size = _size_of(part := item.make())
         with self._lock:
             if basis == self._basis:
-                self._held[item.name] = _Held(item, size)
-                self._page.put({item.name: part, "reels": self._index()})
+                name = held.part if (held := self._held.get(item.name)) else self._name_for(item)
+                self._held[item.name] = _Held(item, name, size)
+                self._page.put({name: part} | self._indices([item]))
         return size
 
-    def _make_room(self, wanted: set[str], budget: int) -> None:
+    def _name_for(self, item: _Item) -> str:
+        if item.film is None:
+            return f"scene/{item.id}"
+        self._reel_count += not self._free_parts
+        return self._free_parts.pop() if self._free_parts else f"reel/{self._reel_count}"
+
+    def _make_room(self, wanted: set[object], budget: int) -> None:
+        """Drop the oldest of what has not been wanted so far, but never the scene on show."""
         with self._lock:
             excess, spare = sum(held.size for held in self._held.values()) - budget, []
-            on_show = self._wish and f"scene/{self._wish.id}"
+            on_show = self._wish and _scene(self._wish, self._wish.id).name
             for name, held in self._held.items():
                 if excess > 0 and name not in wanted and name != on_show:
                     excess -= held.size
                     spare.append(name)
             self._drop(spare)
 
-    def _drop(self, names: list[str]) -> None:
-        if names:
-            for name in names:
-                del self._held[name]
-            self._page.put(dict.fromkeys(names) | {"reels": self._index()})
+    def _drop(self, names: list[object]) -> None:
+        gone = [self._held.pop(name) for name in names]
+        self._free_parts += [held.part for held in gone if held.item.film]
+        self._page.put({held.part: None for held in gone} | self._indices([held.item for held in gone]))
 
-    def _index(self) -> Json:
-        """The rows and the name of each reel, by its film."""
-        index: Json = {}
-        for name, held in self._held.items():
-            if held.item.place:
-                film, first, stop = held.item.place
-                index.setdefault(film, []).append([first, stop, name])
-        return index
+    def _indices(self, changed: list[_Item]) -> Json:
+        """For each film that has changed, the rows and the part of each of its reels."""
+        indices: Json = {f"reels/{item.film}": [] for item in changed if item.film}
+        for item, part, _ in self._held.values() if indices else ():
+            if (name := f"reels/{item.film}") in indices:
+                indices[name].append([*item.rows, part])
+        return {name: index or None for name, index in indices.items()}
 
 
 def _items(wish: Wish, reels: Reels) -> Iterator[_Item]:
@@ -186,7 +209,7 @@ def _as_it_opens(wish: Wish, id: str) -> tuple[Choices, Viewport]:
 def _scene(wish: Wish, id: str) -> _Item:
     choices, view = _as_it_opens(wish, id)
     view = dataclasses.replace(view, step=page_of(view.step) if wish.data.length_of(id) > WHOLE_STEPS else 0)
-    return _Item(f"scene/{id}", (choices, view), lambda: trajectory_scene(wish.data, id, choices, view))
+    return _Item(id, None, (0, 0), (choices, view), lambda: trajectory_scene(wish.data, id, choices, view))
 
 
 def _reels(wish: Wish, reels: Reels, id: str) -> Iterator[_Item]:
@@ -196,7 +219,7 @@ def _reels(wish: Wish, reels: Reels, id: str) -> Iterator[_Item]:
     def of_film(film: Film, row: int) -> Iterator[_Item]:
         for first, stop in sorted(reels.stretches(film), key=lambda own: (own[1] <= row, abs(own[0] - row))):
             make = functools.partial(reels.make, film, first, stop)
-            yield _Item(f"reel/{film.key}/{first}", stop, make, (film.key, first, stop))
+            yield _Item(id=film.id, film=film.key, rows=(first, stop), key=None, make=make)
 
     films = [of_film(film, view.step + shift) for film, shift in choices.films(id)]
     for turn in itertools.zip_longest(*films):

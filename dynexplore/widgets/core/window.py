@@ -96,6 +96,7 @@ class Window:
         self._titles: dict[str, tuple[Sequence[str], str]] = {}
         self._tabs: dict[tuple[str, str], Sheet] = {}
         self._answered: dict[str, int] = {}
+        self._viewers: set[str] = set()
         self._place: Json = {"turn": None}
         self._depth = self._tab_changes = 0
         self._complaint: Markup | None = None
@@ -207,6 +208,13 @@ class Window:
                 if failure := self.sender.failure:
                     self.sender.failure, self._complaint = None, self.report(failure)
                 self.page.put(self._parts())
+            except (
+                Exception
+            ) as error:  # The page must still hear that its events were read, and why it gets no more.
+                if "frame" not in self.page.parts:
+                    raise
+                frame = self.page.parts["frame"] | {"notices": self.report(error)}
+                self.page.put({"frame": frame, "answered": self._answered.copy(), "work": None})
             finally:
                 self._depth -= 1
             for watcher in self.watchers:
@@ -252,10 +260,13 @@ class Window:
             case "screen":
                 width, ratio = max(MIN_WIDTH, min(event["width"], MAX_WIDTH)), max(1, min(event["ratio"], 3))
                 self.screen = Screen(int(width), event["dark"], ratio, tuple(event["codecs"]))
+                self._viewers.add(event["page"])
                 self._on_display()
             case "gone":  # The cell was run again or cleared. The pictures would only fill memory.
-                self.is_displayed = False
-                self.sender.clear()
+                self._viewers.discard(event["page"])
+                if not self._viewers:
+                    self.is_displayed = False
+                    self.sender.clear()
 
     @contextmanager
     def _refusing(self, kinds: tuple[type[Exception], ...], consequence: str) -> Iterator[None]:

@@ -25,7 +25,7 @@ class Cameras {
       if (tile.camera?.key !== camera.key) this.#put(tile, null);
       tile.camera = camera;
       tile.node.style.setProperty("--aspect", camera.aspect);
-      tile.name.textContent = tile.name.title = camera.name;
+      setText(tile.name, (tile.name.title = camera.name));
     });
     this.follow();
   }
@@ -76,7 +76,8 @@ class Cameras {
     const facts = [shown === null ? "" : `step ${grouped(shown)}`, tile.camera.size, remark].filter(Boolean).join(", ");
     tile.isReady = isOwn || Boolean(reel?.error);
     tile.node.classList.toggle("dx-late", !isOwn);
-    if (tile.facts.textContent !== facts) tile.facts.textContent = tile.facts.title = facts;
+    setText(tile.facts, facts);
+    if (tile.facts.title !== remark) tile.facts.title = remark;
     if (tile.node.dataset.step !== String(shown)) tile.node.dataset.step = shown;
     const message = reel?.error ?? (reel ? "" : "Waiting for the kernel to send these pictures");
     if (tile.screen.dataset.message !== message) tile.screen.dataset.message = message;
@@ -84,7 +85,7 @@ class Cameras {
 
   #reelAt(camera, row) {
     const { link } = this.store;
-    const found = link.part("reels")?.[camera.key]?.find(([first, stop]) => first <= row && row < stop);
+    const found = link.part(`reels/${camera.key}`)?.find(([first, stop]) => first <= row && row < stop);
     return found ? link.part(found[2]) : null;
   }
 

@@ -66,7 +66,7 @@ function patch(old, fresh) {
     return;
   }
   // A script fills an island or a picture, and the user opens and closes details.
-  if (old.matches("[data-island], [data-picture], canvas")) return;
+  if (old.matches("[data-island], [data-picture], canvas") || old.isEqualNode(fresh)) return;
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
     if (name === "open" || old.getAttribute(name) === value) continue;
@@ -74,6 +74,12 @@ function patch(old, fresh) {
     else old.setAttribute(name, value);
   }
   patchChildren(old, fresh);
+}
+
+// Changing a text node in place costs the browser less than a new one.
+function setText(node, text) {
+  if (!node.firstChild) node.textContent = text;
+  else if (node.firstChild.data !== text) node.firstChild.data = text;
 }
 
 function showPng(image, bytes) {
@@ -87,9 +93,7 @@ function clamp(value, low, high) {
   return Math.max(low, Math.min(value, high));
 }
 
-function grouped(number) {
-  return number.toLocaleString("en");
-}
+const grouped = new Intl.NumberFormat("en", { maximumFractionDigits: 2 }).format;
 
 function counted(number, noun) {
   return `${grouped(number)} ${noun}${number === 1 ? "" : "s"}`;

@@ -59,7 +59,7 @@ class Header {
   #status() {
     const { saving } = this.store.frame, owed = this.overdue.map(({ words }) => words).filter(Boolean);
     const line = (css, head, rest) => html`<div class="dx-status" title="${head} ${rest}">${head && html`<mark class="${css}">${head}</mark>`} ${rest}</div>`;
-    if (this.store.isKernelGone) return line("", "The kernel has gone.", "Run this cell again, and it offers your decisions back.");
+    if (this.store.link.isKernelGone) return line("", "The kernel has gone.", "Run this cell again, and it offers your decisions back.");
     if (this.store.link.part("work")) return html`<div class="dx-status">${new Html(this.store.link.part("work"))}</div>`;
     if (owed.length) return line("dx-owed", `Waiting for the kernel (${owed.length})`, owed.toReversed().slice(0, 20).join("; "));
     if (saving.unsaved) return line("", counted(saving.unsaved, "unsaved decision"), saving.last);

@@ -32,12 +32,17 @@ const kept = {
 class Link {
   page = Math.random().toString(36).slice(2); // Several windows can show one explorer.
   pending = [];
+  isKernelGone = false;
   #count = 0;
   #lazy = null;
   #lazyTimer = null;
 
   constructor(model, onChange) {
     [this.model, this.onChange] = [model, onChange];
+    model.on("comm_live_update", () => {
+      this.isKernelGone = true; // Until it is heard from again.
+      onChange();
+    });
   }
 
   part(name) {
@@ -51,20 +56,26 @@ class Link {
     const numbered = { part, ...event, page: this.page, number: ++this.#count };
     this.pending.push({ ...numbered, words, draft, since: performance.now() });
     if (event.type === "decide") this.#keepDecisions(draft);
-    this.model.send(numbered);
+    try {
+      this.model.send(numbered);
+    } catch {
+      this.isKernelGone = true; // A decision is still kept, for the next explorer to offer.
+    }
     this.onChange();
     return this.#count;
   }
 
   // For an event of which only the latest matters. It waits its turn, so a held key builds no queue.
-  sendLatest(event, isUrgent) {
+  sendLatest(event) {
     this.#lazy = event;
     if (this.pending.some(({ type }) => type === event.type)) return;
-    if (isUrgent) this.#sendLazy();
+    if (event.isUrgent) this.#sendLazy();
     else this.#lazyTimer ??= setTimeout(() => this.#sendLazy(), STEP_INTERVAL_MS);
   }
 
+  // Returns whether some event was answered.
   receive() {
+    this.isKernelGone = false;
     const answered = this.part("answered")?.[this.page] ?? 0;
     const done = this.pending.filter(({ number }) => number <= answered);
     this.pending = this.pending.slice(done.length);
@@ -72,14 +83,15 @@ class Link {
       if (type === "decide") this.#keepDecisions(draft);
       if (type === "leftovers") kept.write(key, null);
     }
-    if (this.#lazy && done.length) this.sendLatest(this.#lazy, this.#lazy.isAtRest);
+    if (this.#lazy && done.length) this.sendLatest(this.#lazy);
+    return done.length > 0;
   }
 
   // Hands the kernel the decisions that an earlier page made and no kernel confirmed.
   sendLeftovers() {
     const { draft } = this.part("frame");
     for (const key of kept.keys(`dynexplore/pending/${draft.dataset}/`)) {
-      if (key !== this.#storageKey(draft)) this.send({ type: "leftovers", key, ...kept.read(key) });
+      if (!key.endsWith(this.page)) this.send({ type: "leftovers", key, ...kept.read(key) });
     }
   }
 
@@ -91,7 +103,7 @@ class Link {
   }
 
   #storageKey(draft) {
-    return `dynexplore/pending/${draft.dataset}/${this.page}`;
+    return `dynexplore/pending/${draft.dataset}/${draft.name}/${this.page}`;
   }
 
   // A kernel that is killed while a cell runs never reads its events, so the browser keeps them too.

@@ -16,10 +16,7 @@ function watchScreen(root, store) {
     clearTimeout(timer);
     timer = setTimeout(report, reported ? 150 : 0);
   }
-  const sizes = new ResizeObserver(() => {
-    soon();
-    requestAnimationFrame(() => store.changed());
-  });
+  const sizes = new ResizeObserver(soon);
   const themes = new MutationObserver(() => setTimeout(soon, 400));
   sizes.observe(root);
   themes.observe(document.body, { attributes: true });

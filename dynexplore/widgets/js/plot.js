@@ -1,6 +1,6 @@
 // Drawing one panel's lines on a canvas, and spelling its numbers.
 
-const ARRAYS = { float64: Float64Array, int64: BigInt64Array, uint64: BigUint64Array };
+const ARRAYS = { float32: Float32Array, float64: Float64Array, int64: BigInt64Array, uint64: BigUint64Array };
 const DASHES = { solid: [], dashed: [6, 3], dotted: [1.5, 2.5] };
 const DOTTED_STEPS = 40; // With so few steps on show, each gets a dot.
 const CHUNK_PIXELS = 8; // Narrower chunks of predictions are drawn as one line.
@@ -20,7 +20,7 @@ function spell(value) {
   if (typeof value === "bigint") return grouped(value);
   if (!Number.isFinite(value)) return Number.isNaN(value) ? "nan" : value > 0 ? "inf" : "-inf";
   const size = Math.abs(value);
-  if (size >= 1e5 && size < 1e13) return value.toLocaleString("en", { maximumFractionDigits: size < 1e9 ? 0 : 2 });
+  if (size >= 1e5 && size < 1e13) return grouped(size < 1e9 ? Math.round(value) : value);
   return size && (size < 1e-3 || size >= 1e13) ? value.toExponential(3) : String(Number(value.toPrecision(5)));
 }
 
@@ -38,18 +38,23 @@ function roundNumbers(low, high, count, finest = 0) {
 }
 
 // A curve is `y` [points, lines] at the steps `x`, which by default are 0, 1, 2 and so on.
+function curveOf(panel) {
+  return panel.outline ?? { y: panel.values };
+}
+
 function eachPoint(curve, lines, line, [first, last], visit) {
   const y = numbers(curve.y), x = curve.x && numbers(curve.x);
   for (let point = 0; point < y.length / lines; point++) {
     const step = x ? x[point] : point;
-    if (step >= first - 1 && step <= last + 1) visit(step, clamp(Number(y[point * lines + line]), -HUGE, HUGE), Number.isFinite(Number(y[point * lines + line])));
+    const value = Number(y[point * lines + line]);
+    if (step >= first - 1 && step <= last + 1) visit(step, clamp(value, -HUGE, HUGE), Number.isFinite(value));
   }
 }
 
 // The values at the bottom and the top of a panel, and its ticks as [fraction from the top, text].
 function scaleOf(panel, steps) {
   let low = Infinity, high = -Infinity;
-  for (const curve of [panel.curve, panel.against].filter(Boolean)) {
+  for (const curve of [curveOf(panel), panel.against].filter(Boolean)) {
     panel.lines.forEach((_, line) => eachPoint(curve, panel.lines.length, line, steps, (step, value, isFinite) => {
       if (isFinite && step >= steps[0] && step <= steps[1]) [low, high] = [Math.min(low, value), Math.max(high, value)];
     }));
@@ -65,8 +70,8 @@ function scaleOf(panel, steps) {
   return { low, high, base, ticks: ticks.map((tick) => [(high - tick) / (high - low), label(tick)]) };
 }
 
-function drawLines(canvas, panel, steps, { low, high, ticks }) {
-  const { clientWidth: width, clientHeight: height } = canvas, pen = canvas.getContext("2d");
+function drawLines(canvas, width, panel, steps, { low, high, ticks }) {
+  const { height } = panel, pen = canvas.getContext("2d");
   [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
   pen.scale(devicePixelRatio, devicePixelRatio);
   const stepWidth = width / (steps[1] - steps[0] + 1), hasDots = steps[1] - steps[0] < DOTTED_STEPS;
@@ -86,7 +91,7 @@ function drawLines(canvas, panel, steps, { low, high, ticks }) {
     eachPoint(curve, panel.lines.length, line, steps, (step, value, isFinite) => {
       if (!isFinite || starts.has(step)) endStretch();
       if (!isFinite) return;
-      if (!joined || (hasDots && curve === panel.curve)) dots.push([toX(step), toY(value)]);
+      if (!joined || (hasDots && curve !== panel.against)) dots.push([toX(step), toY(value)]);
       pen[joined++ ? "lineTo" : "moveTo"](toX(step), toY(value));
     });
     endStretch();
@@ -96,8 +101,8 @@ function drawLines(canvas, panel, steps, { low, high, ticks }) {
 
   const starts = panel.chunkStarts.filter((step) => step >= steps[0] && step <= steps[1]);
   panel.lines.forEach(([, colour, dash], line) => {
-    Object.assign(pen, { strokeStyle: colour, fillStyle: colour, lineWidth: 1.25, lineJoin: "round" });
-    stroke(panel.curve, line, DASHES[dash], new Set());
+    Object.assign(pen, { strokeStyle: colour, fillStyle: colour, lineWidth: 1.25, lineJoin: "bevel" });
+    stroke(curveOf(panel), line, DASHES[dash], new Set());
     if (panel.against) stroke(panel.against, line, [3, 2.5], new Set(starts.length * CHUNK_PIXELS > width ? [] : starts));
   });
   pen.fillStyle = "#d55e0099";

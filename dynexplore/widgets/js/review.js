@@ -123,7 +123,7 @@ class Review {
       ${row && html`<span class="dx-split dx-${row.split}">${row.split}</span>`}
       ${Number.isFinite(length) && html`<span class="dx-faint">${counted(length, "step")}${dt && `, ${seconds(length, dt)}`}</span>`}
       ${task && html`<q title="${task}">${task}</q>`}
-      ${row?.isNew && html`<span class="dx-tag dx-new">new</span>`}
+      <span class="dx-tags">${row?.isNew && html`<span class="dx-tag dx-new">new</span>`}
       ${row?.why && html`<span class="dx-tag dx-flag" title="${row.why}"><span>⚑ ${row.why}</span></span>`}
       ${record.excluded !== null && chip("dx-excluded", `excluded${because(record.excluded)}`, { do: "include" })}
       ${record.cuts.map((cut) => chip("dx-excluded", `steps ${stretchWords(cut)}${because(cut[2])}`, { do: "include", steps: cut.slice(0, 2) }))}
@@ -131,7 +131,7 @@ class Review {
       ${record.spans.map(([start, stop, name, value]) =>
         chip("", `${stretchWords([start, stop])}: ${name === "task" ? value : labelWords(name, value)}`, { do: "unlabel", name, steps: [start, stop] }))}
       ${Object.entries(record.shifts).map(([field, by]) =>
-        chip("", `${field.replace(/^\w+\//, "")} shifted by ${by}`, { do: "shift", field, by: 0 }))}`;
+        chip("", `${field.replace(/^\w+\//, "")} shifted by ${by}`, { do: "shift", field, by: 0 }))}</span>`;
   }
 
   #buttons() {

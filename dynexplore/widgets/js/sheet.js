@@ -15,9 +15,13 @@ function isSpelled(text, value) {
 }
 
 function showValue(control, value) {
-  if (control.type === "checkbox") control.checked = value;
-  else if (control.matches("select")) control.selectedIndex = [...control.options].findIndex((own) => isSpelled(own.value, value));
-  else if (!control.isBeingTyped) control.value = value ?? "";
+  if (control.type === "checkbox") {
+    control.checked = value;
+  } else if (!control.matches("select")) {
+    if (!control.isBeingTyped && control.value !== String(value ?? "")) control.value = value ?? "";
+  } else if (!control.value || !isSpelled(control.value, value)) {
+    control.selectedIndex = [...control.options].findIndex((own) => isSpelled(own.value, value));
+  }
 }
 
 function sendControl(store, control, value, shownTab = store.place.tab) {

@@ -7,23 +7,18 @@ class Store {
   place = { id: null, step: 0, zoom: null, tab: "" };
   mark = null; // Steps [start, stop] of the trajectory on show.
   hint = ""; // Why the last key did nothing.
-  isKernelGone = false;
   listeners = new Set();
   cursorListeners = new Set();
   #followed = { turn: null, part: null };
   #lastMove = 0;
   #decisionCount = 0;
-  #isDrawPlanned = false;
+  #plannedDraws = new Set();
   #memos = new Map();
 
   constructor(model) {
     this.link = new Link(model, () => this.changed());
     this.playback = new Playback(this);
     model.on("change", () => this.#receive());
-    model.on("comm_live_update", () => {
-      this.isKernelGone = true; // Until it is heard from again.
-      this.changed();
-    });
     this.#receive();
   }
 
@@ -115,8 +110,8 @@ class Store {
   // Opens a trajectory in the Trajectories tab: at a step, or playing from its start.
   open(id, step = null) {
     const tab = this.frame.titles.includes(REVIEW_TAB) ? REVIEW_TAB : this.place.tab;
+    this.playback.pause(false);
     this.go({ id, step: step ?? 0, tab });
-    this.playback.pause();
     if (step === null && tab === REVIEW_TAB && this.playback.playsOnOpening) this.playback.play();
   }
 
@@ -137,7 +132,7 @@ class Store {
     }
     // The Masks tab is drawn by the kernel, so there it hears of each step that it has time for.
     const isUrgent = isAtRest || this.place.tab !== REVIEW_TAB;
-    this.link.sendLatest({ type: "step", ...this.place, turn: this.#followed.turn, isAtRest: isUrgent }, isUrgent);
+    this.link.sendLatest({ type: "step", ...this.place, turn: this.#followed.turn, isUrgent });
     this.cursorListeners.forEach((listener) => listener());
   }
 
@@ -171,18 +166,18 @@ class Store {
     this.changed();
   }
 
-  changed() {
-    if (this.#isDrawPlanned) return;
-    this.#isDrawPlanned = true;
-    queueMicrotask(() => {
-      this.#isDrawPlanned = false;
+  // What the user did, or waits for, is drawn at once. Other news comes in bursts, and is drawn once a display frame.
+  changed(when = queueMicrotask) {
+    if (this.#plannedDraws.has(when)) return;
+    this.#plannedDraws.add(when);
+    when(() => {
+      this.#plannedDraws.delete(when);
       this.listeners.forEach((listener) => listener());
     });
   }
 
   #receive() {
-    this.isKernelGone = false;
-    this.link.receive();
+    const isAnswer = this.link.receive();
     const { turn, part, after, id, step, zoom, tab } = this.link.part("place");
     const isOtherPart = part !== this.#followed.part;
     if (isOtherPart || (turn !== this.#followed.turn && this.#lastMove <= (after[this.link.page] ?? 0))) {
@@ -196,7 +191,7 @@ class Store {
       const labels = kept.read(`dynexplore/labels/${this.frame.draft.dataset}`);
       if (labels && !this.frame.areLabelsGiven) this.link.send({ type: "labels", labels });
     }
-    this.changed();
+    this.changed(isAnswer && !this.link.pending.length ? queueMicrotask : requestAnimationFrame);
   }
 
   #moveTo(changes) {

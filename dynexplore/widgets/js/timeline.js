@@ -15,10 +15,18 @@ class Timeline {
   #scales = [];
   #painted = [];
   #drag = null;
+  #width = 0; // Asking an element for its width would make the browser lay out the page at each draw.
+  #axesWidth = 0;
+  #sizes = new ResizeObserver(([{ contentRect }]) => {
+    if (contentRect.width === this.#width) return;
+    [this.#width, this.#axesWidth] = [contentRect.width, 0];
+    this.store.changed(requestAnimationFrame);
+  });
 
   constructor(store) {
     this.store = store;
     const { playback } = store;
+    this.#sizes.observe(this.node);
     this.#transport.addEventListener("click", ({ target }) => {
       if (target.closest(".dx-play")) playback.toggle();
       if (target.closest(".dx-unzoom")) store.zoomTo(null);
@@ -47,16 +55,16 @@ class Timeline {
   follow() {
     const { place, frame, lastStep, scene } = this.store, box = this.#transport.querySelector(".dx-step");
     const total = Number.isFinite(lastStep) ? `of ${grouped(lastStep)}` : "";
-    if (!box.isBeingTyped) box.value = place.step;
-    this.#transport.querySelector(".dx-time").textContent = total + (frame.dt ? `, at ${seconds(place.step, frame.dt)}` : "");
-    this.#plot.dataset.step = place.step;
-    for (const cursor of this.#plot.querySelectorAll(".dx-cursor")) cursor.style.left = `${this.#percent(place.step)}%`;
+    if (!box.isBeingTyped && box.value !== String(place.step)) box.value = place.step;
+    setText(this.#transport.querySelector(".dx-time"), total + (frame.dt ? `, at ${seconds(place.step, frame.dt)}` : ""));
+    if (this.#plot.dataset.step !== String(place.step)) this.#plot.dataset.step = place.step;
+    for (const cursor of this.#plot.querySelectorAll(".dx-cursor")) cursor.style.translate = `${this.#percent(place.step)}%`;
     scene?.panels.forEach(({ values, lines }, panel) => {
       const isHere = values && values.first <= place.step && place.step < values.stop;
       this.#cells[panel]?.forEach((cell, line) => {
         const value = isHere ? numbers(values)[(place.step - values.first) * lines.length + line] : undefined;
-        cell.textContent = value === undefined ? (isHere ? "–" : "…") : spell(value);
-        cell.className = typeof value === "number" && !Number.isFinite(value) ? "dx-bad" : "";
+        setText(cell, value === undefined ? (isHere ? "–" : "…") : spell(value));
+        cell.classList.toggle("dx-bad", typeof value === "number" && !Number.isFinite(value));
       });
     });
   }
@@ -70,14 +78,15 @@ class Timeline {
       <span class="dx-time"></span>
       ${place.zoom && html`<button class="dx-unzoom" title="Esc">Steps ${stretchWords([place.zoom[0], place.zoom[1] + 1])} ✕</button>`}
       ${isReview && html`<label class="dx-check"><input class="dx-autoplay" type="checkbox">Play on opening</label>`}`);
-    this.#transport.querySelector(".dx-speed").value = playback.speed;
+    const speed = this.#transport.querySelector(".dx-speed");
+    if (Number(speed.value) !== playback.speed) speed.value = playback.speed;
     if (isReview) this.#transport.querySelector(".dx-autoplay").checked = playback.playsOnOpening;
   }
 
   #drawPanels(scene) {
-    const { store } = this, steps = store.shownSteps, width = this.node.clientWidth;
+    const { store } = this, steps = store.shownSteps, width = this.#width;
     const inputs = [scene, ...steps, width], isOther = inputs.some((input, place) => input !== this.#painted[place]);
-    if (isOther) this.#scales = scene.panels.map((panel) => (panel.curve ? scaleOf(panel, steps) : panel));
+    if (isOther) this.#scales = scene.panels.map((panel) => (panel.png ? panel : scaleOf(panel, steps)));
     const tints = this.#tints();
     const hasChanged = fill(this.#plot, html`
       ${scene.error && html`<div class="dx-error" role="alert">${scene.error}</div>`}
@@ -88,8 +97,12 @@ class Timeline {
     const nodes = [...this.#plot.querySelectorAll(".dx-panel")];
     this.#cells = nodes.map((node) => [...node.querySelectorAll(".dx-legend b")]);
     scene.panels.forEach((panel, place) => {
-      if (!panel.curve) showPng(nodes[place].querySelector("img"), panel.png);
-      else if (isOther) drawLines(nodes[place].querySelector("canvas"), panel, steps, this.#scales[place]);
+      if (panel.png) showPng(nodes[place].querySelector("img"), panel.png);
+      else if (isOther) {
+        const canvas = nodes[place].querySelector("canvas");
+        this.#axesWidth ||= canvas.clientWidth;
+        drawLines(canvas, this.#axesWidth, panel, steps, this.#scales[place]);
+      }
     });
     this.#painted = inputs;
   }
@@ -99,12 +112,12 @@ class Timeline {
     const tint = (css, steps, title = "") => html`<div class="${css}" style="${this.#across(steps)}" title="${title}"></div>`;
     const slots = (sheet.bands ?? []).map(([start, stop, colour]) =>
       html`<div class="dx-band" style="${this.#across([start, stop])};--tint:${colour}"></div>`);
-    return html`${record.cuts.map((cut) => tint("dx-cut", cut, `excluded: ${cut[2] || "no reason given"}`))}${slots}
+    return html`${[...record.cuts, ...(record.unpaired ?? [])].map((cut) => tint("dx-cut", cut, `excluded: ${cut[2] || "no reason given"}`))}${slots}
       ${mark && tint("dx-mark", mark)}${zooming && tint("dx-brush", zooming)}`;
   }
 
   #panel(panel, { ticks, base }, tints) {
-    const content = panel.curve
+    const content = !panel.png
       ? html`<canvas></canvas>${tints}`
       : html`<div class="dx-raster" style="${this.#across(panel.steps, false)}"><img data-picture="" alt=""></div>`;
     const lines = panel.lines.map(([label, colour, dash]) =>
@@ -122,13 +135,14 @@ class Timeline {
   #track(scene, tints) {
     const all = [...scene.spans, ...this.store.record.spans], names = [...new Set(all.map((span) => span[2]))];
     const spans = all.map(([start, stop, name, value]) => {
-      const words = name === "task" ? String(value) : labelWords(name, value);
+      const words = typeof value === "string" ? value : labelWords(name, value);
       const style = `${this.#across([start, stop])};top:${names.indexOf(name) * 18}px;--tint:${spanColour(words)}`;
       return html`<div class="dx-span" style="${style}" title="${labelWords(name, value)}, steps ${stretchWords([start, stop])}">${words}</div>`;
     });
     return html`<div class="dx-track" style="--height:${Math.max(1, names.length) * 18}px">
       <div class="dx-ticks"><span style="top:50%">spans</span></div>
       <div class="dx-axes" title="Drag here to mark steps">${spans}${tints}<div class="dx-cursor"></div></div>
+      <div class="dx-lanes">${names.map((name) => html`<div title="${name}">${name}</div>`)}</div>
     </div>`;
   }
 

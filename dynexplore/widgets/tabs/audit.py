@@ -7,13 +7,13 @@ from dynexplore._base.wording import count, shorten, some
 from dynexplore.analysis.audits.report import AuditReport, Finding
 from dynexplore.analysis.listing import Filter
 from dynexplore.analysis.overlays import Versus
-from dynexplore.analysis.pictures import cameras
+from dynexplore.analysis.pictures import cameras, moment
 from dynexplore.analysis.signals import DEFAULT_CHANNELS, moving_channels, plottable
 from dynexplore.data.catalog import bare_name
 from dynexplore.data.splits import SPLITS
 from dynexplore.plots import audits as plots
 from dynexplore.plots.slots import batch_row
-from dynexplore.plots.style import Picture
+from dynexplore.plots.style import PixelFigure
 from dynexplore.widgets.controls.auditor import Auditor, scope_note
 from dynexplore.widgets.controls.canvas import Canvas
 from dynexplore.widgets.controls.gallery import Gallery, Moment
@@ -76,15 +76,15 @@ class AuditTab(Tab):
         self._codes |= {finding.code for finding in findings}
         if findings:
             rest = markup.note(f"The first {LISTED} are listed.") if len(findings) > LISTED else None
-            before.append(group("Findings", self.finding.show_as_list(self._line), rest))
-        after = [self._excluding(findings, "leave-all", "Exclude every offender"), self._taking_back()]
+            everyone = self._excluding(findings, "leave-all", "Exclude every offender")
+            before.append(group("Findings", self.finding.show_as_list(self._line), rest, everyone))
         main = [
-            title(report.headline()),
+            title(f"{count(len(findings), 'finding')} in {report.subject}"),
             None if batch else scope_note(self.state),
             self._detail(findings[self.finding.value]) if findings else self._batch_grid(None),
             map(markup.note, report.remarks()),
         ]
-        return body(before, main, group("", after))
+        return body(before, main, group("", self._taking_back()))
 
     def _detail(self, finding: Finding) -> Markup:
         data, can_open = self.state.data, finding.trajectory and "Trajectories" in self.window.titles
@@ -97,6 +97,7 @@ class AuditTab(Tab):
                 self.open_place.show("Open both copies" if finding.other_steps else "") if can_open else None,
                 self._shifting(finding),
                 self._excluding([finding], "leave", f"Exclude {whom}"),
+                css="dx-actions",
             ),
             self._batch_grid(finding),
             self._evidence.show(
@@ -118,7 +119,16 @@ class AuditTab(Tab):
 
     def _moments(self, finding: Finding) -> Markup | None:
         data = self.state.data
-        moments = [Moment(id, step) for id, step in finding.moments if id in data]
+        moments = [
+            Moment(
+                id,
+                step
+                if finding.steps and id in (finding.trajectory, finding.other)
+                else moment(data, id, 0.5),
+            )
+            for id, step in finding.moments
+            if id in data
+        ]
         if len(moments) < 2:
             return None
         camera = finding.field if finding.field in cameras(data) else None
@@ -172,7 +182,7 @@ class AuditTab(Tab):
 
     def _line(self, _: str, number: int) -> Markup:
         finding = self._findings()[number]
-        many = f"in {len(finding.affected):,}" if len(finding.affected) > 1 else finding.trajectory
+        many = count(len(finding.affected), "trajectory") if len(finding.affected) > 1 else finding.trajectory
         place = many if finding.sample is None else f"sample {finding.sample}"
         return markup.join(tag("span", finding.code, css="dx-id"), tag("span", place, css="dx-decided"))
 
@@ -194,7 +204,7 @@ class AuditTab(Tab):
         if finding.other and finding.other_steps:
             state.versus = Versus(finding.other, finding.other_steps[0] - step)
 
-    def _click(self, figure: Picture, _: float, down: float) -> None:
+    def _click(self, figure: PixelFigure, _: float, down: float) -> None:
         if findings := self._findings()[:LISTED]:
             samples = plots.shown_samples(self.state.subject.batch, findings[self.finding.value].sample)
             owners = [finding.sample for finding in findings]

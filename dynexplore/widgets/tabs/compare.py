@@ -36,7 +36,7 @@ class CompareTab(Tab):
         self._name = self.window.part
         others = [(name, name) for name in self.window.subjects if name != self._name]
         self.other = Select(self, "other", "with", options=lambda: others)
-        self.difference = Select(self, "difference", options=self._rows)
+        self.difference = Select(self, "difference", options=self._rows, default=self._first_with_a_picture)
         self._canvas = Canvas(self, "compared")
 
     @property
@@ -78,7 +78,7 @@ class CompareTab(Tab):
         ]
         head = tag("tr", (tag("th", words) for words in ("what", "difference", *names)))
         return markup.join(
-            self._evidence(table.iloc[chosen], names) if rows else None,
+            tag("div", self._evidence(table.iloc[chosen], names), css="dx-drawn-together") if rows else None,
             section("What differs, from 0 for alike to 1 for no overlap. Click a row to draw it."),
             tag("div", tag("table", head, rows, css="dx-table dx-wide"), css="dx-scroll dx-differences"),
             markup.code(self.code),
@@ -97,6 +97,9 @@ class CompareTab(Tab):
             return self._canvas.show(
                 (both, place), lambda: compared_channel(datasets, *place, theme=theme, width=width)
             )
+        if own["kind"] != "length":
+            said = f"{own['what']}: {own['a']} in {names[0]}, and {own['b']} in {names[1]}."
+            return tag("div", said, css="dx-empty")
         return self._canvas.show(both, lambda: compared_lengths(datasets, theme=theme, width=width))
 
     def _both(self) -> tuple[TrajectorySet, TrajectorySet]:
@@ -104,6 +107,9 @@ class CompareTab(Tab):
 
     def _rows(self) -> Options:
         return [(what, number) for number, what in enumerate(self.table["what"][:LISTED])]
+
+    def _first_with_a_picture(self) -> int:
+        return int(self.table["kind"].isin(["channel", "camera", "length"]).to_numpy().argmax())
 
     def _tell(self, share: float) -> None:
         self.window.show_work(progress("Comparing", round(share * 50) / 50))

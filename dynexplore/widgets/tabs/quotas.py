@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from dynexplore.analysis.quotas import QuotaPlan, plan_quota, quota_table
 from dynexplore.plots import quotas as plots
-from dynexplore.plots.style import Picture
+from dynexplore.plots.style import PixelFigure
 from dynexplore.widgets.controls.canvas import Canvas
 from dynexplore.widgets.controls.inputs import Button, Number
 from dynexplore.widgets.controls.layout import body, group
@@ -110,12 +110,12 @@ class QuotasTab(Tab):
         return markup.tiles(zip(header, numbers, strict=True))
 
     def _figure(self, table: pd.DataFrame) -> Figure:
-        ax = Picture(self.width, 280, self.theme, layout="constrained").add_subplot()
+        ax = PixelFigure(self.width, 280, self.theme, layout="constrained").add_subplot()
         return plots.quota(table, ax=ax, theme=self.theme)
 
     def _plan_figure(self, plan: QuotaPlan) -> Figure:
         theme = self.theme
-        top, bottom = Picture(self.width, 440, theme, layout="constrained").subplots(2)
+        top, bottom = PixelFigure(self.width, 440, theme, layout="constrained").subplots(2)
         plots.quota(plan.table, title="Credit per episode after the run", ax=top, theme=theme)
         return plots.quota_plan(plan, ax=bottom, theme=theme)
 

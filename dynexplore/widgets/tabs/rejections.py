@@ -12,7 +12,7 @@ from dynexplore.analysis.rejections import culprit, reason_counts, rejected_epis
 from dynexplore.data.catalog import bare_name
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.plots import rejections as plots
-from dynexplore.plots.style import REASON_LOOKS, SPLIT_LOOKS, Picture
+from dynexplore.plots.style import REASON_LOOKS, SPLIT_LOOKS, PixelFigure
 from dynexplore.store.ledger import RejectionLog
 from dynexplore.widgets.controls.canvas import Canvas
 from dynexplore.widgets.controls.inputs import Number, Options, Select
@@ -201,7 +201,7 @@ class RejectionsTab(Tab):
         width, theme = self.width, self.theme
         height = max(150, 70 + 30 * min(len(reason_counts(table)), plots.SHOWN_REASONS))
         wide = width >= 620
-        figure = Picture(width, height * (1 if wide else 2), theme, layout="constrained")
+        figure = PixelFigure(width, height * (1 if wide else 2), theme, layout="constrained")
         left, right = figure.subplots(*((1, 2) if wide else (2, 1)))
         plots.rejection_counts(log, ax=left, theme=theme)
         return plots.rejection_rate(log, ax=right, theme=theme)

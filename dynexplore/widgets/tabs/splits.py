@@ -11,7 +11,7 @@ from dynexplore.analysis.splits import SAMPLED_TRAJECTORIES, split_summary
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.errors import DatasetChangedError, DatasetError
 from dynexplore.plots import splits as plots
-from dynexplore.plots.style import REASON_LOOKS, SPLIT_LOOKS, Picture, literal
+from dynexplore.plots.style import REASON_LOOKS, SPLIT_LOOKS, PixelFigure, literal
 from dynexplore.widgets.controls.auditor import Auditor, scope_note
 from dynexplore.widgets.controls.canvas import Canvas
 from dynexplore.widgets.controls.channels import OneChannel
@@ -78,13 +78,15 @@ class SplitsTab(Tab):
 
     def render(self) -> Markup:
         anew: list[Number | Select] = [self.seed, self.validation, self.test, self.group_by]
-        before = group(
-            "Split anew", self.preview.show(), (own.show(disabled=not self.preview.value) for own in anew)
-        )
-        after = [
+        before = [
+            group(
+                "Split anew", self.preview.show(), (own.show(disabled=not self.preview.value) for own in anew)
+            ),
             group("Count windows of", self._windows.show()),
-            group("Compare a channel", self.field.show(), self.channel.show()) if self.field.value else None,
         ]
+        after = (
+            group("Compare a channel", self.field.show(), self.channel.show()) if self.field.value else None
+        )
         return body(before, self.guarded(self._main), after)
 
     def _options(self) -> dict[str, Any]:
@@ -166,7 +168,7 @@ class SplitsTab(Tab):
 
     def _figure(self, data: TrajectorySet) -> Figure:
         state, theme, wide = self.state, self.theme, self.width >= 640
-        figure = Picture(self.width, 400 if wide else 620, theme, layout="constrained")
+        figure = PixelFigure(self.width, 400 if wide else 620, theme, layout="constrained")
         top, bottom = figure.subfigures(  # type: ignore[misc]
             2, 1, height_ratios=(140, 260 if wide else 480), facecolor=theme.paper
         )

@@ -20,8 +20,9 @@ from dynexplore.widgets.core.sender import Wish
 from dynexplore.widgets.core.view import Tab
 
 EXACT_CHANNELS = 256
-NEARBY = 100  # "Compare with" offers at least this many on either side.
+NEARBY = 50  # "Compare with" offers at least this many on either side.
 AHEAD, BEHIND = 40, 2  # Trajectories that are sent to the page, as far as the budget goes.
+COARSE_STEPS = 8  # What is sent depends only roughly on the cursor.
 BUDGET, BUDGET_UNTIL_OPENED = 192 << 20, 32 << 20
 
 
@@ -48,7 +49,7 @@ class TrajectoriesTab(Tab):
             "Compare with",
             options=self._others,
             get=lambda: state.versus.id if state.versus else None,
-            set=lambda id: setattr(state, "versus", None if id is None else Versus(id)),
+            set=lambda id: setattr(state, "versus", None if id in (None, state.trajectory) else Versus(id)),
         )
         self.exact = Check(self, "exactly", "Exact values at the cursor", False)
         self.similar = Button(
@@ -82,10 +83,10 @@ class TrajectoriesTab(Tab):
             return body(before, why)
         self._send_ahead(id)
         chips = self.cameras.show([(bare_name(name), name) for name in names])
+        before += [group("Cameras", chips)] if len(names) > 1 else []
         main = [island("review"), island("cameras") if state.cameras else None, island("timeline")]
         after = [
             self.picker.show(),
-            group("Cameras", chips) if len(names) > 1 else None,
             group("", self.memo("versus", (state.order, id, state.versus), self.versus.show)),
         ]
         shift = state.versus.shift if state.versus else 0
@@ -116,7 +117,13 @@ class TrajectoriesTab(Tab):
             id,
             [*following[:2], *(preceding[::-1] if ahead > 1 else ()), *following[2:]],
             Choices(state.channels, state.cameras, state.overlay, state.versus),
-            Viewport(state.step, state.zoom, self.width, self.theme, window.screen.pixel_ratio),
+            Viewport(
+                state.step // COARSE_STEPS * COARSE_STEPS,
+                state.zoom,
+                self.width,
+                self.theme,
+                window.screen.pixel_ratio,
+            ),
             window.screen.codecs,
             self.budget if self._was_opened else min(self.budget, BUDGET_UNTIL_OPENED),
         )
@@ -127,11 +134,8 @@ class TrajectoriesTab(Tab):
 
     def _others(self) -> Options:
         state = self.state
-        first = max(0, state.order.places.get(state.trajectory or "", 0) - NEARBY)
-        ids = dict.fromkeys(
-            [*state.order.ids[first : first + 2 * NEARBY], *([state.versus.id] if state.versus else [])]
-        )
-        return [("nothing", None), *((id, id) for id in ids if id != state.trajectory)]
+        ids = [*state.order.near(state.trajectory, NEARBY)[1], *([state.versus.id] if state.versus else [])]
+        return [("nothing", None), *((id, id) for id in dict.fromkeys(ids))]
 
     def _find_similar(self) -> None:
         self.window.tab("Gallery").show_similar(self.state.trajectory, self.state.step)

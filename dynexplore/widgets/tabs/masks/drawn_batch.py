@@ -8,7 +8,7 @@ from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.plots.sampling import draw_contexts
 from dynexplore.plots.slots import batch_row
 from dynexplore.plots.stack import Area
-from dynexplore.plots.style import Picture
+from dynexplore.plots.style import PixelFigure
 from dynexplore.sampling.plan.runs import Anchors
 from dynexplore.sources.dataset_flags import dataset_flags
 from dynexplore.sources.draws import Pool
@@ -112,5 +112,5 @@ class DrawnBatch:
         if number is not None:
             self._tab.state.go(*self._places[number])
 
-    def _click(self, figure: Picture, _: float, down: float) -> None:
+    def _click(self, figure: PixelFigure, _: float, down: float) -> None:
         self._open(batch_row(down * figure.bbox.height, len(self._places)))

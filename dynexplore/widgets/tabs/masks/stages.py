@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dynexplore._base.arrays import as_array
 from dynexplore._base.wording import count
 from dynexplore.analysis import stages
 from dynexplore.analysis.contents import IN_BATCH, Numbers, Pictures, SampleContents
@@ -21,6 +22,7 @@ from dynexplore.widgets.core.view import Tab
 from dynexplore.widgets.tabs.masks.sampling import Sampling
 
 LISTED_CHANNELS = 64
+INVERTED = "normalizer.invert"
 
 
 class Stages:
@@ -62,11 +64,7 @@ class Stages:
         )
         path = key.path if isinstance(key, Numbers) else (key.key,)
         tensors = {name: dict(stages.tensors_of(batch)) for name, batch in batches.items()}
-        return {
-            name: (path, own[path][0].double().numpy(force=True))
-            for name, own in tensors.items()
-            if path and path in own
-        }
+        return {name: (path, as_array(own[path][0])) for name, own in tensors.items() if path and path in own}
 
     def _cards(self, sampling: Sampling, index: int, key: Numbers | Pictures, row: SlotRow) -> Markup:
         drawn = {
@@ -102,18 +100,16 @@ class Stages:
         try:
             back = pipeline.round_trip(view.plan([index]))[key.key][0].double().numpy(force=True)
         except ValueError as why:
-            return _card("inverted", markup.note(why), "", "dx-inverse")
+            return _card(INVERTED, markup.note(why), "", "dx-inverse")
         back, stored = back.reshape(len(back), -1), key.stages[0].values
-        is_comparable = back.shape == stored.shape
+        error = sketches.extent(np.abs(back - stored))[1] if back.shape == stored.shape else None
         said = (
-            f"within {sketches.extent(np.abs(back - stored))[1]:.1g} of stored"
-            if is_comparable
-            else _range(back)
+            _range(back) if error is None else f"within {error:.1g} of stored" if error else "equals stored"
         )
-        return _card("inverted", sketches.lines(back[:, :DEFAULT_CHANNELS]), said, "dx-inverse")
+        return _card(INVERTED, sketches.lines(back[:, :DEFAULT_CHANNELS]), said, "dx-inverse")
 
     def _distribution(self, sampling: Sampling, index: int, key: Numbers | Pictures) -> Markup:
-        drawn, path, labels = self._drawn(sampling, index, key), None, list[str]()
+        drawn, path, labels = self._drawn(sampling, index, key), None, ["red", "green", "blue"]
         if isinstance(key, Numbers):
             is_rearranged = key.combined is not None or key.stages[-1].name == IN_BATCH
             path, labels = key.path if is_rearranged else None, key.stages[-1].labels

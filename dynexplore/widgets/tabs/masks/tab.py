@@ -27,7 +27,7 @@ from dynexplore.widgets.tabs.masks.drawn_batch import DrawnBatch
 from dynexplore.widgets.tabs.masks.sample_view import SampleView
 from dynexplore.widgets.tabs.masks.sampling import NothingToShow, Sampling
 
-NEARBY = 100  # The list of trajectories offers at least this many on either side.
+NEARBY = 50  # The list of trajectories offers at least this many on either side.
 HINT = "Space plays · ← → step · ↑ ↓ trajectory · Shift-drag zooms"
 
 
@@ -226,8 +226,7 @@ class MasksTab(Tab):
     def _nearby(self) -> Options:
         state, id = self.state, self.state.trajectory or ""
         given = state.subject.samples if self._choice.shows_given else None
-        first = max(0, state.order.places.get(id, 0) - NEARBY)
-        ids = state.order.ids[first : first + 2 * NEARBY]
+        _, ids = state.order.near(id, NEARBY)
         if given is not None:
             sampled, counts = given.trajectories, given.numbering.counts
             ids = [own for own in ids if own == id or (own in sampled and counts[sampled.index(own)])]

@@ -6,7 +6,7 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from dynexplore.analysis.survey import Line, Survey, survey
-from dynexplore.plots.style import Picture
+from dynexplore.plots.style import PixelFigure
 from dynexplore.plots.survey import draw_band, draw_paths
 from dynexplore.widgets.controls.canvas import Canvas
 from dynexplore.widgets.controls.channels import OneChannel, channel_options
@@ -77,13 +77,13 @@ class SurveyPlots:
     def _draw(self, canvas: Canvas, key: object, width: int, draw: Callable[[Axes], Any]) -> Markup | None:
         def figure() -> Any:
             below = 48 + 16 * (2 if width >= 460 else 3)
-            picture = Picture(width, HEIGHT, self._tab.theme, layout="none")
+            picture = PixelFigure(width, HEIGHT, self._tab.theme, layout="none")
             return draw(
                 picture.add_axes((62 / width, below / HEIGHT, 1 - 82 / width, 1 - (below + 24) / HEIGHT))
             )
 
         return canvas.show((key, width), figure)
 
-    def _open(self, figure: Picture, x: float, y: float) -> None:
+    def _open(self, figure: PixelFigure, x: float, y: float) -> None:
         if target := figure.target_at(x, y):
             self._tab.window.open(*target)

@@ -67,14 +67,13 @@ class OverviewTab(Tab):
         state, browser = self.state, self.browser
         filters = row(browser.common(), browser.further(), browser.resets(), css="dx-filters")
         if why := browser.why_empty():
-            return markup.join(filters, why, self._measuring())
+            return markup.join(filters, why)
         first, ids = state.order.page(state.trajectory, PAGE)
         total, listing = len(state.order.ids), state.listing
         pager = row(
             self.previous.show(disabled=not first),
             tag("span", f"{first + 1:,}–{first + len(ids):,} of {total:,}", css="dx-count"),
             self.next.show(disabled=first + PAGE >= total),
-            self._measuring(),
         )
         listed = table.listed(state, ids, self._worst_step)
         bars = self.memo("bars", listing, lambda: table.bars(listing))
@@ -92,27 +91,30 @@ class OverviewTab(Tab):
             self.guarded(self.plots.show),
         )
 
-    def _measuring(self) -> Markup | None:
-        measuring = self.state.measuring
-        if measuring.failure:
-            return self.memo(
-                "failure", measuring.failure, lambda: self.window.report(measuring.failure or Exception())
-            )
-        if measuring.share is None:
-            return self.measure.show() if measuring.is_possible else None
-        return progress("Measuring", measuring.share) if measuring.share < 1 else None
-
     def _most_suspicious(self) -> Markup | None:
-        listing = self.state.listing
+        """Once the measuring has begun, this keeps its height, so that its result moves nothing under the pointer."""
+        listing, measuring = self.state.listing, self.state.measuring
+        if measuring.failure:
+            return self.memo("failure", None, lambda: self.window.report(measuring.failure or Exception()))
+        if measuring.share is None:
+            return section("The most suspicious", self.measure.show()) if measuring.is_possible else None
+        if measuring.share < 1:
+            waiting = tag("div", progress("Measuring", measuring.share), css="dx-suspects")
+            return markup.join(section("The most suspicious", self.review.show(disabled=True)), waiting)
         if listing.measured is None or "suspicion" not in listing.measured:
             return None
-        flagged = listing.measured[(listing.measured["why"] != "") & listing.measured.index.isin(listing.ids)]
-        if not len(flagged):
-            return None
-        worst = flagged.nlargest(SUSPECTS, "suspicion")["why"]
-        moments = [Moment(str(id), moment(listing.data, str(id), 0.5), why) for id, why in worst.items()]
-        heading = f"{count(len(flagged), 'trajectory')} {'stands' if len(flagged) == 1 else 'stand'} out"
-        return markup.join(section(heading, self.review.show()), self.sheet.show(moments, css="dx-six"))
+        ranked = listing.measured[listing.measured.index.isin(listing.ids)]
+        why = ranked.sort_values("suspicion", ascending=False, kind="stable")["why"]
+        # One of each kind first, since six alike would say less.
+        kinds = why[why != ""].drop_duplicates()
+        shown = pd.concat([kinds, why.drop(kinds.index)])[:SUSPECTS]
+        moments = [Moment(str(id), moment(listing.data, str(id), 0.5), words) for id, words in shown.items()]
+        flagged = int((why != "").sum())
+        share = f"{flagged:,} of {count(len(why), 'trajectory')}"
+        heading = (
+            f"The most suspicious: {f'something stands out in {share}' if flagged else 'nothing stands out'}"
+        )
+        return markup.join(section(heading, self.review.show()), self.sheet.show(moments, css="dx-suspects"))
 
     def _topics(self) -> Markup | None:
         data = self.state.data

@@ -26,7 +26,8 @@ def listed(state: State, ids: Sequence[str], step_to_open: Callable[[str], int |
     measured = [str(name) for name in columns.columns[len(listing.table.columns) :]]
     leading = [name for name in LEADING if name in measured]
     varying = sorted(
-        (name for name in listing.varying if name not in leading), key=lambda name: name not in measured
+        (name for name in listing.varying if name not in leading),
+        key=lambda name: (name == "faults", name not in measured),
     )
     names = ["id", *leading, "length", "split", *varying[:MAX_COLUMNS]]
     has_exclusions = bool(listing.dropped or listing.data.decisions.cuts)
@@ -122,7 +123,7 @@ def _cell(name: str, value: Any, why: str | None) -> Markup:
         return tag("td", tag("span", f"{value:.2f}", style=f"--share:{100 * value:.0f}%"), css="dx-share")
     css = ["dx-words" if isinstance(value, str) else "dx-number"]
     css += ["dx-odd"] if why else ["dx-zero"] if pd.isna(value) or value == 0 else []
-    text = f"{value:,}" if name == "length" else brief(value, 60)
+    text = f"{value:,}" if name == "length" else brief(value, 300)
     return tag("td", text, css=" ".join(css), title=why or (value if isinstance(value, str) else None))
 
 
