@@ -70,7 +70,7 @@ def guess_kind(name: str, shape: tuple[int, ...], dtype: np.dtype[Any], language
     if name.endswith("_index") and name.removesuffix("_index") in languages:
         return "text"
     is_likely = (len(shape) == 3 or dtype == np.uint8) and not _DERIVED.search(name)
-    is_picture = is_surely_camera(name, shape, dtype) or (is_likely and _has_picture_shape(shape, dtype))
+    is_picture = is_surely_camera(name, shape, dtype) or (is_likely and has_picture_shape(shape, dtype))
     return "picture" if is_picture else "numbers"
 
 
@@ -91,7 +91,7 @@ def is_surely_camera(name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) ->
     """Fingerprints skip these fields, so saved states rely on this rule never changing."""
     is_colour = dtype == np.uint8 and len(shape) == 3
     is_named = bool(_SEEN.search(name) and not _DERIVED.search(name))
-    return _has_picture_shape(shape, dtype) and (is_colour or is_named)
+    return has_picture_shape(shape, dtype) and (is_colour or is_named)
 
 
 def colour_axis(shape: tuple[int, ...]) -> int | None:
@@ -99,7 +99,7 @@ def colour_axis(shape: tuple[int, ...]) -> int | None:
     return next((axis for axis in (2, 0) if len(shape) == 3 and shape[axis] in (1, 3, 4)), None)
 
 
-def _has_picture_shape(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
+def has_picture_shape(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
     if (axis := colour_axis(shape)) is not None:
         return min(shape[1:] if axis == 0 else shape[:2]) >= (2 if dtype == np.uint8 else 16)
     return len(shape) == 2 and min(shape) >= (48 if dtype.kind == "f" else 16)  # Not a mass matrix.

@@ -15,6 +15,7 @@ from dynexplore._base import jsontext
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count
 from dynexplore.data.catalog import bare_name
+from dynexplore.data.meaning import has_picture_shape
 from dynexplore.data.slots import Indices, Slots
 from dynexplore.data.step_columns import GAP_PERIODS, OTHER_UNIT, read_ticks, usual_tick
 from dynexplore.data.texts import StepTexts
@@ -226,5 +227,6 @@ def _source_id(data: TrajectorySet) -> str:
     for id in whole.ids[:1]:
         for name, field in whole.fields.items():
             with suppress(DatasetError):  # Damage matters only where it is drawn from.
-                hasher.update(b"" if field.is_image else whole.read(id, name, 0, 64).tobytes())
+                if not has_picture_shape(field.shape, field.dtype):  # Saved states rely on this rule.
+                    hasher.update(whole.read(id, name, 0, 64).tobytes())
     return hasher.hexdigest()

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import some
-from dynexplore.data.catalog import Catalog, Field, Problem, bare_name, extra_rows
+from dynexplore.data.catalog import Catalog, Field, Problem, bare_name, extra_rows, with_meaning
 from dynexplore.data.mapping import MappedFiles
 from dynexplore.data.meaning import Kind, Role
 from dynexplore.data.reader import PAGE_STEPS, Piece, Reader, Request, take_by_reading
@@ -50,7 +50,8 @@ class StoreReader(Reader):
         self.columns = {name: column for column, name in enumerate(self._stored)}
         self.shard_of = np.repeat(np.arange(len(self.shards)), np.diff(contents.firsts))
         self.offsets = np.full((len(contents.ids), len(self._stored)), UNCHECKED, np.int64)
-        self._checks = LazyVerifier(contents, [shard.file for shard in self.shards], self._stored)
+        files_of_shards = [shard.file for shard in self.shards]
+        self._checks = LazyVerifier(contents, files_of_shards, with_meaning(self._stored, {}))
         fields, problems = _labelled(self._stored, contents.head["metadata"])
         problems += [
             self._shard_loss(shard, "it is missing")

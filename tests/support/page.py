@@ -42,9 +42,7 @@ def decide(view, do, **command):
 
 def click(view, words, kinds="button|tr|th|div|figure"):
     """Click the first button, row or heading whose text starts with these words."""
-    for _, attributes, content in re.findall(
-        rf"(?=<({kinds})( [^>]*)>(.*?)</\1>)", markup_of(view)
-    ):
+    for _, attributes, content in re.findall(rf"(?=<({kinds})( [^>]*)>(.*?)</\1>)", markup_of(view)):
         data = {name: html.unescape(value) for name, value in re.findall(r'data-(\w+)="([^"]*)"', attributes)}
         if plain(content).startswith(words) and data.keys() & {"send", "decide", "open"}:
             break
