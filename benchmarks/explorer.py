@@ -3,7 +3,7 @@
 It runs in JupyterLab in headless Chromium, which decodes in software on the same cores as its kernel. A time runs from
 the key press to the first display frame with the new content, and is a median. "Any other trajectory" is one
 that was not sent ahead. The videos are AV1 at 30 frames a second. Memory is the resident size of the kernel, and the
-proportional size of all the browser's processes.
+proportional size of all the browser's processes once it has collected its garbage.
 """
 
 import json
@@ -36,10 +36,18 @@ SHOWN = {
     "playing": """[...root.querySelectorAll('.dx-camera')].every((own) => own.querySelector('video')?.paused === false)
         && !root.querySelector('.dx-late') ? root.querySelector('.dx-title > b').textContent : null""",
 }
-# Milliseconds from some keys to the display frame after what is on show has changed.
-PRESS = """async (root, keys) => {
+# Milliseconds from a key to the display frame after what is on show has changed. In place of a key, an ID and a step
+# stand for a click on a link to that place, as the Overview and the Gallery have.
+PRESS = """async (root, key) => {
     const shown = () => %s, before = shown(), start = performance.now();
-    for (const key of keys) root.dispatchEvent(new KeyboardEvent("keydown", {key, bubbles: true}));
+    if (Array.isArray(key)) {
+        const link = root.appendChild(document.createElement("a"));
+        link.dataset.open = JSON.stringify(key);
+        link.click();
+        link.remove();
+    } else {
+        root.dispatchEvent(new KeyboardEvent("keydown", {key, bubbles: true}));
+    }
     await null;
     while ([null, before].includes(shown())) await new Promise((done) => setTimeout(done));
     await new Promise(requestAnimationFrame);
@@ -112,12 +120,12 @@ def write_films(root: Path, episodes: int, length: int) -> Path:
     return root
 
 
-def median_seconds(page: Any, presses: list[list[str]], shown: str, pause_ms: int = 300) -> float:
+def median_seconds(page: Any, keys: list[Any], shown: str, pause_ms: int = 300) -> float:
     settled(page)
     times = []
-    for keys in presses:
+    for key in keys:
         page.wait_for_timeout(pause_ms)
-        times.append(page.locator(".dx").evaluate(PRESS % SHOWN[shown], keys))
+        times.append(page.locator(".dx").evaluate(PRESS % SHOWN[shown], key))
     return statistics.median(times) / 1000
 
 
@@ -133,16 +141,16 @@ def open_review(desk: Desk, data: Path) -> Any:
 
 def signals(desk: Desk, folder: Path) -> Iterator[Row]:
     page = open_review(desk, write(folder / "usual", 800, 500))
-    steps, far = [["ArrowRight"]] * 30, [["PageDown"] * 4] * 15
+    steps, far = ["ArrowRight"] * 30, [[f"run_{50 * number}", 0] for number in range(2, 15)]
     yield within("Moving the cursor, with its values", median_seconds(page, steps, "cursor", 100), 0.017)
-    yield within("Going to the next trajectory", median_seconds(page, [["ArrowDown"]] * 15, "plot"), 0.08)
+    yield within("Going to the next trajectory", median_seconds(page, ["ArrowDown"] * 15, "plot"), 0.08)
     yield within("Going to any other trajectory", median_seconds(page, far, "plot", 600), 0.08)
     open_tab(page, "Masks")
     yield within("Showing the masks of another sample", median_seconds(page, steps, "masks", 100), 0.03)
     page = open_review(desk, write(folder / "long", 9, 10**6))
     desk.ask("None", "explorer.tab.budget = 0; explorer.step = 1; explorer.step = 0")
     yield within(
-        "Going to a trajectory of a million steps", median_seconds(page, [["ArrowDown"]] * 8, "plot"), 1
+        "Going to a trajectory of a million steps", median_seconds(page, ["ArrowDown"] * 8, "plot"), 1
     )
 
 
@@ -168,17 +176,19 @@ def review(desk: Desk, folder: Path) -> Iterator[Row]:
     kernel = psutil.Process(desk.ask("os.getpid()", "import os"))
 
     def memory() -> np.ndarray:
+        page.context.new_cdp_session(page).send("HeapProfiler.collectGarbage")
+        page.wait_for_timeout(1000)
         browser = [own for own in psutil.Process().children(recursive=True) if "chrom" in own.name()]
         return np.array([kernel.memory_info().rss, sum(own.memory_full_info().pss for own in browser)])
 
     yield within(
         "From a label key to the next three videos playing",
-        median_seconds(page, [["1"]] * 20, "playing", 1000),
+        median_seconds(page, ["1"] * 20, "playing", 1000),
         0.1,
     )
-    median_seconds(page, [["1"]] * 180, "playing", 0)
+    median_seconds(page, ["1"] * 180, "playing", 0)
     before = memory()
-    median_seconds(page, [["1"]] * 300, "playing", 0)
+    median_seconds(page, ["1"] * 300, "playing", 0)
     for name, growth in zip(("kernel", "browser"), (memory() - before).tolist(), strict=True):
         yield within(
             f"Growth of the {name}'s memory from the 200th reviewed episode to the 500th",
@@ -186,7 +196,7 @@ def review(desk: Desk, folder: Path) -> Iterator[Row]:
             100e6,
             megabytes,
         )
-    far = [["PageDown"] * 4] * 9
+    far = [[str(550 + 50 * number), 0] for number in range(9)]
     yield within(
         "Going to any other trajectory, up to its three pictures",
         median_seconds(page, far, "pictures", 2000),

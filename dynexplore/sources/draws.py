@@ -12,14 +12,14 @@ from dynexplore.sources.spec import SequenceSpecCfg
 
 
 @dataclass(frozen=True)
-class Pool:
+class EligibleEpisodes:
     """The ``episodes`` that a draw chooses among, with the running total of their eligible steps."""
 
     episodes: Indices
     cumulative_counts: Indices
 
     @classmethod
-    def of(cls, runs: Runs, spec: SequenceSpecCfg) -> "Pool":
+    def of(cls, runs: Runs, spec: SequenceSpecCfg) -> "EligibleEpisodes":
         if not len(runs.usable):
             raise DataUnavailableError(
                 f"No step is eligible with sampling_mode={spec.sampling_mode!r} and "

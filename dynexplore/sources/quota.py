@@ -13,7 +13,7 @@ from dynexplore._base.jsontext import Json
 from dynexplore.data.slots import Indices
 from dynexplore.errors import DataBudgetExhaustedError
 from dynexplore.sampling.plan.runs import Anchors, Runs
-from dynexplore.sources.draws import Pool
+from dynexplore.sources.draws import EligibleEpisodes
 from dynexplore.sources.flags import SourceFlags
 from dynexplore.sources.spec import SequenceSpecCfg
 
@@ -43,7 +43,7 @@ class Quota:
         self.lock = threading.RLock()
         self._owner: int | None = os.getpid()
         self._checked: SourceFlags | None = step_flags
-        self._open: tuple[Runs, Pool] | None = None
+        self._open: tuple[Runs, EligibleEpisodes] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickled copy would spend the same credit again, so it belongs to no process."""
@@ -77,7 +77,7 @@ class Quota:
         self, runs: Runs, size: int, spec: SequenceSpecCfg, generator: torch.Generator | None, rank: int = 0
     ) -> Anchors:
         """Anchors as if drawn one by one among the episodes with credit left. Nothing is charged yet."""
-        Pool.of(runs, spec)
+        EligibleEpisodes.of(runs, spec)
         if self._open is None or self._open[0] is not runs:
             self._open = runs, _open_pool(runs, self.remaining)
         pool, left = self._open[1], self.remaining
@@ -147,9 +147,9 @@ class Quota:
         }
 
 
-def _open_pool(runs: Runs, remaining: Indices) -> Pool:
+def _open_pool(runs: Runs, remaining: Indices) -> EligibleEpisodes:
     episodes = runs.usable[remaining[runs.usable] > 0]
-    return Pool(episodes, np.cumsum(runs.counts[episodes]))
+    return EligibleEpisodes(episodes, np.cumsum(runs.counts[episodes]))
 
 
 def _earlier_draws(rows: Indices) -> Indices:

@@ -22,7 +22,7 @@ from dynexplore.sampling.loading.ranks import OwnRank
 from dynexplore.sampling.pipeline import Pipeline
 from dynexplore.sampling.plan.runs import Anchors, Reason, Runs
 from dynexplore.sources import language
-from dynexplore.sources.draws import Pool
+from dynexplore.sources.draws import EligibleEpisodes
 from dynexplore.sources.flags import SourceFlags, padding_of
 from dynexplore.sources.quota import Quota
 from dynexplore.sources.schema import checked_schema
@@ -161,7 +161,7 @@ class ContextSource:
             raise ValueError(f"A batch may have {MAX_BATCH_SLOTS:,} slots; this has {size * spec.slots:,}.")
         if (quota := self.quota) is None:
             anchors = runs.nth(
-                *Pool.of(runs, spec).draw(runs, size, spec.weighting, generator, self.own_rank())
+                *EligibleEpisodes.of(runs, spec).draw(runs, size, spec.weighting, generator, self.own_rank())
             )
             batch = self._assemble(episodes, runs, anchors, spec)
         else:

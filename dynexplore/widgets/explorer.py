@@ -8,10 +8,10 @@ from dynexplore.analysis.unwrapping import is_a
 from dynexplore.widgets import tabs
 from dynexplore.widgets.check_grid import CheckGrid
 from dynexplore.widgets.core import markup
+from dynexplore.widgets.core.commands import checked_labels
 from dynexplore.widgets.core.markup import Markup, tag
 from dynexplore.widgets.core.state import State
 from dynexplore.widgets.core.view import Tab, View
-from dynexplore.widgets.core.window import checked_labels
 
 
 def explore(

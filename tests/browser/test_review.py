@@ -72,7 +72,7 @@ def test_decisions_at_full_speed_with_the_kernel_idle_busy_and_restarted_equal_t
     press_at_once(page, "PageUp", "2")  # Not even a kernel that has gone loses one.
     data = data.label("e0", verdict="bad")
     desk.explore(repr(str(tmp_path / "while busy.json")), after=TRAJECTORIES)
-    expect(page.locator(".dx-warning")).to_contain_text("An earlier explorer left 7 unsaved decisions")
+    expect(page.locator(".dx-warning")).to_contain_text("An earlier explorer left 8 unsaved decisions")
     page.get_by_role("button", name="Restore").click()
     page.locator("[data-action=save]").click()
     expect(page.locator(".dx-status")).to_contain_text("Saved 11 trajectories")
@@ -139,7 +139,7 @@ def test_the_mouse_marks_trims_and_takes_back_and_spans_make_a_track(desk):
     page.locator(".dx-label").fill("grasp")
     page.locator("[data-action=label]").click()
     expect(page.locator(".dx-span")).to_have_text(["grasp", "lift"])
-    page.locator(".dx-tag", has_text="lift").locator("button").click()
+    page.locator(".dx-tag[title='task=lift'] button").click()
     expect(page.locator(".dx-span")).to_have_text(["grasp"])
     found = desk.ask(
         "[list(map(tuple, own['3'])) for own in (d.cuts, d.spans)]", "d = explorer.cleaned.decisions"

@@ -107,3 +107,19 @@ def test_two_datasets_open_on_what_differs_most():
     click(explorer, "real")
     assert explorer.cleaned is real and all(explorer.open_tab(title) for title in explorer.titles)
     assert not explorer.errors
+
+
+def test_a_previewed_split_shows_its_own_leaks(tmp_path):
+    few = dx.convert(dx.open_dataset(HOPPER).select(["seed_0", "seed_1", "seed_2"]), tmp_path / "few")
+    data = dx.open_dataset(dx.merge([few, few], tmp_path / "both", prefix_ids=["a/", "b/"]).path).resplit(
+        validation=[]
+    )
+    tab = dx.SplitsTab(data)
+    assert "leak" not in text_of(tab)
+    tab.preview.value, tab.validation.value = True, 40
+    leaks = [
+        own for own in dx.audit_dataset(tab.compared, progress=False).findings if own.code == "split_leak"
+    ]
+    assert leaks[0].message in text_of(
+        tab
+    ) and "between the previewed splits. Once they are in use" in text_of(tab)

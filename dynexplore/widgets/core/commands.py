@@ -6,7 +6,7 @@ So a command means the same whenever it is carried out: at once, after a long ce
 import dataclasses
 import json
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -77,10 +77,8 @@ class Decided:
             (own.shifts, theirs.shifts),
         ):
             for id in () if now is then else {*now, *then}:
-                if now.get(id) is not then.get(id) and repr(now.get(id)) != repr(
-                    then.get(id)
-                ):  # True is not 1.
-                    ways[id] = ways.get(id, 0) + 1
+                if now.get(id) is not then.get(id) and (differing := _differing(now.get(id), then.get(id))):
+                    ways[id] = ways.get(id, 0) + differing
         return changes | ways
 
 
@@ -97,6 +95,20 @@ def parse_label(text: str) -> tuple[str, object]:
         return name, spelled
     is_number = isinstance(value, int | float) and str(value) == spelled and name != "task"
     return name, value if is_number else spelled
+
+
+def checked_labels(labels: Sequence[str]) -> tuple[str, ...]:
+    if (
+        isinstance(labels, str | Mapping)
+        or len(labels) > 9
+        or not all(isinstance(own, str) for own in labels)
+    ):
+        raise ValueError(
+            f"labels lists what the keys 1 to 9 give, as in ['verdict=good', 'verdict=bad']; got {labels!r}."
+        )
+    for text in labels:
+        parse_label(text)
+    return tuple(labels)
 
 
 def carry_out(decided: Decided, command: Json) -> tuple[Decided, str]:
@@ -154,6 +166,18 @@ def resplit(data: TrajectorySet, options: Json) -> TrajectorySet:
     # The warning about a share that is far off says no more than the Splits tab's own table.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         return data.resplit(**options)
+
+
+def _differing(now: Any, then: Any) -> int:
+    """How many reasons, cuts, spans, labels or shifts have come or gone. One that replaces another counts once."""
+
+    def spelled(own: Any) -> set[str]:  # As text, since a value may be a list, and since True is not 1.
+        if isinstance(own, Mapping):
+            return set(map(repr, own.items()))
+        return {own} if isinstance(own, str) else set(map(repr, own or ()))
+
+    new, old = spelled(now), spelled(then)
+    return max(len(new - old), len(old - new))
 
 
 def _without(dropped: Mapping[str, str], ids: Iterable[str]) -> dict[str, str]:

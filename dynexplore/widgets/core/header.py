@@ -3,7 +3,9 @@
 import time
 from collections import Counter
 
+from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count, some
+from dynexplore.data.catalog import extra_rows
 from dynexplore.data.splits import SPLITS
 from dynexplore.plots.style import REASON_LOOKS
 from dynexplore.widgets.core import markup
@@ -11,15 +13,44 @@ from dynexplore.widgets.core.markup import Markup, tag
 from dynexplore.widgets.core.state import State
 
 
-def kept_splits(state: State) -> Counter[str]:
+def frame(state: State) -> Json:
+    """What the page needs to know of a dataset, whichever tab is on show."""
+    history, engine = state.history, engine_state(state)
+    key, is_in_memory = (history.now, engine), state.data.path is None
+    way_out = " To keep it, pass .cleaned to dx.convert." if is_in_memory and history.last else ""
+    return {
+        "header": state.memo("facts", key, lambda: _facts(state, engine)),
+        "notices": state.memo(
+            "notices", (key, history.offers, history.draft_failure), lambda: _notices(state, engine)
+        ),
+        "dt": state.data.dt,
+        "extraRows": int(any(map(extra_rows, state.data.fields))),
+        "canDecide": state.can_decide,
+        "labels": list(state.labels),
+        "draft": {"dataset": history.draft.dataset, "name": history.draft.name},
+        "saving": {
+            "unsaved": history.unsaved,
+            "last": history.last + way_out,
+            "path": None if is_in_memory else history.suggested_path(),
+            "holds": f"The file will hold {_what_a_save_holds(state)}. The data is not touched.",
+        },
+    }
+
+
+def engine_state(state: State) -> str | None:
+    engine = state.subject.engine
+    return engine.get_stats()["state"] if engine else None
+
+
+def _kept_splits(state: State) -> Counter[str]:
     """The trajectories of each split that a save would keep. It does not make that set, which can take long."""
     now = state.history.now
     whole = state.memo("split sizes", now.data.splits, lambda: Counter(now.data.splits))
     return whole - Counter(map(now.data.split_of, {*now.dropped, *now.new}))
 
 
-def facts(state: State, engine_state: str | None) -> Markup:
-    now, sizes = state.history.now, kept_splits(state)
+def _facts(state: State, engine: str | None) -> Markup:
+    now, sizes = state.history.now, _kept_splits(state)
     data, left_out = now.data, {*now.dropped, *now.new}
     steps = int(data.lengths.sum()) - sum(map(data.length_of, left_out))
     cuts = (
@@ -30,28 +61,28 @@ def facts(state: State, engine_state: str | None) -> Markup:
     seed = None if data.split_seed is None else f"Assigned with seed {data.split_seed}"
     return tag(
         "div",
-        tag("b", "engine" if engine_state else data.name, title=data.path and data.format),
+        tag("b", "engine" if engine else data.name, title=data.path and data.format),
         tag("span", f"{count(sizes.total(), 'trajectory')}, {count(steps, 'step')}"),
         markup.chip(REASON_LOOKS["excluded"], f"{' and '.join(gone)} excluded") if gone else None,
         tag("span", f"{1 / data.dt:.4g} Hz" if data.dt else "rate not stored"),
         tag("span", " / ".join(f"{sizes[split]:,} {split}" for split in SPLITS), title=seed)
         if data.path
         else None,
-        tag("span" if engine_state == "running" else "mark", f"engine {engine_state}", css="dx-engine")
-        if engine_state
+        tag("span" if engine == "running" else "mark", f"engine {engine}", css="dx-engine")
+        if engine
         else None,
         css="dx-facts",
     )
 
 
-def what_a_save_holds(state: State) -> str:
-    sizes = kept_splits(state)
+def _what_a_save_holds(state: State) -> str:
+    sizes = _kept_splits(state)
     return (
         f"{count(sizes.total(), 'trajectory')} ({', '.join(f'{sizes[split]:,} {split}' for split in SPLITS)})"
     )
 
 
-def notices(state: State, engine_state: str | None) -> Markup:
+def _notices(state: State, engine: str | None) -> Markup:
     history, data = state.history, state.data
     said: list[Markup | None] = [
         _offer(offer.draft.name, offer.decisions, offer.draft.time()) for offer in history.offers
@@ -64,8 +95,8 @@ def notices(state: State, engine_state: str | None) -> Markup:
         said.append(markup.warning(words, take))
     if state.can_decide and data.path and len(data) < (total := len(data.reader.catalog.ids)):
         words = f"This is a part of the dataset, which has {count(total, 'trajectory')}."
-        said.append(markup.warning(f"{words} A saved file will hold only {what_a_save_holds(state)}."))
-    if engine_state == "failed":
+        said.append(markup.warning(f"{words} A saved file will hold only {_what_a_save_holds(state)}."))
+    if engine == "failed":
         failure = tag("pre", state.subject.engine.failure)
         said.append(markup.warning(markup.details("The producer failed", failure, open=True)))
     return markup.join(said, _problems(state))

@@ -14,7 +14,7 @@ from dynexplore.widgets.core.commands import Decided, carry_out
 from dynexplore.widgets.core.drafts import Draft
 from dynexplore.widgets.core.memo import Memo
 
-UNDOABLE = 1000
+UNDOABLE = 200  # Each keeps a copy of the index of all decisions.
 REFUSALS = (KeyError, TypeError, ValueError)
 
 

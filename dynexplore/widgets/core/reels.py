@@ -29,7 +29,7 @@ LOSSLESS_PIXELS = 128 * 128
 
 
 @dataclass(frozen=True)
-class Film:
+class Footage:
     """One camera of one trajectory."""
 
     id: str
@@ -50,29 +50,33 @@ class Reels:
         self._data, self._codecs = data, codecs
         self._videos: dict[object, Cuttable] = {}
 
-    def stretches(self, film: Film) -> list[tuple[int, int]]:
+    def stretches(self, footage: Footage) -> list[tuple[int, int]]:
         """The rows of each reel."""
-        rows, row_bytes = film.rows(self._data), self._data.fields[film.field].row_bytes
-        size = max(1, min(STILL_BYTES // row_bytes, MAX_STILLS)) if self._video(film) is None else VIDEO_ROWS
+        rows, row_bytes = footage.rows(self._data), self._data.fields[footage.field].row_bytes
+        size = (
+            max(1, min(STILL_BYTES // row_bytes, MAX_STILLS)) if self._video(footage) is None else VIDEO_ROWS
+        )
         return [(first, min(first + size, rows)) for first in range(0, rows, size)]
 
-    def make(self, film: Film, first: int, stop: int) -> Json:
+    def make(self, footage: Footage, first: int, stop: int) -> Json:
         """One damaged video must not hide the rest, so its reel has the error."""
         try:
-            video = self._video(film)
+            video = self._video(footage)
             content = (
-                self._stills(film, first, stop) if video is None else self._packets(film, *video, first, stop)
+                self._stills(footage, first, stop)
+                if video is None
+                else self._packets(footage, *video, first, stop)
             )
         except (DatasetError, OSError) as error:
             content = {"error": str(error)}
         return {"first": first, "stop": stop, **content}
 
-    def _video(self, film: Film) -> tuple[VideoLocation, Cuttable] | None:
+    def _video(self, footage: Footage) -> tuple[VideoLocation, Cuttable] | None:
         """None unless the browser would show the very pictures that a sample holds."""
         data, reader = self._data, stored_reader(self._data.reader)
-        if not isinstance(reader, FormatReader) or film.field not in reader.places:
+        if not isinstance(reader, FormatReader) or footage.field not in reader.places:
             return None
-        place = reader.places[film.field][data.rows[data.index(film.id)]]
+        place = reader.places[footage.field][data.rows[data.index(footage.id)]]
         if not isinstance(place, VideoLocation) or place.depth:
             return None
         try:
@@ -84,10 +88,12 @@ class Reels:
         is_playable = video.is_sound and video.codec in self._codecs and not video.index.codec.rotation
         return (place, video) if is_playable else None
 
-    def _packets(self, film: Film, place: VideoLocation, video: Cuttable, first: int, stop: int) -> Json:
+    def _packets(
+        self, footage: Footage, place: VideoLocation, video: Cuttable, first: int, stop: int
+    ) -> Json:
         data = self._data
-        rows = np.arange(first, stop) - data.decisions.shift_of(film.id, film.field)
-        frames = place.frame_numbers(rows.clip(0, film.rows(data) - 1), data.fields[film.field])
+        rows = np.arange(first, stop) - data.decisions.shift_of(footage.id, footage.field)
+        frames = place.frame_numbers(rows.clip(0, footage.rows(data) - 1), data.fields[footage.field])
         clip = video.around(int(frames.min()), int(frames.max()) + 1)
         rate = max(1, round(1 / video.index.period))
         with tempfile.TemporaryDirectory() as folder:
@@ -95,8 +101,8 @@ class Reels:
             content = path.read_bytes()
         return {"data": content, "codec": video.codec, "rate": rate, "frames": (frames - clip.start).tolist()}
 
-    def _stills(self, film: Film, first: int, stop: int) -> Json:
-        shown = read_shown(self._data, film.id, film.field, range(first, stop))
+    def _stills(self, footage: Footage, first: int, stop: int) -> Json:
+        shown = read_shown(self._data, footage.id, footage.field, range(first, stop))
         return {"stills": [encoded(own)[1] for own in shown], "remarks": [own.remark for own in shown]}
 
 

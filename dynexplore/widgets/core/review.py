@@ -20,7 +20,8 @@ def review_parts(state: State) -> Json:
     order = state.memo(
         "order part", (state.order, first, is_measured), lambda: _order(state, first, is_measured)
     )
-    key = state.order, first, history.now, len(history.done), history.changes, state.labels
+    unlisted = None if state.trajectory in state.order.places else state.trajectory
+    key = state.order, first, unlisted, history.now, len(history.done), history.changes, state.labels
     return {"order": order, "records": state.memo("records part", key, lambda: _records(state, order))}
 
 
@@ -64,7 +65,7 @@ def _records(state: State, order: Json) -> Json:
                 "unpaired": list(map(list, state.data.decisions.unpaired(id))),
             },
         ]
-        for id in sorted(history.now.ids() | history.changes.keys())
+        for id in sorted((history.now.ids() | history.changes.keys()) & {*sent, state.trajectory or ""})
     ]
     latest = list(itertools.islice(reversed(history.done), UNDOS_AHEAD))[::-1]
     return {

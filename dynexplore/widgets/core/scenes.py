@@ -20,7 +20,7 @@ from dynexplore.plots.messages import message_panels
 from dynexplore.plots.signals import last_step, not_finite_steps, signal_title
 from dynexplore.plots.stack import LEFT, Area, Panel
 from dynexplore.widgets.core import markup
-from dynexplore.widgets.core.reels import Film
+from dynexplore.widgets.core.reels import Footage
 
 WHOLE_STEPS = 4000  # Up to so many, the page gets every value. Of more it gets an outline.
 PAGE_VALUES = 100_000  # Of each panel of a long trajectory, for the steps around the cursor.
@@ -48,10 +48,10 @@ class Choices:
     overlay: Mapping[str, str]
     versus: Versus | None = None
 
-    def films(self, id: str) -> list[tuple[Film, int]]:
-        """Each camera's film, with the steps by which it is ahead of the cursor."""
+    def footage(self, id: str) -> list[tuple[Footage, int]]:
+        """Each camera's footage, with the steps by which it is ahead of the cursor."""
         places = [(id, 0), *([self.versus] if self.versus else [])]
-        return [(Film(own, field), shift) for field in self.cameras for own, shift in places]
+        return [(Footage(own, field), shift) for field in self.cameras for own, shift in places]
 
 
 def trajectory_scene(data: TrajectorySet, id: str, choices: Choices, view: Viewport) -> Json:
@@ -60,7 +60,7 @@ def trajectory_scene(data: TrajectorySet, id: str, choices: Choices, view: Viewp
     metadata, length = stored.metadata_of(id), data.length_of(id)
     scene = empty_scene(data, id) | {
         "task": task if isinstance(task := metadata.get("task"), str) else None,
-        "cameras": [_camera(data, film, shift, choices) for film, shift in choices.films(id)],
+        "cameras": [_camera(data, footage, shift, choices) for footage, shift in choices.footage(id)],
         "metadata": markup.details("Metadata of this trajectory", markup.json_tree(metadata), open=True),
     }
     try:
@@ -149,14 +149,14 @@ def _packed(array: NDArray[Any]) -> Json:
     return {"dtype": dtype, "data": np.ascontiguousarray(array, dtype).tobytes()}
 
 
-def _camera(data: TrajectorySet, film: Film, shift: int, choices: Choices) -> Json:
-    shape = data.fields[film.field].shape
+def _camera(data: TrajectorySet, footage: Footage, shift: int, choices: Choices) -> Json:
+    shape = data.fields[footage.field].shape
     height, width = shape[1:] if colour_axis(shape) == 0 else shape[:2]
     return {
-        "key": film.key,
-        "name": bare_name(film.field) + (f" of {film.id}" if choices.versus else ""),
+        "key": footage.key,
+        "name": bare_name(footage.field) + (f" of {footage.id}" if choices.versus else ""),
         "size": f"{height}×{width}",
         "aspect": width / height,
         "shift": shift,
-        "rows": [0, film.rows(data) - 1],
+        "rows": [0, footage.rows(data) - 1],
     }

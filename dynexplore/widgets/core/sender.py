@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from dynexplore._base.jsontext import Json
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.widgets.core.page import Page
-from dynexplore.widgets.core.reels import Film, Reels
+from dynexplore.widgets.core.reels import Footage, Reels
 from dynexplore.widgets.core.scenes import WHOLE_STEPS, Choices, Viewport, page_of, trajectory_scene
 
 FIRST_REELS = 2  # Of each camera on show. The next trajectory's first comes before the rest.
@@ -33,10 +33,10 @@ class Wish:
 
 
 class _Item(NamedTuple):
-    """A scene, or the reel of a ``film`` with these ``rows``. It has to be made again if its ``key`` changes."""
+    """A scene, or a reel of some ``footage`` with these ``rows``. It is made again if its ``key`` changes."""
 
     id: str
-    film: str | None
+    footage: str | None
     rows: tuple[int, int]
     key: object
     make: Callable[[], Json]
@@ -155,7 +155,7 @@ class Sender:
         return size
 
     def _name_for(self, item: _Item) -> str:
-        if item.film is None:
+        if item.footage is None:
             return f"scene/{item.id}"
         self._reel_count += not self._free_parts
         return self._free_parts.pop() if self._free_parts else f"reel/{self._reel_count}"
@@ -173,14 +173,14 @@ class Sender:
 
     def _drop(self, names: list[object]) -> None:
         gone = [self._held.pop(name) for name in names]
-        self._free_parts += [held.part for held in gone if held.item.film]
+        self._free_parts += [held.part for held in gone if held.item.footage]
         self._page.put({held.part: None for held in gone} | self._indices([held.item for held in gone]))
 
     def _indices(self, changed: list[_Item]) -> Json:
-        """For each film that has changed, the rows and the part of each of its reels."""
-        indices: Json = {f"reels/{item.film}": [] for item in changed if item.film}
+        """For each camera's footage that has changed, the rows and the part of each of its reels."""
+        indices: Json = {f"reels/{item.footage}": [] for item in changed if item.footage}
         for item, part, _ in self._held.values() if indices else ():
-            if (name := f"reels/{item.film}") in indices:
+            if (name := f"reels/{item.footage}") in indices:
                 indices[name].append([*item.rows, part])
         return {name: index or None for name, index in indices.items()}
 
@@ -189,7 +189,7 @@ def _items(wish: Wish, reels: Reels) -> Iterator[_Item]:
     """The most urgent first. One may come twice."""
     current = _reels(wish, reels, wish.id)
     yield _scene(wish, wish.id)
-    yield from itertools.islice(current, FIRST_REELS * len(wish.choices.films(wish.id)))
+    yield from itertools.islice(current, FIRST_REELS * len(wish.choices.footage(wish.id)))
     for id in wish.others[:1]:
         yield _scene(wish, id)
         yield from itertools.islice(_reels(wish, reels, id), len(wish.choices.cameras))
@@ -216,13 +216,15 @@ def _reels(wish: Wish, reels: Reels, id: str) -> Iterator[_Item]:
     """From the cursor on, and then those before it, with the cameras taking turns."""
     choices, view = _as_it_opens(wish, id)
 
-    def of_film(film: Film, row: int) -> Iterator[_Item]:
-        for first, stop in sorted(reels.stretches(film), key=lambda own: (own[1] <= row, abs(own[0] - row))):
-            make = functools.partial(reels.make, film, first, stop)
-            yield _Item(id=film.id, film=film.key, rows=(first, stop), key=None, make=make)
+    def of_footage(footage: Footage, row: int) -> Iterator[_Item]:
+        for first, stop in sorted(
+            reels.stretches(footage), key=lambda own: (own[1] <= row, abs(own[0] - row))
+        ):
+            make = functools.partial(reels.make, footage, first, stop)
+            yield _Item(id=footage.id, footage=footage.key, rows=(first, stop), key=None, make=make)
 
-    films = [of_film(film, view.step + shift) for film, shift in choices.films(id)]
-    for turn in itertools.zip_longest(*films):
+    cameras = [of_footage(footage, view.step + shift) for footage, shift in choices.footage(id)]
+    for turn in itertools.zip_longest(*cameras):
         yield from filter(None, turn)
 
 

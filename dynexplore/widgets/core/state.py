@@ -198,10 +198,11 @@ class State:
         return self.memo("measured", key, lambda: measuring.table_for(data))
 
     def _sampled_fields(self) -> list[str]:
-        """The signals that the given samples take, those with the most slots first, after any score."""
-        if self.subject.samples is None:
+        """The signals that the given samples or windows take, those with the most slots first, after any score."""
+        sampler = self.subject.windows if self.subject.samples is None else self.subject.samples
+        if sampler is None:
             return []
-        keys = sorted(self.subject.samples.keys.values(), key=lambda key: -len(key.offsets))
+        keys = sorted(sampler.pipeline.keys.values(), key=lambda key: -len(key.offsets))
         taken = dict.fromkeys(
             [*self.data.score_fields[-1:], *(feed.field for key in keys for feed in key.feeds)]
         )

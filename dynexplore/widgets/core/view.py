@@ -22,9 +22,6 @@ from dynexplore.widgets.core.state import State
 from dynexplore.widgets.core.subject import subjects_of
 from dynexplore.widgets.core.window import Sheet, Window
 
-# As in style.css: below this width a tab has one column, and above it a side column of these pixels.
-NARROW, SIDE = 720, 236
-
 
 class View(Page):
     """A widget over a dataset.
@@ -159,13 +156,12 @@ class Tab(View):
 
     @property
     def theme(self) -> style.Theme:
-        return style.DARK if self.window.screen.dark else style.LIGHT
+        return self.window.screen.theme
 
     @property
     def width(self) -> int:
         """The pixels of the main column."""
-        whole = self.window.screen.width
-        return whole if whole < NARROW else whole - SIDE
+        return self.window.screen.main_width
 
     def draw(self) -> Json:
         """The parts that make up the tab."""

@@ -1,22 +1,21 @@
 """One explorer on a page: its datasets and tabs, the events that come, and the parts that go."""
 
 import threading
-import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import some
-from dynexplore.data.catalog import extra_rows
 from dynexplore.widgets.core import header, markup
-from dynexplore.widgets.core.commands import parse_label
+from dynexplore.widgets.core.commands import checked_labels
+from dynexplore.widgets.core.follower import follow
 from dynexplore.widgets.core.history import REFUSALS
 from dynexplore.widgets.core.markup import Markup
 from dynexplore.widgets.core.page import Page
 from dynexplore.widgets.core.review import review_parts
+from dynexplore.widgets.core.screen import Screen
 from dynexplore.widgets.core.sender import Sender
 from dynexplore.widgets.core.state import State
 from dynexplore.widgets.core.subject import Subject
@@ -25,19 +24,6 @@ from dynexplore.widgets.recall import CodeReferences
 MAY_BE_DRAWN_AHEAD = ("Trajectories", "Quotas", "Rejections")
 MAX_ERRORS = 100
 MAX_PAGES = 8  # Browser windows whose events are counted.
-FOLLOW_SECONDS = 1
-FOLLOW_SHARE = 0.05  # Of the kernel's time, at most, goes into keeping the live tabs current.
-MIN_WIDTH, MAX_WIDTH = 280, 3000
-
-
-@dataclass(frozen=True)
-class Screen:
-    """What the browser says of itself. Until it has, these hold."""
-
-    width: int = 960
-    dark: bool = False
-    pixel_ratio: float = 1
-    codecs: tuple[str, ...] = ("av1", "h264", "vp9")
 
 
 class Sheet(Protocol):
@@ -100,7 +86,12 @@ class Window:
         self._place: Json = {"turn": None}
         self._depth = self._tab_changes = 0
         self._complaint: Markup | None = None
-        self._follower = threading.Thread(target=self._follow, name="dynexplore-follow", daemon=True)
+        self._follower = threading.Thread(
+            target=follow,
+            args=(self._probe, self._refresh_from_thread, self._closing),
+            name="dynexplore-follow",
+            daemon=True,
+        )
         self.part = next(iter(subjects))
         self.title = ""
 
@@ -258,8 +249,7 @@ class Window:
             case "measure":
                 state.measuring.start()
             case "screen":
-                width, ratio = max(MIN_WIDTH, min(event["width"], MAX_WIDTH)), max(1, min(event["ratio"], 3))
-                self.screen = Screen(int(width), event["dark"], ratio, tuple(event["codecs"]))
+                self.screen = Screen.of(event)
                 self._viewers.add(event["page"])
                 self._on_display()
             case "gone":  # The cell was run again or cleared. The pictures would only fill memory.
@@ -299,9 +289,8 @@ class Window:
     def _turn(self) -> str:
         return f"{self.part} {self.state.moves} {self._tab_changes}"
 
-    def _engine_state(self) -> str | None:
-        engine = self.state.subject.engine
-        return engine.get_stats()["state"] if engine else None
+    def _probe(self) -> object:
+        return header.engine_state(self.state), [tab.probe() for tab in list(self._tabs.values())]
 
     def _parts(self) -> Json:
         state, parts = self.state, dict[str, Any]()
@@ -317,33 +306,13 @@ class Window:
         return parts | review_parts(state) | own | {"work": None}
 
     def _frame(self) -> Json:
-        state, history, engine_state = self.state, self.state.history, self._engine_state()
-        key = history.now, engine_state
-        facts = state.memo("facts", key, lambda: header.facts(state, engine_state))
-        notices = state.memo(
-            "notices",
-            (key, history.offers, history.draft_failure),
-            lambda: header.notices(state, engine_state),
-        )
-        is_in_memory = state.data.path is None
-        return {
+        own = header.frame(self.state)
+        return own | {
             "part": self.part,
             "titles": list(self.titles),
-            "header": markup.join(self.headline(), facts),
-            "notices": markup.join(notices, self._complaint),
-            "dt": state.data.dt,
-            "extraRows": int(any(map(extra_rows, state.data.fields))),
-            "canDecide": state.can_decide,
-            "labels": list(state.labels),
+            "header": markup.join(self.headline(), own["header"]),
+            "notices": markup.join(own["notices"], self._complaint),
             "areLabelsGiven": self.given_labels is not None,
-            "draft": {"dataset": history.draft.dataset, "name": history.draft.name},
-            "saving": {
-                "unsaved": history.unsaved,
-                "last": history.last
-                + (" To keep it, pass .cleaned to dx.convert." if is_in_memory and history.last else ""),
-                "path": None if is_in_memory else history.suggested_path(),
-                "holds": f"The file will hold {header.what_a_save_holds(state)}. The data is not touched.",
-            },
         }
 
     def _refresh_from_thread(self) -> None:
@@ -355,31 +324,3 @@ class Window:
                 finally:
                     self.lock.release()
                 return
-
-    def _follow(self) -> None:
-        """Keeps the live tabs current. That goes on while a cell runs, when the kernel hears of no event."""
-        seen: object = None
-        pause: float = FOLLOW_SECONDS
-        while not self._closing.wait(pause):
-            try:
-                now: object = self._engine_state(), [tab.probe() for tab in list(self._tabs.values())]
-            except Exception as error:  # Drawing meets it too, and reports it once.
-                now = repr(error)
-            if now != seen:
-                seen, start = now, time.thread_time()
-                self._refresh_from_thread()
-                pause = max(FOLLOW_SECONDS, (time.thread_time() - start) / FOLLOW_SHARE)
-
-
-def checked_labels(labels: Sequence[str]) -> tuple[str, ...]:
-    if (
-        isinstance(labels, str | Mapping)
-        or len(labels) > 9
-        or not all(isinstance(own, str) for own in labels)
-    ):
-        raise ValueError(
-            f"labels lists what the keys 1 to 9 give, as in ['verdict=good', 'verdict=bad']; got {labels!r}."
-        )
-    for text in labels:
-        parse_label(text)
-    return tuple(labels)

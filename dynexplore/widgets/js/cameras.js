@@ -31,11 +31,14 @@ class Cameras {
   }
 
   follow() {
-    const { store } = this, { stepsPerSecond, position } = store.playback, needed = new Set();
+    const { store } = this,
+      { stepsPerSecond, position } = store.playback,
+      needed = new Set();
     for (const tile of this.#tiles) {
       const { camera } = tile;
       const wanted = clamp((stepsPerSecond ? position : store.place.step) + camera.shift, ...camera.rows);
-      const row = Math.floor(wanted), reel = this.#reelAt(camera, row);
+      const row = Math.floor(wanted),
+        reel = this.#reelAt(camera, row);
       if (reel && !reel.error) {
         const opened = this.#open(reel);
         opened.show(wanted, stepsPerSecond);
@@ -92,7 +95,10 @@ class Cameras {
   #open(reel) {
     if (!this.#opened.has(reel)) {
       const onFrame = () => this.#opened.has(reel) && this.follow();
-      this.#opened.set(reel, reel.stills ? new StillsReel(reel, onFrame) : new VideoReel(reel, onFrame, this.onUnplayable));
+      this.#opened.set(
+        reel,
+        reel.stills ? new StillsReel(reel, onFrame) : new VideoReel(reel, onFrame, this.onUnplayable),
+      );
     }
     return this.#opened.get(reel);
   }

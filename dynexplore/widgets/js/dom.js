@@ -86,7 +86,10 @@ function showPng(image, bytes) {
   if (!bytes || image.shows === bytes) return;
   const address = URL.createObjectURL(new Blob([bytes], { type: "image/png" }));
   [image.shows, image.src] = [bytes, address];
-  image.decode().catch(() => {}).finally(() => URL.revokeObjectURL(address));
+  image
+    .decode()
+    .catch(() => {})
+    .finally(() => URL.revokeObjectURL(address));
 }
 
 function clamp(value, low, high) {

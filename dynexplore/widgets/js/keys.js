@@ -3,7 +3,9 @@
 const TYPING = "input:not([type=checkbox]), textarea";
 
 function keyActions({ store, review, header }) {
-  const { playback } = store, { step } = store.place, { mark, lastStep } = store;
+  const { playback } = store,
+    { step } = store.place,
+    { mark, lastStep } = store;
   const stepBy = (by) => (event) => {
     playback.pause();
     playback.jump(step + by * (event.shiftKey ? 10 : 1));
@@ -42,7 +44,8 @@ function keyActions({ store, review, header }) {
 
 // Returns whether the key was the explorer's.
 function handleKey(event, parts) {
-  const { root, store, review, header } = parts, { target } = event;
+  const { root, store, review, header } = parts,
+    { target } = event;
   const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
   const isBracket = key === "[" || key === "]"; // Many keyboards need AltGr or Option for them.
   if (event.isComposing || event.metaKey || ((event.ctrlKey || event.altKey) && !isBracket)) return false;
@@ -54,8 +57,9 @@ function handleKey(event, parts) {
     else if (key === "Enter") review.enter(target);
     return true;
   }
-  const isControlsOwn = (target.matches("button, summary, select, input") && [" ", "Enter"].includes(key))
-    || (target.matches("select") && /^(Arrow|Page|Home|End)/.test(key));
+  const isControlsOwn =
+    (target.matches("button, summary, select, input") && [" ", "Enter"].includes(key)) ||
+    (target.matches("select") && /^(Arrow|Page|Home|End)/.test(key));
   if (isControlsOwn) {
     event.stopPropagation(); // The control gets it, and the notebook does not.
     return false;

@@ -15,23 +15,33 @@ class List {
   }
 
   draw() {
-    const { store } = this, { first, total, rows } = store.order, index = Math.max(0, store.indexOf(store.place.id));
-    const start = Math.max(0, index - ((first + index) % LIST_ROWS)), page = rows.slice(start, start + LIST_ROWS);
-    const reviewed = store.link.part("records").reviewedElsewhere + rows.filter(({ id }) => store.isReviewed(id)).length;
-    fill(this.node, html`
+    const { store } = this,
+      { first, total, rows } = store.order,
+      index = Math.max(0, store.indexOf(store.place.id));
+    const start = Math.max(0, index - ((first + index) % LIST_ROWS)),
+      page = rows.slice(start, start + LIST_ROWS);
+    const reviewed =
+      store.link.part("records").reviewedElsewhere + rows.filter(({ id }) => store.isReviewed(id)).length;
+    fill(
+      this.node,
+      html`
       <div class="dx-rows" role="listbox">${page.map((row) => this.#row(row))}</div>
       <div class="dx-pager">
         <button data-by="${-LIST_ROWS}" title="Page Up" ${first + start === 0 && "disabled"}>‹</button>
         <span class="dx-count">${total ? `${grouped(first + index + 1)} of ${grouped(total)}` : "none"}</span>
         <button data-by="${LIST_ROWS}" title="Page Down" ${first + start + LIST_ROWS >= total && "disabled"}>›</button>
       </div>
-      ${store.frame.canDecide && html`<div class="dx-progress" style="--share:${(100 * reviewed) / (total || 1)}%">${grouped(reviewed)} of ${grouped(total)} reviewed</div>`}`);
+      ${store.frame.canDecide && html`<div class="dx-progress" style="--share:${(100 * reviewed) / (total || 1)}%">${grouped(reviewed)} of ${grouped(total)} reviewed</div>`}`,
+    );
   }
 
   #row({ id, length, remark, why, isNew }) {
     const { excluded, cuts, labels, spans, isUnsaved } = this.store.recordOf(id);
     const values = Object.entries(labels).map(([name, value]) => (value === true ? name : String(value)));
-    const decided = excluded === null ? [...values, cuts.length && "cut", spans.length && counted(spans.length, "span")] : ["excluded"];
+    const decided =
+      excluded === null
+        ? [...values, cuts.length && "cut", spans.length && counted(spans.length, "span")]
+        : ["excluded"];
     const words = decided.filter(Boolean).join(", ");
     return html`<div class="dx-option ${excluded !== null && "dx-dropped"}" role="option" data-id="${id}"
         aria-selected="${String(id === this.store.place.id)}" title="${id}: ${counted(length, "step")}${why && `, ${why}`}">

@@ -20,14 +20,21 @@ function watchScreen(root, store) {
   const themes = new MutationObserver(() => setTimeout(soon, 400));
   sizes.observe(root);
   themes.observe(document.body, { attributes: true });
-  return { report, isReported: () => Boolean(reported), stop: () => [sizes, themes].forEach((observer) => observer.disconnect()) };
+  return {
+    report,
+    isReported: () => Boolean(reported),
+    stop: () => [sizes, themes].forEach((observer) => observer.disconnect()),
+  };
 }
 
 // Whether what the kernel drew in this tab may be out of date. The page draws the review by itself,
 // and a live tab is kept current even while a cell runs.
 function isSheetWaiting(store, overdue) {
-  const { tab } = store.place, isSelfReliant = tab === REVIEW_TAB || store.sheet?.isLive;
-  return overdue.some((event) => event.type === "control" || (!isSelfReliant && ["go", "step", "decide"].includes(event.type)));
+  const { tab } = store.place,
+    isSelfReliant = tab === REVIEW_TAB || store.sheet?.isLive;
+  return overdue.some(
+    (event) => event.type === "control" || (!isSelfReliant && ["go", "step", "decide"].includes(event.type)),
+  );
 }
 
 function renderView(store, el) {
@@ -44,14 +51,16 @@ function renderView(store, el) {
   root.append(header.node, sheet.node);
 
   function draw() {
-    const hadFocus = root.contains(document.activeElement), overdue = header.overdue;
+    const hadFocus = root.contains(document.activeElement),
+      overdue = header.overdue;
     header.draw();
     sheet.draw();
     showControls(root, store);
     sheet.node.classList.toggle("dx-waiting", isSheetWaiting(store, overdue));
     root.classList.toggle("dx-busy", store.link.pending.length > 0 || !screen.isReported());
     // Had the focus gone with its element, the next key would be the notebook's, and X would cut the cell.
-    if (hadFocus && (!root.contains(document.activeElement) || document.activeElement.disabled)) root.focus({ preventScroll: true });
+    if (hadFocus && (!root.contains(document.activeElement) || document.activeElement.disabled))
+      root.focus({ preventScroll: true });
   }
 
   function follow() {

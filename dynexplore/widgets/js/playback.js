@@ -70,7 +70,9 @@ class Playback {
   }
 
   #tick() {
-    const { store } = this, clock = this.#clock, now = performance.now();
+    const { store } = this,
+      clock = this.#clock,
+      now = performance.now();
     if (!clock.hasStarted && store.scene && (this.arePicturesReady() || now - clock.since > PICTURE_PATIENCE_MS)) {
       Object.assign(clock, { since: now, hasStarted: true });
     }

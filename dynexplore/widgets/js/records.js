@@ -12,7 +12,10 @@ function splitLabel(text) {
 function outside(stretches, [start, stop], applies = () => true) {
   return stretches.flatMap((stretch) => {
     const [first, end, ...rest] = stretch;
-    const left = [[first, Math.min(end, start), ...rest], [Math.max(first, stop), end, ...rest]];
+    const left = [
+      [first, Math.min(end, start), ...rest],
+      [Math.max(first, stop), end, ...rest],
+    ];
     return applies(stretch) ? left.filter(([low, high]) => low < high) : [stretch];
   });
 }
@@ -30,7 +33,9 @@ function forecast(record, command, length) {
     case "trim":
       return { cuts: [...record.cuts, ...outside([[0, length, "idle"]], steps)] };
     case "label":
-      return steps ? { spans: [...otherSpans(), [...steps, name, value]] } : { labels: { ...record.labels, [name]: value } };
+      return steps
+        ? { spans: [...otherSpans(), [...steps, name, value]] }
+        : { labels: { ...record.labels, [name]: value } };
     case "unlabel":
       return steps ? { spans: otherSpans() } : { labels: otherLabels() };
     default:
@@ -40,7 +45,8 @@ function forecast(record, command, length) {
 
 // Gives the records by ID, and the decisions that Undo would take back, the latest last.
 function recordsNow(confirmed, commands, lengthOf) {
-  const records = new Map(confirmed.records), undoable = [...confirmed.undoable];
+  const records = new Map(confirmed.records),
+    undoable = [...confirmed.undoable];
   for (const command of commands) {
     if (command.do === "undo") {
       const last = undoable.pop();

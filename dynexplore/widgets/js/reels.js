@@ -4,7 +4,9 @@
 
 const CODEC_TYPES = { av1: "av01.0.04M.08", h264: "avc1.64001f", hevc: "hvc1.1.6.L93.B0", vp9: "vp09.00.10.08" };
 const playableCodecs = new Set(
-  Object.keys(CODEC_TYPES).filter((name) => document.createElement("video").canPlayType(`video/mp4; codecs="${CODEC_TYPES[name]}"`)),
+  Object.keys(CODEC_TYPES).filter((name) =>
+    document.createElement("video").canPlayType(`video/mp4; codecs="${CODEC_TYPES[name]}"`),
+  ),
 );
 const SEEK_FROM_SECONDS = 0.5; // Of playback. A video that is less far off catches up by its rate.
 
@@ -40,26 +42,38 @@ class VideoReel {
     const { first, frames } = this.reel;
     if (this.#shownFrame === null) return null;
     if (frames[row - first] === this.#shownFrame) return row;
-    return first + Math.max(0, frames.findLastIndex((frame) => frame <= this.#shownFrame));
+    return (
+      first +
+      Math.max(
+        0,
+        frames.findLastIndex((frame) => frame <= this.#shownFrame),
+      )
+    );
   }
 
   show(position, rowsPerSecond) {
-    const { first, frames, rate } = this.reel, video = this.node;
+    const { first, frames, rate } = this.reel,
+      video = this.node;
     const frame = frames[Math.floor(position) - first];
     const speed = (rowsPerSecond * (frames.at(-1) - frames[0])) / Math.max(1, frames.length - 1) / rate;
     if (!this.isLoaded) this.#soughtFrame = frame;
     if (!this.isLoaded || video.seeking) return;
-    if (speed < 0.0625 || speed > 16 || frame === frames.at(-1)) { // Browsers play at no other rates.
+    if (speed < 0.0625 || speed > 16 || frame === frames.at(-1)) {
+      // Browsers play at no other rates.
       if (!video.paused) [this.#soughtFrame, this.#shownFrame] = [null, null];
       video.pause();
       if (frame !== this.#soughtFrame) this.#seek(frame);
       return;
     }
     const secondsAhead = (video.currentTime - (frame + (position % 1)) / rate) / speed;
-    if (Math.abs(secondsAhead) > SEEK_FROM_SECONDS || (video.paused && frame !== this.#soughtFrame && Math.abs(secondsAhead) > 0.1)) {
+    if (
+      Math.abs(secondsAhead) > SEEK_FROM_SECONDS ||
+      (video.paused && frame !== this.#soughtFrame && Math.abs(secondsAhead) > 0.1)
+    ) {
       return this.#seek(frame);
     }
-    const nudge = Math.abs(secondsAhead) * speed * rate > 1 && Math.abs(secondsAhead) > 0.03 ? -0.15 * Math.sign(secondsAhead) : 0;
+    const nudge =
+      Math.abs(secondsAhead) * speed * rate > 1 && Math.abs(secondsAhead) > 0.03 ? -0.15 * Math.sign(secondsAhead) : 0;
     const wanted = clamp(speed * (1 + nudge), 0.0625, 16);
     if (video.playbackRate !== wanted) video.playbackRate = wanted;
     if (video.paused && !video.ended) video.play().catch(() => {}); // A pause just after it rejects the promise.
@@ -113,11 +127,13 @@ class StillsReel {
   }
 
   async #paint() {
-    const row = this.#wanted, canvas = this.node;
+    const row = this.#wanted,
+      canvas = this.node;
     if (this.#isDecoding || row === null || row === this.#shown) return;
     this.#isDecoding = true;
     const bitmap = await createImageBitmap(new Blob([this.reel.stills[row - this.reel.first]]));
-    if (canvas.width !== bitmap.width || canvas.height !== bitmap.height) [canvas.width, canvas.height] = [bitmap.width, bitmap.height];
+    if (canvas.width !== bitmap.width || canvas.height !== bitmap.height)
+      [canvas.width, canvas.height] = [bitmap.width, bitmap.height];
     canvas.getContext("2d").drawImage(bitmap, 0, 0);
     bitmap.close();
     [this.#shown, this.isReady, this.#isDecoding] = [row, true, false];

@@ -26,13 +26,23 @@ class Review {
     const { store } = this;
     fill(this.#title, this.#facts());
     fill(this.#bar, store.frame.canDecide ? this.#buttons() : "");
-    fill(this.#hint, store.hint ? html`<mark>${store.hint}</mark>` : LOOKING_KEYS + (store.frame.canDecide ? DECIDING_KEYS : ""));
+    fill(
+      this.#hint,
+      store.hint ? html`<mark>${store.hint}</mark>` : LOOKING_KEYS + (store.frame.canDecide ? DECIDING_KEYS : ""),
+    );
   }
 
   exclude() {
-    const { store } = this, { place: { id }, mark, record } = store, reason = this.#text(".dx-reason");
+    const { store } = this,
+      {
+        place: { id },
+        mark,
+        record,
+      } = store,
+      reason = this.#text(".dx-reason");
     // The mark stays, so a second X finds nothing left to exclude and cannot take the whole trajectory.
-    if (mark && isWhollyCut(record, mark)) return store.say("These steps are excluded already. R takes them back, and Esc clears the mark.");
+    if (mark && isWhollyCut(record, mark))
+      return store.say("These steps are excluded already. R takes them back, and Esc clears the mark.");
     if (mark) return store.decide({ do: "exclude", id, steps: mark, reason });
     if (record.excluded === null) store.decide({ do: "exclude", id, reason });
     this.#goOn();
@@ -40,7 +50,12 @@ class Review {
 
   // The marked steps, or else the trajectory's exclusion, or else the cut under the cursor.
   takeBack() {
-    const { store } = this, { place: { id, step }, mark, record } = store;
+    const { store } = this,
+      {
+        place: { id, step },
+        mark,
+        record,
+      } = store;
     const steps = mark ?? record.cuts.find(([start, stop]) => start <= step && step < stop)?.slice(0, 2);
     if (!mark && record.excluded !== null) store.decide({ do: "include", id });
     else if (steps) store.decide({ do: "include", id, steps });
@@ -48,7 +63,12 @@ class Review {
   }
 
   trim() {
-    const { store } = this, { row, record, place: { id } } = store;
+    const { store } = this,
+      {
+        row,
+        record,
+        place: { id },
+      } = store;
     if (store.order.isMeasured === false) {
       store.link.send({ type: "measure" });
       return store.say("Nothing was trimmed, since the idle ends are not measured yet.");
@@ -58,7 +78,12 @@ class Review {
   }
 
   labelByKey(number) {
-    const { store } = this, text = store.labelKeys[number - 1], { place: { id }, mark } = store;
+    const { store } = this,
+      text = store.labelKeys[number - 1],
+      {
+        place: { id },
+        mark,
+      } = store;
     if (!text) return store.say(`Key ${number} has no label. Name it with ✎.`);
     store.decide({ do: "label", id, text, ...(mark && { steps: mark }) });
     if (mark) store.unmark();
@@ -66,12 +91,22 @@ class Review {
   }
 
   label() {
-    const { store } = this, { place: { id }, mark } = store, typed = this.#text(".dx-label");
+    const { store } = this,
+      {
+        place: { id },
+        mark,
+      } = store,
+      typed = this.#text(".dx-label");
     if (splitLabel(typed).includes("")) {
       this.focus(".dx-label");
       return store.say("Type a label, such as quality=2 or success. On marked steps, plain words are their task.");
     }
-    store.decide({ do: "label", id, text: mark && !typed.includes("=") ? `task=${typed}` : typed, ...(mark && { steps: mark }) });
+    store.decide({
+      do: "label",
+      id,
+      text: mark && !typed.includes("=") ? `task=${typed}` : typed,
+      ...(mark && { steps: mark }),
+    });
     store.unmark();
   }
 
@@ -92,7 +127,11 @@ class Review {
     if (box.matches(".dx-label")) this.label();
     if (box.matches(".dx-reason")) this.exclude();
     if (box.matches(".dx-key-names") && this.#isNaming) {
-      const labels = box.value.split(",").map((text) => text.trim()).filter((text) => !splitLabel(text).includes("")).slice(0, 9);
+      const labels = box.value
+        .split(",")
+        .map((text) => text.trim())
+        .filter((text) => !splitLabel(text).includes(""))
+        .slice(0, 9);
       this.#isNaming = false;
       kept.write(`dynexplore/labels/${this.store.frame.draft.dataset}`, labels);
       this.store.link.send({ type: "labels", labels });
@@ -100,9 +139,15 @@ class Review {
   }
 
   #goOn() {
-    const { store } = this, { first, rows, total } = store.order;
+    const { store } = this,
+      { first, rows, total } = store.order;
     if (store.neighbour(1) !== store.place.id) store.turn(1);
-    else store.say(first + rows.length < total ? "The next trajectories come when the kernel is free." : "That was the last of the list.");
+    else
+      store.say(
+        first + rows.length < total
+          ? "The next trajectories come when the kernel is free."
+          : "That was the last of the list.",
+      );
   }
 
   #text(selector) {
@@ -114,9 +159,19 @@ class Review {
   }
 
   #facts() {
-    const { store } = this, { place: { id }, row, record, scene, frame: { dt, canDecide }, length } = store;
-    const chip = (css, words, command) => html`<span class="dx-tag ${css}" title="${words}"><span>${words}</span>${
-      canDecide && html`<button title="Take this back" data-decide="${JSON.stringify({ id, ...command })}">✕</button>`}</span>`;
+    const { store } = this,
+      {
+        place: { id },
+        row,
+        record,
+        scene,
+        frame: { dt, canDecide },
+        length,
+      } = store;
+    const chip = (css, words, command, title = words) =>
+      html`<span class="dx-tag ${css}" title="${title}"><span>${words}</span>${
+        canDecide && html`<button title="Take this back" data-decide="${JSON.stringify({ id, ...command })}">✕</button>`
+      }</span>`;
     const because = (reason) => (reason ? ` (${reason})` : "");
     const task = record.labels.task ?? scene?.task;
     return html`<b>${id}</b>
@@ -129,29 +184,51 @@ class Review {
       ${record.cuts.map((cut) => chip("dx-excluded", `steps ${stretchWords(cut)}${because(cut[2])}`, { do: "include", steps: cut.slice(0, 2) }))}
       ${Object.entries(record.labels).map(([name, value]) => chip("", labelWords(name, value), { do: "unlabel", name }))}
       ${record.spans.map(([start, stop, name, value]) =>
-        chip("", `${stretchWords([start, stop])}: ${name === "task" ? value : labelWords(name, value)}`, { do: "unlabel", name, steps: [start, stop] }))}
+        chip(
+          "",
+          `span ${stretchWords([start, stop])}`,
+          { do: "unlabel", name, steps: [start, stop] },
+          labelWords(name, value),
+        ),
+      )}
       ${Object.entries(record.shifts).map(([field, by]) =>
-        chip("", `${field.replace(/^\w+\//, "")} shifted by ${by}`, { do: "shift", field, by: 0 }))}</span>`;
+        chip("", `${field.replace(/^\w+\//, "")} shifted by ${by}`, { do: "shift", field, by: 0 }),
+      )}</span>`;
   }
 
   #buttons() {
-    const { store } = this, { mark, record, row, order } = store;
+    const { store } = this,
+      { mark, record, row, order } = store;
     const button = (action, key, words, title = "", number = "") =>
       html`<button data-action="${action}" data-number="${number}" title="${title}"><kbd>${key}</kbd>${words}</button>`;
     const names = new Set(store.labelKeys.map((text) => splitLabel(text)[0]));
     const keys = store.labelKeys.map((text, place) => {
       const [name, value] = splitLabel(text);
-      return button("labelByKey", place + 1, names.size === 1 && value !== true ? value : labelWords(name, value), `${text}, and go on to the next`, place + 1);
+      return button(
+        "labelByKey",
+        place + 1,
+        names.size === 1 && value !== true ? value : labelWords(name, value),
+        `${text}, and go on to the next`,
+        place + 1,
+      );
     });
     const isExcluded = mark ? isWhollyCut(record, mark) : record.excluded !== null;
     const trimming = order.isMeasured === false || this.#canTrim(row, record);
-    return html`<span class="dx-joined">${this.#isNaming
+    return html`<span class="dx-joined">${
+      this.#isNaming
         ? html`<input class="dx-key-names" placeholder="verdict=good, verdict=bad" aria-label="The labels of the number keys">`
-        : html`${keys}<button data-action="nameKeys" title="Name the labels of the number keys">✎</button>`}</span>
+        : html`${keys}<button data-action="nameKeys" title="Name the labels of the number keys">✎</button>`
+    }</span>
       <span class="dx-joined"><input class="dx-label" placeholder="${mark ? `task of ${stretchWords(mark)}` : "name=value"}" aria-label="Label">${button("label", "L", "Label")}</span>
       <span class="dx-joined"><input class="dx-reason" placeholder="reason" aria-label="Reason">${
-        isExcluded ? button("takeBack", "R", "Take back") : button("exclude", "X", mark ? `Exclude ${stretchWords(mark)}` : "Exclude")}</span>
-      ${order.isMeasured !== null && html`<button data-action="trim" ${!trimming && "disabled"}
-        title="${row?.moving ? `Keep steps ${stretchWords(row.moving)}` : "Exclude the idle start and end"}"><kbd>T</kbd>Trim</button>`}`;
+        isExcluded
+          ? button("takeBack", "R", "Take back")
+          : button("exclude", "X", mark ? `Exclude ${stretchWords(mark)}` : "Exclude")
+      }</span>
+      ${
+        order.isMeasured !== null &&
+        html`<button data-action="trim" ${!trimming && "disabled"}
+        title="${row?.moving ? `Keep steps ${stretchWords(row.moving)}` : "Exclude the idle start and end"}"><kbd>T</kbd>Trim</button>`
+      }`;
   }
 }

@@ -48,7 +48,8 @@ function listenToControls(root, store) {
   root.addEventListener("click", (event) => {
     const target = event.target.closest("[data-send], [data-open], [data-decide], img[data-name]");
     if (!target) return;
-    const { name, send, open, decide } = target.dataset, { tab } = store.place;
+    const { name, send, open, decide } = target.dataset,
+      { tab } = store.place;
     if (open) store.open(...JSON.parse(open));
     // After the first click of two, the same button may stand for another decision.
     if (decide && event.detail <= 1) store.decide(JSON.parse(decide));
@@ -58,7 +59,9 @@ function listenToControls(root, store) {
 }
 
 function showControls(root, store) {
-  const pending = store.link.pending.filter(({ type, tab }) => type === "control" && [store.place.tab, ""].includes(tab));
+  const pending = store.link.pending.filter(
+    ({ type, tab }) => type === "control" && [store.place.tab, ""].includes(tab),
+  );
   for (const control of root.querySelectorAll("[data-name]")) {
     const { name, value, send } = control.dataset;
     const last = pending.findLast((event) => event.name === name && (!send || isSpelled(send, event.value)));
@@ -81,7 +84,8 @@ class Sheet {
   }
 
   draw() {
-    const { store, node } = this, { tab } = store.place;
+    const { store, node } = this,
+      { tab } = store.place;
     if (tab !== this.#tab) fill(node, "");
     this.#tab = tab;
     fill(node, store.sheet?.html ?? html`<div class="dx-empty">This tab is drawn when the kernel is free.</div>`);

@@ -64,7 +64,12 @@ class Store {
     const commands = this.link.pending.filter(({ type, part }) => type === "decide" && part === this.frame.part);
     const confirmed = this.link.part("records");
     return this.#memo("decided", [confirmed, commands.length, commands.at(-1)], () =>
-      recordsNow(confirmed, commands.map(({ command }) => command), (id) => this.rowOf(id)?.length ?? Infinity));
+      recordsNow(
+        confirmed,
+        commands.map(({ command }) => command),
+        (id) => this.rowOf(id)?.length ?? Infinity,
+      ),
+    );
   }
 
   // What the number keys give. Names that were typed into the page last until Python gives others.
@@ -97,7 +102,8 @@ class Store {
   }
 
   neighbour(by) {
-    const { rows } = this.order, index = this.indexOf(this.place.id);
+    const { rows } = this.order,
+      index = this.indexOf(this.place.id);
     return rows[index < 0 ? 0 : clamp(index + by, 0, rows.length - 1)]?.id ?? null;
   }
 
@@ -126,7 +132,8 @@ class Store {
     const { zoom } = this.place;
     this.place.step = step = clamp(step, 0, this.lastStep);
     if (zoom && (step < zoom[0] || step > zoom[1])) {
-      const width = zoom[1] - zoom[0], first = clamp(step - (width >> 1), 0, this.lastStep - width);
+      const width = zoom[1] - zoom[0],
+        first = clamp(step - (width >> 1), 0, this.lastStep - width);
       this.place.zoom = [first, first + width];
       this.changed();
     }
@@ -204,7 +211,8 @@ class Store {
 
   #memo(name, key, compute) {
     const known = this.#memos.get(name);
-    if (!known || known.key.some((part, place) => part !== key[place])) this.#memos.set(name, { key, value: compute() });
+    if (!known || known.key.some((part, place) => part !== key[place]))
+      this.#memos.set(name, { key, value: compute() });
     return this.#memos.get(name).value;
   }
 }

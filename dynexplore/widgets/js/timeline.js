@@ -4,7 +4,9 @@
 const SPAN_COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#c9b92e", "#d55e00"];
 
 function spanColour(text) {
-  return SPAN_COLOURS[[...text].reduce((sum, character) => (sum * 31 + character.codePointAt(0)) % 9973, 0) % SPAN_COLOURS.length];
+  return SPAN_COLOURS[
+    [...text].reduce((sum, character) => (sum * 31 + character.codePointAt(0)) % 9973, 0) % SPAN_COLOURS.length
+  ];
 }
 
 class Timeline {
@@ -44,7 +46,8 @@ class Timeline {
   }
 
   draw() {
-    const { store } = this, { scene } = store;
+    const { store } = this,
+      { scene } = store;
     this.#drawTransport();
     // Lines of another trajectory must not pass for this one's, but their room is kept.
     this.#plot.classList.toggle("dx-absent", !scene);
@@ -53,12 +56,17 @@ class Timeline {
   }
 
   follow() {
-    const { place, frame, lastStep, scene } = this.store, box = this.#transport.querySelector(".dx-step");
+    const { place, frame, lastStep, scene } = this.store,
+      box = this.#transport.querySelector(".dx-step");
     const total = Number.isFinite(lastStep) ? `of ${grouped(lastStep)}` : "";
     if (!box.isBeingTyped && box.value !== String(place.step)) box.value = place.step;
-    setText(this.#transport.querySelector(".dx-time"), total + (frame.dt ? `, at ${seconds(place.step, frame.dt)}` : ""));
+    setText(
+      this.#transport.querySelector(".dx-time"),
+      total + (frame.dt ? `, at ${seconds(place.step, frame.dt)}` : ""),
+    );
     if (this.#plot.dataset.step !== String(place.step)) this.#plot.dataset.step = place.step;
-    for (const cursor of this.#plot.querySelectorAll(".dx-cursor")) cursor.style.translate = `${this.#percent(place.step)}%`;
+    for (const cursor of this.#plot.querySelectorAll(".dx-cursor"))
+      cursor.style.translate = `${this.#percent(place.step)}%`;
     scene?.panels.forEach(({ values, lines }, panel) => {
       const isHere = values && values.first <= place.step && place.step < values.stop;
       this.#cells[panel]?.forEach((cell, line) => {
@@ -70,29 +78,39 @@ class Timeline {
   }
 
   #drawTransport() {
-    const { playback, place } = this.store, isReview = place.tab === REVIEW_TAB;
-    fill(this.#transport, html`
+    const { playback, place } = this.store,
+      isReview = place.tab === REVIEW_TAB;
+    fill(
+      this.#transport,
+      html`
       <button class="dx-play" title="Space">${playback.isPlaying ? "Pause" : "Play"}</button>
       <select class="dx-speed" title="Speed (− and +)">${SPEEDS.map((times) => html`<option value="${times}">${times}×</option>`)}</select>
       <label>${isReview ? "Step" : "Anchor"} <input class="dx-step" type="number" min="0"></label>
       <span class="dx-time"></span>
       ${place.zoom && html`<button class="dx-unzoom" title="Esc">Steps ${stretchWords([place.zoom[0], place.zoom[1] + 1])} ✕</button>`}
-      ${isReview && html`<label class="dx-check"><input class="dx-autoplay" type="checkbox">Play on opening</label>`}`);
+      ${isReview && html`<label class="dx-check"><input class="dx-autoplay" type="checkbox">Play on opening</label>`}`,
+    );
     const speed = this.#transport.querySelector(".dx-speed");
     if (Number(speed.value) !== playback.speed) speed.value = playback.speed;
     if (isReview) this.#transport.querySelector(".dx-autoplay").checked = playback.playsOnOpening;
   }
 
   #drawPanels(scene) {
-    const { store } = this, steps = store.shownSteps, width = this.#width;
-    const inputs = [scene, ...steps, width], isOther = inputs.some((input, place) => input !== this.#painted[place]);
+    const { store } = this,
+      steps = store.shownSteps,
+      width = this.#width;
+    const inputs = [scene, ...steps, width],
+      isOther = inputs.some((input, place) => input !== this.#painted[place]);
     if (isOther) this.#scales = scene.panels.map((panel) => (panel.png ? panel : scaleOf(panel, steps)));
     const tints = this.#tints();
-    const hasChanged = fill(this.#plot, html`
+    const hasChanged = fill(
+      this.#plot,
+      html`
       ${scene.error && html`<div class="dx-error" role="alert">${scene.error}</div>`}
       ${store.place.tab === REVIEW_TAB && this.#track(scene, tints)}
       ${scene.panels.map((panel, place) => this.#panel(panel, this.#scales[place], tints))}
-      ${scene.panels.length > 0 && this.#timeAxis(steps, width)}`);
+      ${scene.panels.length > 0 && this.#timeAxis(steps, width)}`,
+    );
     if (!isOther && !hasChanged) return;
     const nodes = [...this.#plot.querySelectorAll(".dx-panel")];
     this.#cells = nodes.map((node) => [...node.querySelectorAll(".dx-legend b")]);
@@ -108,10 +126,14 @@ class Timeline {
   }
 
   #tints() {
-    const { record, mark, sheet } = this.store, zooming = this.#drag?.zooming;
-    const tint = (css, steps, title = "") => html`<div class="${css}" style="${this.#across(steps)}" title="${title}"></div>`;
-    const slots = (sheet.bands ?? []).map(([start, stop, colour]) =>
-      html`<div class="dx-band" style="${this.#across([start, stop])};--tint:${colour}"></div>`);
+    const { record, mark, sheet } = this.store,
+      zooming = this.#drag?.zooming;
+    const tint = (css, steps, title = "") =>
+      html`<div class="${css}" style="${this.#across(steps)}" title="${title}"></div>`;
+    const slots = (sheet.bands ?? []).map(
+      ([start, stop, colour]) =>
+        html`<div class="dx-band" style="${this.#across([start, stop])};--tint:${colour}"></div>`,
+    );
     return html`${[...record.cuts, ...(record.unpaired ?? [])].map((cut) => tint("dx-cut", cut, `excluded: ${cut[2] || "no reason given"}`))}${slots}
       ${mark && tint("dx-mark", mark)}${zooming && tint("dx-brush", zooming)}`;
   }
@@ -120,8 +142,10 @@ class Timeline {
     const content = !panel.png
       ? html`<canvas></canvas>${tints}`
       : html`<div class="dx-raster" style="${this.#across(panel.steps, false)}"><img data-picture="" alt=""></div>`;
-    const lines = panel.lines.map(([label, colour, dash]) =>
-      html`<div>${colour && html`<i style="border-top:2px ${dash} ${colour}"></i>`}<span title="${label}">${label}</span><b></b></div>`);
+    const lines = panel.lines.map(
+      ([label, colour, dash]) =>
+        html`<div>${colour && html`<i style="border-top:2px ${dash} ${colour}"></i>`}<span title="${label}">${label}</span><b></b></div>`,
+    );
     const isWordy = ticks.some(([, text]) => text.length > 10); // Such labels stand inside the panel.
     return html`<div class="dx-panel" style="--height:${panel.height}px">
       <h6 title="${panel.title}">${panel.title}${Boolean(base) && html` <span>above ${spell(base)}</span>`}</h6>
@@ -133,7 +157,8 @@ class Timeline {
 
   // One lane for each name. The dataset's own spans lie under those that were labelled.
   #track(scene, tints) {
-    const all = [...scene.spans, ...this.store.record.spans], names = [...new Set(all.map((span) => span[2]))];
+    const all = [...scene.spans, ...this.store.record.spans],
+      names = [...new Set(all.map((span) => span[2]))];
     const spans = all.map(([start, stop, name, value]) => {
       const words = typeof value === "string" ? value : labelWords(name, value);
       const style = `${this.#across([start, stop])};top:${names.indexOf(name) * 18}px;--tint:${spanColour(words)}`;
@@ -148,8 +173,10 @@ class Timeline {
 
   #timeAxis([first, last], width) {
     const { dt } = this.store.frame;
-    const ticks = roundNumbers(first, last, Math.max(2, width / 130), 1).map((step) =>
-      html`<span style="left:${this.#percent(step)}%">${grouped(step)}${dt && html`<small>${seconds(step, dt)}</small>`}</span>`);
+    const ticks = roundNumbers(first, last, Math.max(2, width / 130), 1).map(
+      (step) =>
+        html`<span style="left:${this.#percent(step)}%">${grouped(step)}${dt && html`<small>${seconds(step, dt)}</small>`}</span>`,
+    );
     return html`<div class="dx-time-axis"><div class="dx-ticks"><span style="top:8px">step</span></div><div>${ticks}</div></div>`;
   }
 
@@ -161,11 +188,14 @@ class Timeline {
   #across([start, stop], isClipped = true) {
     const [left, right] = [start, stop].map((step) => this.#percent(step - 0.5));
     if (isClipped && (right <= 0 || left >= 100)) return "display:none";
-    return isClipped ? `left:${Math.max(0, left)}%;right:${Math.max(0, 100 - right)}%` : `left:${left}%;width:${right - left}%`;
+    return isClipped
+      ? `left:${Math.max(0, left)}%;right:${Math.max(0, 100 - right)}%`
+      : `left:${left}%;width:${right - left}%`;
   }
 
   #stepAt({ clientX }) {
-    const { left, width } = this.#plot.querySelector(".dx-axes").getBoundingClientRect(), [first, last] = this.store.shownSteps;
+    const { left, width } = this.#plot.querySelector(".dx-axes").getBoundingClientRect(),
+      [first, last] = this.store.shownSteps;
     return clamp(first + Math.floor(((clientX - left) / width) * (last - first + 1)), first, last);
   }
 
@@ -181,7 +211,8 @@ class Timeline {
 
   #dragTo(event) {
     if (!this.#drag) return;
-    const { from, kind } = this.#drag, here = this.#stepAt(event);
+    const { from, kind } = this.#drag,
+      here = this.#stepAt(event);
     if (kind === "mark" && (here !== from || this.#drag.hasMoved)) {
       this.#drag.hasMoved = true;
       this.store.markSteps(from, here);

@@ -11,7 +11,7 @@ from dynexplore.plots.stack import Area
 from dynexplore.plots.style import PixelFigure
 from dynexplore.sampling.plan.runs import Anchors
 from dynexplore.sources.dataset_flags import dataset_flags
-from dynexplore.sources.draws import Pool
+from dynexplore.sources.draws import EligibleEpisodes
 from dynexplore.sources.flags import SourceFlags
 from dynexplore.sources.quota import Quota
 from dynexplore.sources.spec import SequenceSpecCfg
@@ -71,7 +71,7 @@ class DrawnBatch:
         if not len(runs.usable) or not size:
             return None
         if quota is None:
-            anchors = runs.nth(*Pool.of(runs, spec).draw(runs, size, spec.weighting, generator))
+            anchors = runs.nth(*EligibleEpisodes.of(runs, spec).draw(runs, size, spec.weighting, generator))
         else:
             anchors = quota.draw(runs, size, spec, generator)
         places = zip(anchors.positions.tolist(), anchors.steps.tolist(), strict=True)

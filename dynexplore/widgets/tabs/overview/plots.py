@@ -14,7 +14,8 @@ from dynexplore.widgets.controls.inputs import Select
 from dynexplore.widgets.controls.layout import section
 from dynexplore.widgets.core import markup
 from dynexplore.widgets.core.markup import Markup, tag
-from dynexplore.widgets.core.view import NARROW, Tab
+from dynexplore.widgets.core.screen import NARROW
+from dynexplore.widgets.core.view import Tab
 
 HEIGHT, GAP = 330, 16
 

@@ -20,15 +20,17 @@ FAR = 7  # So many median deviations from the median make a number stand out. Th
 
 
 def listed(state: State, ids: Sequence[str], step_to_open: Callable[[str], int | None]) -> Markup:
-    """One page of the table. What was measured comes before the metadata, since that is what one sorts by."""
+    """One page of the table. Columns in which something stands out come first, and the metadata last."""
     listing = state.listing
     columns, changes = listing.columns, state.history.changes
     measured = [str(name) for name in columns.columns[len(listing.table.columns) :]]
     leading = [name for name in LEADING if name in measured]
-    varying = sorted(
-        (name for name in listing.varying if name not in leading),
-        key=lambda name: (name == "faults", name not in measured),
-    )
+    judged = () if listing.measured is None else listing.measured.get("stands_out", ())
+    marked = {name for names in set(judged) for name in names.split(", ")} - {
+        "faults"
+    }  # ``why`` has the faults.
+    varying = [name for name in listing.varying if name not in leading]
+    varying.sort(key=lambda name: (name == "faults", name not in marked, name not in measured))
     names = ["id", *leading, "length", "split", *varying[:MAX_COLUMNS]]
     has_exclusions = bool(listing.dropped or listing.data.decisions.cuts)
     usual = state.memo("usual", listing, lambda: _usual(columns[["length", *varying[:MAX_COLUMNS]]]))
