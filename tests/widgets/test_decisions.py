@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import warnings
 from contextlib import suppress
 
 import numpy as np
@@ -10,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dynexplore as dx
-from tests.support.data import ARM, contents, write_store
+from tests.support.data import ARM, REPOSITORY, contents, write_store
 from tests.support.page import click, decide, displayed, measured, send, text_of
 
 
@@ -142,6 +143,42 @@ def test_drafts_add_up_and_only_discarding_or_saving_ends_one(tab, store):
     assert text_of(fourth).count("An earlier explorer left 2 unsaved decisions") == 1
     click(fourth, "Discard")
     assert "earlier explorer" not in text_of(fourth) + text_of(dx.TrajectoriesTab(store))
+
+
+@pytest.mark.parametrize("later", [0, 1])
+def test_running_the_cell_again_after_a_save_goes_on_in_that_file(tab, store, later):
+    decide(tab, "exclude", id="e0", reason="saved")
+    decide(tab, "resplit", options={"seed": 3, "validation": 0.4})
+    send(tab, "save", path="mine.json")
+    for _ in range(later):
+        decide(tab, "label", id="e2", text="good")
+    again = dx.TrajectoriesTab(store)
+    assert "saved its decisions in mine.json" + " and then left 1 unsaved decision" * later + "," in text_of(
+        again
+    )
+    decide(again, "label", id="e3", text="meanwhile")
+    click(again, "Restore")
+    send(again, "save", path=saving(again)["path"])
+    assert decided(dx.open_dataset("mine.json")) == decided(tab.cleaned.label("e3", meanwhile=True))
+    assert text_of(dx.TrajectoriesTab(store)).count("earlier explorer") == 1 and not again.errors
+    assert "earlier explorer" not in text_of(dx.TrajectoriesTab("mine.json"))
+
+
+def test_a_file_of_other_trajectories_is_not_gone_on_from(tab, store):
+    send(tab, "save", path="mine.json")
+    decide(tab, "exclude", id="e0", reason="")
+    part = dx.TrajectoriesTab(dx.open_dataset(store).select(["e0", "e2"]))
+    click(part, "Restore")
+    assert "Explore that file, and restore there" in text_of(part) and part.cleaned.ids == ("e0", "e2")
+
+
+def test_decisions_whose_absent_trajectories_have_no_split_still_open():
+    with warnings.catch_warnings(action="ignore"):
+        data = dx.open_dataset(REPOSITORY / "tests/released/0.2.0/collecting/grouped.json")
+    explorer = dx.explore(data)
+    decide(explorer, "label", id=data.ids[0], text="good")
+    assert "cannot be listed" in text_of(explorer) and not explorer.errors
+    assert decided(explorer.cleaned) == decided(data.label(data.ids[0], good=True))
 
 
 def test_what_a_page_kept_completes_a_torn_draft_once(tab, store):

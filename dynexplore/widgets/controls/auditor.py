@@ -22,7 +22,7 @@ UNASKED_PICTURE_BYTES = 2 << 30  # Decoded. The kernel answers nothing else mean
 def scope_note(state: State) -> Markup | None:
     """A leak or an empty split is a matter of the whole dataset, so the filters do not apply to it."""
     total = len(state.data.reader.catalog.ids)
-    if len(state.data) < total:
+    if state.is_a_part:
         return markup.warning(
             f"This is only about the {len(state.data):,} of {count(total, 'trajectory')} that were given."
         )

@@ -23,11 +23,13 @@ class Decided:
     Attributes:
         dropped: Why each of them is excluded.
         new: Those that were collected after a save, and are left out until someone decides on them.
+        refusal: Why some of either kind cannot be listed, if so.
     """
 
     data: TrajectorySet
     dropped: Mapping[str, str] = field(default_factory=dict)
     new: tuple[str, ...] = ()
+    refusal: str = ""
 
     @classmethod
     def of(cls, cleaned: TrajectorySet) -> "Decided":
@@ -35,8 +37,14 @@ class Decided:
         if not decisions.dropped and not decisions.new:
             return cls(cleaned)
         exist = set(cleaned.reader.catalog.ids)
-        dropped = {id: reason for id, reason in decisions.dropped.items() if id in exist}
-        return cls(cleaned.include([*dropped, *decisions.new]), dropped, decisions.new)
+        data, refusal = cleaned, ""
+        for ids in ([id for id in decisions.dropped if id in exist], decisions.new):
+            try:
+                data = data.include(ids)
+            except (KeyError, ValueError) as error:  # They have no split to return to, and stay as they are.
+                refusal = error.args[0]
+        dropped = {id: reason for id, reason in decisions.dropped.items() if id in data}
+        return cls(data, dropped, tuple(id for id in decisions.new if id in data), refusal)
 
     def cleaned(self) -> TrajectorySet:
         """The set that the same calls in Python would give."""
@@ -159,7 +167,8 @@ def carry_out(decided: Decided, command: Json) -> tuple[Decided, str]:
         case _:
             raise ValueError(f"{command!r} is no decision that this release knows.")
     taken_in = set(touched)
-    return Decided(data, dropped, tuple(own for own in decided.new if own not in taken_in)), words
+    new = tuple(own for own in decided.new if own not in taken_in)
+    return Decided(data, dropped, new, decided.refusal), words
 
 
 def resplit(data: TrajectorySet, options: Json) -> TrajectorySet:

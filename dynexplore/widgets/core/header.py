@@ -9,6 +9,7 @@ from dynexplore.data.catalog import extra_rows
 from dynexplore.data.splits import SPLITS
 from dynexplore.plots.style import REASON_LOOKS
 from dynexplore.widgets.core import markup
+from dynexplore.widgets.core.history import Offer
 from dynexplore.widgets.core.markup import Markup, tag
 from dynexplore.widgets.core.state import State
 
@@ -84,16 +85,17 @@ def _what_a_save_holds(state: State) -> str:
 
 def _notices(state: State, engine: str | None) -> Markup:
     history, data = state.history, state.data
-    said: list[Markup | None] = [
-        _offer(offer.draft.name, offer.decisions, offer.draft.time()) for offer in history.offers
-    ]
+    said: list[Markup | None] = list(map(_offer, history.offers))
     if history.draft_failure:
         said.append(markup.warning("No draft can be kept, so save often: ", history.draft_failure))
+    if refusal := history.now.refusal:
+        said.append(markup.warning("Some excluded or new trajectories cannot be listed. ", refusal))
     if new := history.now.new:
         take = markup.deciding("Take them all in", {"do": "include_all", "ids": list(new)})
         words = f"{count(len(new), 'trajectory')} came after the save: {some(new, 4)}. A decision on one takes it in."
         said.append(markup.warning(words, take))
-    if state.can_decide and data.path and len(data) < (total := len(data.reader.catalog.ids)):
+    if state.can_decide and data.path and state.is_a_part:
+        total = len(data.reader.catalog.ids)
         words = f"This is a part of the dataset, which has {count(total, 'trajectory')}."
         said.append(markup.warning(f"{words} A saved file will hold only {_what_a_save_holds(state)}."))
     if engine == "failed":
@@ -102,12 +104,17 @@ def _notices(state: State, engine: str | None) -> Markup:
     return markup.join(said, _problems(state))
 
 
-def _offer(name: str, decisions: int, made_at: float) -> Markup:
-    when = time.strftime("%b %d at %H:%M", time.localtime(made_at))
+def _offer(offer: Offer) -> Markup:
+    when = time.strftime("%b %d at %H:%M", time.localtime(offer.draft.time()))
+    done = [
+        f"saved its decisions in {offer.follows.name}" if offer.follows else None,
+        f"left {count(offer.decisions, 'unsaved decision')}" if offer.decisions else None,
+    ]
+    tip = offer.follows and f"Go on from {offer.follows}, and save to that file"
     return markup.warning(
-        f"An earlier explorer left {count(decisions, 'unsaved decision')}, on {when}.",
-        markup.sending("Restore", "restore", name),
-        markup.sending("Discard", "discard", name),
+        f"An earlier explorer {' and then '.join(filter(None, done))}, on {when}.",
+        markup.sending("Restore", "restore", offer.draft.name, title=tip),
+        markup.sending("Discard", "discard", offer.draft.name, title="No saved file is touched"),
     )
 
 

@@ -1,5 +1,6 @@
 """The decisions made in an explorer. Each goes into a draft at once, and can be undone and saved."""
 
+import dataclasses
 import itertools
 from collections import deque
 from collections.abc import Iterable
@@ -9,6 +10,7 @@ from typing import NamedTuple
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count
 from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.datasets.opening import open_dataset
 from dynexplore.io import files
 from dynexplore.widgets.core.commands import Decided, carry_out
 from dynexplore.widgets.core.drafts import Draft
@@ -27,10 +29,11 @@ class Done(NamedTuple):
 
 
 class Offer(NamedTuple):
-    """Another explorer's draft, and how many decisions it would add."""
+    """Another explorer's draft, how many decisions it would add, and the other file whose decisions it ``follows``."""
 
     draft: Draft
     decisions: int
+    follows: Path | None
 
 
 class History:
@@ -92,6 +95,10 @@ class History:
         self.path, self._saved, self._last_saved = path, self.now, data
         self.last = f"Saved {count(len(data), 'trajectory')} ({data.split_counts()}) to {path.name}."
         self._restart_draft()
+        for draft in self.draft.siblings():  # One reminder of a file is enough.
+            if draft.commands() == self._first_lines():
+                draft.discard()
+        self._append([])
 
     def suggested_path(self) -> str:
         """The file to save to: ``path``, or else a name that is free."""
@@ -102,9 +109,13 @@ class History:
         return self._memo("path", None, lambda: next(name for name in names if not Path(name).exists()))
 
     def restore(self, name: str) -> None:
-        """Make an offered draft's decisions here, on top of any that were made since."""
+        """Make an offered draft's decisions here, with those of the file that it follows. Any made since stay."""
         draft, refused = self.draft.sibling(name), 0
-        for command in _repeatable(draft.commands()):
+        commands = _repeatable(draft.commands())
+        if path := self._other_file(draft.commands()):
+            commands += _repeatable([*self.draft.commands(), *self._unwritten])
+            self._go_on_from(path)
+        for command in commands:
             try:
                 self.decide(_checked(command, self.now.data))
             except REFUSALS:
@@ -126,18 +137,51 @@ class History:
             draft.append(commands)
             self._find_offers()
 
+    def _go_on_from(self, path: Path) -> None:
+        """Take the file's decisions as the saved ones. Arrays and scores that are in memory stay."""
+        saved, given = open_dataset(path), self._given
+        decisions = dataclasses.replace(
+            saved.decisions, scores={**saved.decisions.scores, **given.decisions.scores}
+        )
+        is_alike = list(saved.reader.catalog.ids) == list(given.reader.catalog.ids)
+        if not is_alike or set(Decided.of(saved).data.ids) != set(self.now.data.ids):
+            raise ValueError(
+                f"{path} has other trajectories than this explorer. Explore that file, and restore there."
+            )
+        self._given = TrajectorySet(
+            given.reader, saved.rows.tolist(), saved.splits, saved.split_seed, decisions
+        )
+        self.now = self._saved = self._opened = Decided.of(self._given)
+        self.path, self._last_saved = path, saved
+        self.done.clear()
+        self._restart_draft()
+        self._append([])
+
     def _write(self, command: Json) -> None:
         if not self.unsaved:
             self._restart_draft()
+            self._append([])
             return
         if (id := command.get("id", "")) in self.now.data:
             command = command | {"length": self.now.data.length_of(id)}
-        self._unwritten.append(command)
+        self._append([command])
+
+    def _append(self, commands: list[Json]) -> None:
+        self._unwritten += commands
         try:
-            self.draft.append(self._unwritten)
+            if lines := ([] if self.draft.path.exists() else self._first_lines()) + self._unwritten:
+                self.draft.append(lines)
             self._unwritten, self.draft_failure = [], None
         except OSError as error:
             self.draft_failure = error
+
+    def _first_lines(self) -> list[Json]:
+        """A draft names the file that it follows, since its decisions are only half of the work without it."""
+        return [{"do": "follow", "path": str(self.path)}] if self.path else []
+
+    def _other_file(self, commands: list[Json]) -> Path | None:
+        path = next((Path(own["path"]) for own in commands if own.get("do") == "follow"), None)
+        return path if path and path != self.path and path.exists() else None
 
     def _restart_draft(self) -> None:
         self._unwritten, self.draft_failure = [], None
@@ -145,14 +189,23 @@ class History:
             self.draft.discard()
 
     def _find_offers(self) -> None:
-        found = (Offer(draft, _news(self.now, draft.commands())) for draft in self.draft.siblings())
-        self.offers = [offer for offer in found if offer.decisions]
+        """A saved file alone is offered only to the plain dataset, as when the cell that made it is run again."""
+        is_plain, self.offers = self.path is None and self._given.is_whole, []
+        for draft in self.draft.siblings():
+            commands = draft.commands()
+            follows = self._other_file(commands)
+            # Without its file, a decision that takes one of the file's back would seem to change nothing.
+            decisions = len(_repeatable(commands)) if follows else _news(self.now, commands)
+            if decisions or (follows and is_plain):
+                self.offers.append(Offer(draft, decisions, follows))
 
 
 def _repeatable(commands: Iterable[Json]) -> list[Json]:
     """Without each Undo and what it undid. An Undo of a saved decision puts that trajectory's record back."""
     restored, standing = list[Json](), list[Json]()
     for command in commands:
+        if command.get("do") == "follow":
+            continue
         if command.get("do") != "undo":
             standing.append(command)
         elif standing:

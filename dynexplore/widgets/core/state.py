@@ -103,6 +103,12 @@ class State:
         )
 
     @property
+    def is_a_part(self) -> bool:
+        """Whether the dataset has further trajectories, of which the decisions say nothing."""
+        data, own = self.data, self.data.decisions
+        return len(data) + len(own.dropped) + len(own.new) < len(data.reader.catalog.ids)
+
+    @property
     def position(self) -> int:
         """The current trajectory's place in ``data``, which is also its row in a source."""
         return self.data.index(self.trajectory or "")

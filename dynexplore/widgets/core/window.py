@@ -267,7 +267,8 @@ class Window:
             self._complaint = markup.warning(error.args[0] if len(error.args) == 1 else error, consequence)
 
     def _restore(self, name: str) -> None:
-        self.state.history.restore(name)
+        with self._refusing((ValueError,), " Nothing was restored."):
+            self.state.history.restore(name)
         self.state.relist()
 
     def _titles_for(self, part: str) -> tuple[Sequence[str], str]:
