@@ -2,7 +2,6 @@ from .audits import batch_audit as batch_audit
 from .audits import finding as finding
 from .cameras import contact_sheet as contact_sheet
 from .cameras import frames as frames
-from .messages import messages as messages
 from .motions import motion_index as motion_index
 from .quotas import quota as quota
 from .quotas import quota_plan as quota_plan
@@ -22,3 +21,4 @@ from .splits import split_lengths as split_lengths
 from .splits import split_sizes as split_sizes
 from .survey import episodes as episodes
 from .survey import paths as paths
+from .topics import messages as messages

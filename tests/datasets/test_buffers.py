@@ -296,7 +296,7 @@ def test_minaris_own_episodes_open_as_its_files_do(tmp_path):
     minari(tmp_path / "set")
     about = tmp_path / "set/data/metadata.json"
     about.write_text(
-        json.dumps(json.loads(about.read_text()) | {"dataset_id": "set-v0", "minari_version": "0.6.0"})
+        json.dumps(json.loads(about.read_text()) | {"dataset_id": "set-v0", "minari_version": "0.5.3"})
     )
     data, from_files = (
         dx.from_episodes(MinariDataset(tmp_path / "set/data")),

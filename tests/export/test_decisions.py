@@ -83,5 +83,6 @@ def test_choosing_fields_makes_no_step_usable_and_joins_none(tmp_path, format, b
     data = dx.from_episodes([{"action": np.arange(20.0)[:, None], **breaks}], dt=0.1)
     data = data.shift({"action": -2}).exclude(steps={data.ids[0]: [(0, 1)]})
     before, after = sampled(data), sampled(dx.convert(data, tmp_path, format=format, fields=["action"]))
-    assert before["x"].flatten().tolist() == after["x"].flatten().tolist() and before["x"][0, 0] == 3
+    assert before["x"].flatten().tolist() == after["x"].flatten().tolist()
+    assert before["x"][0, 0] == (4 if "valid" in breaks else 3)  # Step 1 would take the invalid row 3.
     assert before["mask"]["x"].equal(after["mask"]["x"]) and (~before["mask"]["x"]).sum() > 1

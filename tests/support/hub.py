@@ -4,7 +4,7 @@ import contextlib
 import functools
 import hashlib
 import json
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 import dynexplore as dx
 from tests.support.servers import Handler, serving
@@ -55,6 +55,14 @@ def hub_of(folder):
                 answer = [described(commit, path)["lastCommit"] | {"message": "", "authors": []}]
             else:
                 answer = {"id": "lab/set", "sha": commit}
+            return self.answer(200, json.dumps(answer).encode())
+
+        def do_POST(self):
+            """An older client asks about a single file in this way."""
+            commit = self.path.rpartition("/")[2]
+            [name] = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())["paths"]
+            hub.requests.append(("paths-info", name))
+            answer = [described(commit, path)] if (path := commits[commit] / name).exists() else []
             return self.answer(200, json.dumps(answer).encode())
 
     with serving(Hub) as hub:

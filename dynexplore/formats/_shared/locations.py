@@ -194,6 +194,8 @@ def decode_image(blob: Any) -> NDArray[Any]:
             if image.format == "PNG" and blob[PNG_DEPTH_AT] == 16 and image.mode.startswith(("RGB", "LA")):
                 # Pillow would keep only the high byte.
                 return np.asarray(extras.require("imagecodecs", "formats").png_decode(blob))
+            if image.format == "PNG" and image.mode == "I":  # Before 10.3, Pillow widens 16 bits of grey.
+                return np.asarray(image).astype(np.uint16)
             return np.asarray(image.convert("RGB") if image.mode == "P" else image)
     except (OSError, RuntimeError, SyntaxError, TypeError, ValueError, Image.DecompressionBombError) as error:
         raise DatasetError(f"a frame cannot be decoded as {' or '.join(IMAGE_FORMATS[:2])}.") from error

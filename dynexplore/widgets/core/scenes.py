@@ -16,9 +16,9 @@ from dynexplore.data.meaning import colour_axis
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.errors import DatasetError
 from dynexplore.plots import style
-from dynexplore.plots.messages import message_panels
 from dynexplore.plots.signals import last_step, not_finite_steps, signal_title
 from dynexplore.plots.stack import LEFT, Area, Panel
+from dynexplore.plots.topics import message_panels
 from dynexplore.widgets.core import markup
 from dynexplore.widgets.core.reels import Footage
 

@@ -154,6 +154,12 @@ class _StreamFile:
     def xFileSize(self) -> int:
         return self._size
 
+    def xSectorSize(self) -> int:
+        return 4096
+
+    def xDeviceCharacteristics(self) -> int:
+        return 0
+
     def xFileControl(self, operation: int, pointer: int) -> bool:
         return False
 
