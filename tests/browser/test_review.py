@@ -103,6 +103,23 @@ def test_our_keys_work_after_any_click_and_the_notebooks_still_do(desk):
         page.keyboard.press("Control+s")
     page.keyboard.press("Shift+Enter")  # It runs the cell again, and so makes another explorer.
     expect(page.locator(".dx-warning")).to_contain_text("An earlier explorer left 4 unsaved decisions")
+    page.get_by_role("button", name="Discard").dblclick()
+    page.get_by_role("button", name="Discard for good?").click()
+    expect(page.locator(".dx-warning")).to_have_count(0)
+
+
+def test_keys_decide_only_on_what_is_on_show_and_a_verdict_follows_a_cut(desk, store):
+    page = desk.explore(repr(str(store)), after="explorer.open_tab('Gallery')")
+    press_at_once(page, "x")
+    expect(page.locator(".dx-hint")).to_contain_text("Nothing was decided")
+    press_at_once(page, "]", "Enter")
+    page.keyboard.type("move to x=0.3\n")
+    press_at_once(page, "End", "[", "x", "1")
+    expect(title(page)).to_have_text("e1")
+    found = desk.ask(
+        "(len(d.dropped), d.labels, d.spans['e0'][0][2:], list(d.cuts))", "d = explorer.cleaned.decisions"
+    )
+    assert found == (0, {"e0": {"verdict": "good"}}, ("task", "move to x=0.3"), ["e0"])
 
 
 def test_named_keys_relabel_under_a_filter_on_that_label_and_skip_none(desk, store):

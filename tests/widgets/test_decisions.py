@@ -181,6 +181,19 @@ def test_decisions_whose_absent_trajectories_have_no_split_still_open():
     assert decided(explorer.cleaned) == decided(data.label(data.ids[0], good=True))
 
 
+@pytest.mark.parametrize("first", [0, 1])
+def test_the_latest_decision_stands_in_whichever_order_drafts_are_restored(tab, store, first):
+    for older, text in ((tab, "q=1"), (dx.TrajectoriesTab(store), "q=2")):
+        for id in ("e0", "e2"):
+            decide(older, "label", id=id, text=text)
+    again = dx.TrajectoriesTab(store)
+    decide(again, "label", id="e0", text="q=3")
+    names = [offer.draft.name for offer in again.state.history.offers]
+    for name in (names[first], names[1 - first]):
+        send(again, "control", tab="", name="restore", value=name)
+    assert again.cleaned.decisions.labels == {"e0": {"q": 3}, "e2": {"q": 2}}
+
+
 def test_what_a_page_kept_completes_a_torn_draft_once(tab, store):
     commands = [{"do": "exclude", "id": id, "reason": "", "key": id} for id in ("e0", "e1", "e2")]
     send(tab, "decide", command=commands[0])
@@ -222,11 +235,14 @@ def test_saving_keeps_what_a_filter_hides_and_replaces_only_its_own_file(tab, st
     earlier = (tmp_path / "other.json").read_text()
     decide(tab, "exclude", id="e0", reason="")
     tab.browser.shortest.value = 9
-    for name, why in (("other.json", "holds other decisions"), ("absent/mine.json", "There is no folder")):
+    for name, why in (
+        ("other.json", "would be lost. Open it and decide there, or choose another name."),
+        ("absent/mine.json", "There is no folder"),
+    ):
         send(tab, "save", path=name)
         assert why in text_of(tab) and "Nothing was written" in text_of(tab)
     assert (tmp_path / "other.json").read_text() == earlier and saving(tab)["unsaved"] == 1
-    send(tab, "save", path="mine.json")
+    send(tab, "save", path="mine")
     assert dx.open_dataset("mine.json").ids == ("e1", "e2", "e3", "e4") and saving(tab)["unsaved"] == 0
     assert saving(tab)["last"] == "Saved 4 trajectories (4 train, 0 validation, 0 test) to mine.json."
     decide(tab, "undo")

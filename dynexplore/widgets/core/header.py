@@ -114,7 +114,13 @@ def _offer(offer: Offer) -> Markup:
     return markup.warning(
         f"An earlier explorer {' and then '.join(filter(None, done))}, on {when}.",
         markup.sending("Restore", "restore", offer.draft.name, title=tip),
-        markup.sending("Discard", "discard", offer.draft.name, title="No saved file is touched"),
+        markup.sending(
+            "Discard",
+            "discard",
+            offer.draft.name,
+            title="No saved file is touched",
+            data_confirm="Discard for good?",
+        ),
     )
 
 

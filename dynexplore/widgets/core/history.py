@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import time
 from collections import deque
 from collections.abc import Iterable
 from pathlib import Path
@@ -91,7 +92,15 @@ class History:
     def save(self, name: str) -> None:
         """Save the decisions, whatever the filters. Arrays in memory, such as predictions, are no part of them."""
         path, data = files.absolute(name.strip()).resolve(), self.cleaned.without_attached()
-        data.save(path, overwrite=self._last_saved.may_replace(path))
+        path = path if path.suffix or path.is_dir() else path.with_suffix(".json")
+        try:
+            data.save(path, overwrite=self._last_saved.may_replace(path))
+        except FileExistsError as error:  # Its last way out is one that only Python has.
+            raise FileExistsError(
+                str(error).replace(
+                    ", choose another name, or pass overwrite=True", ", or choose another name"
+                )
+            ) from None
         self.path, self._saved, self._last_saved = path, self.now, data
         self.last = f"Saved {count(len(data), 'trajectory')} ({data.split_counts()}) to {path.name}."
         self._restart_draft()
@@ -103,7 +112,9 @@ class History:
     def suggested_path(self) -> str:
         """The file to save to: ``path``, or else a name that is free."""
         if self.path:
-            return str(self.path)
+            return str(
+                self.path.relative_to(Path.cwd()) if self.path.is_relative_to(Path.cwd()) else self.path
+            )
         stem = Path(self._given.name).stem
         names = (f"{stem}-clean{f'-{number}' if number > 1 else ''}.json" for number in itertools.count(1))
         return self._memo("path", None, lambda: next(name for name in names if not Path(name).exists()))
@@ -111,11 +122,15 @@ class History:
     def restore(self, name: str) -> None:
         """Make an offered draft's decisions here, with those of the file that it follows. Any made since stay."""
         draft, refused = self.draft.sibling(name), 0
-        commands = _repeatable(draft.commands())
+        commands = [*_repeatable(draft.commands()), *_repeatable([*self.draft.commands(), *self._unwritten])]
         if path := self._other_file(draft.commands()):
-            commands += _repeatable([*self.draft.commands(), *self._unwritten])
             self._go_on_from(path)
-        for command in commands:
+        self.now = self._saved
+        self.done.clear()
+        self._restart_draft()
+        self._append([])
+        # In the order in which they were made, so that the later of two decisions stands.
+        for command in sorted(commands, key=lambda own: own.get("time", 0)):
             try:
                 self.decide(_checked(command, self.now.data))
             except REFUSALS:
@@ -134,7 +149,7 @@ class History:
     def add_leftovers(self, name: str, commands: list[Json]) -> None:
         """Complete another draft with the commands that its page kept, and its kernel never read."""
         if (draft := self.draft.sibling(name)).path != self.draft.path:
-            draft.append(commands)
+            draft.append([{"time": time.time()} | command for command in commands])
             self._find_offers()
 
     def _go_on_from(self, path: Path) -> None:
@@ -153,9 +168,6 @@ class History:
         )
         self.now = self._saved = self._opened = Decided.of(self._given)
         self.path, self._last_saved = path, saved
-        self.done.clear()
-        self._restart_draft()
-        self._append([])
 
     def _write(self, command: Json) -> None:
         if not self.unsaved:
@@ -164,7 +176,7 @@ class History:
             return
         if (id := command.get("id", "")) in self.now.data:
             command = command | {"length": self.now.data.length_of(id)}
-        self._append([command])
+        self._append([{"time": time.time()} | command])
 
     def _append(self, commands: list[Json]) -> None:
         self._unwritten += commands

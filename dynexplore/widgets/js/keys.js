@@ -68,15 +68,19 @@ function handleKey(event, parts) {
   const action = anywhere[key] ?? onTimeline[key] ?? deciding[key];
   if (!action) return false;
   if (store.place.id === null || (event.repeat && !/^(Arrow|Page)/.test(key))) return true;
-  // A key that acts on a trajectory first brings it into view.
-  const needsReview = key in deciding || (key in onTimeline && !root.querySelector(".dx-timeline"));
   if (key in deciding && !store.frame.canDecide) return true;
-  if (needsReview && store.place.tab !== REVIEW_TAB) {
+  // A key that acts on a trajectory first brings it into view. None decides on one that was not on show.
+  const wasOnShow = Boolean(root.querySelector(".dx-timeline"));
+  if (store.place.tab !== REVIEW_TAB && (key in deciding || (key in onTimeline && !wasOnShow))) {
     if (!store.frame.titles.includes(REVIEW_TAB)) return true;
     store.go({ tab: REVIEW_TAB });
     parts.draw();
+    if (key in deciding && !wasOnShow) {
+      store.say("Nothing was decided, since this trajectory was not on show. Press the key again.");
+      return true;
+    }
   }
-  if (!needsReview || root.querySelector(".dx-review")) action(event);
+  if (!(key in deciding) || root.querySelector(".dx-review")) action(event);
   return true;
 }
 

@@ -78,12 +78,12 @@ class Review {
   }
 
   labelByKey(number) {
-    const { store } = this,
-      text = store.labelKeys[number - 1],
-      {
-        place: { id },
-        mark,
-      } = store;
+    const { store } = this;
+    // A mark that has just been excluded is done with, and the verdict is about the trajectory.
+    if (store.mark && isWhollyCut(store.record, store.mark)) store.unmark();
+    const { id } = store.place;
+    const { mark } = store;
+    const text = store.labelKeys[number - 1];
     if (!text) return store.say(`Key ${number} has no label. Name it with ✎.`);
     store.decide({ do: "label", id, text, ...(mark && { steps: mark }) });
     if (mark) store.unmark();
@@ -104,7 +104,7 @@ class Review {
     store.decide({
       do: "label",
       id,
-      text: mark && !typed.includes("=") ? `task=${typed}` : typed,
+      text: mark && !/^[^\s=]+\s*=/.test(typed) ? `task=${typed}` : typed,
       ...(mark && { steps: mark }),
     });
     store.unmark();

@@ -48,6 +48,10 @@ function listenToControls(root, store) {
   root.addEventListener("click", (event) => {
     const target = event.target.closest("[data-send], [data-open], [data-decide], img[data-name]");
     if (!target) return;
+    if (target.dataset.confirm && (target.textContent !== target.dataset.confirm || event.detail > 1)) {
+      target.textContent = target.dataset.confirm;
+      return;
+    }
     const { name, send, open, decide } = target.dataset,
       { tab } = store.place;
     if (open) store.open(...JSON.parse(open));

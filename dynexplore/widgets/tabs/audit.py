@@ -182,7 +182,11 @@ class AuditTab(Tab):
 
     def _line(self, _: str, number: int) -> Markup:
         finding = self._findings()[number]
-        many = count(len(finding.affected), "trajectory") if len(finding.affected) > 1 else finding.trajectory
+        many = (
+            count(len(finding.affected), "trajectory")
+            if len(finding.affected) > 1
+            else finding.trajectory and f"in {finding.trajectory!r}"
+        )
         place = many if finding.sample is None else f"sample {finding.sample}"
         return markup.join(tag("span", finding.code, css="dx-id"), tag("span", place, css="dx-decided"))
 

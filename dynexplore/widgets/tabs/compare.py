@@ -79,7 +79,9 @@ class CompareTab(Tab):
         head = tag("tr", (tag("th", words) for words in ("what", "difference", *names)))
         return markup.join(
             tag("div", self._evidence(table.iloc[chosen], names), css="dx-drawn-together") if rows else None,
-            section("What differs, from 0 for alike to 1 for no overlap. Click a row to draw it."),
+            section(
+                "What differs, from 0 for no more than chance to 1 for no overlap. Click a row to draw it."
+            ),
             tag("div", tag("table", head, rows, css="dx-table dx-wide"), css="dx-scroll dx-differences"),
             markup.code(self.code),
         )

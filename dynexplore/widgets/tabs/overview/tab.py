@@ -103,7 +103,7 @@ class OverviewTab(Tab):
             return markup.join(section("The most suspicious", self.review.show(disabled=True)), waiting)
         if listing.measured is None or "suspicion" not in listing.measured:
             return None
-        ranked = listing.measured[listing.measured.index.isin(listing.ids)]
+        ranked = listing.measured[listing.measured.index.isin(set(listing.ids) - set(listing.dropped))]
         why = ranked.sort_values("suspicion", ascending=False, kind="stable")["why"]
         # One of each kind first, since six alike would say less.
         kinds = why[why != ""].drop_duplicates()

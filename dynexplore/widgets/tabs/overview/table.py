@@ -30,7 +30,14 @@ def listed(state: State, ids: Sequence[str], step_to_open: Callable[[str], int |
         "faults"
     }  # ``why`` has the faults.
     varying = [name for name in listing.varying if name not in leading]
-    varying.sort(key=lambda name: (name == "faults", name not in marked, name not in measured))
+    varying.sort(
+        key=lambda name: (
+            name == "faults",
+            name not in listing.verdicts,
+            name not in marked,
+            name not in measured,
+        )
+    )
     names = ["id", *leading, "length", "split", *varying[:MAX_COLUMNS]]
     has_exclusions = bool(listing.dropped or listing.data.decisions.cuts)
     usual = state.memo("usual", listing, lambda: _usual(columns[["length", *varying[:MAX_COLUMNS]]]))
