@@ -9,6 +9,7 @@ import importlib.util
 import math
 import os
 import re
+import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -167,7 +168,12 @@ class Tree:
 
     def _root(self, path: Path) -> Node:
         if path not in self._roots:
-            file = self._stack.enter_context(h5py.File(self._watch(path), "r"))
+            try:
+                file = self._stack.enter_context(h5py.File(self._watch(path), "r"))
+            except Exception as error:
+                # h5py's frames hold the stream. If they outlive Python, h5py 3.11 crashes the process at its exit.
+                traceback.clear_frames(error.__traceback__)
+                raise
             self._roots[path] = Node(h5g.open(file.id, b"/"), path, "")
         return self._roots[path]
 
