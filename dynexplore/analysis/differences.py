@@ -205,7 +205,9 @@ def _of_camera(first: Side, second: Side, name: str, other: str) -> Iterator[Dif
         )
         np.fill_diagonal(own, np.inf)
         usual, found = own.min(axis=1), theirs.min(axis=1)
-        row = _compared("camera", f"{bare_name(name)}, distance from the first's views", usual, found, 0.05, chance)
+        row = _compared(
+            "camera", f"{bare_name(name)}, distance from the first's views", usual, found, 0.05, chance
+        )
         yield row._replace(field=name, difference=row.difference * (found.mean() > usual.mean()))
 
 

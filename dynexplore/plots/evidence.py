@@ -50,6 +50,9 @@ def draw_evidence(
 def _draw_chart(ax: Axes, chart: Chart, theme: Theme) -> None:
     style.dress(ax, theme, chart.title, chart.x_label, chart.y_label)
     ax.xaxis.set_major_locator(style.whole_numbers(10))
+    if chart.ids:  # After an exclusion, a place would be taken for another trajectory's number.
+        places = np.unique(np.linspace(0, len(chart.ids) - 1, 8).round().astype(int)).tolist()
+        ax.set_xticks(places, [ending(chart.ids[place], 12) for place in places], **style.literal(theme))
     entries, sound = list[tuple[Artist, str]](), iter(SOUND_COLOURS)
     for series in (own for own in chart.series if len(own.x)):
         colour, y = style.RED if series.is_faulty else next(sound), series.y

@@ -23,10 +23,11 @@ class Series:
 
 @dataclass(frozen=True, eq=False)
 class Chart:
-    """``mark`` is a place on the x axis at which to draw a line."""
+    """``mark`` is a place on the x axis at which to draw a line. ``ids`` are the trajectories that its places stand for."""
 
     title: str
     x_label: str
     y_label: str
     series: tuple[Series, ...]
     mark: float | None = None
+    ids: tuple[str, ...] = ()

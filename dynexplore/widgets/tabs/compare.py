@@ -81,6 +81,8 @@ class CompareTab(Tab):
             tag("div", self._evidence(table.iloc[chosen], names), css="dx-drawn-together") if rows else None,
             section(
                 "What differs, from 0 for no more than chance to 1 for no overlap. Click a row to draw it."
+                if table["difference"].any()
+                else "Nothing differs by more than chance. Click a row to draw it."
             ),
             tag("div", tag("table", head, rows, css="dx-table dx-wide"), css="dx-scroll dx-differences"),
             markup.code(self.code),

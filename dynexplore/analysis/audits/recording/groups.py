@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,10 @@ def group_finding(
     """
     ids = tuple(data.ids[position] for position in positions.tolist())
     is_excludable = 2 * len(ids) <= len(data) and "shift" not in evidence
+    charts = [
+        replace(chart, ids=data.ids) if chart.x_label == ORDER else chart
+        for chart in evidence.pop("charts", ())
+    ]
     return Finding(
         code,
         f"{said}, in {_who(data, positions)}.",
@@ -41,6 +46,7 @@ def group_finding(
         offenders=ids if is_excludable else (),
         affected=ids,
         size=np.asarray(size).item(),  # JSON takes none of NumPy's numbers.
+        charts=tuple(charts),
         **evidence,
     )
 
