@@ -23,7 +23,7 @@ class Series:
 
 @dataclass(frozen=True, eq=False)
 class Chart:
-    """``mark`` is a place on the x axis at which to draw a line. ``ids`` are the trajectories that its places stand for."""
+    """``mark`` is a place on the x axis at which to draw a line. ``ids`` name its places, if they are trajectories."""
 
     title: str
     x_label: str
