@@ -15,7 +15,10 @@ SENT = "explorer.state.measuring.wait(); explorer.window.sender.wait()"
 
 
 def on_screen(page):
-    """What each camera shows once none is dimmed, read from the screen's own pixels."""
+    """What each camera shows once none is dimmed, read from the screen's own pixels.
+
+    The browser may paint a video's frame a little after it reports that the seek is done, so callers look again.
+    """
     step = cursor(page).get_attribute("data-step")
     expect(page.locator(f".dx-camera[data-step='{step}']:not(.dx-late)")).to_have_count(2)
     page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
@@ -34,14 +37,14 @@ def test_the_paused_frame_is_the_cursors_with_the_kernel_busy(desk, tmp_path, vi
         page.wait_for_function("Number(document.querySelector('.dx-camera').dataset.step) > 3")
         page.keyboard.press("Space")
         expect(page.locator(".dx-play")).to_have_text("Play")
-        assert on_screen(page) == [(1, int(cursor(page).get_attribute("data-step")))] * 2
+        eventually(lambda: on_screen(page), [(1, int(cursor(page).get_attribute("data-step")))] * 2)
         for keys, step in [(["End"], 69), (["ArrowLeft"] * 3, 66), (["Home"], 0), (["ArrowRight"], 1)]:
             press_at_once(page, *keys)
-            assert on_screen(page) == [(1, step)] * 2
+            eventually(lambda: on_screen(page), [(1, step)] * 2)
         drag(page, axes_box(page), 60, 33, 70)
-        assert on_screen(page) == [(1, 33)] * 2
+        eventually(lambda: on_screen(page), [(1, 33)] * 2)
         press_at_once(page, "2", " ", "End", "ArrowLeft")
-        assert on_screen(page) == [(2, 43)] * 2
+        eventually(lambda: on_screen(page), [(2, 43)] * 2)
         if page.evaluate(
             """document.createElement("video").canPlayType('video/mp4; codecs="avc1.64001f"')"""
         ):
