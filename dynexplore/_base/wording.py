@@ -13,6 +13,16 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}"
 
 
+def rounded(value: float, digits: int = 3, *, keep_zeros: bool = False) -> str:
+    """A number to so many significant digits, but with all those before the point: ``0.0123``, ``12,346``.
+
+    ``keep_zeros`` writes 0.5 as ``0.500``, so that a table's column lines up.
+    """
+    if 10 ** (digits - 1) <= abs(value) < 1e15:
+        return f"{value:,.0f}"
+    return f"{value:#.{digits}g}".rstrip(".") if keep_zeros and value else f"{value:.{digits}g}"
+
+
 def some(items: Collection[object], limit: int = 8) -> str:
     """The first few items, and how many more there are."""
     shown = ", ".join(str(item) for item in islice(items, limit)) or "none"
