@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from dynexplore._base.progress import ticking
 from dynexplore._base.wording import shorten, some
 from dynexplore.analysis.examination.columns import Rows, evenly, quietly
-from dynexplore.analysis.examination.films import greyed, sharpness, thumbnails
 from dynexplore.analysis.examination.motion import channel_label, read_rows
 from dynexplore.analysis.examination.neighbours import squared_distances
+from dynexplore.analysis.examination.thumbnails import greyed, sharpness, thumbnails
 from dynexplore.analysis.similarity import pattern
 from dynexplore.data.catalog import bare_name
 from dynexplore.data.meaning import MAX_CHANNELS

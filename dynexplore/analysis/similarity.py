@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from dynexplore._base import arguments
 from dynexplore._base.progress import ticking
 from dynexplore.analysis.examination.columns import bin_means, by_column, evenly, quietly
-from dynexplore.analysis.examination.films import greyed, shrunk, thumbnails
 from dynexplore.analysis.examination.motion import without_clocks
+from dynexplore.analysis.examination.thumbnails import greyed, shrunk, thumbnails
 from dynexplore.data.catalog import Field
 from dynexplore.data.parallel import map_pictures
 from dynexplore.data.reader import Piece, Reader

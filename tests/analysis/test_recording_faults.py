@@ -428,7 +428,7 @@ def test_what_is_lacking_gives_a_note_and_quality_still_ranks(table, names, epis
 
 
 def test_past_the_budget_each_trajectory_gets_a_stretch_and_a_delay_is_still_found(table, monkeypatch):
-    monkeypatch.setattr("dynexplore.analysis.examination.films.MAX_PICTURES", 1200)
+    monkeypatch.setattr("dynexplore.analysis.examination.budget.MAX_PICTURES", 1200)
     there_and_back = [{name: np.r_[own[name], own[name][::-1]] for name in (*BOTH, "top")} for own in table]
     data, shares = dx.from_episodes(delayed(there_and_back, range(16), 6), dt=0.05), []
     report = dx.audit_dataset(data, progress=shares.append)

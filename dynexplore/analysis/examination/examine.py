@@ -10,14 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore._base.pool import Pool, default_threads
+from dynexplore.analysis.examination.budget import examined_bytes, examined_steps, liveliest
+from dynexplore.analysis.examination.cameras import CameraSummary, read_film
 from dynexplore.analysis.examination.columns import Rows, bin_means, complete, quietly
-from dynexplore.analysis.examination.films import (
-    CameraSummary,
-    examined_bytes,
-    examined_steps,
-    liveliest,
-    read_film,
-)
 from dynexplore.analysis.examination.motion import Motion, Summary, read_rows, summarise
 from dynexplore.analysis.examination.pairs import Pairs, Response
 from dynexplore.analysis.examination.timing import row_repeats

@@ -8,8 +8,8 @@ from dynexplore.analysis.audits.recording.delays import misfits
 from dynexplore.analysis.audits.recording.groups import Positions
 from dynexplore.analysis.examination.columns import Rows, by_column, deviation, evenly, median, quantile
 from dynexplore.analysis.examination.examine import Examination
-from dynexplore.analysis.examination.films import greyed
 from dynexplore.analysis.examination.neighbours import neighbours, squared_distances
+from dynexplore.analysis.examination.thumbnails import greyed
 
 MIN_PEERS = 8  # A rarer task is compared with the whole dataset.
 NEIGHBOURS = 5

@@ -6,8 +6,8 @@ import numpy as np
 
 from dynexplore._base.wording import count, some
 from dynexplore.analysis.audits.report import Finding
+from dynexplore.analysis.examination.cameras import stale_steps
 from dynexplore.analysis.examination.examine import Examination
-from dynexplore.analysis.examination.films import stale_steps
 from dynexplore.data.catalog import bare_name
 
 

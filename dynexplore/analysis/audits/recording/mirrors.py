@@ -12,10 +12,11 @@ import numpy as np
 
 from dynexplore.analysis.audits.recording.groups import Positions, differ_in_task, group_finding, lesser_side
 from dynexplore.analysis.audits.report import Finding
+from dynexplore.analysis.examination.cameras import CameraSummary
 from dynexplore.analysis.examination.columns import Mask, Rows, evenly, median
 from dynexplore.analysis.examination.examine import Examination
-from dynexplore.analysis.examination.films import CameraSummary, greyed
 from dynexplore.analysis.examination.neighbours import squared_distances
+from dynexplore.analysis.examination.thumbnails import greyed
 from dynexplore.data.catalog import bare_name
 
 MIN_TRAJECTORIES, MAX_COMPARED = 3, 256

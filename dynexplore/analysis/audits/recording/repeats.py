@@ -9,9 +9,9 @@ from dynexplore._base.wording import some
 from dynexplore.analysis.audits.charts import Chart, Series
 from dynexplore.analysis.audits.recording.groups import Positions, group_finding
 from dynexplore.analysis.audits.report import Finding
+from dynexplore.analysis.examination.budget import liveliest
 from dynexplore.analysis.examination.columns import Rows, median
 from dynexplore.analysis.examination.examine import Examination
-from dynexplore.analysis.examination.films import liveliest
 from dynexplore.data.catalog import bare_name
 
 MIN_REPEATS = 1.42  # Two clocks of one rate beat against each other, which repeats up to a frame in four.
