@@ -83,7 +83,7 @@ def differences(
 ) -> pd.DataFrame:
     if not len(a) or not len(b):
         raise ValueError(f"compare needs trajectories on both sides, but {'b' if len(a) else 'a'} has none.")
-    matched = _matched_fields(a, b)
+    matched = matched_fields(a, b)
     total = min(len(a), TRAJECTORIES) + min(len(b), TRAJECTORIES)
     with ticking(progress, "Comparing", total) as tick, quietly():
         first, second = Side(a, list(matched), tick), Side(b, list(matched.values()), tick)
@@ -101,8 +101,12 @@ def _comparable(data: TrajectorySet) -> list[str]:
     return [n for n, f in fields.items() if f.is_image or (f.is_measured and 0 < f.channels <= MAX_CHANNELS)]
 
 
-def _matched_fields(a: TrajectorySet, b: TrajectorySet) -> dict[str, str]:
-    """By name. Of those that are left, the only action of one is the only action of the other, and so on."""
+def matched_fields(a: TrajectorySet, b: TrajectorySet) -> dict[str, str]:
+    """For each field of ``a`` that has a counterpart in ``b``, that counterpart.
+
+    Fields are matched by name. If each side then has just one action left, those two match, and likewise for a
+    state, a reward and a camera.
+    """
     named = {(bare_name(name), b.fields[name].is_image): name for name in _comparable(b)}
     matched = {
         n: named[key] for n in _comparable(a) if (key := (bare_name(n), a.fields[n].is_image)) in named

@@ -41,7 +41,7 @@ def topic_table(data: DatasetLike) -> pd.DataFrame:
                 sum(len(own.times) for own in of_id.values()),
                 _median([1 / own.period for own in of_id.values() if own.period]),
                 max(gaps.values(), default=np.nan),
-                max(gaps, key=gaps.__getitem__, default=None),
+                max(gaps, key=gaps.__getitem__, default=np.nan),
                 _median([np.median(own.delays) for own in of_id.values() if own.delays is not None]),
                 sum(int(steps.sum()) for steps in stale.values()),
                 ", ".join(map(bare_name, fields)),

@@ -12,8 +12,7 @@ from dynexplore.analysis.audits.damage import lost_data, undecodable
 from dynexplore.analysis.audits.recording.faults import recording_faults
 from dynexplore.analysis.audits.recording.remarks import remarks
 from dynexplore.analysis.audits.report import AuditReport, Finding
-from dynexplore.analysis.audits.scan import Scan
-from dynexplore.analysis.audits.scan import audited_fields as audited_fields
+from dynexplore.analysis.audits.scan import Scan, audited_fields
 from dynexplore.analysis.examination.columns import quietly
 from dynexplore.analysis.examination.examine import Examination, Examiner, Measure
 from dynexplore.analysis.examination.motion import Motion

@@ -56,10 +56,21 @@ def quality(
     return _table(exam, recording_faults(exam, []))
 
 
-def audit_and_quality(data: TrajectorySet) -> tuple[AuditReport, pd.DataFrame]:
-    """Both from one reading of the cameras. Here every finding of the audit counts towards ``suspicion``."""
-    report, exam = audit(data, None, False, all_frames=False, measures=Measures)
-    return report, _table(exam, report.findings)
+def audit_and_quality(
+    data: TrajectorySet, *, every_finding: bool = True, progress: bool | Callable[[float], object] = False
+) -> tuple[AuditReport, pd.DataFrame]:
+    """The audit's report and the table of quality, from one decoding of the cameras.
+
+    Args:
+        every_finding: Count every finding of the audit towards ``suspicion``. Otherwise only the faults of
+            recording count, and the table is the one that ``quality`` gives.
+    """
+    report, exam = audit(data, None, progress, all_frames=False, measures=Measures)
+    if every_finding:
+        return report, _table(exam, report.findings)
+    if len(exam.data) < len(data):  # The audit skips unreadable trajectories, but quality has a row for each.
+        return report, quality(data, progress=progress)
+    return report, _table(exam, recording_faults(exam, []))
 
 
 def _table(exam: Examination, findings: Sequence[Finding]) -> pd.DataFrame:

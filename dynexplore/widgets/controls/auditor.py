@@ -1,9 +1,10 @@
 """Running a dataset's audit for a tab: at once if it is small, on request if it is large."""
 
 from dynexplore._base.wording import count
-from dynexplore.analysis.audits.dataset import audit_dataset, audited_fields
+from dynexplore.analysis.audits.dataset import audit_dataset
 from dynexplore.analysis.audits.report import AuditReport
-from dynexplore.analysis.examination.films import examined_bytes
+from dynexplore.analysis.audits.scan import audited_fields
+from dynexplore.analysis.examination.budget import examined_bytes
 from dynexplore.analysis.listing import Filter
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.io import files

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 import pandas as pd
 
-from dynexplore.analysis.examination.films import examined_bytes
+from dynexplore.analysis.examination.budget import examined_bytes
 from dynexplore.analysis.overlays import prediction_errors
 from dynexplore.analysis.quality.table import quality
 from dynexplore.data.trajectories import TrajectorySet
