@@ -14,7 +14,7 @@ from dynexplore._base import arguments
 from dynexplore._base.arrays import as_array
 from dynexplore._base.jsontext import Json
 from dynexplore.data.slots import Indices
-from dynexplore.sampling.fetch.decoding import DecodedFeed
+from dynexplore.sampling.fetch.decoding import DecodedField
 from dynexplore.sampling.fetch.fetcher import Asked, Fetcher
 from dynexplore.sampling.fetch.prefetcher import Need, Prefetcher
 from dynexplore.sampling.loading.blocks import Blocks
@@ -89,8 +89,8 @@ class BatchedDataset(Dataset[Any]):
         return any(part.fetcher.has_pictures for part in self._parts())
 
     @property
-    def decoded_feeds(self) -> list[DecodedFeed]:
-        return [feed for part in self._parts() for feed in part.fetcher.decoded.values()]
+    def decoded_fields(self) -> list[DecodedField]:
+        return [field for part in self._parts() for field in part.fetcher.decoded.values()]
 
     @property
     def sample_bytes(self) -> int:

@@ -31,8 +31,8 @@ class Key:
     """What to read for one key, and how to put it together.
 
     Attributes:
-        feeds: What is read, one for each field of the take.
-        parts: The shape that each feed's row takes before the feeds are joined along ``join_axis``.
+        fields: What is read, one for each field of the take.
+        parts: The shape that each field's row takes before the fields are joined along ``join_axis``.
         group: The name of its slots in a plan. That is its own, unless several keys share them.
         stored, form: One slot before the operations, and after them.
         recipe: The operations and the resize, without statistics.
@@ -47,7 +47,7 @@ class Key:
 
     take: Take
     offsets: Offsets
-    feeds: tuple[ResizedField, ...]
+    fields: tuple[ResizedField, ...]
     parts: tuple[tuple[int, ...], ...]
     join_axis: int
     group: str
@@ -62,18 +62,22 @@ class Key:
     origin: int | None = None
 
     @property
+    def feeds(self) -> tuple[ResizedField, ...]:
+        return self.fields
+
+    @property
     def has_slot_axis(self) -> bool:
         return self.recipe.has_slot_axis
 
     @property
     def is_state(self) -> bool:
         """Whether every field has a final row."""
-        return all(extra_rows(feed.field) for feed in self.feeds)
+        return all(extra_rows(field.name) for field in self.fields)
 
     @property
     def colour_axis(self) -> int | None:
         """Where a picture has its colours. After a resize or a join, its shape alone may no longer tell."""
-        if self.form.shape != self.stored.shape or not (self.take.size or len(self.feeds) > 1):
+        if self.form.shape != self.stored.shape or not (self.take.size or len(self.fields) > 1):
             return colour_axis(self.form.shape)
         return self.recipe.colour_axis if self.take.size else self.join_axis
 
@@ -86,15 +90,15 @@ class Key:
     def settings(self) -> str:
         """What a loader's state is checked against."""
         take = self.take
-        fields = [feed.field for feed in self.feeds]
-        text = f"{fields} at {self.offsets}, pad={take.pad}, size={take.size}, normalize={take.normalize}"
+        names = [field.name for field in self.fields]
+        text = f"{names} at {self.offsets}, pad={take.pad}, size={take.size}, normalize={take.normalize}"
         if self.holds_stored_rows:
             return text
         shares, ops = [round(share, 6) for share in self.outer_shares], list(map(op_state, self.recipe.ops))
         return f"{text}, fit={take.fit}, per_slot={take.per_slot}, shares={shares}, ops={ops}"
 
     def join(self, values: Sequence[torch.Tensor]) -> torch.Tensor:
-        """``[B, W, ...]`` of each feed as one tensor."""
+        """``[B, W, ...]`` of each field as one tensor."""
         if isinstance(self.take.field, str):
             return values[0]
         dtype = torch_dtype(self.stored.dtype)
@@ -162,7 +166,7 @@ def resolve(data: TrajectorySet, take: Take, group: str) -> Key:
     return Key(
         take=take,
         offsets=range(offsets[0], offsets[-1] + 1) if is_stretch else offsets,
-        feeds=tuple(ResizedField(name, take.size, take.fit) for name in names),
+        fields=tuple(ResizedField(name, take.size, take.fit) for name in names),
         parts=tuple(parts),
         join_axis=axis,
         group=group,
@@ -179,7 +183,7 @@ def resolve(data: TrajectorySet, take: Take, group: str) -> Key:
 
 def fields_of(keys: Mapping[str, Key]) -> list[str]:
     """The full names of the fields that the keys read."""
-    return [feed.field for key in keys.values() for feed in (*key.feeds, *key.anchor_feeds.values())]
+    return [field.name for key in keys.values() for field in (*key.fields, *key.anchor_feeds.values())]
 
 
 def as_stored(data: TrajectorySet, name: str, offsets: range, group: str, pad: str | float = "edge") -> Key:
@@ -205,11 +209,11 @@ def _bound(
     data: TrajectorySet, take: Take, stored: Form, slots: int
 ) -> tuple[Recipe, list[Form], dict[str, ResizedField]]:
     """The take's operations with their channels by number, the form at each stage, and the fields they need."""
-    form, stages, bound, feeds = stored, [stored], [], dict[str, ResizedField]()
+    form, stages, bound, fields = stored, [stored], [], dict[str, ResizedField]()
     for op in take.ops:
         try:
             names = _readable(data, op.anchor_fields)
-            feeds |= zip(op.anchor_fields, map(ResizedField, names), strict=True)
+            fields |= zip(op.anchor_fields, map(ResizedField, names), strict=True)
             own, form = (
                 op.bound_at(form, slots)
                 if isinstance(op, Apply)
@@ -219,11 +223,11 @@ def _bound(
             raise ValueError(f"{type(op).__name__}: {error}") from None
         bound.append(own)
         stages.append(form)
-    shapes = {name: data.fields[feed.field].shape for name, feed in feeds.items()}
+    shapes = {name: data.fields[field.name].shape for name, field in fields.items()}
     recipe = Recipe(
         tuple(bound), shapes, (stored.shape, form.shape) if bound else (), is_wide=stored.dtype == np.float64
     )
-    return recipe, stages, feeds
+    return recipe, stages, fields
 
 
 def _stored_rotations(ops: Sequence[Op], stages: Sequence[Form]) -> tuple[tuple[tuple[int, ...], str], ...]:

@@ -56,17 +56,17 @@ class Pipeline:
         arguments.one_of("nan", nan, ("error", "keep"))
         self.data, self.keys, self.nan = data, keys, nan
         self.normalizer = Normalizer({name: key.recipe for name, key in keys.items()})
-        self._anchor_feeds = {
-            name: feed
+        self._shared_anchor_fields = {
+            name: field
             for key in keys.values()
             if key.origin is None
-            for name, feed in key.anchor_feeds.items()
+            for name, field in key.anchor_feeds.items()
         }
-        feeds = [feed for key in keys.values() for feed in (*key.feeds, *key.anchor_feeds.values())]
-        self.fetcher = Fetcher(data, feeds, cache, used=used, page_steps=page_steps)
+        fields = [field for key in keys.values() for field in (*key.fields, *key.anchor_feeds.values())]
+        self.fetcher = Fetcher(data, fields, cache, used=used, page_steps=page_steps)
 
     def asked(self, plan: Plan) -> Asked:
-        """Each feed that a plan reads, with its slots."""
+        """Each field that a plan reads, with its slots."""
         asked = []
         for key in self.keys.values():
             slots = plan.slots[key.group]
@@ -75,16 +75,16 @@ class Pipeline:
                 if key.inner_offsets
                 else (slots,)
             )
-            asked += [(feed, own) for own in both for feed in key.feeds]
+            asked += [(field, own) for own in both for field in key.fields]
             if key.origin is not None:
                 asked += [
-                    (feed, self._at_origin(feed, key.origin, slots, plan))
-                    for feed in key.anchor_feeds.values()
+                    (field, self._at_origin(field, key.origin, slots, plan))
+                    for field in key.anchor_feeds.values()
                 ]
-        if self._anchor_feeds:
+        if self._shared_anchor_fields:
             steps = np.minimum(plan.anchors.steps, self.data.lengths.take(plan.anchors.positions) - 1)
             at_anchors = Slots(steps, steps, steps, range(1))
-            asked += [(feed, at_anchors) for feed in self._anchor_feeds.values()]
+            asked += [(field, at_anchors) for field in self._shared_anchor_fields.values()]
         return asked
 
     def run(self, plan: Plan, prefetcher: Prefetcher | None = None) -> dict[Any, torch.Tensor]:
@@ -117,8 +117,8 @@ class Pipeline:
         """bool ``[B, W]``, owned and where the values are: which slots are real."""
         return self.fetcher.mask(plan.anchors.positions, plan.slots[group])
 
-    def _at_origin(self, feed: ResizedField, origin: int, slots: Slots, plan: Plan) -> Slots:
-        last_rows = self.data.lengths.take(plan.anchors.positions) - 1 + extra_rows(feed.field)
+    def _at_origin(self, field: ResizedField, origin: int, slots: Slots, plan: Plan) -> Slots:
+        last_rows = self.data.lengths.take(plan.anchors.positions) - 1 + extra_rows(field.name)
         return Slots(slots.anchors, slots.first, np.minimum(slots.last, last_rows), range(origin, origin + 1))
 
     def _padded(
@@ -129,29 +129,29 @@ class Pipeline:
         read = zip(asked, self.fetcher.fetch(plan.anchors.positions, asked, prefetcher), strict=True)
 
         def next_read(key: Key | None) -> torch.Tensor:
-            (feed, slots), rows = next(read)
+            (field, slots), rows = next(read)
             if self.nan == "error":
                 self._check_finite(
-                    rows, feed, slots, plan, only_real=key is not None and key.take.pad != "edge"
+                    rows, field, slots, plan, only_real=key is not None and key.take.pad != "edge"
                 )
             return rows
 
         for name, key in self.keys.items():
-            slots, own = plan.slots[key.group], key.join([next_read(key) for _ in key.feeds])
+            slots, own = plan.slots[key.group], key.join([next_read(key) for _ in key.fields])
             if key.inner_offsets:
-                own = key.between(key.join([next_read(key) for _ in key.feeds]), own)
+                own = key.between(key.join([next_read(key) for _ in key.fields]), own)
             if not isinstance(key.take.pad, str) and len(slots.padded):
                 fill_slots(own, ~slots.real, key.take.pad)
             values[name] = own
             if key.origin is not None:
                 anchors[name] = {field: next_read(None).flatten(1) for field in key.anchor_feeds}
-        shared = {field: next_read(None).flatten(1) for field in self._anchor_feeds}
+        shared = {field: next_read(None).flatten(1) for field in self._shared_anchor_fields}
         return values, dict.fromkeys(values, shared) | anchors
 
     def _check_finite(
-        self, values: torch.Tensor, feed: ResizedField, slots: Slots, plan: Plan, *, only_real: bool
+        self, values: torch.Tensor, field: ResizedField, slots: Slots, plan: Plan, *, only_real: bool
     ) -> None:
-        if not values.is_floating_point() or self.fetcher.is_known_finite(feed, plan.anchors.positions):
+        if not values.is_floating_point() or self.fetcher.is_known_finite(field, plan.anchors.positions):
             return
         if math.isfinite(values.sum()):  # This settles nearly every batch.
             return
@@ -161,9 +161,9 @@ class Pipeline:
         if bad.any():
             sample, slot, channel = np.argwhere(bad)[0]
             id, value = self.data.ids[plan.anchors.positions[sample]], values[sample, slot].flatten()[channel]
-            form = self.data.fields[feed.field]
-            where = "" if feed.size or form.is_image else f", channel {form.label(channel)}"
+            form = self.data.fields[field.name]
+            where = "" if field.size or form.is_image else f", channel {form.label(channel)}"
             raise ValueError(
-                f"trajectory {id!r}: {feed.field} is {value} at step {slots.steps[sample, slot]}{where}. Leave the "
+                f"trajectory {id!r}: {field.name} is {value} at step {slots.steps[sample, slot]}{where}. Leave the "
                 f"trajectory out with data.select(id for id in data.ids if id != {id!r}), or pass nan='keep'."
             )

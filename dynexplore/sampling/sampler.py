@@ -116,9 +116,9 @@ class Sampler(BatchedDataset):
         """The samples in blocks, for ``shuffle="blocks"``."""
         decoded = self.fetcher.decoded
         lead_ins = [
-            decoded[feed].group_steps + slots.reach[1] - slots.reach[0]
-            for feed, slots in self.first_asked
-            if feed in decoded
+            decoded[field].group_steps + slots.reach[1] - slots.reach[0]
+            for field, slots in self.first_asked
+            if field in decoded
         ]
         return Blocks.of(self.numbering.counts, max(lead_ins, default=0), self.fetcher.step_bytes)
 

@@ -1,4 +1,4 @@
-"""A cache's rows of one feed, side by side in this process's memory or on its GPU, so that a batch is one copy."""
+"""A cache's rows of one field, side by side in this process's memory or on its GPU, so that a batch is one copy."""
 
 import mmap
 import os
@@ -22,7 +22,7 @@ _WORDS = {8: torch.int64, 4: torch.int32, 2: torch.int16, 1: torch.uint8}
 
 
 class ArrayCache:
-    """The rows of one feed, trajectory after trajectory. Threads may fill and read it at once.
+    """The rows of one field, trajectory after trajectory. Threads may fill and read it at once.
 
     Args:
         sizes: int64 ``[N]``, the rows of each trajectory, or 0 for one that will not be asked for.

@@ -1,4 +1,4 @@
-"""A feed whose rows are decoded one by one, and the job that does so. This is what runs in a pool's processes."""
+"""A field whose rows are decoded one by one, and the job that does so. This is what runs in a pool's processes."""
 
 import time
 from collections import deque
@@ -29,34 +29,31 @@ PROBED_STEPS = 1024
 NO_ROOM, NOT_DECODED = -1, -2  # What a job yields in place of a number of rows.
 
 
-class DecodedFeed:
-    """A feed of large rows, with its cache. Its rows are numbered through the whole dataset, so splits share them.
+class DecodedField:
+    """A field of large rows, with its cache. Its rows are numbered through the whole dataset, so splits share them.
 
     Args:
         longest: The trajectory from which to learn how the rows are compressed.
         jpeg_quality: It applies to three colours of bytes. Anything else, such as depth or labels, stays exact.
 
     Attributes:
+        can_leave_process: Whether another process can read the data too.
         first_rows: int64 ``[N + 1]``, the number of each trajectory's first row.
     """
 
     def __init__(
         self,
         reader: Reader,
-        feed: ResizedField,
+        field: ResizedField,
         longest: int,
         budget: Budget | None,
         jpeg_quality: int | None,
     ) -> None:
-        own = reader.for_processes(feed.field)
-        self.reader, self.can_leave_process, self.feed, self._longest = (
-            own or reader,
-            bool(own),
-            feed,
-            longest,
-        )
-        self.form = delivered_form(reader.catalog.fields[feed.field], feed.size)
-        self.first_rows: Indices = np.cumsum(np.append(0, reader.catalog.lengths + extra_rows(feed.field)))
+        portable = reader.for_processes(field.name)
+        self.reader, self.can_leave_process = portable or reader, bool(portable)
+        self.resized, self._longest = field, longest
+        self.form = delivered_form(reader.catalog.fields[field.name], field.size)
+        self.first_rows: Indices = np.cumsum(np.append(0, reader.catalog.lengths + extra_rows(field.name)))
         self._colours = colour_axis(self.form.shape) or 0
         self.jpeg_quality = jpeg_quality if is_photo(self.form) else None
         self.cache: FileCache | None = None
@@ -74,7 +71,7 @@ class DecodedFeed:
         """How many steps are compressed together, such as those from one key frame to the next."""
         steps = np.arange(min(PROBED_STEPS, self.reader.catalog.lengths[self._longest]))
         with suppress(DatasetError):  # Damage is reported by the batch that needs the rows.
-            return max(map(len, self.reader.groups(self._longest, self.feed.field, steps)), default=1)
+            return max(map(len, self.reader.groups(self._longest, self.resized.name, steps)), default=1)
         return 1
 
     def fill(self, rows: Indices) -> Iterator[int]:
@@ -85,7 +82,7 @@ class DecodedFeed:
         cache, groups, deadline = self.cache, deque[tuple[int, range]](), 0.0
         for trajectory, steps in self._by_trajectory(rows[cache.missing(rows)]):
             groups += (
-                (trajectory, group) for group in self.reader.groups(trajectory, self.feed.field, steps)
+                (trajectory, group) for group in self.reader.groups(trajectory, self.resized.name, steps)
             )
         while groups:
             trajectory, group = groups.popleft()
@@ -133,12 +130,12 @@ class DecodedFeed:
     def _decode(self, trajectory: int, steps: Indices, will_go_on: bool = False) -> Iterator[Picture]:
         wanted, passed = set(steps.tolist()), 0
         for step, pixels, decoded in (
-            self.reader.pictures(trajectory, self.feed.field, steps, will_go_on) if wanted else ()
+            self.reader.pictures(trajectory, self.resized.name, steps, will_go_on) if wanted else ()
         ):
             passed += decoded
             if step in wanted:
-                if size := self.feed.size:
-                    pixels = resize(pixels[None], size, self.feed.fit, colour_axis(pixels.shape))[0]
+                if size := self.resized.size:
+                    pixels = resize(pixels[None], size, self.resized.fit, colour_axis(pixels.shape))[0]
                 yield Picture(step, pixels, passed)
                 passed = 0
 
@@ -158,48 +155,48 @@ class DecodedFeed:
 
     def _digests(self) -> tuple[str, str]:
         catalog = self.reader.catalog
-        content = self.reader.identity(self.feed.field), catalog.lengths.tolist(), self.form.shape
+        content = self.reader.identity(self.resized.name), catalog.lengths.tolist(), self.form.shape
         return (
-            jsontext.digest([str(catalog.path), *self.feed, self.jpeg_quality]),
+            jsontext.digest([str(catalog.path), *self.resized, self.jpeg_quality]),
             jsontext.digest([*content, self.form.dtype.str, _versions()]),
         )
 
 
 class Decodable(NamedTuple):
-    """A pool's context: the feeds, and the shared memory into which rows go that no cache takes."""
+    """A pool's context: the fields, and the shared memory into which rows go that no cache takes."""
 
-    feeds: Sequence[DecodedFeed]
+    fields: Sequence[DecodedField]
     scratch: SharedFile
 
 
 @dataclass(frozen=True)
 class DecodeJob:
-    """Some rising rows of one feed. For each it yields how many rows were decoded to get it.
+    """Some rising rows of one field. For each it yields how many rows were decoded to get it.
 
     Attributes:
-        feed: Its place among the context's feeds.
+        field: Its place among the context's fields.
         fills: Whether to keep them in the cache.
         cells: Where each row goes in the scratch memory, if it goes there.
     """
 
-    feed: int
+    field: int
     rows: list[int]
     fills: bool
     cells: list[int] | None
     will_go_on: bool
 
     def __call__(self, context: Decodable) -> Iterator[int]:
-        feed = context.feeds[self.feed]
+        field = context.fields[self.field]
         if self.fills:
             with suppress(
                 DatasetError
             ):  # Perhaps a neighbour's. A row that is needed and missing reports it.
-                yield from feed.fill(np.array(self.rows))
+                yield from field.fill(np.array(self.rows))
         if self.cells:
-            form, cells = feed.form, zip(self.rows, self.cells, strict=True)
+            form, cells = field.form, zip(self.rows, self.cells, strict=True)
             memory = context.scratch.mapped(max(self.cells) + form.row_bytes)
             outs = {row: np.ndarray(form.shape, form.dtype, memory, cell) for row, cell in cells}
-            yield from feed.read(outs, self.will_go_on)
+            yield from field.read(outs, self.will_go_on)
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Filling a batch's slots. For each feed: what is missing is read, kept where there is room, and copied out."""
+"""Filling a batch's slots. For each field: what is missing is read, kept where there is room, and copied out."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -19,7 +19,7 @@ from dynexplore.errors import DatasetError
 from dynexplore.sampling.fetch import buffers
 from dynexplore.sampling.fetch.array_cache import ArrayCache
 from dynexplore.sampling.fetch.cache import DEFAULT_CACHE, Cache, checked_cache, reserving
-from dynexplore.sampling.fetch.decoding import DecodedFeed
+from dynexplore.sampling.fetch.decoding import DecodedField
 from dynexplore.sampling.fetch.prefetcher import Need, Prefetcher
 from dynexplore.sampling.fetch.resized_field import ResizedField, delivered_form, is_photo
 from dynexplore.sampling.fetch.uploads import on_device, upload, uploaded
@@ -32,7 +32,7 @@ Asked = Sequence[tuple[ResizedField, Slots]]
 
 
 class Fetcher:
-    """Delivers ``feeds`` of ``data``. Threads may share it.
+    """Delivers ``fields`` of ``data``. Threads may share it.
 
     Arrays that lie plainly in a file are copied from there. Other small rows are read by the trajectory, into this
     process's ``ArrayCache``. Large ones are decoded one by one, into a ``FileCache`` that processes share.
@@ -43,13 +43,13 @@ class Fetcher:
         page_steps: The most rows that one read of the format may cover.
 
     Attributes:
-        decoded: The feeds of large rows that have to be decoded.
+        decoded: The fields of large rows that have to be decoded.
     """
 
     def __init__(
         self,
         data: TrajectorySet,
-        feeds: Iterable[ResizedField],
+        fields: Iterable[ResizedField],
         cache: Cache | None = None,
         *,
         used: NDArray[np.bool_] | None = None,
@@ -57,8 +57,8 @@ class Fetcher:
     ) -> None:
         self._data, self._cache, self._page_steps = data, checked_cache(cache), page_steps
         self._lengths = data.lengths if used is None else data.lengths * used
-        self._forms = {feed: delivered_form(data.fields[feed.field], feed.size) for feed in feeds}
-        self._row_bytes = {feed: form.row_bytes for feed, form in self._forms.items()}
+        self._forms = {field: delivered_form(data.fields[field.name], field.size) for field in fields}
+        self._row_bytes = {field: form.row_bytes for field, form in self._forms.items()}
         self._arrays: dict[int, dict[ResizedField, ArrayCache]] = {}  # By process.
         self._together: dict[
             ResizedField, Indices
@@ -66,7 +66,7 @@ class Fetcher:
         self._preloaded: Cache | None = None
         self._pid = os.getpid()
         # Now, and not at the first read, so that a DataLoader's workers all get the same file.
-        self.decoded = {feed: own for feed in self._forms if (own := self._decoded_feed(feed))}
+        self.decoded = {field: own for field in self._forms if (own := self._decoded_field(field))}
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_arrays": {}, "_preloaded": None}
@@ -84,7 +84,7 @@ class Fetcher:
     @property
     def nbytes(self) -> int:
         """What a cache needs to hold everything."""
-        return sum(int(self._sizes(feed).sum()) * size for feed, size in self._row_bytes.items())
+        return sum(int(self._sizes(field).sum()) * size for field, size in self._row_bytes.items())
 
     @property
     def step_bytes(self) -> int:
@@ -97,10 +97,10 @@ class Fetcher:
     def preload(self, cache: Cache) -> None:
         """Read everything into ``cache`` now, also what could be mapped. Only this process will use it."""
         arrays = {}
-        for feed, form in self._forms.items():
+        for field, form in self._forms.items():
             if form.row_bytes and self._lengths.any():
-                arrays[feed] = ArrayCache(form, self._sizes(feed), cache.device)
-                self._keep_whole(feed, arrays[feed], np.flatnonzero(self._lengths), is_strict=True)
+                arrays[field] = ArrayCache(form, self._sizes(field), cache.device)
+                self._keep_whole(field, arrays[field], np.flatnonzero(self._lengths), is_strict=True)
         self._arrays, self._preloaded, self._pid = {os.getpid(): arrays}, cache, os.getpid()
 
     def release(self) -> None:
@@ -109,22 +109,22 @@ class Fetcher:
         buffers.release()
 
     def nbytes_of(self, asked: Asked) -> int:
-        return sum(len(slots) * slots.width * self._row_bytes[feed] for feed, slots in asked)
+        return sum(len(slots) * slots.width * self._row_bytes[field] for field, slots in asked)
 
     def needs(self, positions: Indices, asked: Asked) -> list[Need]:
         """The rows that ``fetch`` would take from a prefetcher."""
         arrays = self._own_arrays()
         return [
-            self._need(feed, positions, slots)
-            for feed, slots in asked
-            if feed in self.decoded
-            and (feed not in arrays or arrays[feed].missing(positions, slots) is not None)
+            self._need(field, positions, slots)
+            for field, slots in asked
+            if field in self.decoded
+            and (field not in arrays or arrays[field].missing(positions, slots) is not None)
         ]
 
     def fetch(
         self, positions: Indices, asked: Asked, prefetcher: Prefetcher | None = None
     ) -> list[torch.Tensor]:
-        """An owned tensor ``[B, W, ...]`` for each feed and its slots. Sample b is of ``positions[b]``."""
+        """An owned tensor ``[B, W, ...]`` for each field and its slots. Sample b is of ``positions[b]``."""
         if (size := self.nbytes_of(asked)) > MAX_BATCH_BYTES:
             raise ValueError(f"This batch would take {size:,} bytes; the limit is {MAX_BATCH_BYTES:,}.")
         if prefetcher is None and self.decoded and (needs := self.needs(positions, asked)):
@@ -136,23 +136,23 @@ class Fetcher:
             upload(positions, [slots for _, slots in asked], device)
         arrays, trajectories = self._own_arrays(), self._data.rows.take(positions)
         batch, plain = list[torch.Tensor | NDArray[Any]](), []
-        for feed, slots in asked:
-            array, form = arrays.get(feed), self._forms[feed]
+        for field, slots in asked:
+            array, form = arrays.get(field), self._forms[field]
             if (
                 array
                 and (is_missing := array.missing(positions, slots)) is not None
-                and feed not in self.decoded
+                and field not in self.decoded
             ):
-                self._keep_whole(feed, array, np.unique(positions[is_missing.any(axis=1)]))
+                self._keep_whole(field, array, np.unique(positions[is_missing.any(axis=1)]))
             if array and (is_missing is None or (is_missing := array.missing(positions, slots)) is None):
                 batch.append(array.copy(positions, slots))
                 continue
             batch.append(out := buffers.empty((len(positions), slots.width, *form.shape), form.dtype))
-            if feed not in self.decoded:
-                plain.append(Request(feed.field, trajectories, slots, out))
+            if field not in self.decoded:
+                plain.append(Request(field.name, trajectories, slots, out))
                 continue
             assert prefetcher
-            prefetcher.take(self._need(feed, positions, slots), out)
+            prefetcher.take(self._need(field, positions, slots), out)
             if array and is_missing is not None:
                 with array.filling:
                     for sample, slot in np.argwhere(is_missing).tolist():
@@ -161,11 +161,11 @@ class Fetcher:
             self._data.reader.take(plain, self._page_steps)
         return [on_device(own, device) if isinstance(own, np.ndarray) else own for own in batch]
 
-    def is_known_finite(self, feed: ResizedField, positions: Indices) -> bool:
+    def is_known_finite(self, field: ResizedField, positions: Indices) -> bool:
         """Whether what ``fetch`` gave for these trajectories surely has no NaN or infinity."""
-        if array := self._own_arrays().get(feed):
+        if array := self._own_arrays().get(field):
             return array.is_finite and not array.is_damaged.take(positions).any()
-        return self._data.reader.is_known_finite(self._data.rows.take(positions), feed.field)
+        return self._data.reader.is_known_finite(self._data.rows.take(positions), field.name)
 
     def mask(self, positions: Indices, slots: Slots) -> torch.Tensor:
         """bool ``[B, W]``, owned and where batches are delivered: which slots are real."""
@@ -173,34 +173,34 @@ class Fetcher:
             return torch.from_numpy(slots.real.copy())
         return uploaded(positions, slots, device).real.clone()
 
-    def _sizes(self, feed: ResizedField) -> Indices:
-        return self._lengths + extra_rows(feed.field) * (self._lengths > 0)
+    def _sizes(self, field: ResizedField) -> Indices:
+        return self._lengths + extra_rows(field.name) * (self._lengths > 0)
 
-    def _need(self, feed: ResizedField, positions: Indices, slots: Slots) -> Need:
-        decoded = self.decoded[feed]
+    def _need(self, field: ResizedField, positions: Indices, slots: Slots) -> Need:
+        decoded = self.decoded[field]
         return Need(decoded, decoded.first_rows[self._data.rows[positions], None] + slots.steps)
 
-    def _is_mapped(self, feed: ResizedField) -> bool:
-        return not feed.size and self._data.reader.is_mapped(self._longest, feed.field)
+    def _is_mapped(self, field: ResizedField) -> bool:
+        return not field.size and self._data.reader.is_mapped(self._longest, field.name)
 
     @property
     def _longest(self) -> int:
         return int(self._data.rows[self._lengths.argmax()])
 
-    def _decoded_feed(self, feed: ResizedField) -> DecodedFeed | None:
-        stored, cache = self._data.fields[feed.field], self._cache
+    def _decoded_field(self, field: ResizedField) -> DecodedField | None:
+        stored, cache = self._data.fields[field.name], self._cache
         if (
-            not (feed.size or stored.row_bytes > SMALL_ROW_BYTES or stored.is_image)
+            not (field.size or stored.row_bytes > SMALL_ROW_BYTES or stored.is_image)
             or not self._lengths.any()
         ):
             return None
         quality = cache.jpeg_quality if cache and is_photo(stored) else None
-        if self._is_mapped(feed) and not quality:
+        if self._is_mapped(field) and not quality:
             return None
         # No later run could tell that data in memory is the same, so a folder is of no use for it.
         if cache and (cache.device != CPU or (cache.folder and self._data.path is None)):
             cache = DEFAULT_CACHE
-        return DecodedFeed(self._data.reader, feed, self._longest, cache.budget if cache else None, quality)
+        return DecodedField(self._data.reader, field, self._longest, cache.budget if cache else None, quality)
 
     def _own_arrays(self) -> dict[ResizedField, ArrayCache]:
         """Room is reserved at the first read, so that samples that are never read take none. Small rows come first."""
@@ -214,25 +214,27 @@ class Fetcher:
                 and self._lengths.any()
                 and os.getpid() not in self._arrays
             ):
-                for feed in sorted(filter(self._row_bytes.get, self._forms), key=self._row_bytes.__getitem__):
-                    is_worth_it = cache.device != CPU or not (feed in self.decoded or self._is_mapped(feed))
-                    if is_worth_it and (array := cache.array(self._forms[feed], self._sizes(feed))):
-                        arrays[feed] = array
+                for field in sorted(
+                    filter(self._row_bytes.get, self._forms), key=self._row_bytes.__getitem__
+                ):
+                    is_worth_it = cache.device != CPU or not (field in self.decoded or self._is_mapped(field))
+                    if is_worth_it and (array := cache.array(self._forms[field], self._sizes(field))):
+                        arrays[field] = array
             return self._arrays.setdefault(os.getpid(), arrays)
 
     def _keep_whole(
-        self, feed: ResizedField, array: ArrayCache, positions: Indices, *, is_strict: bool = False
+        self, field: ResizedField, array: ArrayCache, positions: Indices, *, is_strict: bool = False
     ) -> None:
         """Keep these trajectories, and those that the format decodes along with them."""
         reader, rows = self._data.reader, self._data.rows
         with array.filling:
-            if feed not in self._together:
-                self._together[feed] = reader.read_together(feed.field)[rows]
-            is_wanted = np.isin(self._together[feed], self._together[feed][positions])
+            if field not in self._together:
+                self._together[field] = reader.read_together(field.name)[rows]
+            is_wanted = np.isin(self._together[field], self._together[field][positions])
             while len(left := np.flatnonzero(is_wanted & ~array.is_whole & ~array.is_damaged)):
                 owners = dict(zip(rows[left].tolist(), left.tolist(), strict=True))
                 pieces = [
-                    Piece(trajectory, feed.field, *block)
+                    Piece(trajectory, field.name, *block)
                     for trajectory, position in sorted(owners.items())
                     for block in array.form.blocks(int(array.sizes[position]))
                 ]

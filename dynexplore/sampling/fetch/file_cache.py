@@ -1,4 +1,4 @@
-"""A cache's large rows of one feed, in a file that all processes of a machine use at once, in memory or a folder.
+"""A cache's large rows of one field, in a file that all processes of a machine use at once, in memory or a folder.
 
 The file begins with an entry for each row of the dataset. A row's bytes are appended, and its entry is written
 afterwards, with a checksum that also covers the row's number. So no lock guards the data, and whatever a kill, a

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from dynexplore._base.pool import Pool, Task
 from dynexplore.data.slots import Indices
 from dynexplore.errors import DatasetError
-from dynexplore.sampling.fetch.decoding import NO_ROOM, Decodable, DecodedFeed, DecodeJob
+from dynexplore.sampling.fetch.decoding import NO_ROOM, Decodable, DecodedField, DecodeJob
 from dynexplore.sampling.fetch.scratch import Scratch
 
 # For each thread, so that none is ever idle. Past either, only the batches that come next are decoded.
@@ -24,9 +24,9 @@ LONG_GROUP = (
 
 
 class Need(NamedTuple):
-    """The rows of a feed that some samples hold, in the order of the samples."""
+    """The rows of a field that some samples hold, in the order of the samples."""
 
-    feed: DecodedFeed
+    field: DecodedField
     rows: Indices
 
 
@@ -53,7 +53,7 @@ class _Portion(NamedTuple):
     """The rows of one job. The first is needed when ``due`` of the turn has passed."""
 
     due: float
-    feed: DecodedFeed
+    field: DecodedField
     rows: list[int]
 
 
@@ -68,25 +68,25 @@ class Prefetcher:
 
     def __init__(
         self,
-        feeds: Iterable[DecodedFeed],
+        fields: Iterable[DecodedField],
         threads: int,
         *,
         in_processes: bool = False,
         reads_on: bool = False,
     ) -> None:
-        self._numbers = {feed: number for number, feed in enumerate(dict.fromkeys(feeds))}
+        self._numbers = {field: number for number, field in enumerate(dict.fromkeys(fields))}
         self._scratch, self._reads_on, self.counts = Scratch(), reads_on, Counts()
         self._pool = Pool(
             Decodable(list(self._numbers), self._scratch.file),
             threads,
-            in_processes=in_processes and all(feed.can_leave_process for feed in self._numbers),
-            imports=["torch"] if any(feed.feed.size for feed in self._numbers) else [],
+            in_processes=in_processes and all(field.can_leave_process for field in self._numbers),
+            imports=["torch"] if any(field.resized.size for field in self._numbers) else [],
         )
         self._turn = 0
-        self._ordered: dict[DecodedFeed, dict[int, _Ordered]] = defaultdict(dict)
+        self._ordered: dict[DecodedField, dict[int, _Ordered]] = defaultdict(dict)
         self._of_turns: dict[int, list[Need]] = defaultdict(list)
-        self._uncounted: dict[Task, DecodedFeed] = {}
-        self._full = {feed for feed in self._numbers if feed.cache is None}
+        self._uncounted: dict[Task, DecodedField] = {}
+        self._full = {field for field in self._numbers if field.cache is None}
 
     @property
     def has_time(self) -> bool:
@@ -96,10 +96,10 @@ class Prefetcher:
 
     def request(self, needs: Iterable[Need], turn: int) -> None:
         """Start on the rows that are missing, in the order in which the turn's samples need them."""
-        by_feed = defaultdict(list)
-        for feed, rows in needs:
-            by_feed[feed].append(rows)
-        portions = [own for feed, parts in by_feed.items() for own in self._missing(feed, parts, turn)]
+        by_field = defaultdict(list)
+        for field, rows in needs:
+            by_field[field].append(rows)
+        portions = [own for field, parts in by_field.items() for own in self._missing(field, parts, turn)]
         for portion in sorted(portions, key=lambda portion: portion.due):
             self._order(portion, turn, is_urgent=False)
 
@@ -109,30 +109,30 @@ class Prefetcher:
         What a request did not bring, for lack of room or because of damage nearby, is ordered again, alone.
         So an error belongs to the batch that has the damaged row.
         """
-        feed, rows = need.feed, need.rows.reshape(-1)
+        field, rows = need.field, need.rows.reshape(-1)
         for attempt in itertools.count():
-            cells = self._wait(feed, rows, is_strict=attempt > 0)
+            cells = self._wait(field, rows, is_strict=attempt > 0)
             places = [(self._scratch.file.mapped(self._scratch.end), cells)] if cells.any() else []
-            if feed.ready_cache and not cells.all():
-                places.append(feed.ready_cache.locate(rows))
+            if field.ready_cache and not cells.all():
+                places.append(field.ready_cache.locate(rows))
             if places and np.any([starts for _, starts in places], axis=0).all():
                 break
-            for portion in self._missing(feed, [rows], self._turn):
+            for portion in self._missing(field, [rows], self._turn):
                 self._order(portion, self._turn, is_urgent=True)
         flat = out.reshape(len(rows), -1).view(np.uint8)
         for memory, starts in places:
             _copy_out(memory, starts, flat)
         self.counts.delivered += len(rows)
-        self.counts.missed += 0 if feed.cache else len(rows)
+        self.counts.missed += 0 if field.cache else len(rows)
 
     def end_turn(self) -> None:
         """Free the scratch memory of the rows that no later turn has requested."""
-        for feed, rows in self._of_turns.pop(self._turn, ()):
-            ordered = self._ordered[feed]
+        for field, rows in self._of_turns.pop(self._turn, ()):
+            ordered = self._ordered[field]
             for row in rows.tolist():
                 if (own := ordered.get(row)) and own.last_turn == self._turn:
                     self._join(own.task, is_strict=False)  # It may still write to the cell.
-                    self._forget(feed, row)
+                    self._forget(field, row)
         self._turn += 1
 
     def close(self) -> None:
@@ -142,80 +142,80 @@ class Prefetcher:
         """Give the scratch memory back now, once it is closed and no thread takes rows any more."""
         self._scratch.file.discard()
 
-    def _missing(self, feed: DecodedFeed, parts: list[Indices], turn: int) -> list[_Portion]:
+    def _missing(self, field: DecodedField, parts: list[Indices], turn: int) -> list[_Portion]:
         """The rows that are neither in the cache nor on their way. Those on their way are held for this turn too."""
         rows = np.concatenate([part.reshape(-1) for part in parts])
         dues = np.concatenate([np.arange(part.size) / part.size for part in parts])
         rows, firsts = np.unique(rows, return_index=True)
-        if feed.ready_cache and not len(rows := rows[is_missing := feed.ready_cache.missing(rows)]):
+        if field.ready_cache and not len(rows := rows[is_missing := field.ready_cache.missing(rows)]):
             return []
-        dues, ordered = dues[firsts[is_missing] if feed.ready_cache else firsts], self._ordered[feed]
-        if feed not in self._full and feed.cache and not feed.cache.has_room(feed.form.row_bytes):
-            self._full.add(feed)
-        self._of_turns[turn].append(Need(feed, rows))
+        dues, ordered = dues[firsts[is_missing] if field.ready_cache else firsts], self._ordered[field]
+        if field not in self._full and field.cache and not field.cache.has_room(field.form.row_bytes):
+            self._full.add(field)
+        self._of_turns[turn].append(Need(field, rows))
         is_new = np.ones(len(rows), bool)
         for place, row in enumerate(rows.tolist()):
             if own := ordered.get(row):
                 own.last_turn, is_new[place] = max(own.last_turn, turn), False
         rows, dues = rows[is_new], dues[is_new]
         # Rows that may share a group stay together. Short stretches are joined, in the order of need.
-        is_first = np.diff(feed.trajectories_of(rows), prepend=-1) != 0
-        edges = np.flatnonzero(is_first | (np.diff(rows, prepend=0) > feed.group_steps))
+        is_first = np.diff(field.trajectories_of(rows), prepend=-1) != 0
+        edges = np.flatnonzero(is_first | (np.diff(rows, prepend=0) > field.group_steps))
         listed, dues = rows.tolist(), np.minimum.reduceat(dues, edges)
         stretches = sorted(zip(dues.tolist(), itertools.pairwise([*edges.tolist(), len(rows)]), strict=True))
-        is_long = feed.group_steps >= LONG_GROUP
+        is_long = field.group_steps >= LONG_GROUP
         least = 1 if is_long else min(ROWS_PER_JOB, len(rows) // max(1, self._pool.threads))
         joined: list[_Portion] = []
         for due, (start, stop) in stretches:
             if not joined or len(joined[-1].rows) >= least:
-                joined.append(_Portion(due, feed, []))
+                joined.append(_Portion(due, field, []))
             joined[-1].rows.extend(listed[start:stop])
         return joined
 
     def _order(self, portion: _Portion, turn: int, *, is_urgent: bool) -> None:
-        feed, rows = portion.feed, sorted(portion.rows)
-        ordered, fills = self._ordered[feed], feed not in self._full and not is_urgent
-        cells = None if fills and feed.ready_cache else self._scratch.lend(len(rows), feed.form.row_bytes)
-        reads_on = self._reads_on and not fills and feed.group_steps >= LONG_GROUP
+        field, rows = portion.field, sorted(portion.rows)
+        ordered, fills = self._ordered[field], field not in self._full and not is_urgent
+        cells = None if fills and field.ready_cache else self._scratch.lend(len(rows), field.form.row_bytes)
+        reads_on = self._reads_on and not fills and field.group_steps >= LONG_GROUP
         before = ordered.get(rows[0] - 1) if reads_on and not is_urgent else None
-        job = DecodeJob(self._numbers[feed], rows, fills, cells, reads_on)
+        job = DecodeJob(self._numbers[field], rows, fills, cells, reads_on)
         task = self._pool.submit(job, len(rows), after=before.task if before else None, is_urgent=is_urgent)
-        self._uncounted[task] = feed
-        self.counts.is_cache_short |= feed in self._full
+        self._uncounted[task] = field
+        self.counts.is_cache_short |= field in self._full
         for row, cell in zip(rows, cells or [0] * len(rows), strict=True):
             ordered[row] = _Ordered(task, cell, turn)
 
-    def _wait(self, feed: DecodedFeed, rows: Indices, *, is_strict: bool) -> Indices:
+    def _wait(self, field: DecodedField, rows: Indices, *, is_strict: bool) -> Indices:
         """Wait for whatever was ordered of the rows. Returns the cell of each, or 0."""
-        cells, ordered = np.zeros(len(rows), np.int64), self._ordered[feed]
+        cells, ordered = np.zeros(len(rows), np.int64), self._ordered[field]
         for place, row in enumerate(rows.tolist() if ordered else ()):
             if own := ordered.get(row):
                 if self._join(own.task, is_strict=is_strict) and own.cell:
                     cells[place] = own.cell
                 else:
-                    self._forget(feed, row)
+                    self._forget(field, row)
         return cells
 
     def _join(self, task: Task, *, is_strict: bool) -> bool:
         """Whether it went well."""
-        feed = self._uncounted.pop(task, None)
+        field = self._uncounted.pop(task, None)
         try:
             results = task.join()
         except DatasetError:
             if is_strict:
                 raise
             return False
-        if feed:
+        if field:
             decoded = [number for number in results if number >= 0]
             self.counts.decoded += sum(decoded)
-            self.counts.missed += len(decoded) if feed.cache else 0
+            self.counts.missed += len(decoded) if field.cache else 0
             if NO_ROOM in results:
-                self._full.add(feed)
+                self._full.add(field)
         return True
 
-    def _forget(self, feed: DecodedFeed, row: int) -> None:
-        if cell := self._ordered[feed].pop(row).cell:
-            self._scratch.take_back(cell, feed.form.row_bytes)
+    def _forget(self, field: DecodedField, row: int) -> None:
+        if cell := self._ordered[field].pop(row).cell:
+            self._scratch.take_back(cell, field.form.row_bytes)
 
 
 def _copy_out(memory: NDArray[np.uint8], starts: Indices, out: NDArray[np.uint8]) -> None:

@@ -1,4 +1,4 @@
-"""A feed: the rows of one field as they are delivered, which for pictures may be at another size."""
+"""A field as it is delivered, which for pictures may be at another size."""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -13,9 +13,15 @@ FITS = ("stretch", "pad", "crop")
 
 
 class ResizedField(NamedTuple):
-    field: str
+    """The full ``name`` of a field, with the ``size`` and ``fit`` of its pictures. Without a size it is as stored."""
+
+    name: str
     size: tuple[int, int] | None = None
     fit: str = "stretch"
+
+    @property
+    def field(self) -> str:
+        return self.name
 
 
 def picture_size(shape: tuple[int, ...], colours: int | None) -> tuple[int, ...]:

@@ -16,7 +16,7 @@ import torch
 from dynexplore._base.pool import WAKE_SECONDS, start_thread
 from dynexplore.data.slots import Indices
 from dynexplore.errors import DatasetError
-from dynexplore.sampling.fetch.decoding import DecodedFeed
+from dynexplore.sampling.fetch.decoding import DecodedField
 from dynexplore.sampling.fetch.prefetcher import Counts, Need, Prefetcher
 from dynexplore.sampling.loading.order import Order
 
@@ -37,7 +37,7 @@ class Readable(Protocol):
     def needs(self, indices: Any) -> list[Need]: ...
 
     @property
-    def decoded_feeds(self) -> Sequence[DecodedFeed]: ...
+    def decoded_fields(self) -> Sequence[DecodedField]: ...
 
     @property
     def sample_bytes(self) -> int: ...
@@ -63,15 +63,15 @@ class Reading:
 
     def __init__(self, dataset: Readable, order: Order, threads: int, finish: Callable[[Any], Any]) -> None:
         self._dataset, self._finish, self._has_thread = dataset, finish, threads > 0
-        most = DECODED_AT_ONCE if dataset.decoded_feeds else BYTES_AT_ONCE.get(dataset.device.type, 0)
+        most = DECODED_AT_ONCE if dataset.decoded_fields else BYTES_AT_ONCE.get(dataset.device.type, 0)
         self._room = most // max(1, dataset.sample_bytes)
         self._turns = self._in_turns(order, enumerate(iter(order), order.start))
         self._ahead: deque[list[list[Indices]]] = deque()  # The turn that is being read, and those requested.
         self._least_ahead, self._requested = 2 if threads or order.shuffle == "blocks" else 1, 0
         self._prefetcher = None
-        if feeds := dataset.decoded_feeds:
+        if fields := dataset.decoded_fields:
             self._prefetcher = Prefetcher(
-                feeds, threads, in_processes=True, reads_on=order.shuffle is not True
+                fields, threads, in_processes=True, reads_on=order.shuffle is not True
             )
         self.counts = self._prefetcher.counts if self._prefetcher else Counts()
         self._ready: queue.Queue[Bundle | Exception | None] = queue.Queue(BUNDLES_READY)

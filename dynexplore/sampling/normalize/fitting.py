@@ -35,10 +35,10 @@ class Measurer:
         self.train, self._name, self._keys, self._breaks = data.select(split="train"), data.name, keys, breaks
         self._of_fields: dict[tuple[str, bool], FieldStatistics] = {}
         self._with_quantiles = {
-            feed.field
+            field.name
             for key in keys.values()
             if key.take.normalize == "quantile" or not for_scaling
-            for feed in key.feeds
+            for field in key.fields
         }
 
     def parts(self, key: Key) -> list[tuple[FieldStatistics, np.dtype[Any]]]:
@@ -46,8 +46,8 @@ class Measurer:
         if not key.holds_stored_rows:
             return [(self.delivered(key).statistics(), key.form.dtype)]
         return [
-            (self._of_field(feed.field, key.is_picture), self.train.fields[feed.field].dtype)
-            for feed in key.feeds
+            (self._of_field(field.name, key.is_picture), self.train.fields[field.name].dtype)
+            for field in key.fields
         ]
 
     def statistics(self, key: Key) -> FieldStatistics:
@@ -60,7 +60,7 @@ class Measurer:
     def _step_flags(self) -> StepFlags:
         breaks, keys = self._breaks, self._keys.values()
         if all(
-            key.holds_stored_rows and not any(extra_rows(feed.field) for feed in key.feeds) for key in keys
+            key.holds_stored_rows and not any(extra_rows(field.name) for field in key.fields) for key in keys
         ):
             breaks = [name for name in breaks if name != "timestamp"]  # A gap in time costs these no row.
         step_flags = read_step_flags(self.train, breaks, fields=fields_of(self._keys))
