@@ -39,6 +39,13 @@ def test_the_program_exits_with_the_commands_status_and_no_traceback(tmp_path):
     assert (bad.returncode, bad.stdout) == (2, "") and bad.stderr.startswith("Error: ")
 
 
+def test_python_runs_the_package_as_the_command():
+    done = subprocess.run(
+        [sys.executable, "-m", "dynexplore", "info", HOPPER], capture_output=True, text=True
+    )
+    assert (done.returncode, done.stdout) == command("info", HOPPER)
+
+
 def test_convert_info_and_verify(tmp_path):
     source, store = write_robomimic(tmp_path / "demo.hdf5", [4, 6]), tmp_path / "store"
     assert "Wrote 2 trajectories (10 steps)" in command("convert", source, store, "--field", "actions")[1]
