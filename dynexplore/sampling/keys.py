@@ -36,7 +36,7 @@ class Key:
         group: The name of its slots in a plan. That is its own, unless several keys share them.
         stored, form: One slot before the operations, and after them.
         recipe: The operations and the resize, without statistics.
-        anchor_feeds: What the operations need at the anchor, by the names that they use.
+        anchor_fields: What the operations need at the anchor, by the names that they use.
         inner_offsets, outer_shares: Where times fall between steps, ``offsets`` has the step on each one's far
             side, and these have the other step and the far one's share.
         rotations: The stored channels and the form of each rotation that the operations read.
@@ -55,7 +55,7 @@ class Key:
     form: Form
     is_picture: bool
     recipe: Recipe
-    anchor_feeds: Mapping[str, ResizedField]
+    anchor_fields: Mapping[str, ResizedField]
     inner_offsets: tuple[int, ...] = ()
     outer_shares: tuple[float, ...] = ()
     rotations: tuple[tuple[tuple[int, ...], str], ...] = ()
@@ -147,7 +147,7 @@ def resolve(data: TrajectorySet, take: Take, group: str) -> Key:
         )
     offsets = (given,) if isinstance(given, int) else tuple(given)
     is_stretch = offsets == tuple(range(offsets[0], offsets[0] + len(offsets)))
-    recipe, stages, anchor_feeds = _bound(data, take, stored, len(offsets))
+    recipe, stages, anchor_fields = _bound(data, take, stored, len(offsets))
     form, times = stages[-1], offsets if take.seconds is None else take.seconds
     recipe = dataclasses.replace(
         recipe,
@@ -174,7 +174,7 @@ def resolve(data: TrajectorySet, take: Take, group: str) -> Key:
         form=form,
         is_picture=all(are_pictures) and len(form.shape) >= 2,
         recipe=recipe,
-        anchor_feeds=anchor_feeds,
+        anchor_fields=anchor_fields,
         inner_offsets=inner,
         outer_shares=shares,
         rotations=_stored_rotations(recipe.ops, stages) if inner else (),
@@ -183,7 +183,7 @@ def resolve(data: TrajectorySet, take: Take, group: str) -> Key:
 
 def fields_of(keys: Mapping[str, Key]) -> list[str]:
     """The full names of the fields that the keys read."""
-    return [field.name for key in keys.values() for field in (*key.fields, *key.anchor_feeds.values())]
+    return [field.name for key in keys.values() for field in (*key.fields, *key.anchor_fields.values())]
 
 
 def as_stored(data: TrajectorySet, name: str, offsets: range, group: str, pad: str | float = "edge") -> Key:

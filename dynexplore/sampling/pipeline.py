@@ -60,9 +60,9 @@ class Pipeline:
             name: field
             for key in keys.values()
             if key.origin is None
-            for name, field in key.anchor_feeds.items()
+            for name, field in key.anchor_fields.items()
         }
-        fields = [field for key in keys.values() for field in (*key.fields, *key.anchor_feeds.values())]
+        fields = [field for key in keys.values() for field in (*key.fields, *key.anchor_fields.values())]
         self.fetcher = Fetcher(data, fields, cache, used=used, page_steps=page_steps)
 
     def asked(self, plan: Plan) -> Asked:
@@ -79,7 +79,7 @@ class Pipeline:
             if key.origin is not None:
                 asked += [
                     (field, self._at_origin(field, key.origin, slots, plan))
-                    for field in key.anchor_feeds.values()
+                    for field in key.anchor_fields.values()
                 ]
         if self._shared_anchor_fields:
             steps = np.minimum(plan.anchors.steps, self.data.lengths.take(plan.anchors.positions) - 1)
@@ -144,7 +144,7 @@ class Pipeline:
                 fill_slots(own, ~slots.real, key.take.pad)
             values[name] = own
             if key.origin is not None:
-                anchors[name] = {field: next_read(None).flatten(1) for field in key.anchor_feeds}
+                anchors[name] = {field: next_read(None).flatten(1) for field in key.anchor_fields}
         shared = {field: next_read(None).flatten(1) for field in self._shared_anchor_fields}
         return values, dict.fromkeys(values, shared) | anchors
 

@@ -101,7 +101,7 @@ class ActSamples(Samples):
 
     def _arrange(self, values: Tensors, masks: Tensors, plan: Plan) -> tuple[torch.Tensor, ...]:
         pictures = [
-            colours_first(values[name], self.data.fields[self.keys[name].feeds[0].field])
+            colours_first(values[name], self.data.fields[self.keys[name].fields[0].name])
             for name in self._cameras
         ]
         return unit_floats(torch.stack(pictures, dim=1)), values["qpos"], values["action"], ~masks["action"]

@@ -196,7 +196,7 @@ class LeRobotSamples(Samples):
         key, kind = self.keys[name], self._cameras[name]
         if name in self._floats_to_255:
             pictures = pictures.round().to(torch.uint8)
-        pictures = colours_first(pictures, self.data.fields[key.feeds[0].field])
+        pictures = colours_first(pictures, self.data.fields[key.fields[0].name])
         if unit := key.form.unit:  # Depth, which LeRobot gives in millimetres: whole ones from a video.
             pictures = unit_floats(pictures) * MILLIMETRES.get(unit, 1)
             pictures = pictures.round_() if kind == "video" else pictures

@@ -66,9 +66,9 @@ class Observation:
                 f"{self.name} and {self.next_name} share their operations, but their rows are {own.stored.shape} "
                 f"and {following.stored.shape}. Name fields of the same shapes with next_obs=."
             )
-        anchor_feeds = {
-            name: ResizedField(self.stored_next.get(feed.field, feed.field))
-            for name, feed in own.anchor_feeds.items()
+        anchor_fields = {
+            name: ResizedField(self.stored_next.get(field.name, field.name))
+            for name, field in own.anchor_fields.items()
         }
         take = replace(following.take, ops=self.take.ops)
         return replace(
@@ -76,7 +76,7 @@ class Observation:
             take=take,
             form=own.form,
             recipe=own.recipe,
-            anchor_feeds=anchor_feeds,
+            anchor_fields=anchor_fields,
             origin=self.ahead,
         )
 

@@ -127,7 +127,7 @@ class TransitionSamples(Samples):
 
     def check_rewards_are_sampled(self) -> None:
         """A sparse reward often lies in each trajectory's last step, which is lost unless that is terminal."""
-        runs, name = self.runs, bare_name(self.keys["reward"].feeds[0].field)
+        runs, name = self.runs, bare_name(self.keys["reward"].fields[0].name)
         if not (is_short := self._last_steps < runs.last).any():
             return
         is_rewarded = is_set(self.trajectories, name)
@@ -171,7 +171,7 @@ class TransitionSamples(Samples):
     def _last_followed(self, seen: Observation) -> Indices:
         """The last step of each run whose next observation is known."""
         key = self.keys[seen.next_name]
-        has_final_row = key.is_state and all(extra_rows(feed.field) for feed in key.anchor_feeds.values())
+        has_final_row = key.is_state and all(extra_rows(field.name) for field in key.anchor_fields.values())
         return (self.runs.last_state if has_final_row else self.runs.last) - seen.ahead
 
     def _fitted(self) -> Normalizer:
