@@ -9,6 +9,9 @@ import pytest
 import torch
 
 import dynexplore as dx
+from dynexplore._base import machine
+from dynexplore.sampling.fetch.budget import Budget
+from dynexplore.sampling.fetch.file_cache import FileCache
 from tests.faults.test_decoders import until
 from tests.support.data import assert_same, run_python
 from tests.support.lerobot import CAMERA, write_lerobot
@@ -59,6 +62,17 @@ def test_cameras_share_a_budget(root):
     loader = dx.Samples(root, {CAMERA: 0, "wrist": 0}, cache=cache).loader(8, threads=0)
     assert len(list(loader)) == len(list(loader))
     assert 116 / 480 <= loader.profile()["cache_hits"][1] <= 120 / 480
+
+
+def test_the_decoders_of_a_large_machine_keep_within_the_budget(tmp_path, monkeypatch):
+    """Each FileCache stands for a process. All begin before any has written much."""
+    monkeypatch.setattr(machine, "cores", lambda: 128)
+    budget, row, rows = Budget(8 << 20, tmp_path, is_in_memory=False), bytes(4096), itertools.count()
+    writers = [FileCache(budget, 8192, "place", "content") for _ in range(128)]
+    while writers:
+        writers = [writer for writer in writers if writer.keep(next(rows), row)]
+    [path] = tmp_path.iterdir()
+    assert path.stat().st_size == pytest.approx(8 << 20, rel=0.05)
 
 
 def test_a_loader_that_has_not_run_is_tried_and_keeps_its_place(root):

@@ -17,13 +17,16 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from dynexplore._base import machine
 from dynexplore._base.shared_files import SharedFile
 from dynexplore.data.slots import Indices
 from dynexplore.sampling.fetch.budget import SUFFIX, Budget
 
 _ENTRY = struct.Struct("<QQQ")  # Where a row's bytes start, their number and their checksum.
 PAGE = 4096
-MEASUREMENTS = 64  # A process measures the budget again when it has used so small a part of the room.
+# Measuring the budget is slow, so a process writes an allowance before it measures again. There is a process for each
+# core, and all their allowances together are this share of the room that is left.
+UNMEASURED_SHARE = 1 / 64
 
 
 class FileCache:
@@ -46,13 +49,10 @@ class FileCache:
         else:
             self._file = SharedFile.in_memory(f"dynexplore-{name}-{budget.max_bytes}")
             budget.add_file(self, name, self._file.path)
-        self._data_start, self._seed = (
-            (rows * _ENTRY.size // PAGE + 1) * PAGE,
-            xxhash.xxh3_64_intdigest(name.encode()) >> 1,
-        )
-        self._starts, self._sizes = np.zeros(
-            (2, rows), np.int64
-        )  # Of the rows that this process has checked.
+        self._data_start = (rows * _ENTRY.size // PAGE + 1) * PAGE
+        self._seed = xxhash.xxh3_64_intdigest(name.encode()) >> 1
+        # Where the rows lie whose checksums this process has checked. Any other row starts at 0.
+        self._starts, self._sizes = np.zeros((2, rows), np.int64)
         self._end = self._allowance = 0
         self._appenders: dict[int, tuple[int, threading.Lock]] = {}  # By process.
         self._claims: dict[tuple[int, int], int] = {}
@@ -88,10 +88,10 @@ class FileCache:
         return [flat[at : at + size] if at else None for at, size in zip(starts.tolist(), sizes, strict=True)]
 
     def keep(self, row: int, packed: bytes | memoryview) -> bool:
-        """Whether there was room for it."""
+        """Append a row, and return whether there was room for it."""
         if (size := len(packed)) > self._allowance:
             room = self._room()
-            self._allowance = min(room, max(size, room // MEASUREMENTS))
+            self._allowance = min(room, max(size, int(room * UNMEASURED_SHARE / machine.cores())))
         if size > self._allowance or not self._file.is_writable:
             return False
         self._allowance -= size
@@ -129,13 +129,14 @@ class FileCache:
         del self._claims[os.getpid(), row]
 
     def _room(self) -> int:
-        """A file that was deleted from its folder still serves what it has. No budget could count what it took."""
+        """A file that was deleted from its folder can still be read. It may not grow, as no budget sees it."""
         is_deleted = self._budget.folder and not os.fstat(self._file.descriptor).st_nlink
         return 0 if is_deleted else self._budget.room()
 
     def _open_appender(self) -> tuple[int, threading.Lock]:
-        """Each process needs its own, since the position tells it where its bytes went."""
-        os.pwrite(self._file.descriptor, b"\0", self._data_start - 1)  # Unlike truncating, this cuts nothing.
+        """Each process opens the file anew, so that its own position in it says where its bytes were appended."""
+        # Make room for the entries. Truncating to that size would cut off what other processes have appended.
+        os.pwrite(self._file.descriptor, b"\0", self._data_start - 1)
         appender = os.open(self._file.path, os.O_WRONLY | os.O_APPEND)
         weakref.finalize(self, os.close, appender).atexit = False
         return self._appenders.setdefault(os.getpid(), (appender, threading.Lock()))
