@@ -1,7 +1,8 @@
 """What samples and windows share: numbered anchors, a plan for each, and the one pipeline."""
 
+import copy
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +17,7 @@ from dynexplore.sampling.loading.blocks import Blocks
 from dynexplore.sampling.loading.weighting import as_numbers, at_anchors, balanced, check_weights
 from dynexplore.sampling.pipeline import Pipeline, Tensors
 from dynexplore.sampling.plan.flags import StepFlags
-from dynexplore.sampling.plan.index import Plan, SampleIndex
+from dynexplore.sampling.plan.index import Chosen, Plan, SampleIndex
 from dynexplore.sampling.plan.reasons import slot_reasons
 from dynexplore.sampling.plan.runs import Anchors, Runs
 
@@ -77,6 +78,16 @@ class Sampler(BatchedDataset):
                 f"The nearest is at step {nearest:,}."
             )
         return index
+
+    def select(self, indices: Any) -> Self:
+        """The same dataset with only these items, in this order, and with the same statistics and cache.
+
+        Args:
+            indices: Numbers, a bool for each sample, or some of what ``score`` gave, such as its ``nlargest(50)``.
+        """
+        selected = copy.copy(self)
+        selected.numbering = Chosen(self.numbering, self._selected(indices))
+        return selected
 
     @property
     def anchors(self) -> Anchors:

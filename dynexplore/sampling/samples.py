@@ -1,8 +1,7 @@
 """Samples: one sample per usable step, with the slots that each key asks for."""
 
-import copy
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import torch
@@ -141,16 +140,6 @@ class Samples(Sampler):
         """The anchors at ``indices``, and the rows in each key's slots. It reads no data."""
         anchors = self.numbering.anchors(indices := self._checked(indices))
         return Plan(anchors, self._slots(anchors), indices)
-
-    def select(self, indices: Any) -> Self:
-        """Samples of only these, in this order, with the same statistics and cache.
-
-        Args:
-            indices: Numbers, a bool for each sample, or some of what ``score`` gave, such as its ``nlargest(50)``.
-        """
-        selected = copy.copy(self)
-        selected.numbering = Chosen(self.numbering, self._selected(indices))
-        return selected
 
     @property
     def paths(self) -> dict[str, tuple[str, ...]] | None:
