@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from dynexplore.data.slots import Indices
-from dynexplore.sampling.fetch.buffers import torch_dtype
+from dynexplore.sampling.fetch.buffers import as_signed, torch_dtype
 from dynexplore.sampling.fetch.uploads import on_device
 from dynexplore.sampling.keys import Key
 
@@ -71,10 +71,10 @@ class Alignment:
 def put(wide: Any, members: Indices, rest: tuple[Any, ...], values: torch.Tensor) -> None:
     """``wide[members, *rest] = values``."""
     values = values.to(wide.device, wide.dtype)
-    if wide.is_cpu:  # torch cannot index a uint16.
+    if wide.is_cpu:
         wide.numpy()[(members, *rest)] = values.numpy()
     else:
-        wide[(on_device(members, wide.device), *rest)] = values
+        as_signed(wide)[(on_device(members, wide.device), *rest)] = as_signed(values)
 
 
 def _slots(keys: Mapping[str, Key]) -> dict[str, slice]:

@@ -220,3 +220,14 @@ def test_another_sampler_is_refused_with_the_way_out(windows, store):
     for dataset in (windows, dx.Samples(store, {"q": 0})):
         with pytest.raises(TypeError, match="makes its own order"):
             dataset.loader(4, sampler=range(3))
+
+
+def test_an_operation_that_exits_ends_the_program_also_from_the_loaders_thread(store):
+    def leave(values):
+        if threading.current_thread() is not threading.main_thread():
+            raise SystemExit(3)
+        return values
+
+    samples = dx.Samples(store, {"q": dx.Take("q", ops=[dx.ops.Apply(leave)])})
+    with pytest.raises(SystemExit, match="3"):
+        list(samples.loader(4, threads=1))

@@ -15,9 +15,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from dynexplore.data.slots import Indices
+
 SMALLEST_KEPT = 64 << 10
 IDLE_BYTES = 256 << 20  # Or four blocks, if that is more.
 
+_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 _idle: deque[NDArray[np.uint8]] = deque(maxlen=16)  # Its operations are atomic, so threads need no lock.
 
 
@@ -39,14 +42,26 @@ def release() -> None:
 
 def fill_slots(values: torch.Tensor, which: NDArray[np.bool_], number: float) -> None:
     """Set the slots ``which`` ``[B, W]`` of ``values`` to ``number``, in place."""
-    if not (values.is_cpu and values.is_contiguous() and values.numel()):
-        writable: Any = values.numpy() if values.is_cpu else values  # torch cannot fill a uint16.
-        writable[which] = number
+    if values.is_cpu and values.is_contiguous():
+        fill_rows(values.numpy(), np.flatnonzero(which), number)
+    else:
+        filling = torch.tensor(number, dtype=values.dtype, device="cpu")
+        as_signed(values)[torch.from_numpy(which)] = as_signed(filling).item()
+
+
+def fill_rows(values: NDArray[Any], places: Indices, number: float) -> None:
+    """Set some slots of the contiguous ``values`` ``[B, W, ...]`` to ``number``. ``places`` are flat, in ``[B, W]``."""
+    if not values.size or not len(places):
         return
-    rows = values.numpy().reshape(which.size, -1)
+    rows = values.reshape(values.shape[0] * values.shape[1], -1)
     row = np.full(rows.shape[1], number, rows.dtype)
     whole = f"V{row.nbytes}"  # NumPy fills whole rows several times as fast as their channels.
-    rows.view(whole).put(np.flatnonzero(which), row.view(whole))
+    rows.view(whole).put(places, row.view(whole))
+
+
+def as_signed(values: torch.Tensor) -> torch.Tensor:
+    """The same memory in a type that PyTorch can assign to by index, which it cannot with a depth map's uint16."""
+    return values.view(_SIGNED[values.dtype]) if values.dtype in _SIGNED else values
 
 
 @cache

@@ -7,7 +7,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 import numpy as np
 import torch
@@ -74,6 +74,15 @@ class _Batches(Dataset[Any]):
             return seeded_call(samples.get_batch, indices, key)
         batch = samples.read_batch(indices)
         return batch if samples.transform is None else seeded_call(samples.transform, batch, key)
+
+    def __getitems__(self, _: Any) -> NoReturn:
+        """Only another DataLoader calls this. It would neither move batches to the device nor count them."""
+        raise TypeError(
+            "A plain DataLoader cannot be made from this loader, as Accelerate's skip_first_batches tries to. Iterate "
+            "over the loader itself: after accelerator.load_state it gives just the remaining batches. Without a saved "
+            'state, first call loader.load_state_dict(loader.state_dict() | {"epoch": epoch, "batch": num_batches}). '
+            "For a DataLoader of your own, use loader.samples."
+        )
 
 
 class _Jobs:

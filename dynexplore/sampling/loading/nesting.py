@@ -12,11 +12,9 @@ import torch
 def split_batch(batch: Any, size: int, *, is_nested: bool = False) -> list[Any]:
     """The ``size`` items that a DataLoader would collate into ``batch``. What has no batch axis is in each."""
     if isinstance(batch, torch.Tensor | np.ndarray):
-        return (
-            list(batch.unbind() if isinstance(batch, torch.Tensor) else batch)
-            if batch.shape[:1] == (size,)
-            else [batch] * size
-        )
+        if batch.shape[:1] != (size,):
+            return [batch] * size
+        return list(batch.unbind() if isinstance(batch, torch.Tensor) else batch)
     if is_nested and isinstance(batch, list) and len(batch) == size:  # Such as texts, or their tokens.
         return batch
     if (opened := _opened(batch)) is None:
@@ -28,9 +26,8 @@ def split_batch(batch: Any, size: int, *, is_nested: bool = False) -> list[Any]:
 
 def cut_batch(batch: Any, sizes: list[int]) -> Sequence[Any]:
     """Batches of ``sizes``, from one that holds them all. It has dicts and tuples of tensors and of lists of texts."""
-    if isinstance(
-        batch, torch.Tensor
-    ):  # Unlike views, these pieces do not mind when another is changed in place.
+    if isinstance(batch, torch.Tensor):
+        # With a plain split, changing one piece in place would make autograd refuse all the others.
         return batch.unsafe_split_with_sizes(sizes)
     if isinstance(batch, list):
         return [
@@ -51,7 +48,7 @@ def to_device(batch: Any, device: torch.device, stream: torch.cuda.Stream | None
             return values.to(device, non_blocking=device.type == "cuda")
         current = torch.cuda.current_stream(device)
         with torch.cuda.stream(stream):
-            values = values.pin_memory().to(device, non_blocking=True)
+            values = _pinned_leaf(values).to(device, non_blocking=True)
         current.wait_stream(stream)
         values.record_stream(current)
         return values
@@ -60,14 +57,24 @@ def to_device(batch: Any, device: torch.device, stream: torch.cuda.Stream | None
 
 
 def pinned(batch: Any) -> Any:
-    return _changed(
-        batch, lambda leaf: leaf.pin_memory() if isinstance(leaf, torch.Tensor) and leaf.is_cpu else leaf
-    )
+    """The batch with its CPU tensors in pinned memory, from which a GPU can copy while the CPU goes on."""
+    return _changed(batch, _pinned_leaf)
+
+
+def _pinned_leaf(leaf: Any) -> Any:
+    if not (isinstance(leaf, torch.Tensor) and leaf.is_cpu):
+        return leaf
+    # Pinning keeps the strides, and PyTorch refuses to write to a tensor whose elements share memory.
+    is_expanded = leaf.layout == torch.strided and 0 in leaf.stride()
+    return (leaf.contiguous() if is_expanded else leaf).pin_memory()
 
 
 def _changed(batch: Any, change: Callable[[Any], Any]) -> Any:
+    """The batch with ``change`` applied to each member that can be moved to a device."""
     if callable(getattr(batch, "to", None)):  # A tensor, a TensorDict or a tokenizer's output.
         return change(batch)
+    if type(batch) is list and set(map(type, batch)) == {str}:
+        return batch  # To visit each sample's ID and task would take several times as long as to read its numbers.
     if (opened := _opened(batch)) is None:
         return batch
     members, rebuild = opened

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from torch.utils.data import DistributedSampler
+from torch.utils.data import BatchSampler, DistributedSampler
 
 from dynexplore._base import arguments
 from dynexplore._base.jsontext import Json
@@ -28,6 +28,7 @@ class Order(DistributedSampler[Any]):
     Attributes:
         epoch: The epoch that the next iteration yields.
         start: The batch that it starts from.
+        asked_epoch: What ``set_epoch`` was given, until a loader has taken it up.
     """
 
     seed: int
@@ -94,7 +95,8 @@ class Order(DistributedSampler[Any]):
         raise NotImplementedError
 
 
-class WindowSampler(Order):
+# As a BatchSampler, it lets Accelerate's skip_first_batches get as far as the error that names the way out.
+class WindowSampler(Order, BatchSampler):
     """Yields this rank's share of each global batch of an epoch over ``count`` samples or windows.
 
     Each is in exactly one global batch. The last may be short, and is then divided as evenly as it can be;
@@ -159,7 +161,7 @@ class WindowSampler(Order):
     def begins_round(self, batch: int) -> bool:
         return not self._lanes or batch * self.batch_size in self._round_starts
 
-    def __iter__(self) -> Iterator[Indices]:
+    def __iter__(self) -> Iterator[Indices]:  # type: ignore[override]
         self._check_ranks()
         return self._batches(self.epoch, self.start, self.rank, self.world_size)
 

@@ -74,7 +74,7 @@ class Reading:
                 fields, threads, in_processes=True, reads_on=order.shuffle is not True
             )
         self.counts = self._prefetcher.counts if self._prefetcher else Counts()
-        self._ready: queue.Queue[Bundle | Exception | None] = queue.Queue(BUNDLES_READY)
+        self._ready: queue.Queue[Bundle | BaseException | None] = queue.Queue(BUNDLES_READY)
         self._thread: threading.Thread | None = None
         self._is_closed, self._pid = False, os.getpid()
 
@@ -92,7 +92,7 @@ class Reading:
                 ready = self._ready.get(timeout=WAKE_SECONDS)
             except queue.Empty:
                 continue
-            if isinstance(ready, Exception):
+            if isinstance(ready, BaseException):
                 raise ready
             if ready is None:
                 return
@@ -174,7 +174,7 @@ class Reading:
         return Bundle(batch, list(map(len, batches)))
 
     def _work(self, stream: torch.cuda.Stream | None) -> None:
-        outcome: Exception | None = None
+        outcome: BaseException | None = None
         try:
             if stream:  # The consumer's, so that a batch from a GPU cache is whole before it is used.
                 torch.cuda.set_stream(stream)
@@ -184,7 +184,9 @@ class Reading:
                     self._look_ahead()
                 if self._is_closed:
                     return
-        except Exception as error:
+        except (
+            BaseException
+        ) as error:  # Also a SystemExit from an Apply, or the consumer would wait for ever.
             outcome = None if self._is_closed else error
         finally:
             if self._prefetcher:  # A trainer that knows the length never asks for the end of the iterator.
@@ -192,7 +194,8 @@ class Reading:
         while not self._offer(outcome):
             pass
 
-    def _offer(self, item: Bundle | Exception | None) -> bool:
+    def _offer(self, item: Bundle | BaseException | None) -> bool:
+        """Hand an item to the consumer. False if there was no room for it yet."""
         with suppress(queue.Full):
             if not self._is_closed:
                 self._ready.put(item, timeout=IDLE_SECONDS)
