@@ -143,6 +143,27 @@ def test_act_equals_a_loop_written_from_its_rules(tmp_path, sim, real):
             torch.testing.assert_close(found, torch.from_numpy(expected), atol=1e-5, rtol=0)
 
 
+def test_act_finds_the_fields_of_other_formats_by_their_roles():
+    random = np.random.default_rng(0)
+    state, action, other = random.normal(size=(3, 6, 2)).astype("f4")
+    frames = random.integers(256, size=(6, 6, 8, 3), dtype="u1")
+    episode = {"observation.state": state, "actions": action, "front": frames, "effort": other}
+
+    def assert_takes(expected_state, fields, **named):
+        samples = dx.presets.act(dx.from_episodes([fields]), 2, real=False, split=None, **named)
+        image, qpos, chunk, _ = samples[3]
+        assert_same(image, torch.from_numpy(frames[3:4]).permute(0, 3, 1, 2) / 255.0)
+        for found, rows, steps in ((qpos, expected_state, 3), (chunk, action, [3, 4])):
+            expected = (rows[steps] - rows.mean(0)) / rows.std(0, ddof=1)
+            np.testing.assert_allclose(found, expected, atol=1e-5)
+
+    assert_takes(state, episode)
+    assert_takes(other, episode, state="effort", action="actions", cameras="front")
+    assert_takes(other, episode | {"observations.qpos": other})
+    with pytest.raises(ValueError, match="Say which field is the state, with state="):
+        assert_takes(state, episode | {"qpos": other})
+
+
 def slow_transitions(episodes, n_step, gamma):
     """``following[t]`` is the observation after step t, or None where that is unknown."""
     for obs, following, actions, rewards, terminated, truncated in episodes:

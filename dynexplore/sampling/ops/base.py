@@ -2,7 +2,7 @@
 
 import dataclasses
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Self
@@ -18,7 +18,7 @@ Which = str | int | Sequence[str | int]  # Channels, by names or numbers.
 
 @dataclass(frozen=True)
 class Form(Field):
-    """One slot of a key.
+    """The shape, dtype and channels of one slot of a key.
 
     Attributes:
         sources: The field that each channel came from, where several were joined.
@@ -53,6 +53,7 @@ class Form(Field):
         return tuple(found)
 
     def picked(self, channels: Sequence[int]) -> "Form":
+        """The form of only these channels, in this order."""
         names, sources = (
             own and tuple(own[channel] for channel in channels) for own in (self.names, self.sources)
         )
@@ -61,6 +62,7 @@ class Form(Field):
         )
 
     def as_stored(self, channels: Sequence[int]) -> tuple[int, ...]:
+        """The numbers that these channels had before any operation moved them."""
         return tuple(self.moved_from[channel] if self.moved_from else channel for channel in channels)
 
     def as_floats(self) -> "Form":
@@ -123,17 +125,18 @@ def listed(which: Any) -> tuple[Any, ...]:
 
 
 def floats(values: torch.Tensor) -> torch.Tensor:
-    """At least float32, and float64 where that would round."""
+    """The values as float32, or as float64 if their dtype does not fit into that."""
     is_wide = values.element_size() > 2 and values.dtype != torch.float32
     return values.to(torch.float64 if is_wide else torch.float32)
 
 
 def constant(values: Any, like: torch.Tensor, dtype: torch.dtype | None = None) -> torch.Tensor:
-    """Plain numbers as a tensor beside ``like``. Each goes to a GPU only once."""
+    """Plain numbers as a tensor on the device of ``like``. Each goes to a GPU only once."""
     return _constant(values, dtype or like.dtype, like.device)
 
 
 def pick(values: torch.Tensor, channels: Any) -> torch.Tensor:
+    """Some channels of the last axis. Neighbouring ones come as a view."""
     if channels == tuple(range(channels[0], channels[-1] + 1)):
         return values[..., channels[0] : channels[-1] + 1]
     return values.index_select(-1, constant(channels, values, torch.int64))
@@ -148,6 +151,3 @@ def _constant(values: Any, dtype: torch.dtype, device: torch.device) -> torch.Te
 def _plain(value: Any) -> Any:
     value = value.tolist() if hasattr(value, "tolist") else value
     return tuple(map(_plain, value)) if isinstance(value, list | tuple | range) else value
-
-
-Function = Callable[[torch.Tensor], torch.Tensor]

@@ -12,12 +12,12 @@ from dynexplore.sampling.ops.base import Form, Op, Which, constant, floats, list
 class Channels(Op):
     """Picks and orders channels, by names or numbers.
 
-    Backwards it restores the stored order. If it left channels out, those are NaN; but as the first operation it
-    then gives the picked channels as they are.
+    Inverting it restores the stored order, with NaN for any channels that it left out. The exception is a key's first
+    operation: if that leaves some out, inverting gives only the picked channels.
     """
 
     which: Which
-    width: int | None = field(default=None, repr=False, kw_only=True)  # Of what it picks from, once bound.
+    width: int | None = field(default=None, repr=False, kw_only=True)  # The input's channels, once bound.
 
     def bound(self, form: Form, anchor: Form | None) -> tuple["Channels", Form]:
         if not (which := form.find(self.which, "which")):

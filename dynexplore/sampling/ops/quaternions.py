@@ -58,7 +58,7 @@ def _to_rotvec(q: Tensor) -> Tensor:
 
 
 def blended(a: Tensor, b: Tensor, share: Tensor) -> Tensor:
-    """That ``share`` of the short way from a to b."""
+    """The rotation that lies ``share`` of the way from a to b, along the shorter arc."""
     return multiplied(a, _from_rotvec(share * _to_rotvec(multiplied(inverted(a), b))))
 
 

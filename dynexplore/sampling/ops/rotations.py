@@ -61,11 +61,13 @@ class Rotation(Op):
         first, stop = min(channels), min(channels) + len(FORMS[self.target].names)
         converted = FORMS[self.source].write(FORMS[self.target].read(values[..., first:stop]))
         joined = torch.cat([converted, values[..., :first], values[..., stop:]], -1)
+        # Where each channel of `joined` belongs. Sorting by that gives the stored order.
         places = [*channels, *(channel for channel in range(joined.shape[-1]) if channel not in channels)]
         return pick(joined, tuple(sorted(range(len(places)), key=places.__getitem__)))
 
 
 def rotation_channels(form: Form, which: Which, argument: str, written_as: str) -> tuple[int, ...]:
+    """The numbers of a rotation's channels. ValueError unless they are as many as ``written_as`` has."""
     arguments.one_of("A rotation's form", written_as, FORMS)
     channels, width = form.find(which, argument), len(FORMS[written_as].names)
     if len(channels) != width:

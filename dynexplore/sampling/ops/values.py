@@ -1,6 +1,7 @@
 """Operations on each value alone, and the user's own."""
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,7 +9,9 @@ import numpy as np
 import torch
 
 from dynexplore.sampling.fetch.buffers import torch_dtype
-from dynexplore.sampling.ops.base import Form, Function, Op, constant, floats
+from dynexplore.sampling.ops.base import Form, Op, constant, floats
+
+Function = Callable[[torch.Tensor], torch.Tensor]
 
 
 @dataclass(frozen=True)
@@ -42,12 +45,10 @@ class Clip(Op):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name, endless in (
-            ("low", -np.inf),
-            ("high", np.inf),
-        ):  # JSON has no infinity, so that becomes None.
+        # A normalizer's state is JSON, which has no infinity. So an infinite limit is kept as None.
+        for name, infinity in (("low", -np.inf), ("high", np.inf)):
             limits = np.array(getattr(self, name), object)
-            limits[limits == endless] = None
+            limits[limits == infinity] = None
             object.__setattr__(self, name, tuple(limits.tolist()) if limits.ndim else limits.item())
 
     def bound(self, form: Form, anchor: Form | None) -> tuple[Self, Form]:
@@ -67,9 +68,10 @@ class Clip(Op):
         return values
 
     def _limits(self) -> list[Any]:
+        """``low`` and ``high`` as tuples of numbers, with infinities in place of None."""
         return [
-            tuple(endless if one is None else one for one in (own if isinstance(own, tuple) else (own,)))
-            for own, endless in ((self.low, -np.inf), (self.high, np.inf))
+            tuple(infinity if one is None else one for one in (own if isinstance(own, tuple) else (own,)))
+            for own, infinity in ((self.low, -np.inf), (self.high, np.inf))
         ]
 
 
@@ -85,6 +87,7 @@ class Apply(Op):
     inverse: Function | None = None
 
     def bound_at(self, form: Form, slots: int) -> tuple[Self, Form]:
+        """Like ``bound``. The trial call needs the number of slots too."""
         if not callable(self.function) or not (self.inverse is None or callable(self.inverse)):
             raise ValueError("function must be a function, and inverse one or None.")
         result = self.function(torch.ones(2, slots, *form.shape, dtype=torch_dtype(form.dtype), device="cpu"))

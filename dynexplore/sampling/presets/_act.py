@@ -19,6 +19,7 @@ from dynexplore.sampling.normalize.statistics import FieldStatistics
 from dynexplore.sampling.pipeline import Tensors
 from dynexplore.sampling.plan.index import Plan
 from dynexplore.sampling.plan.runs import Anchors
+from dynexplore.sampling.presets._defaults import default_field
 from dynexplore.sampling.presets._pictures import colours_first, unit_floats
 from dynexplore.sampling.samples import Samples
 from dynexplore.sampling.takes import Take
@@ -34,6 +35,8 @@ def act(
     cameras: Sequence[str] | None = None,
     real: bool | None = None,
     size: tuple[int, int] | None = None,
+    state: str | None = None,
+    action: str | None = None,
     **options: Any,
 ) -> Samples:
     """ACT's tuples ``(image, qpos, action, is_pad)``, with a sample for every step.
@@ -43,37 +46,53 @@ def act(
     least 0.01. ``normalizer`` has the keys ``qpos`` and ``action``.
 
     Args:
-        cameras: Their names, such as ``"top"``; all by default.
+        cameras: Their names under ``observations.images``, such as ``"top"``, or their fields. By default all
+            that are there, or else all pictures.
         real: Whether it is a real robot's data, whose chunk starts a step early except at step 0. By default,
             each episode's ``sim`` attribute says.
         size: Resize every camera to ``(height, width)``.
+        state, action: Their fields. By default ``observations.qpos`` and ``action``, or else the only fields with
+            these roles.
     """
-    return ActSamples(open_dataset(data), arguments.integer("chunk", chunk, 1), cameras, real, size, options)
+    data = open_dataset(data)
+    chunk = arguments.integer("chunk", chunk, 1)
+    state = state or default_field(data, "state", "state", preferred=["observations.qpos"])
+    action = action or default_field(data, "action", "action", preferred=["action"])
+    camera_takes = {name: Take(name, 0, size=size) for name in _camera_fields(data, cameras)}
+    number_takes = {
+        "qpos": Take(state, 0, normalize="mean_std"),
+        "action": Take(action, range(chunk), pad=0, normalize="mean_std"),
+    }
+    return ActSamples(data, camera_takes, number_takes, real, options)
+
+
+def _camera_fields(data: TrajectorySet, cameras: Sequence[str] | None) -> list[str]:
+    if cameras is None:
+        of_aloha = [name for name in map(bare_name, data.fields) if name.startswith(CAMERAS)]
+        return of_aloha or data.fields_of("picture")
+    return [
+        CAMERAS + name if data.has_field(CAMERAS + name) else name
+        for name in arguments.names("cameras", cameras)
+    ]
 
 
 class ActSamples(Samples):
+    """What ``presets.act`` returns."""
+
     def __init__(
         self,
         data: TrajectorySet,
-        chunk: int,
-        cameras: Sequence[str] | None,
+        camera_takes: dict[str, Take],
+        number_takes: dict[str, Take],
         real: bool | None,
-        size: tuple[int, int] | None,
         options: dict[str, Any],
     ) -> None:
-        if cameras is None:
-            self._cameras = [name for name in map(bare_name, data.fields) if name.startswith(CAMERAS)]
-        else:
-            self._cameras = [CAMERAS + name for name in ([cameras] if isinstance(cameras, str) else cameras)]
-        takes = {name: Take(name, 0, size=size) for name in self._cameras} | {
-            "qpos": Take("observations.qpos", 0, normalize="mean_std"),
-            "action": Take("action", range(chunk), pad=0, normalize="mean_std"),
-        }
-        super().__init__(data, takes, **{"breaks": (), **options})
+        self._cameras = list(camera_takes)
+        super().__init__(data, camera_takes | number_takes, **{"breaks": (), **options})
         if len(shapes := {self.keys[name].form.shape for name in self._cameras}) != 1:
             raise ValueError(
-                f"ACT stacks at least one camera, all of one size; found {sorted(shapes) or 'none'} under "
-                f"{CAMERAS}*. Choose some with cameras=, or pass size=."
+                f"ACT stacks at least one camera, all of one size; found {sorted(shapes) or 'none'}. "
+                "Choose some with cameras=, or pass size=."
             )
         self._is_real = np.array(
             [self._from_a_robot(id) if real is None else real for id in self.trajectories.ids]
@@ -96,6 +115,7 @@ class ActSamples(Samples):
 
     def _slots(self, anchors: Anchors) -> dict[str, Slots]:
         slots = super()._slots(anchors)
+        # On a real robot, ACT starts the chunk one step early.
         starts = np.maximum(anchors.steps - self._is_real[anchors.positions], slots["action"].first)
         return slots | {"action": dataclasses.replace(slots["action"], anchors=starts)}
 

@@ -57,6 +57,8 @@ def diffusion_policy(
 
 
 class DiffusionPolicySamples(Samples):
+    """What ``presets.diffusion_policy`` returns."""
+
     reserved = ()
 
     def __init__(
@@ -75,6 +77,7 @@ class DiffusionPolicySamples(Samples):
         return super().settings() | {"first_k": {key: int(k) for key, k in self._first_k.items()}}
 
     def _anchor_range(self) -> tuple[Indices, Indices]:
+        """A sequence ends at most ``pad_after`` steps past its run."""
         first, last = super()._anchor_range()
         return first, last + self._pad_after - self._offsets[-1]
 

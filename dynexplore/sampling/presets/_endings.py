@@ -44,7 +44,7 @@ class Endings:
         terminated: Nothing follows the step, so its target does not bootstrap.
         truncated: The episode was cut short after the step.
         is_filler: The step only holds the final observation. It is the last of its run.
-        step_flags: The given one, with time also broken where the environment was reset.
+        step_flags: The given ones, with time also broken where the environment was reset.
     """
 
     def __init__(self, data: TrajectorySet, step_flags: StepFlags, names: FlagNames) -> None:
@@ -55,13 +55,14 @@ class Endings:
             self.terminated[(step_flags.starts[runs.positions] + runs.last)[is_last]] = True
         elif names.terminated in OVER:
             self.terminated &= ~self.truncated
-        resets = is_over(self.truncated) & ~self.is_filler
+        resets = just_cleared(self.truncated) & ~self.is_filler
         resets[1:] |= self.is_filler[:-1]
         self.step_flags = step_flags.with_breaks(resets) if resets.any() else step_flags
         if names.filler:
             self._move_flags_before_fillers(step_flags)
 
     def _move_flags_before_fillers(self, step_flags: StepFlags) -> None:
+        """The step before a filler ends the episode: as terminated if either says so, and otherwise as truncated."""
         follows_a_step = np.append(False, ~self.is_filler[:-1])
         follows_a_step[step_flags.starts[:-1]] = False
         fillers = np.flatnonzero(self.is_filler & follows_a_step)
@@ -70,15 +71,15 @@ class Endings:
         self.terminated &= ~self.is_filler
 
 
-def is_over(flags: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """The steps at which a flag is no longer set. One may stay set for an episode's last few steps."""
-    over = np.zeros_like(flags)
-    over[1:] = flags[:-1] & ~flags[1:]
-    return over
+def just_cleared(flags: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """The steps at which a flag is no longer set. A new episode starts there, since a flag may last some steps."""
+    cleared = np.zeros_like(flags)
+    cleared[1:] = flags[:-1] & ~flags[1:]
+    return cleared
 
 
 def is_set(data: TrajectorySet, name: str | bool | None) -> NDArray[np.bool_]:
-    """Whether the field is other than 0 at each step. Without a field it is nowhere."""
+    """Whether the field is other than 0 at each step. If ``name`` is no field's, all are false."""
     if isinstance(name, str) and (values := read_flag(data, name)) is not None:
         return np.asarray(values != 0)
     return np.zeros(data.lengths.sum(), bool)

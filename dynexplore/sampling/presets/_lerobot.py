@@ -60,8 +60,8 @@ def lerobot(
     keys: Keys = {bare_name(name): (name,) for name in data.full_names(None)}
     if (state, action, environment_state) != (None, None, None):
         keys = named_keys(data, state, action, environment_state)
-    kinds = ("video",) if return_uint8 else ()
-    return LeRobotSamples(data, keys, delta_timestamps or {}, kinds, size, image_transforms, **options)
+    as_bytes = ("video",) if return_uint8 else ()
+    return LeRobotSamples(data, keys, delta_timestamps or {}, as_bytes, size, image_transforms, **options)
 
 
 def named_keys(
@@ -83,9 +83,9 @@ class LeRobotSamples(Samples):
     """
 
     reserved = ()
-    episodes = absolute_to_relative_idx = (
-        None  # `meta.episodes` has only the episodes that these samples have.
-    )
+    # LeRobot sets these two for a subset of episodes. Here `meta.episodes` is that subset already.
+    episodes = None
+    absolute_to_relative_idx = None
 
     def __init__(
         self,
@@ -104,18 +104,15 @@ class LeRobotSamples(Samples):
         self._cameras = {key: kind for key, parts in keys.items() if (kind := _kind(data, parts[0]))}
         takes = {}
         for key, parts in keys.items():
-            field, own_size = (
-                parts if is_flattened(data, key, parts) else parts[0],
-                size if key in self._cameras else None,
-            )
-            seconds = self.delta_timestamps.get(key)
-            takes[key] = (
-                Take(field, 0, size=own_size)
-                if seconds is None
-                else Take(field, seconds=seconds, size=own_size)
-            )
+            field = parts if is_flattened(data, key, parts) else parts[0]
+            key_size = size if key in self._cameras else None
+            if (seconds := self.delta_timestamps.get(key)) is None:
+                takes[key] = Take(field, 0, size=key_size)
+            else:
+                takes[key] = Take(field, seconds=seconds, size=key_size)
         super().__init__(data, takes, **{"breaks": (), **options})
         first = Stretch(self.trajectories.ids[0], 0, 1)
+        # Colour cameras that store floats from 0 to 255, which an export would turn into bytes.
         self._floats_to_255 = {
             key
             for key in self._cameras
@@ -139,7 +136,7 @@ class LeRobotSamples(Samples):
         episodes = episode_table(
             self.trajectories.ids, anchors, self.tasks.at(anchors.positions, anchors.steps)
         )
-        measured = self.data.select(split=self.split and "train")
+        measured = self.data.select(split=None if self.split is None else "train")
         return LeRobotMeta(
             measured, self._parts_of, self._size, episodes, list(self._task_numbers), self._texts.features
         )
@@ -170,7 +167,7 @@ class LeRobotSamples(Samples):
 
     def select(self, indices: Any) -> Self:
         selected = super().select(indices)
-        vars(selected).pop("meta", None)
+        vars(selected).pop("meta", None)  # The cached one describes all the samples.
         return selected
 
     def _arrange(self, values: Tensors, masks: Tensors, plan: Plan) -> dict[str, Any]:
@@ -207,6 +204,7 @@ class LeRobotSamples(Samples):
 
 
 def _numbers(values: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
+    """In LeRobot's dtypes. A row of one number loses its axis, as it does there."""
     values = values[..., 0] if shape == (1,) else values
     if values.dtype == torch.bool:
         return values
@@ -237,7 +235,7 @@ def _kind(data: TrajectorySet, name: str) -> str | None:
 
 
 def _task_numbers(tasks: StepTexts) -> dict[str, int]:
-    """LeRobot looks a task up by its place, so the numbers have no gaps, and the lack of a text has one too."""
+    """Each text's ``task_index``. LeRobot uses it as a row of its table, so none is skipped and "" has one too."""
     table = tasks.numbered()[1]
     texts = dict.fromkeys([*(table[number] for number in sorted(table)), *tasks.texts])
     return {text: number for number, text in enumerate(texts)}
@@ -246,5 +244,6 @@ def _task_numbers(tasks: StepTexts) -> dict[str, int]:
 def _transformed(
     function: Callable[[torch.Tensor], torch.Tensor], keys: Sequence[str], then: Transform | None, batch: Any
 ) -> Any:
+    """Apply ``function`` to each sample's pictures under ``keys``, and ``then`` to the batch."""
     batch = batch | {key: torch.stack(list(map(function, batch[key]))) for key in keys}
     return batch if then is None else then(batch)

@@ -19,7 +19,7 @@ from dynexplore.sampling.plan.runs import Anchors
 if TYPE_CHECKING:
     import pandas as pd
 
-MILLIMETRES = {"m": 1000}  # In each other unit of depth.
+MILLIMETRES = {"m": 1000}  # How many there are in each other unit of depth.
 
 
 class EpisodeTable:
@@ -38,7 +38,7 @@ class EpisodeTable:
 
 
 def episode_table(ids: Sequence[str], anchors: Anchors, tasks: Sequence[str]) -> EpisodeTable:
-    """Each run is an episode, and its indices are those of its samples, which have these ``tasks``."""
+    """A row for each run. Its indices count samples, and ``tasks`` has the text of each sample."""
     firsts = np.flatnonzero(np.diff(anchors.runs, prepend=-1))
     starts, stops = firsts.tolist(), [*firsts[1:].tolist(), len(anchors)]
     spans = list(zip(starts, stops, strict=True))
@@ -61,7 +61,7 @@ class LeRobotMeta:
     Args:
         measured: The trajectories that the statistics are of.
         tasks: The text of each ``task_index``.
-        text_features: Those of the columns that hold texts, or rows of them.
+        text_features: The features of the columns that hold strings or rows of language.
     """
 
     def __init__(
@@ -137,11 +137,11 @@ class LeRobotMeta:
 
     def _feature(self, key: str, parts: Sequence[str]) -> Json:
         """An export would hold depth images as numbers, but in place they stay the cameras that LeRobot declares."""
-        feature, said = self._view.features[key], declared(self._view.data, bare_name(parts[0]))
+        feature, declared_feature = self._view.features[key], declared(self._view.data, bare_name(parts[0]))
         if (
             feature["dtype"] not in PICTURES
-            and said.get("dtype") in PICTURES
+            and declared_feature.get("dtype") in PICTURES
             and self._view.data.format == "lerobot"
         ):
-            feature = said | {"shape": self._view.form(key).shape}
+            feature = declared_feature | {"shape": self._view.form(key).shape}
         return feature | {"shape": tuple(feature["shape"])}

@@ -13,11 +13,11 @@ from dynexplore.sampling.stretches import Stretch, metadata_within
 
 
 class TextColumns:
-    """Labels and labelled spans lie on top of what is stored. A trajectory's are looked up at its first use.
+    """The texts at each anchor, with the user's labels applied. A trajectory's are read when it is first used.
 
     Args:
         data: The whole set. It decides which columns there are, so that all splits agree.
-        trajectories: Those that anchors count.
+        trajectories: The part of it that the anchors' positions refer to.
 
     Attributes:
         features: LeRobot's description of each column.
@@ -54,10 +54,10 @@ class TextColumns:
     def _string(self, key: str, position: int, step: int) -> str:
         if position not in self._spans:
             self._spans[position] = self._data.spans(self._data.ids[position])
-        there = (
+        covering = (
             span for span in self._spans[position] if span.name == key and span.start <= step < span.stop
         )
-        return next((str(span.value) for span in there), "")
+        return next((str(span.value) for span in covering), "")
 
     def _language_of(self, position: int) -> language.Language:
         if position not in self._language:

@@ -3,12 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from dynexplore._base import arguments
 from dynexplore._base.wording import some
 from dynexplore.data.catalog import bare_name, extra_rows
 from dynexplore.data.meaning import OBSERVATIONS, Role
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.sampling.fetch.resized_field import ResizedField
 from dynexplore.sampling.keys import Key
+from dynexplore.sampling.presets._defaults import default_field
 from dynexplore.sampling.takes import Take
 
 Names = str | Sequence[str]
@@ -17,11 +19,12 @@ Fields = Names | Take
 
 @dataclass(frozen=True)
 class Observation:
-    """One key of ``obs``, and its twin in ``next_obs``.
+    """One key of ``obs``, and its counterpart in ``next_obs``.
 
     Attributes:
         path: Where it stands in a batch, such as ``("obs", "image")``.
-        stored_next: For each field that it reads, the one that holds its next row. Without any, that is its own.
+        stored_next: For each field that it reads, the field that stores its next row. If this is empty, the next
+            observation is read from the next rows of the same fields.
     """
 
     path: tuple[str, ...]
@@ -46,14 +49,14 @@ class Observation:
         return 0 if self.stored_next else 1
 
     def next_take(self, data: TrajectorySet) -> Take:
-        """Its offsets count from a transition's last step. It gets its operations in ``next_key``."""
+        """The Take of the next observation, without operations. Its offsets count from a transition's last step."""
         take = replace(self.take, ops=())
         if self.stored_next:
-            fields = [self.stored_next[data.full_name(name)] for name in _listed(take.field)]
+            fields = [self.stored_next[name] for name in _full_names(data, take.field)]
             return replace(take, field=fields[0] if isinstance(take.field, str) else fields)
         offsets = take.offsets
         return replace(
-            take, offsets=offsets + 1 if isinstance(offsets, int) else [own + 1 for own in offsets]
+            take, offsets=offsets + 1 if isinstance(offsets, int) else [offset + 1 for offset in offsets]
         )
 
     def next_key(self, keys: Mapping[str, Key]) -> Key:
@@ -86,11 +89,11 @@ def observations(
     obs: Fields | Mapping[str, Fields] | None,
     next_obs: Names | Mapping[str, Names] | None,
 ) -> list[Observation]:
+    """One for each key of ``obs``, from the arguments of ``transitions``."""
     if not isinstance(obs, Mapping):
         if isinstance(next_obs, Mapping):
             raise TypeError("next_obs is a dict, and obs is not. Give both as dicts, or next_obs as fields.")
-        whole = [name for name in data.fields_of("numbers") if bare_name(name) in OBSERVATIONS]
-        obs = whole[0] if obs is None and len(whole) == 1 else obs
+        obs = default_field(data, "obs", "state", preferred=OBSERVATIONS) if obs is None else obs
         return [_observation(data, ("obs",), take_of(data, "obs", obs, "state"), next_obs)]
     if not obs or not all(isinstance(name, str) for name in obs):
         raise ValueError(
@@ -106,31 +109,21 @@ def observations(
 
 
 def take_of(data: TrajectorySet, argument: str, given: Fields | None, role: Role) -> Take:
-    """A Take that asks for no offsets gets no axis of slots."""
-    take = (
-        given
-        if isinstance(given, Take)
-        else Take(only_field(data, argument, role) if given is None else given)
-    )
+    """What was given for ``argument``, as a Take. One that asks for no offsets gets no axis of slots."""
+    given = default_field(data, argument, role) if given is None else given
+    take = given if isinstance(given, Take) else Take(given)
     return replace(take, offsets=0) if take.offsets == (0,) and take.seconds is None else take
 
 
-def only_field(data: TrajectorySet, argument: str, role: Role) -> str:
-    if len(found := data.fields_of(role)) != 1:
-        raise ValueError(
-            f"Say which field is the {argument}, with {argument}=. The fields are {some(data.fields, 20)}."
-        )
-    return found[0]
-
-
 def _observation(data: TrajectorySet, path: tuple[str, ...], take: Take, given: Names | None) -> Observation:
+    """``given`` is what ``next_obs=`` names for this key, if anything."""
     name, offsets = ".".join(path), [take.offsets] if isinstance(take.offsets, int) else take.offsets
     if take.seconds is not None or max(offsets) > 0:
         raise ValueError(
             f"{name} is what is seen before the action, so its Take needs offsets of 0 or less, such as [-1, 0]; got "
             + (f"{take.offsets}." if take.seconds is None else "seconds.")
         )
-    fields = [data.full_name(field) for field in _listed(take.field)]
+    fields = _full_names(data, take.field)
     needed = [*fields, *(data.full_name(field) for op in take.ops for field in op.anchor_fields)]
     stored = {field: found for field in needed if (found := _stored_next(data, field))}
     # A stored next observation has no row for a run's first observation, which a history needs.
@@ -142,7 +135,7 @@ def _observation(data: TrajectorySet, path: tuple[str, ...], take: Take, given: 
         raise ValueError(
             f"{name} has a history, so it is followed by its own next rows. Leave it out of next_obs=."
         )
-    if len(following := [data.full_name(field) for field in _listed(given)]) != len(fields):
+    if len(following := _full_names(data, given)) != len(fields):
         raise ValueError(
             f"next_obs needs a field for each of {name}'s ({some(fields)}); got {some(following)}."
         )
@@ -161,5 +154,5 @@ def _stored_next(data: TrajectorySet, field: str) -> str | None:
     return next((data.full_name(name) for name in names if data.has_field(name)), None)
 
 
-def _listed(names: Names) -> Sequence[str]:
-    return [names] if isinstance(names, str) else names
+def _full_names(data: TrajectorySet, names: Names) -> list[str]:
+    return [data.full_name(name) for name in arguments.names("A list of fields", names)]

@@ -52,11 +52,8 @@ def robomimic(
         data, options = data.select(id for id in data.ids if id in members), {"split": None, **options}
     if load_next_obs is None:
         load_next_obs = bool(obs_keys) and all(data.has_field(f"next_obs.{key}") for key in obs_keys)
-    places = {
-        f"{group}.{key}": (group, key)
-        for group in ("obs", "next_obs")[: 1 + load_next_obs]
-        for key in obs_keys
-    }
+    groups = ("obs", "next_obs") if load_next_obs else ("obs",)
+    places = {f"{group}.{key}": (group, key) for group in groups for key in obs_keys}
     absent = [key for key in dataset_keys if hdf5_cache_mode and not data.has_field(key.replace("/", "."))]
     places |= {key.replace("/", "."): ("", key) for key in dataset_keys if key not in absent}
     return RobomimicSamples(
@@ -71,7 +68,13 @@ def robomimic(
 
 
 class RobomimicSamples(Samples):
-    """``places`` gives each field's group, which is empty for the top level, and its key there."""
+    """What ``presets.robomimic`` returns.
+
+    Args:
+        places: For each field, its group in an item and its key there. The top level is the group ``""``.
+        zeros: The keys that the file lacks, which robomimic's cache fills with zeros.
+        as_float: Whether the top level's keys become float32, as in that cache.
+    """
 
     reserved = ()
 

@@ -23,13 +23,13 @@ from dynexplore.sampling.plan.flags import StepFlags
 from dynexplore.sampling.plan.index import Plan
 from dynexplore.sampling.plan.intervals import Intervals
 from dynexplore.sampling.plan.runs import Anchors
-from dynexplore.sampling.presets._endings import Endings, FlagNames, flag_names, is_over, is_set
+from dynexplore.sampling.presets._defaults import default_field
+from dynexplore.sampling.presets._endings import Endings, FlagNames, flag_names, is_set, just_cleared
 from dynexplore.sampling.presets._observations import (
     Fields,
     Names,
     Observation,
     observations,
-    only_field,
     take_of,
 )
 from dynexplore.sampling.samples import Samples
@@ -60,51 +60,54 @@ def transitions(
 
     Args:
         obs: A field, a list of fields whose channels are joined, a ``Take``, or a dict of those. A Take's offsets
-            give a history. ``next_obs`` is treated as ``obs`` is. By default, the field of the usual name.
+            give a history. ``next_obs`` is treated as ``obs`` is. By default, the field ``obs`` or
+            ``observation(s)``, or else the only one with the role ``"state"``.
         action: The same, but no dict. A Take's offsets give a chunk, which stops at a flag as the reward does.
-        reward: Its field. By default, the one of the usual name.
+        reward: Its field. By default, as for ``action``, the only field with that role.
         next_obs: The fields that hold the observation after each step, by key if ``obs`` is a dict. By default
             ``next_<obs>`` or ``next.<obs>`` if the data has that, and otherwise the next row of ``obs``.
-        terminated, truncated: The fields of the flags. By default those of the usual names, if there are any.
+        terminated, truncated: The fields of the flags. By default those with these roles, if there are any.
             ``terminated=True`` says that each trajectory's last step is terminal, and False that no step is.
     """
     if not isinstance(gamma, numbers.Real) or not 0 <= gamma <= 1:
         raise ValueError(f"gamma must be a number from 0 to 1; got {gamma!r}.")
     data = open_dataset(data)
-    seen, done = observations(data, obs, next_obs), take_of(data, "action", action, "action")
-    reward = reward or only_field(data, "reward", "reward")
+    observed, action_take = observations(data, obs, next_obs), take_of(data, "action", action, "action")
+    reward = reward or default_field(data, "reward", "reward")
     if (rewards := data.fields[data.full_name(reward)]).channels != 1:
         raise ValueError(f"reward must be one number a step; a row of {reward} is {rewards.shape}.")
     takes = {
-        **{own.name: own.take for own in seen},
-        "action": done,
+        **{own.name: own.take for own in observed},
+        "action": action_take,
         "reward": Take([reward], range(arguments.integer("n_step", n_step, 1)), pad=0),
-        **{own.next_name: own.next_take(data) for own in seen},
+        **{own.next_name: own.next_take(data) for own in observed},
     }
-    flags = flag_names(data, terminated, truncated, is_next_stored=any(own.stored_next for own in seen))
-    samples = TransitionSamples(data, takes, seen, float(gamma), flags, options)
+    flags = flag_names(data, terminated, truncated, is_next_stored=any(own.stored_next for own in observed))
+    samples = TransitionSamples(data, takes, observed, float(gamma), flags, options)
     if terminated is None:
         samples.check_rewards_are_sampled()
     return samples
 
 
 class TransitionSamples(Samples):
+    """What ``presets.transitions`` returns."""
+
     unsampled = "is not usable, is in the margin or has no next observation"
 
     def __init__(
         self,
         data: TrajectorySet,
         takes: dict[str, Take],
-        seen: Sequence[Observation],
+        observed: Sequence[Observation],
         gamma: float,
         flags: FlagNames,
         options: dict[str, Any],
     ) -> None:
-        self._seen, self._gamma, self._flags = seen, gamma, flags
+        self._observed, self._gamma, self._flags = observed, gamma, flags
         self._paths: dict[str, tuple[str, ...]] = {
-            **{own.name: own.path for own in seen},
+            **{own.name: own.path for own in observed},
             "action": ("action",),
-            **{own.next_name: own.next_path for own in seen},
+            **{own.next_name: own.next_path for own in observed},
         }
         super().__init__(data, takes, **options)
 
@@ -151,7 +154,7 @@ class TransitionSamples(Samples):
         self._looks_ahead = any(max(keys[name].offsets) > 0 for name in ("reward", "action"))
         self._looks_back = any(min(key.offsets) < 0 for key in keys.values())
         self._has_masks = any(keys[name].has_slot_axis for name in self._paths)
-        return keys | {own.next_name: own.next_key(keys) for own in self._seen}
+        return keys | {own.next_name: own.next_key(keys) for own in self._observed}
 
     def _step_flags(self) -> StepFlags:
         self._endings = Endings(self.trajectories, super()._step_flags(), self._flags)
@@ -159,36 +162,38 @@ class TransitionSamples(Samples):
 
     def _anchor_range(self) -> tuple[Indices, Indices]:
         runs, starts, endings = self.runs, self.step_flags.starts, self._endings
+        # These three are places in the columns of all steps. The last flagged place is the end of the data.
         self._flagged = np.append(np.flatnonzero(endings.terminated | endings.truncated), starts[-1])
         self._up_to_flag = Intervals(np.append(0, self._flagged + 1))
-        self._restarts = np.append(0, np.flatnonzero(is_over(endings.terminated)))
+        self._restarts = np.append(0, np.flatnonzero(just_cleared(endings.terminated)))
         last_rows = starts[runs.positions] + runs.last
         last_real = runs.last - endings.is_filler[last_rows]
-        last_known = np.minimum.reduce([last_real, *map(self._last_followed, self._seen)])
+        last_known = np.minimum.reduce([last_real, *map(self._last_followed, self._observed)])
+        # Each run's last step that can be part of a transition. A terminal one needs no next observation.
         self._last_steps = np.where(endings.terminated[last_rows], runs.last, last_known)
         return runs.first + self.margin[0], self._last_steps - self.margin[1]
 
-    def _last_followed(self, seen: Observation) -> Indices:
+    def _last_followed(self, observation: Observation) -> Indices:
         """The last step of each run whose next observation is known."""
-        key = self.keys[seen.next_name]
+        key = self.keys[observation.next_name]
         has_final_row = key.is_state and all(extra_rows(field.name) for field in key.anchor_fields.values())
-        return (self.runs.last_state if has_final_row else self.runs.last) - seen.ahead
+        return (self.runs.last_state if has_final_row else self.runs.last) - observation.ahead
 
     def _fitted(self) -> Normalizer:
         """Both observations go into one network, so they share their statistics."""
-        twins = {own.next_name: own.name for own in self._seen}
-        keys = {name: key for name, key in self.keys.items() if name not in twins}
+        present_names = {own.next_name: own.name for own in self._observed}
+        keys = {name: key for name, key in self.keys.items() if name not in present_names}
         recipes = fit_normalizer(self.data, keys, self.breaks).recipes
         shared = {
-            name: replace(self.keys[name].recipe, scaling=recipes[twin].scaling)
-            for name, twin in twins.items()
+            name: replace(self.keys[name].recipe, scaling=recipes[present].scaling)
+            for name, present in present_names.items()
         }
         return Normalizer(recipes | shared)
 
     def _slots(self, anchors: Anchors) -> dict[str, Slots]:
         slots, steps = super()._slots(anchors), anchors.steps
         last = steps
-        if self._looks_ahead:
+        if self._looks_ahead:  # Neither the rewards nor a chunk of actions go past a flag.
             starts = self.step_flags.starts.take(anchors.positions)
             next_flag = self._flagged[self._up_to_flag.find(starts + steps)] - starts
             last = np.minimum(next_flag, self._last_steps[anchors.runs])
@@ -198,9 +203,10 @@ class TransitionSamples(Samples):
             restarts = self._restarts[self._restarts.searchsorted(starts + steps, side="right") - 1] - starts
             slots = {name: replace(own, first=np.maximum(own.first, restarts)) for name, own in slots.items()}
         slots["reward"] = rewards = Slots(steps, steps, last, slots["reward"].offsets)
-        for seen in self._seen:
-            own = slots[seen.next_name]
-            slots[seen.next_name] = Slots(rewards.highest, own.first, own.last, own.offsets)
+        for observation in self._observed:
+            own = slots[observation.next_name]
+            # The offsets of a next observation count from the transition's last step.
+            slots[observation.next_name] = Slots(rewards.highest, own.first, own.last, own.offsets)
         return slots
 
     def _arrange(self, values: Tensors, masks: Tensors, plan: Plan) -> dict[str, Any]:
@@ -213,10 +219,10 @@ class TransitionSamples(Samples):
         for step in range(1, slots.width):  # One by one, so that no sum depends on the size of the batch.
             total = total.double() + rewards[:, step].double() * powers[step]
         return {
-            "obs": self._gathered(values, ""),
+            "obs": self._observation_of(values, ""),
             "action": values["action"],
             "reward": total.to(dtype),
-            "next_obs": self._gathered(values, "next_"),
+            "next_obs": self._observation_of(values, "next_"),
             "discount": on_device(
                 discount.astype(np.float32) if dtype == torch.float32 else discount, device
             ),
@@ -225,7 +231,8 @@ class TransitionSamples(Samples):
             **({"mask": {name: masks[name] for name in self._paths}} if self._has_masks else {}),
         }
 
-    def _gathered(self, values: Tensors, prefix: str) -> torch.Tensor | Tensors:
+    def _observation_of(self, values: Tensors, prefix: str) -> torch.Tensor | Tensors:
+        """A batch's ``obs`` or, with the prefix ``next_``, its ``next_obs``."""
         if "obs" in values:
             return values[f"{prefix}obs"]
-        return {own.path[1]: values[prefix + own.name] for own in self._seen}
+        return {own.path[1]: values[prefix + own.name] for own in self._observed}

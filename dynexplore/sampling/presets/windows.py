@@ -14,7 +14,7 @@ from dynexplore._base.wording import count
 from dynexplore.data.catalog import bare_name, extra_rows
 from dynexplore.data.decisions.scores import unscored
 from dynexplore.data.reader import PAGE_STEPS
-from dynexplore.data.slots import Offsets, Slots
+from dynexplore.data.slots import Indices, Offsets, Slots
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.sampling.damage import warn_of_losses
@@ -64,7 +64,6 @@ class DynamicsWindowDataset(Sampler):
     Attributes:
         data: The whole set that was given.
         trajectories: The part of it that is in ``split``.
-        counts: int64, how many windows each of those has.
     """
 
     noun = "Window"
@@ -101,10 +100,14 @@ class DynamicsWindowDataset(Sampler):
         self.step_flags = read_step_flags(self.trajectories, fields=self.fields)
         self.runs = self.step_flags.runs()
         self.numbering = number_windows(self.data, self.runs, self.history_length, self.include_prefix)
-        self.counts = self.numbering.counts
         self._ids = np.array(self.trajectories.ids, object)
         self._cache, self._nan = cache, nan
         self.pipeline = self._new_pipeline()
+
+    @property
+    def counts(self) -> Indices:
+        """How many windows each of ``trajectories`` has."""
+        return self.numbering.counts
 
     @property
     def manifest(self) -> Json | None:
@@ -164,12 +167,11 @@ class DynamicsWindowDataset(Sampler):
         """Windows of only these indices, in this order."""
         selected = copy.copy(self)
         selected.numbering = Chosen(self.numbering, self._checked(indices))
-        selected.counts = selected.numbering.counts
         return selected
 
     @property
     def slot_offsets(self) -> Mapping[str, Offsets]:
-        """The transitions are there even if no field is one, since ``valid_mask`` is about them."""
+        """It has the group ``transitions`` even if only states are read, since ``valid_mask`` describes that group."""
         return {"transitions": range(1 - self.history_length, 1), **super().slot_offsets}
 
     @property
@@ -189,8 +191,8 @@ class DynamicsWindowDataset(Sampler):
                 torch.from_numpy, (steps.first, steps.last - steps.first + 1, steps.real)
             )
         else:
-            there = uploaded(positions, steps, device)
-            start, length, real = there.first.clone(), there.last - there.first + 1, there.real
+            on_gpu = uploaded(positions, steps, device)
+            start, length, real = on_gpu.first.clone(), on_gpu.last - on_gpu.first + 1, on_gpu.real
         batch: Batch = {
             "trajectory_id": self._ids[positions].tolist(),
             "start": start,
@@ -292,4 +294,4 @@ class WindowLoader(Loader):
                 world_size=world_size,
             )
         super().__init__(windows, **options)
-        self.windows = windows
+        self.windows = windows  # Lightning finds the arguments for a new loader among the attributes.
