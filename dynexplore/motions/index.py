@@ -14,7 +14,8 @@ from dynexplore.motions.shards import discover_motion_shards, is_pattern, load_s
 from dynexplore.sampling.loading.collectives import failing_together, gathered
 from dynexplore.sampling.loading.ranks import placement
 
-Source = tuple[files.PathLike, Sequence[int] | None, files.PathLike, Sequence[str]]
+# What one rank knows: its pattern, the indices of its shards, the path that it loaded and that shard's names.
+RankLibrary = tuple[files.PathLike, Sequence[int] | None, files.PathLike, Sequence[str]]
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class MotionIndex:
         return f"<MotionIndex: {count(self.num_motions, 'motion')} in {count(len(self.shards), 'shard')}>"
 
     @classmethod
-    def from_sources(cls, sources: Iterable[Source]) -> Self:
+    def from_sources(cls, sources: Iterable[RankLibrary]) -> Self:
         """From one ``(pattern, indices, loaded_path, loaded_names)`` per rank.
 
         The union of their shards is numbered in order of first appearance. A shard's names come from the
@@ -73,10 +74,8 @@ class MotionIndex:
         for rank, (pattern, indices, loaded_path, loaded_names) in enumerate(sources):
             loaded = _resolved(loaded_path)
             ranks.setdefault(loaded, []).append(rank)
-            for path in map(
-                _resolved,
-                discover_motion_shards(pattern, indices).values() if is_pattern(pattern) else [loaded],
-            ):
+            listed = discover_motion_shards(pattern, indices).values() if is_pattern(pattern) else [loaded]
+            for path in map(_resolved, listed):
                 if path not in shards:
                     names = loaded_names if path == loaded else load_shard(Path(path))["motion_files"]
                     shards[path] = MotionShard(path, offset, len(names), names_digest(names))
@@ -108,6 +107,7 @@ class MotionIndex:
         parts = Path(_resolved(path)).parts[::-1]
 
         def likeness(shard: MotionShard) -> tuple[bool, bool, int]:
+            """The same path counts most, then the same names, and then how many last parts of the path agree."""
             common = len(os.path.commonprefix([parts, Path(shard.path).parts[::-1]]))  # noqa: RUF071
             return common == len(parts), shard.names_digest == digest, common
 

@@ -7,19 +7,23 @@ from collections.abc import Mapping
 
 import torch
 
-from dynexplore.sources.schema import Form
-from dynexplore.sources.source import Key
+from dynexplore._base import machine
+from dynexplore.sources.flags import NestedKey
+from dynexplore.sources.schema import StepForm
 
 ALIGNMENT = 64
 
 
-def map_ring(descriptor: int, forms: Mapping[Key, Form], places: int, steps: int) -> dict[Key, torch.Tensor]:
+def map_ring(
+    descriptor: int, forms: Mapping[NestedKey, StepForm], places: int, steps: int
+) -> dict[NestedKey, torch.Tensor]:
     """A tensor ``[places, steps, ...]`` per key, over the same bytes in every process that calls this."""
     sizes = [places * steps * math.prod(shape) * dtype.itemsize for shape, dtype in forms.values()]
     total = sum(size + ALIGNMENT for size in sizes)
-    if total > (memory := os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE):
+    if total > (memory := machine.memory()):
         raise ValueError(
-            f"The ring would take {total:,} bytes, and this machine has {memory:,}. Make cfg smaller."
+            f"The ring would take {total:,} bytes, and this process may use {memory:,}. "
+            "Lower cfg.buffer_size or cfg.max_episode_steps."
         )
     os.ftruncate(descriptor, total)
     raw, start, leaves = torch.frombuffer(mmap.mmap(descriptor, total), dtype=torch.uint8), 0, {}

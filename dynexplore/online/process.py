@@ -14,8 +14,8 @@ import cloudpickle
 
 from dynexplore.errors import ProducerError
 
-# The guardian leads the producer's process group, and kills it when our end of its input closes. The
-# system closes that however we die, and no hang of the producer's can hold a separate process up.
+# The guardian is a tiny process that leads the producer's process group. It kills the group once its input, the
+# lifeline, is closed, which the system does however this process ends. So even a producer that hangs is ended.
 _GUARDIAN = "import os, sys; sys.stdin.read(); os.killpg(0, 9)"
 _WORKER = (
     "import sys; from multiprocessing.connection import Connection; connection = Connection(int(sys.argv[1])); "
@@ -36,6 +36,8 @@ os.register_at_fork(after_in_child=_close_lifelines)
 
 
 class ProducerProcess:
+    """Runs ``producer``, which writes into the ring of ``places`` episodes in the file ``descriptor``."""
+
     def __init__(self, producer: Any, descriptor: int, places: int, steps: int) -> None:
         self._job = descriptor, places, steps, cloudpickle.dumps(producer)
         self._guardian = subprocess.Popen(
@@ -55,6 +57,7 @@ class ProducerProcess:
         self.pid = self._worker.pid
 
     def begin(self) -> None:
+        """Send the producer over. That can block until the process has started, so the constructor does not."""
         self.send(self._job)
 
     def send(self, message: object) -> None:
@@ -71,7 +74,7 @@ class ProducerProcess:
                     return None
             kind, content = self._connection.recv()
         except (EOFError, OSError):
-            raise ProducerError(f"The producer {self._fate()}.") from None
+            raise ProducerError(f"The producer {self._how_it_ended()}.") from None
         if kind == "failed":
             raise ProducerError(f"The producer raised an exception:\n\n{content}")
         return kind, content
@@ -90,7 +93,7 @@ class ProducerProcess:
         self.lifeline.close()
         self._connection.close()
 
-    def _fate(self) -> str:
+    def _how_it_ended(self) -> str:
         try:
             status = self._worker.wait(5)
         except subprocess.TimeoutExpired:

@@ -17,10 +17,10 @@ from dynexplore.data.slots import Indices, Slots
 from dynexplore.online.config import OnlineDataEngineCfg
 from dynexplore.online.memory import map_ring
 from dynexplore.sources import language
-from dynexplore.sources.flags import MASK_KEYS, SourceFlags
+from dynexplore.sources.flags import MASK_KEYS, NestedKey, SourceFlags
 from dynexplore.sources.quota import Quota
 from dynexplore.sources.resident import ResidentEpisodes
-from dynexplore.sources.source import ContextSource, Key
+from dynexplore.sources.source import ContextSource
 
 ORIGIN_KEYS = (
     "ods_run_id",
@@ -34,6 +34,8 @@ UNKNOWN_SCHEMA = {"action": {"semantics": "as_produced", "step_dt": 1}}
 
 @dataclass(frozen=True)
 class _LiveEpisodes:
+    """The ring's episodes at one moment. Their contexts also get the ``ods_`` keys, which say where they came from."""
+
     resident: ResidentEpisodes
     origins: Indices  # [len(ORIGIN_KEYS), position]
 
@@ -41,7 +43,7 @@ class _LiveEpisodes:
     def step_flags(self) -> SourceFlags:
         return self.resident.step_flags
 
-    def copy(self, rows: Indices, slots: Slots) -> dict[Key, torch.Tensor]:
+    def copy(self, rows: Indices, slots: Slots) -> dict[NestedKey, torch.Tensor]:
         batch = self.resident.copy(rows, slots)
         origins = np.where(slots.real, self.origins[:, rows, None], -1)
         batch.update(zip(ORIGIN_KEYS, map(torch.from_numpy, origins), strict=True))
@@ -50,7 +52,7 @@ class _LiveEpisodes:
 
 
 class Ring(ContextSource):
-    """Use it under ``lock``, and only once it is full."""
+    """The engine's latest episodes. Sample from it under ``lock``, and only once it is full."""
 
     makes_frame_ids = False
 
@@ -61,7 +63,7 @@ class Ring(ContextSource):
         self._cfg, self._run_id, self._descriptor = cfg, run_id, descriptor
         self._places = np.arange(cfg.buffer_size)
         self._origins = np.full((len(ORIGIN_KEYS), cfg.buffer_size), -1)
-        self._leaves: dict[Key, torch.Tensor] = {}
+        self._leaves: dict[NestedKey, torch.Tensor] = {}
         self._episodes: _LiveEpisodes | None = None
 
     def publish(self, position: int, generation: int, episode: dict[str, Any]) -> None:
@@ -113,7 +115,7 @@ class Ring(ContextSource):
         )
 
     def resolve_language(self, batch: TensorDict) -> dict[str, Any]:
-        """Only the run is checked, since the batch's episodes may have been replaced."""
+        """As for any source, but only the batch's run ID is checked, since its episodes may have been replaced."""
         runs = batch.get("ods_run_id", None)
         if runs is None and (ids := batch.get("frame_ids", None)) is not None:
             runs = ids[..., 0]

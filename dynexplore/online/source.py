@@ -11,7 +11,7 @@ from dynexplore._base import jsontext
 from dynexplore._base.jsontext import Json
 from dynexplore.sources.iterable import restore_padding
 from dynexplore.sources.resident import leaves_of
-from dynexplore.sources.schema import check_against, checked_schema
+from dynexplore.sources.schema import check_against, checked_schema, semantics_of
 from dynexplore.sources.spec import SequenceSpecCfg
 
 _IDENTITY = ("ods_run_id", "ods_episode_id", "ods_frame_index")
@@ -51,7 +51,7 @@ class OnlineDataSource:
         self.engine, self.source_id = engine, str(engine.run_id)
         self._schema, self._transform = checked_schema(schema), observation_transform
         action = self._schema["action"]
-        semantics = action.get("semantics", action.get("representation"))
+        semantics = semantics_of(action)
         wanted = getattr(engine.cfg, "action_semantics", None)
         if wanted is not None and semantics != wanted:
             raise ValueError(f"schema: action.semantics is {semantics!r}, but the engine's is {wanted!r}.")

@@ -19,12 +19,12 @@ STARTUP_SECONDS = 120  # For a new Python to import PyTorch, however short the p
 
 
 class Supervisor:
-    """Attributes are read and written under ``changed``.
+    """Runs the producer from a thread. Its attributes are read and written under the condition ``changed``.
 
     Attributes:
-        generation: The last one that has filled the ring.
-        filling: The one being produced, or else ``generation``.
-        wanted: The last one asked for.
+        generation: The last generation that has filled the ring.
+        filling: The generation that is being produced. Between refills it equals ``generation``.
+        wanted: The last generation that was asked for.
     """
 
     def __init__(self, producer: Any, cfg: OnlineDataEngineCfg, run_id: int) -> None:
@@ -102,6 +102,7 @@ class Supervisor:
             self.process.receive(0)  # Raises if the idle producer has died.
 
     def _produce(self) -> dict[str, Any]:
+        """Have the spare place filled with an accepted episode, and keep the rejections that come before it."""
         timeout, before = self._cfg.producer_timeout, self.rejected
         deadline = time.monotonic() + timeout
         self.process.send(self.ring.spare)

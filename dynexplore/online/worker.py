@@ -20,17 +20,17 @@ from dynexplore.online.config import ProducedEpisode, Texts
 from dynexplore.online.memory import map_ring
 from dynexplore.recording.buffer import first_rejection
 from dynexplore.recording.checks import Episode, Rejection, finite
-from dynexplore.sources.language import KINDS
-from dynexplore.sources.resident import check_leaves, dotted, layout_of, leaves_of
-from dynexplore.sources.schema import Form
-from dynexplore.sources.source import Key
+from dynexplore.sources.flags import NestedKey
+from dynexplore.sources.language import TEXT_KINDS
+from dynexplore.sources.resident import check_leaves, dotted, flags_of, leaves_of
+from dynexplore.sources.schema import StepForm
 from dynexplore.store import ledger
 
 KEPT_PER_REASON = 4
 
 
-class _Dictionary:
-    """Numbers that never change their text, so that an old batch can still be resolved."""
+class _TextNumbers:
+    """The engine's number for each text. None ever changes, so that an old batch can still be resolved."""
 
     def __init__(self) -> None:
         self._numbers: dict[str, int] = {}
@@ -40,7 +40,7 @@ class _Dictionary:
     def renumber(
         self, texts: Mapping[int, str], index: torch.Tensor, kind: str
     ) -> tuple[torch.Tensor, dict[int, str]]:
-        """The index under the engine's numbers, which are the producer's own where they are free."""
+        """``index`` in the engine's numbers, and the texts that it uses. A producer's number is kept if it is free."""
         known, renumbered, used = {int(number): text for number, text in texts.items()}, index.clone(), {}
         for given in index[index >= 0].unique().tolist():
             if given not in known:
@@ -57,10 +57,10 @@ class _Dictionary:
 class _Worker:
     def __init__(self, connection: Connection, descriptor: int, places: int, steps: int) -> None:
         self._connection, self._descriptor, self._places, self._steps = connection, descriptor, places, steps
-        self._ring: dict[Key, torch.Tensor] = {}
-        self._forms: dict[Key, Form] = {}
-        self._dictionaries = {kind: _Dictionary() for kind in KINDS}
-        self._keeper = ledger.Keeper(KEPT_PER_REASON, [])
+        self._ring: dict[NestedKey, torch.Tensor] = {}
+        self._forms: dict[NestedKey, StepForm] = {}
+        self._text_numbers = {kind: _TextNumbers() for kind in TEXT_KINDS}
+        self._evidence_limit = ledger.EvidenceLimit(KEPT_PER_REASON, [])
 
     def serve(self, episodes: Iterator[Any]) -> None:
         place = self._connection.recv()
@@ -72,7 +72,8 @@ class _Worker:
                 place = self._connection.recv()
         self._connection.send(("ended", None))
 
-    def _rejects(self, number: int, episode: ProducedEpisode, leaves: dict[Key, torch.Tensor]) -> bool:
+    def _rejects(self, number: int, episode: ProducedEpisode, leaves: dict[NestedKey, torch.Tensor]) -> bool:
+        """Whether the episode is rejected. If so, the engine is sent the evidence."""
         arrays = {f"transitions/{dotted(key)}": as_array(leaf) for key, leaf in leaves.items()}
         snapshot = episode.snapshot and jsontext.plain(episode.snapshot, "snapshot")
         rejection = (first_rejection(snapshot) if snapshot else None) or _own_rejection(arrays)
@@ -80,20 +81,20 @@ class _Worker:
             entry = ledger.ledger_entry(str(number), number, *rejection)
             record = {"snapshot": snapshot, "metadata": rejection[2]}
             self._connection.send(
-                ("rejected", (entry, record, arrays if self._keeper.keeps(entry) else None))
+                ("rejected", (entry, record, arrays if self._evidence_limit.keeps(entry) else None))
             )
         return bool(rejection)
 
     def _write(
-        self, place: int, number: int, episode: ProducedEpisode, leaves: dict[Key, torch.Tensor]
+        self, place: int, number: int, episode: ProducedEpisode, leaves: dict[NestedKey, torch.Tensor]
     ) -> dict[str, Any]:
         length = len(leaves["valid"])
         if length > self._steps:
             raise ValueError(f"An episode has {length} steps, but cfg.max_episode_steps is {self._steps}.")
-        language = {kind: self._texts(kind, getattr(episode, kind), leaves) for kind in KINDS}
+        language = {kind: self._texts(kind, getattr(episode, kind), leaves) for kind in TEXT_KINDS}
         batched = {key: leaf[None] for key, leaf in leaves.items()}
         check_leaves(batched)
-        layout_of(batched, 0)
+        flags_of(batched, 0)  # This checks any frame_ids.
         forms = {key: (tuple(leaf.shape[1:]), leaf.dtype) for key, leaf in leaves.items()}
         if not self._ring:
             self._forms, self._ring = forms, map_ring(self._descriptor, forms, self._places, self._steps)
@@ -111,7 +112,7 @@ class _Worker:
             "accepted_at_ns": time.time_ns(),
         }
 
-    def _texts(self, kind: str, texts: Texts, leaves: dict[Key, torch.Tensor]) -> dict[int, str]:
+    def _texts(self, kind: str, texts: Texts, leaves: dict[NestedKey, torch.Tensor]) -> dict[int, str]:
         key = f"{kind}_index"
         if isinstance(texts, str):
             texts = {0: texts}
@@ -120,13 +121,13 @@ class _Worker:
             return {}
         if key not in leaves:
             raise ValueError(f"An episode has {kind} texts by number, but no {key}.")
-        leaves[key], used = self._dictionaries[kind].renumber(
+        leaves[key], used = self._text_numbers[kind].renumber(
             texts, leaves[key].masked_fill(~leaves["valid"], -1), kind
         )
         return used
 
 
-def _leaves(data: object) -> dict[Key, torch.Tensor]:
+def _leaves(data: object) -> dict[NestedKey, torch.Tensor]:
     if not isinstance(data, TensorDictBase) or len(data.batch_size) != 1:
         raise TypeError(f"A producer yields TensorDicts with one batch axis, time; got {data!r}.")
     leaves = leaves_of(data.detach().cpu())
@@ -135,6 +136,7 @@ def _leaves(data: object) -> dict[Key, torch.Tensor]:
 
 
 def _own_rejection(arrays: dict[str, Any]) -> tuple[str, str, dict[str, Any]] | None:
+    """The source, reason and evidence against an episode with no valid step, or a non-finite value in one."""
     valid = arrays["transitions/valid"].astype(bool)
     if not valid.any():
         return "length", "no valid step", {}

@@ -20,7 +20,7 @@ from dynexplore.store.manifest import is_plain_name
 
 Checks = Check | Iterable[Check] | Mapping[str, Check] | None
 
-FIRST_BYTES = 8 << 20  # The first room for a field. It takes no memory until it is written.
+FIRST_BYTES = 8 << 20  # The size of a field's first array. It takes no memory until it is written.
 _FINITE = finite()
 
 
@@ -54,7 +54,7 @@ class EpisodeBuffer:
         self._checks = _named(checks)
         self._arrays: dict[str, NDArray[Any]] = {}  # [step, row, ...], grown by doubling.
         self._steps = np.full(context.num_envs, -1)  # -1 where no episode is in progress.
-        self._numbers = np.zeros(context.num_envs, np.int64)
+        self._episode_numbers = np.zeros(context.num_envs, np.int64)
         self._labels: dict[int, tuple[str | None, Json]] = {}
 
     @property
@@ -83,7 +83,7 @@ class EpisodeBuffer:
         ]
         self._put(rows, np.zeros(len(rows), np.int64), self._checked(rows, "states", states))
         self._labels.update({row: (ids[n] if ids else None, plain[n]) for n, row in enumerate(rows.tolist())})
-        self._steps[rows], self._numbers[rows] = 0, self.context.episodes(rows)
+        self._steps[rows], self._episode_numbers[rows] = 0, self.context.episodes(rows)
 
     def step(
         self, transitions: Mapping[str, Any], states: Mapping[str, Any] | None = None, env_ids: Any = None
@@ -103,7 +103,7 @@ class EpisodeBuffer:
         if not len(rows):
             return
         # Nearly all episodes are finite, so one call tells the context about all of those.
-        current = rows[(self._numbers[rows] == self.context.episodes(rows)) & (self._steps[rows] > 0)]
+        current = rows[(self._episode_numbers[rows] == self.context.episodes(rows)) & (self._steps[rows] > 0)]
         sound = [row for row in current.tolist() if _FINITE(self._episode(row)) is None]
         if sound:
             with self.context.check("finite", sound) as finish:
@@ -132,23 +132,27 @@ class EpisodeBuffer:
         )
 
     def _snapshot_after_checks(self, row: int, episode: Episode, *, is_finite: bool) -> Json:
-        if self._numbers[row] != self.context.episodes([row])[0]:
+        if self._episode_numbers[row] != self.context.episodes([row])[0]:
             # The row has been reset, so the context's verdicts are those of its next episode.
             return self.context.snapshot([row])[0] | {
                 "recordable": False,
                 "rejections": {"reset": {"reason": "reset before it was finished"}},
                 "sources": {},
-                "episode": int(self._numbers[row]),
+                "episode": int(self._episode_numbers[row]),
             }
-        # Users' checks never have to cope with a NaN.
-        checks = (
-            self._checks if is_finite else {"finite": _FINITE} if episode.length else {"length": _no_steps}
-        )
+        checks: dict[str, Check]
+        if is_finite:
+            checks = self._checks
+        elif episode.length:  # The user's checks are skipped, so that they never have to cope with a NaN.
+            checks = {"finite": _FINITE}
+        else:
+            checks = {"length": _no_steps}
         for name, check in checks.items():
             self._run(name, check, episode, row)
         return self.context.snapshot([row])[0]
 
     def _is_taken(self, id: str) -> bool:
+        """Whether a finished episode has this ID. Only a subclass that stores them can know."""
         return False
 
     def _checked_ids(self, ids: Sequence[str]) -> list[str]:
@@ -177,7 +181,9 @@ class EpisodeBuffer:
         rows = self.context.rows(env_ids)
         if (idle := self._steps[rows] < 0).any():
             raise RuntimeError(f"Row {rows[idle][0]} is in no episode. Call start after its reset.")
-        if (moved := self._numbers[rows] != self.context.episodes()[rows]).any() and not reset_allowed:
+        if (
+            moved := self._episode_numbers[rows] != self.context.episodes()[rows]
+        ).any() and not reset_allowed:
             raise RuntimeError(
                 f"Row {rows[moved][0]} was reset in mid-episode. Call finish, which rejects it."
             )
@@ -207,6 +213,7 @@ class EpisodeBuffer:
     def _put(
         self, rows: Rows, steps: Rows, batch: Mapping[str, NDArray[Any]], *, stepped: bool = False
     ) -> None:
+        """Write each row's values at its step. If ``stepped``, a state is the one after that step."""
         needed, envs = int(steps.max(initial=0)) + 2, self.context.num_envs
         places = steps * envs + rows
         is_one_stretch = len(rows) > 0 and bool((places[1:] - places[:-1] == 1).all())

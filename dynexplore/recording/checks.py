@@ -68,9 +68,11 @@ def finite() -> Check:
 def bounded(field: str, limit: float | None = None, *, low: Any = -math.inf, high: Any = math.inf) -> Check:
     """Rejects an episode where ``field`` first leaves ``-limit`` to ``limit``, or ``low`` to ``high``.
 
-    ``low`` and ``high`` may give a bound per channel.
+    ``low`` and ``high`` may give a bound per channel. If ``limit`` is given too, all of them hold.
     """
-    low, high = (np.asarray(bound, float) for bound in ((low, high) if limit is None else (-limit, limit)))
+    low, high = np.asarray(low, float), np.asarray(high, float)
+    if limit is not None:
+        low, high = np.maximum(low, -limit), np.minimum(high, limit)
     if not (low <= high).all() or not (np.isfinite(low) | np.isfinite(high)).any():
         raise ValueError(f"bounded({field!r}) needs a limit, or low <= high; got {low} and {high}.")
 

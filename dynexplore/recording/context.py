@@ -1,6 +1,7 @@
 """EpisodeContext: which rows of a vectorised simulator may be recorded, and the evidence."""
 
 import copy
+import dataclasses
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,7 +16,7 @@ from dynexplore._base.jsontext import Json
 from dynexplore.recording.reports import Report, Rows, selected_rows
 
 RESET = "reset"
-MAX_UNREAD = 64
+MAX_UNREAD = 64  # How many reports may wait on a GPU before they are fetched.
 
 
 class _Verdicts:
@@ -44,13 +45,12 @@ class EpisodeContext:
         self._episode = np.full(self.num_envs, -1)
         self._initialized = np.zeros(self.num_envs, bool)
         self._sources: dict[str, _Verdicts] = {}
-        self._clock = 0
+        self._clock = 0  # Counts up, to give `rejected_at` its order.
         self._unread: list[tuple[_Verdicts, Rows, Report]] = []
 
     def rows(self, env_ids: Any = None) -> Rows:
         """``env_ids`` as a checked array."""
-        if threading.current_thread() is not self._thread:
-            raise RuntimeError(f"An EpisodeContext belongs to the thread that made it, {self._thread.name}.")
+        self._check_thread()
         return selected_rows(env_ids, self.num_envs)
 
     def episodes(self, env_ids: Any = None) -> Rows:
@@ -113,7 +113,7 @@ class EpisodeContext:
         is_open = True
 
         def finish(*, accepted: Any, metadata: Any = None, reasons: Any = None) -> None:
-            self.rows(())
+            self._check_thread()
             if reports or not is_open:
                 raise RuntimeError(f"Check {source!r} takes one report, inside its block.")
             reports.append(Report.of(rows, accepted, metadata, reasons))
@@ -126,12 +126,13 @@ class EpisodeContext:
             self._publish(verdicts, rows, reports[0])
         except BaseException as error:
             failed = Report.of(rows, False, None, _describe(error))
-            self._publish(
-                verdicts, rows, Report(failed.accepted, (*reports, failed)[0].metadata, failed.reasons)
-            )
+            if reports:  # The rows are rejected whatever it said, but its evidence is kept.
+                failed = dataclasses.replace(failed, metadata=reports[0].metadata)
+            self._publish(verdicts, rows, failed)
             raise
         finally:
-            is_open = verdicts.pending[rows] = False
+            is_open = False
+            verdicts.pending[rows] = False
 
     def filter_recordable(self, env_ids: Any = None) -> torch.Tensor:
         """The recordable rows in the order asked, as an owned int64 tensor on the context's device."""
@@ -145,6 +146,10 @@ class EpisodeContext:
             self._snapshot(row, ok)
             for row, ok in zip(rows.tolist(), self._recordable(rows).tolist(), strict=True)
         ]
+
+    def _check_thread(self) -> None:
+        if threading.current_thread() is not self._thread:
+            raise RuntimeError(f"An EpisodeContext belongs to the thread that made it, {self._thread.name}.")
 
     def _snapshot(self, row: int, recordable: bool) -> Json:
         sources = self._sources.items()

@@ -11,7 +11,7 @@ from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import open_dataset
 from dynexplore.io import files
 from dynexplore.recording.buffer import Checks
-from dynexplore.recording.recorder import KEPT_PER_REASON, Bookkeeper
+from dynexplore.recording.recorder import KEPT_PER_REASON, CandidateWriter
 from dynexplore.recording.rollouts import EnvLike, Policy, Rollouts
 from dynexplore.store.manifest import MANIFEST, PROGRESS
 from dynexplore.store.verifying import load_manifest
@@ -53,15 +53,15 @@ def record(
         trajectories_per_shard: How many accepted episodes a kill can cost.
     """
     episodes, root = arguments.integer("episodes", episodes, 1), files.absolute(root)
-    patience = arguments.integer("max_rejections", max_rejections, 1)
+    max_rejections = arguments.integer("max_rejections", max_rejections, 1)
     # A policy that fails at once leaves an empty store behind. Trying again must not need resume=True.
     resume = (root / MANIFEST).exists() and (resume or _is_untouched(load_manifest(root)))
     with (
         closing(Rollouts(env, policy, checks, num_envs, seed, batched)) as rollouts,
         DynamicsShardWriter(root, rollouts.describe(), trajectories_per_shard, resume=resume) as writer,
     ):
-        books = Bookkeeper(writer, keep_rejected)
-        ledger = books.ledger
+        candidates = CandidateWriter(writer, keep_rejected)
+        ledger = candidates.ledger
         if ledger.get("seed", seed) != seed and ledger["next_candidate"]:
             raise ValueError(
                 f"{root} was recorded with seed {ledger['seed']}, not {seed}. Record apart and merge."
@@ -76,11 +76,11 @@ def record(
             delay=0.5,
         ) as bar:
             for candidate in rollouts.play(ledger["next_candidate"], episodes - ledger["accepted"]):
-                accepted = books.enter(candidate)
+                accepted = candidates.enter(candidate)
                 streak = 0 if accepted else streak + 1
                 bar.set_postfix(rejected=ledger["rejected"], refresh=False)
                 bar.update(accepted)
-                if streak >= patience:
+                if streak >= max_rejections:
                     causes = Counter(
                         (entry["source"], entry["reason"]) for entry in ledger["rejections"][-streak:]
                     )

@@ -24,8 +24,8 @@ class RecordingSummary:
     in_progress: int
 
 
-class Bookkeeper:
-    """Enters candidates so that the ledger's totals and the data agree at every commit."""
+class CandidateWriter:
+    """Writes each candidate to the store or to its ledger. The ledger's totals agree with the data at every commit."""
 
     def __init__(self, writer: DynamicsShardWriter, keep_rejected: int) -> None:
         self._writer = writer
@@ -36,7 +36,7 @@ class Bookkeeper:
         for key, value in (ledger.new_ledger() | {"next_candidate": stored, "accepted": stored}).items():
             self.ledger.setdefault(key, value)
         self._rejected = {entry["id"] for entry in self.ledger["rejections"]}
-        self._keeper = ledger.Keeper(
+        self._evidence_limit = ledger.EvidenceLimit(
             arguments.integer("keep_rejected", keep_rejected, 0), self.ledger["rejections"]
         )
 
@@ -44,7 +44,7 @@ class Bookkeeper:
         return id in self._rejected or id in self._writer
 
     def enter(self, candidate: Candidate) -> bool:
-        """Whether it was accepted."""
+        """Store or reject the candidate, and return whether it was accepted."""
         self._writer.check_open()
         number = self.ledger["next_candidate"]
         id = f"episode_{number}" if candidate.id is None else candidate.id
@@ -58,20 +58,21 @@ class Bookkeeper:
         return rejection is None
 
     def _accept(self, id: str, candidate: Candidate) -> None:
-        arrays = [
-            {bare_name(n): a for n, a in candidate.episode.items() if n.startswith(kind)} for kind in KINDS
-        ]
+        states, transitions = (
+            {bare_name(name): rows for name, rows in candidate.episode.items() if name.startswith(kind)}
+            for kind in KINDS
+        )
         self._count("accepted", 1)  # First, since adding may commit.
         try:
             self._writer.add_trajectory(
-                id, *arrays, metadata={**candidate.metadata, "provenance": candidate.snapshot}
+                id, states, transitions, metadata={**candidate.metadata, "provenance": candidate.snapshot}
             )
         finally:
             if id not in self._writer:
                 self._count("accepted", -1)
 
     def _reject(self, entry: dict[str, Any], candidate: Candidate) -> None:
-        arrays = candidate.episode if self._keeper.keeps(entry) else None
+        arrays = candidate.episode if self._evidence_limit.keeps(entry) else None
         record = {"snapshot": candidate.snapshot, "metadata": candidate.metadata}
         ledger.write_evidence(self._writer.root, entry["id"], record, arrays)
         self.ledger["rejections"].append(entry)
@@ -103,7 +104,7 @@ class EpisodeRecorder(EpisodeBuffer):
         keep_rejected: int = KEPT_PER_REASON,
     ) -> None:
         super().__init__(context, checks)
-        self.writer, self._books = writer, Bookkeeper(writer, keep_rejected)
+        self.writer, self._candidates = writer, CandidateWriter(writer, keep_rejected)
 
     def finish(self, env_ids: Any = None) -> list[bool]:
         """End the rows' episodes, and return whether each was accepted.
@@ -113,22 +114,22 @@ class EpisodeRecorder(EpisodeBuffer):
         """
         verdicts = []
         for row, candidate in self.judge(env_ids):
-            judged = self._books.ledger["next_candidate"]
+            judged = self._candidates.ledger["next_candidate"]
             try:
-                verdicts.append(self._books.enter(candidate))
+                verdicts.append(self._candidates.enter(candidate))
             finally:  # If the episode could not be stored, its row keeps it, so that finish can be tried again.
-                if self._books.ledger["next_candidate"] > judged:
+                if self._candidates.ledger["next_candidate"] > judged:
                     self.release(row)
         return verdicts
 
     def _is_taken(self, id: str) -> bool:
-        return self._books.knows(id)
+        return self._candidates.knows(id)
 
     def close(self) -> RecordingSummary:
         """Close the writer, and say how many rows were still in progress."""
         self.writer.close()
         return RecordingSummary(
-            self._books.ledger["accepted"], self._books.ledger["rejected"], self.in_progress
+            self._candidates.ledger["accepted"], self._candidates.ledger["rejected"], self.in_progress
         )
 
     def __enter__(self) -> Self:

@@ -66,14 +66,15 @@ class Report:
         reason = DEFAULT_REASON if reasons is None or isinstance(reasons, Mapping) else _reason(reasons)
         return cls(
             mask,
-            _spread("metadata", rows, shared, metadata if by_row else {}, _metadata),
-            _spread("reasons", rows, reason, reasons if isinstance(reasons, Mapping) else {}, _reason),
+            _for_each_row("metadata", rows, shared, metadata if by_row else {}, _metadata),
+            _for_each_row("reasons", rows, reason, reasons if isinstance(reasons, Mapping) else {}, _reason),
         )
 
 
-def _spread(
+def _for_each_row(
     name: str, rows: Rows, default: Any, by_row: Mapping[Any, Any], check: Callable[[Any], Any]
 ) -> NDArray[Any]:
+    """An object for each of ``rows``: its checked entry in ``by_row``, or else ``default``."""
     values = np.empty(len(rows), object)
     values.fill(default)
     places = {row: place for place, row in enumerate(rows.tolist())} if by_row else {}

@@ -29,7 +29,9 @@ _VELOCITIES = {0: ("vx", "vy", "vz", "wx", "wy", "wz"), 1: ("wx", "wy", "wz")}
 
 
 @dataclass
-class _Game:
+class _Rollout:
+    """An episode that is being played, as candidate ``number``."""
+
     number: int
     observation: Any
     random: np.random.Generator
@@ -64,12 +66,12 @@ class Rollouts:
 
     def describe(self) -> Json:
         """The dataset's metadata. It leaves the seed out, so that runs with different seeds can be merged."""
-        env, body = self._envs[0], self._envs[0].unwrapped
-        metadata: Json = {"env": env.spec.id if env.spec else type(body).__name__}
-        if isinstance(dt := getattr(body, "dt", None), int | float):
+        env, unwrapped = self._envs[0], self._envs[0].unwrapped
+        metadata: Json = {"env": env.spec.id if env.spec else type(unwrapped).__name__}
+        if isinstance(dt := getattr(unwrapped, "dt", None), int | float):
             metadata["dt"] = float(dt)
-        if _is_mujoco(body):
-            names = _mujoco_names(body.model)
+        if _is_mujoco(unwrapped):
+            names = _mujoco_names(unwrapped.model)
             if env.action_space.shape != (len(names["action"]),):
                 del names["action"]
             metadata |= {"channel_names": names, "units": {"q": "m, rad", "qd": "m/s, rad/s"}}
@@ -77,22 +79,22 @@ class Rollouts:
 
     def play(self, first: int, wanted: float) -> Iterator[Candidate]:
         """Candidates in order of starting, from number ``first`` until ``wanted`` have been accepted."""
-        games: dict[int, _Game] = {}
+        running: dict[int, _Rollout] = {}
         finished: dict[int, Candidate] = {}
-        started = due = first
-        hopeful = 0  # Episodes accepted or still playing. No more are started than are wanted.
-        while games or hopeful < wanted:
+        started = due = first  # The numbers of the next candidate to start, and of the next to yield.
+        not_rejected = 0  # Episodes accepted or still playing. No more are started than are wanted.
+        while running or not_rejected < wanted:
             for row in range(len(self._envs)):
-                if row not in games and hopeful < wanted:
-                    games[row] = self._start(row, started)
-                    started, hopeful = started + 1, hopeful + 1
-            for row, candidate in self._buffer.judge(self._step(games)):
-                number = games.pop(row).number
+                if row not in running and not_rejected < wanted:
+                    running[row] = self._start(row, started)
+                    started, not_rejected = started + 1, not_rejected + 1
+            for row, candidate in self._buffer.judge(self._step(running)):
+                number = running.pop(row).number
                 # As if one row had played them all, so that neither resuming nor num_envs shows in the store.
                 candidate.snapshot.update(env_id=0, episode=number + 1)
                 finished[number] = candidate
                 self._buffer.release(row)
-                hopeful -= first_rejection(candidate.snapshot) is not None
+                not_rejected -= first_rejection(candidate.snapshot) is not None
             while due in finished:
                 yield finished.pop(due)
                 due += 1
@@ -101,53 +103,53 @@ class Rollouts:
         for env in self._envs:
             env.close()
 
-    def _start(self, row: int, number: int) -> _Game:
+    def _start(self, row: int, number: int) -> _Rollout:
         env, seed = self._envs[row], self._seed * SEEDS_PER_RUN + number
         with self._buffer.context.reset([row]):
             observation, _ = env.reset(seed=seed)
-        # The environment has used `seed` itself, and the actions must not repeat its noise.
+        # The environment draws from `seed` itself. The actions need other numbers, or they would repeat its noise.
         random = np.random.default_rng([seed, 1])
         env.action_space.seed(int(random.integers(2**63)))
         states = _stack([self._states(env, observation)])
         self._buffer.start(states, [row], ids=[f"seed_{seed}"], metadata=[{"seed": seed}])
-        return _Game(number, observation, random)
+        return _Rollout(number, observation, random)
 
-    def _step(self, games: dict[int, _Game]) -> list[int]:
-        """Advance every game by a step, and return the rows that ended."""
+    def _step(self, running: dict[int, _Rollout]) -> list[int]:
+        """Advance every rollout by a step, and return the rows that ended."""
         transitions, states, ended = [], [], []
-        for (row, game), wish in zip(games.items(), self._actions(games), strict=True):
+        for (row, rollout), proposed in zip(running.items(), self._actions(running), strict=True):
             env = self._envs[row]
-            action = self._cast(env.action_space, wish)  # What is stored is exactly what was applied.
+            action = self._cast(env.action_space, proposed)  # What is stored is exactly what was applied.
             recorded = {"action": _copied(action, env.action_space)}
-            game.observation, reward, terminated, truncated, info = env.step(action)
+            rollout.observation, reward, terminated, truncated, info = env.step(action)
             if terminated or truncated:
-                game.observation = _final_observation(env, game.observation, info)
+                rollout.observation = _final_observation(env, rollout.observation, info)
             outcome = {
                 "reward": np.float64(reward),
                 "terminated": bool(terminated),
                 "truncated": bool(truncated),
             }
             transitions.append(recorded | outcome)
-            states.append(self._states(env, game.observation))
-            game.steps += 1
+            states.append(self._states(env, rollout.observation))
+            rollout.steps += 1
             if terminated or truncated:
                 ended.append(row)
-            elif game.steps >= MAX_EPISODE_STEPS:
+            elif rollout.steps >= MAX_EPISODE_STEPS:
                 raise RuntimeError(
-                    f"An episode has run for {game.steps:,} steps. Wrap the environment in TimeLimit."
+                    f"An episode has run for {rollout.steps:,} steps. Wrap the environment in TimeLimit."
                 )
-        self._buffer.step(_stack(transitions), _stack(states), list(games))
+        self._buffer.step(_stack(transitions), _stack(states), list(running))
         return ended
 
-    def _actions(self, games: dict[int, _Game]) -> Any:
+    def _actions(self, running: dict[int, _Rollout]) -> Any:
         if self._policy is None:
-            return [self._envs[row].action_space.sample() for row in games]
+            return [self._envs[row].action_space.sample() for row in running]
         if self._batched:
             observations, randoms = zip(
-                *((game.observation, game.random) for game in games.values()), strict=True
+                *((rollout.observation, rollout.random) for rollout in running.values()), strict=True
             )
             return as_array(self._ask(self._policy, np.stack(observations), randoms))
-        return [self._ask(self._policy, game.observation, game.random) for game in games.values()]
+        return [self._ask(self._policy, rollout.observation, rollout.random) for rollout in running.values()]
 
     def _ask(self, policy: Policy, observation: Any, random: Any) -> Any:
         return policy(observation, random) if self._takes_random else policy(observation)
@@ -169,14 +171,16 @@ class Rollouts:
         return values[()]
 
     def _states(self, env: Any, observation: Any) -> dict[str, Any]:
-        body, states = env.unwrapped, {"obs": _copied(observation, env.observation_space)}
+        unwrapped, states = env.unwrapped, {"obs": _copied(observation, env.observation_space)}
         return states | (
-            {"q": body.data.qpos.copy(), "qd": body.data.qvel.copy()} if _is_mujoco(body) else {}
+            {"q": unwrapped.data.qpos.copy(), "qd": unwrapped.data.qvel.copy()}
+            if _is_mujoco(unwrapped)
+            else {}
         )
 
 
 def _final_observation(env: Any, observation: Any, info: Mapping[str, Any]) -> Any:
-    """One that resets within ``step`` returns the next episode's first, and puts the true one in ``info``."""
+    """An episode's last observation. An environment that resets within ``step`` has put it in ``info``."""
     key = next(
         (key for key in ("final_obs", "final_observation", "terminal_observation") if key in info), None
     )
@@ -195,8 +199,8 @@ def _final_observation(env: Any, observation: Any, info: Mapping[str, Any]) -> A
     return info[key]
 
 
-def _is_mujoco(body: Any) -> bool:
-    return hasattr(getattr(body, "data", None), "qpos") and hasattr(body, "model")
+def _is_mujoco(unwrapped: Any) -> bool:
+    return hasattr(getattr(unwrapped, "data", None), "qpos") and hasattr(unwrapped, "model")
 
 
 def _mujoco_names(model: Any) -> dict[str, list[str]]:

@@ -55,7 +55,7 @@ class Contexts:
         return np.repeat(episode_chances(self.runs, self.spec.weighting) / np.maximum(counts, 1), counts)
 
     def index_of(self, row: int, step: int) -> int:
-        """ValueError, with the reason, if that step cannot be an anchor."""
+        """The number of the context anchored at ``step`` of ``row``. If there is none, a ValueError says why."""
         anchors = eligible_anchors(self.step_flags, self.spec, [row], [step])
         return self.numbering.nearest(int(anchors.positions[0]), int(anchors.steps[0]))[0]
 
@@ -70,4 +70,6 @@ class Contexts:
         return np.zeros_like(plan.slots[group].real)
 
     def arrange(self, values: Any, plan: Plan) -> Any:
-        return self.source and self.source.peek_context(plan.anchors.positions, plan.anchors.steps, self.spec)
+        if self.source is None:
+            return None
+        return self.source.peek_context(plan.anchors.positions, plan.anchors.steps, self.spec)

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore.data.staleness import read_stale
-from dynexplore.data.step_columns import find_gaps, read_column, read_excluded
+from dynexplore.data.step_columns import find_gaps, read_column
 from dynexplore.data.trajectories import TrajectorySet
-from dynexplore.sampling.plan.flags import time_gaps, with_new_ids
+from dynexplore.sampling.plan.flags import read_step_flags, time_gaps, with_new_ids
 from dynexplore.sources.flags import FLAG_KEYS, MASK_KEYS, SourceFlags, identities_from, row_shape_of
 
 
@@ -20,9 +19,11 @@ def dataset_flags(
     keys: Iterable[str] = MASK_KEYS,
     fields: Sequence[str] | None = None,
 ) -> SourceFlags:
-    """Reads only ``keys`` and the timestamps. An episode's number is its place in the whole dataset.
+    """The flags of a dataset's steps. It reads only the fields named in ``keys``, and the timestamps.
 
-    A step is stale only by ``fields``, or by any if that is None.
+    Args:
+        run: The run ID of data without ``frame_ids``. An episode's ID is then its place in the whole dataset.
+        fields: The full names of those that are used, by default all. Only they can make a step stale.
     """
     columns = {
         key: _typed(data, key, values) for key in keys if (values := read_column(data, key)) is not None
@@ -32,14 +33,11 @@ def dataset_flags(
         columns |= time_gaps(data, gaps[0], columns.get("continuity_id"))
         # EmbodiChain's contexts show a gap in time as a change of continuity_id.
         columns["continuity_id"] = with_new_ids(columns.get("continuity_id"), gaps[0], data.lengths)
-    if (excluded := read_excluded(data)) is not None:
-        columns["excluded"] = excluded
-    if (stale := read_stale(data, fields)) is not None:
-        columns["stale"] = stale
+    columns |= read_step_flags(data, breaks=(), fields=fields).columns  # The excluded and the stale steps.
     identities = np.stack([np.full(len(data), run), data.rows], axis=1)
     if "frame_ids" in columns:
         identities = identities_from(data.lengths, columns, lambda row: f"trajectory {data.ids[row]!r}")
-    return SourceFlags(data.lengths, columns, identities)
+    return SourceFlags(data.lengths, columns, identities, fields=fields)
 
 
 def _typed(data: TrajectorySet, key: str, values: NDArray[Any]) -> NDArray[Any]:

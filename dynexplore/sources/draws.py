@@ -35,7 +35,7 @@ class EligibleEpisodes:
         chance = torch.rand((2, size), dtype=torch.float64, generator=generator, device=device).numpy(
             force=True
         )
-        if rank:  # Ranks usually seed alike, and must still draw differently.
+        if rank:  # Ranks usually seed alike. So the others use these numbers and their rank as a new seed.
             chance = np.random.default_rng([rank, *chance[:, 0].view(np.uint64).tolist()]).random(
                 chance.shape
             )

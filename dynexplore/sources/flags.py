@@ -1,7 +1,7 @@
 """A source's step flags and IDs under EmbodiChain's names, and the identity of each episode."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from dynexplore.data.slots import Indices
 from dynexplore.sampling.plan.flags import StepFlags
+
+NestedKey = str | tuple[str, ...]  # A key of a TensorDict.
 
 FLAG_KEYS = ("valid", "segment_accepted")
 # Padding is -1 in these, since 0 would be a real ID or time.
@@ -22,10 +24,11 @@ ID_KEYS = (
     "published_at_monotonic_ns",
 )
 INTEGER_KEYS = ("continuity_id", "segment_id", *ID_KEYS)
+# The keys that decide which slots are real.
 MASK_KEYS = ("valid", "continuity_id", "segment_id", "segment_accepted", "generations")
 
 
-def padding_of(key: str | tuple[str, ...]) -> int:
+def padding_of(key: NestedKey) -> int:
     return -1 if isinstance(key, str) and (key in ID_KEYS or key.startswith("ods_")) else 0
 
 
@@ -43,7 +46,7 @@ class SourceFlags(StepFlags):
     """The step flags of a source's E episodes. It always has a ``valid`` column.
 
     Attributes:
-        identities: int64 ``[E, 2]``, the first two of each episode's ``frame_ids``.
+        identities: int64 ``[E, 2]``, each episode's run ID and episode ID, as in its ``frame_ids``.
     """
 
     def __init__(
@@ -52,9 +55,10 @@ class SourceFlags(StepFlags):
         columns: Mapping[str, NDArray[Any]],
         identities: Indices,
         *,
+        fields: Collection[str] | None = None,
         is_padded: bool = False,
     ) -> None:
-        super().__init__(lengths, columns)
+        super().__init__(lengths, columns, fields=fields)
         self.identities, self.is_padded = identities, is_padded
 
     @cached_property

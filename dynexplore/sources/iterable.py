@@ -64,7 +64,7 @@ class SequenceDataset(IterableDataset[TensorDict]):
         self.max_batches = None if max_batches is None else arguments.integer("max_batches", max_batches, 0)
         self.rank = OwnRank()
         # A worker cannot use a GPU's generator, so it gets one of the CPU's with the same seed.
-        self._stand_in = generator.initial_seed() if generator and generator.device.type != "cpu" else None
+        self._gpu_seed = generator.initial_seed() if generator and generator.device.type != "cpu" else None
 
     def loader(self, **options: Any) -> Loader:
         """The loader of this stream, with ``state_dict`` and ``load_state_dict``. It takes DataLoader's options.
@@ -85,9 +85,6 @@ class SequenceDataset(IterableDataset[TensorDict]):
         generator = self._workers_generator()
         return {**self.__dict__, "generator": generator and generator.get_state().numpy()}
 
-    def _workers_generator(self) -> torch.Generator | None:
-        return self.generator if self._stand_in is None else torch.Generator().manual_seed(self._stand_in)
-
     def __setstate__(self, state: dict[str, object]) -> None:
         self.__dict__.update(state)
         if state["generator"] is not None:
@@ -106,7 +103,9 @@ class SequenceDataset(IterableDataset[TensorDict]):
         """The numbers of an iteration's items, each given only once all ranks have the credit for it."""
         end, affordable = self.max_batches, 0
         for step in itertools.count(first, stride) if end is None else range(first, end, stride):
-            affordable = (affordable or self._affordable_by_all()) - 1
+            if not affordable:
+                affordable = self._affordable_by_all()
+            affordable -= 1
             yield step
 
     def draw(self, generator: torch.Generator | None) -> TensorDict:
@@ -121,6 +120,9 @@ class SequenceDataset(IterableDataset[TensorDict]):
             raise ValueError(f"A transform must return a TensorDict with the batch size {list(valid.shape)}.")
         restore_padding(result, valid)
         return result
+
+    def _workers_generator(self) -> torch.Generator | None:
+        return self.generator if self._gpu_seed is None else torch.Generator().manual_seed(self._gpu_seed)
 
     def _affordable_by_all(self) -> int:
         """How many items can be drawn before the ranks have to compare their credit again."""
@@ -152,6 +154,7 @@ class _SeededDraws:
         """The source outlives its loaders."""
 
     def get_batch(self, indices: int) -> TensorDict:
+        """What the loader passes as ``indices`` is a seed from ``_Seeds``."""
         return self.stream.draw(torch.Generator().manual_seed(indices))
 
     def settings(self) -> Json:

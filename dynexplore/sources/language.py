@@ -7,18 +7,18 @@ import numpy as np
 
 from dynexplore.data.slots import Indices
 
-KINDS = ("task", "subtask")
+TEXT_KINDS = ("task", "subtask")
 
 
 def resolve_language(language: object, batch: Any) -> dict[str, Any]:
     """Nested lists of text for each kind that has both a dictionary and an index. Padding gives None."""
     dictionaries = language if isinstance(language, Mapping) else {}
-    if not any(dictionaries.get(kind) for kind in KINDS):
+    if not any(dictionaries.get(kind) for kind in TEXT_KINDS):
         raise ValueError(
             'This source has no texts. Give it metadata={"language": {"task": {0: "lift the cube"}}}.'
         )
     texts = {}
-    for kind in KINDS:
+    for kind in TEXT_KINDS:
         if dictionaries.get(kind) and (index := batch.get(f"{kind}_index", None)) is not None:
             known = {str(number): text for number, text in dictionaries[kind].items()} | {"-1": None}
             texts[kind] = _look_up(index.masked_fill(~batch["valid"], -1).tolist(), known, kind)

@@ -30,8 +30,8 @@ class Quota:
     """``budget`` contexts for each episode of ``step_flags`` that has a valid step. Use it under ``lock``.
 
     Attributes:
-        assigned: bool ``[E]``.
-        remaining: int64 ``[E]``.
+        assigned: bool ``[E]``, the episodes that were given credit.
+        remaining: int64 ``[E]``, the credit that each has left.
     """
 
     def __init__(self, step_flags: SourceFlags, budget: int, hard_limit: int) -> None:
@@ -43,11 +43,12 @@ class Quota:
         self.lock = threading.RLock()
         self._owner: int | None = os.getpid()
         self._checked: SourceFlags | None = step_flags
-        self._open: tuple[Runs, EligibleEpisodes] | None = None
+        # The episodes of the last runs that have credit. It is kept until one of them runs out.
+        self._drawable: tuple[Runs, EligibleEpisodes] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickled copy would spend the same credit again, so it belongs to no process."""
-        return {**self.__dict__, "lock": None, "_owner": None, "_checked": None, "_open": None}
+        return {**self.__dict__, "lock": None, "_owner": None, "_checked": None, "_drawable": None}
 
     def check(self, step_flags: SourceFlags) -> None:
         """Raise unless this is the owning process and the episodes are those that were given credit."""
@@ -77,24 +78,24 @@ class Quota:
         self, runs: Runs, size: int, spec: SequenceSpecCfg, generator: torch.Generator | None, rank: int = 0
     ) -> Anchors:
         """Anchors as if drawn one by one among the episodes with credit left. Nothing is charged yet."""
-        EligibleEpisodes.of(runs, spec)
-        if self._open is None or self._open[0] is not runs:
-            self._open = runs, _open_pool(runs, self.remaining)
-        pool, left = self._open[1], self.remaining
-        if len(pool.episodes) < size and (credit := self.credit(runs)) < size:
+        EligibleEpisodes.of(runs, spec)  # Raises if no step is eligible, which is not a lack of credit.
+        if self._drawable is None or self._drawable[0] is not runs:
+            self._drawable = runs, _with_credit(runs, self.remaining)
+        eligible, left = self._drawable[1], self.remaining
+        if len(eligible.episodes) < size and (credit := self.credit(runs)) < size:
             raise DataBudgetExhaustedError(
                 f"A batch of {size:,} needs more credit than the {credit:,} that this spec can reach."
             )
         kept: list[tuple[Indices, Indices]] = []
         while True:
-            rows, numbers = pool.draw(runs, size, spec.weighting, generator, rank)
+            rows, numbers = eligible.draw(runs, size, spec.weighting, generator, rank)
             credits = left[rows]
             if credits.min() >= size or (within := _earlier_draws(rows) < credits).all():
                 break
             # Draws that overspend are dropped and drawn again. That has the same odds as drawing one at a time.
             kept.append((rows[within], numbers[within]))
             left = left - np.bincount(rows[within], minlength=len(left))
-            pool, size = _open_pool(runs, left), size - int(within.sum())
+            eligible, size = _with_credit(runs, left), size - int(within.sum())
         if kept:
             rows, numbers = (np.concatenate(parts) for parts in zip(*kept, (rows, numbers), strict=True))
         return runs.nth(rows, numbers)
@@ -107,16 +108,23 @@ class Quota:
         np.subtract.at(self.remaining, rows, 1)
         self.total_delivered += len(rows)
         if not self.remaining[rows].all():
-            self._open = None
+            self._drawable = None
 
     def renew(self, row: int, identity: tuple[int, int]) -> None:
         """A new episode has taken the row, and gets the full budget."""
         self.assigned[row], self.remaining[row], self.identities[row] = True, self.budget, identity
-        self._open = None
+        self._drawable = None
 
     def restore(self, assigned: ArrayLike, remaining: ArrayLike, total_delivered: int) -> None:
         self.assigned, self.remaining = np.array(assigned, bool), np.array(remaining, np.int64)
-        self.total_delivered, self._open = total_delivered, None
+        self.total_delivered, self._drawable = total_delivered, None
+
+    def copy(self, step_flags: SourceFlags) -> "Quota":
+        """A quota with the same credit, which can be spent without changing this one."""
+        copied = Quota(step_flags, self.budget, self.hard_limit)
+        copied.restore(self.assigned, self.remaining, self.total_delivered)
+        copied.identities = self.identities.copy()
+        return copied
 
     def snapshot(self, step_flags: SourceFlags) -> Json:
         usable = (step_flags.runs(SequenceSpecCfg()).counts > 0).tolist()
@@ -147,7 +155,7 @@ class Quota:
         }
 
 
-def _open_pool(runs: Runs, remaining: Indices) -> EligibleEpisodes:
+def _with_credit(runs: Runs, remaining: Indices) -> EligibleEpisodes:
     episodes = runs.usable[remaining[runs.usable] > 0]
     return EligibleEpisodes(episodes, np.cumsum(runs.counts[episodes]))
 

@@ -22,22 +22,23 @@ from dynexplore.sources.flags import (
     FLAG_KEYS,
     INTEGER_KEYS,
     MASK_KEYS,
+    NestedKey,
     SourceFlags,
     identities_from,
     row_shape_of,
 )
-from dynexplore.sources.source import Key, pad
+from dynexplore.sources.source import pad
 
-Leaves = Mapping[Key, torch.Tensor]
+Leaves = Mapping[NestedKey, torch.Tensor]
 
 _SAME_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32}
 
 
-def leaves_of(data: TensorDictBase) -> dict[Key, Any]:
+def leaves_of(data: TensorDictBase) -> dict[NestedKey, Any]:
     return dict(data.items(include_nested=True, leaves_only=True, is_leaf=is_leaf_nontensor))
 
 
-def dotted(key: Key) -> str:
+def dotted(key: NestedKey) -> str:
     return key if isinstance(key, str) else ".".join(key)
 
 
@@ -57,11 +58,11 @@ def check_leaves(leaves: Leaves) -> None:
         dtype, row = torch.bool if key in FLAG_KEYS else torch.int64, row_shape_of(key)
         if key not in leaves or (leaves[key].dtype, leaves[key].shape[2:]) != (dtype, row):
             raise ValueError(
-                f"{key} must be {dtype} [E, T{', 3' if row else ''}]; it is {_form(leaves.get(key))}."
+                f"{key} must be {dtype} [E, T{', 3' if row else ''}]; it is {_described(leaves.get(key))}."
             )
     actions, valid = leaves.get("actions"), leaves["valid"]
     if actions is None or not actions.is_floating_point() or actions.ndim != 3 or not actions.shape[2]:
-        raise ValueError(f"actions must be floating, [E, T, A] with A > 0; it is {_form(actions)}.")
+        raise ValueError(f"actions must be floating, [E, T, A] with A > 0; it is {_described(actions)}.")
     for key, leaf in leaves.items():
         if dotted(key).split(".")[0] in ("obs", "actions") and (
             leaf.is_floating_point() or leaf.is_complex()
@@ -69,7 +70,7 @@ def check_leaves(leaves: Leaves) -> None:
             _check_finite(key, leaf, valid)
 
 
-def _check_finite(key: Key, leaf: torch.Tensor, valid: torch.Tensor) -> None:
+def _check_finite(key: NestedKey, leaf: torch.Tensor, valid: torch.Tensor) -> None:
     stride = max(1, (1 << 22) // max(1, leaf[0].numel()))  # Bounds the scratch memory.
     for first in range(0, len(leaf) if leaf.numel() else 0, stride):
         rows = slice(first, first + stride)
@@ -83,23 +84,21 @@ def _check_finite(key: Key, leaf: torch.Tensor, valid: torch.Tensor) -> None:
             )
 
 
-def _form(leaf: torch.Tensor | None) -> str:
+def _described(leaf: torch.Tensor | None) -> str:
     return "nested" if leaf is None else f"{leaf.dtype} {list(leaf.shape)}"
 
 
-def layout_of(leaves: Leaves, run: int) -> SourceFlags:
-    """A copy of the flags, which later edits cannot reach."""
+def flags_of(leaves: Leaves, run: int) -> SourceFlags:
+    """A copy of the flags, which later edits cannot reach. ValueError if ``frame_ids`` breaks a rule."""
     episodes, steps = leaves["valid"].shape
     columns = {key: leaves[key].numpy().flatten() for key in MASK_KEYS if key in leaves}
     lengths = np.full(episodes, steps)
     if "frame_ids" in leaves:
         ids = {"frame_ids": leaves["frame_ids"].numpy().reshape(-1, 3)}
-        return SourceFlags(
-            lengths, columns, identities_from(lengths, columns | ids, "row {}".format), is_padded=True
-        )
-    return SourceFlags(
-        lengths, columns, np.stack([np.full(episodes, run), np.arange(episodes)], axis=1), is_padded=True
-    )
+        identities = identities_from(lengths, columns | ids, "row {}".format)
+    else:
+        identities = np.stack([np.full(episodes, run), np.arange(episodes)], axis=1)
+    return SourceFlags(lengths, columns, identities, is_padded=True)
 
 
 class ResidentEpisodes:
@@ -114,7 +113,7 @@ class ResidentEpisodes:
             if array.flags.c_contiguous and array.size
         }
 
-    def copy(self, rows: Indices, slots: Slots) -> dict[Key, torch.Tensor]:
+    def copy(self, rows: Indices, slots: Slots) -> dict[NestedKey, torch.Tensor]:
         rows = rows if self._places is None else self._places[rows]
         batch, starts = {}, rows * self.leaves["valid"].shape[1]
         for key, array in self._arrays.items():
@@ -132,7 +131,7 @@ class ResidentEpisodes:
         valid = self.leaves["valid"].numpy()
         hasher = hashlib.sha256(valid.tobytes())
         for key in sorted(self._arrays, key=dotted):
-            hasher.update(f"{dotted(key)} {_form(self.leaves[key])}".encode())
+            hasher.update(f"{dotted(key)} {_described(self.leaves[key])}".encode())
             for row, is_valid in zip(self._arrays[key], valid, strict=True):
                 hasher.update(files.bytes_of(np.ascontiguousarray(row[is_valid])))
         return hasher.hexdigest()
@@ -161,13 +160,11 @@ def as_trajectories(episodes: ResidentEpisodes, schema: Json, metadata: Json) ->
         for name, leaf in leaves.items()
     }
     numbers = step_flags.identities[:, 1].tolist()
+    are_distinct = len(set(numbers)) == len(numbers)
     catalog = Catalog(
         format="source",
         path=None,
-        ids=[
-            str(number)
-            for number in (numbers if len(set(numbers)) == len(step_flags) else range(len(step_flags)))
-        ],
+        ids=list(map(str, numbers if are_distinct else range(len(numbers)))),
         lengths=np.maximum(step_flags.ends, 1),
         splits=["train"] * len(step_flags),
         fields=fields,

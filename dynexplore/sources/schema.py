@@ -8,8 +8,9 @@ import torch
 
 from dynexplore._base import jsontext
 from dynexplore._base.jsontext import Json
+from dynexplore.sources.flags import NestedKey
 
-Form = tuple[tuple[int, ...], torch.dtype]  # Of one step.
+StepForm = tuple[tuple[int, ...], torch.dtype]  # The shape and dtype of one step.
 
 
 def validate_data_schema(schema: Mapping[str, Any]) -> None:
@@ -36,7 +37,7 @@ def checked_schema(schema: Mapping[str, Any]) -> Json:
     _need("action", action, isinstance(action, dict), "a mapping")
     _need("observation", observation, isinstance(observation, dict), "a mapping")
     assert action is not None
-    semantics, step_dt = action.get("semantics", action.get("representation")), action.get("step_dt")
+    semantics, step_dt = semantics_of(action), action.get("step_dt")
     _need("action.semantics", semantics, _is_text(semantics), "a nonempty string")
     is_time = type(step_dt) in (int, float) and 0 < step_dt < math.inf
     _need("action.step_dt", step_dt, is_time, "a finite positive number of seconds")
@@ -62,7 +63,12 @@ def checked_schema(schema: Mapping[str, Any]) -> Json:
     return plain
 
 
-def check_against(schema: Json, forms: Mapping[str | tuple[str, ...], Form]) -> None:
+def semantics_of(action: Json) -> Any:
+    """What a schema's ``action`` says that the actions mean. EmbodiChain has two names for it."""
+    return action.get("semantics", action.get("representation"))
+
+
+def check_against(schema: Json, forms: Mapping[NestedKey, StepForm]) -> None:
     """Refuse ``obs`` and ``actions`` whose steps do not have the schema's names and dtypes."""
     for key, (shape, dtype) in forms.items():
         top = key if isinstance(key, str) else key[0]

@@ -23,12 +23,10 @@ from dynexplore.sampling.pipeline import Pipeline
 from dynexplore.sampling.plan.runs import Anchors, Reason, Runs
 from dynexplore.sources import language
 from dynexplore.sources.draws import EligibleEpisodes
-from dynexplore.sources.flags import SourceFlags, padding_of
+from dynexplore.sources.flags import NestedKey, SourceFlags, padding_of
 from dynexplore.sources.quota import Quota
 from dynexplore.sources.schema import checked_schema
 from dynexplore.sources.spec import SequenceSpecCfg, checked_spec
-
-Key = str | tuple[str, ...]
 
 GROUP = "context"  # The name of a context's slots in a plan. All its keys share them.
 MAX_BATCH_SLOTS = 1 << 28
@@ -52,16 +50,16 @@ class BatchSource(Protocol):
 
 
 class Episodes(Protocol):
-    """A source's data at one moment: its step flags, and the payload that goes with them."""
+    """A source's data at one moment: its step flags, and the values that go with them."""
 
     @property
     def step_flags(self) -> SourceFlags: ...
 
-    def copy(self, rows: Indices, slots: Slots) -> dict[Key, torch.Tensor]:
+    def copy(self, rows: Indices, slots: Slots) -> dict[NestedKey, torch.Tensor]:
         """Every key but the masks as ``[B, slots, ...]``, padded."""
 
 
-def pad(values: NDArray[Any], slots: Slots, key: Key) -> NDArray[Any]:
+def pad(values: NDArray[Any], slots: Slots, key: NestedKey) -> NDArray[Any]:
     """Overwrite the masked slots of ``[B, slots, ...]`` with the key's padding."""
     if values.size and len(slots.masked):
         rows = values.reshape(len(values) * slots.width, -1)
@@ -72,7 +70,7 @@ def pad(values: NDArray[Any], slots: Slots, key: Key) -> NDArray[Any]:
 
 
 def context_pipeline(
-    data: TrajectorySet, fields: Mapping[Key, str], cache: Cache | None = None, nan: str = "error"
+    data: TrajectorySet, fields: Mapping[NestedKey, str], cache: Cache | None = None, nan: str = "error"
 ) -> Pipeline:
     """Gives each key's field as it is stored, padded with zeros. It serves every spec, since a plan has the offsets."""
     keys = {key: as_stored(data, name, range(1), GROUP, pad=0) for key, name in fields.items()}
@@ -218,7 +216,7 @@ class ContextSource:
         return {**snapshot, "clock_origin_monotonic_ns": self._clock_origin}
 
     def credit_in_group(self, spec: SequenceSpecCfg, batch_size: int) -> int | None:
-        """The credit that ``spec`` can reach, for the ranks to compare. None if they need not."""
+        """The credit that ``spec`` can reach, for the ranks to compare. None if there is no quota."""
         step_flags, quota = self.quota_copy()
         return None if quota is None else quota.credit(step_flags.runs(spec))
 
@@ -228,11 +226,8 @@ class ContextSource:
         if (quota := self.quota) is None:
             return step_flags, None
         quota.check(step_flags)
-        copy = Quota(step_flags, quota.budget, quota.hard_limit)
         with quota.lock:
-            copy.restore(quota.assigned, quota.remaining, quota.total_delivered)
-            copy.identities = quota.identities.copy()
-        return step_flags, copy
+            return step_flags, quota.copy(step_flags)
 
     def state_dict(self) -> Json:
         """The quota's credit as plain JSON, tied to this source's data."""
@@ -271,9 +266,8 @@ class ContextSource:
         batch = episodes.copy(anchors.positions, slots)
         if self.makes_frame_ids and "frame_ids" not in batch:
             ids = np.empty((len(slots), slots.width, 3), np.int64)
-            ids[..., 0], ids[..., 1] = episodes.step_flags.identities.take(anchors.positions, axis=0).T[
-                ..., None
-            ]
+            identities = episodes.step_flags.identities.take(anchors.positions, axis=0)
+            ids[..., 0], ids[..., 1] = identities[:, :1], identities[:, 1:]
             ids[..., 2] = slots.steps
             batch["frame_ids"] = torch.from_numpy(pad(ids, slots, "frame_ids"))
         supervised = slots.real.copy()

@@ -12,14 +12,17 @@ from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.sources.flags import run_number
-from dynexplore.sources.resident import ResidentEpisodes, as_trajectories, check_leaves, layout_of, leaves_of
+from dynexplore.sources.resident import ResidentEpisodes, as_trajectories, check_leaves, flags_of, leaves_of
 from dynexplore.sources.schema import check_against
 from dynexplore.sources.source import ContextSource
 
 
 @dataclass(frozen=True)
 class _Revision:
-    """The data as it was when last validated. ``episodes`` keeps the tensors, and so their ids, alive."""
+    """The data as it was when last validated.
+
+    ``marks`` has each tensor's ``id`` and version. ``episodes`` keeps the tensors alive, so no ``id`` is reused.
+    """
 
     marks: list[object]
     episodes: ResidentEpisodes
@@ -65,7 +68,8 @@ class TensorDataSource(ContextSource):
         with torch.inference_mode(False), torch.no_grad():  # An inference tensor would hide its edits.
             self.data = data.to_tensordict() if copy_data else data
         self._revision: _Revision | None = None
-        if not self.step_flags.ends.any():  # Later, an edit that leaves none makes the data unavailable.
+        # This is refused only now. If a later edit leaves no valid step, sampling raises DataUnavailableError.
+        if not self.step_flags.ends.any():
             raise ValueError("valid must be true somewhere; no row has a valid step.")
 
     def __repr__(self) -> str:
@@ -100,7 +104,7 @@ class TensorDataSource(ContextSource):
             check_against(
                 self._schema, {key: (tuple(leaf.shape[2:]), leaf.dtype) for key, leaf in leaves.items()}
             )
-            episodes = ResidentEpisodes(leaves, layout_of(leaves, run_number(self.source_id)))
+            episodes = ResidentEpisodes(leaves, flags_of(leaves, run_number(self.source_id)))
             revision = self._revision = _Revision(marks, episodes, self._schema, self.metadata)
         return revision
 

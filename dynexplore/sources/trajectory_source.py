@@ -30,10 +30,10 @@ from dynexplore.sampling.pipeline import Pipeline
 from dynexplore.sampling.plan.index import Plan
 from dynexplore.sampling.plan.runs import TIME_GAP, Anchors
 from dynexplore.sources.dataset_flags import dataset_flags
-from dynexplore.sources.flags import FLAG_KEYS, INTEGER_KEYS, SourceFlags, run_number
-from dynexplore.sources.language import KINDS
+from dynexplore.sources.flags import FLAG_KEYS, INTEGER_KEYS, NestedKey, SourceFlags, run_number
+from dynexplore.sources.language import TEXT_KINDS
 from dynexplore.sources.schema import check_against, checked_schema
-from dynexplore.sources.source import GROUP, ContextSource, Key, context_pipeline, pad
+from dynexplore.sources.source import GROUP, ContextSource, context_pipeline, pad
 from dynexplore.sources.spec import SequenceSpecCfg
 
 RATE_TOLERANCE = 0.025  # So that 0.033 passes for 1/30, and 24 Hz does not for 25.
@@ -41,10 +41,12 @@ RATE_TOLERANCE = 0.025  # So that 0.033 passes for 1/30, and 24 Hz does not for 
 
 @dataclass(frozen=True)
 class _DiskEpisodes:
+    """Reads ``obs`` and ``actions`` through the pipeline, and takes the flags and IDs from ``step_flags``."""
+
     step_flags: SourceFlags
     pipeline: Pipeline
 
-    def copy(self, rows: Indices, slots: Slots) -> dict[Key, torch.Tensor]:
+    def copy(self, rows: Indices, slots: Slots) -> dict[NestedKey, torch.Tensor]:
         plan = Plan(Anchors(rows, slots.anchors, runs=rows[:0]), {GROUP: slots})  # Reading needs no runs.
         batch = {key: values.cpu() for key, values in self.pipeline.run(plan).items()}
         if batch["actions"].ndim == 2:
@@ -89,14 +91,16 @@ class TrajectorySource(ContextSource):
         nan: str = "error",
     ) -> None:
         self._whole = data = open_dataset(data)
-        self._split, self._is_placed = split, rank is not None or world_size is not None
-        self.rank, self.world_size = placement(rank, world_size) if self._is_placed else (0, 1)
+        self._split, self._has_given_rank = split, rank is not None or world_size is not None
+        self.rank, self.world_size = placement(rank, world_size) if self._has_given_rank else (0, 1)
         warn_of_losses(data)
         part = data.select(split=split)
         part = part.select(part.ids[self.rank :: self.world_size])
-        fields: dict[Key, str] = {"obs": data.full_name(obs)} if isinstance(obs, str) else _nested(data, obs)
+        fields: dict[NestedKey, str] = (
+            {"obs": data.full_name(obs)} if isinstance(obs, str) else _nested_obs(data, obs)
+        )
         fields["actions"] = data.full_name(actions)
-        schema = _describe(data, fields, step_dt) if schema is None else checked_schema(schema)
+        schema = _default_schema(data, fields, step_dt) if schema is None else checked_schema(schema)
         if step_dt is not None and step_dt != schema["action"]["step_dt"]:
             raise ValueError(f"step_dt is {step_dt}, but the schema's is {schema['action']['step_dt']}.")
         super().__init__(schema, _source_id(data), data.metadata)
@@ -105,15 +109,12 @@ class TrajectorySource(ContextSource):
             self._schema, {key: (form.shape, torch_dtype(form.dtype)) for key, form in forms.items()}
         )
         _check_rate(part, schema["action"]["step_dt"])
-        if self._is_placed:
+        if self._has_given_rank:  # Unlike a lambda, a partial can be pickled for a worker.
             self.own_rank = functools.partial(int, self.rank)
-        keys = (*FLAG_KEYS, *INTEGER_KEYS)
         self._fields = tuple(fields.values())
-        step_flags = dataset_flags(
-            part, schema["action"]["step_dt"], run_number(self.source_id), keys, self._fields
-        )
+        keys, run = (*FLAG_KEYS, *INTEGER_KEYS), run_number(self.source_id)
+        step_flags = dataset_flags(part, schema["action"]["step_dt"], run, keys, self._fields)
         step_flags = self._with_texts(step_flags, part)
-        step_flags.fields = self._fields
         self._episodes = _DiskEpisodes(step_flags, context_pipeline(part, fields, cache, nan))
 
     def __repr__(self) -> str:
@@ -134,7 +135,7 @@ class TrajectorySource(ContextSource):
 
     def configure_sampling_budget(self, budget: int, hard_limit: int) -> None:
         """As for every source. In a process group, the source must have been given a rank."""
-        if not self._is_placed and placement(None, None)[1] > 1:
+        if not self._has_given_rank and placement(None, None)[1] > 1:
             raise RuntimeError(
                 "Every rank would get the whole quota. Give the source rank= and world_size= to divide the "
                 "episodes, or rank=0, world_size=1 if only this process samples."
@@ -142,7 +143,7 @@ class TrajectorySource(ContextSource):
         super().configure_sampling_budget(budget, hard_limit)
 
     def credit_in_group(self, spec: SequenceSpecCfg, batch_size: int) -> int | None:
-        """None also for a source that only this process, or only some ranks, sample from."""
+        """As for every source, but None unless all ranks of the process group share this source's episodes."""
         return (
             super().credit_in_group(spec, batch_size) if self.world_size == placement(None, None)[1] else None
         )
@@ -153,28 +154,27 @@ class TrajectorySource(ContextSource):
         return data.fingerprint_of([*self._fields, *flags])
 
     def _with_texts(self, step_flags: SourceFlags, part: TrajectorySet) -> SourceFlags:
-        """Add the texts of the trajectories and of labels to the numbered ones that the dataset stores."""
+        """The flags with ``task_index`` and ``subtask_index``. Their texts go into ``metadata["language"]``."""
         columns = dict(step_flags.columns)
         tables = stored if isinstance(stored := self.metadata.get("language"), dict) else {}
-        for kind in KINDS:
+        for kind in TEXT_KINDS:
             key, texts = f"{kind}_index", StepTexts(part, kind)
             if not texts.exist or (key in columns and kind in tables and not texts.is_labelled):
                 continue
-            if (
-                key in columns and not texts.is_labelled
-            ):  # A trajectory's text is that of its first step's number.
+            if key in columns and not texts.is_labelled:
+                # The data has numbers but no table of texts. Each first step's number gets its trajectory's text.
                 firsts = columns[key][step_flags.starts[:-1]].tolist()
                 own = texts.at(np.arange(len(part)), np.zeros(len(part), np.int64))
                 table = {number: text for number, text in zip(firsts, own, strict=True) if text}
             else:
                 columns[key], table = texts.numbered()
             tables = self.metadata["language"] = tables | {kind: table}
-        return SourceFlags(step_flags.lengths, columns, step_flags.identities)
+        return SourceFlags(step_flags.lengths, columns, step_flags.identities, fields=step_flags.fields)
 
 
-def _nested(data: TrajectorySet, obs: Sequence[str]) -> dict[Key, str]:
+def _nested_obs(data: TrajectorySet, obs: Sequence[str]) -> dict[NestedKey, str]:
     names = data.full_names(obs)
-    fields: dict[Key, str] = {("obs", bare_name(name)): name for name in names}
+    fields: dict[NestedKey, str] = {("obs", bare_name(name)): name for name in names}
     if not names or len(fields) < len(names):
         raise ValueError(
             f"obs needs at least one field, and no state and transition of one name; got {names}."
@@ -182,7 +182,7 @@ def _nested(data: TrajectorySet, obs: Sequence[str]) -> dict[Key, str]:
     return fields
 
 
-def _describe(data: TrajectorySet, fields: Mapping[Key, str], step_dt: float | None) -> Json:
+def _default_schema(data: TrajectorySet, fields: Mapping[NestedKey, str], step_dt: float | None) -> Json:
     if step_dt is None and data.dt is None:
         raise ValueError(f"{data.name} does not store its rate. Pass step_dt, the seconds per step.")
     schema: Json = {"observation": {}, "action": {"semantics": "as_recorded"}}
@@ -216,7 +216,7 @@ def _check_rate(data: TrajectorySet, step_dt: float) -> None:
 
 
 def _source_id(data: TrajectorySet) -> str:
-    """The same for every subset and every copy of a dataset, and without reading all of it."""
+    """An ID that is the same for every subset and every copy of a dataset. It reads only a few rows."""
     catalog = data.reader.catalog
     if catalog.checksum:
         return catalog.checksum

@@ -47,15 +47,21 @@ class _Manifest(dict[str, Any]):
 
 @dataclass(frozen=True)
 class _Spooled:
+    """A pending trajectory, whose rows are bytes ``start:end`` of the spool."""
+
     entry: Json
     fields: Mapping[str, Field]
     start: int
     end: int
-    ledger: tuple[Json, int] | None  # Its totals, and the number of its rejections, when this was added.
+    ledger: tuple[Json, int] | None  # The ledger and the number of its rejections, when this was added.
 
 
 class Commits:
-    """The open end of the store at ``root``, whose published manifest is ``manifest``."""
+    """Appends trajectories to the store at ``root``, whose published manifest is ``manifest``.
+
+    A trajectory is pending while it is only in the spool, sealed once it is in a shard, and committed once that
+    shard is listed in the journal or the manifest.
+    """
 
     def __init__(
         self, root: Path, manifest: Json, journal: Journal, lock: FolderLock, compression: str | None
@@ -63,21 +69,21 @@ class Commits:
         self._journal = journal
         self._root, self._lock, self._shards = root, lock, ShardWriter(compression)
         self._published = {key: value for key, value in manifest.items() if key != "shards"}
+        # Each shard's entry with its canonical text. The first `_listed` of them are committed.
         self._sealed = [(shard, jsontext.canonical(shard).encode()) for shard in manifest["shards"]]
         self._sealed_fields: Mapping[str, Field] = stored_fields(manifest)
         self._listed = len(self._sealed)
-        self._strays = {path.name for path in root.iterdir()} - {
-            shard["file"] for shard in manifest["shards"]
-        }
+        self._names = {shard["file"] for shard in manifest["shards"]}
+        self._strays = {path.name for path in root.iterdir()} - self._names
         self._pending: dict[str, _Spooled] = {}
         self._spool = tempfile.TemporaryFile(dir=root, buffering=0)  # noqa: SIM115 (ends with the writer)
         ids = (entry["id"] for shard in manifest["shards"] for entry in shard["trajectories"])
         self._committed = {id: place for place, id in enumerate(ids)}
-        self._names = {shard["file"] for shard in manifest["shards"]}
         self._pid = os.getpid()
-        self._left_at: object = None  # The store's stamps, after a close that failed.
+        self._stamps_at_failure: object = None  # Set while a close that failed can be tried again.
         self.manifest = _Manifest(jsontext.plain(self._published, "manifest"), shards=manifest["shards"])
-        self._rejections = self._live_rejections()  # The list whose start is known to be published.
+        # The caller's list of rejections at the last commit. While it is the same list, only its new end is written.
+        self._rejections = self._live_rejections()
         self.closed = False
 
     @property
@@ -130,7 +136,7 @@ class Commits:
         If the commit fails, the folder is released all the same, so that another writer can resume. What was
         pending is kept, and until another writer commits, closing again tries once more.
         """
-        if os.getpid() != self._pid or (self.closed and self._left_at is None):
+        if os.getpid() != self._pid or (self.closed and self._stamps_at_failure is None):
             return
         if self.closed:
             self._lock_again()
@@ -144,8 +150,8 @@ class Commits:
         except BaseException as error:
             if waiting := [*self._sealed_unlisted(), *self._pending]:
                 with suppress(OSError):
-                    self._left_at = self._stamps() if self._lock.is_ours() else None
-                again = " Call close() again once that is put right." if self._left_at else ""
+                    self._stamps_at_failure = self._stamps() if self._lock.is_ours() else None
+                again = " Call close() again once that is put right." if self._stamps_at_failure else ""
                 error.add_note(
                     f"Not committed: {count(len(waiting), 'trajectory')} ({some(waiting)}).{again}"
                 )
@@ -153,7 +159,7 @@ class Commits:
         finally:
             self.closed = True
             self._lock.close()
-            if self._left_at is None:
+            if self._stamps_at_failure is None:
                 self.abort()
 
     def abort(self) -> None:
@@ -161,12 +167,12 @@ class Commits:
             if not self.closed and self._journal.has_commits and self._listed == len(self._sealed):
                 with suppress(OSError, DatasetChangedError):  # The journal keeps the commits either way.
                     self._rewrite_manifest()
-            self.closed, self._pending, self._left_at = True, {}, None
+            self.closed, self._pending, self._stamps_at_failure = True, {}, None
             self._spool.close()
             self._lock.close()
 
     def drop(self) -> None:
-        """The writer is gone. One that was never closed commits."""
+        """Called when the writer is garbage collected. If it was never closed, this commits."""
         try:
             if not self.closed:
                 self.close()
@@ -176,8 +182,8 @@ class Commits:
     def _lock_again(self) -> None:
         """Take the folder again after a failed close."""
         self._lock = FolderLock(self._root)
-        left_at, self._left_at = self._left_at, None
-        if self._stamps() != left_at:
+        stamps, self._stamps_at_failure = self._stamps_at_failure, None
+        if self._stamps() != stamps:
             self.abort()
             raise DatasetChangedError(f"{self._root} has changed since this writer failed to close.")
 
@@ -204,6 +210,7 @@ class Commits:
         return {} if now == (before or None) else {PROGRESS: now, "kept": kept}
 
     def _commit_last(self, change: Json) -> None:
+        """The commit of ``close``. It is finished despite one Ctrl-C, and saves what it can on a full disk."""
         try:
             self._commit(change)
         except KeyboardInterrupt:
@@ -220,7 +227,7 @@ class Commits:
             self._rewrite_manifest()
 
     def _commit_what_fits(self) -> None:
-        """On a full disk the spool moves to memory, and the room that it took goes to shards, ever smaller."""
+        """On a full disk, move the spool to memory and fill its room with shards, halving their size if one fails."""
         if hasattr(os, "memfd_create"):
             on_disk, in_memory = self._spool, io.FileIO(os.memfd_create("spool"), "r+")
             on_disk.seek(0)
@@ -290,7 +297,7 @@ class Commits:
     def _next_path(self) -> Path:
         names = map(shard_name, itertools.count(len(self._sealed)))
         path = self._root / next(name for name in names if name not in self._names)
-        if path.name in self._strays:  # Left by a crash, or by a newer manifest: not ours to destroy.
+        if path.name in self._strays:  # A crash left it, or a newer manifest lists it. So it is kept.
             if path.exists():
                 path.rename(path.with_name(f"{path.name}.unlisted-{uuid.uuid4().hex[:8]}"))
             self._strays.remove(path.name)

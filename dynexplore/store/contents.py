@@ -104,14 +104,15 @@ def read_contents(root: Path, *, accept_edits: bool = False) -> ManifestColumns:
 
 
 def _contents(text: list[bytes], records: list[Json], accept_edits: bool) -> ManifestColumns:
-    """``text`` holds the manifest's bytes, and gives them up so that they can be freed."""
+    """``text`` is a list of the manifest's bytes. They are popped from it, so that they are freed once decoded."""
     contents, names, ids = ManifestColumns(), set[str](), set[str]()
     seals = {
         number: record["seal"] for number, record in reversed(list(enumerate(records))) if "seal" in record
     }
     checksum, size = xxhash.xxh3_128_hexdigest(text[0]), len(text[0])
     sealed_at = next((number for number, seal in seals.items() if seal["checksum"] == checksum), None)
-    is_ours = contents.is_sealed = sealed_at is not None
+    # The journal's progress applies unless another program has committed to the manifest since.
+    takes_progress = contents.is_sealed = sealed_at is not None
     if sealed_at is not None:
         _add_one_by_one(contents, text.pop().decode(), seals[sealed_at], names, ids)
     else:
@@ -123,7 +124,7 @@ def _contents(text: list[bytes], records: list[Json], accept_edits: bool) -> Man
         sealed_at = next((number for number, seal in seals.items() if _extends(manifest, size, seal)), None)
         if seals and sealed_at is None and not accept_edits:
             raise DatasetError(f"it was changed after it was written. Restore it from a copy. {ACCEPT}")
-        is_ours = sealed_at is None or _is_respelled(manifest, seals[sealed_at])
+        takes_progress = sealed_at is None or _is_respelled(manifest, seals[sealed_at])
     commits = [record for record in records[sealed_at or 0 :] if "seal" not in record]
     for record in commits:
         for shard in record["shards"]:  # Skip a shard whose name or IDs the manifest has already.
@@ -132,7 +133,7 @@ def _contents(text: list[bytes], records: list[Json], accept_edits: bool) -> Man
             ):
                 contents.add(shard, names, ids)
         contents.head["fields"] = contents.head["fields"] or record["fields"]
-        if is_ours:
+        if takes_progress:
             apply_progress(contents.head, record)
     check_head(contents.head | {"shards": contents.shards})
     contents.has_commits = bool(commits)
@@ -162,4 +163,5 @@ def _extends(manifest: Json, size: int, seal: Json) -> bool:
 
 
 def _is_respelled(manifest: Json, seal: Json) -> bool:
+    """Whether a manifest that starts like the sealed one has nothing more, so that only its spelling differs."""
     return (len(manifest["shards"]), digest(manifest.get(PROGRESS))) == (seal["shards"], seal["progress"])

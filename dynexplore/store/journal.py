@@ -30,11 +30,13 @@ class Journal:
 
     def __init__(self, root: Path, *, is_sealed: bool = False, has_commits: bool = False) -> None:
         self._root, self.is_sealed, self.has_commits = root, is_sealed, has_commits
-        self._end: int | None = None  # Of the last whole line. After a failure it has to be found again.
+        self._end: int | None = (
+            None  # Where the last whole line ends. After a failure it has to be found again.
+        )
 
     @property
     def is_overgrown(self) -> bool:
-        """Rewriting the manifest only now keeps the cost of all rewrites proportional to its final size."""
+        """Whether it is larger than the manifest. Rewriting that only then keeps the total cost linear in its size."""
         return (self._end or 0) > max(MIN_OVERGROWN_BYTES, (self._root / MANIFEST).stat().st_size)
 
     def commit(self, record: Json) -> None:
@@ -72,6 +74,7 @@ def read_journal(root: Path, *, skip_damage: bool = False) -> tuple[list[Json], 
         return [], 0
     records, end, lines = [], 0, text.splitlines(keepends=True)
     for number, line in enumerate(lines, 1):
+        # A crash leaves the last line cut short, or with zeros where its bytes never reached the disk.
         is_unfinished = not line.endswith(b"\n") and _record(line[:-1]) is None
         if line.endswith(b"\n") and (record := _record(line.rstrip())) is not None:
             records.append(record)

@@ -31,7 +31,7 @@ class LazyVerifier:
         self, contents: ManifestColumns, shards: Sequence[files.WatchedFile], fields: Mapping[str, Field]
     ) -> None:
         self._contents, self._shards, self._fields = contents, shards, fields
-        self._forms = {
+        self._layouts = {  # Each field's column, its rows per block, and its rows beyond the steps.
             name: (column, block_rows(field), extra_rows(name))
             for column, (name, field) in enumerate(fields.items())
         }
@@ -39,7 +39,8 @@ class LazyVerifier:
         self.is_sound = np.zeros((len(fields), len(contents.ids)), bool)
         self.has_sums = np.zeros(len(shards), bool)
 
-    def can_be_sound(self, shard: int) -> bool:
+    def may_be_sound(self, shard: int) -> bool:
+        """False if the shard is missing, or has no sums and fails its SHA-256."""
         if (known := self._known.get(shard)) is None:
             file, sha256 = self._shards[shard], self._contents.shards[shard]["sha256"]
             if isinstance(file, files.MissingFile):
@@ -53,13 +54,15 @@ class LazyVerifier:
         return bool(known)
 
     def widened(self, shard: int, piece: Piece) -> Piece | None:
-        """The whole blocks to read for ``check``, or None if the piece needs none."""
+        """The piece widened to whole blocks, to be read for ``check``. None if it needs no check."""
         trajectory, name, start, stop = piece
-        column, size, extra = self._forms[name]
+        column, size, extra = self._layouts[name]
         if start == stop or self.is_sound[column, trajectory]:
             return None
-        if not self.can_be_sound(shard):
-            with self._shards[shard].open():  # One that is missing or was changed says so.
+        if not self.may_be_sound(shard):
+            with self._shards[
+                shard
+            ].open():  # If the file is missing or was changed, this raises a better error.
                 raise DatasetError(f"{self._shards[shard].path} has a checksum mismatch. {ADVICE}")
         if not isinstance(sums := self._known[shard], Sums):
             self.is_sound[column, trajectory] = True
@@ -70,22 +73,21 @@ class LazyVerifier:
         return Piece(trajectory, name, first * size, min(end * size, rows))
 
     def check(self, shard: int, piece: Piece, rows: NDArray[Any]) -> None:
-        sums, (column, size, extra) = self._known[shard], self._forms[piece.field]
+        """Raise unless ``rows``, read for a ``widened`` piece, match their checksums."""
+        sums, (column, size, extra) = self._known[shard], self._layouts[piece.field]
         assert isinstance(sums, Sums)
-        array, length = (
-            self._array(shard, piece.trajectory, column),
-            self._contents.lengths[piece.trajectory] + extra,
-        )
+        array = self._array(shard, piece.trajectory, column)
+        length = self._contents.lengths[piece.trajectory] + extra
         if (block := sums.first_mismatch(array, piece.start // size, rows, size)) is not None:
-            with self._shards[shard].open():  # A file that was changed meanwhile says so.
+            with self._shards[shard].open():  # If the file was changed meanwhile, this raises a better error.
                 place = f"rows {block * size:,} to {min((block + 1) * size, length) - 1:,}"
                 raise DatasetError(f"{self._shards[shard].path} has a checksum mismatch in {place}. {ADVICE}")
-        if len(rows) == length or sums.has_seen(array, 0, length):
+        if len(rows) == length or sums.has_seen(array, 0, None):
             self.is_sound[column, piece.trajectory] = True
 
     def unseen(self, name: str, trajectories: Indices, shards: Indices, slots: Slots) -> list[Piece]:
         """What has to be read before these samples' slots can be copied unchecked."""
-        field, (_, size, extra), pieces = self._fields[name], self._forms[name], list[Piece]()
+        field, (_, size, extra), pieces = self._fields[name], self._layouts[name], list[Piece]()
         for sample, (trajectory, shard) in enumerate(
             zip(trajectories.tolist(), shards.tolist(), strict=True)
         ):
@@ -100,4 +102,5 @@ class LazyVerifier:
         return pieces
 
     def _array(self, shard: int, trajectory: int, column: int) -> int:
+        """The number of an array within its shard."""
         return (trajectory - self._contents.firsts[shard]) * len(self._fields) + column

@@ -26,7 +26,8 @@ from dynexplore.store.manifest import PROGRESS
 
 FOLDER, EVIDENCE = "rejected", "evidence.jsonl"
 MAX_REASON_CHARACTERS = 200
-MAX_KEPT = 256  # Episodes whose data is kept, over all reasons. Those that quote a number never repeat.
+# The most episodes whose data is kept. A limit per reason is not enough, since one that quotes a number is always new.
+MAX_KEPT = 256
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -69,7 +70,7 @@ class RejectionLog:
     evidence: Callable[[str], tuple[Json | None, Arrays | None]]
 
 
-class Keeper:
+class EvidenceLimit:
     """Decides which rejected episodes keep their data: the first few for each check and reason."""
 
     def __init__(self, per_reason: int, entries: list[Json]) -> None:
@@ -77,6 +78,7 @@ class Keeper:
         self._kept = Counter((entry.get("source"), entry["reason"]) for entry in entries if entry.get("kept"))
 
     def keeps(self, entry: Json) -> bool:
+        """Decide for one rejection, and note the answer in its ``entry``."""
         key = entry["source"], entry["reason"]
         entry["kept"] = keep = self._kept[key] < self._per_reason and self._kept.total() < MAX_KEPT
         if keep:
@@ -85,7 +87,7 @@ class Keeper:
 
 
 def write_evidence(root: Path, id: str, record: Json, arrays: Arrays | None) -> None:
-    """Comes before the ledger's commit. If the candidate is judged again after a crash, its last line counts."""
+    """Call it before the ledger's commit. If the candidate is judged again after a crash, its last line counts."""
     files.make_folder(root / FOLDER)
     if arrays is not None:
         with files.replacing(_data_path(root, id)) as draft, draft.open("wb") as stream:
@@ -97,14 +99,15 @@ def write_evidence(root: Path, id: str, record: Json, arrays: Arrays | None) -> 
 
 def read_evidence(root: Path, id: str) -> tuple[Json | None, Arrays | None]:
     marker = f'"id":{jsontext.canonical(id)}'.encode()
-    records = [record for record in _records(root, marker) if record.get("id") == id]
+    records = [found for found in _records(root, marker) if found.get("id") == id]
+    record = records[-1] if records else None
     if not (path := _data_path(root, id)).exists():
-        return records[-1] if records else None, None
+        return record, None
     try:
         with path.open("rb") as stream, np.load(stream, allow_pickle=False) as archive:
             if sum(member.file_size for member in archive.zip.infolist()) > MAX_READ_BYTES:
                 raise ValueError(f"it holds more than {MAX_READ_BYTES:,} bytes")
-            return records[-1] if records else None, dict(archive)
+            return record, dict(archive)
     except (ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
         raise DatasetError(f"{path}, the data of rejected episode {id!r}, cannot be read: {error}") from error
 

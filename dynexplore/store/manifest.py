@@ -82,7 +82,7 @@ def is_plain_name(name: object) -> bool:
 
 
 class Spelling:
-    """A manifest's canonical text in ``parts``, from ``shards`` that are spelled already."""
+    """A manifest's canonical text, in ``parts``. ``shards`` has each entry's text, so that none is encoded twice."""
 
     def __init__(self, head: Json, shards: Sequence[bytes]) -> None:
         self._head, self._count, self._shards = head, len(shards), b",".join(shards)
@@ -150,7 +150,10 @@ def check_head(manifest: Any) -> None:
 
 
 def check_shard(shard: Any, number: int, names: set[str], ids: set[str]) -> list[tuple[Any, ...]]:
-    """Its trajectories as a column for each of ``ENTRY_KEYS``. Its name and IDs join those that are taken."""
+    """Check a shard's entry, and return its trajectories as a column for each of ``ENTRY_KEYS``.
+
+    Its name is added to ``names`` and its IDs to ``ids``, which hold those of the shards before it.
+    """
     name = _member(shard, f"shard {number}", "file", str)
     if not is_plain_name(name) or name == ".." or "\\" in name or name in names:
         raise _malformed(f"the name of shard {number}", "a plain file name, listed once", name)

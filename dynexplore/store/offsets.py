@@ -49,7 +49,7 @@ def write_seal(
     files.write_at(stream, memoryview(seal.tobytes()), position + offsets.nbytes)
 
 
-def promised(fields: Mapping[str, Field], entries: Sequence[Json]) -> list[object]:
+def listed_arrays(fields: Mapping[str, Field], entries: Sequence[Json]) -> list[object]:
     """The arrays that the manifest says a shard has."""
     return [
         [[name, field.shape, field.dtype.str] for name, field in fields.items()],
@@ -64,7 +64,7 @@ def _seal(
     fields: Mapping[str, Field],
     entries: Sequence[Json],
 ) -> int | None:
-    """None if the arrays would overlap or leave the file."""
+    """The CRC of the listed shapes and of all bytes between the arrays. None if they overlap or leave the file."""
     descriptor = stream.fileno()
     size = os.fstat(descriptor).st_size
     longest = max(entry["length"] for entry in entries) + 1
@@ -81,7 +81,7 @@ def _seal(
     gaps = np.append(starts[order], size) - gap_starts
     if gaps.min() < 0 or gaps.max() > MAX_GAP_BYTES:
         return None
-    seal = zlib.crc32(jsontext.canonical(promised(fields, entries)).encode())
+    seal = zlib.crc32(jsontext.canonical(listed_arrays(fields, entries)).encode())
     for start, gap in zip(gap_starts[gaps > 0].tolist(), gaps[gaps > 0].tolist(), strict=True):
         seal = zlib.crc32(os.pread(descriptor, gap, start), seal)
     return seal

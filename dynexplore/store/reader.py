@@ -51,7 +51,7 @@ class StoreReader(Reader):
         self.shard_of = np.repeat(np.arange(len(self.shards)), np.diff(contents.firsts))
         self.offsets = np.full((len(contents.ids), len(self._stored)), UNCHECKED, np.int64)
         files_of_shards = [shard.file for shard in self.shards]
-        self._checks = LazyVerifier(contents, files_of_shards, with_meaning(self._stored, {}))
+        self._verifier = LazyVerifier(contents, files_of_shards, with_meaning(self._stored, {}))
         fields, problems = _labelled(self._stored, contents.head["metadata"])
         problems += [
             self._shard_loss(shard, "it is missing")
@@ -99,23 +99,20 @@ class StoreReader(Reader):
         """Each block is checked the first time that it is read."""
         for shard, group in itertools.groupby(pieces, lambda piece: int(self.shard_of[piece.trajectory])):
             stretch = list(group)
-            piece = stretch[0]
+            piece = stretch[0]  # The one that an error names.
             try:
-                widened = [self._checks.widened(shard, asked) for asked in stretch]
+                widened = [self._verifier.widened(shard, asked) for asked in stretch]
                 blocks = self._read_unchecked(
                     shard, [wide or asked for asked, wide in zip(stretch, widened, strict=True)]
                 )
                 for piece, wide in zip(stretch, widened, strict=True):
                     rows = next(blocks)
                     if wide:
-                        self._checks.check(shard, wide, rows)
-                        rows = (
-                            rows
-                            if wide == piece
-                            else rows[piece.start - wide.start : piece.stop - wide.start].copy()
-                        )
+                        self._verifier.check(shard, wide, rows)
+                        if wide != piece:
+                            rows = rows[piece.start - wide.start : piece.stop - wide.start].copy()
                     yield rows
-                next(blocks, None)
+                next(blocks, None)  # Lets the generator end, and so close its file.
             except DatasetError as error:
                 raise type(error)(
                     f"trajectory {self.catalog.ids[piece.trajectory]!r}, {piece.field}: {error}"
@@ -180,38 +177,38 @@ class StoreReader(Reader):
         if files.is_remote(self.root):
             return False
         with suppress(DatasetError):  # Damage is reported by the read that needs the data.
-            list(self.read([Piece(trajectory, field, 0, 0)]))
+            list(self.read([Piece(trajectory, field, 0, 0)]))  # An empty read finds the array's offset.
         return bool(self.offsets[trajectory, self.columns[field]] >= 0)
 
     def is_known_finite(self, trajectories: Indices, field: str) -> bool:
         """Only our writer makes sums, and it refuses a NaN."""
-        has_sums = self._checks.has_sums
+        has_sums = self._verifier.has_sums
         return bool(has_sums.all() or has_sums.take(self.shard_of.take(trajectories)).all())
 
     def release(self) -> None:
         self._mapping = None
 
     def _check_mapped(self, requests: Sequence[Request]) -> None:
-        """Read whatever would be copied unchecked. After an array's first touch this is one lookup."""
+        """Read whatever would be copied unchecked. Once an array has been checked, this is one lookup."""
         pieces = []
         for name, trajectories, slots, _ in requests:
-            if not (is_sound := self._checks.is_sound[self.columns[name]].take(trajectories)).all():
+            if not (is_sound := self._verifier.is_sound[self.columns[name]].take(trajectories)).all():
                 unsure = np.flatnonzero(~is_sound)
                 for shard in np.unique(self.shard_of[trajectories[unsure]]).tolist():
-                    if self._checks.can_be_sound(shard):
+                    if self._verifier.may_be_sound(shard):
                         self.locate(shard)
                     else:  # So that it goes to `read`, which names the place.
                         self.offsets[slice(*self.contents.firsts[shard : shard + 2])] = UNCHECKED
                 unsure = unsure[self.offsets[trajectories[unsure], self.columns[name]] >= 0]
-                pieces += self._checks.unseen(
+                pieces += self._verifier.unseen(
                     name, trajectories[unsure], self.shard_of[trajectories[unsure]], slots[unsure]
                 )
         deque(self.read(sorted(set(pieces))), maxlen=0)
 
     def _places(self, trajectories: Indices, fields: Sequence[str]) -> tuple[Indices, Indices]:
-        return self.shard_of[trajectories], self.offsets.take(trajectories, axis=0).T[
-            [self.columns[f] for f in fields]
-        ]
+        """Each trajectory's shard, and the offsets ``[field, trajectory]`` of its arrays there."""
+        columns = [self.columns[field] for field in fields]
+        return self.shard_of[trajectories], self.offsets.take(trajectories, axis=0).T[columns]
 
     def _read_hdf5(self, tree: hdf5.Tree, shard: int, piece: Piece) -> NDArray[Any]:
         entry, field = self.contents.entry(piece.trajectory), self.catalog.fields[piece.field]
@@ -240,9 +237,8 @@ def _snapshot(root: Path) -> tuple[ManifestColumns, list[hdf5.Hdf5File]]:
     listed = (contents := read_contents(root)).shards
     shards = [hdf5.Hdf5File(files.watch_if_present(root / s["file"], s["sha256"]), root) for s in listed]
     republished = files.stamp((root / MANIFEST).stat()) != before
-    if (
-        republished and read_contents(root).shards[: len(listed)] != listed
-    ):  # A writer that only appended is fine.
+    # A writer that only appended is fine.
+    if republished and read_contents(root).shards[: len(listed)] != listed:
         raise DatasetChangedError(f"{root} was replaced while it was being opened. Open it again.")
     return contents, shards
 

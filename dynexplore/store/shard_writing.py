@@ -16,21 +16,21 @@ from dynexplore.data.catalog import Field, extra_rows
 from dynexplore.io import files, hdf5
 from dynexplore.store import offsets
 from dynexplore.store.manifest import KINDS
-from dynexplore.store.sink import Sink
 from dynexplore.store.spool_reader import SpoolReader
+from dynexplore.store.unfailing_stream import UnfailingStream
 
 COMPRESSIONS = (None, "lzf", "gzip")
 ALIGNMENT = 8
 BUFFERED_BYTES = 32 << 20
-PATTERN_BYTES = 8 << 20
+MAX_TEMPLATE_BYTES = 8 << 20
 CHUNK_BYTES = 256 << 10
 CHUNK_ROWS = 256
 
 
-class _Pattern(NamedTuple):
+class _Template(NamedTuple):
     """A shard's bytes, and the place and size of each of its arrays."""
 
-    promised: list[object]
+    listed_arrays: list[object]
     content: bytes
     arrays: list[tuple[int, int]]
 
@@ -38,23 +38,24 @@ class _Pattern(NamedTuple):
 class ShardWriter:
     """Writes one store's shards.
 
-    Without compression, all that is not array data depends only on the arrays' shapes. So a small shard with
-    the shapes of the one before it, as a time limit makes them, is a copy of that one with other values.
+    Without compression, every byte that is not array data depends only on the arrays' shapes. Under a time limit,
+    a shard often has the same shapes as the one before. If it is small, it is then written as a copy of that one
+    with other values, without HDF5.
     """
 
     def __init__(self, compression: str | None) -> None:
         self._compression = compression
-        self._pattern: _Pattern | None = None
+        self._template: _Template | None = None
 
     def write(
         self, path: Path, spool: SpoolReader, fields: Mapping[str, Field], entries: Sequence[Json]
     ) -> str:
         """Create ``path`` and return its SHA-256. ``spool`` has each entry's fields, back to back."""
-        promised = offsets.promised(fields, entries)
+        listed_arrays = offsets.listed_arrays(fields, entries)
         with path.open("x+b", buffering=0) as stream:
-            if (pattern := self._pattern) and pattern.promised == promised:
-                content = memoryview(bytearray(pattern.content))
-                for offset, size in pattern.arrays:
+            if (template := self._template) and template.listed_arrays == listed_arrays:
+                content = memoryview(bytearray(template.content))
+                for offset, size in template.arrays:
                     content[offset : offset + size] = spool.take(size)
                 files.write_at(stream, content, 0)
             else:
@@ -64,11 +65,11 @@ class ShardWriter:
                     for name, field in fields.items()
                 ]
                 table = self._write_anew(stream, spool, fields, entries, sum(sizes))
-                self._pattern = None
-                if self._compression is None and (size := stream.seek(0, io.SEEK_END)) <= PATTERN_BYTES:
+                self._template = None
+                if self._compression is None and (size := stream.seek(0, io.SEEK_END)) <= MAX_TEMPLATE_BYTES:
                     files.read_into(stream, content := memoryview(bytearray(size)), 0)
                     arrays = list(zip(table.reshape(-1).tolist(), sizes, strict=True))
-                    self._pattern = _Pattern(promised, bytes(content), arrays)
+                    self._template = _Template(listed_arrays, bytes(content), arrays)
             return files.sha256(stream)
 
     def _write_anew(
@@ -80,38 +81,42 @@ class ShardWriter:
         size: int,
     ) -> NDArray[np.int64]:
         """Write it through HDF5, and return the arrays' offsets."""
-        sink = Sink(stream, buffered=min(size + size // 4 + (1 << 16), BUFFERED_BYTES))
-        with signals_deferred(), _new_file(sink) as file:
+        output = UnfailingStream(stream, buffered=min(size + size // 4 + (1 << 16), BUFFERED_BYTES))
+        with signals_deferred(), _new_file(output) as file:
             table = np.array(
-                _Copier(spool, sink, fields, self._compression).copy_all(file, entries), np.int64
+                _Copier(spool, output, fields, self._compression).copy_all(file, entries), np.int64
             )
             if self._compression is None:
                 unsealed = np.append(table, 0).astype(offsets.DTYPE)
                 position = file.create_dataset(
                     offsets.TABLE, data=unsealed, track_times=False
                 ).id.get_offset()
-        sink.finish()
+        output.finish()
         if self._compression is None:
             offsets.write_seal(stream, position, table, fields, entries)
         return table
 
 
-def _new_file(sink: Sink) -> Any:
-    """Through the low-level API, since an older h5py would put the time into the root group."""
+def _new_file(output: UnfailingStream) -> Any:
+    """An ``h5py.File``, made through the low-level API, since an older h5py would put the time into the root group."""
     access = h5p.create(h5p.FILE_ACCESS)
     access.set_libver_bounds(h5f.LIBVER_V18, h5f.LIBVER_V18)
     access.set_alignment(1, ALIGNMENT)
-    access.set_fileobj_driver(h5fd.fileobj_driver, sink)
-    return h5py.File(h5f.create(repr(sink).encode(), h5f.ACC_EXCL, _undated(h5p.FILE_CREATE), access))
+    access.set_fileobj_driver(h5fd.fileobj_driver, output)
+    return h5py.File(h5f.create(repr(output).encode(), h5f.ACC_EXCL, _undated(h5p.FILE_CREATE), access))
 
 
 class _Copier:
     """Creates arrays through the low-level API, with property lists and types made once per shard."""
 
     def __init__(
-        self, spool: SpoolReader, sink: Sink, fields: Mapping[str, Field], compression: str | None
+        self,
+        spool: SpoolReader,
+        output: UnfailingStream,
+        fields: Mapping[str, Field],
+        compression: str | None,
     ) -> None:
-        self._spool, self._sink = spool, sink
+        self._spool, self._output = spool, output
         self._fields, self._compression = fields, compression
         self._types = {name: hdf5.file_type(field.dtype) for name, field in fields.items()}
         self._spaces: dict[tuple[str, int], Any] = {}
@@ -146,16 +151,16 @@ class _Copier:
                 array.write(*hdf5.row_spaces(array, (start,), block.shape), block, self._types[name])
             return 0
         # HDF5 has set the room aside, and need not see the bytes.
-        offset = self._sink.seek(array.get_offset())
+        offset = self._output.seek(array.get_offset())
         for _, block in self._blocks(field, rows):
-            self._sink.write(files.bytes_of(block))
+            self._output.write(files.bytes_of(block))
         return offset
 
     def _blocks(self, field: Field, rows: int) -> Iterator[tuple[int, NDArray[Any]]]:
         """The spool's next array, as blocks with their first rows."""
         for start, stop in field.blocks(rows):
             yield start, self._spool.rows(stop - start, field)
-            self._sink.check()
+            self._output.check()
 
     def _chunked(self, field: Field, rows: int) -> Any:
         creation = _undated(h5p.DATASET_CREATE)

@@ -13,8 +13,13 @@ from dynexplore.store.manifest import MANIFEST
 
 INNER_STAGE = ".partial"
 LAST = (MANIFEST, "meta")  # These move last, since without them a folder is no dataset.
-MOVED = (JOURNAL, FOLDER, "data", "videos")
-MOVING = "moving"  # In the stage, once its files may have begun to move out.
+MOVED = (
+    JOURNAL,
+    FOLDER,
+    "data",
+    "videos",
+)  # With the shards, all else that a store or a LeRobot dataset has.
+MOVING = "moving"  # A marker in the stage, which says that its files may have begun to move out.
 
 
 @contextmanager
@@ -30,7 +35,7 @@ def staged(destination: Path) -> Iterator[Path]:
     files.make_folder(stage)
     lock, draft = FolderLock(stage), stage / "store"
     try:
-        _take_back(destination)
+        _remove_half_moved(destination)
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir()
         yield draft
@@ -44,7 +49,7 @@ def staged(destination: Path) -> Iterator[Path]:
             files.sync(destination.parent)
     finally:
         try:
-            _take_back(destination)
+            _remove_half_moved(destination)
             shutil.rmtree(stage, ignore_errors=True)
         finally:
             lock.close()
@@ -60,6 +65,7 @@ def _move_in(draft: Path, destination: Path) -> None:
 
 
 def _half_moved(destination: Path) -> list[Path]:
+    """What an attempt had moved into ``destination`` when it stopped short of the end."""
     if not (destination / INNER_STAGE / MOVING).exists() or any(
         (destination / name).exists() for name in LAST
     ):
@@ -67,14 +73,17 @@ def _half_moved(destination: Path) -> list[Path]:
     return [path for path in destination.iterdir() if path.match("shard-*.h5*") or path.name in MOVED]
 
 
-def _take_back(destination: Path) -> None:
+def _remove_half_moved(destination: Path) -> None:
     for path in _half_moved(destination):
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
     (destination / INNER_STAGE / MOVING).unlink(missing_ok=True)
 
 
 def _check_free(destination: Path) -> None:
-    """The root of a fresh file system has ``lost+found``."""
+    """Raise unless ``destination`` is absent or empty. Our leftovers and a new disk's ``lost+found`` do not count."""
     ours = {destination / INNER_STAGE, destination / "lost+found", *_half_moved(destination)}
     if destination.exists() and not (destination.is_dir() and ours.issuperset(destination.iterdir())):
         raise FileExistsError(f"{destination} exists and is not an empty folder. Choose another destination.")

@@ -17,7 +17,7 @@ from dynexplore._base import jsontext
 from dynexplore._base.jsontext import Json
 from dynexplore.data.catalog import Field, extra_rows
 from dynexplore.io import files
-from dynexplore.store.offsets import promised
+from dynexplore.store.offsets import listed_arrays
 from dynexplore.store.spool_reader import SpoolReader
 
 SUFFIX = ".sums"
@@ -39,7 +39,7 @@ class Sums:
     def __init__(self, sums: NDArray[np.uint64], firsts: list[int]) -> None:
         self._sums, self._firsts, self._seen = sums, firsts, np.zeros(len(sums), bool)
 
-    def has_seen(self, array: int, first: int, stop: int) -> bool:
+    def has_seen(self, array: int, first: int, stop: int | None) -> bool:
         """Whether blocks ``first:stop`` of the array have matched."""
         return bool(self._seen[self._firsts[array] : self._firsts[array + 1]][first:stop].all())
 
@@ -73,7 +73,7 @@ def write_sums(
     entries: Sequence[Json],
     spool: SpoolReader,
 ) -> None:
-    """From the rows as they were spooled. It needs no fsync, since its loss costs only time."""
+    """Write the checksums of the rows in ``spool``. The file needs no fsync, since its loss costs only time."""
     sums, forms = [], [(field, extra_rows(name), block_rows(field)) for name, field in fields.items()]
     for entry in entries:
         for field, extra, size in forms:
@@ -93,5 +93,5 @@ def _checksum(rows: NDArray[Any]) -> int:
 
 def _seal(sums: NDArray[np.uint64], sha256: str, fields: Mapping[str, Field], entries: Sequence[Json]) -> int:
     return xxhash.xxh3_64_intdigest(
-        sums.tobytes() + jsontext.canonical([sha256, promised(fields, entries)]).encode()
+        sums.tobytes() + jsontext.canonical([sha256, listed_arrays(fields, entries)]).encode()
     )

@@ -32,8 +32,8 @@ class DynamicsShardWriter:
 
     Args:
         root: The store's folder, created if need be.
-        metadata: JSON about the dataset. Views use ``dt``, ``channel_names`` and ``units``.
-        trajectories_per_shard: How many trajectories are pending before they are committed. So are 256 MiB.
+        metadata: JSON about the dataset. Readers use ``dt``, ``channel_names``, ``units``, ``kinds`` and ``roles``.
+        trajectories_per_shard: Commit once this many trajectories are pending, or once they take 256 MiB.
         resume: Add to an existing store, whose checksums, metadata and seed are verified first.
         split_seed: Assigns a split to each trajectory that is given none.
         compression: None, ``"lzf"`` or ``"gzip"``. Only uncompressed shards read at memory speed.
@@ -68,7 +68,7 @@ class DynamicsShardWriter:
         except BaseException:
             lock.close()
             raise
-        self._turn = threading.RLock()
+        self._thread_lock = threading.RLock()
         weakref.finalize(self, self._commits.drop)
 
     @property
@@ -103,7 +103,7 @@ class DynamicsShardWriter:
         Raises:
             TrajectoryError: The store cannot hold it. The writer is as it was.
         """
-        with self._turn:
+        with self._thread_lock:
             self._commits.check_open()
             try:
                 self._spool(id, states, transitions, split, metadata)
@@ -114,18 +114,18 @@ class DynamicsShardWriter:
 
     def commit(self) -> None:
         """Publish what is pending, with ``manifest["generation_progress"]``. A failure can be retried."""
-        with self._turn:
+        with self._thread_lock:
             self._commits.check_open()
             self._commits.commit()
 
     def close(self) -> None:
         """Commit, and release the folder. On a full disk it commits what fits, and can be called again."""
-        with self._turn:
+        with self._thread_lock:
             self._commits.close()
 
     def abort(self) -> None:
         """Discard what is pending, and release the folder."""
-        with self._turn:
+        with self._thread_lock:
             self._commits.abort()
 
     def check_open(self) -> None:

@@ -304,3 +304,17 @@ def test_an_engine_that_nothing_refers_to_stops_its_producer(use):
             engine.wait_for_generation(5)
     del engine
     eventually(lambda: gc.collect() >= 0 and is_gone(pid))
+
+
+def test_a_ring_that_the_container_cannot_hold_is_refused(tmp_path):
+    (tmp_path / "memory.max").write_text("100")
+
+    def in_a_small_container():
+        from dynexplore._base import machine
+
+        machine.CGROUPS = tmp_path
+        machine.memory.cache_clear()
+        return counting()
+
+    with pytest.raises(dx.ProducerError, match="this process may use 100"):
+        engine_of(in_a_small_container).start()

@@ -339,3 +339,10 @@ def test_rows_that_finish_together_each_get_their_own_steps_and_verdict(tmp_path
         assert_same(data.read(id, "q"), values[row, : steps + 1])
         assert_same(data.read(id, "u"), -values[row, 1 : steps + 1])
         assert data.metadata_of(id)["provenance"] == context.snapshot([row])[0]
+
+
+@pytest.mark.parametrize(("value", "bound"), [(-1.0, 0.0), (2.0, None), (4.0, 3.0)])
+def test_a_limit_does_not_override_a_bound_that_is_given_with_it(value, bound):
+    episode = dx.checks.Episode({"transitions/x": np.array([[1.0], [value]])}, 2)
+    rejection = dx.checks.bounded("x", 3, low=0)(episode)
+    assert (rejection and rejection.metadata["bound"]) == bound

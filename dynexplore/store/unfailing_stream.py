@@ -2,7 +2,7 @@
 
 Once a write of its own has failed, the library cannot close the file, and it crashes the process later.
 So it writes through a stream that never raises, and the failure is raised where HDF5 is not involved.
-Ctrl-C inside that stream would reach HDF5 too, so its user defers signals.
+A KeyboardInterrupt inside that stream would reach HDF5 too, so whoever uses it must defer signals.
 """
 
 import io
@@ -11,7 +11,7 @@ import os
 from dynexplore.io import files
 
 
-class Sink:
+class UnfailingStream:
     """A file for h5py. After the first failure it keeps writes in memory; ``check`` raises that failure.
 
     The first ``buffered`` bytes wait for ``finish``. Written at once, they enter the page cache as huge pages,
