@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from tensordict import TensorDict, TensorDictBase
-from torch.utils.data import IterableDataset, get_worker_info
+from torch.utils.data import BatchSampler, IterableDataset, get_worker_info
 
 from dynexplore._base import arguments, jsontext
 from dynexplore._base.jsontext import Json
@@ -167,8 +167,8 @@ class _SeededDraws:
         }
 
 
-class _Seeds(Order):
-    """A seed for each item of an epoch."""
+class _Seeds(Order, BatchSampler):
+    """A seed for each item of an epoch. As a BatchSampler, it lets the loader explain why Accelerate cannot skip."""
 
     def __init__(self, stream: SequenceDataset, seed: int) -> None:
         super().__init__()
@@ -182,7 +182,7 @@ class _Seeds(Order):
     def own_batch_size(self) -> int:
         return self._stream.batch_size or 1
 
-    def __iter__(self) -> Iterator[int]:
+    def __iter__(self) -> Iterator[int]:  # type: ignore[override]
         # torch keeps 32 bits of a seed, so hashed seeds would repeat within a long run. Counted ones do not.
         first = _mixed_seed(self.seed, self._stream.rank(), self.epoch)
         return (first + step for step in self._stream.steps(self.start))

@@ -16,6 +16,7 @@ from dynexplore._base.jsontext import Json
 from dynexplore.data.catalog import bare_name
 from dynexplore.data.slots import Indices, Slots
 from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.sampling.fetch.buffers import fill_rows
 from dynexplore.sampling.fetch.cache import Cache
 from dynexplore.sampling.keys import as_stored
 from dynexplore.sampling.loading.ranks import OwnRank
@@ -61,11 +62,7 @@ class Episodes(Protocol):
 
 def pad(values: NDArray[Any], slots: Slots, key: NestedKey) -> NDArray[Any]:
     """Overwrite the masked slots of ``[B, slots, ...]`` with the key's padding."""
-    if values.size and len(slots.masked):
-        rows = values.reshape(len(values) * slots.width, -1)
-        row = np.full(rows.shape[1], padding_of(key) if values.dtype.kind in "if" else 0, values.dtype)
-        whole = f"V{row.nbytes}"  # NumPy fills whole rows several times as fast as their channels.
-        rows.view(whole).put(slots.masked, row.view(whole))
+    fill_rows(values, slots.masked, padding_of(key) if values.dtype.kind in "if" else 0)
     return values
 
 

@@ -315,3 +315,12 @@ def test_a_nan_in_a_store_of_another_writer_is_refused(tmp_path):
     edit_manifest(tmp_path, lambda manifest: manifest["shards"][0].update(sha256=checksum))
     with pytest.raises(ValueError, match="is nan at step 2"):
         dx.DynamicsWindowDataset(tmp_path, "train", 2).get_batch([1])
+
+
+def test_windows_are_selected_by_their_scores_and_by_bools():
+    windows = dx.DynamicsWindowDataset(dx.from_episodes([{"x": np.array([3.0, 9, 1, 7, 5])}]), None, 2)
+    scores = windows.score(lambda batch: batch["transitions"]["x"][:, -1])
+    worst = windows.select(scores.nlargest(2))
+    assert [item["transitions"]["x"].tolist() for item in worst] == [[3, 9], [1, 7]]
+    assert worst.counts.tolist() == [2] and windows.counts.tolist() == [4]
+    assert [item["start"] for item in windows.select(scores.to_numpy() < 6)] == [1, 3]

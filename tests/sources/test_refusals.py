@@ -6,6 +6,7 @@ from tensordict import TensorDict
 
 import dynexplore as dx
 from tests.support.contexts import SCHEMA, episodes, source_of
+from tests.support.data import HOPPER
 
 SPEC = dx.SequenceSpecCfg(2, 3)
 
@@ -133,3 +134,12 @@ def test_a_bad_spec_is_refused(arguments):
 def test_a_mode_or_filter_needs_its_key(options, key):
     with pytest.raises(ValueError, match=f"needs {key}"):
         source_of(episodes([[1]])).sample_context(1, dx.SequenceSpecCfg(**options))
+
+
+def test_skipping_a_loaders_contexts_is_refused_with_the_way_out():
+    from accelerate import skip_first_batches
+
+    source = dx.TrajectorySource(HOPPER, obs="q", actions="action")
+    loader = dx.SequenceDataset(source, dx.SequenceSpecCfg(2, 2), batch_size=4, max_batches=5).loader()
+    with pytest.raises(TypeError, match="skip_first_batches.*load_state_dict"):
+        next(iter(skip_first_batches(loader, 2)))

@@ -1,6 +1,5 @@
 """DynamicsWindowDataset: EmbodiChain's windows of unbroken time, for dynamics models."""
 
-import copy
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
@@ -162,12 +161,6 @@ class DynamicsWindowDataset(Sampler):
             "states": Slots(start, start, anchors.steps + 1, range(steps + 1)),
         }
         return Plan(anchors, slots)
-
-    def select(self, indices: Any) -> Self:
-        """Windows of only these indices, in this order."""
-        selected = copy.copy(self)
-        selected.numbering = Chosen(self.numbering, self._checked(indices))
-        return selected
 
     @property
     def slot_offsets(self) -> Mapping[str, Offsets]:
