@@ -7,7 +7,7 @@ from typing import Any
 import nbconvert
 import papermill
 
-from dynexplore.data.decisions import file as curation_file
+from dynexplore.data.decisions.file import holds_decisions
 from dynexplore.datasets.opening import open_dataset
 from dynexplore.io import files
 
@@ -40,9 +40,9 @@ pre {{ white-space: pre-wrap; font: inherit; }}
 
 
 def _is_progress(output: dict[str, Any]) -> bool:
-    return output.get("name") == "stderr" or "application/vnd.jupyter.widget-view+json" in output.get(
-        "data", {}
-    )
+    """A progress bar is written to stderr, or else is a widget."""
+    is_widget = "application/vnd.jupyter.widget-view+json" in output.get("data", {})
+    return is_widget or output.get("name") == "stderr"
 
 
 def _check_replaceable(output: Path) -> None:
@@ -63,7 +63,7 @@ def write_report(dataset: str, output: Path, *, overwrite: bool = False) -> None
     if not overwrite:
         _check_replaceable(output)
     name = open_dataset(dataset).name
-    if not files.is_url(dataset) and curation_file.holds_decisions(Path(dataset)):
+    if not files.is_url(dataset) and holds_decisions(Path(dataset)):
         name = f"{name}, as in {Path(dataset).name}"
     try:
         notebook = papermill.execute_notebook(

@@ -1,4 +1,4 @@
-"""Every picture of the explorer, as a function that returns a matplotlib Figure.
+"""Pictures of datasets, samples and findings, as functions that return a matplotlib Figure.
 
 Each draws on a private Figure, or on the caller's axes. None touches pyplot or rcParams.
 """

@@ -2,6 +2,10 @@ from .audits import batch_audit as batch_audit
 from .audits import finding as finding
 from .cameras import contact_sheet as contact_sheet
 from .cameras import frames as frames
+from .contexts import context_batch as context_batch
+from .contexts import context_slots as context_slots
+from .contexts import masks as masks
+from .contexts import padding as padding
 from .motions import motion_index as motion_index
 from .quotas import quota as quota
 from .quotas import quota_plan as quota_plan
@@ -9,12 +13,6 @@ from .rejections import rejected_episode as rejected_episode
 from .rejections import rejection_counts as rejection_counts
 from .rejections import rejection_rate as rejection_rate
 from .samples import sample as sample
-from .sampling import context_batch as context_batch
-from .sampling import context_slots as context_slots
-from .sampling import masks as masks
-from .sampling import padding as padding
-from .sampling import window as window
-from .sampling import window_slots as window_slots
 from .signals import trajectory as trajectory
 from .splits import split_channel as split_channel
 from .splits import split_lengths as split_lengths
@@ -22,3 +20,5 @@ from .splits import split_sizes as split_sizes
 from .survey import episodes as episodes
 from .survey import paths as paths
 from .topics import messages as messages
+from .windows import window as window
+from .windows import window_slots as window_slots

@@ -62,8 +62,8 @@ def finding(
         for panel in signal_panels(read_signals(data, id, channels), 104, f"{id} ({data.split_of(id)}) · ")
     ]
     area = Area(0, max((last_step(data, id) for id, _ in places), default=0), data.dt, width, theme)
-    figure = draw_stack(panels, area, axes)
-    for ax, (_, steps) in zip(figure.axes if axes is None else axes, places, strict=True):
+    axes = draw_stack(panels, area, axes)
+    for ax, (_, steps) in zip(axes, places, strict=True):
         if steps:
             ax.axvspan(
                 steps[0] - 0.5,
@@ -72,7 +72,7 @@ def finding(
                 edgecolor=style.RED,
                 linestyle="dashed",
             )
-    return figure
+    return style.figure_of(axes[0])
 
 
 def batch_audit(
@@ -93,13 +93,12 @@ def batch_audit(
         row["fault"].where(row["fault"] != "", np.where(row["marked_real"], "real", "masked")) for row in rows
     ]
     names, grid = np.unique(np.array(kinds, str), return_inverse=True)
-    homes = [" → ".join(shorten(id, 14) for id in row["trajectory"].dropna().unique()[:2]) for row in rows]
-    labels = [f"{sample}: {home or 'unknown'}" for sample, home in zip(samples, homes, strict=True)]
-    titles = "sample and episode, with each slot's step", "slot"
-    figure = draw_batch(
-        ax, labels, grid.reshape(len(rows), -1), names, 0, titles, Area(0, 0, None, width, theme)
+    episodes = [" → ".join(shorten(id, 14) for id in row["trajectory"].dropna().unique()[:2]) for row in rows]
+    labels = [f"{sample}: {ids or 'unknown'}" for sample, ids in zip(samples, episodes, strict=True)]
+    title = "sample and episode, with each slot's step"
+    ax = draw_batch(
+        ax, labels, grid.reshape(len(rows), -1), names, title=title, xlabel="slot", theme=theme, width=width
     )
-    ax = ax or figure.axes[0]
     for y, row in enumerate(rows if len(rows[0]) <= LABELLED_SLOTS else ()):
         for x, (step, fault) in enumerate(zip(row["step"], row["fault"], strict=True)):
             if step is not pd.NA:
@@ -107,13 +106,13 @@ def batch_audit(
                 ax.text(
                     x, y + 0.05, step, ha="center", va="center", bbox=backing, **style.literal(theme, 6.5)
                 )
-    return figure
+    return style.figure_of(ax)
 
 
 def shown_samples(report: BatchAudit, around: int | None = None) -> list[int]:
+    """The page of faulty samples that holds ``around``, filled up with the batch's first samples."""
     faulty = list(dict.fromkeys(f.sample for f in report.findings if f.sample is not None))
     first = faulty.index(around) // SHOWN_SAMPLES * SHOWN_SAMPLES if around in faulty else 0
-    total = int(report.slots.index[-1][0]) + 1
-    return list(dict.fromkeys([*faulty[first : first + SHOWN_SAMPLES], *range(min(total, SHOWN_SAMPLES))]))[
-        :SHOWN_SAMPLES
-    ]
+    batch_size = int(report.slots.index[-1][0]) + 1
+    candidates = [*faulty[first : first + SHOWN_SAMPLES], *range(min(batch_size, SHOWN_SAMPLES))]
+    return list(dict.fromkeys(candidates))[:SHOWN_SAMPLES]

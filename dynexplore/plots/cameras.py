@@ -1,6 +1,7 @@
 """Camera frames."""
 
 import itertools
+import math
 from collections.abc import Sequence
 
 import matplotlib
@@ -38,9 +39,9 @@ def frames(
         figure = style.PixelFigure(320 * len(names), 280, layout="constrained")
         axes = list(figure.subplots(1, len(names), squeeze=False)[0])
     for ax, name in zip(axes, names, strict=True):
-        at = step if step >= 0 else step + data.length_of(id) + extra_rows(name)
-        [shown] = read_shown(data, id, name, [at])
-        draw_picture(ax, shown, bare_name(name), f"step {at}")
+        row = step if step >= 0 else step + data.length_of(id) + extra_rows(name)
+        [shown] = read_shown(data, id, name, [row])
+        draw_picture(ax, shown, bare_name(name), f"step {row}")
     data.reader.release()
     return style.figure_of(axes[0])
 
@@ -62,7 +63,7 @@ def contact_sheet(
     places = np.unique(
         np.linspace(0, len(data) - 1, min(len(data), arguments.integer("limit", limit, 1))).astype(int)
     )
-    lines = -(-len(places) // SHEET_COLUMNS)
+    lines = math.ceil(len(places) / SHEET_COLUMNS)
     figure = style.PixelFigure(PAPER_WIDTH, 30 + 100 * lines, layout="constrained")
     scope = f"{len(places):,} of " if len(places) < len(data) else ""
     title = f"{bare_name(name)}, {progress:.0%} through {scope}{count(len(data), 'trajectory')}"
@@ -80,21 +81,21 @@ def contact_sheet(
         except DatasetChangedError:
             raise
         except DatasetError:
-            ax.text(0.5, 0.5, "unreadable", ha="center", **style.literal(size=7.5))
+            style.say(ax, "unreadable", size=7.5)
     data.reader.release()
     return figure
 
 
 def draw_picture(ax: Axes, shown: Shown, title: str, caption: str) -> None:
     style.dress(ax, style.LIGHT, title, ", ".join(filter(None, [caption, shown.remark])))
-    ax.imshow(rgb(shown), interpolation="nearest")
+    ax.imshow(_rgb(shown), interpolation="nearest")
     ax.set(xticks=[], yticks=[])
     ax.spines[:].set_visible(False)
 
 
 def thumbnail(shown: Shown, side: int) -> Image.Image:
     """The picture, at most ``side`` pixels each way."""
-    picture = Image.fromarray(rgb(shown))
+    picture = Image.fromarray(_rgb(shown))
     picture.thumbnail((side, side))
     return picture
 
@@ -106,7 +107,7 @@ def _checked_cameras(data: TrajectorySet, fields: Sequence[str] | None) -> list[
     return names
 
 
-def rgb(shown: Shown) -> NDArray[np.uint8]:
+def _rgb(shown: Shown) -> NDArray[np.uint8]:
     if shown.pixels.ndim == 3:
         return shown.pixels
     colours = matplotlib.colormaps["viridis"].with_extremes(bad=style.RED)

@@ -1,9 +1,9 @@
 """The charts and camera frames that a finding carries."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -18,7 +18,7 @@ from dynexplore.plots.cameras import thumbnail
 from dynexplore.plots.style import Theme
 
 CHART_HEIGHT, FRAME_HEIGHT = 210, 200
-SOUND_COLOURS = (style.BLUE, style.GREY, style.GREEN)
+SOUND_COLOURS = (style.BLUE, style.GREY, style.GREEN)  # Of the series that show no fault.
 
 
 def draw_evidence(
@@ -50,10 +50,10 @@ def draw_evidence(
 def _draw_chart(ax: Axes, chart: Chart, theme: Theme) -> None:
     style.dress(ax, theme, chart.title, chart.x_label, chart.y_label)
     ax.xaxis.set_major_locator(style.whole_numbers(10))
-    if chart.ids:  # After an exclusion, a place would be taken for another trajectory's number.
+    if chart.ids:  # After an exclusion, a position would be mistaken for another trajectory's ID.
         places = np.unique(np.linspace(0, len(chart.ids) - 1, 8).round().astype(int)).tolist()
         ax.set_xticks(places, [ending(chart.ids[place], 12) for place in places], **style.literal(theme))
-    entries, sound = list[tuple[Artist, str]](), iter(SOUND_COLOURS)
+    entries, sound = style.Legend(), itertools.cycle(SOUND_COLOURS)
     for series in (own for own in chart.series if len(own.x)):
         colour, y = style.RED if series.is_faulty else next(sound), series.y
         if series.form == "ranges":

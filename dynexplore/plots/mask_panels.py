@@ -13,7 +13,8 @@ from dynexplore.analysis.signals import bucket_starts, envelope
 from dynexplore.analysis.trajectory_plan import TrajectoryPlan
 from dynexplore.plots import style
 from dynexplore.plots.slots import paint_reasons, reason_legend
-from dynexplore.plots.stack import Area, Legend, Panel
+from dynexplore.plots.stack import Area, Panel
+from dynexplore.plots.style import Legend
 from dynexplore.sampling.plan.reasons import NAMES, NOT_CHOSEN
 
 MAP_HEIGHT = 112
@@ -23,12 +24,19 @@ STRIPS = {
     "segment_id": "segment",
     "generations": "generation",
 }
+BAD_STEP_REASONS = {  # Whose colour a flag's strip has where the flag makes a step unusable.
+    "valid": "invalid_frame",
+    "continuity_id": "continuity_break",
+    "segment_id": "segment_rejected",
+    "generations": "generation_filtered",
+}
 STRIP_HEIGHT = 15
 MAP_COLUMNS = 2000
 
 
 def flags_panel(plan: TrajectoryPlan) -> Panel:
-    keys = [key for key in STRIPS if key in plan.view.step_flags.columns]
+    """A strip for each flag that the data has."""
+    keys = _flags_of(plan)
     columns = np.stack([plan.column(key).astype(np.int64) for key in keys], axis=1)
 
     def draw(ax: Axes, area: Area) -> Legend:
@@ -50,15 +58,15 @@ def flags_panel(plan: TrajectoryPlan) -> Panel:
 
 
 def has_flags(plan: TrajectoryPlan) -> bool:
-    """Whether some flag says anything of this trajectory."""
-    keys = [key for key in STRIPS if key in plan.view.step_flags.columns]
-    return any((plan.column(key) != (1 if key == "valid" else 0)).any() for key in keys)
+    """Whether any flag differs from its usual value in this trajectory."""
+    return any((plan.column(key) != (1 if key == "valid" else 0)).any() for key in _flags_of(plan))
 
 
 def map_panel(plan: TrajectoryPlan, key: str) -> Panel:
     """A column of the key's slots for every step as the anchor."""
     offsets = plan.view.slot_offsets[key]
     inside = plan.anchors < plan.length
+    # How many slots are masked at each step. A step that cannot be an anchor counts as worse than any that can.
     masked = np.full(plan.length, len(offsets) + 1)
     masked[plan.refusals(np.arange(plan.length)) == NOT_CHOSEN] = -1  # Pale, so that the chosen stand out.
     masked[plan.anchors[inside]] = plan.masked_counts(key)[inside]
@@ -69,10 +77,8 @@ def map_panel(plan: TrajectoryPlan, key: str) -> Panel:
         Gives the reasons, and which of the columns are of steps that cannot be an anchor.
         """
         shown = masked[first : last + 1]
-        worst = np.maximum.reduceat(
-            shown * len(shown) + np.arange(len(shown)), bucket_starts(len(shown), pixels)
-        ) % len(shown)
-        steps = worst + first
+        ranks = shown * len(shown) + np.arange(len(shown))  # A maximum of these also tells its own step.
+        steps = first + np.maximum.reduceat(ranks, bucket_starts(len(shown), pixels)) % len(shown)
         is_refused = masked[steps] > len(offsets)
         is_anchor = ~is_refused & (masked[steps] >= 0)
         grid = np.repeat(plan.refusals(steps)[:, None], len(offsets), axis=1)
@@ -93,6 +99,7 @@ def map_panel(plan: TrajectoryPlan, key: str) -> Panel:
         extent = area.first - 0.5, min(area.last + 1, plan.length) - 0.5, -0.5, len(offsets) - 0.5
         paint_reasons(ax, grid.T, NAMES, extent, (area.pixels, MAP_HEIGHT), area.theme, solid=is_refused)
         anchor = offsets.index(0) if 0 in offsets else 0
+        # The first and the last slot get a tick unless it would touch the anchor's.
         ends = [end for end in (0, len(offsets) - 1) if abs(end - anchor) * MAP_HEIGHT > 11 * len(offsets)]
         ax.set_yticks([anchor, *ends])
         ax.set_ylim(extent[2:])
@@ -100,9 +107,9 @@ def map_panel(plan: TrajectoryPlan, key: str) -> Panel:
         return reason_legend(NAMES[np.unique(grid)])
 
     whole, is_refused = columns(0, plan.length - 1, MAP_COLUMNS)
-    title = f"{ending(key, 14 if is_refused.any() else 24)} at each anchor" + (
-        f"  (solid: no {plan.noun})" if is_refused.any() else ""
-    )
+    title = f"{ending(key, 24)} at each anchor"
+    if is_refused.any():
+        title = f"{ending(key, 14)} at each anchor  (solid: no {plan.noun})"
     return Panel(title, MAP_HEIGHT, draw, "offset", reasons=NAMES[np.unique(whole)].tolist())
 
 
@@ -119,6 +126,10 @@ def weights_panel(plan: TrajectoryPlan) -> Panel:
     return _counts_panel(
         "times per epoch that each step is the anchor", "times", {"weight": plan.as_anchor()}
     )
+
+
+def _flags_of(plan: TrajectoryPlan) -> list[str]:
+    return [key for key in STRIPS if key in plan.view.step_flags.columns]
 
 
 def _counts_panel(title: str, unit: str, counts: dict[str, NDArray[Any]]) -> Panel:
@@ -145,10 +156,7 @@ def _draw_strip(ax: Axes, area: Area, level: int, key: str, values: NDArray[Any]
     shade = np.array([to_rgb(area.theme.rule), to_rgb(area.theme.shade)])[np.cumsum(changes)[starts] % 2]
     if key == "valid":
         shade[:] = to_rgb(area.theme.rule)
-    reason = {"valid": "invalid_frame", "continuity_id": "continuity_break", "segment_id": "segment_rejected"}
-    shade[np.logical_or.reduceat(bad, starts)] = to_rgb(
-        style.REASON_LOOKS[reason.get(key, "generation_filtered")].colour
-    )
+    shade[np.logical_or.reduceat(bad, starts)] = to_rgb(style.REASON_LOOKS[BAD_STEP_REASONS[key]].colour)
     left, right = area.first - 0.5, area.first + len(values) - 0.5
     ax.imshow(
         shade[None], extent=(left, right, level + 0.92, level + 0.08), aspect="auto", interpolation="nearest"
@@ -160,8 +168,10 @@ def _draw_strip(ax: Axes, area: Area, level: int, key: str, values: NDArray[Any]
     ax.vlines(left + edges, level + 0.08, level + 0.92, color=area.theme.ink, linewidth=0.6)
     opens = np.append(0, opens)
     sizes = np.diff(opens, append=len(values))
-    for start, size in zip(*(a[sizes * area.pixels > 16 * len(values)] for a in (opens, sizes)), strict=True):
-        rejected = bad[start] and values[start] >= 0 and size * area.pixels > 70 * len(values)
+    pixels_per_step = area.pixels / len(values)
+    has_room = sizes * pixels_per_step > 16
+    for start, size in zip(opens[has_room], sizes[has_room], strict=True):
+        rejected = bad[start] and values[start] >= 0 and size * pixels_per_step > 70
         label = f"{values[start]} rejected" if rejected else str(values[start])
         ax.text(
             left + start + size / 2,

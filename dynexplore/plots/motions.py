@@ -9,7 +9,7 @@ from dynexplore._base.wording import shorten, some
 from dynexplore.analysis.motions import motion_index_table
 from dynexplore.motions.index import MotionIndex
 from dynexplore.plots import style
-from dynexplore.plots.stack import Legend
+from dynexplore.plots.style import Legend
 
 
 def motion_index(index: MotionIndex, saved: Any = None, *, ax: Axes | None = None) -> Figure:
@@ -34,7 +34,7 @@ def motion_index(index: MotionIndex, saved: Any = None, *, ax: Axes | None = Non
     ax.set_ylim(len(table) - 0.5, -0.5)
     ax.xaxis.set_major_locator(style.whole_numbers(10))
     if saved is not None:
-        style.legend(ax, entries, style.LIGHT, loc="center left", bbox_to_anchor=(1.005, 0.5))
+        style.legend_beside(ax, entries)
     return style.figure_of(ax)
 
 

@@ -1,5 +1,7 @@
 """A quota's accounts, and a what-if run."""
 
+import math
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -9,10 +11,11 @@ from matplotlib.figure import Figure
 from dynexplore._base.wording import shorten
 from dynexplore.analysis.quotas import QuotaPlan
 from dynexplore.plots import style
-from dynexplore.plots.stack import NARROW, Legend
-from dynexplore.plots.style import LIGHT, Theme
+from dynexplore.plots.stack import NARROW
+from dynexplore.plots.style import LIGHT, Legend, Theme
 
 MAX_BARS = 400
+NAME_PIXELS = 17  # Between the names of two episodes, at least.
 
 
 def quota(
@@ -23,14 +26,14 @@ def quota(
     With more than 400 episodes, each bar is the mean of neighbouring episodes.
     """
     ax = style.axes_or_new(ax, 760, 240, theme)
-    group = -(-len(table) // MAX_BARS)
-    style.dress(ax, theme, title, "episode" if group <= 1 else f"episode (means of {group})", "contexts")
+    group = max(1, math.ceil(len(table) / MAX_BARS))
+    style.dress(ax, theme, title, "episode" if group == 1 else f"episode (means of {group})", "contexts")
     parts = table[["delivered", "expected"]].astype(float)
     parts["remaining"] = table["remaining"] * table["reachable"].astype(float)
     parts["stranded"] = table["remaining"] - parts["remaining"]
-    means = parts.groupby(np.arange(len(table)) // max(group, 1)).mean()
-    means = means.reindex(range(int(means.index.max()) + 1 if len(means) else 1), fill_value=0)
-    edges = np.arange(len(means) + 1) * max(group, 1) - 0.5
+    means = parts.groupby(np.arange(len(table)) // group).mean()
+    means = means.reindex(range(max(1, len(means))), fill_value=0)  # No episodes give one empty bar.
+    edges = np.arange(len(means) + 1) * group - 0.5
     looks = [
         ("delivered", "delivered", style.BLUE, None),
         ("remaining", "remaining", to_rgba(style.SKY, 0.35), None),
@@ -51,7 +54,7 @@ def quota(
     )
     ax.set(xlim=(edges[0], edges[-1]), ylim=(0, max(1, base.max()) * 1.03))
     width = ax.figure.bbox.width
-    named = range(0, len(table), max(1, -(-len(table) * 17 // int(width - 90))))
+    named = range(0, len(table), max(1, math.ceil(len(table) * NAME_PIXELS / (width - 90))))
     names = [shorten(table["id"].iloc[place], 12) for place in named]
     ax.set_xticks(
         named, names, rotation=0 if max(map(len, names), default=0) <= 2 else 90, **style.literal(theme, 7.5)
@@ -61,7 +64,7 @@ def quota(
         ax.set_ylim(top=ax.get_ylim()[1] * 1.4)  # Room for the legend.
         style.legend(ax, entries, theme, loc="upper left", ncols=2, borderaxespad=0)
     else:
-        style.legend(ax, entries, theme, loc="center left", bbox_to_anchor=(1.005, 0.5))
+        style.legend_beside(ax, entries, theme)
     return style.figure_of(ax)
 
 

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from dynexplore._base.wording import shorten
+from dynexplore._base.wording import rounded, shorten
 from dynexplore.analysis import rejections as analysis
 from dynexplore.analysis.signals import FieldChoice, choose_channels, read_signals
 from dynexplore.plots import style
@@ -49,9 +48,7 @@ def rejection_rate(subject: Any, *, ax: Axes | None = None, theme: Theme = LIGHT
         ax.stairs(rate.to_numpy(), edges, fill=True, color=style.RED, alpha=0.6)
         ax.set_xlim(edges[0], edges[-1])
     else:
-        ax.text(
-            0.5, 0.5, "the ledger gives no order", ha="center", transform=ax.transAxes, **style.literal(theme)
-        )
+        style.say(ax, "the ledger gives no order", theme)
     ax.set_ylim(0, 1)
     ax.xaxis.set_major_locator(style.whole_numbers(6))
     ax.yaxis.set_major_formatter(PercentFormatter(1))
@@ -81,39 +78,39 @@ def rejected_episode(
             chosen = (culprit.channel, *chosen[:-1])
         others = {name: numbers for name, numbers in list(channels.items())[:3] if name != culprit.field}
         channels = {culprit.field: chosen} | others
-    panels = signal_panels(read_signals(data, id, channels), 96, f"{id} · ")
+    signals = read_signals(data, id, channels)
+    panels = signal_panels(signals, 96, f"{id} · ")
     last = max(last_step(data, id), int(entry.get("step", 0)))
-    figure = draw_stack(panels, Area(0, last, data.dt, width, theme), axes)
-    drawn = figure.axes if axes is None else np.ravel(np.array(axes, object)).tolist()
+    drawn = draw_stack(panels, Area(0, last, data.dt, width, theme), axes)
     blamed = ""
     if culprit and culprit.channel is not None and culprit.channel in channels.get(culprit.field, ()):
-        ax = drawn[list(channels).index(culprit.field)]
-        on_show = channels[culprit.field]
-        for channel, line in zip(on_show, ax.lines, strict=False):
-            line.set(
-                linewidth=2 if channel == culprit.channel else 1,
-                alpha=1 if channel == culprit.channel else 0.35,
-            )
+        ax = drawn[[signal.name for signal in signals].index(culprit.field)]
+        for channel, line in zip(channels[culprit.field], ax.lines, strict=False):
+            is_blamed = channel == culprit.channel
+            line.set(linewidth=2 if is_blamed else 1, alpha=1 if is_blamed else 0.35)
         blamed = f"\n{shorten(data.fields[culprit.field].label(culprit.channel), 20)}"
         if culprit.bound is not None:
             ax.axhline(culprit.bound, color=theme.ink, linewidth=0.9, linestyle="dotted", gid="bound")
             ax.margins(y=0.1)
-            blamed += f" passes {culprit.bound:.4g}"
+            blamed += f" passes {rounded(culprit.bound, 4)}"
     if "step" in entry:
-        for ax in drawn:
-            ax.axvline(
-                entry["step"], color=style.RED, linewidth=1.4, linestyle="dashed", gid="offending step"
-            )
-        side, shift = ("right", -4) if entry["step"] > last / 2 else ("left", 4)
-        drawn[0].annotate(
-            f"rejected at step {entry['step']}{blamed}",
-            (entry["step"], 0.97),
-            (shift, 0),
-            xycoords=drawn[0].get_xaxis_transform(),
-            textcoords="offset points",
-            ha=side,
-            va="top",
-            bbox={"facecolor": theme.paper, "edgecolor": style.RED, "linewidth": 0.6, "pad": 1.5},
-            **style.literal(theme, 7.5),
-        )
-    return figure
+        _mark_step(drawn, entry["step"], last, f"rejected at step {entry['step']}{blamed}", theme)
+    return style.figure_of(drawn[0])
+
+
+def _mark_step(axes: Sequence[Axes], step: int, last: int, words: str, theme: Theme) -> None:
+    """A line through all panels, with the words on the side that has more room."""
+    for ax in axes:
+        ax.axvline(step, color=style.RED, linewidth=1.4, linestyle="dashed", gid="offending step")
+    side, shift = ("right", -4) if step > last / 2 else ("left", 4)
+    axes[0].annotate(
+        words,
+        (step, 0.97),
+        (shift, 0),
+        xycoords=axes[0].get_xaxis_transform(),
+        textcoords="offset points",
+        ha=side,
+        va="top",
+        bbox={"facecolor": theme.paper, "edgecolor": style.RED, "linewidth": 0.6, "pad": 1.5},
+        **style.literal(theme, 7.5),
+    )

@@ -1,5 +1,6 @@
 """One sample: the slots of every key, its pictures, and its numbers at each stage."""
 
+import math
 import textwrap
 from collections.abc import Mapping
 
@@ -13,7 +14,8 @@ from dynexplore.analysis.pictures import as_shown
 from dynexplore.plots import style
 from dynexplore.plots.cameras import draw_picture
 from dynexplore.plots.slots import draw_boxes, reason_legend
-from dynexplore.plots.stack import PAPER_WIDTH, Legend
+from dynexplore.plots.stack import PAPER_WIDTH
+from dynexplore.plots.style import Legend
 from dynexplore.sampling.plan.reasons import SlotRow, slot_rows
 from dynexplore.sampling.sampler import Sampler
 
@@ -31,7 +33,7 @@ def sample(samples: Sampler, index: int) -> Figure:
     anchors, rows = samples.plan([index]).anchors, slot_rows(samples, index)
     id, contents = samples.trajectories.ids[anchors.positions[0]], read_contents(samples, index)
     pictures = [(camera, slot) for camera in contents.pictures for slot in range(len(camera.delivered))]
-    lines = -(-min(len(pictures), MAX_PICTURES) // PER_ROW)
+    lines = math.ceil(min(len(pictures), MAX_PICTURES) / PER_ROW)
     keys = sorted(contents.numbers, key=lambda numbers: -len(rows[numbers.group].offsets))[:MAX_KEYS]
     heights = [80 + 24 * len(rows), *[150] * lines, *[170] * len(keys)]
     figure = style.PixelFigure(PAPER_WIDTH, sum(heights), layout="constrained")
@@ -69,7 +71,8 @@ def _draw_slots(ax: Axes, rows: Mapping[str, SlotRow], title: str) -> None:
         )
     ax.set_yticks(np.arange(len(rows)) + 0.5, [shorten(key, 30) for key in rows], **style.literal())
     ax.set_ylim(len(rows), 0)
-    _legend_beside(ax, reason_legend(reason for row in rows.values() for reason in row.reasons))
+    entries = reason_legend(reason for row in rows.values() for reason in row.reasons)
+    style.legend_beside(ax, entries, labelspacing=0.3)
 
 
 def _draw_picture(ax: Axes, camera: Pictures, slot: int, row: SlotRow) -> None:
@@ -87,7 +90,7 @@ def _draw_stages(part: SubFigure, numbers: Numbers, row: SlotRow) -> None:
         style.dress(ax, style.LIGHT, title, "offset" if all(row.real) else "offset (grey: padding)")
         entries = _draw_channels(ax, stage, row)
         if following is None or following.labels != stage.labels:
-            _legend_beside(ax, entries)
+            style.legend_beside(ax, entries, labelspacing=0.3)
 
 
 def _draw_channels(ax: Axes, stage: Stage, row: SlotRow) -> Legend:
@@ -108,7 +111,3 @@ def _draw_channels(ax: Axes, stage: Stage, row: SlotRow) -> Legend:
     ax.set_xlim(offsets[0] - 0.5, offsets[-1] + 0.5)
     ax.xaxis.set_major_locator(style.whole_numbers())
     return entries
-
-
-def _legend_beside(ax: Axes, entries: Legend) -> None:
-    style.legend(ax, entries, style.LIGHT, loc="center left", bbox_to_anchor=(1.005, 0.5), labelspacing=0.3)

@@ -14,13 +14,13 @@ from dynexplore.data.catalog import extra_rows
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.plots import style
-from dynexplore.plots.stack import Area, Legend, Panel, draw_stack
+from dynexplore.plots.stack import Area, Panel, draw_stack
+from dynexplore.plots.style import Legend
 
 PANEL_HEIGHT = 116
-LINE_PIXELS = 13  # Of a legend.
+LINE_PIXELS = 13  # The height of a line in a legend.
 MARKED_POINTS = 60  # With so few steps on show, each gets a dot.
 CHUNK_PIXELS = 8  # Narrower chunks are drawn as one line.
-HUGE = 1e150  # matplotlib's arithmetic on axis limits overflows near the end of float64.
 
 
 def trajectory(
@@ -50,7 +50,8 @@ def trajectory(
     signals = overlaid_signals(data, id, channels, pairs, None if versus is None else Versus(versus))
     signals = [dataclasses.replace(signal, worst=worst) for signal in signals]
     panels = signal_panels(signals, prefix=f"{id} · ")
-    return draw_stack(panels, Area(*(steps or (0, last_step(data, id))), data.dt), axes)
+    first, last = steps or (0, last_step(data, id))
+    return style.figure_of(draw_stack(panels, Area(first, last, data.dt), axes)[0])
 
 
 def last_step(data: TrajectorySet, id: str) -> int:
@@ -59,6 +60,7 @@ def last_step(data: TrajectorySet, id: str) -> int:
 
 
 def signal_panels(signals: Sequence[Signal], height: int = PANEL_HEIGHT, prefix: str = "") -> list[Panel]:
+    """A panel for each signal. ``prefix`` goes before the title of the first."""
     return [_panel(signal, height, "" if number else prefix) for number, signal in enumerate(signals)]
 
 
@@ -89,7 +91,7 @@ def _panel(signal: Signal, height: int, prefix: str) -> Panel:
             look = {"color": colour, "linestyle": dash, "linewidth": 1, "marker": marker, "markersize": 2.5}
             if signal.is_sparse and not marker:
                 look |= {"marker": "o", "markevery": _is_alone(values[:, number])}
-            line = Line2D(rows + area.first, values[:, number].clip(-HUGE, HUGE), **look)  # type: ignore[arg-type]
+            line = Line2D(rows + area.first, style.drawable(values[:, number]), **look)  # type: ignore[arg-type]
             entries.append((ax.add_line(line), label))  # Several times as fast as ax.plot.
         ax.autoscale_view()
         if signal.against:
@@ -123,7 +125,7 @@ def _panel(signal: Signal, height: int, prefix: str) -> Panel:
 def _draw_against(ax: Axes, against: np.ndarray, chunk_starts: Sequence[int], area: Area) -> None:
     """Dashed lines. Where chunks are wide enough to tell apart, each begins at a dot and is not joined to the last."""
     rows, values = envelope(against[area.first : area.last + 1], area.pixels)
-    rows, values = rows + area.first, values.clip(-HUGE, HUGE)
+    rows, values = rows + area.first, style.drawable(values)
     starts = [step for step in chunk_starts if area.first <= step <= area.last]
     if len(rows) > area.pixels or len(starts) * CHUNK_PIXELS > area.pixels:
         starts = []

@@ -13,21 +13,22 @@ from numpy.typing import NDArray
 from dynexplore._base.wording import shorten
 from dynexplore.analysis.signals import bucket_starts
 from dynexplore.plots import style
-from dynexplore.plots.stack import PAPER_WIDTH, Area, Legend
+from dynexplore.plots.stack import NARROW, PAPER_WIDTH, right_margin
+from dynexplore.plots.style import Legend
 
-LABELLED_SLOTS = 32
-BATCH_LEFT, BATCH_TOP, BATCH_ROW, BATCH_BOTTOM = 160, 24, 15, 40
-BATCH_LEGEND = 64  # Under a narrow figure.
-
-
-def reason_patch(reason: str) -> Patch:
-    look = style.REASON_LOOKS[reason]
-    return Patch(facecolor=to_rgba(look.colour, 0.4), edgecolor=look.colour, hatch=look.hatch)
+LABELLED_SLOTS = 32  # More have no room for their steps.
+BATCH_LEFT, BATCH_TOP, BATCH_ROW, BATCH_BOTTOM = 160, 24, 15, 40  # In pixels.
+BATCH_LEGEND = 64  # The height of the legend under a narrow figure.
 
 
 def reason_legend(reasons: Iterable[str]) -> Legend:
+    """An entry for each of these reasons, in the order that every figure uses."""
     present = set(reasons)
-    return [(reason_patch(name), look.words) for name, look in style.REASON_LOOKS.items() if name in present]
+    return [(Patch(**_box(look)), look.words) for name, look in style.REASON_LOOKS.items() if name in present]
+
+
+def _box(look: style.Look) -> dict[str, Any]:
+    return {"facecolor": to_rgba(look.colour, 0.4), "edgecolor": look.colour, "hatch": look.hatch}
 
 
 def draw_slots(
@@ -43,7 +44,7 @@ def draw_slots(
     listed = list(reasons)
     draw_boxes(ax, places, labels, listed)
     ax.set(yticks=[], ylim=(0, 1))
-    style.legend(ax, reason_legend(listed), style.LIGHT, loc="center left", bbox_to_anchor=(1.005, 0.5))
+    style.legend_beside(ax, reason_legend(listed))
     return style.figure_of(ax)
 
 
@@ -53,17 +54,8 @@ def draw_boxes(
     """A row of slots, from ``level`` to ``level + 1``."""
     slots = list(zip(places, labels, reasons, strict=True))
     for reason in dict.fromkeys(reason for _, _, reason in slots):
-        look = style.REASON_LOOKS[reason]
         chosen = [place for place, _, its_reason in slots if its_reason == reason]
-        ax.bar(
-            chosen,
-            0.92,
-            0.94,
-            level + 0.04,
-            facecolor=to_rgba(look.colour, 0.4),
-            edgecolor=look.colour,
-            hatch=look.hatch,
-        )
+        ax.bar(chosen, 0.92, 0.94, level + 0.04, **_box(style.REASON_LOOKS[reason]))
     for place, label, _ in slots if len(slots) <= LABELLED_SLOTS else ():
         backing = {"facecolor": "white", "linewidth": 0, "pad": 1.5}
         ax.text(
@@ -122,43 +114,43 @@ def draw_batch(
     labels: Sequence[str],
     grid: NDArray[Any],
     names: NDArray[Any],
-    first_slot: int,
-    titles: tuple[str, str],
-    area: Area,
-) -> Figure:
-    """A row of slots per sample, the first on top. A new figure has the geometry that ``batch_row`` reads."""
-    height = BATCH_ROW * len(labels)
+    *,
+    title: str,
+    xlabel: str,
+    first_slot: int = 0,
+    theme: style.Theme,
+    width: int,
+) -> Axes:
+    """A row of slots per sample, the first on top. A new figure has the geometry that ``batch_row`` reads.
+
+    Args:
+        grid: ``[samples, slots]``: each slot's reason, as a place in ``names``.
+    """
+    is_narrow, (samples, slots) = width < NARROW, grid.shape
+    inner_width, inner_height = width - BATCH_LEFT - right_margin(width), BATCH_ROW * samples
     if ax is None:
-        bottom = BATCH_BOTTOM + (BATCH_LEGEND if area.is_narrow else 0)
-        total = BATCH_TOP + height + bottom
-        figure = style.PixelFigure(area.width, total, area.theme, layout="none")
-        width = (area.width - BATCH_LEFT - area.right) / area.width
-        ax = figure.add_axes((BATCH_LEFT / area.width, bottom / total, width, height / total))
-    style.dress(ax, area.theme, shorten(titles[0], (area.width - BATCH_LEFT) * 2 // 15), titles[1])
-    extent = (first_slot - 0.5, first_slot + grid.shape[1] - 0.5, len(labels) - 0.5, -0.5)
-    paint_reasons(ax, grid[::-1], names, extent, (area.width - BATCH_LEFT - area.right, height), area.theme)
-    ax.hlines(np.arange(1, len(labels)) - 0.5, *extent[:2], color=area.theme.paper, linewidth=1.5)
-    if grid.shape[1] <= 2 * LABELLED_SLOTS:
-        ax.vlines(np.arange(1, grid.shape[1]) + extent[0], *extent[2:], color=area.theme.paper, linewidth=0.6)
-    ax.set_yticks(
-        range(len(labels)), [shorten(label, 26) for label in labels], **style.literal(area.theme, 7.5)
-    )
-    ax.set(xlim=extent[:2], ylim=extent[2:])
-    ax.xaxis.set_major_locator(style.whole_numbers(4 if area.is_narrow else 12))
-    entries = reason_legend(names[np.unique(grid)])
-    if area.is_narrow:
-        style.legend(
-            ax,
-            entries,
-            area.theme,
-            loc="upper right",
-            bbox_to_anchor=(1, -BATCH_BOTTOM / height),
-            ncols=2,
-            borderaxespad=0,
+        bottom = BATCH_BOTTOM + (BATCH_LEGEND if is_narrow else 0)
+        height = BATCH_TOP + inner_height + bottom
+        figure = style.PixelFigure(width, height, theme, layout="none")
+        ax = figure.add_axes(
+            (BATCH_LEFT / width, bottom / height, inner_width / width, inner_height / height)
         )
+    style.dress(ax, theme, style.fitted_title(title, width - BATCH_LEFT), xlabel)
+    extent = (first_slot - 0.5, first_slot + slots - 0.5, samples - 0.5, -0.5)
+    paint_reasons(ax, grid[::-1], names, extent, (inner_width, inner_height), theme)
+    ax.hlines(np.arange(1, samples) - 0.5, *extent[:2], color=theme.paper, linewidth=1.5)
+    if slots <= 2 * LABELLED_SLOTS:
+        ax.vlines(np.arange(1, slots) + extent[0], *extent[2:], color=theme.paper, linewidth=0.6)
+    ax.set_yticks(range(samples), [shorten(label, 26) for label in labels], **style.literal(theme, 7.5))
+    ax.set(xlim=extent[:2], ylim=extent[2:])
+    ax.xaxis.set_major_locator(style.whole_numbers(4 if is_narrow else 12))
+    entries = reason_legend(names[np.unique(grid)])
+    if is_narrow:
+        below = 1, -BATCH_BOTTOM / inner_height
+        style.legend(ax, entries, theme, loc="upper right", bbox_to_anchor=below, ncols=2, borderaxespad=0)
     else:
-        style.legend(ax, entries, area.theme, loc="upper left", bbox_to_anchor=(1.005, 1), borderaxespad=0.3)
-    return style.figure_of(ax)
+        style.legend(ax, entries, theme, loc="upper left", bbox_to_anchor=(1.005, 1), borderaxespad=0.3)
+    return ax
 
 
 def batch_row(y: float, rows: int) -> int:

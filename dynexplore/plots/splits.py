@@ -13,9 +13,7 @@ from dynexplore.analysis.signals import channel_number
 from dynexplore.analysis.splits import channel_values, split_summary
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.plots import style
-from dynexplore.plots.signals import HUGE
-from dynexplore.plots.stack import Legend
-from dynexplore.plots.style import LIGHT, SPLIT_LOOKS, Theme
+from dynexplore.plots.style import LIGHT, SPLIT_LOOKS, Legend, Theme
 
 
 def split_sizes(
@@ -43,7 +41,7 @@ def split_sizes(
     ax.set_yticks(range(3), ["trajectories", "steps", f"windows of {history_length}"])
     ax.set(xlim=(0, 1), ylim=(2.5, -0.5))
     ax.xaxis.set_major_formatter(PercentFormatter(1))
-    style.legend(ax, entries, theme, loc="center left", bbox_to_anchor=(1.01, 0.5))
+    style.legend_beside(ax, entries, theme)
     return style.figure_of(ax)
 
 
@@ -63,13 +61,13 @@ def split_channel(
 ) -> Figure:
     """The distribution of one channel in each split, from up to 300 evenly spaced trajectories of each."""
     data = open_dataset(data)
-    field = data.full_name(field)
-    form = data.fields[field]
-    channel = channel_number(field, form, channel)
+    name = data.full_name(field)
+    form = data.fields[name]
+    channel = channel_number(name, form, channel)
     ax = style.axes_or_new(ax, 460, 260, theme)
     label = form.label(channel) if form.names or not form.shape else f"channel {form.label(channel)}"
-    style.dress(ax, theme, field, label + (f" ({form.unit})" if form.unit else ""), "share of the split")
-    draw_histograms(ax, channel_values(data, field, channel), SPLIT_LOOKS, theme, 40)
+    style.dress(ax, theme, name, label + (f" ({form.unit})" if form.unit else ""), "share of the split")
+    draw_histograms(ax, channel_values(data, name, channel), SPLIT_LOOKS, theme, 40)
     return style.figure_of(ax)
 
 
@@ -77,15 +75,12 @@ def draw_histograms(
     ax: Axes, samples: Mapping[str, NDArray[Any]], looks: Mapping[str, style.Look], theme: Theme, bins: int
 ) -> None:
     """Several distributions over the same bins, each as shares of its own values."""
-    samples = {
-        name: values.clip(-HUGE, HUGE) if values.dtype.kind == "f" else values
-        for name, values in samples.items()
-        if len(values)
-    }
+    samples = {name: style.drawable(values) for name, values in samples.items() if len(values)}
     if not samples:
-        ax.text(0.5, 0.5, "no finite values", ha="center", transform=ax.transAxes, **style.literal(theme))
+        style.say(ax, "no finite values", theme)
         return
     low, high = min(v.min() for v in samples.values()), max(v.max() for v in samples.values())
+    # The bins need a width that a float can resolve, even if all values are equal.
     margin = max(0.5 if high == low else 0, 1e-9 * abs(high))
     edges = np.linspace(low - margin, high + margin, bins + 1)
     if all(values.dtype.kind in "iu" for values in samples.values()) and high - low < bins:

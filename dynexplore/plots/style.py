@@ -12,7 +12,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, ScalarFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter, ScalarFormatter
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -28,7 +28,9 @@ COVERAGE_LINES = ((SKY, "dashed"), (BLUE, "solid"))
 
 FONT_SIZE = 8.5
 PIXELS_PER_INCH = 100
-CLICK_PIXELS = 20
+CLICK_PIXELS = 20  # A click finds a point that is at most this far away.
+TITLE_LETTER_PIXELS = 7.5
+HUGE = 1e150  # matplotlib's arithmetic on axis limits overflows near the end of float64.
 _WIDE_SCRIPT_FONTS = (
     "Noto Sans CJK JP",
     "Noto Sans CJK SC",
@@ -39,6 +41,8 @@ _WIDE_SCRIPT_FONTS = (
 
 # Widget callbacks may run on other threads, and matplotlib is not safe in them.
 DRAWING = threading.RLock()
+
+Legend = list[tuple[Artist, str]]
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,8 @@ REASON_LOOKS = {
 
 @dataclass(frozen=True)
 class Theme:
+    """The colours of the background, of text, of faint lines and of shaded areas."""
+
     paper: str
     ink: str
     rule: str
@@ -118,14 +124,15 @@ class PixelFigure(Figure):
 
     def target_at(self, x: float, y: float) -> tuple[str, int] | None:
         """The trajectory and step drawn nearest to a place, given as fractions from the top left."""
-        place, best = np.array([x, 1 - y]) * self.bbox.size, (CLICK_PIXELS, None)
+        place = np.array([x, 1 - y]) * self.bbox.size
+        nearest, least = None, float(CLICK_PIXELS)
         for ax, id, points, steps in self.targets:
             distances = np.nan_to_num(np.hypot(*(ax.transData.transform(points) - place).T), nan=np.inf)
-            if len(distances) and distances.min() < best[0]:
-                best = distances.min(), (id, int(steps[distances.argmin()]))  # type: ignore[assignment]
-        return best[1]
+            if len(distances) and distances.min() < least:
+                nearest, least = (id, int(steps[distances.argmin()])), distances.min()
+        return nearest
 
-    def pixels(self, pixel_ratio: float = 2) -> Image.Image:
+    def png(self, pixel_ratio: float = 2) -> bytes:
         """Drawn by the canvas itself, since savefig would apply the user's ``savefig.bbox``."""
         with DRAWING:
             self.set_dpi(PIXELS_PER_INCH * pixel_ratio)
@@ -133,14 +140,11 @@ class PixelFigure(Figure):
             canvas.draw()  # type: ignore[no-untyped-call]
             self.set_dpi(PIXELS_PER_INCH)
             image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")  # type: ignore[no-untyped-call]
-            # A figure is all cycles, so megabytes of pixels would wait for a full garbage collection.
+            # A figure is full of reference cycles, so its pixels would stay until a full garbage collection.
             vars(canvas.renderer).clear()
             FigureCanvasAgg(self)
-        return image
-
-    def png(self, pixel_ratio: float = 2) -> bytes:
         buffer = io.BytesIO()
-        self.pixels(pixel_ratio).save(buffer, "png", compress_level=1)
+        image.save(buffer, "png", compress_level=1)
         return buffer.getvalue()
 
     def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
@@ -151,6 +155,15 @@ def channel_look(number: int) -> tuple[str, str]:
     """The colour and dash of the ``number``-th line of a panel."""
     lap, colour = divmod(number, len(CHANNEL_COLOURS))
     return CHANNEL_COLOURS[colour], CHANNEL_DASHES[lap % len(CHANNEL_DASHES)]
+
+
+def drawable(values: NDArray[Any]) -> NDArray[Any]:
+    """The values, with any floats limited to the range that matplotlib can draw."""
+    return values.clip(-HUGE, HUGE) if values.dtype.kind == "f" else values
+
+
+def fitted_title(title: str, pixels: float) -> str:
+    return shorten(title, int(pixels / TITLE_LETTER_PIXELS))
 
 
 def literal(theme: Theme = LIGHT, size: float = FONT_SIZE) -> dict[str, Any]:
@@ -198,7 +211,23 @@ def whole_numbers(bins: int = 4) -> MaxNLocator:
     return MaxNLocator(bins, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10])
 
 
-def legend(ax: Axes, entries: list[tuple[Artist, str]], theme: Theme, **options: Any) -> None:
+def progress_axis(ax: Axes) -> None:
+    """Make x run through a trajectory, from 0% to 100%."""
+    ax.set_xlim(0, 1)
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+
+
+def say(ax: Axes, words: str, theme: Theme = LIGHT, size: float = FONT_SIZE) -> None:
+    """Write in the middle of the axes why they are empty."""
+    ax.text(0.5, 0.5, words, ha="center", va="center", transform=ax.transAxes, **literal(theme, size))
+
+
+def legend_beside(ax: Axes, entries: Legend, theme: Theme = LIGHT, **options: Any) -> None:
+    legend(ax, entries, theme, loc="center left", bbox_to_anchor=(1.005, 0.5), **options)
+
+
+def legend(ax: Axes, entries: Legend, theme: Theme, **options: Any) -> None:
+    """The labels are set afterwards, since matplotlib would hide one that starts with an underscore."""
     if entries:
         handles = [handle for handle, _ in entries]
         box = ax.legend(handles, ["-"] * len(handles), frameon=False, fontsize=FONT_SIZE - 1, **options)
@@ -208,5 +237,6 @@ def legend(ax: Axes, entries: list[tuple[Artist, str]], theme: Theme, **options:
 
 @cache
 def _families() -> list[str]:
+    """matplotlib's own font, and one for Chinese, Japanese and Korean if any is installed."""
     installed = {font.name for font in font_manager.fontManager.ttflist}
     return ["DejaVu Sans", *[name for name in _WIDE_SCRIPT_FONTS if name in installed][:1]]

@@ -7,19 +7,17 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from dynexplore._base.wording import shorten
+from dynexplore._base.wording import rounded, shorten
 from dynexplore.analysis.signals import choose_channels
 from dynexplore.analysis.survey import Survey, band, survey
 from dynexplore.data.catalog import Field, bare_name
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.plots import style
-from dynexplore.plots.signals import HUGE
-from dynexplore.plots.stack import Legend
-from dynexplore.plots.style import LIGHT, SPLIT_LOOKS, PixelFigure, Target, Theme
+from dynexplore.plots.style import LIGHT, SPLIT_LOOKS, Legend, PixelFigure, Target, Theme
 
 OUTLIER_COLOURS = (style.RED, style.ORANGE, style.PINK, style.GREEN, style.SAND)
 
@@ -62,20 +60,19 @@ def draw_band(
     title = f"{shorten(bare_name(name), 24)} {field.label(channel)}, in {surveyed.scope()}"
     style.dress(ax, theme, _fitted(ax, title), "progress through the trajectory", field.unit or "value")
     spread = band(surveyed.lines)
-    points = [np.stack([spread.progress, curve.clip(-HUGE, HUGE)], axis=1) for curve in spread.curves]
+    points = [np.stack([spread.progress, style.drawable(curve)], axis=1) for curve in spread.curves]
     ax.add_collection(LineCollection(points, colors=style.GREY, linewidths=0.5, alpha=_alpha(len(points))))
-    low, middle, high = (level.clip(-HUGE, HUGE) for level in (spread.low, spread.middle, spread.high))
+    low, middle, high = map(style.drawable, (spread.low, spread.middle, spread.high))
     area = ax.fill_between(spread.progress, low, high, color=style.SKY, alpha=0.3, linewidth=0)
     [median] = ax.plot(spread.progress, middle, color=style.BLUE, linewidth=1.5)
     entries: Legend = [(median, "median"), (area, "10 to 90%")]
     for number, colour in zip(spread.outliers, OUTLIER_COLOURS, strict=False):
         [line] = ax.plot(*points[number].T, color=colour, linewidth=1.1)
         entries.append((line, shorten(surveyed.lines[number].id, 12)))
-    for line_of, xy in zip(surveyed.lines, points, strict=True):
-        _add_target(ax, line_of.id, xy, (spread.progress * line_of.steps[-1]).round())
+    for surveyed_line, xy in zip(surveyed.lines, points, strict=True):
+        _add_target(ax, surveyed_line.id, xy, (spread.progress * surveyed_line.steps[-1]).round())
     ax.autoscale_view()
-    ax.set_xlim(0, 1)
-    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    style.progress_axis(ax)
     _legend_below(ax, entries, theme)
     return style.figure_of(ax)
 
@@ -86,7 +83,7 @@ def draw_paths(
     labels = [shorten(data.fields[name].label(channel), 24) for channel in channels]
     title = f"Paths of {shorten(bare_name(name), 24)}, in {surveyed.scope()}"
     style.dress(ax, theme, _fitted(ax, title), *(labels if len(labels) == 2 else ()))
-    points = [line.values.clip(-HUGE, HUGE) for line in surveyed.lines]
+    points = [style.drawable(line.values) for line in surveyed.lines]
     if len(channels) == 3 and points:
         points = _oblique(ax, points, labels, theme)
     entries: Legend = []
@@ -113,12 +110,11 @@ def _oblique(ax: Axes, points: list[NDArray[Any]], labels: Sequence[str], theme:
     """The points of a box that holds them all, as seen from above a corner. Its three edges are drawn and named."""
     every = np.concatenate(points)
     low, high = np.fmin.reduce(every), np.fmax.reduce(every)
-    view = np.array([[1, -0.18], [0.5, 0.42], [0, 0.9]])
+    view = np.array([[1, -0.18], [0.5, 0.42], [0, 0.9]])  # Where each edge of the box ends in the picture.
     for (x, y), label, first, last in zip(view, labels, low, high, strict=True):
         ax.plot([0, x], [0, y], color=style.GREY, linewidth=0.8)
-        words = ax.text(
-            x + 0.02, y, f"{label}\n{first:.3g} to {last:.3g}", va="center", **style.literal(theme, 7.5)
-        )
+        said = f"{label}\n{rounded(first)} to {rounded(last)}"
+        words = ax.text(x + 0.02, y, said, va="center", **style.literal(theme, 7.5))
         words.set_bbox({"facecolor": theme.paper, "alpha": 0.85, "linewidth": 0, "pad": 1})
     ax.plot([1.45], [1], alpha=0)  # Room for the labels.
     ax.set_axis_off()
@@ -134,11 +130,12 @@ def _chosen(
 
 
 def _alpha(lines: int) -> float:
+    """The more lines there are, the fainter each is."""
     return float(np.clip(12 / max(lines, 1), 0.15, 0.5))
 
 
 def _fitted(ax: Axes, title: str) -> str:
-    return shorten(title, int(ax.figure.bbox.width - 60) * 2 // 15)
+    return style.fitted_title(title, ax.figure.bbox.width - 60)
 
 
 def _legend_below(ax: Axes, entries: Legend, theme: Theme) -> None:

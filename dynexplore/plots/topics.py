@@ -9,20 +9,21 @@ from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from dynexplore._base.wording import shorten
+from dynexplore._base.wording import rounded, shorten
 from dynexplore.data.arrivals import Arrivals
 from dynexplore.data.staleness import arrivals_of
 from dynexplore.data.step_columns import GAP_PERIODS
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 from dynexplore.plots import style
-from dynexplore.plots.stack import Area, Legend, Panel, draw_stack
+from dynexplore.plots.stack import Area, Panel, draw_stack
+from dynexplore.plots.style import Legend
 
 ROW_PIXELS = 34
 MAX_TOPICS = 16
 # Within a row, which is 1 high and runs downwards: its name, the ticks at the stamps, and the lines to the log.
 NAME_AT, TICKS, LOGGED_AT = 0.44, (0.47, 0.74), 0.92
-PIXELS_FOR_DELAY = 4  # Lines to the log's time need so many between messages.
+PIXELS_FOR_DELAY = 4  # Lines to the log's time are drawn only if messages are this far apart.
 
 
 def messages(
@@ -40,13 +41,15 @@ def messages(
         raise ValueError(
             f"{data.name} is {data.format}, which has steps and no messages. Recordings have both."
         )
-    return draw_stack(panels, Area(*(steps or (0, data.length_of(id) - 1)), data.dt), ax)
+    first, last = steps or (0, data.length_of(id) - 1)
+    return style.figure_of(draw_stack(panels, Area(first, last, data.dt), ax)[0])
 
 
 def message_panels(data: TrajectorySet, id: str) -> list[Panel]:
     """One panel, or none for a dataset that has no messages. Its values are the ages in milliseconds."""
     if not (every := arrivals_of(data, id)):
         return []
+    # Of too many topics, those with stale steps are kept.
     kept = sorted(every, key=lambda own: not own.is_stale.any())[:MAX_TOPICS]
     topics = [own for own in every if own in kept]
     title = "messages" + (f"  ({len(topics)} of {len(every)} topics)" if len(topics) < len(every) else "")
@@ -73,6 +76,7 @@ def _draw(ax: Axes, area: Area, topics: Sequence[Arrivals], dt: float) -> Legend
         places = _in_steps(own.times, own.step_times, dt)
         is_shown = (places >= area.first - 0.5) & (places <= area.last + 0.5)
         shown = places[is_shown]
+        # Two ticks to a pixel look the same as thousands.
         apart = shown[np.unique((shown * per_step * 2).round(), return_index=True)[1]]
         ticks += _segments(apart, row + TICKS[0], apart, row + TICKS[1])
         if own.delays is not None and len(shown) * PIXELS_FOR_DELAY <= area.pixels:
@@ -95,7 +99,10 @@ def _draw(ax: Axes, area: Area, topics: Sequence[Arrivals], dt: float) -> Legend
 
 
 def _before_gaps(topics: Sequence[Arrivals], dt: float) -> list[int]:
-    """Where the steps are one topic's messages, its dropout leaves no steps to be stale."""
+    """The steps after which time jumps.
+
+    If each step is a message of one topic, a dropout of that topic shows as such a jump, and not as stale steps.
+    """
     return list(np.flatnonzero(np.diff(topics[0].step_times) > GAP_PERIODS * dt).tolist())
 
 
@@ -105,7 +112,7 @@ def _box(left: float, right: float, top: float, bottom: float, per_step: float) 
 
 
 def _label(own: Arrivals) -> str:
-    facts = [f"{1 / own.period:.3g} Hz" if own.period and np.isfinite(own.max_age) else "on change"]
+    facts = [f"{rounded(1 / own.period)} Hz" if own.period and np.isfinite(own.max_age) else "on change"]
     if len(own.times) > 1 and np.isfinite(own.max_age):
         facts.append(f"longest gap {np.diff(own.times).max() * 1000:,.0f} ms")
     if own.delays is not None:

@@ -98,7 +98,7 @@ def test_a_condition_that_makes_no_sense_is_explained(explorer):
 def test_the_list_is_sorted_and_paged(tmp_path):
     explorer = dx.explore(write_store(tmp_path, [2] * 120, per_shard=64))
     browser = explorer.open_tab("Trajectories").browser
-    explorer.open_tab("Overview").next.click()
+    explorer.open_tab("Overview").pager.next.click()
     assert explorer.trajectory == "e16" and "17–32 of 120" in text_of(explorer)
     browser.sort.value, browser.descending.value = "id", True
     assert [row["id"] for row in explorer.parts["order"]["rows"][:3]] == ["e119", "e118", "e117"]

@@ -2,6 +2,7 @@
 
 import re
 
+import h5py
 import numpy as np
 import pytest
 
@@ -123,3 +124,35 @@ def test_a_previewed_split_shows_its_own_leaks(tmp_path):
     assert leaks[0].message in text_of(
         tab
     ) and "between the previewed splits. Once they are in use" in text_of(tab)
+
+
+def test_a_field_with_another_name_in_the_other_dataset_is_drawn_with_it():
+    wave = np.sin(np.arange(30.0))[:, None]
+    sim, real = (
+        dx.from_episodes([{"action": wave}] * 6),
+        dx.from_episodes([{"actions": 200 * wave + 900}] * 6),
+    )
+    tab = dx.explore({"sim": sim, "real": real}).tab
+    course = tab._canvas.figure.axes[0]
+    assert [line.get_ydata().mean() for line in course.lines] == pytest.approx([0, 900], abs=15)
+    assert not tab.errors
+
+
+def test_a_damaged_camera_leaves_the_comparison_and_the_other_frames(tmp_path):
+    with h5py.File(tmp_path / "demos.hdf5", "w") as file:
+        for number, brightness in enumerate([0, 0, 200, 200]):
+            file[f"data/demo_{number}/actions"] = np.zeros((5, 1))
+            frames = np.full((5, 16, 16, 3), brightness, np.uint8)
+            stored = file.create_dataset(
+                f"data/demo_{number}/obs/image", data=frames, chunks=frames.shape, compression="gzip"
+            )
+        stored.id.write_direct_chunk((0, 0, 0, 0), b"not gzip")
+    data = dx.open_dataset(tmp_path / "demos.hdf5")
+    tab = dx.explore({"dark": data.select(data.ids[:2]), "bright": data.select(data.ids[2:])}).tab
+    assert "cannot be read bright demo_3" in text_of(tab) and markup_of(tab).count("<img") == 3
+    assert "brightness 1.00" in text_of(tab) and not tab.errors
+
+
+def test_a_dataset_does_not_differ_from_itself():
+    text = text_of(dx.explore({"one": HOPPER, "same": HOPPER}))
+    assert "Nothing differs by more than chance" in text and "What differs" not in text

@@ -260,3 +260,11 @@ def test_the_values_of_a_context_are_those_of_its_batch():
     assert (
         list(map(float, grid_row(tab, "obs [0]"))) == eval(tab.code)["obs"][0, :, 0].tolist() == [1, 2, 3, 0]
     )
+
+
+def test_windows_that_keep_nans_are_shown_with_them():
+    data = dx.from_episodes([{"u": np.array([1, np.nan, 3, 4])}])
+    windows = dx.DynamicsWindowDataset(data, None, 3, nan="keep")
+    tab = dx.WindowsTab(windows)
+    assert grid_row(tab, "u value") == ["1.000", "nan", "3.000"]
+    assert "nan='keep'" in tab.code

@@ -38,7 +38,7 @@ def test_n_step_transitions_show_the_batchs_reward_and_discount():
     tab.step, tab.key.value = 2, "reward"
     assert samples[2]["reward"] == 2 + 3 / 2 + 4 / 4 and "reward, in the batch: 4.500" in text_of(tab)
     assert "discount 0.125, terminated False" in text_of(tab) and cards(tab)["in the batch"] == "4.50"
-    tab.view.stages.spread.value = True
+    tab.details.stages.spread.value = True
     rewards = samples.get_batch(range(len(samples)))["reward"].numpy()
     assert spread(tab)[0] == pytest.approx(
         [rewards.min(), rewards.mean(), rewards.std(), rewards.max()], rel=0.01
@@ -65,7 +65,7 @@ def test_the_delivered_values_of_each_other_preset_are_its_batchs(tmp_path):
 def test_the_inverse_and_the_distribution_of_a_relative_normalised_key():
     take = dx.Take("u", range(3), ops=[dx.ops.Relative("q")], normalize="min_max")
     tab = dx.MasksTab(dx.Samples(ramps(), {"u": take}, split=None))
-    tab.step, tab.view.stages.spread.value = 4, True
+    tab.step, tab.details.stages.spread.value = 4, True
     shown = cards(tab)
     assert list(shown) == ["stored", "after Relative", "normalised (min_max)", "normalizer.invert"]
     assert (shown["stored"], shown["after Relative"]) == ("4.00 to 60.0", "-1.00 to 19.0")
@@ -93,7 +93,7 @@ def test_the_users_functions_run_only_on_request_seeded_and_advance_no_generator
     assert first == cards(tabs[1]) and first["after your transform"] == "-10.0 to 0"
     assert 90 <= float(first["after your augment"].split()[0]) <= 93
     click(tab, "Draw again")
-    tab.view.stages.spread.value = True
+    tab.details.stages.spread.value = True
     assert cards(tab)["after your augment"] != first["after your augment"] and spread(tab)[0, 0] > 90
     assert before == (torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate())
 
@@ -113,5 +113,12 @@ def test_a_joined_key_lists_every_channel():
     data = dx.from_episodes([{"a": np.zeros((4, 30)), "b": np.ones((4, 30))}])
     tab = dx.MasksTab(dx.Samples(data, {"x": dx.Take(["a", "b"], range(2))}, split=None))
     assert "48 of 60 channels" in text_of(tab)
-    tab.view.every_slot.value = True
+    tab.details.every_slot.value = True
     assert len(re.findall(r'data-row="x [ab]', markup_of(tab))) == 60
+
+
+def test_an_operation_that_is_applied_twice_has_two_stages():
+    double = dx.ops.Apply(lambda values: 2 * values, lambda values: values / 2)
+    tab = dx.MasksTab(dx.Samples(ramps(), {"u": dx.Take("u", range(2), ops=[double, double])}, split=None))
+    ranges = re.findall(r"<figcaption>(.*?)</figcaption>", markup_of(tab))
+    assert ranges == ["0 to 10.0", "0 to 20.0", "0 to 40.0", "equals stored"]

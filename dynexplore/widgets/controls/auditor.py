@@ -9,51 +9,49 @@ from dynexplore.analysis.listing import Filter
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.io import files
 from dynexplore.widgets.controls.inputs import Button
-from dynexplore.widgets.controls.layout import progress
+from dynexplore.widgets.controls.progress import progress_on
 from dynexplore.widgets.core import markup
 from dynexplore.widgets.core.markup import Markup
 from dynexplore.widgets.core.state import State
 from dynexplore.widgets.core.view import Tab
 
+# A dataset within all these limits is audited without a click, though the kernel answers nothing else meanwhile.
 UNASKED_BYTES = 200 << 20
 UNASKED_ARRAYS = 20_000
-UNASKED_PICTURE_BYTES = 2 << 30  # Decoded. The kernel answers nothing else meanwhile.
+UNASKED_PICTURE_BYTES = 2 << 30  # Once decoded.
 
 
 def scope_note(state: State) -> Markup | None:
-    """A leak or an empty split is a matter of the whole dataset, so the filters do not apply to it."""
+    """Says what was looked at. The filters do not apply, since a leak or an empty split concerns the whole dataset."""
     total = len(state.data.reader.catalog.ids)
     if state.is_a_part:
         return markup.warning(
             f"This is only about the {len(state.data):,} of {count(total, 'trajectory')} that were given."
         )
-    return (
-        markup.note("This is about the whole dataset, whatever the filters.")
-        if state.filter != Filter()
-        else None
-    )
+    if state.filter != Filter():
+        return markup.note("This is about the whole dataset, whatever the filters.")
+    return None
 
 
 class Auditor:
+    """``run`` is the button that starts the audit of a large dataset."""
+
     def __init__(self, tab: Tab) -> None:
         self._tab = tab
-        self._asked: object = None
-        self._waiting: object = None
-        self.run = Button(tab, "audit", "Run the audit", self._ask, "It reads the whole dataset")
+        self._on_show: object = None  # The dataset and the grouping that the tab last wanted a report of.
+        self._allowed: object = None  # Those for which the button was pressed.
+        self.run = Button(tab, "audit", "Run the audit", self._allow, "It reads the whole dataset")
 
     def report(self, data: TrajectorySet, group_by: str | None = None) -> AuditReport | None:
         """None until the button is pressed, for a large set. The tabs share the last result."""
-        memo = self._tab.state.memo
-        self._waiting = key = data, group_by
-        if memo.has("audit", key) or key == self._asked or _is_small(data):
-            return memo("audit", key, lambda: audit_dataset(data, group_by=group_by, progress=self._tell))
+        memo, progress = self._tab.state.memo, progress_on(self._tab, "Auditing")
+        self._on_show = key = data, group_by
+        if memo.has("audit", key) or key == self._allowed or _is_small(data):
+            return memo("audit", key, lambda: audit_dataset(data, group_by=group_by, progress=progress))
         return None
 
-    def _ask(self) -> None:
-        self._asked = self._waiting
-
-    def _tell(self, share: float) -> None:
-        self._tab.window.show_work(progress("Auditing", round(share * 50) / 50))
+    def _allow(self) -> None:
+        self._allowed = self._on_show
 
 
 def _is_small(data: TrajectorySet) -> bool:

@@ -1,8 +1,9 @@
 """The controls that choose fields and channels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from dynexplore._base.wording import shorten
+from dynexplore.analysis.pictures import cameras
 from dynexplore.analysis.signals import moving_channels, plottable
 from dynexplore.data.catalog import bare_name
 from dynexplore.data.trajectories import TrajectorySet
@@ -23,7 +24,12 @@ def field_options(data: TrajectorySet) -> Options:
     ]
 
 
+def camera_options(data: TrajectorySet) -> Options:
+    return [(bare_name(name), name) for name in cameras(data)]
+
+
 def channel_options(data: TrajectorySet, name: str | None, also: Sequence[int] = ()) -> Options:
+    """The field's first channels, and ``also`` these, however far back they are."""
     if name is None:
         return []
     field = data.fields[name]
@@ -35,7 +41,8 @@ class ChannelPicker:
     """What the timeline plots: any ``fields``, and any ``channels`` of those, as pairs of a field and a number."""
 
     def __init__(self, tab: Tab) -> None:
-        self._tab, self._state = tab, (state := tab.state)
+        self._tab = tab
+        self._state = state = tab.state
         self.fields = Chips(tab, "fields", get=lambda: tuple(state.channels), set=self._choose_fields)
         self.channels = Chips(
             tab,
@@ -72,13 +79,13 @@ class ChannelPicker:
 class OneChannel:
     """A ``field`` and one ``channel`` of it. At first they are the first that the timeline plots."""
 
-    def __init__(self, tab: Tab, label: str, fields: Callable[[], Options] | None = None) -> None:
+    def __init__(self, tab: Tab, label: str) -> None:
         state = tab.state
         self.field = Select(
             tab,
             "one-field",
             "Field",
-            options=fields or (lambda: field_options(state.data)),
+            options=lambda: field_options(state.data),
             default=lambda: next(iter(state.channels), None),
         )
         self.channel = Select(

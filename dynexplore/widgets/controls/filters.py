@@ -1,11 +1,12 @@
 """The filters and the order of the list, which all tabs share."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from dynexplore._base.wording import shorten
 from dynexplore.analysis.listing import KINDS, Filter
 from dynexplore.data.splits import SPLITS
-from dynexplore.widgets.controls.inputs import Button, Check, Number, Options, Select, Text
+from dynexplore.widgets.controls.inputs import Button, Check, Number, Options, Select, Text, plain_options
 from dynexplore.widgets.core import markup
 from dynexplore.widgets.core.markup import Markup
 from dynexplore.widgets.core.view import Tab
@@ -24,7 +25,7 @@ class Filters:
                 "set": lambda new: self._refilter(**{name: new}),
             }
 
-        splits = [("all splits", ""), *((split, split) for split in SPLITS)]
+        splits = [("all splits", ""), *plain_options(SPLITS)]
         self.kind = Select(tab, "kind", options=self._kinds, **bound("show"))
         self.search = Text(tab, "search", **bound("search"))
         self.split = Select(tab, "split", options=lambda: splits, **bound("split"))
@@ -49,7 +50,7 @@ class Filters:
             tab,
             "sort",
             "Sort",
-            options=lambda: self._columns("as stored", "id", "length", "split", state.sort),
+            options=lambda: self._columns("as stored", state.sort, first=("id", "length", "split")),
             get=lambda: state.sort,
             set=lambda name: state.relist(sort=name),
         )
@@ -76,6 +77,7 @@ class Filters:
         )
 
     def resets(self) -> Markup:
+        """The buttons that clear the filters and update the list, and any complaint about what was typed."""
         state = self._state
         is_filtered, listing, order = state.filter != Filter(), state.listing, state.order
         is_outdated = (listing.data, listing.dropped) != (order.data, order.dropped)
@@ -99,13 +101,21 @@ class Filters:
 
     def _kinds(self) -> Options:
         state = self._state
-        apply = {"": True, "suspicious": state.measuring.is_possible, "new": state.subject.data.decisions.new}
-        return [(words, kind) for kind, words in KINDS.items() if apply.get(kind, state.can_decide)]
+        applies = {
+            "": True,
+            "suspicious": state.measuring.is_possible,
+            "new": bool(state.subject.data.decisions.new),
+        }
+        # The other kinds are about decisions.
+        return [(words, kind) for kind, words in KINDS.items() if applies.get(kind, state.can_decide)]
 
-    def _columns(self, nothing: str, *first: str) -> Options:
-        """The labels are added by name, so that no decision has to wait for a new table."""
+    def _columns(self, nothing: str, chosen: str, first: Sequence[str] = ()) -> Options:
+        """The columns that vary, and the ``chosen`` one in any case.
+
+        Labels are read from the decisions and not from the table, so that no decision has to wait for a new table.
+        """
         labels = (name for own in self._state.data.decisions.labels.values() for name in own)
-        names = dict.fromkeys(filter(None, [*first[:-1], *self._state.order.varying, *labels, first[-1]]))
+        names = dict.fromkeys(filter(None, [*first, *self._state.order.varying, *labels, chosen]))
         return [(nothing, ""), *((shorten(name, 40), name) for name in names)]
 
     def _longest(self) -> int:

@@ -1,14 +1,16 @@
 """Moments side by side, each with its picture. A click opens one."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from dynexplore.analysis.pictures import Shown, cameras, read_shown
+from dynexplore.analysis.pictures import Shown, read_shown
 from dynexplore.analysis.signals import read_signals
-from dynexplore.data.catalog import bare_name, extra_rows
+from dynexplore.data.catalog import extra_rows
+from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.errors import DatasetChangedError, DatasetError
 from dynexplore.widgets.controls import sketches
+from dynexplore.widgets.controls.channels import camera_options
 from dynexplore.widgets.controls.inputs import Select
 from dynexplore.widgets.core import markup
 from dynexplore.widgets.core.markup import Markup, tag
@@ -32,18 +34,28 @@ def image_tag(shown: Shown, side: int, **attributes: object) -> Markup:
     )
 
 
+def camera_thumbnail(data: TrajectorySet, id: str, camera: str, step: int) -> Markup:
+    row = min(step, data.length_of(id) + extra_rows(camera) - 1)
+    return _unless_damaged(lambda: image_tag(read_shown(data, id, camera, [row])[0], THUMBNAIL_PIXELS))
+
+
+def _unless_damaged(picture: Callable[[], Markup]) -> Markup:
+    """One damaged trajectory must not hide the pictures of the others."""
+    try:
+        return picture()
+    except DatasetChangedError:
+        raise
+    except DatasetError as error:
+        return tag("div", "cannot be read", css="dx-warning", title=error)
+
+
 class Gallery:
-    """Shows the chosen ``camera``, or without any a sketch of the first signal with the moment marked."""
+    """Shows the chosen ``camera``. For a dataset without one, it sketches the first signal and marks the moment."""
 
     def __init__(self, tab: Tab) -> None:
-        self._tab, self._state = tab, tab.state
-        self._pictures: dict[object, Markup] = {}
-        self.camera = Select(
-            tab,
-            "camera",
-            "Camera",
-            options=lambda: [(bare_name(own), own) for own in cameras(tab.state.data)],
-        )
+        self._state = tab.state
+        self._pictures: dict[object, Markup] = {}  # The most recently shown come last.
+        self.camera = Select(tab, "camera", "Camera", options=lambda: camera_options(tab.state.data))
 
     def controls(self) -> Markup | None:
         return self.camera.show() if len(self.camera.options) > 1 else None
@@ -72,16 +84,9 @@ class Gallery:
         return tag("div", tiles, css=f"dx-gallery {css}")
 
     def _picture(self, camera: str | None, id: str, step: int) -> Markup:
-        data = self._state.data
-        try:
-            if camera is None:
-                return self._sketch(id, step)
-            row = min(step, data.length_of(id) + extra_rows(camera) - 1)
-            return image_tag(read_shown(data, id, camera, [row])[0], THUMBNAIL_PIXELS)
-        except DatasetChangedError:
-            raise
-        except DatasetError as error:
-            return tag("div", "cannot be read", css="dx-warning", title=error)
+        if camera is None:
+            return _unless_damaged(lambda: self._sketch(id, step))
+        return camera_thumbnail(self._state.data, id, camera, step)
 
     def _sketch(self, id: str, step: int) -> Markup:
         signals = read_signals(self._state.data, id, dict(list(self._state.channels.items())[:1]))

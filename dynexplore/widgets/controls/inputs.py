@@ -1,7 +1,7 @@
 """Controls. Each is a few lines of HTML, and has a ``value`` that Python can read and set as the page does."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from dynexplore.widgets.core import markup
@@ -11,8 +11,13 @@ from dynexplore.widgets.core.view import Tab
 Options = Sequence[tuple[str, Any]]  # Words, and the value that they stand for, which is plain JSON.
 
 
+def plain_options(names: Iterable[str]) -> Options:
+    """Options whose words are their values."""
+    return [(name, name) for name in names]
+
+
 class Control:
-    """It keeps its own value, unless it is given ``get`` and ``set`` for one that is kept elsewhere.
+    """A control keeps its own value, unless it is given ``get`` and ``set`` for one that is kept elsewhere.
 
     Args:
         name: Tells it from the tab's other controls. It is also its CSS class, after ``dx-``.
@@ -65,7 +70,7 @@ class Text(Control):
 
 
 class Number(Control):
-    """A whole number, which the page clamps."""
+    """A whole number. What is typed is brought within ``low`` and ``high``."""
 
     def __init__(self, *arguments: Any, low: int = 0, high: int = 10**9, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -96,8 +101,9 @@ class Select(Control):
         **others: Any,
     ) -> None:
         super().__init__(*arguments, **others)
-        self._options, self._default, get = options, default, self._get
-        self._get = lambda: self._among_options(get())
+        self._options, self._default = options, default
+        get_wanted = self._get
+        self._get = lambda: self._among_options(get_wanted())
 
     @property
     def options(self) -> Options:
@@ -131,7 +137,7 @@ class Select(Control):
         return default if (default := self._default()) in values else next(iter(values), None)
 
     def _receive(self, sent: Any) -> None:
-        self._set(tuple(sent) if isinstance(sent, list) else sent)
+        self._set(_as_option(sent))
 
 
 class Chips(Control):
@@ -145,13 +151,16 @@ class Chips(Control):
         return markup.sending(words, self.name, [value, not is_on], css, aria_pressed=json.dumps(is_on))
 
     def _receive(self, sent: Any) -> None:
-        option, is_on = tuple(sent[0]) if isinstance(sent[0], list) else sent[0], sent[1]
+        option, is_on = _as_option(sent[0]), sent[1]
         others = [value for value in self.value if value != option]
         self._set((*others, option) if is_on else tuple(others))
 
 
 class Button:
-    """For what the kernel does. A decision has ``markup.deciding``, which the page keeps until it is confirmed."""
+    """A button that runs ``action`` in the kernel.
+
+    For a decision use ``markup.deciding``, whose command the page keeps until the kernel has confirmed it.
+    """
 
     def __init__(
         self, tab: Tab, name: str, label: str, action: Callable[[], object], tip: str | None = None
@@ -168,5 +177,11 @@ class Button:
         return markup.sending(words, self.name, css=css, title=self._tip, disabled=_flag(disabled))
 
 
+def _as_option(sent: Any) -> Any:
+    """JSON has turned an option that was a tuple into a list."""
+    return tuple(sent) if isinstance(sent, list) else sent
+
+
 def _flag(is_set: bool) -> str | None:
+    """The value of an HTML attribute that is either there or not."""
     return "" if is_set else None

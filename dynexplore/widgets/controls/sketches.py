@@ -1,5 +1,6 @@
 """Small pictures without axes, as SVG. They take microseconds, so they can follow the cursor."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ POINTS, BINS = 60, 40
 
 
 def extent(values: NDArray[Any]) -> tuple[float, float]:
+    """The least and the greatest finite value."""
     known = values[np.isfinite(values)]
     return (float(known.min()), float(known.max())) if len(known) else (0, 0)
 
@@ -26,7 +28,7 @@ def lines(values: NDArray[Any], marked_row: int | None = None) -> Markup:
     drawn = [
         tag(
             "polyline",
-            points=" ".join(f"{x:.1f},{y:.1f}" for x, y in zip(xs, column, strict=True) if y == y),
+            points=" ".join(f"{x:.1f},{y:.1f}" for x, y in zip(xs, column, strict=True) if not math.isnan(y)),
             stroke=style.channel_look(number)[0],
         )
         for number, column in enumerate(ys.T.tolist())
@@ -38,7 +40,7 @@ def lines(values: NDArray[Any], marked_row: int | None = None) -> Markup:
 
 
 def histogram(values: NDArray[np.float64], low: float, high: float) -> Markup:
-    """Of the finite values. A bin with any value at all is high enough to be seen."""
+    """A histogram of the finite values. A bin with any value at all is high enough to be seen."""
     places = (values[np.isfinite(values)] - low) / ((high - low) or 1)
     counts = np.histogram(places, BINS, (0, 1))[0]
     heights = np.where(counts > 0, np.maximum(1, 20 * counts / max(1, counts.max())), 0)

@@ -8,7 +8,7 @@ import numpy as np
 from dynexplore.data.step_columns import read_flag
 from dynexplore.sources.flags import SourceFlags
 from dynexplore.sources.spec import SequenceSpecCfg
-from dynexplore.widgets.controls.inputs import Check, Chips, Number, Select
+from dynexplore.widgets.controls.inputs import Check, Chips, Number, Select, plain_options
 from dynexplore.widgets.controls.layout import group
 from dynexplore.widgets.core import markup
 from dynexplore.widgets.core.markup import Markup
@@ -28,19 +28,24 @@ class SpecControls:
         def bound(name: str) -> dict[str, Any]:
             return {"get": lambda: getattr(self.spec, name), "set": lambda new: self._change(**{name: new})}
 
-        def among(*names: str) -> dict[str, Any]:
-            return {"options": lambda: [(name, name) for name in names]}
-
         reach = {"low": 1, "high": MAX_REACH}
         self.history_length = Number(tab, "history", "H (history)", **reach, **bound("history_length"))
         self.prediction_horizon = Number(
             tab, "horizon", "F (horizon)", **reach, **bound("prediction_horizon")
         )
         self.sampling_mode = Select(
-            tab, "mode", "Mode", **among("episode", "segment"), **bound("sampling_mode")
+            tab,
+            "mode",
+            "Mode",
+            options=lambda: plain_options(["episode", "segment"]),
+            **bound("sampling_mode"),
         )
         self.weighting = Select(
-            tab, "weighting", "Weight by", **among("episode", "frame"), **bound("weighting")
+            tab,
+            "weighting",
+            "Weight by",
+            options=lambda: plain_options(["episode", "frame"]),
+            **bound("weighting"),
         )
         self.generations = Chips(
             tab,
@@ -53,13 +58,7 @@ class SpecControls:
     def spec(self) -> SequenceSpecCfg:
         state = self._tab.state
         if state.spec is None:
-            state.spec = SequenceSpecCfg(4, 12)
-            if (samples := state.subject.samples) is not None:
-                offsets = [
-                    offset for key in samples.keys.values() for offset in (min(key.offsets), max(key.offsets))
-                ]
-                reach = np.clip([1 - min(offsets), max(offsets) + 1], 1, MAX_REACH).tolist()
-                state.spec = SequenceSpecCfg(*reach)
+            state.spec = _first_spec(state.subject.samples)
         spec: SequenceSpecCfg = state.spec
         return spec
 
@@ -67,6 +66,7 @@ class SpecControls:
         return markup.join(self.history_length.show(), self.prediction_horizon.show())
 
     def show_eligibility(self, flags: SourceFlags) -> Markup:
+        """The controls that decide which steps can be drawn, as far as the data has the flags for them."""
         spec, state = self.spec, self._tab.state
         key = flags if state.subject.sampler else state.data.reader
         present = self._tab.memo("generations", key, lambda: self._present(flags))
@@ -96,6 +96,15 @@ class SpecControls:
 
     def _change(self, **changes: Any) -> None:
         self._tab.state.spec = dataclasses.replace(self.spec, **changes)
+
+
+def _first_spec(samples: Any) -> SequenceSpecCfg:
+    """One that reaches as far back and ahead as the given samples do, if there are any."""
+    if samples is None:
+        return SequenceSpecCfg(4, 12)
+    first = min(min(key.offsets) for key in samples.keys.values())
+    last = max(max(key.offsets) for key in samples.keys.values())
+    return SequenceSpecCfg(*np.clip([1 - first, last + 1], 1, MAX_REACH).tolist())
 
 
 class WindowControls:

@@ -17,8 +17,9 @@ from dynexplore.plots.style import PixelFigure
 from dynexplore.widgets.controls.auditor import Auditor, scope_note
 from dynexplore.widgets.controls.canvas import Canvas
 from dynexplore.widgets.controls.gallery import Gallery, Moment
+from dynexplore.widgets.controls.grouping import group_by_control
 from dynexplore.widgets.controls.inputs import Button, Options, Select
-from dynexplore.widgets.controls.layout import body, group, row, section, title
+from dynexplore.widgets.controls.layout import body, group, list_entry, row, section, title
 from dynexplore.widgets.core import markup
 from dynexplore.widgets.core.markup import Markup, tag
 from dynexplore.widgets.core.view import Tab
@@ -40,24 +41,17 @@ class AuditTab(Tab):
     def build(self) -> None:
         self.auditor, self._gallery = Auditor(self), Gallery(self)
         self.finding = Select(self, "findings", options=self._listed)
-        self.group_by = Select(
-            self,
-            "group-by",
-            "Group by",
-            options=lambda: [
-                ("nothing", ""),
-                *((shorten(key, 40), key) for key in self.state.listing.group_keys),
-            ],
-            tip="A value that must stay in one split",
-        )
+        self.group_by = group_by_control(self)
         self.open_place = Button(self, "open", "Open this place", self._open)
         self._evidence, self._grid = Canvas(self, "evidence"), Canvas(self, "batch", self._click)
-        self._codes: set[str] = set()
+        self._codes: set[str] = (
+            set()
+        )  # Of every finding so far. An exclusion has its finding's code as its reason.
 
     @property
     def report(self) -> AuditReport | None:
         """The report on show. None while a large dataset waits for ``auditor.run``."""
-        return self.state.subject.batch or self.auditor.report(self.cleaned, self.group_by.value or None)
+        return self.state.subject.batch or self.auditor.report(self.cleaned, self.group_by.value)
 
     @property
     def code(self) -> str:
@@ -77,7 +71,7 @@ class AuditTab(Tab):
         if findings:
             rest = markup.note(f"The first {LISTED} are listed.") if len(findings) > LISTED else None
             everyone = self._excluding(findings, "leave-all", "Exclude every offender")
-            before.append(group("Findings", self.finding.show_as_list(self._line), rest, everyone))
+            before.append(group("Findings", self.finding.show_as_list(self._entry), rest, everyone))
         main = [
             title(f"{count(len(findings), 'finding')} in {report.subject}"),
             None if batch else scope_note(self.state),
@@ -118,14 +112,11 @@ class AuditTab(Tab):
         )
 
     def _moments(self, finding: Finding) -> Markup | None:
+        """A picture of each trajectory of the finding: at the fault if that has a place, or else halfway."""
         data = self.state.data
+        placed = (finding.trajectory, finding.other) if finding.steps else ()
         moments = [
-            Moment(
-                id,
-                step
-                if finding.steps and id in (finding.trajectory, finding.other)
-                else moment(data, id, 0.5),
-            )
+            Moment(id, step if id in placed else moment(data, id, 0.5))
             for id, step in finding.moments
             if id in data
         ]
@@ -148,7 +139,7 @@ class AuditTab(Tab):
         return markup.deciding(words, {"do": "shift_all", "field": finding.field, "by": steps}, "dx-shift")
 
     def _excluding(self, findings: Iterable[Finding], name: str, words: str) -> Markup | None:
-        """The button, and what it would leave of each split, so that no held-out set goes unnoticed."""
+        """The button, and what it would leave of each split, so that nobody loses a held-out split without noticing."""
         data = self.cleaned
         reasons = {id: finding.code for finding in findings for id in finding.offenders if id in data}
         if not reasons:
@@ -167,9 +158,8 @@ class AuditTab(Tab):
         return markup.join(button, markup.note(said, "."))
 
     def _taking_back(self) -> Markup | None:
-        if not (
-            ids := [id for id, reason in self.state.history.now.dropped.items() if reason in self._codes]
-        ):
+        ids = [id for id, reason in self.state.history.now.dropped.items() if reason in self._codes]
+        if not ids:
             return None
         button = markup.deciding("Take them back", {"do": "include_all", "ids": ids}, "dx-restore")
         return markup.join(markup.note(f"Excluded for a finding: {some(ids)}"), button)
@@ -180,17 +170,16 @@ class AuditTab(Tab):
     def _listed(self) -> Options:
         return [(finding.message, number) for number, finding in enumerate(self._findings()[:LISTED])]
 
-    def _line(self, _: str, number: int) -> Markup:
+    def _entry(self, _: str, number: int) -> Markup:
         finding = self._findings()[number]
-        many = (
-            count(len(finding.affected), "trajectory")
-            if len(finding.affected) > 1
-            else finding.trajectory and f"in {finding.trajectory!r}"
-        )
-        place = many if finding.sample is None else f"sample {finding.sample}"
-        return markup.join(tag("span", finding.code, css="dx-id"), tag("span", place, css="dx-decided"))
+        if finding.sample is not None:
+            return list_entry(finding.code, f"sample {finding.sample}")
+        if len(finding.affected) > 1:
+            return list_entry(finding.code, count(len(finding.affected), "trajectory"))
+        return list_entry(finding.code, finding.trajectory and f"in {finding.trajectory!r}")
 
     def _open(self) -> None:
+        """Go to the chosen finding, with its field first among the plots or the cameras."""
         finding, state = self._findings()[self.finding.value], self.state
         if finding.field in plottable(state.data.fields):
             channels = (
@@ -209,6 +198,7 @@ class AuditTab(Tab):
             state.versus = Versus(finding.other, finding.other_steps[0] - step)
 
     def _click(self, figure: PixelFigure, _: float, down: float) -> None:
+        """Choose the first finding of the sample whose row was clicked."""
         if findings := self._findings()[:LISTED]:
             samples = plots.shown_samples(self.state.subject.batch, findings[self.finding.value].sample)
             owners = [finding.sample for finding in findings]

@@ -8,25 +8,27 @@ import pandas as pd
 
 from dynexplore._base.wording import count
 from dynexplore.analysis.audits.report import Finding
-from dynexplore.analysis.pictures import cameras
 from dynexplore.analysis.similarity import similar
 from dynexplore.data.catalog import bare_name
 from dynexplore.data.decisions.scores import peak_step
 from dynexplore.data.trajectories import TrajectorySet
+from dynexplore.widgets.controls.channels import camera_options
 from dynexplore.widgets.controls.gallery import Gallery, Moment
-from dynexplore.widgets.controls.inputs import Button, Options, Select
-from dynexplore.widgets.controls.layout import progress, row
+from dynexplore.widgets.controls.inputs import Options, Select
+from dynexplore.widgets.controls.layout import placeholder, row
+from dynexplore.widgets.controls.pager import Pager
+from dynexplore.widgets.controls.progress import progress_on
 from dynexplore.widgets.core import markup
 from dynexplore.widgets.core.markup import Markup, tag
 from dynexplore.widgets.core.view import Tab
 
 PAGE = 24
 MAX_MOMENTS = 100_000
-GIVEN, CHOSEN, SIMILAR = "given", "chosen", "similar"
+GIVEN, SAMPLES, SIMILAR = "given", "samples", "similar"
 
 
 class GalleryTab(Tab):
-    """Any list of moments: those given, the chosen samples, the highest scores, or those like one moment.
+    """Any list of moments: those given, the given samples, the highest scores, or those like one moment.
 
     Attributes:
         shown, by: Which list is on show, and what makes moments alike.
@@ -37,15 +39,14 @@ class GalleryTab(Tab):
     def build(self) -> None:
         self._given: list[Moment] = []
         self._like: Moment | None = None
-        self._first = 0
+        self._first = 0  # The first moment of the page on show.
         self._chosen: str | None = None
         self.gallery = Gallery(self)
         self.shown = Select(
             self, "shown", "Show", options=self._lists, get=lambda: self._chosen, set=self._choose
         )
-        self.by = Select(self, "alike", "Alike in", options=self._ways)
-        self.previous = Button(self, "previous", "‹", lambda: self._turn(-1), "The previous page")
-        self.next = Button(self, "next", "›", lambda: self._turn(1), "The next page")
+        self.by = Select(self, "alike", "Alike in", options=self._compared_fields)
+        self.pager = Pager(self, self._turn)
 
     @property
     def code(self) -> str:
@@ -66,7 +67,7 @@ class GalleryTab(Tab):
 
     def show(self, moments: Any) -> None:
         """Show a table with the columns ``trajectory`` and ``step``, scores, a finding, or pairs of ID and step."""
-        self._given = checked_moments(self.state.data, moments)
+        self._given = _checked_moments(self.state.data, moments)
         with self.window.acting():
             self._choose(GIVEN)
 
@@ -76,14 +77,12 @@ class GalleryTab(Tab):
 
     def render(self) -> Markup:
         if self.shown.value is None:
-            return tag(
-                "div",
+            return placeholder(
                 "Click ",
                 tag("b", "Find like moments"),
                 " under a trajectory, or pass any list of moments as ",
                 tag("code", "dx.explore(data, moments=…)"),
                 ".",
-                css="dx-empty",
             )
         controls = (
             self.shown.show(),
@@ -97,14 +96,9 @@ class GalleryTab(Tab):
         if not moments:
             return markup.note("There are no such moments.")
         stop = min(first + PAGE, len(moments))
-        pager = row(
-            self.previous.show(disabled=not first),
-            tag(
-                "span",
-                f"{first + 1:,}–{stop:,} of {count(len(moments), 'moment')}. Click one to open it.",
-                css="dx-faint",
-            ),
-            self.next.show(disabled=stop == len(moments)),
+        said = f"{first + 1:,}–{stop:,} of {count(len(moments), 'moment')}. Click one to open it."
+        pager = self.pager.show(
+            tag("span", said, css="dx-faint"), is_first=not first, is_last=stop == len(moments)
         )
         return markup.join(self.gallery.show(moments[first:stop], css="dx-large"), pager)
 
@@ -112,17 +106,17 @@ class GalleryTab(Tab):
         subject, like = self.state.subject, self._like
         return [
             *([("the given moments", GIVEN)] if self._given else []),
-            *([("your samples", CHOSEN)] if subject.samples is not None else []),
+            *([("your samples", SAMPLES)] if subject.samples is not None else []),
             *((f"the highest {name}", f"score {name}") for name in self.state.data.decisions.scores),
             *([(f"moments like step {like.step:,} of {like.id}", SIMILAR)] if like else []),
         ]
 
-    def _ways(self) -> Options:
+    def _compared_fields(self) -> Options:
         data = self.state.data
-        names = [*cameras(data), *self.state.channels]
         return [
             *([("the state", None)] if data.fields_of("state") else []),
-            *((bare_name(own), own) for own in names),
+            *camera_options(data),
+            *((bare_name(name), name) for name in self.state.channels),
         ]
 
     def _choose(self, name: str) -> None:
@@ -132,35 +126,37 @@ class GalleryTab(Tab):
         self._first = max(0, min(self._first + pages * PAGE, (len(self.moments) - 1) // PAGE * PAGE))
 
     def _find(self, name: str) -> list[Moment]:
-        state = self.state
-        if name == CHOSEN:
-            samples = state.subject.samples
-            anchors = samples.plan(np.arange(min(len(samples), MAX_MOMENTS))).anchors
-            places = zip(anchors.positions.tolist(), anchors.steps.tolist(), strict=True)
-            return [
-                Moment(samples.trajectories.ids[at], step, f"sample {n:,}")
-                for n, (at, step) in enumerate(places)
-            ]
+        if name == SAMPLES:
+            return self._of_samples()
         if name == SIMILAR and self._like:
-            data = state.data
-            hits = similar(data, *self._like[:2], by=self.by.value, count=PAGE - 1, progress=self._tell)
-            return [self._like, *checked_moments(data, hits)]
-        column = f"{name.removeprefix('score ')}_max"
-        highest = state.listing.table.set_index("id")[column].dropna().nlargest(MAX_MOMENTS)
+            return [self._like, *self._similar_to(self._like)]
+        return self._highest(name.removeprefix("score "))
+
+    def _of_samples(self) -> list[Moment]:
+        samples = self.state.subject.samples
+        anchors = samples.plan(np.arange(min(len(samples), MAX_MOMENTS))).anchors
+        places = zip(anchors.positions.tolist(), anchors.steps.tolist(), strict=True)
         return [
-            Moment(
-                str(id),
-                int(peak_step(str(id), state.data.decisions, column) or 0),
-                f"{column[:-4]} {markup.brief(value)}",
-            )
-            for id, value in highest.items()
+            Moment(samples.trajectories.ids[position], step, f"sample {index:,}")
+            for index, (position, step) in enumerate(places)
         ]
 
-    def _tell(self, share: float) -> None:
-        self.window.show_work(progress("Indexing", round(share * 50) / 50))
+    def _similar_to(self, like: Moment) -> list[Moment]:
+        data, progress = self.state.data, progress_on(self, "Indexing")
+        hits = similar(data, like.id, like.step, by=self.by.value, count=PAGE - 1, progress=progress)
+        return _checked_moments(data, hits)
+
+    def _highest(self, score: str) -> list[Moment]:
+        """The peak of each trajectory, the highest first."""
+        column, decisions = f"{score}_max", self.state.data.decisions
+        peaks = self.state.listing.table.set_index("id")[column].dropna().nlargest(MAX_MOMENTS)
+        return [
+            Moment(str(id), int(peak_step(str(id), decisions, column) or 0), f"{score} {markup.brief(value)}")
+            for id, value in peaks.items()
+        ]
 
 
-def checked_moments(data: TrajectorySet, given: Any) -> list[Moment]:
+def _checked_moments(data: TrajectorySet, given: Any) -> list[Moment]:
     moments = []
     for id, step, remark in _rows(given):
         if not 0 <= step <= data.length_of(id):
@@ -172,6 +168,7 @@ def checked_moments(data: TrajectorySet, given: Any) -> list[Moment]:
 
 
 def _rows(given: Any) -> Iterable[tuple[str, int, str]]:
+    """Each moment's ID, step and remark. The remark is made of a table's next two columns."""
     expected = "a table with the columns trajectory and step, what score gave, a finding, or pairs of an ID and a step"
     if isinstance(given, pd.Series | pd.DataFrame):
         table = given.to_frame() if isinstance(given, pd.Series) else given
@@ -180,11 +177,8 @@ def _rows(given: Any) -> Iterable[tuple[str, int, str]]:
             raise ValueError(f"moments must be {expected}; its columns are {list(table)}.")
         for record in table.to_dict("records"):
             id, step = record.pop("trajectory"), record.pop("step")
-            yield (
-                id,
-                step,
-                ", ".join(f"{name} {markup.brief(value)}" for name, value in list(record.items())[:2]),
-            )
+            further = list(record.items())[:2]
+            yield id, step, ", ".join(f"{name} {markup.brief(value)}" for name, value in further)
         return
     for pair in given.moments if isinstance(given, Finding) else given:
         if isinstance(pair, str) or not isinstance(pair, Sequence) or len(pair) != 2:

@@ -13,6 +13,7 @@ from dynexplore.widgets.controls.inputs import Button, Number
 from dynexplore.widgets.controls.layout import body, group
 from dynexplore.widgets.controls.specs import SpecControls
 from dynexplore.widgets.core import markup
+from dynexplore.widgets.core.header import engine_state
 from dynexplore.widgets.core.markup import Markup, tag
 from dynexplore.widgets.core.view import Tab
 
@@ -53,7 +54,7 @@ class QuotasTab(Tab):
 
     @property
     def plan(self) -> QuotaPlan | None:
-        """The what-if run's result. An old answer must not stand under a new question."""
+        """The what-if run's result, or None if a control has changed since it ran."""
         return self._plan if self._planned_for == self._inputs() else None
 
     @property
@@ -84,30 +85,24 @@ class QuotasTab(Tab):
 
     def probe(self) -> object:
         """Something that changes whenever the credit does. None once an engine no longer runs."""
-        if self.state.subject.engine and self.state.subject.engine.get_stats()["state"] != "running":
+        if engine_state(self.state) not in (None, "running"):
             return None
-        layout, quota = self.state.subject.sampler.quota_copy()
-        return layout, quota and (quota.total_delivered, quota.budget)
+        step_flags, quota = self.state.subject.sampler.quota_copy()
+        return step_flags, quota and (quota.total_delivered, quota.budget)
 
     def _summarise(self, table: pd.DataFrame, delivered: int) -> Markup:
-        reachable, stranded = (
-            sum(table["remaining"][table["reachable"] == can].tolist()) for can in (True, False)
-        )
-        numbers = (
-            f"{delivered:,}",
-            f"{reachable:,}",
-            f"{stranded:,}",
-            f"{reachable // self.batch_size.value:,}",
-            f"{int((table['remaining'] == 0).sum()):,} of {len(table):,}",
-        )
-        header = (
-            "delivered",
-            "remaining",
-            "out of this spec's reach",
-            f"batches of {self.batch_size.value:,} left",
-            "episodes used up",
-        )
-        return markup.tiles(zip(header, numbers, strict=True))
+        remaining, batch_size = table["remaining"], self.batch_size.value
+        # These are summed as Python's integers, since a vast budget would overflow numpy's.
+        reachable = sum(remaining[table["reachable"]].tolist())
+        stranded = sum(remaining.tolist()) - reachable
+        numbers = {
+            "delivered": f"{delivered:,}",
+            "remaining": f"{reachable:,}",
+            "out of this spec's reach": f"{stranded:,}",
+            f"batches of {batch_size:,} left": f"{reachable // batch_size:,}",
+            "episodes used up": f"{int((remaining == 0).sum()):,} of {len(table):,}",
+        }
+        return markup.tiles(numbers.items())
 
     def _figure(self, table: pd.DataFrame) -> Figure:
         ax = PixelFigure(self.width, 280, self.theme, layout="constrained").add_subplot()

@@ -15,8 +15,8 @@ from dynexplore.plots import rejections as plots
 from dynexplore.plots.style import REASON_LOOKS, SPLIT_LOOKS, PixelFigure
 from dynexplore.store.ledger import RejectionLog
 from dynexplore.widgets.controls.canvas import Canvas
-from dynexplore.widgets.controls.inputs import Number, Options, Select
-from dynexplore.widgets.controls.layout import body, group, title
+from dynexplore.widgets.controls.inputs import Number, Options, Select, plain_options
+from dynexplore.widgets.controls.layout import body, group, list_entry, title
 from dynexplore.widgets.core import markup
 from dynexplore.widgets.core.markup import Markup, tag
 from dynexplore.widgets.core.view import Tab
@@ -35,7 +35,7 @@ class RejectionsTab(Tab):
 
     def build(self) -> None:
         self.reason = Select(self, "reason-list", options=self._reasons)
-        self.episode = Select(self, "episode", options=lambda: [(id, id) for id in self._rows().index])
+        self.episode = Select(self, "episode", options=lambda: plain_options(self._rows().index))
         self.page = Number(self, "page", "Page", 1, low=1)
         self._overview, self._signal = Canvas(self, "rejections"), Canvas(self, "rejected")
 
@@ -70,11 +70,12 @@ class RejectionsTab(Tab):
         rows, counts = self._rows(), self._counts()
         before = [
             group(
-                "Reason, count", self.reason.show_as_list(lambda words, key: _line(words, f"{counts[key]:,}"))
+                "Reason, count",
+                self.reason.show_as_list(lambda words, key: list_entry(words, f"{counts[key]:,}")),
             ),
             group(
                 "Episode, step",
-                self.episode.show_as_list(lambda _, id: _line(id, _step_words(rows.loc[id]))),
+                self.episode.show_as_list(lambda _, id: list_entry(id, _step_words(rows.loc[id]))),
                 self.page.show() if counts[self.reason.value] > PAGE else None,
             ),
         ]
@@ -128,25 +129,30 @@ class RejectionsTab(Tab):
         return self.memo("table", log, lambda: rejections(log))
 
     def _counts(self) -> dict[Any, int]:
+        """The number of rejections for each value of ``reason``."""
         table = self._table()
         return self.memo(
             "counts", self._log(), lambda: {(): len(table), **reason_counts(table)[:PAGE].to_dict()}
         )
 
     def _reasons(self) -> Options:
-        keys = list(self._counts())[1:]
+        """A reason that several checks give is followed by the check's name."""
+        keys = [key for key in self._counts() if key]
         checks = Counter(reason for _, reason in keys)
         return [
             ("all reasons", ()),
-            *((key[1] + (f" ({key[0]})" if checks[key[1]] > 1 else ""), key) for key in keys),
+            *(
+                (f"{reason} ({check})" if checks[reason] > 1 else reason, (check, reason))
+                for check, reason in keys
+            ),
         ]
 
     def _rows(self) -> pd.DataFrame:
-        """The chosen page of the chosen reason, indexed by ID."""
+        """The chosen page of the chosen reason, indexed by ID. Of an ID that was rejected twice, the last counts."""
         table, chosen = self._table(), self.reason.value
         rows = table[(table["source"] == chosen[0]) & (table["reason"] == chosen[1])] if chosen else table
         first = min(self.page.value - 1, (len(rows) - 1) // PAGE) * PAGE
-        return rows[first : first + PAGE].drop_duplicates("id").set_index("id", drop=False)
+        return rows[first : first + PAGE].drop_duplicates("id", keep="last").set_index("id", drop=False)
 
     def _entry(self, log: RejectionLog, entry: Any) -> Markup:
         id, subject = entry["id"], log if self.state.subject.engine else self.state.data
@@ -207,10 +213,6 @@ class RejectionsTab(Tab):
         return plots.rejection_rate(log, ax=right, theme=theme)
 
 
-def _line(name: str, remark: str) -> Markup:
-    return markup.join(tag("span", name, css="dx-id"), tag("span", remark, css="dx-decided"))
-
-
 def _step_words(entry: Any) -> str:
     step = [] if pd.isna(entry["step"]) else [f"{entry['step']:,}"]
     is_kept = not pd.isna(kept := entry.get("kept")) and kept
@@ -227,11 +229,11 @@ def _evidence(entry: pd.Series, record: Mapping[str, Any] | None) -> Markup:
     verdicts = {**snapshot["sources"], **snapshot["rejections"]}
     rows = [
         (
-            name,
-            f"rejected: {v['reason']}" if "reason" in v else "accepted",
-            ", ".join(f"{k} = {x}" for k, x in v.get("metadata", {}).items()),
+            check,
+            f"rejected: {verdict['reason']}" if "reason" in verdict else "accepted",
+            ", ".join(f"{name} = {value}" for name, value in verdict.get("metadata", {}).items()),
         )
-        for name, v in sorted(verdicts.items(), key=lambda item: "reason" not in item[1])
+        for check, verdict in sorted(verdicts.items(), key=lambda item: "reason" not in item[1])
     ]
     return markup.join(
         markup.table(("check", "verdict", "evidence"), rows) if rows else None,

@@ -5,16 +5,17 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from dynexplore._base.wording import count, shorten
+from dynexplore._base.wording import count
 from dynexplore.analysis.audits.report import AuditReport
 from dynexplore.analysis.splits import SAMPLED_TRAJECTORIES, split_summary
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.errors import DatasetChangedError, DatasetError
 from dynexplore.plots import splits as plots
-from dynexplore.plots.style import REASON_LOOKS, SPLIT_LOOKS, PixelFigure, literal
+from dynexplore.plots.style import REASON_LOOKS, SPLIT_LOOKS, PixelFigure, say
 from dynexplore.widgets.controls.auditor import Auditor, scope_note
 from dynexplore.widgets.controls.canvas import Canvas
 from dynexplore.widgets.controls.channels import OneChannel
+from dynexplore.widgets.controls.grouping import group_by_control
 from dynexplore.widgets.controls.inputs import Check, Number, Select
 from dynexplore.widgets.controls.layout import body, group, title
 from dynexplore.widgets.controls.specs import WindowControls
@@ -22,6 +23,8 @@ from dynexplore.widgets.core import markup
 from dynexplore.widgets.core.commands import resplit
 from dynexplore.widgets.core.markup import Markup, tag
 from dynexplore.widgets.core.view import Tab
+
+USUAL_PERCENT = 10  # What ``resplit`` gives to validation and to test, unless it is told otherwise.
 
 
 class SplitsTab(Tab):
@@ -40,19 +43,9 @@ class SplitsTab(Tab):
         self.field, self.channel = chosen.field, chosen.channel
         self.preview = Check(self, "preview", "Preview another split", False)
         self.seed = Number(self, "seed", "Seed", 1)
-        self.validation, self.test = (
-            Number(self, own.lower(), f"{own} %", 10, high=49) for own in ("Validation", "Test")
-        )
-        self.group_by = Select(
-            self,
-            "group-by",
-            "Group by",
-            options=lambda: [
-                ("nothing", ""),
-                *((shorten(key, 40), key) for key in self.state.listing.group_keys),
-            ],
-            tip="Trajectories that share this metadata value stay in one split",
-        )
+        self.validation = Number(self, "validation", "Validation %", USUAL_PERCENT, high=49)
+        self.test = Number(self, "test", "Test %", USUAL_PERCENT, high=49)
+        self.group_by = group_by_control(self)
         self._canvas, self.auditor = Canvas(self, "splits"), Auditor(self)
 
     @property
@@ -90,10 +83,11 @@ class SplitsTab(Tab):
         return body(before, self.guarded(self._main), after)
 
     def _options(self) -> dict[str, Any]:
+        """The arguments of ``resplit`` that the controls stand for."""
         options: dict[str, Any] = {"seed": self.seed.value}
         if self.group_by.value:
             options["group_by"] = self.group_by.value
-        if (self.validation.value, self.test.value) != (10, 10):
+        if (self.validation.value, self.test.value) != (USUAL_PERCENT, USUAL_PERCENT):
             options |= {"validation": self.validation.value / 100, "test": self.test.value / 100}
         return options
 
@@ -120,10 +114,8 @@ class SplitsTab(Tab):
         if self._is_previewing:
             moved = sum(new != old for new, old in zip(data.splits, self.cleaned.splits, strict=True))
             said = f"seed {self.seed.value} would move {moved:,} of {count(len(data), 'trajectory')}"
-            command, tip = (
-                {"do": "resplit", "options": self._options()},
-                "Make it the explorer's. No file changes.",
-            )
+            command = {"do": "resplit", "options": self._options()}
+            tip = "The explorer goes on with this split. No file changes."
             return title(
                 "Preview",
                 tag("span", said),
@@ -192,8 +184,7 @@ class SplitsTab(Tab):
             raise
         except DatasetError:  # One damaged trajectory must not hide the rest of the tab.
             ax.set_axis_off()
-            why = "A trajectory cannot be read.\nThe Audit tab names it, and can exclude it."
-            ax.text(0.5, 0.5, why, ha="center", va="center", transform=ax.transAxes, **literal(theme))
+            say(ax, "A trajectory cannot be read.\nThe Audit tab names it, and can exclude it.", theme)
 
 
 def _leaks(report: AuditReport | None, is_preview: bool) -> Markup:

@@ -9,9 +9,9 @@ from dynexplore.analysis.overlays import Versus
 from dynexplore.analysis.pictures import cameras
 from dynexplore.data.catalog import bare_name
 from dynexplore.io import files
-from dynexplore.widgets.controls.channels import ChannelPicker
+from dynexplore.widgets.controls.channels import ChannelPicker, camera_options
 from dynexplore.widgets.controls.filters import Filters
-from dynexplore.widgets.controls.inputs import Button, Check, Chips, Options, Select
+from dynexplore.widgets.controls.inputs import Button, Check, Chips, Options, Select, plain_options
 from dynexplore.widgets.controls.layout import body, group, island, row
 from dynexplore.widgets.core import markup
 from dynexplore.widgets.core.markup import Markup, tag
@@ -22,7 +22,7 @@ from dynexplore.widgets.core.view import Tab
 EXACT_CHANNELS = 256
 NEARBY = 50  # "Compare with" offers at least this many on either side.
 AHEAD, BEHIND = 40, 2  # Trajectories that are sent to the page, as far as the budget goes.
-COARSE_STEPS = 8  # What is sent depends only roughly on the cursor.
+COARSE_STEPS = 8  # The cursor is rounded to this, so that most of its moves change nothing in what is sent.
 BUDGET, BUDGET_UNTIL_OPENED = 192 << 20, 32 << 20
 
 
@@ -57,7 +57,7 @@ class TrajectoriesTab(Tab):
             "similar",
             "Find like moments",
             self._find_similar,
-            "Those of other trajectories that are nearest",
+            "Show the moments of other trajectories that are most like this one",
         )
 
     @property
@@ -76,22 +76,23 @@ class TrajectoriesTab(Tab):
 
     def render(self) -> Markup:
         state, browser, id = self.state, self.browser, self.state.trajectory
-        names = cameras(state.data)
+        all_cameras = camera_options(state.data)
         listing = self.memo("filters", (state.listing, state.order, browser.resets()), self._filters)
         before = [listing, island("list")]
         if (why := browser.why_empty()) or id is None:
             return body(before, why)
         self._send_ahead(id)
-        chips = self.cameras.show([(bare_name(name), name) for name in names])
-        before += [group("Cameras", chips)] if len(names) > 1 else []
+        if len(all_cameras) > 1:
+            before.append(group("Cameras", self.cameras.show(all_cameras)))
         main = [island("review"), island("cameras") if state.cameras else None, island("timeline")]
         after = [
             self.picker.show(),
             group("", self.memo("versus", (state.order, id, state.versus), self.versus.show)),
         ]
         shift = state.versus.shift if state.versus else 0
+        moved = f"{count(abs(shift), 'step')} {'earlier' if shift > 0 else 'later'}"
         more = [
-            markup.note(f"The other trajectory is moved by {count(-shift, 'step')}.") if shift else None,
+            markup.note(f"The other trajectory is drawn {moved}.") if shift else None,
             row(self.exact.show(), self.similar.show() if "Gallery" in self.window.titles else None),
             self.guarded(lambda: self._exact_values(id)) if self.exact.value else None,
             island("metadata"),
@@ -107,6 +108,7 @@ class TrajectoriesTab(Tab):
         return tag("div", row(browser.common()), more, row(browser.resets()), css="dx-filters")
 
     def _send_ahead(self, id: str) -> None:
+        """Send the page this trajectory and then its neighbours, those likeliest to be opened next first."""
         state, window = self.state, self.window
         self._was_opened |= window.title == self.title
         ids, place = state.order.ids, state.order.places.get(id, -1)
@@ -135,7 +137,7 @@ class TrajectoriesTab(Tab):
     def _others(self) -> Options:
         state = self.state
         ids = [*state.order.near(state.trajectory, NEARBY)[1], *([state.versus.id] if state.versus else [])]
-        return [("nothing", None), *((id, id) for id in dict.fromkeys(ids))]
+        return [("nothing", None), *plain_options(dict.fromkeys(ids))]
 
     def _find_similar(self) -> None:
         self.window.tab("Gallery").show_similar(self.state.trajectory, self.state.step)

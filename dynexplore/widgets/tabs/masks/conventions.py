@@ -10,7 +10,7 @@ from dynexplore.sampling.plan.index import Chosen
 from dynexplore.sampling.plan.reasons import SlotRow, slot_rows
 from dynexplore.sampling.presets.windows import DynamicsWindowDataset
 from dynexplore.sources.contexts import Contexts
-from dynexplore.widgets.controls.inputs import Options, Select
+from dynexplore.widgets.controls.inputs import Options, Select, plain_options
 from dynexplore.widgets.controls.layout import group
 from dynexplore.widgets.controls.specs import SpecControls, WindowControls
 from dynexplore.widgets.core import markup
@@ -22,7 +22,7 @@ GIVEN, CONTEXTS, WINDOWS = "Your samples", "Contexts", "Windows"
 
 
 @dataclass(frozen=True)
-class Other:
+class ComparedConvention:
     """The convention that is compared, on the same trajectory, with the table of what differs."""
 
     name: str
@@ -36,6 +36,8 @@ class Other:
 
 
 class Conventions:
+    """``convention`` is the way of sampling on show, and ``compared`` another. ``spec`` and ``windows`` size them."""
+
     def __init__(self, tab: Tab, *, only_windows: bool) -> None:
         self._tab, self._state = tab, tab.state
         state, names = tab.state, list(conventions(tab.state.data, None, 1, 1))
@@ -47,9 +49,7 @@ class Conventions:
             names = ["LeRobot", *(name for name in names if name != "LeRobot"), CONTEXTS]
         else:
             names = [CONTEXTS, *names]
-        self.convention = Select(
-            tab, "convention", "Convention", options=lambda: [(own, own) for own in names]
-        )
+        self.convention = Select(tab, "convention", "Convention", options=lambda: plain_options(names))
         self.compared = Select(tab, "compare", "Compare", options=self._comparable)
         self.spec, self.windows = SpecControls(tab), WindowControls(tab)
 
@@ -85,7 +85,7 @@ class Conventions:
         contexts = self._contexts(id)
         return self._tab.memo("sampling", contexts, lambda: of_contexts(contexts, self._tab))
 
-    def other(self, sampling: Sampling, id: str) -> Other | None:
+    def other(self, sampling: Sampling, id: str) -> ComparedConvention | None:
         if not (name := self.compared.value):
             return None
         memo, names = self._tab.memo, (self.convention.value, name)
@@ -93,9 +93,11 @@ class Conventions:
             other = self._numbered("other sampling", name, id)
             plan = memo("other plan", (other, id), lambda: other.trajectory(id))
         except NothingToShow as why:
-            return Other(name, None, markup.warning(why))
+            return ComparedConvention(name, None, markup.warning(why))
         both: Any = sampling.view, other.view
-        return Other(name, plan, memo("compared", both, lambda: words.comparison(compare(*both), names)))
+        return ComparedConvention(
+            name, plan, memo("compared", both, lambda: words.comparison(compare(*both), names))
+        )
 
     def _comparable(self) -> Options:
         name = self.convention.value
@@ -114,61 +116,60 @@ class Conventions:
         """The fields to read where the user gave none. Cameras stay unread."""
         return [field for field, channels in self._state.channels.items() if channels]
 
-    def _numbered(self, slot: str, name: str, id: str) -> Sampling:
-        """Any but contexts. ``slot`` names where it is kept."""
-        state, subject, spec = self._state, self._state.subject, self.spec.spec
+    def _numbered(self, memo_name: str, name: str, id: str) -> Sampling:
+        """Samples or windows, which unlike contexts have indices. The result is kept under ``memo_name``."""
+        tab = self._tab
         if name == GIVEN:
-            whole = subject.samples if subject.mixture is None else subject.mixture
-            first = 0 if subject.mixture is None else subject.mixture.first_index(subject.part)
-            return self._tab.memo(
-                slot,
-                GIVEN,
-                lambda: of_dataset(
-                    subject.samples,
-                    lambda: self._tab.window.references.code(whole),
-                    first,
-                    subject.weights,
-                    subject.mixture,
-                ),
-            )
-        # The controls cannot make the user's choice of windows anew, nor their weights.
-        if (
-            name == WINDOWS
-            and (windows := subject.windows) is not None
-            and (subject.weights is not None or isinstance(windows.numbering, Chosen))
-            and (windows.history_length, windows.include_prefix)
-            == (state.history_length, state.include_prefix)
-        ):
-            return self._tab.memo(
-                slot,
-                GIVEN,
-                lambda: of_dataset(
-                    windows, lambda: self._tab.window.references.code(windows), 0, subject.weights
-                ),
-            )
-        # Beside the user's samples, another convention gets the same trajectories as they have.
-        is_beside_given = self.involves_given
-        data, split = (
-            (subject.data, subject.samples.split)
-            if is_beside_given
-            else (state.selection, state.data.split_of(id))
-        )
+            return tab.memo(memo_name, GIVEN, self._given_samples)
+        if name == WINDOWS and self._keeps_given_windows():
+            return tab.memo(memo_name, GIVEN, self._given_windows)
+        state = self._state
+        if self.involves_given:  # Beside the user's samples, another convention gets the same trajectories.
+            data, split = state.subject.data, state.subject.samples.split
+        else:
+            data, split = state.selection, state.data.split_of(id)
         if id not in data:
             raise NothingToShow(
                 f"Trajectory {id} is excluded or filtered out. Pick another in the Trajectories tab."
             )
         if name == WINDOWS:
-            options = {
-                "include_prefix": state.include_prefix,
-                "fields": list(subject.windows.fields) if subject.windows is not None else self._plotted(),
-            }
-            split = (
-                subject.windows.split
-                if subject.windows is not None and subject.windows.split is None
-                else split
-            )
-            call = Call(DynamicsWindowDataset, (split, state.history_length), options)
+            call = self._call_for_windows(split)
         else:
+            spec = self.spec.spec
             settings = data, split, spec.history_length, spec.prediction_horizon
-            call = self._tab.memo("calls", settings, lambda: conventions(*settings))[name]
-        return self._tab.memo(slot, (data, call), lambda: of_call(call, data, self._tab))
+            call = tab.memo("calls", settings, lambda: conventions(*settings))[name]
+        return tab.memo(memo_name, (data, call), lambda: of_call(call, data, tab))
+
+    def _given_samples(self) -> Sampling:
+        subject, code = self._state.subject, self._tab.window.references.code
+        samples, mixture = subject.samples, subject.mixture
+        if mixture is None:
+            return of_dataset(samples, lambda: code(samples), weights=subject.weights)
+        return of_dataset(
+            samples, lambda: code(mixture), mixture.first_index(subject.part), subject.weights, mixture
+        )
+
+    def _given_windows(self) -> Sampling:
+        subject, code = self._state.subject, self._tab.window.references.code
+        return of_dataset(subject.windows, lambda: code(subject.windows), weights=subject.weights)
+
+    def _keeps_given_windows(self) -> bool:
+        """Windows that were chosen or weighted cannot be made anew, so they are shown until a control changes."""
+        state, windows = self._state, self._state.subject.windows
+        return (
+            windows is not None
+            and (state.subject.weights is not None or isinstance(windows.numbering, Chosen))
+            and (windows.history_length, windows.include_prefix)
+            == (state.history_length, state.include_prefix)
+        )
+
+    def _call_for_windows(self, split: str | None) -> Call:
+        """What the controls do not set is as in the given windows, if there are any."""
+        state, given = self._state, self._state.subject.windows
+        options: dict[str, Any] = {"include_prefix": state.include_prefix, "fields": self._plotted()}
+        if given is not None:
+            split = None if given.split is None else split
+            options["fields"] = list(given.fields)
+            if given.pipeline.nan != "error":
+                options["nan"] = given.pipeline.nan
+        return Call(DynamicsWindowDataset, (split, state.history_length), options)

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import torch
 
 from dynexplore.data.trajectories import TrajectorySet
-from dynexplore.plots.sampling import draw_contexts
+from dynexplore.plots.contexts import draw_contexts
 from dynexplore.plots.slots import batch_row
-from dynexplore.plots.stack import Area
 from dynexplore.plots.style import PixelFigure
 from dynexplore.sampling.plan.runs import Anchors
 from dynexplore.sources.dataset_flags import dataset_flags
@@ -19,6 +18,7 @@ from dynexplore.widgets.controls.canvas import Canvas
 from dynexplore.widgets.controls.inputs import Button, Select
 from dynexplore.widgets.controls.layout import row
 from dynexplore.widgets.core import markup
+from dynexplore.widgets.core.header import engine_state
 from dynexplore.widgets.core.view import Tab
 
 ROWS = 16
@@ -26,14 +26,16 @@ ROWS = 16
 
 @dataclass(frozen=True, eq=False)
 class _Draw:
-    step_flags: SourceFlags
     anchors: Anchors
     places: list[tuple[str, int]]
 
 
 class DrawnBatch:
+    """``draw`` is the button that draws a batch of contexts, and ``sample`` opens one of its rows."""
+
     def __init__(self, tab: Tab) -> None:
-        self._tab, self._seed = tab, 0
+        self._tab = tab
+        self._seed = 0  # Until the first click, nothing is drawn.
         self._split: str | None = None
         self._places: list[tuple[str, int]] = []
         tip = "Sample as training would, without charging a quota"
@@ -55,12 +57,15 @@ class DrawnBatch:
         if drawn is None:
             return row(self.draw.show(), markup.note("No step is eligible, or no credit is left."))
         self._places = drawn.places
-        labels, area = [words for words, _ in self._rows()[1:]], Area(0, 0, None, tab.width, tab.theme)
+        labels = [words for words, _ in self._rows()[1:]]
         note = markup.note("Click a row to open it.", None if state.source else f" Drawn from {self._split}.")
         return markup.join(
             row(self.draw.show(), self.sample.show(), note),
             self._canvas.show(
-                drawn, lambda: draw_contexts(None, labels, step_flags, spec, drawn.anchors, area)
+                drawn,
+                lambda: draw_contexts(
+                    None, labels, step_flags, spec, drawn.anchors, theme=tab.theme, width=tab.width
+                ),
             ),
         )
 
@@ -75,12 +80,15 @@ class DrawnBatch:
         else:
             anchors = quota.draw(runs, size, spec, generator)
         places = zip(anchors.positions.tolist(), anchors.steps.tolist(), strict=True)
-        return _Draw(step_flags, anchors, [(data.ids[row], step) for row, step in places])
+        return _Draw(anchors, [(data.ids[row], step) for row, step in places])
 
     def _quota(self, step_flags: SourceFlags) -> Quota | None:
-        """A copy of the credit that the episodes on show have left. One that an engine has replaced has none."""
+        """A copy of the credit that the episodes on show have left.
+
+        An episode that an engine has replaced since the snapshot has none.
+        """
         subject = self._tab.state.subject
-        if subject.sampler is None or (subject.engine and subject.engine.get_stats()["state"] != "running"):
+        if subject.sampler is None or engine_state(self._tab.state) not in (None, "running"):
             return None
         if (live := subject.sampler.quota_copy()[1]) is None:
             return None
@@ -92,8 +100,8 @@ class DrawnBatch:
         return quota
 
     def _redraw(self) -> None:
-        state, engine = self._tab.state, self._tab.state.subject.engine
-        if engine and engine.get_stats()["state"] == "running":  # The credit belongs to its present episodes.
+        state = self._tab.state
+        if engine_state(state) == "running":  # The credit belongs to its present episodes.
             state.source = state.subject.live.snapshot()
             state.catch_up()
         self._seed, self._split = self._seed + 1, state.data.splits[state.position]

@@ -28,11 +28,12 @@ class NothingToShow(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Sampling:
-    """A view, and what the tab says of it.
+    """A way of sampling: its ``SamplerView``, and what the tab says of it.
 
     Attributes:
         data: The set that its trajectories were taken from.
         code: Gives the Python for the item at an index or, for None, for all of them.
+        counted: The sampler's own summary, if it has one.
         scope: What the shares of padding are shares of.
         first_index: The user's index of its first item, or None if items are drawn and have none.
         weights: How often each item is expected per epoch, under a loader's weights.
@@ -52,7 +53,7 @@ class Sampling:
 
     @property
     def whole(self) -> Any:
-        """What the user trains on, which ``first_index`` counts in."""
+        """What the user trains on: the mixture if there is one. ``first_index`` is an index of this."""
         return self.view if self.mixture is None else self.mixture
 
     def trajectory(self, id: str) -> TrajectoryPlan:

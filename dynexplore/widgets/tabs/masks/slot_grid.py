@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore._base.wording import ending, shorten
+from dynexplore._base.wording import ending, rounded, shorten
 from dynexplore.analysis.contents import Numbers, SampleContents, Stage, fittings
 from dynexplore.analysis.pictures import as_shown
 from dynexplore.analysis.stages import tensors_of
@@ -36,6 +36,7 @@ def columns(rows: Iterable[SlotRow], room: int) -> Columns:
     every = np.array(sorted(offsets))
     if len(every) <= room:
         return list(every.tolist())
+    # Distance from any other landmark counts twice, so that the anchor gets the most neighbours.
     distances = np.abs(every[:, None] - np.array(sorted(landmarks))).min(axis=1)
     places = np.sort(np.lexsort((np.abs(every), np.minimum(2 * distances, np.abs(every))))[: room - 2])
     shown: list[int | None] = []
@@ -46,17 +47,21 @@ def columns(rows: Iterable[SlotRow], room: int) -> Columns:
 
 def grid(shown: Columns, lines: Iterable[Markup], rows: Iterable[SlotRow]) -> Markup:
     slots = len({offset for row in rows for offset in row.offsets})
-    head = _line(
-        "offset",
-        ("<td>…</td>" if offset is None else f"<td>{offset:+}</td>".replace("+0", "0") for offset in shown),
-    )
+    head = _line("offset", (f"<td>{'…' if offset is None else _signed(offset)}</td>" for offset in shown))
     size = sum(offset is not None for offset in shown)
     cut = markup.note(f"{size:,} of {slots:,} slots are shown.")
     return markup.join(tag("table", head, lines, css="dx-grid"), cut if size < slots else None)
 
 
-def step_lines(rows: Mapping[str, SlotRow], shown: Columns, name: str = "{}") -> list[Markup]:
-    """The step in each slot of each key. Of many keys, those whose slots are the same share a line."""
+def step_lines(
+    rows: Mapping[str, SlotRow], shown: Columns, *, name: str | None = None, is_compared: bool = False
+) -> list[Markup]:
+    """The step in each slot of each key. Of many keys, those whose slots are the same share a line.
+
+    Args:
+        name: What a line is called in place of its key.
+        is_compared: The keys are another convention's. Their lines' names end in a space, so that each is unique.
+    """
     alike: dict[object, list[str]] = {}
     for key, row in sorted(rows.items(), key=lambda item: len(item[1].offsets) == 1):
         alike.setdefault(row if len(rows) > SEPARATE_KEYS else key, []).append(key)
@@ -64,7 +69,9 @@ def step_lines(rows: Mapping[str, SlotRow], shown: Columns, name: str = "{}") ->
     for first, *others in alike.values():
         cells = _filled(rows[first], shown, ["pad" if step is None else step for step in rows[first].steps])
         suffix = f" and {len(others)} more" if others else ""
-        lines.append(_line(name.format(first), cells, suffix, ", ".join([first, *others])))
+        lines.append(
+            _line((name or first) + (" " if is_compared else ""), cells, suffix, ", ".join([first, *others]))
+        )
     return lines
 
 
@@ -77,7 +84,7 @@ def mask_lines(row: SlotRow, shown: Columns, names: Sequence[str]) -> list[Marku
     ]
     reasons, merged = dict(zip(row.offsets, row.reasons, strict=True)), []
     in_columns = [None if offset is None else reasons.get(offset, "") for offset in shown]
-    # No edge is left out.
+    # Slots that are left out take the reason of their left neighbour, since ``columns`` keeps the changes of reason.
     in_columns = [
         in_columns[place - 1] if reason is None else reason for place, reason in enumerate(in_columns)
     ]
@@ -106,18 +113,13 @@ def value_lines(
     """
     slots, lines = _slots(row, shown), []
     if numbers.combined is not None:
-        lines.append(
-            remark(
-                f"{numbers.name}, in the batch: {', '.join(_spelled(numbers.combined))}", shown, "dx-other"
-            )
-        )
+        combined = ", ".join(_spelled(numbers.combined))
+        lines.append(remark(f"{numbers.name}, in the batch: {combined}", shown, "dx-other"))
     openings = ["<td>" if real else '<td class="dx-padding">' for real in row.real]
     for labels, alike in itertools.groupby(reversed(numbers.stages), lambda stage: stage.labels):
         latest, *earlier = alike
-        width, is_delivered = (
-            latest.values.shape[1],
-            latest is numbers.stages[-1] and numbers.combined is None,
-        )
+        width = latest.values.shape[1]
+        is_delivered = latest is numbers.stages[-1] and numbers.combined is None
         channels = (
             plotted if plotted and labels == numbers.stages[0].labels else range(min(width, MAX_CHANNELS))
         )
@@ -151,7 +153,7 @@ def pictures(contents: SampleContents, rows: Mapping[str, SlotRow]) -> Markup:
             look = REASON_LOOKS[row.reasons[slot]]
             step = row.steps[slot]
             held = f"step {step:,}" if row.real[slot] else "padding" if step is None else f"repeats {step:,}"
-            offset = f"{row.offsets[slot]:+}" if row.offsets[slot] else "0"
+            offset = _signed(row.offsets[slot])
             caption = tag(
                 "div", tag("b", offset), f" {held}", style=markup.fill(look), title=shown.remark or look.words
             )
@@ -171,7 +173,7 @@ def further_values(contents: SampleContents) -> Markup | None:
     """The single numbers that a preset adds to its keys, such as a discount."""
     known = {numbers.path for numbers in contents.numbers} | {("step",), ("sample",)}
     further = [
-        f"{path[0]} {leaf.item() if not leaf.is_floating_point() else _number(leaf.item())}"
+        f"{path[0]} {leaf.item() if not leaf.is_floating_point() else _narrow_number(leaf.item())}"
         for path, leaf in tensors_of(contents.batch)
         if len(path) == 1 and path not in known and not isinstance(leaf, list) and leaf.numel() == 1
     ]
@@ -186,15 +188,9 @@ def batch_table(batch: Any, note: str) -> Markup:
         if isinstance(leaf, list):
             rows.append((path, "list", "", shorten(repr(leaf[0]), 60)))
         else:
-            value = f"{leaf.item():.6g}" if leaf.numel() == 1 else ""
-            rows.append(
-                (
-                    path,
-                    str(leaf.dtype).removeprefix("torch."),
-                    f"[{', '.join(['B', *map(str, leaf.shape[1:])])}]",
-                    value,
-                )
-            )
+            shape = ", ".join(["B", *map(str, leaf.shape[1:])])
+            value = rounded(leaf.item(), 6) if leaf.numel() == 1 else ""
+            rows.append((path, str(leaf.dtype).removeprefix("torch."), f"[{shape}]", value))
     return markup.join(
         markup.table(("", "dtype", "shape", "value"), rows, "dx-shapes"),
         markup.note(note) if note else None,
@@ -210,6 +206,10 @@ def _line(
         Markup("".join(cells)),
         data_row=name,
     )
+
+
+def _signed(offset: int) -> str:
+    return f"{offset:+}" if offset else "0"
 
 
 def _slots(row: SlotRow, shown: Columns) -> list[int | None]:
@@ -237,14 +237,13 @@ def _stacked(stages: Sequence[Stage], channel: int) -> list[str]:
 
 
 def _spelled(values: NDArray[Any]) -> list[str]:
-    """In about six characters, so that many columns fit."""
     if values.dtype.kind != "f":
         return [str(int(value)) for value in values.tolist()]
-    return [_number(value) for value in values.tolist()]
+    return [_narrow_number(value) for value in values.tolist()]
 
 
-def _number(value: float) -> str:
-    """With three digits or more."""
+def _narrow_number(value: float) -> str:
+    """At least three digits in about six characters, so that many columns fit. ``rounded`` can be much wider."""
     if 0.1 <= abs(value) < 1:
         return f"{value:.3f}"
     if 1 <= abs(value) < 1e6:

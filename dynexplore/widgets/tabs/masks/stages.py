@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore._base.arrays import as_array
-from dynexplore._base.wording import count
+from dynexplore._base.wording import count, rounded
 from dynexplore.analysis import stages
 from dynexplore.analysis.contents import IN_BATCH, Numbers, Pictures, SampleContents
 from dynexplore.analysis.pictures import as_shown, read_shown
@@ -29,9 +29,10 @@ class Stages:
     """``run`` takes another seeded draw of the user's functions, and ``spread`` shows the distribution."""
 
     def __init__(self, tab: Tab) -> None:
-        self._tab, self._draw = tab, 0
+        self._tab = tab
+        self._seed = 0  # Until the first click, the user's functions are not run.
         tip = "One seeded draw, which advances no generator of yours"
-        self.run = Button(tab, "run-functions", "", lambda: setattr(self, "_draw", self._draw + 1), tip)
+        self.run = Button(tab, "run-functions", "", self._draw_again, tip)
         self.spread = Check(tab, "spread", "Show each channel's distribution", False)
 
     def show(
@@ -41,7 +42,7 @@ class Stages:
         if (key := next((own for own in every if own.group == group), None)) is None:
             return None
         functions, tab = " and ".join(stages.functions_of(sampling.whole)), self._tab
-        words = "Draw again" if self._draw else f"Run your {functions}"
+        words = "Draw again" if self._seed else f"Run your {functions}"
         return markup.join(
             section(
                 f"The stages of {key.name}", self.run.show(words) if functions else None, self.spread.show()
@@ -50,17 +51,20 @@ class Stages:
             tab.guarded(lambda: self._distribution(sampling, index, key)) if self.spread.value else None,
         )
 
+    def _draw_again(self) -> None:
+        self._seed += 1
+
     def _drawn(
         self, sampling: Sampling, index: int, key: Numbers | Pictures
     ) -> dict[str, tuple[stages.Path, Any]]:
         """After each function: where the key is in the batch, and its values. A function may also drop it."""
-        if not self._draw or not stages.functions_of(sampling.whole):
+        if not self._seed or not stages.functions_of(sampling.whole):
             return {}
         number = [index + (sampling.first_index or 0)]
         batches = self._tab.memo(
             "drawn",
-            (sampling, index, self._draw),
-            lambda: stages.drawn_batches(sampling.whole, number, self._draw),
+            (sampling, index, self._seed),
+            lambda: stages.drawn_batches(sampling.whole, number, self._seed),
         )
         path = key.path if isinstance(key, Numbers) else (key.key,)
         tensors = {name: dict(stages.tensors_of(batch)) for name, batch in batches.items()}
@@ -74,15 +78,14 @@ class Stages:
             id = self._tab.state.trajectory or ""
             return tag("div", _picture_cards(sampling, id, key, row, drawn), css="dx-stages")
         slots = len(row.offsets)
-        own = {stage.name: stage.values for stage in key.stages}
-        own |= {} if key.combined is None else {IN_BATCH: key.combined[None]}
-        own |= {
-            name: values.reshape(slots if values.size % slots == 0 else 1, -1)
-            for name, values in drawn.items()
-        }
+        named = [(stage.name, stage.values) for stage in key.stages]  # An operation may be there twice.
+        if key.combined is not None:
+            named.append((IN_BATCH, key.combined[None]))
+        for name, values in drawn.items():
+            named.append((name, values.reshape(slots if values.size % slots == 0 else 1, -1)))
         cards = [
             _card(name, sketches.lines(values[:, :DEFAULT_CHANNELS]), _range(values))
-            for name, values in own.items()
+            for name, values in named
         ]
         if len(cards) == 1:
             return markup.note("It is delivered as it is stored.")
@@ -102,10 +105,10 @@ class Stages:
         except ValueError as why:
             return _card(INVERTED, markup.note(why), "", "dx-inverse")
         back, stored = back.reshape(len(back), -1), key.stages[0].values
-        error = sketches.extent(np.abs(back - stored))[1] if back.shape == stored.shape else None
-        said = (
-            _range(back) if error is None else f"within {error:.1g} of stored" if error else "equals stored"
-        )
+        said = _range(back)
+        if back.shape == stored.shape:
+            _, error = sketches.extent(np.abs(back - stored))
+            said = f"within {rounded(error, 1)} of stored" if error else "equals stored"
         return _card(INVERTED, sketches.lines(back[:, :DEFAULT_CHANNELS]), said, "dx-inverse")
 
     def _distribution(self, sampling: Sampling, index: int, key: Numbers | Pictures) -> Markup:
@@ -115,10 +118,8 @@ class Stages:
             path, labels = key.path if is_rearranged else None, key.stages[-1].labels
         functions = None
         if drawn:
-            path, functions = (
-                [*drawn.values()][-1][0],
-                (sampling.whole, sampling.first_index or 0, self._draw),
-            )
+            path, _ = list(drawn.values())[-1]
+            functions = sampling.whole, sampling.first_index or 0, self._seed
 
         def table() -> Markup:
             found = stages.distribution(sampling.view, key.key, path, functions)
@@ -126,7 +127,7 @@ class Stages:
             scope = f"The real slots of {count(found.samples, sampling.view.noun.lower())}{after}"
             return _distribution_table(found.values, labels, scope)
 
-        return self._tab.memo("distribution", (sampling, key.key, path, bool(drawn) and self._draw), table)
+        return self._tab.memo("distribution", (sampling, key.key, path, bool(drawn) and self._seed), table)
 
 
 def _card(name: str, picture: Markup, remark: str, css: str = "") -> Markup:
@@ -143,7 +144,7 @@ def _range(values: NDArray[Any]) -> str:
 def _picture_cards(
     sampling: Sampling, id: str, key: Pictures, row: SlotRow, drawn: dict[str, Any]
 ) -> list[Markup]:
-    """The real slot that is nearest to the anchor."""
+    """One picture at each stage: that of the real slot nearest to the anchor."""
     slot = min(range(len(row.offsets)), key=lambda own: (not row.real[own], abs(row.offsets[own])))
     step = row.steps[slot]
     shown = {} if step is None else {"stored": read_shown(sampling.data, id, key.field, [step])[0]}

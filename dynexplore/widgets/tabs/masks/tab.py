@@ -3,11 +3,13 @@
 import itertools
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from dynexplore._base.jsontext import Json
+from dynexplore._base.wording import rounded
 from dynexplore.analysis.trajectory_plan import TrajectoryPlan, main_group
 from dynexplore.data.splits import SPLITS
 from dynexplore.plots.mask_panels import coverage_panel, flags_panel, has_flags, map_panel, weights_panel
@@ -16,7 +18,7 @@ from dynexplore.sampling.plan.index import Chosen
 from dynexplore.sampling.plan.reasons import SlotRow, slot_rows
 from dynexplore.sources.spec import SequenceSpecCfg
 from dynexplore.widgets.controls.channels import ChannelPicker
-from dynexplore.widgets.controls.inputs import Button, Number, Options, Select
+from dynexplore.widgets.controls.inputs import Button, Number, Options, Select, plain_options
 from dynexplore.widgets.controls.layout import body, group, island, row, title
 from dynexplore.widgets.core import markup, scenes
 from dynexplore.widgets.core.markup import Markup, tag
@@ -24,7 +26,7 @@ from dynexplore.widgets.core.view import Tab
 from dynexplore.widgets.tabs.masks import words
 from dynexplore.widgets.tabs.masks.conventions import Conventions
 from dynexplore.widgets.tabs.masks.drawn_batch import DrawnBatch
-from dynexplore.widgets.tabs.masks.sample_view import SampleView
+from dynexplore.widgets.tabs.masks.sample_details import SampleDetails
 from dynexplore.widgets.tabs.masks.sampling import NothingToShow, Sampling
 
 NEARBY = 50  # The list of trajectories offers at least this many on either side.
@@ -38,6 +40,15 @@ class OnShow(NamedTuple):
     plan: TrajectoryPlan | None = None
     number: int | None = None  # The sample's index in the view.
     why_not: str = ""
+
+
+@dataclass
+class Surroundings:
+    """What goes around the main column. It is filled in as that is written, so an error there leaves the rest."""
+
+    controls: list[Markup] = field(default_factory=list)
+    summary: Markup | None = None
+    below: Markup | None = None
 
 
 class MasksTab(Tab):
@@ -55,15 +66,14 @@ class MasksTab(Tab):
     """
 
     title = "Masks"
+    _shows_only_windows = False
 
     def build(self) -> None:
         state = self.state
-        self._choice = choice = Conventions(self, only_windows=self.title == "Windows")
+        self._choice = choice = Conventions(self, only_windows=self._shows_only_windows)
         self.convention, self.compared, self.controls = choice.convention, choice.compared, choice.spec
-        self.history_length, self.include_prefix = (
-            choice.windows.history_length,
-            choice.windows.include_prefix,
-        )
+        self.history_length = choice.windows.history_length
+        self.include_prefix = choice.windows.include_prefix
         self.split = Select(
             self, "split", "Split", options=self._splits, get=self._own_split, set=self._go_to_split
         )
@@ -86,7 +96,8 @@ class MasksTab(Tab):
             lambda: setattr(state, "source", state.subject.live.snapshot()),
             "The view holds a copy of the ring",
         )
-        self.view, self.batch, self.picker = SampleView(self), DrawnBatch(self), ChannelPicker(self)
+        self.details, self.batch, self.picker = SampleDetails(self), DrawnBatch(self), ChannelPicker(self)
+        # A sample whose anchor lies past the end of its trajectory, where the cursor cannot follow it.
         self._beyond: tuple[TrajectoryPlan | None, int] = None, 0
 
     @property
@@ -107,50 +118,47 @@ class MasksTab(Tab):
 
     def on_opening(self) -> None:
         """Move a cursor that stands at the start, before the trajectory's first anchor, to that anchor."""
-        if (
-            self.state.step == 0
-            and (plan := self._on_show().plan) is not None
-            and len(plan)
-            and plan.anchors[0]
-        ):
+        plan = self._on_show().plan if self.state.step == 0 else None
+        if plan is not None and len(plan) and plan.anchors[0]:
             self.state.go(step=int(plan.anchors[0]))
 
     def render(self) -> Markup:
         if (id := self.state.trajectory) is None:
             return markup.warning("The dataset has no trajectories.")
-        self._below: Markup | None = None
-        self._side: list[Markup] = []
-        self._summary: Markup | None = None
-        main = self.guarded(lambda: self._main(id))
+        around = Surroundings()
+        main = self.guarded(lambda: self._main(id, around))
         place = self.memo("place", (self.state.listing, id, self._choice.shows_given), self._place)
-        before = [group("Go to", place, self._side), self._choice.show(id)]
-        return body(before, main, [self._summary, self.picker.show()], self._below)
+        before = [group("Go to", place, around.controls), self._choice.show(id)]
+        return body(before, main, [around.summary, self.picker.show()], around.below)
 
     def _place(self) -> Markup:
         has_splits = len(self.split.options) > 1 and not self._choice.shows_given
         fetch = self.fetch.show() if self.state.subject.engine else None
         return markup.join(fetch, self.split.show() if has_splits else None, self.chooser.show())
 
-    def _main(self, id: str) -> Markup:
+    def _main(self, id: str, around: Surroundings) -> Markup:
         state, (sampling, plan, index, why_not) = self.state, self._on_show()
         is_numbered = sampling is not None and sampling.first_index is not None
-        self._side = [self.sample.show()] if is_numbered else []
+        around.controls = [self.sample.show()] if is_numbered else []
         if sampling is None or plan is None:
             return markup.warning(why_not)
         key, other = self.key.value, self._choice.other(sampling, id)
-        self._side += [self.key.show()] if len(self.key.options) > 1 else []
-        self._side += [row(self.previous_masked.show(), self.next_masked.show(), css="dx-even")]
-        self._summary = group("", sampling.summary)
+        around.controls += [self.key.show()] if len(self.key.options) > 1 else []
+        around.controls += [row(self.previous_masked.show(), self.next_masked.show(), css="dx-even")]
+        around.summary = group("", sampling.summary)
         if index is None:
             refusal = words.refusal(plan, sampling.data.decisions.cuts.get(id, ()), state.step)
-            above, below = markup.join(refusal, other and self.view.show_other_alone(other, state.step)), None
+            above, below = (
+                markup.join(refusal, other and self.details.show_other_alone(other, state.step)),
+                None,
+            )
         else:
             rows = slot_rows(sampling.view, index)
-            above, below = self.view.show(sampling, plan, index, rows, key, other)
+            above, below = self.details.show(sampling, plan, index, rows, key, other)
             self.tell_page(bands=list(_bands(rows[key], state.step)))
         self.attach(f"timeline/{self.title}", self._scene(id, plan, key))
         batch = self.batch.show(self.spec) if self._choice.shows_contexts else None
-        self._below = markup.join(below, markup.code(self.code), batch)
+        around.below = markup.join(below, markup.code(self.code), batch)
         stepper = row(self.previous_sample.show(), self.next_sample.show()) if is_numbered else None
         return markup.join(
             row(self._title(sampling, id, index), stepper, css="dx-head"),
@@ -201,7 +209,7 @@ class MasksTab(Tab):
         if index is not None and isinstance(numbering, Chosen):
             marks.append(tag("mark", f"{index + 1:,} of {len(numbering):,} chosen"))
         if index is not None and sampling.weights is not None:
-            marks.append(tag("mark", f"drawn {sampling.weights[index]:.3g} times per epoch"))
+            marks.append(tag("mark", f"drawn {rounded(sampling.weights[index])} times per epoch"))
         if self._choice.involves_given and state.cleaned is not state.subject.data:
             marks.append(
                 markup.note("Your samples do not know the decisions made here, which are in .cleaned.")
@@ -210,7 +218,7 @@ class MasksTab(Tab):
 
     def _keys(self) -> Options:
         sampling = self._on_show().sampling
-        return [(name, name) for name in sampling.view.slot_offsets] if sampling else []
+        return plain_options(sampling.view.slot_offsets) if sampling else []
 
     def _main_key(self) -> str | None:
         sampling = self._on_show().sampling
@@ -221,7 +229,7 @@ class MasksTab(Tab):
 
     def _splits(self) -> Options:
         present = self.memo("splits", self.selection, lambda: set(self.selection.splits))
-        return [(name, name) for name in SPLITS if name in present or name == self._own_split()]
+        return plain_options(name for name in SPLITS if name in present or name == self._own_split())
 
     def _nearby(self) -> Options:
         state, id = self.state, self.state.trajectory or ""
@@ -230,14 +238,16 @@ class MasksTab(Tab):
         if given is not None:
             sampled, counts = given.trajectories, given.numbering.counts
             ids = [own for own in ids if own == id or (own in sampled and counts[sampled.index(own)])]
-        return [(own, own) for own in dict.fromkeys([*ids, id])]
+        return plain_options(dict.fromkeys([*ids, id]))
 
     def _users_index(self) -> int | None:
         sampling, _, index, _ = self._on_show()
-        is_numbered = sampling is not None and sampling.first_index is not None
-        return (sampling.first_index or 0) + index if sampling and is_numbered and index is not None else None
+        if sampling is None or sampling.first_index is None or index is None:
+            return None
+        return sampling.first_index + index
 
     def _go_to(self, number: int) -> None:
+        """Go to the sample of this index. In a mixture, that may be in another part."""
         sampling = self._on_show().sampling
         if sampling is None or sampling.first_index is None or not len(sampling.view.numbering):
             return
@@ -254,7 +264,6 @@ class MasksTab(Tab):
         anchors = view.plan([index]).anchors
         id, step = view.trajectories.ids[anchors.positions[0]], int(anchors.steps[0])
         plan = self._plan_of(sampling, id)
-        # A preset's anchor may lie past the end, where the cursor cannot follow it.
         self._beyond = (plan, index) if step >= plan.length else (None, 0)
         self.state.go(id, step)
 
@@ -271,9 +280,8 @@ class MasksTab(Tab):
 
     def _seek(self, direction: int) -> None:
         if (plan := self._on_show().plan) is not None:
-            self._go_to_nearest(
-                plan.anchors[sum(map(plan.masked_counts, plan.view.slot_offsets)) > 0], direction
-            )
+            masked_slots = sum(map(plan.masked_counts, plan.view.slot_offsets))
+            self._go_to_nearest(plan.anchors[masked_slots > 0], direction)
 
     def _go_to_nearest(self, anchors: np.ndarray, direction: int) -> None:
         step = self.state.step
@@ -285,6 +293,7 @@ class WindowsTab(MasksTab):
     """The Masks tab, for the window of ``DynamicsWindowDataset`` that ends at the cursor."""
 
     title = "Windows"
+    _shows_only_windows = True
 
 
 def _bands(slots: SlotRow, anchor: int) -> Iterator[list[object]]:

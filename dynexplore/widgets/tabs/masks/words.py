@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dynexplore._base.wording import count, ending, shorten, some
+from dynexplore._base.wording import count, ending, rounded, shorten, some
 from dynexplore.analysis.trajectory_plan import TrajectoryPlan, Weights
 from dynexplore.data.decisions.record import Cut
 from dynexplore.plots.style import REASON_LOOKS
@@ -16,12 +16,12 @@ from dynexplore.widgets.core import markup
 from dynexplore.widgets.core.markup import Markup, tag
 
 
-def cause(plan: TrajectoryPlan, cuts: tuple[Cut, ...], reason: str, step: int, anchor: int) -> str:
+def _cause(plan: TrajectoryPlan, cuts: tuple[Cut, ...], reason: str, step: int, anchor: int) -> str:
     """What is the matter with ``step``, as seen from ``anchor``."""
 
     def unlike(key: str) -> str:
-        found, anchors = plan.column(key)[[min(step, plan.length - 1), min(anchor, plan.length - 1)]]
-        return f"{key} {found}" + ("" if found < 0 else f", not {anchors}")
+        found, at_anchor = plan.column(key)[[min(step, plan.length - 1), min(anchor, plan.length - 1)]]
+        return f"{key} {found}" + ("" if found < 0 else f", not {at_anchor}")
 
     match reason:
         case "before_start":
@@ -41,7 +41,7 @@ def cause(plan: TrajectoryPlan, cuts: tuple[Cut, ...], reason: str, step: int, a
             return f"step {step:,} is of generation {plan.column('generations')[step]}, which is not chosen"
         case "time_gap":
             after, size = gap_at(plan.view, plan.position, step, anchor)
-            return f"the timestamp jumps by {size:.4g} between steps {after - 1:,} and {after:,}"
+            return f"the timestamp jumps by {rounded(size, 4)} between steps {after - 1:,} and {after:,}"
         case "continuity_break":
             return f"step {step:,} lies across a break in time ({unlike('continuity_id')})"
         case "segment_boundary":
@@ -70,7 +70,7 @@ def refusal(plan: TrajectoryPlan, cuts: tuple[Cut, ...], anchor: int) -> Markup:
             f"{plan.view.trajectories.ids[plan.position]} has {count(longest, 'step')}{unbroken}, too few for a "
             f"{plan.noun}, so it is never trained on. Ask for fewer steps, or allow more padding."
         )
-    said = f" No {plan.noun} is anchored here, because {cause(plan, cuts, reason, anchor, anchor)}."
+    said = f" No {plan.noun} is anchored here, because {_cause(plan, cuts, reason, anchor, anchor)}."
     return tag("div", markup.chip(REASON_LOOKS[reason]), said, css="dx-why")
 
 
@@ -84,14 +84,13 @@ def sentences(
         masked = itertools.compress(slots, (not real for real in row.real))
         for (reason, blocked_at), group in itertools.groupby(masked, lambda slot: slot[1:]):
             offsets = [offset for offset, *_ in group]
-            stretches.setdefault((reason, blocked_at or 0, len(offsets), offsets[0], offsets[-1]), []).append(
-                key
-            )
+            stretch = reason, blocked_at or 0, len(offsets), offsets[0], offsets[-1]
+            stretches.setdefault(stretch, []).append(key)
     lines = []
     for (reason, blocked_at, size, first, last), keys in stretches.items():
         which = f"({first:+}) is" if size == 1 else f"({first:+} to {last:+}) are"
         whose = f" of {some([ending(key, 32) for key in keys], 3)}" if len(rows) > 1 else ""
-        why = cause(plan, cuts, reason, blocked_at, anchor)
+        why = _cause(plan, cuts, reason, blocked_at, anchor)
         said = f" {count(size, 'slot')}{whose} {which} padding, because {why}."
         lines.append(tag("div", markup.chip(REASON_LOOKS[reason]), said, css="dx-why", data_reason=reason))
     return markup.join(lines or [tag("div", "Every slot holds a real step.", css="dx-why")])
@@ -107,7 +106,7 @@ def padding_table(scope: str, shares: pd.Series, never_trained: int) -> Markup:
 
 def weights_table(weights: Weights, noun: str) -> Markup:
     lowest, median, highest = np.quantile(weights, [0, 0.5, 1])
-    rows = [("lowest", f"{lowest:.3g}"), ("median", f"{median:.3g}"), ("highest", f"{highest:.3g}")]
+    rows = [("lowest", rounded(lowest)), ("median", rounded(median)), ("highest", rounded(highest))]
     never = np.count_nonzero(weights == 0)
     return markup.join(
         markup.table((f"Weight of a {noun}", "per epoch"), rows, "dx-numbers dx-wide"),

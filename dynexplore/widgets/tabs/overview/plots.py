@@ -1,9 +1,9 @@
 """The Overview's two pictures: one channel as a band, and the paths of two or three."""
 
 from collections.abc import Callable
-from typing import Any
 
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from dynexplore.analysis.survey import Line, Survey, survey
 from dynexplore.plots.style import PixelFigure
@@ -21,6 +21,8 @@ HEIGHT, GAP = 330, 16
 
 
 class SurveyPlots:
+    """The band is of ``field`` and ``channel``. ``path`` has three controls, each with a channel or -1 for none."""
+
     def __init__(self, tab: Tab) -> None:
         self._tab, chosen = tab, OneChannel(tab, "Band of")
         self.field, self.channel = chosen.field, chosen.channel
@@ -32,7 +34,7 @@ class SurveyPlots:
         if name is None or not len(data := tab.selection):
             return None
         band, path = self.channel.value, [control.value for control in self.path if control.value >= 0]
-        # A label changes nothing in these pictures.
+        # The key leaves out labels, so that giving one does not draw the pictures anew.
         drawn = data.reader, data.ids, data.splits, data.decisions.cuts, name
         read = tab.memo("survey", (drawn, band, path), lambda: survey(data, name, [band, *path]))
         lines = Survey([Line(line.id, line.steps, line.values[:, 1:]) for line in read.lines], read.total)
@@ -75,8 +77,9 @@ class SurveyPlots:
             default=default,
         )
 
-    def _draw(self, canvas: Canvas, key: object, width: int, draw: Callable[[Axes], Any]) -> Markup | None:
-        def figure() -> Any:
+    def _draw(self, canvas: Canvas, key: object, width: int, draw: Callable[[Axes], Figure]) -> Markup | None:
+        def figure() -> Figure:
+            # The margins are fixed, in pixels. The legend under the axes has two rows, or three if it is narrow.
             below = 48 + 16 * (2 if width >= 460 else 3)
             picture = PixelFigure(width, HEIGHT, self._tab.theme, layout="none")
             return draw(

@@ -11,7 +11,9 @@ from dynexplore.data.staleness import has_arrivals
 from dynexplore.widgets.controls.filters import Filters
 from dynexplore.widgets.controls.gallery import Gallery, Moment
 from dynexplore.widgets.controls.inputs import Button, Select
-from dynexplore.widgets.controls.layout import progress, row, section
+from dynexplore.widgets.controls.layout import row, section
+from dynexplore.widgets.controls.pager import Pager
+from dynexplore.widgets.controls.progress import progress_bar
 from dynexplore.widgets.core import markup
 from dynexplore.widgets.core.markup import Markup, tag
 from dynexplore.widgets.core.view import Tab
@@ -20,7 +22,7 @@ from dynexplore.widgets.tabs.overview.plots import SurveyPlots
 
 PAGE = 16
 SUSPECTS = 6
-RECORDINGS = 200  # Whose topics are summed up.
+RECORDINGS = 200  # The table of topics sums up at most this many.
 FRAMES = [("first", 0), ("a quarter in", 0.25), ("middle", 0.5), ("three quarters in", 0.75), ("last", 1)]
 
 
@@ -30,7 +32,7 @@ class OverviewTab(Tab):
     Attributes:
         browser: The filters.
         measure: The button that fills in the columns of ``quality``. A small dataset does not wait for it.
-        sheet, progress: The camera and the frame of the contact sheet.
+        gallery, frame: The camera and the frame of the contact sheet.
         plots: The controls ``field``, ``channel`` and ``path``.
     """
 
@@ -42,10 +44,9 @@ class OverviewTab(Tab):
             self, "measure", "Measure quality", state.measuring.start, "It reads the whole dataset"
         )
         self.review = Button(self, "review-suspects", "Review the most suspicious", self._review)
-        self.previous = Button(self, "previous", "‹", lambda: self._turn(-1), "The previous page")
-        self.next = Button(self, "next", "›", lambda: self._turn(1), "The next page")
-        self.sheet, self.plots = Gallery(self), SurveyPlots(self)
-        self.progress = Select(self, "frame-at", "Frame", 0.5, options=lambda: FRAMES)
+        self.pager = Pager(self, self._turn)
+        self.gallery, self.plots = Gallery(self), SurveyPlots(self)
+        self.frame = Select(self, "frame-at", "Frame", 0.5, options=lambda: FRAMES)
         self.handlers |= {
             "column": self._sort_by,
             "worst": self._plot_the_worst,
@@ -70,11 +71,8 @@ class OverviewTab(Tab):
             return markup.join(filters, why)
         first, ids = state.order.page(state.trajectory, PAGE)
         total, listing = len(state.order.ids), state.listing
-        pager = row(
-            self.previous.show(disabled=not first),
-            tag("span", f"{first + 1:,}–{first + len(ids):,} of {total:,}", css="dx-count"),
-            self.next.show(disabled=first + PAGE >= total),
-        )
+        shown = tag("span", f"{first + 1:,}–{first + len(ids):,} of {total:,}", css="dx-count")
+        pager = self.pager.show(shown, is_first=not first, is_last=first + PAGE >= total)
         listed = table.listed(state, ids, self._worst_step)
         bars = self.memo("bars", listing, lambda: table.bars(listing))
         return markup.join(
@@ -94,12 +92,12 @@ class OverviewTab(Tab):
     def _most_suspicious(self) -> Markup | None:
         """Once the measuring has begun, this keeps its height, so that its result moves nothing under the pointer."""
         listing, measuring = self.state.listing, self.state.measuring
-        if measuring.failure:
-            return self.memo("failure", None, lambda: self.window.report(measuring.failure or Exception()))
+        if failure := measuring.failure:
+            return self.memo("failure", None, lambda: self.window.report(failure))
         if measuring.share is None:
             return section("The most suspicious", self.measure.show()) if measuring.is_possible else None
         if measuring.share < 1:
-            waiting = tag("div", progress("Measuring", measuring.share), css="dx-suspects")
+            waiting = tag("div", progress_bar("Measuring", measuring.share), css="dx-suspects")
             return markup.join(section("The most suspicious", self.review.show(disabled=True)), waiting)
         if listing.measured is None or "suspicion" not in listing.measured:
             return None
@@ -110,11 +108,11 @@ class OverviewTab(Tab):
         shown = pd.concat([kinds, why.drop(kinds.index)])[:SUSPECTS]
         moments = [Moment(str(id), moment(listing.data, str(id), 0.5), words) for id, words in shown.items()]
         flagged = int((why != "").sum())
-        share = f"{flagged:,} of {count(len(why), 'trajectory')}"
-        heading = (
-            f"The most suspicious: {f'something stands out in {share}' if flagged else 'nothing stands out'}"
+        verdict = f"something stands out in {flagged:,} of {count(len(why), 'trajectory')}"
+        heading = f"The most suspicious: {verdict if flagged else 'nothing stands out'}"
+        return markup.join(
+            section(heading, self.review.show()), self.gallery.show(moments, css="dx-suspects")
         )
-        return markup.join(section(heading, self.review.show()), self.sheet.show(moments, css="dx-suspects"))
 
     def _topics(self) -> Markup | None:
         data = self.state.data
@@ -132,11 +130,11 @@ class OverviewTab(Tab):
         data = self.state.data
         if not cameras(data):
             return None
-        moments = [Moment(id, moment(data, id, self.progress.value)) for id in ids]
+        moments = [Moment(id, moment(data, id, self.frame.value)) for id in ids]
         heading = section(
-            "A frame of each trajectory on this page", self.sheet.controls(), self.progress.show()
+            "A frame of each trajectory on this page", self.gallery.controls(), self.frame.show()
         )
-        return markup.join(heading, self.sheet.show(moments, css="dx-contact"))
+        return markup.join(heading, self.gallery.show(moments, css="dx-contact"))
 
     def _worst_step(self, id: str) -> int | None:
         """Where an overlay is farthest off, or a score is highest."""
@@ -165,7 +163,7 @@ class OverviewTab(Tab):
             state.go(state.order.ids[first], 0)
 
     def _sort_by(self, name: str) -> None:
-        """The largest first, which is usually what stands out."""
+        """Numbers go from the largest down, which is usually what stands out. A second click reverses the order."""
         state = self.state
         is_number = pd.api.types.is_numeric_dtype(state.listing.columns[name])
         state.relist(sort=name, descending=not state.descending if state.sort == name else is_number)

@@ -9,6 +9,7 @@ import pandas as pd
 from dynexplore._base.wording import count, shorten
 from dynexplore.analysis.listing import TrajectoryList
 from dynexplore.plots.style import REASON_LOOKS, SPLIT_LOOKS
+from dynexplore.widgets.controls.layout import scrolling_table, share_cell
 from dynexplore.widgets.core import markup
 from dynexplore.widgets.core.markup import Markup, brief, tag
 from dynexplore.widgets.core.state import State
@@ -16,28 +17,17 @@ from dynexplore.widgets.core.state import State
 MAX_COLUMNS = 40
 TASKS, LENGTH_BINS = 6, 8
 LEADING = ("suspicion", "why")
-FAR = 7  # So many median deviations from the median make a number stand out. That is 4.7 standard ones.
+# A number stands out at this many median absolute deviations from the median, or 4.7 standard deviations.
+FAR = 7
 
 
 def listed(state: State, ids: Sequence[str], step_to_open: Callable[[str], int | None]) -> Markup:
-    """One page of the table. Columns in which something stands out come first, and the metadata last."""
+    """One page of the table."""
     listing = state.listing
     columns, changes = listing.columns, state.history.changes
     measured = [str(name) for name in columns.columns[len(listing.table.columns) :]]
     leading = [name for name in LEADING if name in measured]
-    judged = () if listing.measured is None else listing.measured.get("stands_out", ())
-    marked = {name for names in set(judged) for name in names.split(", ")} - {
-        "faults"
-    }  # ``why`` has the faults.
-    varying = [name for name in listing.varying if name not in leading]
-    varying.sort(
-        key=lambda name: (
-            name == "faults",
-            name not in listing.verdicts,
-            name not in marked,
-            name not in measured,
-        )
-    )
+    varying = _by_interest(listing, [name for name in listing.varying if name not in leading], measured)
     names = ["id", *leading, "length", "split", *varying[:MAX_COLUMNS]]
     has_exclusions = bool(listing.dropped or listing.data.decisions.cuts)
     usual = state.memo("usual", listing, lambda: _usual(columns[["length", *varying[:MAX_COLUMNS]]]))
@@ -62,7 +52,7 @@ def listed(state: State, ids: Sequence[str], step_to_open: Callable[[str], int |
             )
         )
     heads = [_head(listing, name) for name in names]
-    head = tag("tr", heads[0], tag("th", "excluded") if has_exclusions else None, heads[1:])
+    head = heads[0], tag("th", "excluded") if has_exclusions else None, heads[1:]
     alike = [
         f"{name} {brief(columns[name].iloc[0]) or 'none'}"
         for name in measured
@@ -70,7 +60,7 @@ def listed(state: State, ids: Sequence[str], step_to_open: Callable[[str], int |
     ]
     hidden = len(varying) - MAX_COLUMNS
     return markup.join(
-        tag("div", tag("table", head, rows, css="dx-table dx-wide"), css="dx-scroll"),
+        scrolling_table(head, rows),
         markup.note(f"The same in all: {', '.join(alike)}.") if alike else None,
         markup.note(f"{hidden:,} more columns are in the tab's .table.") if hidden > 0 else None,
     )
@@ -89,7 +79,25 @@ def topics(table: pd.DataFrame) -> Markup:
         for own in table.to_dict("records")
     )
     heads = (tag("th", words, css="" if words in ("topic", "type", "in") else "dx-number") for words in head)
-    return tag("div", tag("table", tag("tr", heads), rows, css="dx-table dx-wide"), css="dx-scroll")
+    return scrolling_table(heads, rows)
+
+
+def _by_interest(listing: TrajectoryList, names: Sequence[str], measured: Sequence[str]) -> list[str]:
+    """The user's verdicts, then the columns in which something stands out, the other measures, and the metadata.
+
+    ``faults`` comes last, since ``why`` names them too.
+    """
+    judged = () if listing.measured is None else listing.measured.get("stands_out", ())
+    marked = {name for standing_out in set(judged) for name in standing_out.split(", ")}
+    return sorted(
+        names,
+        key=lambda name: (
+            name == "faults",
+            name not in listing.verdicts,
+            name not in marked,
+            name not in measured,
+        ),
+    )
 
 
 def _usual(table: Any) -> dict[Any, tuple[float, float]]:
@@ -111,12 +119,15 @@ def _why_they_stand_out(
     usual: dict[Any, tuple[float, float]],
     measured: Sequence[str],
 ) -> dict[str, str]:
-    """By column. ``quality`` judges its own, within each task."""
+    """Why each of a trajectory's cells stands out, by its column.
+
+    ``quality`` has judged its own measures, within each task. Other numbers are held against their column's median.
+    """
     table, id, why = listing.measured, record["id"], {}
     is_judged = table is not None and "stands_out" in table and id in table.index
     for name, (middle, reach) in usual.items():
-        is_own = is_judged and name in measured and name not in ("error", "worst_error")
-        if not is_own and not pd.isna(record[name]) and abs(record[name] - middle) > reach:
+        is_of_quality = is_judged and name in measured and name not in ("error", "worst_error")
+        if not is_of_quality and not pd.isna(record[name]) and abs(record[name] - middle) > reach:
             why[name] = (
                 f"Far {'above' if record[name] > middle else 'below'} the median, {brief(float(middle))}"
             )
@@ -128,8 +139,8 @@ def _why_they_stand_out(
 def _cell(name: str, value: Any, why: str | None) -> Markup:
     if name == "split":
         return tag("td", markup.chip(SPLIT_LOOKS[value]))
-    if name == "suspicion" and not pd.isna(value):
-        return tag("td", tag("span", f"{value:.2f}", style=f"--share:{100 * value:.0f}%"), css="dx-share")
+    if name == "suspicion" and isinstance(value, float) and not pd.isna(value):
+        return share_cell(value)
     css = ["dx-words" if isinstance(value, str) else "dx-number"]
     css += ["dx-odd"] if why else ["dx-zero"] if pd.isna(value) or value == 0 else []
     text = f"{value:,}" if name == "length" else brief(value, 300)

@@ -1,5 +1,6 @@
-"""Windows and contexts: on their trajectory, and slot by slot."""
+"""Contexts: on their trajectory, and slot by slot."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,56 +10,22 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from dynexplore.analysis.coverage import coverage
-from dynexplore.analysis.explanations import explain_context, explain_window
+from dynexplore.analysis.explanations import explain_context
 from dynexplore.analysis.signals import FieldChoice, choose_channels, read_signals
 from dynexplore.analysis.trajectory_plan import TrajectoryPlan
+from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import open_dataset
 from dynexplore.plots import style
 from dynexplore.plots.mask_panels import coverage_panel, flags_panel, map_panel
-from dynexplore.plots.signals import last_step, signal_panels
+from dynexplore.plots.signals import signal_panels
 from dynexplore.plots.slots import draw_batch, draw_slots
-from dynexplore.plots.stack import Area, draw_stack
+from dynexplore.plots.stack import PAPER_WIDTH, Area, draw_stack
 from dynexplore.sampling.plan.reasons import NAMES
 from dynexplore.sampling.plan.runs import Anchors, Reason
-from dynexplore.sampling.presets.windows import DynamicsWindowDataset
 from dynexplore.sources.contexts import Contexts
 from dynexplore.sources.flags import SourceFlags
 from dynexplore.sources.source import GROUP, eligible_anchors
 from dynexplore.sources.spec import SequenceSpecCfg
-
-
-def window(
-    dataset: DynamicsWindowDataset,
-    index: int,
-    fields: FieldChoice = None,
-    *,
-    steps: tuple[int, int] | None = None,
-    axes: Sequence[Axes] | None = None,
-) -> Figure:
-    """``dataset[index]`` as a band over its trajectory, with the windows per step beneath.
-
-    The arguments are as for ``trajectory``; ``axes`` needs one more than there are fields.
-    """
-    data, plan = dataset.trajectories, dataset.plan([index])
-    id, slots = data.ids[plan.anchors.positions[0]], plan.slots["transitions"]
-    if fields is None and len(dataset.fields) < len(data.fields):
-        fields = dataset.fields
-    signals = read_signals(data, id, choose_channels(data, fields))
-    panels = [
-        *signal_panels(signals, prefix=f"sample {index:,} of {dataset.split or 'all splits'}, in {id} · "),
-        coverage_panel(TrajectoryPlan(dataset, data.index(id)), "transitions"),
-    ]
-    figure = draw_stack(panels, Area(*(steps or (0, last_step(data, id))), data.dt), axes)
-    for ax in figure.axes if axes is None else axes:
-        ax.axvspan(slots.first[0] - 0.5, slots.last[0] + 0.5, color=style.SKY, alpha=0.3, linewidth=0)
-    return figure
-
-
-def window_slots(dataset: DynamicsWindowDataset, index: int, *, ax: Axes | None = None) -> Figure:
-    """The slots of ``dataset[index]``: which step each holds, and whether it is real or repeated."""
-    table = explain_window(dataset, index)
-    title = f"Slots of sample {index:,}, each with the step it holds"
-    return draw_slots(ax, table.index, table["step"], table["reason"], title, "slot")
 
 
 def masks(
@@ -76,9 +43,7 @@ def masks(
     ``source`` may be a dataset. The other arguments are as for ``trajectory``; ``axes`` needs three more
     than there are fields.
     """
-    if not hasattr(source, "step_flags") and not hasattr(
-        source, "snapshot"
-    ):  # Of a dataset, only this row is read.
+    if isinstance(source, str | os.PathLike | TrajectorySet):  # Of a dataset, only this row is read.
         whole = open_dataset(source)
         source, row = whole.select([whole.ids[row]]), 0
     contexts = Contexts(source, spec)
@@ -88,11 +53,11 @@ def masks(
     panels = signal_panels(read_signals(data, id, choose_channels(data, fields)), 80, f"{id} · ")
     panels += [flags_panel(plan), map_panel(plan, GROUP), coverage_panel(plan, GROUP)]
     first, last = steps or (0, data.length_of(id) - 1)
-    figure = draw_stack(panels, Area(first, last, data.dt), axes)
+    axes = draw_stack(panels, Area(first, last, data.dt), axes)
     if anchor is not None:
-        for ax in figure.axes if axes is None else axes:
+        for ax in axes:
             ax.axvline(anchor, color=style.LIGHT.ink, linewidth=0.8)
-    return figure
+    return style.figure_of(axes[0])
 
 
 def context_slots(
@@ -108,24 +73,36 @@ def context_batch(
     source: Any, spec: SequenceSpecCfg, rows: Any, anchors: Any, *, ax: Axes | None = None
 ) -> Figure:
     """A row of slots for each of the given anchors."""
-    layout = Contexts(source, spec).step_flags
-    chosen = eligible_anchors(layout, spec, rows, anchors)
-    labels = [f"row {row} at {area:,}" for row, area in zip(chosen.positions, chosen.steps, strict=True)]
-    return draw_contexts(ax, labels, layout, spec, chosen, Area(0, 0))
+    step_flags = Contexts(source, spec).step_flags
+    chosen = eligible_anchors(step_flags, spec, rows, anchors)
+    labels = [f"row {row} at {step:,}" for row, step in zip(chosen.positions, chosen.steps, strict=True)]
+    return draw_contexts(ax, labels, step_flags, spec, chosen)
 
 
 def draw_contexts(
     ax: Axes | None,
     labels: Sequence[str],
-    layout: SourceFlags,
+    step_flags: SourceFlags,
     spec: SequenceSpecCfg,
     anchors: Anchors,
-    area: Area,
+    *,
+    theme: style.Theme = style.LIGHT,
+    width: int = PAPER_WIDTH,
 ) -> Figure:
-    runs = layout.runs(spec)
+    runs = step_flags.runs(spec)
     grid = runs.reasons(anchors, runs.slots(anchors, spec.offsets))
-    titles = f"{len(grid)} contexts, {np.mean(grid > Reason.target):.0%} padding", "offset from the anchor"
-    return draw_batch(ax, labels, grid, NAMES, spec.offsets[0], titles, area)
+    ax = draw_batch(
+        ax,
+        labels,
+        grid,
+        NAMES,
+        title=f"{len(grid)} contexts, {np.mean(grid > Reason.target):.0%} padding",
+        xlabel="offset from the anchor",
+        first_slot=spec.offsets[0],
+        theme=theme,
+        width=width,
+    )
+    return style.figure_of(ax)
 
 
 def padding(source: Any, spec: SequenceSpecCfg, *, ax: Axes | None = None) -> Figure:

@@ -13,15 +13,18 @@ from dynexplore.widgets.core import markup
 from dynexplore.widgets.core.markup import Markup, tag
 from dynexplore.widgets.core.view import Tab
 from dynexplore.widgets.tabs.masks import slot_grid, words
-from dynexplore.widgets.tabs.masks.conventions import Other
+from dynexplore.widgets.tabs.masks.conventions import ComparedConvention
 from dynexplore.widgets.tabs.masks.sampling import Sampling
 from dynexplore.widgets.tabs.masks.stages import Stages
 
-NAME_PIXELS, STEP_PIXELS, VALUE_PIXELS = 175, 30, 47
+NAME_PIXELS, STEP_PIXELS, VALUE_PIXELS = 175, 30, 47  # The widths of the grids' columns.
+LETTER_PIXELS = 7
 PART_REMARK = "This is the part's own batch. The mixture widens it, and adds dataset and channel_mask."
 
 
-class SampleView:
+class SampleDetails:
+    """``every_slot`` widens the grids, ``shapes`` lists the batch's keys, and ``stages`` has its own controls."""
+
     def __init__(self, tab: Tab) -> None:
         self._tab, self.stages = tab, Stages(tab)
         self.every_slot = Check(tab, "every", "Show every slot and channel", False)
@@ -34,13 +37,13 @@ class SampleView:
         index: int,
         rows: dict[str, SlotRow],
         group: str,
-        other: Other | None,
+        other: ComparedConvention | None,
     ) -> tuple[Markup, Markup]:
         """What goes above the timeline, and what goes under it, so that the plot stays in sight."""
-        view, subject = sampling.view, self._tab.state.subject
+        view = sampling.view
         anchor = int(view.plan([index]).anchors.steps[0])
         cuts = sampling.data.decisions.cuts.get(view.trajectories.ids[plan.position], ())
-        mixture = subject.mixture if view is subject.samples else None
+        mixture = sampling.mixture
         try:
             contents = read_contents(view, index)
         except DatasetChangedError:
@@ -70,14 +73,21 @@ class SampleView:
         return above, below
 
     def _grid(
-        self, plan: TrajectoryPlan, rows: dict[str, SlotRow], group: str, other: Other | None, anchor: int
+        self,
+        plan: TrajectoryPlan,
+        rows: dict[str, SlotRow],
+        group: str,
+        other: ComparedConvention | None,
+        anchor: int,
     ) -> Markup:
         others = other.rows_at(anchor) if other else {}
         every = [*rows.values(), *others.values()]
-        shown = slot_grid.columns(every, self._room(STEP_PIXELS + 7 * max(0, len(str(plan.length)) - 3)))
+        shown = slot_grid.columns(
+            every, self._room(STEP_PIXELS + LETTER_PIXELS * max(0, len(str(plan.length)) - 3))
+        )
         masks = plan.view.mask_names.get(group, (f"real in {ending(group, 17)}",))
         lines = [
-            *slot_grid.step_lines(rows, shown, "step" if len(masks) > 1 else "{}"),
+            *slot_grid.step_lines(rows, shown, name="step" if len(masks) > 1 else None),
             *slot_grid.mask_lines(rows[group], shown, masks),
         ]
         if other:
@@ -86,17 +96,20 @@ class SampleView:
                 if others
                 else f"{other.name} has no sample at this anchor."
             )
-            lines += [slot_grid.remark(said, shown, "dx-other"), *slot_grid.step_lines(others, shown, "{} ")]
+            lines += [
+                slot_grid.remark(said, shown, "dx-other"),
+                *slot_grid.step_lines(others, shown, is_compared=True),
+            ]
         return slot_grid.grid(shown, lines, every)
 
-    def show_other_alone(self, other: Other, anchor: int) -> Markup:
+    def show_other_alone(self, other: ComparedConvention, anchor: int) -> Markup:
         """For a step at which only the compared convention has a sample."""
         if not (rows := other.rows_at(anchor)):
             return markup.join(markup.note(f"{other.name} has no sample at this anchor either."), other.table)
         shown = slot_grid.columns(rows.values(), self._room(STEP_PIXELS))
         lines = [
             slot_grid.remark(f"{other.name} has one", shown, "dx-other"),
-            *slot_grid.step_lines(rows, shown, "{} "),
+            *slot_grid.step_lines(rows, shown, is_compared=True),
         ]
         return markup.join(
             tag("div", slot_grid.grid(shown, lines, rows.values()), css="dx-slots"), other.table
@@ -105,7 +118,7 @@ class SampleView:
     def _values(
         self, contents: SampleContents, rows: dict[str, SlotRow], group: str, mixture: Any
     ) -> Markup | None:
-        """Those of the chosen key. Fields that have no slots of their own cannot be chosen, so they all show."""
+        """The values of the chosen key. Fields that have no slots of their own cannot be chosen, so they all show."""
         chosen = [
             numbers for numbers in contents.numbers if numbers.name == group or numbers.name not in rows
         ]
@@ -118,7 +131,7 @@ class SampleView:
             for stage in numbers.stages
             for text in [stage.name, *(f"{numbers.name} {label}" for label in stage.labels)]
         )
-        shown, lines = slot_grid.columns(own_rows, self._room(VALUE_PIXELS, 7 * longest + 10)), []
+        shown, lines = slot_grid.columns(own_rows, self._room(VALUE_PIXELS, LETTER_PIXELS * longest + 10)), []
         for numbers, own in zip(chosen, own_rows, strict=True):
             plotted = state.channels.get(numbers.fields[0]) if len(numbers.fields) == 1 else None
             lines += slot_grid.value_lines(numbers, own, shown, plotted, is_whole=self.every_slot.value)
