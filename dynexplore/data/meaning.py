@@ -27,14 +27,16 @@ TERMINATED = (
     "terminal",
 )
 TRUNCATED = ("next.truncated", "truncated", "truncations", "timeouts")
+DONE_FLAGS = ("dones", "next.done", "done")  # Those of TERMINATED that are set at a time limit too.
 # What marks the episodes of a buffer that holds many.
 END_MARKERS = (*TERMINATED, *TRUNCATED, "is_last", "dones_float", "episode_ends")
 START_MARKERS = ("is_first", "is_init", "episode_start", "episode_starts")
 ID_MARKERS = ("episode_index", "episode_id", "episode", "traj_id", "trajectory_id", "collector.traj_ids")
-ROW_LISTS = (
-    "episode_ends",
-    "episode_starts",
-)  # These markers may list rows, in place of a flag for each step.
+# These markers may list rows, in place of a flag for each step.
+ROW_LISTS = ("episode_ends", "episode_starts")
+NOT_DONE = ("not_done", "not_dones")  # The opposite of ``done``, as TD3's replay buffer has it.
+# The single numbers with which a replay buffer counts its rows in use, and points at the row to write next.
+BUFFER_SIZE, BUFFER_POINTER = "size", "ptr"
 INSTRUCTION = re.compile(r"(.*\.)?((natural_)?language_)?instruction(_\d+)?")  # A text that is the task.
 OBSERVATIONS = ("obs", "observation", "observations")  # All that an agent sees, in one field.
 MAX_CHANNELS = 512  # Of an action or a state. A wider field is a scan or an embedding.
@@ -75,7 +77,7 @@ def guess_kind(name: str, shape: tuple[int, ...], dtype: np.dtype[Any], language
 
 
 def guess_roles(channels: Mapping[str, int], declared: Collection[Role | None]) -> dict[str, Role]:
-    """The roles of fields that have so many ``channels``. No second action is guessed beside a declared one."""
+    """The role of each field, given its number of channels. No second action is guessed beside a declared one."""
     roles: dict[str, Role] = {}
     signals = [name for name, count in channels.items() if 0 < count <= MAX_CHANNELS]
     for role, patterns in _PREFERRED.items():

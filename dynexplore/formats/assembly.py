@@ -1,9 +1,9 @@
-"""What the outside formats share while they list a dataset."""
+"""Helpers with which the formats of other tools list a dataset, and report what is wrong with it."""
 
 import json
 import re
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -44,26 +44,31 @@ def positive(value: Any) -> float | None:
 
 
 def parsed(metadata: Json) -> Json:
-    """The metadata, with values that hold a JSON object as text parsed."""
+    """Parse, in place, each value of the metadata that is a JSON object written as text."""
     for key, value in metadata.items():
         if isinstance(value, str) and value.lstrip().startswith("{"):
-            try:
+            with suppress(ValueError, RecursionError):  # It is text after all.
                 metadata[key] = jsontext.plain(json.loads(value), key, accepting="anything")
-            except (ValueError, RecursionError):
-                continue  # It is text after all.
     return metadata
 
 
 def sidecar(path: Path, problems: list[Problem]) -> Json:
-    """The object in a JSON file beside the data. The data can be read without it."""
+    """The object in a JSON file beside the data. It is empty if the file is absent or damaged."""
     with left_out_if_damaged(path.name, problems, (ValueError,)):
         if path.exists():
-            if not isinstance(
-                content := jsontext.plain(jsontext.load(path), path.name, accepting="anything"), dict
-            ):
+            content = jsontext.plain(jsontext.load(path), path.name, accepting="anything")
+            if not isinstance(content, dict):
                 raise DatasetError("it is not a JSON object")
             return content
     return {}
+
+
+def named_files(opened: Path, paths: Iterable[Path]) -> dict[str, Path]:
+    """The files of a dataset in natural order, by their names from the folder or file that was opened."""
+    return {
+        path.name if path == opened else path.relative_to(opened).as_posix(): path
+        for path in sorted(paths, key=lambda path: natural_key(str(path)))
+    }
 
 
 @contextmanager
@@ -74,9 +79,11 @@ def left_out_if_damaged(
     *,
     episodes: int | None = None,
 ) -> Iterator[None]:
-    """One damaged part among many is a loss, and leaves the rest readable.
+    """Report an error in the block as the loss of ``place``, so that the rest of the dataset stays readable.
 
-    If it holds episodes, ``episodes`` is their number, or 0 where that is unknown.
+    Args:
+        also: Further exceptions that mean damage.
+        episodes: How many episodes the place holds, if it holds any. It is 0 where their number is unknown.
     """
     damage: tuple[type[Exception], ...] = (DatasetError, FileNotFoundError, PermissionError, *also)
     try:
@@ -89,15 +96,20 @@ def left_out_if_damaged(
         )
 
 
+def first_damage(problems: Sequence[Problem]) -> DatasetError:
+    """The error for a dataset of which ``left_out_if_damaged`` has left nothing."""
+    return DatasetError(problems[0].reason.removeprefix("left out: "))
+
+
 def check_declared(
     place: str, metadata: Json, key: str, found: int, problems: list[Problem], id: str | None = None
 ) -> None:
-    """Compare a count in the metadata, of the dataset or of episode ``id``. To have fewer is a loss."""
+    """Report a count in the metadata that is not what was ``found``. Finding fewer is a loss, in episode ``id``."""
     if (declared := metadata.get(key, found)) not in (found, str(found)):
         is_short = isinstance(declared, int | float) and declared > found
-        said = f"{key} says {declared}, but the data has {found:,}"
+        reason = f"{key} says {declared}, but the data has {found:,}"
         problems.append(
-            Problem(place, said, is_damage=is_short, ids=(id,) if id else (), is_count=id is None)
+            Problem(place, reason, is_damage=is_short, ids=(id,) if id else (), is_count=id is None)
         )
 
 
@@ -113,7 +125,7 @@ def check_numbering(place: str, names: Iterable[str], problems: list[Problem]) -
 
 
 def check_required(names: Iterable[str], found: Container[str], problems: list[Problem]) -> None:
-    """An array that the format's own loader asks for. The rest can be used without it."""
+    """Report each absent array that the format's own loader needs. The dataset opens without it."""
     problems += [
         Problem(name, "it is absent, although this format always has it", finding="absent_array")
         for name in names
@@ -138,7 +150,8 @@ def cut_episodes(
 ) -> list[Episode]:
     """Numbered episodes from arrays of ``rows`` rows that hold them back to back.
 
-    One of ``per_step`` that has other rows is damaged. Which are missing is unknown, so none can be trusted.
+    An array with another number of rows is left out. If it is among ``per_step``, that is damage: nothing tells
+    which of its rows are missing, so none can be trusted.
     """
     check_episode_count(len(starts))
     flat = {name: array for name, array in arrays.items() if array.shape[:1] == (rows,)}
@@ -166,6 +179,26 @@ def split_rows(array: Array, starts: NDArray[Any], stops: NDArray[Any]) -> list[
     ]
 
 
+def find_jumps(handle: Any, observations: Array, following: Array) -> NDArray[np.bool_]:
+    """For each row, whether its next observation is not the observation of the next row, as after a reset."""
+    floats = (array.dtype for array in (observations, following) if array.dtype.kind == "f")
+    tolerance = max([1e-5, *(2 * np.finfo(dtype).eps for dtype in floats)])
+    jumps = np.zeros(observations.shape[0], bool)
+    for start, stop in observations.form.blocks(len(jumps) - 1):
+        stored = flat_rows(handle, following, start, stop)
+        seen = flat_rows(handle, observations, start + 1, stop + 1)
+        unequal = np.flatnonzero((stored != seen).any(axis=1))
+        stored, seen = stored[unequal], seen[unequal]
+        is_close = np.isclose(stored, seen, rtol=tolerance, atol=tolerance / 100)
+        jumps[start + unequal] = (~is_close & np.isfinite(stored) & np.isfinite(seen)).any(axis=1)
+    return jumps
+
+
+def flat_rows(handle: Any, array: Array, start: int, stop: int) -> NDArray[Any]:
+    """``[stop - start, channels]``: some rows of an array, from its open file."""
+    return np.reshape(array.where.read(handle, start, stop, array.form), (stop - start, array.form.channels))
+
+
 def apply_declared_splits(
     place: str, episodes: Sequence[Episode], declared: Mapping[str, Container[str]], problems: list[Problem]
 ) -> None:
@@ -182,16 +215,12 @@ def apply_declared_splits(
             unlisted.append(episode.id)
     for splits in dict.fromkeys(leaked.values()):
         ids = tuple(id for id, its_splits in leaked.items() if its_splits == splits)
-        said = f"it lists {some(ids)} in both {' and '.join(splits)}. They are put in {splits[0]}"
-        problems.append(Problem(place, said, ids=ids, finding="split_leak"))
+        reason = f"it lists {some(ids)} in both {' and '.join(splits)}. They are put in {splits[0]}"
+        problems.append(Problem(place, reason, ids=ids, finding="split_leak"))
     if unlisted:
-        problems.append(
-            Problem(
-                place, f"it lists {some(unlisted)} in no split, so they are put in test", ids=tuple(unlisted)
-            )
-        )
+        reason = f"it lists {some(unlisted)} in no split, so they are put in test"
+        problems.append(Problem(place, reason, ids=tuple(unlisted)))
     for split, members in declared.items():
         if split != "train" and not any(episode.id in members for episode in episodes):
-            problems.append(
-                Problem(place, f"it declares a {split} split with no episode in it", finding="empty_split")
-            )
+            reason = f"it declares a {split} split with no episode in it"
+            problems.append(Problem(place, reason, finding="empty_split"))

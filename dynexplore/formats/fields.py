@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,12 @@ from dynexplore.formats._shared.locations import ArrayLocation, Blank, Lost
 from dynexplore.formats.assembly import is_numeric, natural_key, positive
 from dynexplore.formats.listing import Array, Episode, Listing
 
-Rule = tuple[int, tuple[int, ...]]  # How many more rows than steps an array has, and the shape of a row.
+
+class Rule(NamedTuple):
+    """What an array is like in most episodes: how many more rows than steps it has, and the shape of a row."""
+
+    extra_rows: int
+    row_shape: tuple[int, ...]
 
 
 @collector_paused()
@@ -35,31 +40,14 @@ def assemble(listing: Listing) -> FormatReader:
         if rule is None:
             problems.append(_left_out(name, episodes))
             continue
-        full_name = f"{'states' if rule[0] else 'transitions'}/{name.replace('/', '.')}"
-        faults = [_fault(episode.arrays.get(name), episode.length, rule) for episode in episodes]
-        sound = [e.arrays[name] for e, fault in zip(episodes, faults, strict=True) if fault is None]
-        typed = [array for array in sound if not isinstance(array.where, Blank)]
+        full_name = f"{'states' if rule.extra_rows else 'transitions'}/{name.replace('/', '.')}"
         if full_name in fields:
-            problems.append(
-                Problem(name, f"left out: another array is called {full_name} too", is_damage=True)
-            )
+            reason = f"left out: another array is called {full_name} too"
+            problems.append(Problem(name, reason, is_damage=True))
             continue
-        dtype = _widest(typed or sound or [e.arrays[name] for e in episodes if name in e.arrays])
-        if dtype.kind == "f" and not all(map(_fits_a_float, typed)):
-            dtype = Counter(array.dtype for array in typed).most_common(1)[0][0].newbyteorder("=")
-        wheres: list[ArrayLocation] = []
-        for episode, fault in zip(episodes, faults, strict=True):
-            fault = fault or _misfit_of_type(episode.arrays[name], dtype)
-            wheres.append(Lost(fault) if fault else episode.arrays[name].where)
-        problems += _losses(name, episodes, wheres)
-        form, names = Field(rule[1], dtype), tuple(listing.channel_names.get(name, ()))
-        if names and len(names) != form.channels:
-            problems.append(
-                Problem(name, f"{count(len(names), 'name')} for {count(form.channels, 'channel')}")
-            )
-        labels = names if names and len(names) == form.channels else None
-        declared = listing.units.get(name), listing.kinds.get(name), _declared_role(listing, name)
-        fields[full_name], locations[full_name] = Field(form.shape, dtype, labels, *declared), wheres
+        dtype, locations[full_name] = _locate(name, rule, episodes)
+        problems += _losses(name, episodes, locations[full_name])
+        fields[full_name] = _described(listing, name, Field(rule.row_shape, dtype), problems)
     if not episodes:
         problems.append(
             Problem(listing.path.name if listing.path else "in memory", "the dataset has no episodes")
@@ -83,16 +71,39 @@ def assemble(listing: Listing) -> FormatReader:
     return FormatReader(catalog, locations, listing.keeps)
 
 
-def _declared_role(listing: Listing, name: str) -> Role | None:
-    """An action may be a group of arrays, as for a dict space."""
+def _locate(name: str, rule: Rule, episodes: Sequence[Episode]) -> tuple[np.dtype[Any], list[ArrayLocation]]:
+    """An array's dtype as a field, and where each episode has it. It is ``Lost`` in one that breaks the rule."""
+    faults = [_fault(episode.arrays.get(name), episode.length, rule) for episode in episodes]
+    sound = [e.arrays[name] for e, fault in zip(episodes, faults, strict=True) if fault is None]
+    typed = [array for array in sound if not isinstance(array.where, Blank)]
+    dtype = _widest(typed or sound or [e.arrays[name] for e in episodes if name in e.arrays])
+    if dtype.kind == "f" and not all(map(_fits_a_float, typed)):  # No dtype holds all, so the commonest wins.
+        dtype = Counter(array.dtype for array in typed).most_common(1)[0][0].newbyteorder("=")
+    locations: list[ArrayLocation] = []
+    for episode, fault in zip(episodes, faults, strict=True):
+        fault = fault or _fault_of_type(episode.arrays[name], dtype)
+        locations.append(Lost(fault) if fault else episode.arrays[name].where)
+    return dtype, locations
+
+
+def _described(listing: Listing, name: str, form: Field, problems: list[Problem]) -> Field:
+    """The field, with the channel names, unit, kind and role that the format declares."""
+    names = tuple(listing.channel_names.get(name, ()))
+    if names and len(names) != form.channels:
+        problems.append(Problem(name, f"{count(len(names), 'name')} for {count(form.channels, 'channel')}"))
+        names = ()
+    # An action may be a group of arrays, as for a dict space.
     is_part_of_action = listing.roles.get(name.partition("/")[0]) == "action"
-    return "action" if is_part_of_action else listing.roles.get(name)
+    role: Role | None = "action" if is_part_of_action else listing.roles.get(name)
+    unit, kind = listing.units.get(name), listing.kinds.get(name)
+    return Field(form.shape, form.dtype, names or None, unit, kind, role)
 
 
 def _rules(episodes: Sequence[Episode]) -> dict[str, Rule | None]:
-    """Each array's rule. One from a device with its own clock may well match the steps in most episodes.
+    """Each array's rule, or None for one that cannot be a field.
 
-    It is known by missing them in several, in a group that has other arrays on another clock.
+    An array from a device with its own clock may have a row per step in most episodes, by chance. It gets no rule
+    if it misses the steps in several episodes, and other arrays of its group are on another clock too.
     """
     names = sorted({name for episode in episodes for name in episode.arrays}, key=natural_key)
     rules = {name: usual_rule(name, episodes) for name in names}
@@ -111,16 +122,16 @@ def _off_clock(name: str, episodes: Sequence[Episode]) -> int:
 
 
 def usual_rule(name: str, episodes: Sequence[Episode]) -> Rule | None:
-    """The rule that at least half of the episodes' arrays follow. Those that hold no value at all abstain."""
+    """The rule that at least half of the episodes' arrays follow. Arrays without any value do not count."""
     arrays = [(episode.arrays.get(name), episode.length) for episode in episodes]
     voters = [pair for pair in arrays if not (pair[0] and isinstance(pair[0].where, Blank))] or arrays
-    votes = Counter(_rule_of(array, length) for array, length in voters if array)
-    votes.pop(None, None)
-    best = max(votes, key=lambda rule: (votes[rule], rule[0]), default=None)  # type: ignore[index]
-    return best if best and 2 * votes[best] >= len(voters) else None
+    votes = Counter(filter(None, (_rule_of(array, length) for array, length in voters if array)))
+    best = max(votes, key=lambda rule: (votes[rule], rule[0]), default=None)
+    return Rule(*best) if best and 2 * votes[best] >= len(voters) else None
 
 
-def _rule_of(array: Array, length: int) -> Rule | None:
+def _rule_of(array: Array, length: int) -> tuple[int, tuple[int, ...]] | None:
+    """The rule that one array follows. It is a bare tuple, since there is one for each array of each episode."""
     if is_numeric(array.dtype) and array.shape and array.shape[0] - length in (0, 1):
         return array.shape[0] - length, array.shape[1:]
     return None
@@ -136,13 +147,13 @@ def _fault(array: Array | None, length: int, rule: Rule) -> str | None:
         return None
     if not is_numeric(array.dtype):
         return "it is not numeric."
-    if array.shape[:1] != (length + rule[0],):
-        rows = array.shape[0] if array.shape else 0
-        return f"it has {count(rows, 'row')} for {count(length, 'step')}, where the rule is {length + rule[0]:,}."
-    return f"its rows are {array.shape[1:]}, where the others' are {rule[1]}."
+    rows, expected = array.shape[0] if array.shape else 0, length + rule.extra_rows
+    if rows != expected:
+        return f"it has {count(rows, 'row')} for {count(length, 'step')}, where the rule is {expected:,}."
+    return f"its rows are {array.shape[1:]}, where the others' are {rule.row_shape}."
 
 
-def _misfit_of_type(array: Array, dtype: np.dtype[Any]) -> str | None:
+def _fault_of_type(array: Array, dtype: np.dtype[Any]) -> str | None:
     if isinstance(array.where, Blank):
         return None if dtype.kind == "f" else "all of its values are missing."
     if array.dtype == dtype or (
@@ -167,7 +178,7 @@ def _losses(name: str, episodes: Sequence[Episode], locations: Sequence[ArrayLoc
 
 
 def _left_out(name: str, episodes: Sequence[Episode]) -> Problem:
-    """Why no rule holds for an array. It is a loss only if it is unreadable, and not just of another kind."""
+    """Why no rule holds for an array. That is a loss only if the array is damaged."""
     having = [episode for episode in episodes if name in episode.arrays]
     if lost := next((e.arrays[name].where for e in having if isinstance(e.arrays[name].where, Lost)), None):
         return Problem(name, f"left out: {lost.reason}", is_damage=lost.is_damage)
@@ -184,10 +195,8 @@ def _left_out(name: str, episodes: Sequence[Episode]) -> Problem:
         shapes[array.shape[1:]].append(episode.id)
     if len(having) < len(episodes):
         lacking = [episode.id for episode in episodes if name not in episode.arrays]
-        return Problem(
-            name,
-            f"left out: absent from {len(lacking):,} of {count(len(episodes), 'episode')} ({some(lacking, 3)})",
-        )
+        share = f"{len(lacking):,} of {count(len(episodes), 'episode')}"
+        return Problem(name, f"left out: absent from {share} ({some(lacking, 3)})")
     found = some([f"{shape} in {ids[0]}" for shape, ids in shapes.items()], 3)
     return Problem(name, f"left out: most episodes do not agree on its form. Its rows are {found}")
 
@@ -207,10 +216,9 @@ def _fits_a_float(array: Array) -> bool:
     """Whether float64 holds the array exactly. Only 64-bit integers have to be read to tell."""
     if array.dtype.kind not in "iu" or array.dtype.itemsize < 8:
         return True
-    form = Field(array.shape[1:], array.dtype)
     with suppress(DatasetError), array.where.file.open() as handle:  # Damage shows when it is read.
-        for block in form.blocks(array.shape[0]):
-            rows = array.where.read(handle, *block, form)
+        for block in array.form.blocks(array.shape[0]):
+            rows = array.where.read(handle, *block, array.form)
             if max(int(rows.max(initial=0)), -int(rows.min(initial=0))) > 2**53:
                 return False
     return True

@@ -28,11 +28,11 @@ class Array:
 
     @property
     def form(self) -> Field:
-        """That of one row."""
+        """The shape and dtype of one row."""
         return Field(self.shape[1:], self.dtype)
 
     def read(self, handle: Any) -> NDArray[Any]:
-        """All of it, from its open file."""
+        """All of its rows, from its open file."""
         if not self.shape[0]:
             return np.empty(self.shape, self.dtype)
         return np.asarray(self.where.read(handle, 0, self.shape[0], self.form))
@@ -59,11 +59,11 @@ class Listing:
     """What a format's ``read`` returns.
 
     Attributes:
-        channel_names, units, kinds, roles: By the source's names of arrays. A kind or role that is not given is
-            guessed.
-        keeps: What holds memory between reads.
-        options: What the format was opened with. Decisions save them.
-        later_metadata: By ID, what reads the part of an episode's metadata that opening did not.
+        channel_names, units, kinds, roles: Each is keyed by the source's name of an array. A kind or role that is
+            not given is guessed.
+        keeps: The objects that hold memory between reads, such as decoders. The reader releases them.
+        options: The arguments that the dataset was opened with. Decisions save them, to open it alike again.
+        later_metadata: For an episode's ID, a function that reads the metadata that opening did not read.
     """
 
     format: str

@@ -18,6 +18,7 @@ from dynexplore.formats.assembly import (
     check_numbering,
     dig,
     left_out_if_damaged,
+    named_files,
     natural_key,
     parsed,
     sidecar,
@@ -61,29 +62,27 @@ def read_tables(data: Path) -> Listing:
     metadata, tables, episodes = parsed(sidecar(data / METADATA, problems)), Tables(), []
     for name in sorted((path.name for path in data.iterdir() if path.name.isdecimal()), key=natural_key):
         with left_out_if_damaged(f"episode_{name}", problems, episodes=1):
-            parts = [
-                TableFile(files.open_whole(path))
-                for path in sorted((data / name).glob("part-*"), key=lambda p: natural_key(p.name))
-            ]
-            if not parts:
-                raise DatasetError(f"{data / name} has no part file.")
-            arrays = tables.arrays([Segment(part, 0, part.rows) for part in parts])
-            length = sum(part.rows for part in parts) - 1
-            for key, array in arrays.items():
-                top, shape = key.split("/")[0], _declared_shape(metadata, parts[0], tuple(key.split("/")))
-                row = (
-                    shape
-                    if shape is not None and math.prod(shape) == math.prod(array.shape[1:])
-                    else array.shape[1:]
-                )
-                arrays[key] = dataclasses.replace(array, shape=(length + (top not in PADDED), *row))
-            if not (data / name / METADATA).exists():
-                said = f"it is absent, so the seed and the totals of episode_{name} are unknown"
-                problems.append(Problem(f"{name}/{METADATA}", said, is_damage=True, ids=(f"episode_{name}",)))
-            episodes.append(
-                Episode(f"episode_{name}", length, arrays, sidecar(data / name / METADATA, problems))
-            )
+            episodes.append(_table_episode(data / name, metadata, tables, problems))
     return dataclasses.replace(_listing(data.parent, episodes, metadata, problems), keeps=(tables,))
+
+
+def _table_episode(folder: Path, metadata: Json, tables: Tables, problems: list[Problem]) -> Episode:
+    paths = named_files(folder, folder.glob("part-*")).values()
+    if not (parts := [TableFile(files.open_whole(path)) for path in paths]):
+        raise DatasetError(f"{folder} has no part file.")
+    arrays = tables.arrays([Segment(part, 0, part.rows) for part in parts])
+    id, length = f"episode_{folder.name}", sum(part.rows for part in parts) - 1
+    for key, array in arrays.items():
+        column = tuple(key.split("/"))
+        shape = _declared_shape(metadata, parts[0], column)
+        if shape is None or math.prod(shape) != array.form.channels:
+            shape = array.form.shape
+        rows = length if column[0] in PADDED else length + 1
+        arrays[key] = dataclasses.replace(array, shape=(rows, *shape))
+    if not (folder / METADATA).exists():
+        reason = f"it is absent, so the seed and the totals of {id} are unknown"
+        problems.append(Problem(f"{folder.name}/{METADATA}", reason, is_damage=True, ids=(id,)))
+    return Episode(id, length, arrays, sidecar(folder / METADATA, problems))
 
 
 def _declared_shape(metadata: Json, table: TableFile, column: Column) -> tuple[int, ...] | None:
@@ -94,10 +93,9 @@ def _declared_shape(metadata: Json, table: TableFile, column: Column) -> tuple[i
     space = metadata.get({"observations": "observation_space", "actions": "action_space"}.get(top, ""))
     for key in within:
         parts = dig(space, "subspaces")
-        space = dig(
-            dict(zip(map(str, range(len(parts))), parts, strict=True)) if isinstance(parts, list) else parts,
-            key,
-        )
+        if isinstance(parts, list):  # A tuple's parts are named by their numbers.
+            parts = {str(number): part for number, part in enumerate(parts)}
+        space = dig(parts, key)
     shape = dig(space, "shape")
     if shape is None:  # MultiDiscrete has its counts, and MultiBinary its sizes.
         shape = list(np.array(counts, object).shape) if (counts := dig(space, "nvec")) else dig(space, "n")

@@ -17,16 +17,15 @@ from dynexplore._base import jsontext
 from dynexplore.data.catalog import Field
 from dynexplore.errors import DatasetError
 from dynexplore.formats._shared.locations import Lost
-from dynexplore.formats.assembly import is_numeric, left_out_if_damaged, natural_key
+from dynexplore.formats.assembly import first_damage, is_numeric, left_out_if_damaged, named_files
 from dynexplore.formats.listing import Array, Episode, Listing
 from dynexplore.formats.memory.buffers import cut_buffers
 from dynexplore.formats.memory.markers import Ends, Markers, Name
 from dynexplore.io import files
 from dynexplore.io.zips import data_offset
 
-MAX_TEXT_BYTES = (
-    1 << 30
-)  # Of one array. NumPy pads each step's text to the longest, at four bytes a character.
+# Of one array of texts. NumPy pads each step's text to the longest, at four bytes a character.
+MAX_TEXT_BYTES = 1 << 30
 NOT_READ = "it is not numeric, and is pickled or has over 1 GiB"
 
 
@@ -58,7 +57,8 @@ class _Member:
 
     def read(self, handle: zipfile.ZipFile, start: int, stop: int, field: Field) -> NDArray[Any]:
         entry, size = handle.getinfo(self.member), field.channels * self.dtype.itemsize
-        # To seek, zipfile reads all that lies before. That is left to a read of the last row, which checks the CRC.
+        # To seek, zipfile reads all that lies before, so an uncompressed member is read directly. Only a read that
+        # reaches the last row goes through zipfile, which then checks the member's CRC.
         if self.start is not None and not entry.compress_type and self.start + stop * size < entry.file_size:
             archive: Any = handle.fp
             offset = data_offset(archive, entry) + self.start + start * size
@@ -67,11 +67,8 @@ class _Member:
             if self.start is None:
                 return np.ascontiguousarray(npy.read_array(stream, allow_pickle=False)[start:stop])
             stream.seek(self.start + start * size)
-            return (
-                np.frombuffer(stream.read((stop - start) * size), self.dtype)
-                .reshape(stop - start, *field.shape)
-                .copy()
-            )
+            values = np.frombuffer(stream.read((stop - start) * size), self.dtype)
+            return values.reshape(stop - start, *field.shape).copy()
 
 
 def read(
@@ -86,12 +83,11 @@ def read(
     """``members`` is the file at ``path``, or those under that folder."""
     markers = Markers.from_arguments("open_dataset", ends, starts, episode, sticky)
     listing = Listing("npz", path, [], {}, [], options=markers.as_options())
-    for member in sorted(members, key=lambda member: natural_key(str(member))):
-        name = member.name if member == path else member.relative_to(path).as_posix()
+    for name, member in named_files(path, members).items():
         with left_out_if_damaged(name, listing.problems, episodes=1):
             listing.episodes.append(_buffer(member, name.removesuffix(".npz")))
     if not listing.episodes:
-        raise DatasetError(listing.problems[0].reason.removeprefix("left out: "))
+        raise first_damage(listing.problems)
     first, *others = (buffer.metadata.get("dt") for buffer in listing.episodes)
     if first is not None and all(other == first for other in others):
         listing.metadata["dt"] = first
@@ -104,23 +100,18 @@ def _buffer(path: Path, id: str) -> Episode:
         for entry in archive.infolist():
             name = entry.filename.removesuffix(".npy")
             with archive.open(entry) as stream:
-                is_first = npy.read_magic(stream) == (1, 0)
-                read_header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+                is_version_1 = npy.read_magic(stream) == (1, 0)
+                read_header = npy.read_array_header_1_0 if is_version_1 else npy.read_array_header_2_0
                 shape, is_fortran, dtype = read_header(stream)
                 if shape and is_numeric(dtype):
-                    rows = (
-                        min(shape[0], Field(shape[1:], dtype).block_rows)
-                        if entry.compress_type or is_fortran
-                        else 1
-                    )
+                    is_slow_to_seek = entry.compress_type or is_fortran
+                    rows = min(shape[0], Field(shape[1:], dtype).block_rows) if is_slow_to_seek else 1
                     start = None if is_fortran else stream.tell()
-                    buffer.arrays[name] = Array(
-                        shape, dtype, _Member(file, entry.filename, dtype, start, max(1, rows))
-                    )
+                    member = _Member(file, entry.filename, dtype, start, max(1, rows))
+                    buffer.arrays[name] = Array(shape, dtype, member)
                 elif dtype.hasobject or math.prod(shape) * dtype.itemsize > MAX_TEXT_BYTES:
-                    buffer.arrays[name] = Array(
-                        shape or (0,), np.dtype(object), Lost(NOT_READ, is_damage=False)
-                    )
+                    not_read = Lost(NOT_READ, is_damage=False)
+                    buffer.arrays[name] = Array(shape or (0,), np.dtype(object), not_read)
                 else:
                     stream.seek(0)
                     values = npy.read_array(stream, allow_pickle=False)

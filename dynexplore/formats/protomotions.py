@@ -19,23 +19,19 @@ from dynexplore.errors import DatasetError
 from dynexplore.formats.assembly import (
     check_required,
     cut_episodes,
+    first_damage,
     left_out_if_damaged,
-    natural_key,
+    named_files,
     positive,
 )
 from dynexplore.formats.listing import Array, Episode, Listing
 from dynexplore.io import files, torch_files
 
 ROLES: dict[str, Role] = {"dps": "state", "dof_pos": "state"}
-PER_FRAME = ("gts", "grs", "gvs", "gavs", "dps", "dvs", "lrs", "contacts")
-PER_MOTION = (
-    "length_starts",
-    "motion_num_frames",
-    "motion_dt",
-    "motion_weights",
-    "motion_files",
-    "motion_lengths",
-)
+REQUIRED = ("gts", "grs", "gvs", "gavs", "dps", "dvs")
+PER_FRAME = (*REQUIRED, "lrs", "contacts")
+EXTENTS = ("length_starts", "motion_num_frames")  # Each motion's first frame in a library, and its frames.
+PER_MOTION = (*EXTENTS, "motion_dt", "motion_weights", "motion_files", "motion_lengths")
 
 
 class _Loader:
@@ -80,32 +76,25 @@ def read(path: Path, members: Sequence[Path]) -> Listing:
     """The motions of ``members``: the file at ``path``, or the clips or shards under that folder."""
     problems: list[Problem] = []
     episodes: list[Episode] = []
-    forms, loader = {}, _Loader()
-    for member in sorted(members, key=lambda member: natural_key(str(member))):
-        name = member.name if member == path else member.relative_to(path).as_posix()
+    skeletons, loader = {}, _Loader()  # For each file, the shapes of a frame of its bodies' positions.
+    for name, member in named_files(path, members).items():
         with left_out_if_damaged(name, problems, episodes=int(member.suffix == ".motion")):
             file = _TorchFile(files.open_whole(member), loader)
-            found = _motions(file, name.removesuffix(member.suffix), member != path, problems)
-            forms[name] = {
-                found[0].arrays[key].shape[1:]
-                for key in ("gts", "rigid_body_pos")
-                if found and key in found[0].arrays
-            }
-            episodes += found
+            motions = _motions(file, name.removesuffix(member.suffix), member != path, problems)
+            arrays = motions[0].arrays if motions else {}
+            skeletons[name] = {arrays[key].shape[1:] for key in ("gts", "rigid_body_pos") if key in arrays}
+            episodes += motions
     loader.release()
-    if not forms:
-        raise DatasetError(problems[0].reason.removeprefix("left out: "))
-    if len(set().union(*forms.values())) > 1:
+    if not skeletons:
+        raise first_damage(problems)
+    if len(set().union(*skeletons.values())) > 1:
         raise DatasetError(
-            f"{path} holds motions of different robots ({some(forms)}). Open one of the files."
+            f"{path} holds motions of different robots ({some(skeletons)}). Open one of the files."
         )
     periods = {episode.metadata.get("dt") for episode in episodes}
     if len(periods) > 1:
-        problems.append(
-            Problem(
-                "dt", "it differs between motions, so the dataset has no one rate; see each one's metadata"
-            )
-        )
+        reason = "it differs between motions, so the dataset has no one rate; see each one's metadata"
+        problems.append(Problem("dt", reason))
     metadata = {"dt": periods.pop()} if len(periods) == 1 and None not in periods else {}
     kinds: dict[str, Kind] = {name: "numbers" for episode in episodes for name in episode.arrays}
     return Listing(
@@ -130,20 +119,16 @@ def _motions(file: _TorchFile, name: str, is_in_a_folder: bool, problems: list[P
         )
         if "contacts" in tensors and not tensors["contacts"].any():
             problems.append(Problem("contacts", "all are false, which in ProtoMotions means unlabelled"))
-    if "rigid_body_pos" in arrays:
-        rate = positive(rest.get("fps"))
-        return [
-            Episode(
-                name, arrays["rigid_body_pos"].shape[0], arrays, rest | ({"dt": 1 / rate} if rate else {})
-            )
-        ]
-    if "gts" not in arrays or not all(isinstance(rest.get(key), list) for key in PER_MOTION[:2]):
+    if "rigid_body_pos" in arrays:  # A single clip.
+        if rate := positive(rest.get("fps")):
+            rest["dt"] = 1 / rate
+        return [Episode(name, arrays["rigid_body_pos"].shape[0], arrays, rest)]
+    if "gts" not in arrays or not all(isinstance(rest.get(key), list) for key in EXTENTS):
         raise DatasetError(
             f"{path} is a PyTorch file, but no motion library or clip. Its keys: {some(content)}."
         )
-    check_required(PER_FRAME[:6], arrays, problems)
-    starts = np.array(rest["length_starts"])
-    frames = np.array(rest["motion_num_frames"])
+    check_required(REQUIRED, arrays, problems)
+    starts, frames = (np.array(rest[key]) for key in EXTENTS)
     rows = arrays["gts"].shape[0]
     if (
         starts.shape != frames.shape

@@ -325,5 +325,55 @@ def test_a_sticky_flag_ends_an_episode_at_its_last_step():
 def test_a_table_s_index_may_mark_its_episodes_and_a_buffer_without_markers_says_so():
     frame = pd.DataFrame({"episode": [4, 4, 7], "step": [0, 1, 0], "action": 0.0})
     assert dx.from_dataframe(frame.set_index(["episode", "step"])).ids == ("4", "7")
-    [problem] = dx.from_episodes({"action": np.zeros(4), "not_done": np.array([1, 0, 1, 0])}).problems
+    [problem] = dx.from_episodes({"action": np.zeros(4), "goes_on": np.array([1, 0, 1, 0])}).problems
     assert "this is one episode" in problem.reason
+
+
+def td3_buffer(capacity):
+    """TD3's replay buffer after four episodes, of which the second ran out of time. An action is its step's number."""
+    names = ("state", "action", "next_state", "reward", "not_done")
+    replay, step = {name: np.zeros((capacity, 1)) for name in names}, 0
+    for episode, length in enumerate([5, 8, 4, 3]):
+        for t in range(length):
+            has_fallen = t == length - 1 and episode in (0, 2)
+            row = 100 * episode + t, step, 100 * episode + t + 1, 1, 1 - has_fallen
+            for name, value in zip(names, row, strict=True):
+                replay[name][step % capacity] = value
+            step += 1
+    return replay | {"max_size": capacity, "ptr": step % capacity, "size": min(step, capacity)}
+
+
+def flat_actions(data):
+    return [data.read(id, "action")[:, 0].tolist() for id in data.ids]
+
+
+@pytest.mark.parametrize("open_it", [WAYS["dict"], WAYS["file"]])
+@pytest.mark.parametrize("without", [None, "size", "ptr"])
+def test_a_td3_buffer_gives_the_episodes_that_were_played_and_no_unused_row(open_it, tmp_path, without):
+    replay = td3_buffer(50)
+    replay.pop(without, None)
+    data = open_it(replay, tmp_path)
+    assert flat_actions(data) == rows_of([5, 8, 4, 3]) and not data.losses
+    assert problems(data).keys() >= {"not_done", "next_state", "ptr" if without == "size" else "size"}
+    batch = dx.presets.transitions(data, obs="state", gamma=0.5).get_batch(range(20))
+    assert batch["discount"].tolist() == [0 if step in (4, 16) else 0.5 for step in range(20)]
+    assert open_it(replay, tmp_path, ends=False).lengths.tolist() == [20]
+
+
+def test_a_buffer_that_has_wrapped_around_does_not_join_its_newest_row_to_its_oldest():
+    replay = td3_buffer(18)
+    del replay["next_state"]
+    assert flat_actions(dx.from_episodes(replay)) == [[18, 19], [2, 3, 4], list(range(5, 17)), [17]]
+    del replay["size"]
+    with pytest.raises(dx.DatasetError, match="ptr is 2, .* not all zeros.* Set size to 18"):
+        dx.from_episodes(replay)
+
+
+def test_unused_rows_may_hold_anything_if_size_and_ptr_agree_and_another_size_is_only_metadata():
+    assert dx.from_episodes({"action": np.ones(9), "size": 4, "ptr": 4}).lengths.tolist() == [4]
+    assert dx.from_episodes({"action": np.ones(9), "size": 4}).lengths.tolist() == [9]
+
+
+def test_next_states_that_are_not_in_order_cut_nothing():
+    shuffled = {"action": np.zeros(30), "obs": noise(0, 30, 2), "next_obs": noise(1, 30, 2)}
+    assert dx.from_episodes(shuffled).lengths.tolist() == [30]

@@ -1,16 +1,15 @@
 """D4RL: flat arrays of N rows, cut into episodes at their flags."""
 
 from collections import Counter
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore._base.wording import count, some
-from dynexplore.data.catalog import MAX_READ_BYTES, Field, Problem
+from dynexplore.data.catalog import MAX_READ_BYTES, Problem
 from dynexplore.data.meaning import Role
 from dynexplore.errors import DatasetError
-from dynexplore.formats.assembly import check_required, cut_episodes, is_numeric
+from dynexplore.formats.assembly import check_required, cut_episodes, find_jumps, flat_rows, is_numeric
 from dynexplore.formats.hdf5.episodes import list_arrays
 from dynexplore.formats.listing import Array, Listing
 from dynexplore.io.hdf5 import Hdf5File, Tree
@@ -33,7 +32,7 @@ def read(file: Hdf5File, tree: Tree) -> Listing | None:
     ):
         return None
     problems: list[Problem] = []
-    arrays, metadata = list_arrays(file, tree, "", problems)
+    arrays, metadata = list_arrays(file, tree, "")
     per_step = [name for name in arrays if name in PER_STEP or name.startswith("infos/")]
     [(rows, _)] = Counter(arrays[name].shape[0] for name in sorted(per_step)).most_common(1)
     if rows > MAX_ROWS:
@@ -53,28 +52,22 @@ def read(file: Hdf5File, tree: Tree) -> Listing | None:
     check_required(("rewards", "terminals"), arrays, problems)
     ends = np.flatnonzero(np.logical_or.reduce(list(endings.values()))) + 1
     if tail := rows - int(ends.max(initial=0)):
-        problems.append(
-            Problem(
-                f"episode {len(ends)}",
-                f"no flag ends these last {count(tail, 'row')}; they are kept as an episode",
-            )
-        )
+        reason = f"no flag ends these last {count(tail, 'row')}; they are kept as an episode"
+        problems.append(Problem(f"episode {len(ends)}", reason))
         ends = np.append(ends, rows)
     if endings.keys() == {"terminals"}:
-        said = "it is absent, so nothing tells an episode that ran out of time from the next"
-        problems.append(Problem("timeouts", said))
+        reason = "it is absent, so nothing tells an episode that ran out of time from the next"
+        problems.append(Problem("timeouts", reason))
     episodes = cut_episodes(arrays, np.append(0, ends)[:-1], ends, rows, problems, per_step)
     for episode, end in zip(episodes, ends, strict=True):
         episode.metadata["ended_by"] = next(
             (name for name, flags in endings.items() if flags[end - 1]), "nothing"
         )
-    if unflagged := [
-        episode.id for episode in episodes if episode.metadata["ended_by"] == "next_observations"
-    ]:
-        said = (
+    if unflagged := [e.id for e in episodes if e.metadata["ended_by"] == "next_observations"]:
+        reason = (
             f"{count(len(unflagged), 'episode')} with no flag were cut where it jumps: {some(unflagged, 4)}"
         )
-        problems.append(Problem("next_observations", said))
+        problems.append(Problem("next_observations", reason))
     return Listing("d4rl", file.file.path, episodes, metadata, problems, roles=ROLES)
 
 
@@ -89,7 +82,7 @@ def _endings(tree: Tree, arrays: dict[str, Array]) -> dict[str, NDArray[np.bool_
     if observations and len(endings) == 2:
         endings["terminals"] = _true_terminals(tree, observations, endings["terminals"], endings["timeouts"])
     if observations and following and following.shape == observations.shape:
-        endings["next_observations"] = _jumps(tree, observations, following)
+        endings["next_observations"] = find_jumps(tree, observations, following)
     return endings
 
 
@@ -102,38 +95,14 @@ def _true_terminals(
     if not in_stretch.any():
         return terminals
     moves = np.full(len(terminals), np.inf)
-    for start, stop in Field(observations.shape[1:], observations.dtype).blocks(len(moves) - 1):
-        moves[start:stop] = np.linalg.norm(
-            np.diff(_rows(tree, observations, start, stop + 1).astype(float), axis=0), axis=1
-        )
+    for start, stop in observations.form.blocks(len(moves) - 1):
+        rows = flat_rows(tree, observations, start, stop + 1).astype(float)
+        moves[start:stop] = np.linalg.norm(np.diff(rows, axis=0), axis=1)
     ordinary = moves[~terminals & ~timeouts & np.isfinite(moves)]
     is_reset = moves > (RESET_FACTOR * np.quantile(ordinary, 0.99) if len(ordinary) else np.inf)
     return np.where(in_stretch, is_reset, terminals)
 
 
-def _rows(tree: Tree, array: Array, start: int, stop: int) -> NDArray[Any]:
-    return np.reshape(
-        array.where.read(tree, start, stop, Field(array.shape[1:], array.dtype)), (stop - start, -1)
-    )
-
-
 def _flags(tree: Tree, array: Array) -> NDArray[np.bool_]:
-    blocks = Field(array.shape[1:], array.dtype).blocks(array.shape[0])
-    return np.concatenate([np.empty(0, bool), *(_rows(tree, array, *block).any(axis=1) for block in blocks)])
-
-
-def _jumps(tree: Tree, observations: Array, following: Array) -> NDArray[np.bool_]:
-    """The rows whose next observation is not the observation of the next row."""
-    tolerance = max(
-        [1e-5, *(2 * np.finfo(a.dtype).eps for a in (observations, following) if a.dtype.kind == "f")]
-    )
-    jumps = np.zeros(observations.shape[0], bool)
-    for start, stop in Field(observations.shape[1:], observations.dtype).blocks(len(jumps) - 1):
-        pair = _rows(tree, following, start, stop), _rows(tree, observations, start + 1, stop + 1)
-        same = (
-            np.isclose(*pair, rtol=tolerance, atol=tolerance / 100)
-            | ~np.isfinite(pair[0])
-            | ~np.isfinite(pair[1])
-        )
-        jumps[start:stop] = ~same.all(axis=1)
-    return jumps
+    blocks = (flat_rows(tree, array, *block).any(axis=1) for block in array.form.blocks(array.shape[0]))
+    return np.concatenate([np.empty(0, bool), *blocks])

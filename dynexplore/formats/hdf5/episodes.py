@@ -22,11 +22,12 @@ from dynexplore.io.hdf5 import LIBRARY_ERRORS, Hdf5File, Node, Tree, plain_offse
 
 MAX_DEPTH = 16
 MAX_OBJECTS = 10_000  # In one episode.
+MAX_METADATA_BYTES = 64 << 20  # Of one array that is taken as metadata.
 
 
 @dataclass(frozen=True, slots=True)
 class Hdf5Location:
-    """An array of ``file``. ``offset`` is for plain bytes."""
+    """An array of ``file``. ``offset`` is where it starts there, if it is stored just as NumPy would hold it."""
 
     file: Hdf5File
     name: str
@@ -54,10 +55,9 @@ def list_episodes(
             if (node := tree.get(groups[id])) and not node.is_group:
                 problems.append(Problem(id, "left out: it is not a group"))
                 continue
-            arrays, metadata = list_arrays(file, tree, groups[id], problems)
-            episodes.append(
-                Episode(id, _length(arrays), {n: _decoded(tree, a) for n, a in arrays.items()}, metadata)
-            )
+            arrays, metadata = list_arrays(file, tree, groups[id])
+            decoded = {name: _decoded(tree, array) for name, array in arrays.items()}
+            episodes.append(Episode(id, _length(arrays), decoded, metadata))
     return episodes
 
 
@@ -86,7 +86,7 @@ def _length(arrays: Mapping[str, Array]) -> int:
 
 def _decoded(tree: Tree, array: Array) -> Array:
     """The array as pictures, if each of its rows is an encoded one."""
-    stored = Field(array.shape[1:], array.dtype)
+    stored = array.form
     is_padded = array.dtype == np.uint8 and len(array.shape) == 2 and array.shape[1] >= 64
     is_ragged = len(array.shape) == 1 and (
         array.dtype.kind == "S" or h5py.check_vlen_dtype(array.dtype) == np.uint8
@@ -98,9 +98,7 @@ def _decoded(tree: Tree, array: Array) -> Array:
     return array
 
 
-def list_arrays(
-    file: Hdf5File, tree: Tree, group: str, problems: list[Problem]
-) -> tuple[dict[str, Array], Json]:
+def list_arrays(file: Hdf5File, tree: Tree, group: str) -> tuple[dict[str, Array], Json]:
     """The arrays under ``group`` by relative path, and its attributes and single values as metadata."""
     top = tree.get(group)
     if top is None or not top.is_group:
@@ -150,6 +148,6 @@ def attributes(node: Node) -> Json:
 def values(tree: Tree, node: Node) -> Any:
     """A small array, such as a list of names, as JSON."""
     array = h5py.Dataset(node.id)
-    if tree.borrows(node) or (array.size or 0) * array.dtype.itemsize > 64 << 20:
+    if tree.borrows(node) or (array.size or 0) * array.dtype.itemsize > MAX_METADATA_BYTES:
         raise DatasetError(f"{node.name} is too large for metadata, or is stored in another file")
     return None if array.shape is None else jsontext.plain(array[()], node.name, accepting="anything")

@@ -12,7 +12,7 @@ from dynexplore.data.catalog import Problem
 from dynexplore.errors import DatasetError
 from dynexplore.formats import minari
 from dynexplore.formats._shared.locations import Encoded
-from dynexplore.formats.assembly import check_numbering, left_out_if_damaged, natural_key
+from dynexplore.formats.assembly import check_numbering, left_out_if_damaged, named_files
 from dynexplore.formats.fields import Rule, usual_rule
 from dynexplore.formats.hdf5 import aloha, d4rl, maniskill, nerd, robomimic
 from dynexplore.formats.listing import Listing
@@ -32,13 +32,13 @@ class MixedFolderError(DatasetError):
 
 
 def read_file(path: Path, folder: Path) -> Listing:
-    """``folder`` is as far as the file's links may lead."""
+    """The dataset in one file, whose links to other files must stay inside ``folder``."""
     _fetch_if_small([path])
     return _read_file(path, folder)
 
 
 def _fetch_if_small(paths: Sequence[Path]) -> None:
-    """HDF5 spreads its structure over the file, so that listing takes requests for every episode."""
+    """On the hub, fetch small files whole. HDF5 spreads its structure, so listing costs requests for each episode."""
     if files.is_on_the_hub(paths[0]) and sum(path.stat().st_size for path in paths) <= FETCHED_WHOLE_BYTES:
         for path in paths:
             files.fetch_whole(path)
@@ -59,12 +59,12 @@ def _read_file(path: Path, folder: Path) -> Listing:
 
 
 def read_folder(folder: Path, paths: Sequence[Path]) -> Listing:
-    """The files as one dataset. An ID starts with its file's path, or is just that for ALOHA."""
+    """The files as one dataset. An ID starts with its file's path. For ALOHA, it is only that path."""
     problems: list[Problem] = []
     parts: dict[str, Listing] = {}
     _fetch_if_small(paths)
-    for path in sorted(paths, key=lambda path: natural_key(str(path))):
-        name, is_episode = path.relative_to(folder).as_posix(), aloha.is_named_like_an_episode(path)
+    for name, path in named_files(folder, paths).items():
+        is_episode = aloha.is_named_like_an_episode(path)
         with left_out_if_damaged(name, problems, episodes=int(is_episode)):
             try:
                 parts[name] = _read_file(path, folder)
@@ -149,8 +149,9 @@ def _add_part(whole: Listing, name: str, part: Listing) -> None:
     whole.keeps, whole.roles = (*whole.keeps, *part.keeps), part.roles
     whole.kinds = {**whole.kinds, **part.kinds}
     for problem in part.problems:
-        is_own = problem.is_damage or problem.ids or problem.episodes  # The others are alike in every file.
-        place = f"{name}: {problem.place}" if is_own else problem.place
+        # Any other problem is alike in every file. Without the file's name, it is reported only once.
+        is_of_this_file = problem.is_damage or problem.ids or problem.episodes
+        place = f"{name}: {problem.place}" if is_of_this_file else problem.place
         whole.problems.append(
             dataclasses.replace(problem, place=place, ids=tuple(ids.get(id, id) for id in problem.ids))
         )

@@ -36,14 +36,8 @@ def read(file: Hdf5File, tree: Tree) -> Listing | None:
         if isinstance(entry, dict)
     }
     if absent := sorted(entries.keys() - groups.keys(), key=natural_key):
-        problems.append(
-            Problem(
-                beside.name,
-                f"it lists episodes that are not there: {some(absent, 3)}",
-                len(absent),
-                is_damage=True,
-            )
-        )
+        reason = f"it lists episodes that are not there: {some(absent, 3)}"
+        problems.append(Problem(beside.name, reason, len(absent), is_damage=True))
     if listed is not None and (unlisted := sorted(groups.keys() - entries.keys())):
         problems.append(Problem(beside.name, f"it does not list {some(unlisted, 3)}"))
     episodes = list_episodes(file, tree, groups, problems)
@@ -51,8 +45,7 @@ def read(file: Hdf5File, tree: Tree) -> Listing | None:
         episode.metadata |= entries.get(episode.id, {})
         check_declared(episode.id, episode.metadata, "elapsed_steps", episode.length, problems, episode.id)
     settings = dig(metadata, "env_info", "env_kwargs")
-    if rate := positive(dig(settings, "sim_config", "control_freq")) or positive(
-        dig(settings, "control_freq")
-    ):
+    rate = positive(dig(settings, "sim_config", "control_freq")) or positive(dig(settings, "control_freq"))
+    if rate:
         metadata.setdefault("dt", 1 / rate)
     return Listing("maniskill", file.file.path, episodes, metadata, problems, roles=ROLES)

@@ -19,7 +19,11 @@ NEIGHBOURS_BYTES = 1 << 20
 
 
 class _SideBySide:
-    """One array. A trajectory's rows lie far apart, so a read from its start also keeps those beside it."""
+    """An array ``[T, B, ...]``.
+
+    One trajectory's rows lie far apart in the file. So a read from its start also reads its neighbours, and keeps
+    them for the reads that follow.
+    """
 
     def __init__(self, array: Array) -> None:
         self.location, self._shape = array.where, array.shape
@@ -34,10 +38,8 @@ class _SideBySide:
         first, latest = column - column % width, self._latest
         if start == 0 and width > 1 and not (latest and latest[0] == first):
             with suppress(*LIBRARY_ERRORS):  # The damage may be a neighbour's.
-                latest = self._latest = (
-                    first,
-                    self._block(tree, 0, steps, first, min(width, count - first), field),
-                )
+                block = self._block(tree, 0, steps, first, min(width, count - first), field)
+                latest = self._latest = first, block
         if latest and latest[0] == first:
             return latest[1][start:stop, column - first].copy()
         return self._block(tree, start, stop, column, 1, field)[:, 0]
@@ -72,7 +74,8 @@ def read(file: Hdf5File, tree: Tree) -> Listing | None:
     problems = [
         Problem(name, "left out: it is outside data") for name in tree.root.children() if name != "data"
     ]
-    path, (arrays, metadata) = file.file.path, list_arrays(file, tree, "data", problems)
+    path = file.file.path
+    arrays, metadata = list_arrays(file, tree, "data")
     if metadata["mode"] != "trajectory" or len(states.id.shape) < 2:
         raise DatasetError(
             f"{path} is a NeRD file in {metadata['mode']!r} mode, which holds single samples and no trajectories."
@@ -80,31 +83,20 @@ def read(file: Hdf5File, tree: Tree) -> Listing | None:
     check_required(["joint_acts"], arrays, problems)
     steps, count = states.id.shape[:2]
     check_episode_count(count)
-    lengths = (
-        values(tree, node)
-        if arrays.pop("traj_lengths", None) and (node := tree.get("data/traj_lengths"))
-        else [steps] * count
-    )
+    lengths = [steps] * count
+    if arrays.pop("traj_lengths", None) and (node := tree.get("data/traj_lengths")):
+        lengths = values(tree, node)
     if len(lengths) != count or not all(length in range(steps + 1) for length in lengths):
         raise DatasetError(f"{path}: traj_lengths must hold {count} whole numbers from 0 to {steps}.")
     for name in [name for name, array in arrays.items() if array.shape[:2] != (steps, count)]:
-        problems.append(
-            Problem(
-                name, f"left out: it is {arrays.pop(name).shape}, not ({steps}, {count}, ...)", is_damage=True
-            )
-        )
-    sides = {name: _SideBySide(array) for name, array in arrays.items()}
-    episodes = [
-        Episode(
-            str(column),
-            length,
-            {
-                name: Array((length, *a.shape[2:]), a.dtype, _Column(sides[name], column))
-                for name, a in arrays.items()
-            },
-        )
-        for column, length in enumerate(map(int, lengths))
-    ]
+        reason = f"left out: it is {arrays.pop(name).shape}, not ({steps}, {count}, ...)"
+        problems.append(Problem(name, reason, is_damage=True))
+    episodes = [Episode(str(column), int(length), {}) for column, length in enumerate(lengths)]
+    for name, array in arrays.items():
+        whole = _SideBySide(array)
+        for column, episode in enumerate(episodes):
+            shape = (episode.length, *array.shape[2:])
+            episode.arrays[name] = Array(shape, array.dtype, _Column(whole, column))
     check_declared("data", metadata, "total_trajectories", count, problems)
     check_declared("data", metadata, "total_transitions", int(sum(lengths)), problems)
     return Listing(

@@ -98,7 +98,8 @@ def _note_clipped_actions(
     settings = dig(metadata, "env_args", "env_kwargs") or metadata.get("env_info")
     if not (limit := _input_limit(dig(settings, "controller_configs"))):
         return
-    looked_at, largest = episodes[: DEMOS_CHECKED_AT_A_URL if files.is_remote(file.file.path) else None], {}
+    looked_at = episodes[:DEMOS_CHECKED_AT_A_URL] if files.is_remote(file.file.path) else episodes
+    largest = {}
     for episode in looked_at:
         array = episode.arrays.get("actions")
         if array and array.dtype.kind == "f" and array.shape[0] <= array.form.block_rows:
@@ -108,11 +109,11 @@ def _note_clipped_actions(
                     largest[episode.id] = float(past.max())
     if largest:
         among = f"{'' if len(looked_at) == len(episodes) else 'the first '}{count(len(looked_at), 'demo')}"
-        said = (
+        reason = (
             f"it reaches {max(largest.values()):.3g}, past the controller's input_max of {limit:g}, in "
             f"{len(largest):,} of {among} ({some(largest, 3)}). robosuite clips such actions; the values are as stored"
         )
-        problems.append(Problem("actions", said))
+        problems.append(Problem("actions", reason))
 
 
 def _input_limit(config: Any) -> float | None:
@@ -151,14 +152,8 @@ def _apply_masks(masks: dict[str, list[str]], episodes: list[Episode], problems:
     ids = {episode.id for episode in episodes}
     for name, demos in members.items():
         if unknown := sorted(demos - ids - {problem.place for problem in problems}):
-            problems.append(
-                Problem(
-                    f"mask/{name}",
-                    f"names demos that are not there: {some(unknown, 3)}",
-                    is_damage=True,
-                    is_count=True,
-                )
-            )
+            reason = f"names demos that are not there: {some(unknown, 3)}"
+            problems.append(Problem(f"mask/{name}", reason, is_damage=True, is_count=True))
     for episode in episodes:
         episode.metadata["masks"] = [name for name, demos in members.items() if episode.id in demos]
     declared = {split: members[name] for name, split in MASK_SPLITS.items() if name in members}

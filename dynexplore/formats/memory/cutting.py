@@ -16,36 +16,43 @@ from dynexplore.formats.listing import Episode
 from dynexplore.formats.memory.markers import Markers, place_of
 
 Columns = Mapping[str, NDArray[Any]]
+_StopsByMarker = dict[tuple[str, str], Indices]  # By the argument that names a marker, and the marker's name.
 
 # Sorting a few late rows into place breaks a stretch in two or three places. Merging two logs breaks it everywhere.
 BREAKS_PER_STRETCH = 4
 
 
-class Cuts(NamedTuple):
+class Boundaries(NamedTuple):
     """The episodes of one buffer.
 
     Attributes:
         stops: The row after each episode, once the rows are in ``order``.
         order: The rows by episode and time, or None if they are so already.
         ids: Each episode's ID, if a marker gives it.
-        spent: The markers that say nothing more than the episodes' lengths and IDs do.
+        redundant: The markers that say nothing more than the episodes' lengths and IDs do.
+        is_complete: Whether a marker shows every episode. End flags do not, since one may stop without a flag.
     """
 
     stops: Indices
     order: Indices | None = None
     ids: list[str] | None = None
-    spent: Sequence[str] = ()
+    redundant: Sequence[str] = ()
+    is_complete: bool = True
 
 
-def find_cuts(buffer: Episode, markers: Markers, columns: Columns, *, always_sorts: bool) -> Cuts:
-    """``columns`` has the values of the markers and of the clock.
+def find_boundaries(buffer: Episode, markers: Markers, columns: Columns, *, always_sorts: bool) -> Boundaries:
+    """The episodes that the markers give.
 
     IDs, starts and a list of ends each mark every episode, so they must be equal. An episode may stop without an
     end flag, so such flags disagree with them only if one is set inside an episode.
+
+    Args:
+        columns: The values of the markers and of the clock.
+        always_sorts: Sort each episode's rows by the clock even if no ID comes back.
     """
     if not buffer.length:
-        return Cuts(np.zeros(1, np.int64))
-    return _Cutter(buffer, markers, columns).cuts(always_sorts)
+        return Boundaries(np.zeros(1, np.int64))
+    return _Cutter(buffer, markers, columns).boundaries(always_sorts)
 
 
 @dataclass
@@ -55,18 +62,18 @@ class _Cutter:
     columns: Columns
     order: Indices | None = None
 
-    def cuts(self, always_sorts: bool) -> Cuts:
+    def boundaries(self, always_sorts: bool) -> Boundaries:
         markers, rows = self.markers, self.buffer.length
         if markers.ids:
             self.order = self._order_by_id(markers.ids[0], always_sorts)
-        complete = {("episode", name): _stops_of_stretches(self._column(name)) for name in markers.ids}
-        flagged: dict[tuple[str, str], Indices] = {}
-        spent = list(markers.ids if markers.are_named else ())
+        complete = {("episode", name): stops_of_stretches(self._column(name)) for name in markers.ids}
+        flagged: _StopsByMarker = {}
+        redundant = list(markers.ids if markers.are_named else ())
         for argument, names in (("starts", markers.starts), ("ends", markers.ends)):
             for name in names:
                 if self._lists_rows(name):
                     complete[argument, name] = self._listed_stops(argument, name)
-                    spent.append(name)
+                    redundant.append(name)
                 else:
                     stops = self._flagged_rows(argument, name) + (argument == "ends")
                     stops = np.append(stops[(stops > 0) & (stops < rows)], rows)
@@ -80,11 +87,10 @@ class _Cutter:
             ids = list(map(str, self._column(markers.ids[0])[stops - 1].tolist()))
         elif markers.clock:
             self._order_within(stops)
-        return Cuts(stops, self.order, ids, spent)
+        return Boundaries(stops, self.order, ids, redundant, bool(complete))
 
-    def _agreed(
-        self, complete: dict[tuple[str, str], Indices], flagged: dict[tuple[str, str], Indices]
-    ) -> Indices:
+    def _agreed(self, complete: _StopsByMarker, flagged: _StopsByMarker) -> Indices:
+        """The stops that all ``complete`` markers give, and of which the ``flagged`` ones give some."""
         first, stops = next(iter(complete.items()))
         for other, its_stops in (complete | flagged).items():
             difference = np.setxor1d if other in complete else np.setdiff1d
@@ -147,16 +153,14 @@ class _Cutter:
         return rows[np.diff(rows, append=-1) != 1] if self.markers.sticky and argument == "ends" else rows
 
     def _order_by_id(self, name: str, always_sorts: bool) -> Indices | None:
+        """The order that brings the rows of each ID together, or None if no row has to move."""
         ids, clock = self._column(name), self.markers.clock
-        if (
-            ids.dtype.kind in "fO"
-            and (gaps := ids != ids if ids.dtype.kind == "f" else ids == np.array(None)).any()
-        ):
+        if ids.dtype.kind in "fO" and (gaps := _is_missing(ids)).any():
             raise self._error(
                 f"{name} has no value in row {gaps.argmax():,}, so that row has no episode. "
                 "Fill it in, or name another marker with ends= or starts=."
             )
-        stops = _stops_of_stretches(ids)
+        stops = stops_of_stretches(ids)
         numbers: dict[object, int] = {}
         of_stretches = np.array([numbers.setdefault(id, len(numbers)) for id in ids[stops - 1].tolist()])
         comes_back = len(numbers) < len(stops)
@@ -176,15 +180,19 @@ class _Cutter:
         return self._order_by_clock(of_stretches.repeat(np.diff(stops, prepend=0)), clock, ids)
 
     def _are_two_episodes(self, ids: NDArray[Any]) -> bool:
-        """Two episodes follow one another by the clock, or run at the same times. A flag's rows do neither."""
+        """Whether 0 and 1 are IDs: by the clock, one follows the other or both run at the same times."""
         if ids.dtype.kind == "b" or self.markers.clock is None:
             return False
         times = self._column(self.markers.clock)
         in_time = ids[times.argsort(kind="stable")]
-        return len(_stops_of_stretches(in_time)) == 2 or len(np.unique(times)) < len(times)
+        return len(stops_of_stretches(in_time)) == 2 or len(np.unique(times)) < len(times)
 
     def _order_by_clock(self, numbers: Indices, clock: str, ids: NDArray[Any]) -> Indices | None:
-        """A stretch is rows of one ID whose times do not go back. Two of one ID must not cover the same time."""
+        """The rows by their episode's number and their time, or None if they are so already.
+
+        A stretch is neighbouring rows of one ID whose times do not go back. Two stretches of one ID that cover the
+        same time are two logs, and are refused.
+        """
         times = self._column(clock)
         stretches = np.cumsum(np.append(0, (numbers[1:] != numbers[:-1]) | (times[1:] < times[:-1])))
         order = np.lexsort((times, numbers))
@@ -200,7 +208,7 @@ class _Cutter:
         return order if (np.diff(order) != 1).any() else None
 
     def _order_within(self, stops: Indices) -> None:
-        """Rows that nothing marks are sorted by the clock. Flags mean something only in rows that are in order."""
+        """Sort a buffer without markers by its clock. One with flags must be in order, or they would mean nothing."""
         clock = str(self.markers.clock)
         times = self._column(clock)
         if not self.markers.names:
@@ -211,8 +219,8 @@ class _Cutter:
                 f"{clock} goes back within an episode, in row {back[0]:,}. Sort the rows, so that the flags end each."
             )
 
-    def _error(self, said: str) -> DatasetError:
-        return DatasetError(f"{place_of(self.buffer)}: {said}")
+    def _error(self, reason: str) -> DatasetError:
+        return DatasetError(f"{place_of(self.buffer)}: {reason}")
 
 
 def _is_set(flags: NDArray[Any]) -> NDArray[np.bool_]:
@@ -220,5 +228,10 @@ def _is_set(flags: NDArray[Any]) -> NDArray[np.bool_]:
     return flags if flags.dtype.kind == "b" else (flags > 0) | (flags < 0)
 
 
-def _stops_of_stretches(values: NDArray[Any]) -> Indices:
+def _is_missing(values: NDArray[Any]) -> NDArray[np.bool_]:
+    return np.asarray(np.isnan(values) if values.dtype.kind == "f" else values == np.array(None))
+
+
+def stops_of_stretches(values: NDArray[Any]) -> Indices:
+    """The row after each stretch of equal values."""
     return np.append(np.flatnonzero(values[1:] != values[:-1]) + 1, len(values))

@@ -46,13 +46,16 @@ def list_frame(
             )
         columns[CLOCK], listing.roles = _times(frame[time]), {CLOCK: "clock"}
         markers = dataclasses.replace(markers, clock=CLOCK)
+    # episode="done" names a flag and no IDs, so the usual end flags cut the table.
     if (name := next(iter(markers.ids), None)) in END_MARKERS and frame[name].isin([0, 1]).all():
-        flags = tuple(flag for flag in END_MARKERS if flag in columns)  # As in episode="done".
+        flags = tuple(flag for flag in END_MARKERS if flag in columns)
         markers = dataclasses.replace(markers, ids=(), ends=markers.ends or flags)
     if len(frame):
         listing.episodes = [Episode("", 0, {name: Array.of(values) for name, values in columns.items()})]
     cut_buffers(listing, markers, is_alone=True)
-    if time and frame[time].dtype.kind in "Mm":
+    if (
+        time and frame[time].dtype.kind in "Mm"
+    ):  # Dates and durations become seconds from each episode's start.
         for episode in listing.episodes:
             times = episode.arrays[CLOCK].where.array
             episode.arrays[CLOCK] = Array.of((times - times[0]) / np.timedelta64(1, "s"))
@@ -61,7 +64,7 @@ def list_frame(
 
 def _values(column: "pd.Series[Any]") -> NDArray[Any]:
     """Numbers, with NaN for a gap, or else the cells, with None for a gap."""
-    if column.dtype == object:  # As flags are, once a row lacks one.
+    if column.dtype == object:  # A column of flags is of this type if one of its cells is empty.
         column = column.convert_dtypes()
     if column.dtype.kind in "biuf" and (isinstance(column.dtype, np.dtype) or not column.hasnans):
         return column.to_numpy()

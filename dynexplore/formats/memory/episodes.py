@@ -56,7 +56,10 @@ def _is_step_list(value: Any) -> bool:
 
 
 def _check_are_not_steps(buffers: Sequence[Episode]) -> None:
-    """A step has vectors, single pictures and single numbers, in the same shapes as every other step."""
+    """Refuse a list of dicts that look like the steps of one episode.
+
+    A step has vectors, single pictures and single numbers, in the same shapes as every other step.
+    """
     forms = {tuple(a.shape for a in buffer.arrays.values() if is_numeric(a.dtype)) for buffer in buffers}
     if len(buffers) < 2 or len(forms) > 1 or any(len(shape) not in (1, 3) for shape in min(forms)):
         return
@@ -73,7 +76,7 @@ def _check_are_not_steps(buffers: Sequence[Episode]) -> None:
 
 
 def _buffer(id: str, content: Any) -> Episode:
-    """Arrays stay where they are. Single values become metadata."""
+    """One buffer, whose arrays are not copied. Single values become its metadata."""
     if _is_step_list(content):
         content = _stacked(id, content)
     elif dataclasses.is_dataclass(content) and not hasattr(content, "batch_size"):
@@ -133,6 +136,7 @@ def _leaves(content: Any, prefix: str) -> Iterator[tuple[str, Any]]:
     if hasattr(content, "batch_size"):  # A TensorDict wraps its texts, and this unwraps them.
         content = content.to_dict()
     for key, value in content.items():
-        yield from (
-            _leaves(value, f"{prefix}{key}/") if isinstance(value, Mapping) else [(f"{prefix}{key}", value)]
-        )
+        if isinstance(value, Mapping):
+            yield from _leaves(value, f"{prefix}{key}/")
+        else:
+            yield f"{prefix}{key}", value

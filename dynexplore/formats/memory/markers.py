@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -45,23 +45,9 @@ class Markers:
         sticky: bool,
         clock: str | None = None,
     ) -> "Markers":
-        def names(argument: str, given: Ends) -> tuple[str, ...]:
-            listed = [] if given is None or given is False else given if isinstance(given, list) else [given]
-            keys = [name if isinstance(name, tuple) else (name,) for name in listed]
-            if not all(isinstance(part, str) for key in keys for part in key):
-                raise TypeError(f"{argument}= must name a field, such as 'next.done'; got {given!r}.")
-            return tuple(".".join(key) for key in keys)
-
         are_named = any(given is not None for given in (ends, starts, episode))
-        return cls(
-            call,
-            are_named,
-            names("ends", ends),
-            names("starts", starts),
-            names("episode", episode),
-            clock,
-            bool(sticky),
-        )
+        names = _names("ends", ends), _names("starts", starts), _names("episode", episode)
+        return cls(call, are_named, *names, clock, bool(sticky))
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -69,23 +55,17 @@ class Markers:
 
     def of(self, buffer: Episode) -> "Markers":
         """The markers of one buffer, spelled as its arrays are."""
-        spelled = {name.replace("/", "."): name for name in buffer.arrays}
+        spelled = _by_dotted_name(buffer.arrays)
         if self.are_named:
-            if absent := [name for name in self.names if name.replace("/", ".") not in spelled]:
+            if absent := [name for name in self.names if _dotted(name) not in spelled]:
                 raise KeyError(f"{place_of(buffer)} has no array {absent[0]!r}. It has {some(spelled, 20)}.")
             ends, starts, ids = self.ends, self.starts, self.ids
         else:
             ends, starts, ids = _usual(tuple(spelled))
             ids = tuple(name for name in ids if _may_have_ids(buffer.arrays[spelled[name]], buffer.length))
-        ends, starts, ids = (
-            tuple(spelled[n.replace("/", ".")] for n in names) for names in (ends, starts, ids)
-        )
-        markers = dataclasses.replace(self, ends=ends, starts=starts, ids=ids)
-        if self.clock or not ids:
-            return markers
-        roles = roles_in(buffer)
-        clocks = (n for n in roles if roles[n] == "clock" and buffer.arrays[n].shape in _one_a_step(buffer))
-        return dataclasses.replace(markers, clock=next(clocks, None))
+        ends, starts, ids = (tuple(spelled[_dotted(name)] for name in names) for names in (ends, starts, ids))
+        clock = self.clock or (_clock_of(buffer) if ids else None)
+        return dataclasses.replace(self, ends=ends, starts=starts, ids=ids, clock=clock)
 
     def as_options(self) -> Json:
         """The arguments that give these markers again."""
@@ -102,17 +82,19 @@ def place_of(buffer: Episode) -> str:
 
 
 def roles_in(buffer: Episode) -> Mapping[str, Role]:
+    """The roles that the names of a buffer's arrays suggest."""
     return _roles(tuple(buffer.arrays))
 
 
 @functools.lru_cache(64)  # Most buffers of a dataset have the same names.
 def _roles(names: tuple[str, ...]) -> Mapping[str, Role]:
-    spelled = {name.replace("/", "."): name for name in names}
+    spelled = _by_dotted_name(names)
     return {spelled[name]: role for name, role in guess_roles(dict.fromkeys(spelled, 1), ()).items()}
 
 
 @functools.lru_cache(64)
 def _usual(names: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...]]:
+    """Those of the names that usually mark ends, starts and IDs."""
     ends, starts, ids = (
         tuple(name for name in usual if name in names) for usual in (END_MARKERS, START_MARKERS, ID_MARKERS)
     )
@@ -124,5 +106,26 @@ def _may_have_ids(array: Array, steps: int) -> bool:
     return array.shape[0] == steps and not isinstance(array.where, Lost)
 
 
-def _one_a_step(buffer: Episode) -> tuple[tuple[int, ...], ...]:
-    return (buffer.length,), (buffer.length, 1)
+def _clock_of(buffer: Episode) -> str | None:
+    clocks = (name for name, role in roles_in(buffer).items() if role == "clock")
+    one_per_step = (buffer.length,), (buffer.length, 1)
+    return next((name for name in clocks if buffer.arrays[name].shape in one_per_step), None)
+
+
+def _names(argument: str, given: Ends) -> tuple[str, ...]:
+    """The dotted names of the fields that an argument gives."""
+    if given is None or given is False:
+        return ()
+    listed = given if isinstance(given, list) else [given]
+    keys = [name if isinstance(name, tuple) else (name,) for name in listed]
+    if not all(isinstance(part, str) for key in keys for part in key):
+        raise TypeError(f"{argument}= must name a field, such as 'next.done'; got {given!r}.")
+    return tuple(".".join(key) for key in keys)
+
+
+def _dotted(name: str) -> str:
+    return name.replace("/", ".")
+
+
+def _by_dotted_name(names: Iterable[str]) -> dict[str, str]:
+    return {_dotted(name): name for name in names}

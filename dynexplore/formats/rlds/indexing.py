@@ -102,7 +102,7 @@ def _texts(read: tfrecord.Read, values: tfrecord.Values) -> Iterator[str]:
 
 
 def _step_texts(read: tfrecord.Read, name: str, values: tfrecord.Values, feature: Feature) -> Iterable[str]:
-    """Empty for numbers. Language Table stores an instruction as its bytes, padded with zeros."""
+    """Each step's text, or nothing for numbers. Language Table stores an instruction as bytes, padded with zeros."""
     if (form := feature.form) is None:
         return _texts(read, values)
     is_coded = form.dtype.kind in "iu" and form.channels > 1 and feature.encoding == "none"

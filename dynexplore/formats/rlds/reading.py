@@ -1,6 +1,5 @@
 """RLDS, as Open X-Embodiment, DROID and Bridge ship it: a TFDS folder with an episode in each record."""
 
-import itertools
 import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -75,17 +74,17 @@ def read(opened: Path) -> Listing:
                 if number >= declared:  # Its number belongs to the next file.
                     id = f"{split}/{first}+{number}"
                 if "fault" in entry:
-                    said = f"left out: record {number:,} of {path.name} is damaged: {entry['fault']}"
-                    problems.append(Problem(id, said, 1, is_damage=True))
+                    reason = f"left out: record {number:,} of {path.name} is damaged: {entry['fault']}"
+                    problems.append(Problem(id, reason, 1, is_damage=True))
                 else:
                     record = Record(file, number, ByteRange(*entry["span"]), entry["steps"])
                     episodes.append(_episode(id, _our_split(split), record, entry["metadata"], schema))
                     texts.append(entry["texts"])
             if fault or len(entries) != declared:
                 lost = max(0, declared - len(entries))
-                said = f"{INFO} lists {count(declared, 'record')}, and {len(entries):,} can be found"
-                said += f". Record {len(entries):,} is damaged: {fault}" if fault else ""
-                problems.append(Problem(path.name, said, lost, is_damage=bool(lost or fault)))
+                reason = f"{INFO} lists {count(declared, 'record')}, and {len(entries):,} can be found"
+                reason += f". Record {len(entries):,} is damaged: {fault}" if fault else ""
+                problems.append(Problem(path.name, reason, lost, is_damage=bool(lost or fault)))
     metadata = {key: info[key] for key in ("name", "version", "description", "citation") if key in info}
     pictures = (
         name.removeprefix(f"{STEPS}/") for name, feature in schema.items() if feature.encoding == "image"
@@ -103,21 +102,11 @@ def _shards(folder: Path, info: Any) -> list[Shard]:
         shards = []
         for split in info["splits"]:
             lengths = [int(length) for length in split.get("shardLengths", ())]
-            for number, (length, first) in enumerate(
-                zip(lengths, itertools.accumulate([0, *lengths]), strict=False)
-            ):
-                index, total = f"{number:05d}", f"{len(lengths):05d}"
-                parts = {
-                    "DATASET": info["name"],
-                    "SPLIT": split["name"],
-                    "FILEFORMAT": kind,
-                    "SHARD_INDEX": index,
-                }
-                parts |= {"NUM_SHARDS": total, "SHARD_X_OF_Y": f"{index}-of-{total}"}
-                name = split.get("filepathTemplate") or TEMPLATE
-                for key, text in parts.items():
-                    name = name.replace(f"{{{key}}}", text)
+            first = 0
+            for number, length in enumerate(lengths):
+                name = _shard_name(info["name"], split, number, len(lengths))
                 shards.append(Shard(split["name"], first, length, files.inside(folder, name)))
+                first += length
     except DatasetError:
         raise
     except (AttributeError, KeyError, TypeError, ValueError) as error:
@@ -126,6 +115,21 @@ def _shards(folder: Path, info: Any) -> list[Shard]:
         ) from None
     check_episode_count(sum(shard.declared for shard in shards))
     return shards
+
+
+def _shard_name(dataset: str, split: Json, number: int, total: int) -> str:
+    parts = {
+        "DATASET": dataset,
+        "SPLIT": split["name"],
+        "FILEFORMAT": "tfrecord",
+        "SHARD_INDEX": f"{number:05d}",
+        "NUM_SHARDS": f"{total:05d}",
+        "SHARD_X_OF_Y": f"{number:05d}-of-{total:05d}",
+    }
+    name: str = split.get("filepathTemplate") or TEMPLATE
+    for key, text in parts.items():
+        name = name.replace(f"{{{key}}}", text)
+    return name
 
 
 def _our_split(name: str) -> str:
@@ -158,15 +162,16 @@ def _episode(id: str, split: str, record: Record, metadata: Json, schema: Mappin
 def _keep_texts(listing: Listing, texts: Sequence[Mapping[str, TextSpans]]) -> None:
     """An episode's task is the first of its instructions that is not empty."""
     kept: dict[str, dict[int, TextSpans]] = defaultdict(dict)
-    for number, own in enumerate(texts):
-        for name in sorted(name for name in own if own[name]):
+    for number, of_episode in enumerate(texts):
+        found = {name: spans for name, spans in sorted(of_episode.items()) if spans}
+        for name, spans in found.items():
             if name not in listing.episodes[number].arrays:  # Character codes stay the field that they are.
-                kept[name][number] = own[name]
-        if instructions := [own[name] for name in instructions_among(own) if own[name]]:
+                kept[name][number] = spans
+        if instructions := [found[name] for name in instructions_among(found)]:
             kept["task"][number] = next(filter(first_text, instructions), instructions[0])
-    for name, spans_of in kept.items():
-        if name != "task" and spans_of == kept.get("task"):
-            for number, spans in spans_of.items():
+    for name, by_episode in kept.items():
+        if name != "task" and by_episode == kept.get("task"):  # The task's field has these texts already.
+            for number, spans in by_episode.items():
                 listing.episodes[number].metadata[name.replace("/", ".")] = first_text(spans)
         else:
-            keep_texts(listing, name, spans_of)
+            keep_texts(listing, name, by_episode)

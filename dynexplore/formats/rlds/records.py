@@ -73,7 +73,7 @@ class RecordLocation:
         with record.damage_named():
             if self.feature.encoding != "none":
                 spans = record.blobs(read, self.name)[start:stop].tolist()
-                return np.stack([decoded(read(last - first, first), self.feature) for first, last in spans])
+                return np.stack([_decoded(read(last - first, first), self.feature) for first, last in spans])
             values = tfrecord.numbers(read, record.values(read, self.name))
             if len(values) != record.steps * field.channels:
                 raise DatasetError(
@@ -82,7 +82,7 @@ class RecordLocation:
             return values.reshape(record.steps, *field.shape)[start:stop].astype(field.dtype)
 
 
-def decoded(blob: bytes, feature: Feature) -> NDArray[Any]:
+def _decoded(blob: bytes, feature: Feature) -> NDArray[Any]:
     """One value that is stored as bytes. TFDS keeps a float picture as the four bytes of each pixel, in a PNG."""
     assert feature.form
     form = feature.form

@@ -66,7 +66,7 @@ class ZarrFiles:
             yield self._member
 
     def check_unchanged(self, names: list[str]) -> None:
-        """A zip is watched as a whole, and a remote file as it is fetched. In a local folder, each file is."""
+        """Raise if one of these files of a local folder has changed. A zip or a URL is checked as it is read."""
         for name in names if self._packed is None else ():
             path = f"{self.path}/{self.root}{name}"
             if (now := _stamp(path)) != self.stamps.get(name):
@@ -99,7 +99,7 @@ class ZarrFiles:
             )
             with damage_named(f"{self.path}: {name or 'its root'}"):
                 member = zarr.open(store, mode="r", path=self.root + name)
-            self._members[name] = checked(member) if hasattr(member, "dtype") else member
+            self._members[name] = _checked(member) if hasattr(member, "dtype") else member
         return self._members[name]
 
     def _list(self) -> dict[str, int | None]:
@@ -111,7 +111,11 @@ class ZarrFiles:
 
 @dataclass(frozen=True, slots=True)
 class ZarrLocation:
-    """An array of ``file``. ``lost`` maps the number of a stretch of rows to a chunk of it that is lost."""
+    """An array of ``file``. A stretch is the rows that one of its files covers.
+
+    Attributes:
+        lost: For the number of each stretch that lacks a chunk, the name of such a chunk.
+    """
 
     file: ZarrFiles
     name: str
@@ -123,9 +127,7 @@ class ZarrLocation:
         names = self._files(array, start, stop)
         try:
             with damage_named(f"{self.file.path}: {self.name}"):
-                if not array.shards and any(
-                    "blosc" in type(c).__name__.lower() for c in array.compressors[-1:]
-                ):
+                if _ends_in_blosc(array):
                     self.file.check_blosc(names)
                 return np.asarray(array[start:stop])
         finally:
@@ -146,8 +148,8 @@ class ZarrLocation:
 def locate_array(zarr_files: ZarrFiles, name: str, array: Any) -> tuple[ZarrLocation, int, int]:
     """An array's location, the rows in a stretch of chunks, and how many chunks rightly read as the fill value.
 
-    Zarr does not store a chunk that holds only the fill value, so a lost chunk looks the same. It is taken
-    for such a one if the array also has stored rows of the fill value, as a sparse reward does.
+    Zarr does not store a chunk that holds only the fill value, so a lost chunk looks the same. An absent chunk
+    counts as rightly unstored if the array also has stored rows of the fill value, as a sparse reward does.
     """
     if not array.shape:
         return ZarrLocation(zarr_files, name, {}, 1), 1, 0
@@ -156,27 +158,28 @@ def locate_array(zarr_files: ZarrFiles, name: str, array: Any) -> tuple[ZarrLoca
         raise DatasetError(f"it has over {MAX_CHUNKS:,} chunks")
     chunks = dict(_chunks(array, name, range(_grid(array)[0])))
     absent = {key: position for key, position in chunks.items() if key not in zarr_files.stamps}
-    if not absent or _has_rows_of_fill(
-        array, [position for key, position in chunks.items() if key not in absent]
-    ):
+    stored = [position for key, position in chunks.items() if key not in absent]
+    if not absent or _has_rows_of_fill(array, stored):
         return ZarrLocation(zarr_files, name, {}, array.chunks[0]), rows, len(absent)
-    return (
-        ZarrLocation(
-            zarr_files, name, {position[0]: key for key, position in absent.items()}, array.chunks[0]
-        ),
-        rows,
-        0,
-    )
+    lost = {position[0]: key for key, position in absent.items()}
+    return ZarrLocation(zarr_files, name, lost, array.chunks[0]), rows, 0
 
 
-def checked(array: Any) -> Any:
-    """Zarr would run whatever codec the metadata names, and one of them unpickles."""
+def _checked(array: Any) -> Any:
+    """The array, if it is safe to read. Zarr runs whatever codec the metadata names, and one of them unpickles."""
     described = array.metadata.to_dict()
     if "pickle" in str([described.get(key) for key in ("filters", "compressor", "codecs")]).lower():
         raise DatasetError("it is pickled, and nothing in a dataset is unpickled")
     if (size := math.prod(array.chunks) * array.dtype.itemsize) > MAX_READ_BYTES:
         raise DatasetError(f"one chunk takes {size:,} bytes; the limit is {MAX_READ_BYTES:,}")
     return array
+
+
+def _ends_in_blosc(array: Any) -> bool:
+    """Whether each of the array's files is one chunk, just as Blosc gave it."""
+    return not array.shards and any(
+        "blosc" in type(codec).__name__.lower() for codec in array.compressors[-1:]
+    )
 
 
 def _file_shape(array: Any) -> tuple[int, ...]:

@@ -59,7 +59,7 @@ class RemoteMembers(Members):
     def __init__(self, path: RemotePath) -> None:
         self._entries = {str(member.relative_to(path)): member for member in path.files_below()}
         self.identity = jsontext.digest(
-            {name: files.stamp(own.stat()) for name, own in self._entries.items()}
+            {name: files.stamp(member.stat()) for name, member in self._entries.items()}
         )
 
     def open(self) -> AbstractContextManager[None]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from dynexplore._base import jsontext
 from dynexplore._base.wording import count, some
-from dynexplore.data.catalog import Field, Problem
+from dynexplore.data.catalog import Problem
 from dynexplore.errors import DatasetError
 from dynexplore.formats._shared.locations import Lost
 from dynexplore.formats._shared.videos import FrameTimes, VideoLocation
@@ -27,6 +27,7 @@ from dynexplore.io.video import Decoders, VideoFile
 MARKERS = (".zgroup", "zarr.json")
 ENDS = "meta/episode_ends"
 RECORDING = "replay_buffer.zarr"  # A real robot's, with videos/<episode>/<camera>.mp4 beside it.
+MAX_METADATA_VALUES = 256  # Of an episode's row in an array outside ``data``.
 
 
 def read(path: Path) -> Listing:
@@ -42,7 +43,7 @@ def read(path: Path) -> Listing:
         if ENDS not in arrays or len(arrays[ENDS].shape) != 1 or not is_numeric(arrays[ENDS].dtype):
             raise DatasetError(f"{path}: {ENDS} cannot be read. {' '.join(map(str, problems))}")
         check_episode_count(total := arrays[ENDS].shape[0])
-        ends = arrays.pop(ENDS).where.read(member, 0, total, Field((), np.dtype(int))).astype(np.int64)
+        ends = arrays.pop(ENDS).read(member).astype(np.int64)
         extra = {name: arrays.pop(name) for name in list(arrays) if not name.startswith("data/")}
         per_episode = _per_episode(member, extra, total, problems)
     lengths = Counter(array.shape[0] for array in arrays.values() if array.shape)
@@ -50,10 +51,10 @@ def read(path: Path) -> Listing:
     if (np.diff(ends, prepend=0) < 0).any():
         raise DatasetError(f"{path}: {ENDS} must not decrease.")
     if ends.max(initial=0) != rows:
-        said = (
+        reason = (
             f"it ends at {ends.max(initial=0):,}, but there are {rows:,} rows; only whole episodes are kept"
         )
-        problems.append(Problem(ENDS, said, int((ends > rows).sum()), is_damage=True))
+        problems.append(Problem(ENDS, reason, int((ends > rows).sum()), is_damage=True))
     ends = ends[ends <= rows]
     starts = np.append(0, ends)[:-1]
     steps = {name.removeprefix("data/"): array for name, array in arrays.items()}
@@ -85,23 +86,19 @@ def _list_arrays(
                 location, stretches[name], unstored = locate_array(zarr_files, name, array)
                 arrays[name] = Array(array.shape, array.dtype, location)
                 if unstored:
-                    said = f"{unstored:,} of its chunks are not stored, and read as {array.fill_value} like other rows"
-                    problems.append(Problem(name, said))
+                    fill = array.fill_value
+                    reason = f"{unstored:,} of its chunks are not stored, and read as {fill} like other rows"
+                    problems.append(Problem(name, reason))
     folders = {
         "/".join(name.split("/")[:2])
         for name in zarr_files.stamps
         if name.startswith("data/") and name.count("/") > 1
     }
     for name in sorted(folders - described):
-        if (
-            not any(array.startswith(f"{name}/") for array in described)
-            and f"{name}/.zgroup" not in zarr_files.stamps
-        ):
-            problems.append(
-                Problem(
-                    name.removeprefix("data/"), "left out: it has chunks, but no metadata", is_damage=True
-                )
-            )
+        has_arrays = any(array.startswith(f"{name}/") for array in described)
+        if not has_arrays and f"{name}/.zgroup" not in zarr_files.stamps:
+            reason = "left out: it has chunks, but no metadata"
+            problems.append(Problem(name.removeprefix("data/"), reason, is_damage=True))
     return arrays, stretches
 
 
@@ -110,10 +107,13 @@ def _per_episode(
 ) -> dict[str, Any]:
     values = {}
     for name, array in arrays.items():
-        form = Field(array.shape[1:], array.dtype)
-        if array.shape[:1] == (total,) and is_numeric(array.dtype) and form.channels <= 256:
+        if (
+            array.shape[:1] == (total,)
+            and is_numeric(array.dtype)
+            and array.form.channels <= MAX_METADATA_VALUES
+        ):
             with left_out_if_damaged(name, problems):
-                rows = array.where.read(member, 0, total, form)
+                rows = array.read(member)
                 values[name.removeprefix("meta/")] = jsontext.plain(rows, name, accepting="anything")
         else:
             problems.append(Problem(name, "left out: it is outside data, and has no small row per episode"))
@@ -131,34 +131,30 @@ def _attach_videos(folder: Path, listing: Listing) -> None:
         for episode in episodes:
             path = folder / episode.id / f"{camera}.mp4"
             try:
-                codec, _ = (video := VideoFile(path)).header()
-            except (DatasetError, FileNotFoundError, PermissionError) as error:
-                episode.lose(
-                    name,
-                    f"its video {path} is missing." if isinstance(error, FileNotFoundError) else str(error),
-                )
+                video = VideoFile(path)
+                codec, _ = video.header()
+            except FileNotFoundError:
+                episode.lose(name, f"its video {path} is missing.")
+            except (DatasetError, PermissionError) as error:
+                episode.lose(name, str(error))
             else:
                 timing = (
                     FrameTimes(np.arange(episode.length, dtype=float) * period, period) if period else None
                 )
+                location = VideoLocation(video, decoders, timing)
                 shape = episode.length, codec.height, codec.width, 3
-                episode.arrays[name] = Array(
-                    shape, np.dtype(np.uint8), VideoLocation(video, decoders, timing)
-                )
+                episode.arrays[name] = Array(shape, np.dtype(np.uint8), location)
     ids = {episode.id for episode in episodes}
     if extra := sorted({path.parent.name for path in folder.glob("*/*.mp4")} - ids, key=natural_key):
-        said = f"it has {count(len(extra), 'episode')} that the buffer lacks: {some(extra)}"
-        listing.problems.append(Problem("videos", said))
+        reason = f"it has {count(len(extra), 'episode')} that the buffer lacks: {some(extra)}"
+        listing.problems.append(Problem("videos", reason))
 
 
 def _period(episodes: list[Episode]) -> float | None:
     """The seconds between steps, from the first episode that has timestamps to tell."""
     for episode in episodes:
-        if (
-            (array := episode.arrays.get("timestamp"))
-            and episode.length > 1
-            and not isinstance(array.where, Lost)
-        ):
+        array = episode.arrays.get("timestamp")
+        if array and episode.length > 1 and not isinstance(array.where, Lost):
             with array.where.file.open() as handle:
                 times = array.read(handle)
             if (period := float(np.median(np.diff(times.reshape(-1))))) > 0:
