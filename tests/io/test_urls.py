@@ -208,6 +208,13 @@ def test_the_cache_keeps_to_its_limit_and_survives_damage(put, tmp_path, cache_f
         dx.open_dataset(str(data.path))
 
 
+def test_what_cannot_be_cleared_from_the_cache_fails_no_read(put, tmp_path, cache_folder, monkeypatch):
+    monkeypatch.setenv("DYNEXPLORE_CACHE_GB", "0.003")
+    (cache_folder / "fetched/a folder of the user's").mkdir(parents=True)
+    local = dx.open_dataset(noisy_demos(tmp_path / "demo.hdf5"))
+    assert_same(everything(dx.open_dataset(put(local.path))), everything(local))
+
+
 def test_every_command_takes_a_url_writes_locally_and_shows_no_credential(put, relay, tmp_path):
     url, runner = put(HOPPER), CliRunner()
     dx.open_dataset(url).exclude(["seed_0"]).save(tmp_path / "clean.json")

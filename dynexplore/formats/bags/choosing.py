@@ -68,7 +68,7 @@ class Chooser:
     def named(self, topics: Mapping[str, Sequence[str]]) -> Fields:
         fields = {}
         for name, texts in topics.items():
-            fields[name] = sources = tuple(self._source(text, f"topics[{name!r}]") for text in texts)
+            sources = tuple(self._source(text, f"topics[{name!r}]") for text in texts)
             if len(sources) > 1 and (
                 odd := [own for own in sources if own.kind != "numbers" and not own.goes_by_name]
             ):
@@ -76,6 +76,12 @@ class Chooser:
                     f"topics[{name!r}] joins several members, which needs up to {numbers.MAX_KEPT} numbers of each. "
                     f"Give {odd[0]} a field of its own."
                 )
+            if (field := _field_name(name, sources[0])) in fields:
+                raise DatasetError(
+                    f"Two keys of topics make the field {field}, since the field of a text ends in _index. "
+                    "Rename one of them."
+                )
+            fields[field] = sources
         return fields
 
     def all(self, problems: list[Problem]) -> Fields:
@@ -96,7 +102,7 @@ class Chooser:
             unused += [] if sources else [topic]
             for source in sources:
                 name = re.sub("/+", ".", str(source if source.kind == "joints" else topic).strip("/"))
-                if name in fields or name == "timestamp":
+                if (name := _field_name(name, source)) in fields or name == "timestamp":
                     problems.append(
                         Problem(topic, f"left out: another field is called {name}. Name it in topics=")
                     )
@@ -108,6 +114,14 @@ class Chooser:
         if not fields:
             raise DatasetError(f"No topic of {self._where()} can be a field. {' '.join(map(str, problems))}")
         return fields
+
+    def unseen_topics(self, recording: Recording) -> list[str]:
+        """The topics of a later recording that none of the first has, and that might otherwise have been fields."""
+        return [
+            name
+            for name, topic in recording.topics.items()
+            if name not in self._counts and not _HOUSEKEEPING.fullmatch(topic.schema.type)
+        ]
 
     def _usual_sources(self, name: str) -> Iterator[TopicMember]:
         topic = next(own.topics[name] for own in self._recordings if name in own.topics)
@@ -128,7 +142,7 @@ class Chooser:
             list(zip(*(own.counts.tolist() for own in found.values()), strict=True)), 0.5
         ):
             yield TopicMember(name, "numbers", next(iter(found)) if len(found) == 1 else ())
-        elif list(members) == [pictures.DATA] and _is_short(topic):
+        elif list(members) == [pictures.DATA] and members[pictures.DATA].kind == "text" and _is_short(topic):
             yield TopicMember(name, "text", pictures.DATA)
 
     def _source(self, given: str, argument: str) -> TopicMember:
@@ -172,6 +186,11 @@ class Chooser:
     def _where(self) -> str:
         ids = [recording.id for recording in self._recordings]
         return ids[0] if len(ids) == 1 else f"the first {count(len(ids), 'recording')} ({some(ids, 2)})"
+
+
+def _field_name(name: str, source: TopicMember) -> str:
+    """A field of texts holds a number for each text, so its name ends in ``_index``."""
+    return f"{name.removesuffix('_index')}_index" if source.kind == "text" else name
 
 
 def _member(topic: str, rest: str, members: Members) -> TopicMember:

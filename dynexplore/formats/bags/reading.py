@@ -45,10 +45,6 @@ def read(path: Path, found: Sequence[Found], options: BagOptions) -> BagReader:
         steps_from = options.steps_from and chooser.topic(options.steps_from, "steps_from")
     except DatasetError as error:
         raise type(error)(f"{path}: {error}") from error
-    fields = {
-        f"{name.removesuffix('_index')}_index" if own[0].kind == "text" else name: own
-        for name, own in fields.items()
-    }
     sources = [source for own in fields.values() for source in own]
     if steps_from and steps_from not in (source.topic for source in sources):
         sources.append(TopicMember(steps_from, "times"))
@@ -74,6 +70,11 @@ def read(path: Path, found: Sequence[Found], options: BagOptions) -> BagReader:
     notes: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
     for streams in itertools.chain(deciding, map(streams_of, recordings)):
         id, losses = streams.contents.recording.id, streams.contents.recording.losses
+        for topic in () if options.topics else chooser.unseen_topics(streams.contents.recording):
+            notes[topic, "unseen"][id] = (
+                f"it is left out, because the first {DECIDING} recordings decide the fields and none of them has it. "
+                "To read it, open a folder of the recordings that do"
+            )
         with left_out_if_damaged(id, problems, episodes=1):
             aligned = Aligned(streams, alignment)
             listing.episodes.append(aligned.episode)

@@ -76,7 +76,7 @@ def note_written(size: int) -> None:
     if _unmeasured < limit() / CHECKS:
         return
     _unmeasured, entries = 0, []
-    with suppress(FileNotFoundError, NotADirectoryError):
+    with suppress(OSError):
         for entry in os.scandir(folder()):
             with suppress(FileNotFoundError):  # Another process is clearing too.
                 status = entry.stat()
@@ -85,5 +85,6 @@ def note_written(size: int) -> None:
         for _, size, name in sorted(entries):
             if total <= KEPT_SHARE * limit():
                 break
-            Path(name).unlink(missing_ok=True)
+            with suppress(OSError):  # It is gone already, or is not ours to delete.
+                Path(name).unlink()
             total -= size

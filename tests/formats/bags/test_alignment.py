@@ -294,3 +294,12 @@ def test_a_camera_that_most_recordings_lack_is_lost_in_the_name_of_one(tmp_path)
     for name in "abc":
         write_mcap(tmp_path / name, teleoperation(1, dropout=() if name == "a" else range(10)))
     assert "b has no message of /top/image" in problems(dx.open_dataset(tmp_path, dt=0.1, topics=TOPICS))
+
+
+def test_a_topic_that_only_later_recordings_have_is_named(tmp_path):
+    for n in range(10):
+        topics = ["/arm", "/force"] if n >= 8 else ["/arm"]
+        write_mcap(tmp_path / f"run_{n}", [number(name, t, 1.0) for name in topics for t in ticks(10, 1)])
+    [problem] = dx.open_dataset(tmp_path).problems
+    assert (problem.place, problem.ids) == ("/force", ("run_8", "run_9")) and "left out" in problem.reason
+    assert not dx.open_dataset(tmp_path, topics={"arm": "/arm"}).problems

@@ -118,6 +118,27 @@ def test_topics_that_are_no_signal_are_listed_and_left_out(tmp_path):
     assert len(data.fields) == 4 and ", ".join(others) in problems(data)
 
 
+def test_a_bare_list_of_changing_length_is_not_taken_for_a_text(tmp_path):
+    messages = [Message("/found", "Boxes", time, str([1.5] * n).encode()) for n, time in enumerate(TIMES)]
+    messages += [Message("/x", "Number", time, b"1.5") for time in TIMES]
+    data = dx.open_dataset(
+        write_mcap(tmp_path / "run", messages, encoding=("json", "", None, bags.serialized))
+    )
+    assert list(data.fields) == ["transitions/timestamp", "transitions/x"]
+    assert "no signal, picture or instruction: /found" in problems(data)
+
+
+def test_a_text_and_a_number_that_would_share_a_name_are_told_of(tmp_path):
+    messages = [Message("/task", "std_msgs/msg/String", TIMES[0], {"data": "reach"})]
+    messages += [bags.number("/task_index", time, 7.0) for time in TIMES]
+    path = write_mcap(tmp_path / "run", messages + bags.teleoperation(1))
+    data = dx.open_dataset(path)
+    assert dx.Samples(data, {"leader.position": 0})[0]["task"] == "reach"
+    assert "/task_index: left out: another field is called task_index" in problems(data)
+    with pytest.raises(dx.DatasetError, match="Two keys of topics make the field task_index"):
+        dx.open_dataset(path, topics={"task": "/task", "task_index": "/task_index"})
+
+
 def test_members_that_change_with_every_message_are_refused_before_they_fill_memory(tmp_path):
     messages = [
         Message("/ids", "Tracks", time, f'{{"id{n}": 1}}'.encode()) for n, time in enumerate(ticks(10**4, 1))
