@@ -1,1 +1,1 @@
-"""Files that must not change under a reader, durable writes, HDF5, video and torch archives."""
+"""Watched files and URLs, durable writes, HDF5, TFRecord, video and torch archives."""

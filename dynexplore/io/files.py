@@ -39,7 +39,7 @@ def is_remote(path: object) -> bool:
 
 
 def is_on_the_hub(path: object) -> bool:
-    """The hub allows only a few thousand requests in five minutes, so there a request is dearer than its bytes."""
+    """The hub allows only a few thousand requests in five minutes, so it pays to make few, large ones."""
     return isinstance(path, RemotePath) and path.host.scheme == "hf"
 
 
@@ -106,6 +106,7 @@ def copy(source: Path, target: Path) -> None:
         shutil.copyfile(source, target)
 
 
+# What changes whenever a file does.
 stamp: Callable[[os.stat_result], Stamp] = operator.attrgetter(
     "st_ino", "st_size", "st_mtime_ns", "st_ctime_ns"
 )
@@ -133,7 +134,7 @@ class WatchedFile:
 
     @property
     def identity(self) -> object:
-        """What a later run finds again if, and only if, the file was left alone."""
+        """A value that is the same in a later run if, and only if, the file was left alone."""
         return self._stamp if is_remote(self.path) else (str(self.path), self._stamp)
 
     @contextmanager
@@ -161,9 +162,10 @@ class WatchedFile:
             return
         if status.st_size < self.size:
             raise self._changed(f"was truncated or replaced ({self.size:,} bytes, now {status.st_size:,})")
-        # Without a checksum, only a change of permissions or links (the last entry) is known to be harmless.
+        # If only the last entry differs, the permissions or links changed, which is harmless. A checksum is compared
+        # all the same, unless the cause is plainly a new link, such as `merge` makes.
         same = now[:3] == self._stamp[:3]
-        if self._checksum and not (same and status.st_nlink != self._links):  # As `merge` links it.
+        if self._checksum and not (same and status.st_nlink != self._links):
             same = sha256(stream) == self._checksum
         if not same:
             raise self._changed("was changed or replaced")
@@ -184,7 +186,7 @@ class MissingFile(WatchedFile):
 
 
 class LateFile(WatchedFile):
-    """A file that is first looked for when it is needed, since at a URL that costs a listing."""
+    """A file that is not looked for until it is needed, since at a URL looking costs a request."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -216,7 +218,7 @@ def watch_if_present(path: Path, checksum: str | None = None) -> WatchedFile:
 
 
 def open_whole(path: Path) -> WatchedFile:
-    """The file, unless it is only what an unfinished download leaves."""
+    """Watch a file that should be whole. An empty file or a Git LFS pointer, as downloads leave them, is an error."""
     file = WatchedFile(path)
     if file.size == 0:
         raise DatasetError(f"{path} is empty: it was truncated, or never written.")

@@ -13,14 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore.errors import DatasetError
+from dynexplore.io.protobuf import FIXED_BYTES, SIZED, VARINT, varint
 
-Read = Callable[[int, int], bytes]  # From a size and an offset, as os.pread.
+Read = Callable[[int, int], bytes]  # It takes a size and an offset, as os.pread does.
 
 HEAD_BYTES, TAIL_BYTES = 12, 4
 MAX_RECORD_BYTES = 2**31 - 1  # Protobuf's own limit.
 MAX_FEATURES, MAX_NAME_BYTES = 10_000, 1000
-BYTES, FLOATS, INTEGERS = 1, 2, 3
-_VARINT, _SIZED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}
+BYTES, FLOATS, INTEGERS = 1, 2, 3  # The kinds of list, by their field's number in a Feature.
 
 
 class ByteRange(NamedTuple):
@@ -81,7 +81,7 @@ def features(read: Read, record: ByteRange) -> dict[str, Values]:
             )
         values = Values(0, ByteRange(0, 0))
         for kind, wire, span in _fields(read, feature):
-            if kind in (BYTES, FLOATS, INTEGERS) and wire == _SIZED:
+            if kind in (BYTES, FLOATS, INTEGERS) and wire == SIZED:
                 values = Values(kind, span)
         found[read(key.size, key.start).decode(errors="replace")] = values
     return found
@@ -98,7 +98,7 @@ def numbers(read: Read, values: Values) -> NDArray[Any]:
     """A list of float32 or of int64."""
     if values.kind == BYTES:
         raise DatasetError("it holds bytes where numbers are declared")
-    # Packed or one by one, the values' own bytes are the same.
+    # A writer may pack the values into one field or give each its own. Their bytes are the same either way.
     data = b"".join(
         read(span.size, span.start) for field, _, span in _fields(read, values.span) if field == 1
     )
@@ -114,7 +114,7 @@ def _masked(crc: int) -> int:
 
 
 def _sized(read: Read, message: ByteRange, wanted: int) -> Iterator[ByteRange]:
-    return (span for field, wire, span in _fields(read, message) if (field, wire) == (wanted, _SIZED))
+    return (span for field, wire, span in _fields(read, message) if (field, wire) == (wanted, SIZED))
 
 
 def _fields(read: Read, message: ByteRange) -> Iterator[tuple[int, int, ByteRange]]:
@@ -122,29 +122,19 @@ def _fields(read: Read, message: ByteRange) -> Iterator[tuple[int, int, ByteRang
     place = message.start
     while place < message.stop:
         head = read(min(20, message.stop - place), place)
-        tag, used = _varint(head, 0)
-        if (wire := tag & 7) == _SIZED:
-            size, used = _varint(head, used)
-        elif wire == _VARINT:
-            size = _varint(head, used)[1] - used
-        elif wire in _FIXED_BYTES:
-            size = _FIXED_BYTES[wire]
+        tag, used = varint(head, 0)
+        if (wire := tag & 7) == SIZED:
+            size, used = varint(head, used)
+        elif wire == VARINT:
+            size = varint(head, used)[1] - used
+        elif wire in FIXED_BYTES:
+            size = FIXED_BYTES[wire]
         else:
             raise DatasetError(f"byte {place:,} is not the start of a protobuf field")
         if tag < 8 or place + used + size > message.stop:
             raise DatasetError(f"the field at byte {place:,} does not fit in its message")
         yield tag >> 3, wire, ByteRange(place + used, place + used + size)
         place += used + size
-
-
-def _varint(data: bytes, start: int) -> tuple[int, int]:
-    """The number at ``start``, and where it ends."""
-    value = 0
-    for count, byte in enumerate(data[start : start + 10]):
-        value |= (byte & 0x7F) << (7 * count)
-        if byte < 0x80:
-            return value, start + count + 1
-    raise DatasetError("a number is cut short or too long")
 
 
 def _varints(data: NDArray[np.uint8]) -> NDArray[np.int64]:
@@ -156,7 +146,6 @@ def _varints(data: NDArray[np.uint8]) -> NDArray[np.int64]:
     values = np.zeros(len(ends), np.uint64)
     for count in range(sizes.max(initial=0)):
         is_longer = sizes > count
-        values[is_longer] |= (data[starts[is_longer] + count] & 0x7F).astype(np.uint64) << np.uint64(
-            7 * count
-        )
+        digits = (data[starts[is_longer] + count] & 0x7F).astype(np.uint64)
+        values[is_longer] |= digits << np.uint64(7 * count)
     return values.view(np.int64)

@@ -23,11 +23,17 @@ from dynexplore.io.remote.stream import RemoteStream
 # FFmpeg also knows playlists, which would open other files and addresses.
 CONTAINERS = {"format_whitelist": "mov,mp4,matroska,webm,avi"}
 PACKET_HEADER_BYTES = 64  # Matroska and AVI give the place of a packet's header, not of its data.
-KEPT_FROM_FRAMES = 2000  # To index a shorter video again takes only milliseconds.
-IDLE_DECODERS = 512  # Of all cores together. A loader in blocks keeps one for each lane and camera.
-RESERVED_FROM = 4  # Frames into a group. Before that, to start it again costs little.
+KEPT_FROM_FRAMES = 2000  # The index of a shorter video is not saved, since making it takes only milliseconds.
+IDLE_DECODERS = (
+    512  # For all cores together. A loader that reads in blocks keeps one for each block and camera.
+)
+RESERVED_FROM = (
+    4  # A decoder that is fewer frames into a group is not reserved, as starting again costs little.
+)
 MAX_REFERENCES = 16  # The frames that an H.264 decoder may have to hold.
-ROTATION_PACKETS = 1000  # So many are tried for a frame, in a video whose start is damaged.
+ROTATION_PACKETS = (
+    1000  # If a video's start is damaged, so many packets are tried for a frame with its rotation.
+)
 RGB = "rgb24"
 
 
@@ -80,7 +86,7 @@ def for_ffmpeg(stream: Stream) -> Any:
 
 
 class _Blanked:
-    """A stream that gives zeros once ``is_on``."""
+    """Stands for a remote stream. Once ``is_on``, it gives zeros in place of fetching the real bytes."""
 
     is_on = False
 
@@ -97,6 +103,8 @@ class _Blanked:
 
 
 class VideoFile:
+    """A video and its index. With ``is_late``, the file is first looked for when it is needed."""
+
     def __init__(self, path: Path, *, is_late: bool = False) -> None:
         self.file = files.LateFile(path) if is_late else files.open_whole(path)
         self._index: VideoIndex | None = None
@@ -149,7 +157,11 @@ class VideoFile:
             return index if len(index.packets) == video.frames else None
 
     def _table(self, stream: Stream, video: Any, packets: Iterable[Any]) -> tuple[NDArray[np.int64], bool]:
-        """A row for each packet, and whether the last is cut off. A long video's are kept for other processes."""
+        """A row for each packet, and whether the file is truncated. A long video's rows are kept in the cache folder.
+
+        A row has the packet's place and size, the stamps at which it is shown and decoded, whether it is a key frame,
+        and whether the container says to discard its frame.
+        """
         key = "packets", self.identity, _av().__version__
         is_long = video.frames >= KEPT_FROM_FRAMES
         if is_long and (kept := cache_folder.load(key)):
@@ -166,16 +178,16 @@ class VideoFile:
                 rows += place, packet.size, stamp, due, int(packet.is_keyframe), int(packet.is_discard)
         if is_long and len(rows) == 6 * video.frames:
             cache_folder.save(key, rows)
-        return np.array(rows, np.int64).reshape(-1, 6), is_truncated or (
-            len(rows) < 6 * video.frames and not has_headers
-        )
+        lacks_packets = not has_headers and len(rows) < 6 * video.frames  # Only MP4's count can be trusted.
+        return np.array(rows, np.int64).reshape(-1, 6), is_truncated or lacks_packets
 
     def _indexed(self, stream: Stream, video: Any, codec: Codec, packets: Iterable[Any]) -> VideoIndex:
         table, is_truncated = self._table(stream, video, packets)
-        stamps, keys = table[:, 2], np.flatnonzero(table[:, 4])
-        shown = (table[:, 5] == 0) & (stamps >= stamps[keys].min(initial=2**62))
+        _, _, stamps, decoded_at, is_key, is_discarded = table.T
+        keys = np.flatnonzero(is_key)
+        shown = (is_discarded == 0) & (stamps >= stamps[keys].min(initial=2**62))
         if is_truncated:  # A frame that is shown later than this may follow one that is missing.
-            shown &= stamps <= table[:, 3].max(initial=0)
+            shown &= stamps <= decoded_at.max(initial=0)
         if not shown.any():
             raise DatasetError(
                 f"{self.file.path} is damaged or truncated: it has no frame that can be decoded."
@@ -188,37 +200,51 @@ class VideoFile:
         return VideoIndex(codec, table[:, :3].copy(), frames, times, own_keys, period, is_truncated)
 
 
+class PixelConverter:
+    """Turns decoded frames into arrays. It keeps its scaler from one frame to the next."""
+
+    def __init__(self) -> None:
+        self._scaler = _av().video.reformatter.VideoReformatter()
+
+    def pixels(self, frame: Any, form: str) -> NDArray[Any]:
+        """The frame in the pixel format ``form``, by its own colour matrix and range."""
+        if frame.format.name != form:
+            # PyAV 14 and 15 ignore a frame's tags unless told, and convert only between two that differ.
+            tags = {"src_colorspace": frame.colorspace, "src_color_range": frame.color_range}
+            frame = self._scaler.reformat(frame, format=form, dst_colorspace=5, **tags, **_one_thread())
+        return np.asarray(frame.to_ndarray())
+
+
 class Decoder:
     """Decodes on the calling thread alone, so that no fork strands a thread of its own.
 
     Attributes:
         decoded: How many frames it has decoded.
+        next_stamp: The earliest time stamp that it can still give. Frames before it are past, or unsound.
         is_reserved: Whether it waits in the middle of a group, for a reader that will go on from there.
     """
 
     def __init__(self, codec: Codec) -> None:
-        av = _av()
-        self.codec, self._context = codec, av.CodecContext.create(codec.name, "r")
+        self.codec, self._context = codec, _av().CodecContext.create(codec.name, "r")
         context = self._context
         context.extradata, (context.height, context.width) = codec.extradata, codec.stored_size
         context.colorspace, context.color_range = codec.colorspace, codec.color_range
-        context.thread_count, context.options = 1, {"err_detect": "explode"}  # No guessed pixels.
-        self._scaler = av.video.reformatter.VideoReformatter()
+        context.thread_count, context.options = (
+            1,
+            {"err_detect": "explode"},
+        )  # Damage raises, and is not hidden.
+        self._converter = PixelConverter()
         self._index: VideoIndex | None = None
-        self._next_packet = self._floor = 0  # Frames with a stamp below the floor are past, or unsound.
-        self._key_stamp = 0  # Of the key frame at which decoding began.
+        self._next_packet = self.next_stamp = 0
+        self._key_stamp = 0  # The stamp of the key frame at which decoding began.
         self._ready: deque[Any] = deque()
         self.decoded, self.is_reserved = 0, False
-
-    @property
-    def place(self) -> int:
-        return self._floor
 
     def can_go_on_to(self, index: VideoIndex, number: int) -> bool:
         """Whether decoding on from here reaches a frame sooner than starting at its key frame."""
         return (
             index is self._index
-            and index.stamps[number] >= self._floor
+            and index.stamps[number] >= self.next_stamp
             and self._next_packet >= index.keys[number]
         )
 
@@ -234,9 +260,9 @@ class Decoder:
                 raise
             self._start(index, int(earlier[earlier <= key - MAX_REFERENCES].max(initial=earlier[0])))
             while self._next_packet < key:
-                with suppress(_av().FFmpegError):  # These are not shown, and may have the same want.
+                with suppress(_av().FFmpegError):  # These are not shown, and may lack frames of their own.
                     self.decoded += len(self._context.decode(self._packet(stream, index, number)))
-            self._floor = int(index.packets[key, 2])
+            self.next_stamp = int(index.packets[key, 2])
             return self._go_on_to(stream, index, number)
 
     def _start(self, index: VideoIndex, key: int) -> None:
@@ -244,28 +270,24 @@ class Decoder:
             self._context.flush_buffers()
         self._ready.clear()
         self._index, self._next_packet = index, key
-        self._floor = self._key_stamp = int(index.packets[key, 2])
+        self.next_stamp = self._key_stamp = int(index.packets[key, 2])
 
     def _go_on_to(self, stream: Stream, index: VideoIndex, number: int) -> Any:
         wanted = int(index.stamps[number])
-        while self._floor <= wanted:
+        while self.next_stamp <= wanted:
             while not self._ready:
                 self._ready.extend(self._context.decode(self._packet(stream, index, number)))
                 self.decoded += len(self._ready)
-            if (frame := self._ready.popleft()).pts < self._floor:
+            if (frame := self._ready.popleft()).pts < self.next_stamp:
                 continue
             if frame.pts > wanted or frame.is_corrupt:
                 raise DatasetError(f"{stream.name} is damaged: frame {number:,} cannot be decoded.")
-            self._floor = frame.pts + 1
+            self.next_stamp = frame.pts + 1
         return frame
 
     def pixels(self, frame: Any, form: str) -> NDArray[Any]:
-        """The upright frame in the pixel format ``form``, by its own colour matrix and range."""
-        if frame.format.name != form:
-            # PyAV 14 and 15 ignore a frame's tags unless told, and convert only between two that differ.
-            tags = {"src_colorspace": frame.colorspace, "src_color_range": frame.color_range}
-            frame = self._scaler.reformat(frame, format=form, dst_colorspace=5, **tags, **_one_thread())
-        pixels, turns = np.asarray(frame.to_ndarray()), self.codec.rotation // 90
+        """The upright frame in the pixel format ``form``."""
+        pixels, turns = self._converter.pixels(frame, form), self.codec.rotation // 90
         return np.ascontiguousarray(np.rot90(pixels, turns)) if turns else pixels
 
     def _packet(self, stream: Stream, index: VideoIndex, number: int) -> Any:
@@ -291,7 +313,8 @@ class Decoders:
     """The idle decoders of one dataset. One that stopped just before a wanted frame goes on from there."""
 
     def __init__(self) -> None:
-        self._idle: deque[Decoder] = deque(maxlen=max(64, IDLE_DECODERS // machine.cores()))  # It is atomic.
+        # Threads share it without a lock, since each operation on a deque is atomic.
+        self._idle: deque[Decoder] = deque(maxlen=max(64, IDLE_DECODERS // machine.cores()))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Decoders, ()
@@ -319,8 +342,10 @@ class Decoders:
     def _borrow(self, index: VideoIndex, number: int) -> Decoder:
         """The idle decoder that is nearest before the frame, or else the latest that nobody waits for."""
         idle = list(reversed(self._idle.copy()))
-        near = sorted((own for own in idle if own.can_go_on_to(index, number)), key=lambda own: -own.place)
-        for decoder in (*near, *(own for own in idle if not own.is_reserved and own.codec == index.codec)):
+        near = [decoder for decoder in idle if decoder.can_go_on_to(index, number)]
+        near.sort(key=lambda decoder: -decoder.next_stamp)
+        free = [decoder for decoder in idle if not decoder.is_reserved and decoder.codec == index.codec]
+        for decoder in (*near, *free):
             try:
                 self._idle.remove(decoder)
             except (ValueError, IndexError):  # Another thread took it, or changed the deque meanwhile.
@@ -348,6 +373,7 @@ def _codec_and_packets(container: Any, video: Any) -> tuple[Codec, Iterator[Any]
 
 
 def _header_bytes(stream: Stream, packet: Any) -> int:
+    """How far a packet's data lies after the place that its container gives."""
     size = files.read_at(stream, packet.size + PACKET_HEADER_BYTES, packet.pos).find(bytes(packet))
     if size < 0:
         raise DatasetError(f"{stream.name} stores its packets in a way that cannot be read. Remux it to MP4.")

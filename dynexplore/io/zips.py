@@ -7,5 +7,5 @@ from typing import Any
 
 def data_offset(stream: Any, entry: zipfile.ZipInfo) -> int:
     """Where a member's stored bytes start in the zip."""
-    stream.seek(entry.header_offset + 26)  # There stand the lengths of the two texts before the data.
+    stream.seek(entry.header_offset + 26)  # The header ends with the lengths of the two texts that follow it.
     return entry.header_offset + 30 + sum(struct.unpack("<HH", stream.read(4)))

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from dynexplore.data.catalog import Field
 from dynexplore.errors import DatasetError
 
-PROBED_ROWS = 64  # To find one that is not null.
+PROBED_ROWS = 64  # So many rows are read to find one that is not null.
 
 Column = tuple[str, ...]  # A column's name, then the members to take where it is a struct.
 
@@ -50,7 +50,7 @@ class Columns:
         self._in_footer = [(leaf, *formed[name]) for leaf, name in enumerate(names) if name in formed]
         self.uneven = {column for column in self.types if column[0] in first and not len(first[column[0]])}
         self.uneven.update(self._misfits(table))
-        # Counts cannot tell 2 x 3 from 3 x 2.
+        # A footer has only counts of values, which cannot tell 2 x 3 from 3 x 2.
         is_flat = all(len(form.shape) < 2 for _, form in formed.values())
         self._can_be_shared = is_parquet and rows > 0 and is_flat and not self.uneven
 

@@ -28,18 +28,36 @@ from dynexplore.data.reader import (
 )
 from dynexplore.data.slots import Indices
 from dynexplore.errors import DatasetChangedError, DatasetError
-from dynexplore.formats._shared.locations import ArrayLocation, PlainBytes, Releasable, chunking, plain_bytes
+from dynexplore.formats._shared.locations import (
+    ArrayLocation,
+    DecodedRows,
+    PlainBytes,
+    Releasable,
+    chunking,
+    plain_bytes,
+)
 from dynexplore.formats._shared.videos import VideoLocation
 from dynexplore.io import files
 
 
 class FormatReader(Reader):
+    """Reads whatever a format has listed.
+
+    Attributes:
+        locations: For each field, where each trajectory's array is.
+        keeps: What holds memory between reads.
+    """
+
     def __init__(
-        self, catalog: Catalog, places: dict[str, list[ArrayLocation]], keeps: Sequence[Releasable] = ()
+        self, catalog: Catalog, locations: dict[str, list[ArrayLocation]], keeps: Sequence[Releasable] = ()
     ) -> None:
-        self.catalog, self.places, self.keeps = catalog, places, keeps
+        self.catalog, self.locations, self.keeps = catalog, locations, keeps
         self._plain: _PlainArrays | None = None
         self._mapping: MappedFiles | None = None
+
+    @property
+    def places(self) -> dict[str, list[ArrayLocation]]:
+        return self.locations
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_mapping": None}  # A mapping belongs to its process.
@@ -70,18 +88,18 @@ class FormatReader(Reader):
     def pictures(
         self, trajectory: int, field: str, steps: Indices, will_go_on: bool = False
     ) -> Iterator[Picture]:
-        if not isinstance(location := self.places[field][trajectory], VideoLocation):
+        if not isinstance(location := self.locations[field][trajectory], DecodedRows):
             yield from pictures_by_reading(self, trajectory, field, steps, *chunking(location))
             return
         try:
-            with location.file.open() as stream:
-                yield from location.pictures(stream, steps, self.catalog.fields[field], will_go_on)
+            with location.file.open() as handle:
+                yield from location.pictures(handle, steps, self.catalog.fields[field], will_go_on)
         except DatasetError as error:
             raise self._named(error, trajectory, field) from error
 
     def groups(self, trajectory: int, field: str, steps: Indices) -> list[range]:
         rows = int(self.catalog.lengths[trajectory]) + extra_rows(field)
-        if isinstance(location := self.places[field][trajectory], VideoLocation):
+        if isinstance(location := self.locations[field][trajectory], DecodedRows):
             return location.groups(steps, rows)
         size, offset = chunking(location)
         firsts = np.unique((steps + offset) // size) * size - offset
@@ -91,32 +109,34 @@ class FormatReader(Reader):
         if self.catalog.path is None:
             return None
         catalog = dataclasses.replace(self.catalog, trajectory_metadata=(), later_metadata={})
-        return FormatReader(catalog, {field: self.places[field]})
+        return FormatReader(catalog, {field: self.locations[field]})
 
     def read_together(self, field: str) -> Indices:
         def group(location: ArrayLocation) -> object:
+            """What its first row is compressed with, or None if it shares that with no earlier trajectory."""
             rows, offset = chunking(location)
             return offset // rows if offset and rows > 1 else getattr(location, "group", None)
 
-        groups = [group(location) for location in self.places[field]]
+        groups = [group(location) for location in self.locations[field]]
         return np.cumsum(
             [0, *(after is None or after != before for before, after in itertools.pairwise(groups))]
         )
 
     def identity(self, field: str) -> str:
-        """A digest of the field's places, in which each file stands for its name, size and times."""
+        """A digest of the field's locations, in which each file stands for its name, size and times."""
         stream = io.BytesIO()
-        _IdentityPickler(stream).dump(self.places[field])
+        _IdentityPickler(stream).dump(self.locations[field])
         return hashlib.sha256(stream.getbuffer()).hexdigest()
 
     def is_mapped(self, trajectory: int, field: str) -> bool:
+        """This is decided for the field as a whole, by whether nearly all of its arrays are plain bytes."""
         return bool((self._plain_arrays().offsets[field] >= 0).mean() > 0.9)
 
     def find_losses(self, trajectories: Sequence[int]) -> Iterator[Problem]:
-        for name, places in self.places.items():
+        for name, locations in self.locations.items():
             field = self.catalog.fields[name]
             for trajectory in trajectories:
-                if isinstance(location := places[trajectory], VideoLocation):
+                if isinstance(location := locations[trajectory], VideoLocation):
                     try:
                         location.check(int(self.catalog.lengths[trajectory]), field)
                     except DatasetChangedError:
@@ -126,7 +146,8 @@ class FormatReader(Reader):
                         yield Problem(bare_name(name), f"in episode {id}, {error}", is_damage=True, ids=(id,))
         for id in (self.catalog.ids[trajectory] for trajectory in trajectories):
             try:
-                self.catalog.later_metadata.get(id, dict)()
+                if read_metadata := self.catalog.later_metadata.get(id):
+                    read_metadata()
             except DatasetChangedError:
                 raise
             except DatasetError as error:
@@ -142,7 +163,7 @@ class FormatReader(Reader):
         field = self.catalog.fields[name]
         shape = (stop - start, *field.shape)
         rows = (
-            self.places[name][trajectory].read(handle, start, stop, field)
+            self.locations[name][trajectory].read(handle, start, stop, field)
             if stop > start
             else np.empty(shape)
         )
@@ -151,11 +172,12 @@ class FormatReader(Reader):
         return rows.astype(field.dtype, copy=False)
 
     def _plain_bytes(self, trajectory: int, name: str) -> PlainBytes | None:
-        return plain_bytes(self.places[name][trajectory], self.catalog.fields[name])
+        return plain_bytes(self.locations[name][trajectory], self.catalog.fields[name])
 
     def _opened_for(self, piece: Piece) -> tuple[Any, bool]:
+        """What has to be open to read a piece, and whether the piece is plain bytes in it."""
         plain = self._plain_bytes(piece.trajectory, piece.field)
-        return (plain.file, True) if plain else (self.places[piece.field][piece.trajectory].file, False)
+        return (plain.file, True) if plain else (self.locations[piece.field][piece.trajectory].file, False)
 
     def _read_plain(self, stream: files.Stream, piece: Piece) -> NDArray[Any]:
         field, plain = self.catalog.fields[piece.field], self._plain_bytes(piece.trajectory, piece.field)
@@ -174,8 +196,8 @@ class FormatReader(Reader):
         if self._plain is None:
             numbers: dict[files.WatchedFile, int] = {}
             file_of = np.full(len(self.catalog.ids), -1)
-            offsets = {name: np.full(len(file_of), -1) for name in self.places}
-            for name, trajectory in itertools.product(self.places, range(len(file_of))):
+            offsets = {name: np.full(len(file_of), -1) for name in self.locations}
+            for name, trajectory in itertools.product(self.locations, range(len(file_of))):
                 if (plain := self._plain_bytes(trajectory, name)) and not files.is_remote(plain.file.path):
                     number = numbers.setdefault(plain.file, len(numbers))
                     if file_of[trajectory] in (-1, number):
@@ -186,7 +208,7 @@ class FormatReader(Reader):
 
 @dataclass(frozen=True)
 class _PlainArrays:
-    """Each trajectory's file, and where each field starts in it, or -1."""
+    """Each trajectory's file, and where each field starts in it. That is -1 for one that is not plain bytes there."""
 
     files: list[files.WatchedFile]
     file_of: Indices
@@ -197,11 +219,11 @@ class _PlainArrays:
 
 
 class _IdentityPickler(pickle.Pickler):
-    """Writes the same bytes for equal places, whatever they have read so far. Nothing ever loads them."""
+    """Writes the same bytes for equal locations, whatever they have read so far. Nothing ever loads them."""
 
     def __init__(self, stream: io.BytesIO) -> None:
         super().__init__(stream)
-        self.fast = True  # No memo, by which the bytes would depend on which equal values are one object.
+        self.fast = True  # With a memo, the bytes would depend on which equal values are one object.
 
     def persistent_id(self, value: object) -> object:
         return None if isinstance(value, type) else getattr(value, "identity", None)

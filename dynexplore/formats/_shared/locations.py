@@ -5,6 +5,8 @@ One whose rows lie in files that ``file`` does not watch has ``check_unchanged(h
 """
 
 import io
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -15,11 +17,13 @@ from PIL import Image
 
 from dynexplore._base import extras
 from dynexplore.data.catalog import BLOCK_BYTES, Field
+from dynexplore.data.reader import Picture
+from dynexplore.data.slots import Indices
 from dynexplore.errors import DatasetError
 from dynexplore.io.files import WatchedFile
 
 PNG_DEPTH_AT = 24  # The byte that gives its bits per colour.
-IMAGE_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF")  # Pillow knows others that start a program.
+IMAGE_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF")  # For some other formats, Pillow would start a program.
 
 
 class Openable(Protocol):
@@ -39,6 +43,28 @@ class ArrayLocation(Protocol):
 
     def read(self, handle: Any, start: int, stop: int, field: Field) -> NDArray[Any]:
         """Rows ``start:stop``, at least one, as an owned array."""
+
+
+class DecodedRows(ABC):
+    """A location that decodes its rows one at a time, such as a video. It can skip the rows that are not wanted."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def pictures(
+        self, handle: Any, steps: Indices, field: Field, will_go_on: bool = False
+    ) -> Iterator[Picture]:
+        """As ``Reader.pictures``, in any order. No row is decoded twice."""
+
+    @abstractmethod
+    def groups(self, steps: Indices, rows: int) -> list[range]:
+        """As ``Reader.groups``. The array has ``rows`` rows."""
+
+    def read(self, handle: Any, start: int, stop: int, field: Field) -> NDArray[Any]:
+        rows = np.empty((stop - start, *field.shape), field.dtype)
+        for step, row, _ in self.pictures(handle, np.arange(start, stop), field):
+            rows[step - start] = row
+        return rows
 
 
 class PlainBytes(NamedTuple):
@@ -184,11 +210,16 @@ class Encoded:
                 raise DatasetError(f"frame {start + number} is {picture.shape}; the first was {field.shape}.")
             if not np.can_cast(picture.dtype, field.dtype):
                 raise DatasetError(f"frame {start + number} is {picture.dtype}; the first was {field.dtype}.")
-            frames[number] = picture[..., ::-1] if self.reverse and picture.ndim == 3 else picture
+            frames[number] = _red_and_blue_swapped(picture) if self.reverse and picture.ndim == 3 else picture
         return frames
 
 
+def _red_and_blue_swapped(picture: NDArray[Any]) -> NDArray[Any]:
+    return picture[..., [2, 1, 0, 3]] if picture.shape[2] == 4 else picture[..., ::-1]
+
+
 def decode_image(blob: Any) -> NDArray[Any]:
+    """The pixels of a picture's file, with all the bits that it stores."""
     try:
         with Image.open(io.BytesIO(blob), formats=IMAGE_FORMATS) as image:
             if image.format == "PNG" and blob[PNG_DEPTH_AT] == 16 and image.mode.startswith(("RGB", "LA")):

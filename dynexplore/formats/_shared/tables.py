@@ -30,9 +30,9 @@ from dynexplore.formats.listing import Array
 from dynexplore.io import files
 
 CACHE_BYTES = 256 << 20
-AHEAD_BYTES = 16 << 20  # Of all columns, in the row groups that are read at once.
+AHEAD_BYTES = 16 << 20  # Row groups are read together up to this size, counting all of their columns.
 KEPT_FOOTERS = 64
-BLOBS = Field((), np.dtype(object))
+BLOBS = Field((), np.dtype(object))  # The form of a column that is read as Python's own values.
 
 
 class TableFile:
@@ -70,7 +70,7 @@ class TableFile:
         return self.file.identity
 
     def checked(self, column: Column) -> "TableFile":
-        """The file from which to read a column."""
+        """As a TableSource. Its columns came from the file itself, so there is nothing to check."""
         return self
 
     def groups(self, column: Column, first: int, most: int) -> tuple[Any, range]:
@@ -86,21 +86,19 @@ class TableFile:
             totals = list(itertools.accumulate(self._bytes[first : first + most]))
             numbers = range(first, first + max(1, bisect.bisect_right(totals, AHEAD_BYTES)))
             chunks = table.read_row_groups(numbers, [column[0]], use_threads=False).column(column[0])
-            return member_of(
-                chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks(), column
-            ), numbers
+            cells = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+            return member_of(cells, column), numbers
 
     def records(self) -> list[dict[str, Any]]:
         """A small table's rows, without statistics and without bytes."""
-        names = {
-            c[0]
-            for c, kind in self.columns.types.items()
-            if not c[0].startswith("stats") and "binary" not in str(kind)
+        wanted = {
+            column[0]
+            for column, kind in self.columns.types.items()
+            if not column[0].startswith("stats") and "binary" not in str(kind)
         }
         with self._open() as table:
-            return list(
-                table.read([n for n in table.schema_arrow.names if n in names], use_threads=False).to_pylist()
-            )
+            names = [name for name in table.schema_arrow.names if name in wanted]
+            return list(table.read(names, use_threads=False).to_pylist())
 
     @contextmanager
     def _open(self, footer: Any = None) -> Iterator[Any]:
@@ -135,7 +133,7 @@ class _Footer:
 
 @lru_cache(KEPT_FOOTERS)
 def _footer_of(table: TableFile) -> _Footer:
-    """Where a file's footer is kept once it is parsed. That takes longer than reading a row group."""
+    """Where a file's footer is kept, since parsing it again would take longer than reading a row group."""
     return _Footer()
 
 
@@ -165,14 +163,14 @@ class _Block:
         self._cells, self._start, self.stop = cells, start, start + len(cells)
         self.group_bytes = cells.nbytes // groups
         self._numbers = None
-        with suppress(DatasetError):  # The episodes in it may each be regular all the same.
+        with suppress(DatasetError):  # If its lists differ in length, those of one episode may still agree.
             self._numbers = as_numbers(cells)
 
     def cells(self, start: int, stop: int) -> Any:
         return self._cells.slice(start - self._start, stop - start)
 
     def rows(self, start: int, stop: int, field: Field) -> NDArray[Any]:
-        """They may share the block's memory."""
+        """Rows ``start:stop`` of the file, which may share the block's memory."""
         if field.dtype == object:
             return np.array(self.cells(start, stop).to_pylist(), object)
         if self._numbers is not None and self._numbers.shape[1:] == field.shape:
@@ -216,7 +214,9 @@ class Tables:
         """The columns of an episode. Bytes are decoded only if they are among ``pictures``; None tries all."""
         segments, arrays = tuple(segments), {}
         rows = sum(stop - start for _, start, stop in segments)
-        for name, column, form, is_uneven, is_binary in _shared(*(part.table.columns for part in segments)):
+        for name, column, form, is_uneven, is_binary in _common_columns(
+            *(part.table.columns for part in segments)
+        ):
             location = TableLocation(self, column, segments)
             if is_uneven:
                 if not isinstance(found := _own_form(location, rows), Field):
@@ -237,9 +237,8 @@ class Tables:
                 )
                 continue
             shape = form.shape
-            if (
-                form is not BLOBS and form.channels == 1
-            ):  # One file may store a number, and the next a list of one.
+            # One file may store a number, and the next a list of one. Both get the shape that came first.
+            if form is not BLOBS and form.channels == 1:
                 shape = self._single_shapes.setdefault(column, shape)
             arrays[name] = Array((rows, *shape), form.dtype, location)
         return arrays
@@ -270,7 +269,7 @@ class Tables:
             )
         self._last_read[column] = table, numbers
         block = _Block(cells, table.starts[number], len(numbers))
-        if self._lock.acquire(blocking=False):  # A thread, or a fork's copy of one, is never waited for.
+        if self._lock.acquire(blocking=False):  # A fork may inherit the lock held, so nobody waits for it.
             for key in ((table, column, number) for number in numbers):
                 self._bytes += block.group_bytes if key not in self._kept else 0
                 self._kept.setdefault(key, block)
@@ -280,6 +279,7 @@ class Tables:
         return block
 
     def _picture(self, location: "TableLocation") -> Field | None:
+        """The form of a column's pictures, from the first episode whose first row decodes as one."""
         if self._pictures.get(location.column) is None:
             self._pictures[location.column] = None
             with suppress(DatasetError):
@@ -296,7 +296,7 @@ class TableLocation:
 
     @property
     def group(self) -> object:
-        """The row group of its first row."""
+        """The row group of its first row. For a file's first row that is known without opening the file."""
         table, first, _ = self.segments[0]
         return table, bisect.bisect_right(table.checked(self.column).starts, first) if first else 1
 
@@ -326,14 +326,14 @@ class TableLocation:
 
 
 @lru_cache(1)
-def _shared(first: Columns, *others: Columns) -> list[tuple[str, Column, Field, bool, bool]]:
+def _common_columns(first: Columns, *others: Columns) -> list[tuple[str, Column, Field, bool, bool]]:
     """Each column's name and form in these files, whether it is uneven in any, and whether it is binary."""
     shared = []
     for column, kind in first.types.items():
         form = first.forms[column]
         if form is None or any(other.forms.get(column) != form for other in others):
             form = BLOBS
-        is_uneven = not is_bytes(kind) and any(column in own.uneven for own in (first, *others))
+        is_uneven = not is_bytes(kind) and any(column in columns.uneven for columns in (first, *others))
         shared.append(("/".join(column), column, form, is_uneven, "binary" in kind))
     return shared
 

@@ -17,7 +17,7 @@ TextSpans = Sequence[tuple[str, int]]  # An episode's texts in order, each with 
 
 @dataclass(frozen=True, slots=True)
 class _Repeated:
-    """Each of ``numbers`` for so many steps."""
+    """A location in which ``numbers[n]`` is repeated for ``lengths[n]`` steps."""
 
     numbers: tuple[int, ...]
     lengths: tuple[int, ...]
@@ -29,9 +29,8 @@ class _Repeated:
 
 def instructions_among(names: Collection[str]) -> list[str]:
     """The names of texts that may be the task, best first."""
-    return ["task"] * ("task" in names) + sorted(
-        n for n in names if INSTRUCTION.fullmatch(n.replace("/", "."))
-    )
+    others = sorted(name for name in names if INSTRUCTION.fullmatch(name.replace("/", ".")))
+    return ["task", *others] if "task" in names else others
 
 
 def first_text(spans: TextSpans) -> str:
@@ -55,8 +54,8 @@ def keep_texts(listing: Listing, name: str, texts: Mapping[int, TextSpans]) -> N
             Problem(field, f"its values are replaced by new numbers for the texts in {name}")
         )
     for number, episode in enumerate(listing.episodes):
-        own = episode.metadata.get(name)
-        spans = texts.get(number) or [(own if isinstance(own, str) else "", episode.length)]
+        text = episode.metadata.get(name)
+        spans = texts.get(number) or [(text if isinstance(text, str) else "", episode.length)]
         lengths = tuple(length for _, length in spans)
         where = _Repeated(tuple(numbers.setdefault(text, len(numbers)) for text, _ in spans), lengths)
         episode.arrays[field] = Array((sum(lengths),), np.dtype(np.int64), where)

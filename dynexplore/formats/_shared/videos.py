@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,11 +13,12 @@ from dynexplore.data.catalog import Field
 from dynexplore.data.reader import Picture
 from dynexplore.data.slots import Indices
 from dynexplore.errors import DatasetError
+from dynexplore.formats._shared.locations import DecodedRows
 from dynexplore.io.files import Stream
 from dynexplore.io.video import RGB, Decoders, VideoFile
 
 DEPTH_LEVELS = 4096
-MAX_NEIGHBOURS = 1024  # Steps on each side.
+MAX_NEIGHBOURS = 1024  # How many steps a group is followed beyond those that were asked for, on each side.
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class FrameTimes:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class VideoLocation:
+class VideoLocation(DecodedRows):
     """An episode's frames. Without a ``timing``, step i has frame i."""
 
     file: VideoFile
@@ -73,22 +73,16 @@ class VideoLocation:
     timing: FrameTimes | None
     depth: Depth | None = None
 
-    def read(self, handle: Stream, start: int, stop: int, field: Field) -> NDArray[Any]:
-        frames = np.empty((stop - start, *field.shape), field.dtype)
-        for step, picture, _ in self.pictures(handle, np.arange(start, stop), field):
-            frames[step - start] = picture
-        return frames
-
     def pictures(
-        self, stream: Stream, steps: Indices, field: Field, will_go_on: bool = False
+        self, handle: Stream, steps: Indices, field: Field, will_go_on: bool = False
     ) -> Iterator[Picture]:
-        """Each step with its picture, in the order of the video. No frame is decoded twice."""
+        """Each step with its picture, in the order of the video."""
         shown_at = defaultdict(list)
         for step, number in zip(steps.tolist(), self.frame_numbers(steps, field).tolist(), strict=True):
             shown_at[number].append(step)
         form = "gray12le" if self.depth else RGB
         for number, pixels, decoded in self.decoders.decode(
-            self.file, stream, sorted(shown_at), form, will_go_on
+            self.file, handle, sorted(shown_at), form, will_go_on
         ):
             picture = depths_by_level(self.depth)[pixels][..., None] if self.depth else pixels
             for step in shown_at[number]:
@@ -115,6 +109,7 @@ class VideoLocation:
         cut, timing = " It is truncated." if index.is_truncated else "", self.timing
         begin, end = timing.shared_span if timing else (-math.inf, math.inf)
         times, half = index.times, index.period / 2
+        # Episodes that begin after the video does, and also end after it does, were all given the wrong times.
         if begin > times[0] + half and math.inf > end > times[-1] + 3 * half and not index.is_truncated:
             raise DatasetError(
                 f"its metadata puts the episodes of {path} at {begin:.6g} to {end:.6g} s, but the video runs from "
@@ -126,11 +121,8 @@ class VideoLocation:
         step = steps[found.argmin()]
         if timing is None:
             raise DatasetError(f"{path} has {len(times):,} frames, and none for step {step:,}.{cut}")
-        span = (
-            ""
-            if timing.span[0] <= times[0] and timing.span[1] > times[-1] + half
-            else " within the episode's span"
-        )
+        spans_all = timing.span[0] <= times[0] and timing.span[1] > times[-1] + half
+        span = "" if spans_all else " within the episode's span"
         raise DatasetError(
             f"{path} has no frame{span} at {timing.times[step]:.4f} s, for step {step:,}.{cut}"
         )
@@ -148,4 +140,6 @@ class VideoLocation:
         nearest = np.where(wanted - times[before] <= times[after] - wanted, before, after)
         numbers = np.minimum(np.maximum(nearest, min(first, len(times) - 1)), max(stop - 1, 0))
         found = (np.abs(times[numbers] - wanted) <= timing.period / 2) & (first < stop)
-        return numbers, found & (wanted <= times[-1] + half) if index.is_truncated else found
+        if index.is_truncated:  # The last frame that is left must not stand in for those that were cut off.
+            found &= wanted <= times[-1] + half
+        return numbers, found

@@ -1,25 +1,27 @@
 """One recording as a trajectory: its steps, and for each of them the latest message of every field."""
 
+import itertools
 import math
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dynexplore._base.wording import rounded
 from dynexplore.data.arrivals import Arrivals
 from dynexplore.data.slots import Indices
 from dynexplore.data.step_columns import RATE_SLACK
 from dynexplore.errors import DatasetError
-from dynexplore.formats.bags.choosing import Fields, TopicMember
+from dynexplore.formats.bags.choosing import TopicMember
+from dynexplore.formats.bags.deciding import StepRule
 from dynexplore.formats.bags.files.index import Messages
 from dynexplore.formats.bags.reader import FetchedRows, KeptRows, nothing_yet
-from dynexplore.formats.bags.streams import Feed, Labels, Streams, keys_of
+from dynexplore.formats.bags.streams import ChannelStream, RecordingStreams, keys_of
 from dynexplore.formats.bags.timing import (
     SECOND,
     STALE_PERIODS,
-    Stream,
+    MessageStream,
     clock_trouble,
     even_steps,
     span_of,
@@ -27,134 +29,84 @@ from dynexplore.formats.bags.timing import (
 )
 from dynexplore.formats.listing import Array, Episode
 
-OFTEN_STALE, OFTEN_SKIPPED = 0.25, 0.1  # Shares of the steps.
-SHORT_SPAN = 0.9  # Of the time in which most topics run. If the steps cover less, we say why.
+OFTEN_STALE, OFTEN_SKIPPED = 0.25, 0.1  # Shares of the steps, past which the user is told.
+SHORT_SPAN = (
+    0.9  # If the steps cover a smaller share of the time in which any topic runs, the user is told why.
+)
+CLOCKS_DISAGREE = "clocks_disagree"  # The one kind of note that is also a finding of the audit.
+_NAME_IN_ON_CHANGE = "If it publishes only on change, name it in on_change="
 
 
-@dataclass
-class StepRule:
-    """What all recordings of a dataset are lined up by.
+class AlignedRecording:
+    """A recording's ``episode`` and ``arrivals``. Whatever else there is to say goes into the notes of ``streams``.
 
-    Attributes:
-        dt: The seconds per step. With ``steps_from`` that is only the usual, and the steps are that topic's messages.
-        on_change: The topics that never go stale, and whose end ends nothing.
-        late: Those of them whose start is not waited for either.
-        texts: For each field of texts, the number of each one so far.
+    Raises DatasetError if the recording gives no step. A field that it lacks is marked as lost in the episode.
     """
 
-    fields: Fields
-    labels: Labels
-    dt: float
-    steps_from: str | None
-    on_change: Collection[str]
-    late: Collection[str]
-    texts: dict[str, dict[str, int]] = field(default_factory=dict)
-
-
-class Aligned:
-    """DatasetError if the recording gives no step. A field that it lacks is only lost."""
-
-    def __init__(self, streams: Streams, alignment: StepRule) -> None:
-        self._streams, self._alignment, self._recording = streams, alignment, streams.contents.recording
-        self._feeds: dict[str, list[list[Feed]]] = {}
+    def __init__(self, streams: RecordingStreams, rule: StepRule) -> None:
+        self._streams, self._rule, self._recording = streams, rule, streams.contents.recording
+        self._filling: dict[
+            str, list[list[ChannelStream]]
+        ] = {}  # For each field, the streams of each source.
         lost = {}
-        for name, sources in alignment.fields.items():
+        for name, sources in rule.fields.items():
             try:
-                self._feeds[name] = [streams.feeds(source, alignment.labels) for source in sources]
+                self._filling[name] = [streams.filling(source, rule.labels) for source in sources]
             except DatasetError as error:
                 lost[name] = str(error)
-        if not self._feeds:
+        if not self._filling:
             raise DatasetError(next(iter(lost.values())))
-        self._users: dict[tuple[str, bytes], tuple[Stream, list[str]]] = {}
-        for name, feeds in self._feeds.items():
-            for stream in (feed.stream for own in feeds for feed in own):
-                self._users.setdefault((stream.topic, stream.numbers.tobytes()), (stream, []))[1].append(name)
-        self._steps = self._step_times([stream for stream, _ in self._users.values()])
+        used = self._used_streams()
+        self._steps = self._step_times(list(used))
         self._seconds = (self._steps - self._steps[0]) / SECOND
-        self.arrivals = self._arrivals()
-        arrays = {name: self._array(name) for name in self._feeds}
-        arrays["timestamp"] = self._kept(
-            self._seconds, next(iter(self._recording.topics.values())).messages[:0]
-        )
-        for own in self.arrivals:
-            self._note_misfits(own)
-        stale = np.logical_or.reduce([own.is_stale for own in self.arrivals if own.fields])
-        metadata = {"start_time": int(self._steps[0]) / SECOND, "stale_steps": int(stale.sum())}
-        self.episode = Episode(
-            self._recording.id, len(self._steps), arrays, self._recording.metadata | metadata
-        )
+        self.arrivals = self._arrivals(used)
+        self.episode = self._episode()
         for name, reason in lost.items():
             self.episode.lose(name, reason)
-        running = {name: own for name, own in streams.whole.items() if self._runs(own)}
-        self.clock_trouble = clock_trouble(running, alignment.dt * SECOND) if running else None
+        for arrivals in self.arrivals:
+            self._note_misfits(arrivals)
+        self._note_clocks()
 
-    def _runs(self, stream: Stream) -> bool:
-        """Whether a topic is expected to keep sending."""
-        return stream.topic not in self._alignment.on_change and stream.period is not None
+    def _used_streams(self) -> dict[MessageStream, list[str]]:
+        """Each stream with the fields that it fills. Streams of the same messages count as one."""
+        distinct: dict[tuple[str, bytes], MessageStream] = {}
+        used = defaultdict(list)
+        for name, by_source in self._filling.items():
+            for stream, _, _ in itertools.chain(*by_source):
+                used[distinct.setdefault((stream.topic, stream.numbers.tobytes()), stream)].append(name)
+        return used
 
-    def _step_times(self, streams: list[Stream]) -> Indices:
-        alignment, lead = self._alignment, None
-        if (topic := alignment.steps_from) is not None:
+    def _keeps_sending(self, stream: MessageStream) -> bool:
+        """Whether silence on this stream means that something is wrong, or that the recording is over."""
+        return stream.topic not in self._rule.on_change and stream.period is not None
+
+    def _step_times(self, streams: list[MessageStream]) -> Indices:
+        rule, lead = self._rule, None
+        if (topic := rule.steps_from) is not None:
             if topic not in self._streams.whole:
-                said = self._streams.contents.failures.get(topic, f"it has no message of {topic}.")
-                raise DatasetError(f"{said} The steps are that topic's messages. Pass dt= to do without it.")
-            own = [stream for stream in streams if stream.topic == topic] or [self._streams.whole[topic]]
-            streams = [*streams, lead := max(own, key=lambda stream: stream.period or 0)]
-        lasting = list(filter(self._runs, streams))
-        start, end = span_of([own for own in streams if own.topic not in alignment.late] or streams, lasting)
+                reason = self._streams.contents.failures.get(topic, f"it has no message of {topic}.")
+                raise DatasetError(
+                    f"{reason} The steps are that topic's messages. Pass dt= to do without it."
+                )
+            of_topic = [stream for stream in streams if stream.topic == topic] or [self._streams.whole[topic]]
+            lead = max(of_topic, key=lambda stream: stream.period or 0)
+            streams = [*streams, lead]
+        awaited = [stream for stream in streams if stream.topic not in rule.may_start_late] or streams
+        lasting = list(filter(self._keeps_sending, streams))
+        start, end = span_of(awaited, lasting)
         self._note_short_span(streams, lasting, start, end)
         if lead is None:
-            return even_steps(start, end, alignment.dt, sum(len(own.times) for own in streams))
+            return even_steps(start, end, rule.dt, sum(len(stream.times) for stream in streams))
         if not len(steps := np.unique(lead.times[(lead.times >= start) & (lead.times <= end)])):
             raise DatasetError(
                 f"{lead.name} has no message while all other topics run. Pass dt=, or fewer topics."
             )
         return steps
 
-    def _note_short_span(self, streams: list[Stream], lasting: list[Stream], start: int, end: int) -> None:
-        first = min((int(own.times[0]) for own in lasting), default=start)
-        last = max((int(own.times[-1]) for own in lasting), default=end)
-        lost = max(start - first, last - end)
-        if end - start < SHORT_SPAN * (last - first) and lost > SECOND:
-            is_late = lost == start - first
-            cause = next(
-                own for own in streams if own.times[0 if is_late else -1] == (start if is_late else end)
-            )
-            self._streams.notes[cause.topic, "span"] = (
-                f"it {'begins' if is_late else 'ends'} {lost / SECOND:.3g} s {'late' if is_late else 'early'}, and "
-                "steps span only the time in which all chosen topics run"
-                + (
-                    ""
-                    if is_late or cause.is_regular
-                    else ". If it publishes only on change, name it in on_change="
-                )
-            )
-
-    def _note_misfits(self, own: Arrivals) -> None:
-        """What other arguments would mend."""
-        if not own.period or math.isinf(own.max_age):
-            return
-        contents, notes = self._streams.contents.topics.get(own.topic), self._streams.notes
-        is_camera = contents and any(source.kind == "picture" for source in contents.forms)
-        if not is_camera and (share := own.is_stale.mean()) > OFTEN_STALE:
-            said = f"it is stale at {share:.0%} of the steps. If it publishes only on change, name it in on_change="
-            notes[own.topic, "stale"] = said
-        is_in_step = not self._alignment.steps_from and math.isclose(
-            own.period, self._alignment.dt, rel_tol=RATE_SLACK
-        )
-        if (
-            is_camera
-            and is_in_step
-            and (share := np.sum(np.diff(own.taken) > 1) / len(self._steps)) > OFTEN_SKIPPED
-        ):
-            notes[own.topic, "jitter"] = (
-                f"its frames come so near the steps that {share:.0%} are skipped, and others repeated. To get each "
-                f"once, pass steps_from={own.topic!r} in place of dt"
-            )
-
-    def _arrivals(self) -> list[Arrivals]:
+    def _arrivals(self, used: dict[MessageStream, list[str]]) -> list[Arrivals]:
+        """Those of the streams that are used, and then those of the other topics, by the log's time."""
         found, topics = [], self._recording.topics
-        for stream, names in self._users.values():
+        for stream, names in used.items():
             period = stream.period and stream.period / SECOND
             found.append(
                 Arrivals(
@@ -164,53 +116,104 @@ class Aligned:
                     (stream.times - self._steps[0]) / SECOND,
                     self._seconds,
                     period,
-                    STALE_PERIODS * period if period and self._runs(stream) else math.inf,
+                    STALE_PERIODS * period if period and self._keeps_sending(stream) else math.inf,
                     None if stream.delays is None else (stream.delays / SECOND).astype(np.float32),
                 )
             )
-        for name in sorted(topics.keys() - {topic for topic, _ in self._users}):
+        for name in sorted(topics.keys() - {stream.topic for stream in used}):
+            type = _plain_type(topics[name].schema.type)
             times = (topics[name].messages["log_time"] - self._steps[0]) / SECOND
-            found.append(
-                Arrivals(
-                    name, _plain_type(topics[name].schema.type), (), times, self._seconds, usual_period(times)
-                )
-            )
+            found.append(Arrivals(name, type, (), times, self._seconds, usual_period(times)))
         return found
 
-    def _array(self, name: str) -> Array:
-        sources, topics = self._alignment.fields[name], self._streams.contents.topics
-        if form := (own := topics[sources[0].topic]).forms.get(sources[0]):
-            taken, keys = (
-                self._feeds[name][0][0].stream.taken(self._steps),
-                keys_of(own) if own.codec else None,
-            )
-            where = FetchedRows(self._recording.storage, own.topic, sources[0], taken, own.codec, keys)
-            return Array((len(self._steps), *form.shape), form.dtype, where)
-        parts = [self._rows(name, *pair) for pair in zip(sources, self._feeds[name], strict=True)]
-        rows = np.hstack([rows for rows, _ in parts])
-        is_bare = len(sources) == 1 and self._alignment.labels[sources[0]] == ("",)
-        return self._kept(rows[:, 0] if is_bare else rows, np.concatenate([origins for _, origins in parts]))
+    def _episode(self) -> Episode:
+        arrays = {name: self._array(name) for name in self._filling}
+        arrays["timestamp"] = Array.of(self._seconds)
+        is_stale = np.logical_or.reduce([arrivals.is_stale for arrivals in self.arrivals if arrivals.fields])
+        metadata = {"start_time": int(self._steps[0]) / SECOND, "stale_steps": int(is_stale.sum())}
+        return Episode(self._recording.id, len(self._steps), arrays, self._recording.metadata | metadata)
 
-    def _rows(self, name: str, source: TopicMember, feeds: list[Feed]) -> tuple[NDArray[Any], Messages]:
+    def _array(self, name: str) -> Array:
+        sources, storage = self._rule.fields[name], self._recording.storage
+        contents = self._streams.contents.topics[sources[0].topic]
+        if form := contents.forms.get(sources[0]):  # Its rows stay in the file.
+            [[(stream, _, _)]] = self._filling[name]
+            keys = keys_of(contents) if contents.codec else None
+            taken = stream.taken(self._steps)
+            location = FetchedRows(storage, contents.topic, sources[0], taken, contents.codec, keys)
+            return Array((len(self._steps), *form.shape), form.dtype, location)
+        parts = [self._rows(name, *pair) for pair in zip(sources, self._filling[name], strict=True)]
+        rows = np.hstack([rows for rows, _ in parts])
+        if len(sources) == 1 and self._rule.labels[sources[0]] == ("",):  # A lone number or text has no axis.
+            rows = rows[:, 0]
+        origins = np.concatenate([origins for _, origins in parts])
+        return Array(rows.shape, rows.dtype, KeptRows(storage, origins, rows))
+
+    def _rows(
+        self, name: str, source: TopicMember, filling: list[ChannelStream]
+    ) -> tuple[NDArray[Any], Messages]:
         """``[T, channels]``, and a message of each chunk that they came from."""
         contents = self._streams.contents.topics[source.topic]
         values = contents.tables[source].values
         if source.kind == "text":
-            known = self._alignment.texts.setdefault(name, {"": 0})
+            known = self._rule.texts.setdefault(name, {"": 0})
             values = np.array([[known.setdefault(text or "", len(known))] for [text] in values])
-        rows = nothing_yet((len(self._steps), len(self._alignment.labels[source])), values.dtype)
+        rows = nothing_yet((len(self._steps), len(self._rule.labels[source])), values.dtype)
         origins = []
-        for stream, channels, columns in feeds:
+        for stream, channels, columns in filling:
             taken = stream.taken(self._steps)
-            taken = taken[(first := np.count_nonzero(taken < 0)) :]
-            rows[first:, channels] = values[taken][:, columns]
-            messages = contents.topic.messages.take(taken)
-            is_new = np.diff(messages["chunk"], prepend=-1) | np.diff(messages["file"], prepend=-1)
-            origins.append(messages[is_new != 0])
+            first = np.count_nonzero(taken < 0)  # The steps before this one have no message yet.
+            rows[first:, channels] = values[taken[first:]][:, columns]
+            messages = contents.topic.messages.take(taken[first:])
+            moves = np.diff(messages["chunk"], prepend=-1) | np.diff(messages["file"], prepend=-1)
+            origins.append(messages[moves != 0])
         return rows, np.concatenate(origins)
 
-    def _kept(self, rows: NDArray[Any], origins: Messages) -> Array:
-        return Array(rows.shape, rows.dtype, KeptRows(self._recording.storage, origins, rows))
+    def _note_short_span(
+        self, streams: list[MessageStream], lasting: list[MessageStream], start: int, end: int
+    ) -> None:
+        """Name the topic that costs the most time, if the steps cover much less than was recorded."""
+        first = min((stream.start for stream in lasting), default=start)
+        last = max((stream.end for stream in lasting), default=end)
+        lost = max(start - first, last - end)
+        if end - start >= SHORT_SPAN * (last - first) or lost <= SECOND:
+            return
+        seconds, why = rounded(lost / SECOND), "steps span only the time in which all chosen topics run"
+        if lost == start - first:
+            cause = next(stream for stream in streams if stream.start == start)
+            text = f"it begins {seconds} s late, and {why}"
+        else:
+            cause = next(stream for stream in streams if stream.end == end)
+            text = f"it ends {seconds} s early, and {why}"
+            if not cause.is_regular:
+                text += f". {_NAME_IN_ON_CHANGE}"
+        self._streams.notes[cause.topic, "span"] = text
+
+    def _note_misfits(self, arrivals: Arrivals) -> None:
+        """Note a topic that is often stale or a camera that is often skipped, with the argument that mends it."""
+        if not arrivals.period or math.isinf(arrivals.max_age):
+            return
+        topic, notes = arrivals.topic, self._streams.notes
+        contents = self._streams.contents.topics.get(topic)
+        if not contents or not any(source.kind == "picture" for source in contents.forms):
+            if (share := arrivals.is_stale.mean()) > OFTEN_STALE:
+                notes[topic, "stale"] = f"it is stale at {share:.0%} of the steps. {_NAME_IN_ON_CHANGE}"
+        elif (
+            not self._rule.steps_from
+            and math.isclose(arrivals.period, self._rule.dt, rel_tol=RATE_SLACK)
+            and (share := np.sum(np.diff(arrivals.taken) > 1) / len(self._steps)) > OFTEN_SKIPPED
+        ):
+            notes[topic, "jitter"] = (
+                f"its frames come so near the steps that {share:.0%} are skipped, and others repeated. To get each "
+                f"once, pass steps_from={topic!r} in place of dt"
+            )
+
+    def _note_clocks(self) -> None:
+        running = {
+            name: stream for name, stream in self._streams.whole.items() if self._keeps_sending(stream)
+        }
+        if running and (trouble := clock_trouble(running, self._rule.dt * SECOND)):
+            self._streams.notes["clocks", CLOCKS_DISAGREE if trouble.is_fault else "delay"] = trouble.text
 
 
 def _plain_type(name: str) -> str:

@@ -4,7 +4,7 @@ import difflib
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -12,17 +12,20 @@ from dynexplore._base.wording import count, some
 from dynexplore.data.catalog import Problem
 from dynexplore.errors import DatasetChangedError, DatasetError
 from dynexplore.formats.bags import numbers, pictures
-from dynexplore.formats.bags.decoders.columns import MemberColumn, Path, spelled
-from dynexplore.formats.bags.examples import Members, example_batch, members_of
+from dynexplore.formats.bags.decoders.columns import MemberColumn, MemberPath, Members, spelled
+from dynexplore.formats.bags.examples import example_batch, members_of
 from dynexplore.formats.bags.files.recording import Recording, Topic
+from dynexplore.formats.bags.options import BagOptions
 
-MAX_TEXTS, MAX_TEXT_BYTES = 1000, 1000  # More is a log or a robot's description, and no instruction.
+# A topic with more texts than this, or longer ones, is a log or a robot's description, and no instruction.
+MAX_TEXTS, MAX_TEXT_BYTES = 1000, 1000
 # These have numbers, but tell of the system and not of the robot's motion or its world.
 _HOUSEKEEPING = re.compile(
     r".*[/.](CameraInfo|CameraCalibration|Clock|DiagnosticArray|FrameTransforms?|Log|Marker(Array)?|ParameterEvent|"
     r"PointCloud2?|SceneUpdate|TFMessage|tfMessage|WriteSplitEvent)"
 )
-_POSITIONS: tuple[Path, ...] = (("position",), ("points", 0, "positions"))  # Of a state, and of a command.
+# Where a JointState and a JointTrajectory have their positions.
+_POSITIONS: tuple[MemberPath, ...] = (("position",), ("points", 0, "positions"))
 
 
 class TopicMember(NamedTuple):
@@ -35,8 +38,8 @@ class TopicMember(NamedTuple):
     """
 
     topic: str
-    kind: str
-    path: Path = ()
+    kind: Literal["numbers", "joints", "frame", "long", "text", "picture", "times"]
+    path: MemberPath = ()
     picks: tuple[str, ...] = ()
 
     def __str__(self) -> str:
@@ -44,37 +47,69 @@ class TopicMember(NamedTuple):
 
     @property
     def goes_by_name(self) -> bool:
-        """Whether only those messages of the topic count that name it."""
+        """Whether each message says by name which joints or frames it has, so that some may not have this one."""
         return self.kind in ("joints", "frame")
 
 
-Fields = dict[str, tuple[TopicMember, ...]]
+Fields = dict[
+    str, tuple[TopicMember, ...]
+]  # For each field, the members that are joined into it: its sources.
 
 
-class Chooser:
-    """Goes by the topics of some recordings."""
+class Choice(NamedTuple):
+    """The user's options, with each topic under its name in the recordings."""
+
+    fields: Fields
+    on_change: set[str]
+    steps_from: str | None
+
+    @property
+    def sources(self) -> list[TopicMember]:
+        """All that has to be read. The topic that makes the steps need not be in any field."""
+        sources = [source for joined in self.fields.values() for source in joined]
+        if self.steps_from and self.steps_from not in (source.topic for source in sources):
+            sources.append(TopicMember(self.steps_from, "times"))
+        return sources
+
+
+class FieldChooser:
+    """Chooses by the topics of the first recordings, and by a few messages of each topic."""
 
     def __init__(self, recordings: Sequence[Recording]) -> None:
         self._recordings = recordings
         self._counts = Counter(name for recording in recordings for name in recording.topics)
 
-    def topic(self, given: str, argument: str) -> str:
+    def choose(self, options: BagOptions, problems: list[Problem]) -> Choice:
+        return Choice(
+            self._named_fields(options.topics) if options.topics else self._usual_fields(problems),
+            {self._topic(name, "on_change") for name in options.on_change},
+            self._topic(options.steps_from, "steps_from") if options.steps_from else None,
+        )
+
+    def unseen_topics(self, recording: Recording) -> list[str]:
+        """The topics of a later recording that none of the first has, and that might otherwise have been fields."""
+        return [
+            name
+            for name, topic in recording.topics.items()
+            if name not in self._counts and not _HOUSEKEEPING.fullmatch(topic.schema.type)
+        ]
+
+    def _topic(self, given: str, argument: str) -> str:
         """A topic's own name. The slash at its start may be left out or added."""
         name, rest = self._split(given, argument)
         if rest:
             raise DatasetError(f"{argument} takes whole topics, such as {name!r}; got {given!r}.")
         return name
 
-    def named(self, topics: Mapping[str, Sequence[str]]) -> Fields:
+    def _named_fields(self, topics: Mapping[str, Sequence[str]]) -> Fields:
         fields = {}
         for name, texts in topics.items():
             sources = tuple(self._source(text, f"topics[{name!r}]") for text in texts)
-            if len(sources) > 1 and (
-                odd := [own for own in sources if own.kind != "numbers" and not own.goes_by_name]
-            ):
+            unjoinable = [source for source in sources if source.kind not in ("numbers", "joints", "frame")]
+            if len(sources) > 1 and unjoinable:
                 raise DatasetError(
                     f"topics[{name!r}] joins several members, which needs up to {numbers.MAX_KEPT} numbers of each. "
-                    f"Give {odd[0]} a field of its own."
+                    f"Give {unjoinable[0]} a field of its own."
                 )
             if (field := _field_name(name, sources[0])) in fields:
                 raise DatasetError(
@@ -84,7 +119,7 @@ class Chooser:
             fields[field] = sources
         return fields
 
-    def all(self, problems: list[Problem]) -> Fields:
+    def _usual_fields(self, problems: list[Problem]) -> Fields:
         fields: Fields = {}
         unused = []
         for topic, having in sorted(self._counts.items()):
@@ -93,13 +128,14 @@ class Chooser:
                     raise DatasetError(
                         f"only {having} of the first {len(self._recordings)} recordings have it."
                     )
-                sources = list(self._usual_sources(topic))
+                sources = list(self._usual_sources(topic, problems))
             except DatasetChangedError:
                 raise
             except DatasetError as error:
                 problems.append(Problem(topic, f"left out: {error}"))
                 continue
-            unused += [] if sources else [topic]
+            if not sources:
+                unused.append(topic)
             for source in sources:
                 name = re.sub("/+", ".", str(source if source.kind == "joints" else topic).strip("/"))
                 if (name := _field_name(name, source)) in fields or name == "timestamp":
@@ -115,33 +151,28 @@ class Chooser:
             raise DatasetError(f"No topic of {self._where()} can be a field. {' '.join(map(str, problems))}")
         return fields
 
-    def unseen_topics(self, recording: Recording) -> list[str]:
-        """The topics of a later recording that none of the first has, and that might otherwise have been fields."""
-        return [
-            name
-            for name, topic in recording.topics.items()
-            if name not in self._counts and not _HOUSEKEEPING.fullmatch(topic.schema.type)
-        ]
-
-    def _usual_sources(self, name: str) -> Iterator[TopicMember]:
-        topic = next(own.topics[name] for own in self._recordings if name in own.topics)
+    def _usual_sources(self, name: str, problems: list[Problem]) -> Iterator[TopicMember]:
+        """What a topic gives unless ``topics`` says otherwise. Each is a field."""
+        topic = next(recording.topics[name] for recording in self._recordings if name in recording.topics)
         if _HOUSEKEEPING.fullmatch(topic.schema.type):
             return
         members = self._members(name)
-        found = {path: own for path, own in numbers.leaves(members, ()).items() if own.counts.any()}
+        filled = {path: column for path, column in numbers.leaves(members, ()).items() if column.counts.any()}
+        lengths = list(zip(*(column.counts.tolist() for column in filled.values()), strict=True))
         if pictures.is_picture(members):
             if not pictures.codec_of(members):
-                pictures.form_of(members)  # It says why a picture cannot be read.
+                pictures.form_of(members)  # This raises if the pictures cannot be read.
             yield TopicMember(name, "picture")
-        elif named := [path for path in found if numbers.has_a_name_each(members, path)]:
-            yield from (TopicMember(name, "joints", path) for path in named if _is_measured(found[path]))
-        elif long := [path for path, own in found.items() if own.counts.max() > numbers.MAX_KEPT]:
+        elif named := [path for path in filled if numbers.has_a_name_each(members, path)]:
+            yield from (TopicMember(name, "joints", path) for path in named if _is_measured(filled[path]))
+        elif long := _long_lists(filled):
             if _mostly_alike(topic.messages["size"].tolist(), 0.9):
                 yield TopicMember(name, "long", long[0])
-        elif found and _mostly_alike(
-            list(zip(*(own.counts.tolist() for own in found.values()), strict=True)), 0.5
-        ):
-            yield TopicMember(name, "numbers", next(iter(found)) if len(found) == 1 else ())
+                if others := [spelled(path) for path in long[1:]]:
+                    said = f"only its {spelled(long[0])} is a field. topics= also reads {some(others)}"
+                    problems.append(Problem(name, said))
+        elif filled and _mostly_alike(lengths, 0.5):
+            yield TopicMember(name, "numbers", next(iter(filled)) if len(filled) == 1 else ())
         elif list(members) == [pictures.DATA] and members[pictures.DATA].kind == "text" and _is_short(topic):
             yield TopicMember(name, "text", pictures.DATA)
 
@@ -159,6 +190,7 @@ class Chooser:
 
     def _split(self, given: str, argument: str) -> tuple[str, str]:
         """The topic, whose own name may have dots, and what follows it."""
+        # The longest name that fits wins. Of "/a" and "a", that is the one that was spelled as it is.
         for name in sorted(
             self._counts, key=lambda name: (-len(name.lstrip("/")), not given.startswith(name))
         ):
@@ -172,11 +204,11 @@ class Chooser:
     def _members(self, name: str) -> Members:
         """From the first recording in which the topic can be read."""
         errors = []
-        for recording in (own for own in self._recordings if name in own.topics):
+        for recording in self._recordings:
+            if (topic := recording.topics.get(name)) is None:
+                continue
             try:
-                return members_of(
-                    recording.topics[name], example_batch(recording.storage, recording.topics[name])
-                )
+                return members_of(topic, example_batch(recording.storage, topic))
             except DatasetChangedError:
                 raise
             except DatasetError as error:
@@ -196,46 +228,57 @@ def _field_name(name: str, source: TopicMember) -> str:
 def _member(topic: str, rest: str, members: Members) -> TopicMember:
     """``rest`` is such as ``.pose.position``, ``.data[0, 2]`` or ``.position[elbow, wrist]``."""
     path, picks = _parsed(rest), tuple[str, ...]()
-    if (last := re.fullmatch(r"(.*)\[([^\[\]]+)\]", rest)) and not any(
-        own[: len(path)] == path for own in members
-    ):
+    # Brackets at the end are part of the path if that leads to a member, as in poses[0]. Otherwise they pick.
+    leads_to_a_member = any(known[: len(path)] == path for known in members)
+    if not leads_to_a_member and (last := re.fullmatch(r"(.*)\[([^\[\]]+)\]", rest)):
         path, picks = _parsed(last[1]), tuple(pick.strip() for pick in last[2].split(","))
-    if not path and (named := [own for own in _POSITIONS if numbers.has_a_name_each(members, own)]):
-        path = named[0]
-    elif not path and list(members) == [pictures.DATA]:
-        path = pictures.DATA
+    path = path or _main_member(members)
     if (column := members.get(path)) and column.kind == "text" and not picks:
         return TopicMember(topic, "text", path)
-    if not any(own.counts.any() for own in numbers.leaves(members, path).values()):
-        known = {spelled(own): found.counts.any() for own, found in members.items() if found.kind != "text"}
-        filled = [name for name, has_numbers in known.items() if has_numbers]
-        raise DatasetError(
-            f"its {spelled(path)} is empty. These have numbers: {some(filled, 20)}."
-            if column
-            else f"it has no numbers at {spelled(path) or 'all'}.{_hint(spelled(path), known)} "
-            f"Its numbers are {some(known, 20)}."
-        )
+    leaves = numbers.leaves(members, path)
+    if not any(leaf.counts.any() for leaf in leaves.values()):
+        raise _no_numbers(path, members)
     if numbers.has_a_name_each(members, path):
         return TopicMember(topic, "joints", path, picks)
-    if long := [
-        own for own, found in numbers.leaves(members, path).items() if found.counts.max() > numbers.MAX_KEPT
-    ]:
+    if long := _long_lists(leaves):
         if long != [path] or picks:
             raise DatasetError(
                 f"{spelled(long[0])} has over {numbers.MAX_KEPT} numbers. Take it alone, and whole."
             )
         return TopicMember(topic, "long", path)
-    return TopicMember(
-        topic, "numbers", path, tuple(f"[{pick}]" if pick.isdecimal() else pick for pick in picks)
+    labels = tuple(f"[{pick}]" if pick.isdecimal() else pick for pick in picks)
+    return TopicMember(topic, "numbers", path, labels)
+
+
+def _main_member(members: Members) -> MemberPath:
+    """What a topic's bare name stands for: its joints' positions, its ``data`` if it has no more, or all of it."""
+    positions = (path for path in _POSITIONS if numbers.has_a_name_each(members, path))
+    return next(positions, pictures.DATA if list(members) == [pictures.DATA] else ())
+
+
+def _long_lists(members: Members) -> list[MemberPath]:
+    return [path for path, column in members.items() if column.counts.max() > numbers.MAX_KEPT]
+
+
+def _no_numbers(wanted: MemberPath, members: Members) -> DatasetError:
+    numeric = {spelled(path): column for path, column in members.items() if column.kind != "text"}
+    if wanted in members:
+        filled = [name for name, column in numeric.items() if column.counts.any()]
+        return DatasetError(f"its {spelled(wanted)} is empty. These have numbers: {some(filled, 20)}.")
+    return DatasetError(
+        f"it has no numbers at {spelled(wanted) or 'all'}.{_hint(spelled(wanted), numeric)} "
+        f"Its numbers are {some(numeric, 20)}."
     )
 
 
 def _frame(topic: str, rest: str, members: Members) -> TopicMember:
-    """All of a robot's frames share one topic, so a place in its list is now this frame and now that."""
+    """A transform is chosen by its frame's name, since its place in the list changes from message to message."""
     if match := re.fullmatch(r"\[/?([^\[\],]+)\]", rest):
         return TopicMember(topic, "frame", (*numbers.TRANSFORMS, match[1]))
     columns = numbers.frame_columns(members).values()
-    seen = sorted({own.text(n) for own in columns for n in np.flatnonzero(own.counts).tolist()}) or ["tool"]
+    seen = sorted({names.text(n) for names in columns for n in np.flatnonzero(names.counts).tolist()}) or [
+        "tool"
+    ]
     raise DatasetError(
         f"its transforms go by their child frames, such as {some(seen, 20)}. Name one, as in '{topic}[{seen[0]}]'."
     )
@@ -246,7 +289,7 @@ def _is_measured(column: MemberColumn) -> bool:
     return any(np.isfinite(column.item(n)).any() for n in range(len(column.counts)))
 
 
-def _parsed(text: str) -> Path:
+def _parsed(text: str) -> MemberPath:
     return tuple(
         int(index) if index else name for index, name in re.findall(r"\[(\d{1,9})\]|([^.\[]+)", text)
     )

@@ -3,18 +3,16 @@
 import numpy as np
 
 from dynexplore.errors import DatasetError
-from dynexplore.formats.bags.decoders.columns import ALL, MemberColumn, Path
+from dynexplore.formats.bags.decoders.columns import ALL, Members
 from dynexplore.formats.bags.decoders.schemas import decoder_for
-from dynexplore.formats.bags.files.index import Batch, Damage
+from dynexplore.formats.bags.files.index import Damage, MessageBatch
 from dynexplore.formats.bags.files.recording import Storage, Topic
 
 EXAMPLES = 5
-LARGE_BYTES = 4 << 10  # Of a message. One of these is enough.
-
-Members = dict[Path, MemberColumn]
+LARGE_BYTES = 4 << 10  # If the messages are larger than this, one example is enough.
 
 
-def example_batch(storage: Storage, topic: Topic) -> Batch:
+def example_batch(storage: Storage, topic: Topic) -> MessageBatch:
     """Messages from all over the topic, since the first may lack a member, or be damaged."""
     numbers = np.unique(np.linspace(0, len(topic.messages) - 1, EXAMPLES).astype(int))
     is_large = topic.messages["size"][0] > LARGE_BYTES
@@ -26,12 +24,12 @@ def example_batch(storage: Storage, topic: Topic) -> Batch:
             else:
                 contents += found.contents()
         if contents:
-            return Batch.of(np.arange(len(contents)), contents)
+            return MessageBatch.of(np.arange(len(contents)), contents)
     raise DatasetError(reason)
 
 
-def members_of(topic: Topic, batch: Batch) -> Members:
-    """All that those messages of the batch have which follow the schema."""
+def members_of(topic: Topic, batch: MessageBatch) -> Members:
+    """Every member of the messages in the batch. Those that do not follow the schema are skipped."""
     decoder = decoder_for(topic.schema)
     members, is_broken = decoder.decode(batch, ALL)
     if is_broken.all():

@@ -21,10 +21,12 @@ class Found(NamedTuple):
 
 
 def is_named_like_one(path: Path) -> bool:
+    """Whether the file has the suffix of a recording."""
     return path.name.endswith(SUFFIXES)
 
 
 def starts_like_one(head: bytes) -> bool:
+    """Whether a file's first bytes are those of a recording."""
     return head.startswith((MCAP_MAGIC, ROS1_MAGIC, SQLITE_MAGIC))
 
 
@@ -40,22 +42,23 @@ def one_file(path: Path) -> list[Found]:
 
 
 def recordings(root: Path, paths: Iterable[Path]) -> list[Found]:
-    """The recordings among the files under ``root``. Each is named by its way from there."""
+    """The recordings among the files under ``root``. Each is named by its path from there."""
     by_folder: dict[Path, list[Path]] = defaultdict(list)
     for path in paths:
         if is_named_like_one(path) or path.name == METADATA:
             by_folder[path.parent].append(path)
     found = []
     for folder, members in by_folder.items():
-        own = sorted(filter(is_named_like_one, members), key=lambda path: natural_key(path.name))
+        data_files = sorted(filter(is_named_like_one, members), key=lambda path: natural_key(path.name))
         name = folder.name if folder == root else str(folder.relative_to(root))
-        if len(own) < len(members) and is_metadata(folder / METADATA):
-            found.append(Found(name, own, folder / METADATA))
-        elif len(own) == 1 and _stem(own[0]) in (folder.name, f"{folder.name}_0"):
-            found.append(Found(name, own))  # ROS 2 writes the metadata last, so a crash leaves none.
+        if len(data_files) < len(members) and is_metadata(folder / METADATA):
+            found.append(Found(name, data_files, folder / METADATA))
+        elif len(data_files) == 1 and _stem(data_files[0]) in (folder.name, f"{folder.name}_0"):
+            found.append(Found(name, data_files))  # ROS 2 writes the metadata last, so a crash leaves none.
         else:
             found += [
-                Found(_stem(path) if folder == root else f"{name}/{_stem(path)}", [path]) for path in own
+                Found(_stem(path) if folder == root else f"{name}/{_stem(path)}", [path])
+                for path in data_files
             ]
     return sorted(found, key=lambda recording: natural_key(recording.id))
 

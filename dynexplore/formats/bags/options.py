@@ -18,10 +18,12 @@ class BagOptions(NamedTuple):
     steps_from: str | None = None
 
     def as_json(self) -> Json:
-        """Those that are not the default."""
-        given = self._replace(on_change=list(self.on_change) or ())._asdict()
+        """The options that are not at their default, as a user would write them."""
+        given = self._asdict()
         if self.topics:
-            given["topics"] = {name: own[0] if len(own) == 1 else own for name, own in self.topics.items()}
+            given["topics"] = {
+                name: members[0] if len(members) == 1 else members for name, members in self.topics.items()
+            }
         return {name: value for name, value in given.items() if value != self._field_defaults[name]}
 
 
@@ -47,7 +49,7 @@ def checked_options(
             raise ValueError(
                 f"Each key of topics is a field's name, with no '/' and not 'timestamp'; got {name!r}."
             )
-    named = {name: _texts(f"topics[{name!r}]", own) for name, own in topics.items()} if topics else None
+    named = {name: _texts(f"topics[{name!r}]", given) for name, given in topics.items()} if topics else None
     return BagOptions(
         checked_dt(dt), named, clock, _texts("on_change", on_change) if on_change else (), steps_from
     )

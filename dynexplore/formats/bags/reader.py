@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,36 +10,31 @@ from numpy.typing import NDArray
 
 from dynexplore.data.arrivals import Arrivals
 from dynexplore.data.catalog import Field
-from dynexplore.data.reader import Picture, Reader
+from dynexplore.data.reader import Picture
 from dynexplore.data.slots import Indices
 from dynexplore.errors import DatasetError
 from dynexplore.formats._shared.format_reader import FormatReader
+from dynexplore.formats._shared.locations import NO_FILE, DecodedRows
 from dynexplore.formats.bags import pictures
 from dynexplore.formats.bags.choosing import TopicMember
+from dynexplore.formats.bags.decoders.columns import Members
 from dynexplore.formats.bags.decoders.schemas import decoder_for
-from dynexplore.formats.bags.examples import Members
 from dynexplore.formats.bags.files.index import Damage, Messages
 from dynexplore.formats.bags.files.recording import Storage, Topic
 
 
-class _InRecording:
-    """A location that opens its files itself, since one read can cross from one into the next."""
-
-    @property
-    def file(self) -> "_InRecording":
-        return self
-
-    def open(self) -> nullcontext[None]:
-        return nullcontext()
-
-
 @dataclass(frozen=True, eq=False)
-class KeptRows(_InRecording):
-    """``origins`` has a message of each chunk that the rows came from. Opening may have read only part of one."""
+class KeptRows:
+    """Rows that are in memory since opening.
+
+    Opening may have read only part of a chunk, and so could not check it. That is done before the rows are first
+    given. ``origins`` has a message of each chunk that they came from.
+    """
 
     storage: Storage
     origins: Messages
     rows: NDArray[Any]
+    file = NO_FILE  # The storage opens its files itself, since one read can cross from one into the next.
 
     def read(self, handle: None, start: int, stop: int, field: Field) -> NDArray[Any]:
         self.storage.verify(self.origins)
@@ -48,7 +42,7 @@ class KeptRows(_InRecording):
 
 
 @dataclass(frozen=True, eq=False)
-class FetchedRows(_InRecording):
+class FetchedRows(DecodedRows):
     """Step t holds message ``taken[t]`` of the topic. In a video, message n is decoded from ``keys[n]`` on."""
 
     storage: Storage
@@ -57,15 +51,11 @@ class FetchedRows(_InRecording):
     taken: Indices
     codec: str | None
     keys: Indices | None
+    file = NO_FILE
 
-    def read(self, handle: None, start: int, stop: int, field: Field) -> NDArray[Any]:
-        rows = np.empty((stop - start, *field.shape), field.dtype)
-        for step, row, _ in self.pictures(np.arange(start, stop), field):
-            rows[step - start] = row
-        return rows
-
-    def pictures(self, steps: Indices, field: Field) -> Iterator[Picture]:
-        """No message is decoded twice."""
+    def pictures(
+        self, handle: None, steps: Indices, field: Field, will_go_on: bool = False
+    ) -> Iterator[Picture]:
         holders = defaultdict(list)
         for step, number in zip(steps.tolist(), self.taken[steps].tolist(), strict=True):
             holders[number].append(step)
@@ -83,7 +73,7 @@ class FetchedRows(_InRecording):
             for step in holders[number]:
                 yield Picture(step, row, decoded if step == holders[number][0] else 0)
 
-    def groups(self, steps: Indices) -> list[range]:
+    def groups(self, steps: Indices, rows: int) -> list[range]:
         """The stretches of steps that hold one message, or frames that depend on one key frame."""
         owners = self.taken if self.keys is None else self.keys[self.taken]
         edges = np.flatnonzero(np.diff(owners, prepend=-2, append=-2))
@@ -91,6 +81,7 @@ class FetchedRows(_InRecording):
         return list(map(range, edges[chosen - 1].tolist(), edges[chosen].tolist()))
 
     def _rows(self, numbers: Indices) -> Iterator[tuple[int, NDArray[Any], int]]:
+        """Each message's number and row, and how many messages were decoded for it."""
         for number, members, n in self._messages(numbers):
             try:
                 if self.source.kind == "picture":
@@ -102,17 +93,18 @@ class FetchedRows(_InRecording):
                 raise DatasetError(f"{self._place(number)}: {error}") from error
 
     def _frames(self, numbers: Indices) -> Iterator[tuple[int, NDArray[Any], int]]:
+        """As ``_rows``, for a video."""
         assert self.codec and self.keys is not None
         for key in np.unique(self.keys[numbers]).tolist():
             wanted, decoded = (numbers[self.keys[numbers] == key] - key).tolist(), 0
             needed = range(key, key + wanted[-1] + 1)
             packets = {
-                own: bytes(pictures.data_of(members, n))
-                for own, members, n in self._messages(np.array(needed))
+                number: bytes(pictures.data_of(members, n))
+                for number, members, n in self._messages(np.array(needed))
             }
             try:
                 for offset, frame in pictures.video_frames(
-                    self.codec, [packets[own] for own in needed], wanted
+                    self.codec, [packets[number] for number in needed], wanted
                 ):
                     yield key + offset, frame, max(offset + 1 - decoded, 0)
                     decoded = offset + 1
@@ -143,32 +135,11 @@ def nothing_yet(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
 
 
 class BagReader(FormatReader):
+    """A reader that also tells when each message came."""
+
     def __init__(self, assembled: FormatReader, arrivals: Sequence[Sequence[Arrivals]]) -> None:
-        super().__init__(assembled.catalog, assembled.places)
+        super().__init__(assembled.catalog, assembled.locations)
         self._arrivals = arrivals
 
     def arrivals(self, trajectory: int) -> Sequence[Arrivals]:
         return self._arrivals[trajectory]
-
-    def pictures(
-        self, trajectory: int, field: str, steps: Indices, will_go_on: bool = False
-    ) -> Iterator[Picture]:
-        if not isinstance(place := self.places[field][trajectory], FetchedRows):
-            yield from super().pictures(trajectory, field, steps)
-            return
-        try:
-            yield from place.pictures(steps, self.catalog.fields[field])
-        except DatasetError as error:
-            raise self._named(error, trajectory, field) from error
-
-    def groups(self, trajectory: int, field: str, steps: Indices) -> list[range]:
-        place = self.places[field][trajectory]
-        return (
-            place.groups(steps)
-            if isinstance(place, FetchedRows)
-            else super().groups(trajectory, field, steps)
-        )
-
-    def for_processes(self, field: str) -> Reader | None:
-        whole = super().for_processes(field)
-        return BagReader(whole, ()) if isinstance(whole, FormatReader) else None

@@ -19,8 +19,8 @@ from dynexplore._base import jsontext
 
 FOLDER, LIMIT = "DYNEXPLORE_CACHE_DIR", "DYNEXPLORE_CACHE_GB"
 DEFAULT_GB = 20
-CHECKS = 32  # How often a process measures the folder while it writes as much as the limit.
-KEPT_SHARE = 0.8
+CHECKS = 32  # A process measures the folder each time that it has written limit() / CHECKS bytes.
+KEPT_SHARE = 0.8  # A folder that is over its limit is cleared down to this share of it.
 
 _unmeasured = math.inf  # Bytes that this process has written since it last measured.
 

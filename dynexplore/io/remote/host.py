@@ -57,6 +57,7 @@ class _Access:
     options: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
 
+# By each host's token, so that a host that is unpickled in the same process finds its credentials again.
 _accesses: weakref.WeakValueDictionary[str, _Access] = weakref.WeakValueDictionary()
 
 
@@ -65,6 +66,7 @@ class Host:
 
     Attributes:
         root: The path that was opened. Folders under it are listed whole, and other paths asked for singly.
+        token: A random name for this opening. It stands in for the version of a file that has none.
     """
 
     def __init__(self, url: str, options: Mapping[str, Any] | None) -> None:
@@ -80,7 +82,7 @@ class Host:
         self._is_offline = self._is_pinned = False
         self.root = PurePosixPath("/", path)
         if self.scheme == "hf":
-            self.name, _, path = self._asked("pinning", self.root, self._pinned).partition("/")
+            self.name, _, path = self._remembered("pinning", self.root, self._pinned).partition("/")
             self.root, self._is_pinned = PurePosixPath("/", path), "@" in path
 
     def __getstate__(self) -> dict[str, Any]:
@@ -106,12 +108,12 @@ class Host:
         if path != self.root and path.is_relative_to(self.root):
             parent = self.entry(path.parent)
             return self.children(path.parent).get(path.name) if parent and parent.is_folder else None
-        found = self._asked("looking for", path, lambda: self._describe(path))
+        found = self._remembered("looking for", path, lambda: self._describe(path))
         return found and Entry(*found)
 
     def children(self, folder: PurePosixPath) -> dict[str, Entry]:
         if ("entries", folder) not in self._known:
-            listed = self._asked("listing", folder, lambda: self._list(folder))
+            listed = self._remembered("listing", folder, lambda: self._list(folder))
             self._known["entries", folder] = {name: Entry(*described) for name, described in listed.items()}
         entries: dict[str, Entry] = self._known["entries", folder]
         return entries
@@ -121,7 +123,7 @@ class Host:
         if self.scheme in ("http", "https"):  # A web server has only a page for each folder.
             return
         below: dict[PurePosixPath, dict[str, Entry]] = defaultdict(dict)
-        for name, described in self._asked("listing all of", folder, lambda: self._find(folder)).items():
+        for name, described in self._remembered("listing all of", folder, lambda: self._find(folder)).items():
             path, entry = folder / name, Entry(*described)
             while path != folder:
                 below[path.parent][path.name], path, entry = entry, path.parent, FOLDER
@@ -130,7 +132,7 @@ class Host:
 
     def fetch(self, path: PurePosixPath, entry: Entry, start: int, stop: int) -> bytes:
         """Bytes ``start:stop`` of the very version of a file that ``entry`` describes."""
-        data, now = self._tried("fetching", path, lambda: self._fetch(path, entry, start, stop))
+        data, now = self._request("fetching", path, lambda: self._fetch(path, entry, start, stop))
         if now != entry and not self._is_listed_as(path, entry, now):
             how = "deleted or moved" if now is None else "changed or replaced"
             raise DatasetChangedError(
@@ -148,18 +150,18 @@ class Host:
         if now is None or path == self.root:
             return False
         if ("spelled", path) not in self._known:
-            listed = self._tried("listing", path.parent, lambda: self._list(path.parent))
+            listed = self._request("listing", path.parent, lambda: self._list(path.parent))
             self._known["spelled", path] = now if listed.get(path.name) == entry else None
         return bool(self._known["spelled", path] == now)
 
     def _fetch(self, path: PurePosixPath, entry: Entry, start: int, stop: int) -> tuple[bytes, Entry | None]:
-        """The bytes, and what the file is afterwards. If that is what it was at opening, so it was in between."""
+        """The bytes, and the file's entry afterwards. If that is as at opening, the bytes are of the same version."""
         system = self._system()
         try:
             if system.async_impl:
                 data = system.cat_file(self._address(path), start=start, end=stop)
             else:  # Its cat_file would read megabytes ahead.
-                with self._turn(), system.open(self._address(path), "rb", cache_type="none") as stream:
+                with self._lock(), system.open(self._address(path), "rb", cache_type="none") as stream:
                     stream.seek(start)
                     data = stream.read(stop - start)
         except OSError:
@@ -201,7 +203,9 @@ class Host:
         found = self._system().find(itself, withdirs=True, detail=True)
         names = {name: name.removeprefix(itself).strip("/") for name in found}
         return {
-            own: _entry_of(found[name]) for name, own in names.items() if own and ".." not in own.split("/")
+            relative: _entry_of(found[name])
+            for name, relative in names.items()
+            if relative and ".." not in relative.split("/")
         }
 
     def _pinned(self) -> str:
@@ -217,15 +221,15 @@ class Host:
         kind = "" if place.repo_type == "model" else f"{place.repo_type}s/"
         return f"{kind}{place.repo_id}@{commit}/{place.path_in_repo}"
 
-    def _asked(self, doing: str, path: PurePosixPath, ask: Callable[[], Any]) -> Any:
-        """The host's answer or, if it cannot be reached, the one that it gave last time."""
+    def _remembered(self, doing: str, path: PurePosixPath, ask: Callable[[], Any]) -> Any:
+        """The host's answer, for which it is asked only once. If it cannot be reached, its answer in an earlier run."""
         if (doing, path) in self._known:
             return self._known[doing, path]
         key = [doing, self.url(path), self._server]
         saved = cache_folder.load(key) if self._is_offline else None
         if saved is None:
             try:
-                saved = [self._tried(doing, path, ask)]
+                saved = [self._request(doing, path, ask)]
                 cache_folder.save(key, saved)
             except RefusedError:
                 raise
@@ -238,7 +242,7 @@ class Host:
                 )
         return self._known.setdefault((doing, path), saved[0])
 
-    def _tried(self, doing: str, path: PurePosixPath, action: Callable[[], Any]) -> Any:
+    def _request(self, doing: str, path: PurePosixPath, action: Callable[[], Any]) -> Any:
         self._system()  # A package that is missing is no failure of the request.
         return with_retries(f"{doing.capitalize()} {self.url(path)}", action)
 
@@ -256,7 +260,7 @@ class Host:
             self._systems[os.getpid()] = fsspec.core.url_to_fs(self._address(self.root), **options)[0]
         return self._systems[os.getpid()]
 
-    def _turn(self) -> AbstractContextManager[object]:
+    def _lock(self) -> AbstractContextManager[object]:
         """The files of a tar archive or an FTP server share one position or connection, so threads take turns."""
         return nullcontext() if self.scheme == "hf" else self._locks.setdefault(os.getpid(), threading.Lock())
 

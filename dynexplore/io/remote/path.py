@@ -85,7 +85,7 @@ class RemotePath:
         return self.exists() and not self._entry().is_folder
 
     def stat(self) -> Any:
-        """The version stands in for the times. A file's content stands in for its inode, and a folder's URL."""
+        """The version stands in for the times. In place of an inode, a file has its content's key, a folder its URL."""
         entry = self._entry()
         version = entry.version or self.host.token
         mode = stat.S_IFDIR if entry.is_folder else stat.S_IFREG

@@ -9,7 +9,8 @@ from typing import Any
 from dynexplore.errors import FetchError
 
 BUSY = (429, 500, 502, 503, 504)  # The statuses after which a request is tried again.
-TRIES, LONGEST_WAIT = 3, 300  # The hub counts requests over five minutes.
+TRIES = 3
+LONGEST_WAIT = 300  # In seconds. The hub counts requests over five minutes.
 
 
 class RefusedError(FetchError):
@@ -18,8 +19,8 @@ class RefusedError(FetchError):
 
 def answer_in(error: BaseException) -> tuple[int, int]:
     """The HTTP status behind an error, and the seconds that the server asked to wait. Each is 0 if unknown."""
-    for own in (error, error.__cause__):
-        answer = getattr(own, "response", own)
+    for cause in (error, error.__cause__):
+        answer = getattr(cause, "response", cause)
         if status := getattr(answer, "status_code", None) or getattr(answer, "status", None):
             headers = getattr(answer, "headers", None) or {}
             wait = re.search(
@@ -30,7 +31,7 @@ def answer_in(error: BaseException) -> tuple[int, int]:
 
 
 def with_retries(doing: str, action: Callable[[], Any]) -> Any:
-    """A library's own words are left out of the error, since they can hold a key or a signed address."""
+    """The action's result, or a FetchError. That leaves out the library's own words, which can hold a secret."""
     for tried in range(1, TRIES + 1):
         try:
             return action()

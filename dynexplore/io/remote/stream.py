@@ -36,7 +36,7 @@ class RemoteStream(io.RawIOBase):
         self.failure: Exception | None = None
         self._position = 0
         self._streak = self._streak_end = 0  # The blocks that were fetched in a row, and where they end.
-        self._latest: tuple[int, bytes] = -1, b""
+        self._latest: tuple[int, bytes] = -1, b""  # The block that was read last, with its number.
 
     def readable(self) -> bool:
         return True
@@ -106,6 +106,7 @@ class RemoteStream(io.RawIOBase):
         return cache_folder.path_of([self._key, block // SEGMENT_BLOCKS], ".blocks")
 
     def _kept(self, numbers: Sequence[int]) -> dict[int, bytes]:
+        """Those of these blocks of one segment that the cache folder has."""
         blocks = {}
         with suppress(OSError), self._segment_of(numbers[0]).open("rb", buffering=0) as segment:
             sums = segment.read(SUMS_BYTES)

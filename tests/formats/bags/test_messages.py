@@ -118,6 +118,14 @@ def test_topics_that_are_no_signal_are_listed_and_left_out(tmp_path):
     assert len(data.fields) == 4 and ", ".join(others) in problems(data)
 
 
+def test_of_two_long_lists_the_one_that_is_left_out_is_named(tmp_path):
+    lists = {"ranges": np.arange(600), "intensities": np.ones(600)}
+    messages = stamped("/scan", "sensor_msgs/msg/LaserScan", lambda n: lists)
+    data = dx.open_dataset(write_mcap(tmp_path / "run", messages))
+    assert data.read("run", "scan").tolist() == [list(range(600))] * 10
+    assert problems(data) == "/scan: only its ranges is a field. topics= also reads intensities"
+
+
 def test_a_bare_list_of_changing_length_is_not_taken_for_a_text(tmp_path):
     messages = [Message("/found", "Boxes", time, str([1.5] * n).encode()) for n, time in enumerate(TIMES)]
     messages += [Message("/x", "Number", time, b"1.5") for time in TIMES]

@@ -1,4 +1,4 @@
-"""A member of many messages at once, whatever their encoding."""
+"""What every decoder gives: for each member, one column that holds its values in all messages of a batch."""
 
 from collections.abc import Collection
 from typing import Any, NamedTuple, Protocol
@@ -8,18 +8,18 @@ from numpy.typing import NDArray
 
 from dynexplore.data.slots import Indices
 from dynexplore.errors import DatasetError
-from dynexplore.formats.bags.files.index import Batch, Bytes, numbers_at
+from dynexplore.formats.bags.files.index import Bytes, MessageBatch, numbers_at
 
 MAX_DEPTH = 32  # Of members within members.
 MAX_MEMBERS = 20_000  # Of one message. A list of numbers counts as one.
 MAX_CELLS = 1 << 26  # Members times messages of a batch. Only members that few messages have can reach it.
 
-Path = tuple[str | int, ...]  # Such as ("poses", 0, "position", "x").
-ALL: tuple[Path, ...] = ((),)
+MemberPath = tuple[str | int, ...]  # Such as ("poses", 0, "position", "x").
+ALL: tuple[MemberPath, ...] = ((),)  # Every member lies under the empty path.
 
 
 class MemberColumn(NamedTuple):
-    """Message n has ``counts[n]`` values from byte ``starts[n]`` on. That is 0 where it lacks the member.
+    """Message n has ``counts[n]`` values from byte ``starts[n]`` on. The count is 0 if it lacks the member.
 
     Attributes:
         kind: ``"number"``, ``"list"`` of numbers, or ``"text"``, whose values are bytes.
@@ -50,15 +50,20 @@ class MemberColumn(NamedTuple):
         return self.padded(1)[:, 0]
 
 
-class MemberColumns(NamedTuple):
+Members = dict[MemberPath, MemberColumn]
+
+
+class DecodedBatch(NamedTuple):
     """The members that were asked for, in the order of the schema, and which messages do not follow it."""
 
-    members: dict[Path, MemberColumn]
+    members: Members
     is_broken: NDArray[np.bool_]
 
 
 class MessageDecoder(Protocol):
-    def decode(self, batch: Batch, wanted: Collection[Path], *, is_cut: bool = False) -> MemberColumns:
+    def decode(
+        self, batch: MessageBatch, wanted: Collection[MemberPath], *, is_cut: bool = False
+    ) -> DecodedBatch:
         """All numbers and texts at or under the ``wanted`` paths. Bytes after a message's last member are ignored.
 
         Args:
@@ -66,18 +71,20 @@ class MessageDecoder(Protocol):
         """
 
 
-class Wanted:
-    """Answers quickly whether a path is, lies under or leads to one of some paths."""
+class WantedPaths:
+    """The paths that a decoder was asked for."""
 
-    def __init__(self, paths: Collection[Path]) -> None:
+    def __init__(self, paths: Collection[MemberPath]) -> None:
         self._paths = set(paths)
-        self._ways = {path[:length] for path in paths for length in range(len(path))}
+        self._parents = {path[:length] for path in paths for length in range(len(path))}
 
-    def includes(self, path: Path) -> bool:
+    def includes(self, path: MemberPath) -> bool:
+        """Whether the path is a wanted one, or lies under one."""
         return any(path[:length] in self._paths for length in range(len(path) + 1))
 
-    def touches(self, path: Path) -> bool:
-        return path in self._ways or self.includes(path)
+    def touches(self, path: MemberPath) -> bool:
+        """Whether anything at or under the path is wanted."""
+        return path in self._parents or self.includes(path)
 
 
 def check_members(members: int, messages: int) -> None:
@@ -87,6 +94,6 @@ def check_members(members: int, messages: int) -> None:
         )
 
 
-def spelled(path: Path) -> str:
+def spelled(path: MemberPath) -> str:
     """Such as ``poses[0].position.x``."""
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")

@@ -1,8 +1,10 @@
 """Protobuf and JSON messages, which their libraries parse one at a time."""
 
 import json
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,34 +15,37 @@ from dynexplore._base import extras
 from dynexplore.errors import DatasetError
 from dynexplore.formats.bags.decoders.columns import (
     MAX_DEPTH,
+    DecodedBatch,
     MemberColumn,
-    MemberColumns,
-    Path,
-    Wanted,
+    MemberPath,
+    WantedPaths,
     check_members,
 )
-from dynexplore.formats.bags.files.index import Batch, Schema
+from dynexplore.formats.bags.files.index import MessageBatch, Schema
+from dynexplore.io.protobuf import FIXED_BYTES, SIZED, VARINT, varint
 
-# By protobuf's number of each C++ type. An enum is its number.
+# The dtype for each ``cpp_type`` of protobuf's descriptors. The last is an enum, which is read as its number.
 _DTYPES = {1: "i4", 2: "i8", 3: "u4", 4: "u8", 5: "f8", 6: "f4", 7: "?", 8: "i4"}
-_FIXED_BYTES = {1: 8, 5: 4}  # By protobuf's wire type.
-_VARINT, _COUNTED = 0, 2
 
 Member = tuple[str | int, Any, str | None]  # Its name, its value, and its dtype if the schema gives one.
 
 
-class _ObjectDecoder:
-    errors: tuple[type[Exception], ...]
+class _ObjectDecoder(ABC):
+    errors: tuple[type[Exception], ...]  # What ``parse`` raises for a message that is damaged.
 
+    @abstractmethod
     def parse(self, content: bytes, is_cut: bool) -> Any:
-        raise NotImplementedError
+        """One message as the library's object."""
 
+    @abstractmethod
     def members(self, value: Any) -> Iterator[Member]:
-        raise NotImplementedError
+        """The direct members of a message, or of a message within one."""
 
-    def decode(self, batch: Batch, wanted: Collection[Path], *, is_cut: bool = False) -> MemberColumns:
-        found: dict[Path, dict[int, tuple[Any, str | None]]] = defaultdict(dict)
-        is_broken, asked = np.zeros(len(batch.rows), bool), Wanted(wanted)
+    def decode(
+        self, batch: MessageBatch, wanted: Collection[MemberPath], *, is_cut: bool = False
+    ) -> DecodedBatch:
+        found: dict[MemberPath, dict[int, tuple[Any, str | None]]] = defaultdict(dict)
+        is_broken, asked = np.zeros(len(batch.rows), bool), WantedPaths(wanted)
         for number, content in enumerate(batch.contents()):
             try:
                 message = self.parse(content, is_cut)
@@ -50,9 +55,10 @@ class _ObjectDecoder:
             for path, value, dtype in self._leaves(message, (), None, asked):
                 found[path][number] = value, dtype
                 check_members(len(found), len(batch.rows))
-        return MemberColumns({path: _column(own, is_broken) for path, own in found.items()}, is_broken)
+        return DecodedBatch({path: _column(own, is_broken) for path, own in found.items()}, is_broken)
 
-    def _leaves(self, value: Any, path: Path, dtype: str | None, wanted: Wanted) -> Iterator[Any]:
+    def _leaves(self, value: Any, path: MemberPath, dtype: str | None, wanted: WantedPaths) -> Iterator[Any]:
+        """The path, value and dtype of each wanted number, text or list of numbers within ``value``."""
         if len(path) > MAX_DEPTH:
             raise DatasetError(f"a message nests deeper than the limit of {MAX_DEPTH}.")
         is_list = isinstance(value, list)
@@ -61,9 +67,9 @@ class _ObjectDecoder:
                 yield path, value, dtype
         elif value is not None:
             members = ((n, own, None) for n, own in enumerate(value)) if is_list else self.members(value)
-            for name, own, its_dtype in members:
+            for name, member, its_dtype in members:
                 if wanted.touches(inner := (*path, name)):
-                    yield from self._leaves(own, inner, its_dtype, wanted)
+                    yield from self._leaves(member, inner, its_dtype, wanted)
 
 
 class JsonDecoder(_ObjectDecoder):
@@ -104,7 +110,7 @@ class ProtobufDecoder(_ObjectDecoder):
 
 
 def _are_numbers(values: list[Any]) -> bool:
-    """JSON writes null for a NaN."""
+    """None counts as a number, since JSON writes null for a NaN."""
     return all(own is None or isinstance(own, int | float) for own in values)
 
 
@@ -135,7 +141,7 @@ def _kind(value: Any) -> str:
 
 
 def _json_dtype(numbers: list[Any]) -> str:
-    """JSON writes 1.0 as 1 at will, so whole numbers are floats too, unless a float would round them."""
+    """A writer of JSON may spell 1.0 as 1, so whole numbers are floats too, unless a float would round them."""
     if numbers and all(isinstance(number, bool) for number in numbers):
         return "?"
     largest = max((abs(number) for number in numbers if isinstance(number, int)), default=0)
@@ -145,29 +151,19 @@ def _json_dtype(numbers: list[Any]) -> str:
 
 
 def _mended(head: bytes) -> bytes:
-    """The beginning of a protobuf message as a whole one: the member that is cut off is made shorter."""
-    at = 0
-    try:
+    """The beginning of a protobuf message as a whole one: the member that is cut off is shortened, or dropped."""
+    at = 0  # The members up to here are whole.
+    with suppress(DatasetError, KeyError):  # A number is cut off, or the wire type is unknown.
         while at < len(head):
-            tag, after_tag = _varint(head, at)
-            if tag & 7 not in (_VARINT, _COUNTED):
-                end = after_tag + _FIXED_BYTES[tag & 7]
-            else:
-                number, end = _varint(head, after_tag)
-                if tag & 7 == _COUNTED and end + number > len(head):
-                    rest = head[end:][:127]  # Its length then takes one byte.
+            tag, after_tag = varint(head, at)
+            if (wire := tag & 7) == VARINT:
+                end = varint(head, after_tag)[1]
+            elif wire == SIZED:
+                size, start = varint(head, after_tag)
+                if (end := start + size) > len(head):
+                    rest = head[start:][:127]  # Its length then takes one byte.
                     return head[:after_tag] + bytes([len(rest)]) + rest
-                end += number if tag & 7 == _COUNTED else 0
-            if end > len(head):
+            elif (end := after_tag + FIXED_BYTES[wire]) > len(head):
                 break
             at = end
-    except (IndexError, KeyError):
-        return head[:at]
     return head[:at]
-
-
-def _varint(content: bytes, at: int) -> tuple[int, int]:
-    number = shift = 0
-    while content[at] & 0x80:
-        number, shift, at = number | (content[at] & 0x7F) << shift, shift + 7, at + 1
-    return number | content[at] << shift, at + 1

@@ -1,4 +1,4 @@
-"""ROS 1 and CDR messages. One walk through the schema serves a whole batch, with a place in each of its messages."""
+"""ROS 1 and CDR messages. The schema is walked once for a whole batch, with a position in each of its messages."""
 
 from collections.abc import Collection
 from functools import cache
@@ -13,32 +13,31 @@ from dynexplore.data.slots import Indices
 from dynexplore.errors import DatasetError
 from dynexplore.formats.bags.decoders.columns import (
     MAX_DEPTH,
+    DecodedBatch,
     MemberColumn,
-    MemberColumns,
-    Path,
-    Wanted,
+    MemberPath,
+    WantedPaths,
     check_members,
 )
-from dynexplore.formats.bags.files.index import Batch, Schema, numbers_at
+from dynexplore.formats.bags.files.index import MessageBatch, Schema, numbers_at
 
 MAX_DEFINITION_BYTES = 1 << 20
 CDR_HEADER = 4  # Bytes. The second says whether numbers are little-endian.
 _FILLER = "structure_needs_at_least_one_member"  # What CDR writes for a type without members.
-_HEADER, _TIME, _DURATION = (
-    "std_msgs/msg/Header",
-    "builtin_interfaces/msg/Time",
-    "builtin_interfaces/msg/Duration",
-)
+_HEADER = "std_msgs/msg/Header"
+_TIME = "builtin_interfaces/msg/Time"
+_DURATION = "builtin_interfaces/msg/Duration"
 
 
-class _List(NamedTuple):
+class _ListType(NamedTuple):
     """Its ``length`` is None where each message gives its own."""
 
     item: Any
     length: int | None
 
 
-Node = np.dtype[Any] | type[str] | _List | dict[str, Any]
+# The type of a member: a number, a text, a list, or members by their names.
+Node = np.dtype[Any] | type[str] | _ListType | dict[str, Any]
 
 
 class RosDecoder:
@@ -46,15 +45,17 @@ class RosDecoder:
         self._is_cdr = schema.encoding == "cdr"
         self._types, self._nodes = _types_of(schema), dict[str, Any]()
         self._root = self._struct(normalize_msgtype(schema.type), 0)
-        del self._types, self._nodes
 
-    def decode(self, batch: Batch, wanted: Collection[Path], *, is_cut: bool = False) -> MemberColumns:
-        walk = _Walk(batch, Wanted(wanted), self._is_cdr, is_cut)
+    def decode(
+        self, batch: MessageBatch, wanted: Collection[MemberPath], *, is_cut: bool = False
+    ) -> DecodedBatch:
+        walk = _Walk(batch, WantedPaths(wanted), self._is_cdr, is_cut)
         members = list(self._root.items())
+        # The walk can stop at the last member that is wanted.
         while members and not walk.wanted.touches((members[-1][0],)):
             members.pop()
         walk.over(dict(members), (), np.arange(len(batch.rows)), walk.origins)
-        return MemberColumns(walk.found, walk.is_broken)
+        return DecodedBatch(walk.found, walk.is_broken)
 
     def _struct(self, name: str, depth: int) -> dict[str, Any]:
         if depth > MAX_DEPTH:
@@ -74,7 +75,7 @@ class RosDecoder:
             return self._struct(detail, depth + 1)
         if kind != Nodetype.BASE:
             (item_kind, item), length = detail
-            return _List(self._node(item_kind, item, depth), length if kind == Nodetype.ARRAY else None)
+            return _ListType(self._node(item_kind, item, depth), length if kind == Nodetype.ARRAY else None)
         if (base := detail[0]) in ("wstring", "wchar", "float128"):
             raise DatasetError(f"its schema has a {base}, which is not read.")
         bytes_are = {"char": "u1", "octet": "u1", "byte": "u1" if self._is_cdr else "i1"}
@@ -82,19 +83,23 @@ class RosDecoder:
 
 
 class _Walk:
-    """``rows`` are messages of the batch, and ``at`` has the byte that each of them has come to."""
+    """One pass through the members of a batch's messages.
 
-    def __init__(self, batch: Batch, wanted: Wanted, is_cdr: bool, is_cut: bool) -> None:
-        self.wanted, self.found = wanted, dict[Path, MemberColumn]()
+    In its methods, ``rows`` are the messages that have the member, and ``at`` is the byte at which it lies in each.
+    """
+
+    def __init__(self, batch: MessageBatch, wanted: WantedPaths, is_cdr: bool, is_cut: bool) -> None:
+        self.wanted, self.found = wanted, dict[MemberPath, MemberColumn]()
         self._buffer, self._is_cdr, self._is_cut, self._visited = batch.buffer, is_cdr, is_cut, 0
         self.origins, self._ends = batch.starts + CDR_HEADER * is_cdr, batch.starts + batch.sizes
         self.is_broken, self._order = np.zeros(len(batch.rows), bool), "<"
         if is_cdr:
+            # The header is 0 for big-endian and 1 for little-endian. Most messages decide, and the rest are broken.
             kinds = numbers_at(batch.buffer, batch.starts, ">u2")
             self._order = ">" if 2 * np.count_nonzero(kinds == 0) > len(kinds) else "<"
             self.is_broken = kinds != (self._order == "<")
 
-    def over(self, node: Node, path: Path, rows: Indices, at: Indices) -> Indices:
+    def over(self, node: Node, path: MemberPath, rows: Indices, at: Indices) -> Indices:
         """Notes what is wanted of a member, and gives the places after it."""
         self._visited += 1
         check_members(self._visited, len(self._ends))
@@ -104,22 +109,23 @@ class _Walk:
             return at
         if isinstance(node, np.dtype):
             return self._values("number", node, path, rows, self._aligned(rows, at, node.itemsize), 1)
-        if isinstance(node, _List) and node.length is not None:
+        if isinstance(node, _ListType) and node.length is not None:
             counts = np.full(len(rows), node.length)
         else:
             counts, at = self._counts(rows, at)
-        if not isinstance(node, _List):  # CDR counts the zero that ends a text.
+        if not isinstance(node, _ListType):  # CDR counts the zero that ends a text.
             self._values("text", np.dtype("u1"), path, rows, at, np.maximum(counts - self._is_cdr, 0))
             return np.asarray(at + counts)
         if isinstance(item := node.item, np.dtype):
             at = np.where(counts > 0, self._aligned(rows, at, item.itemsize), at)
             return self._values("list", item, path, rows, at, counts)
-        counts[counts > self._ends[rows] - at] = -1  # Damage, which must not keep us walking.
+        # A list with more items than there are bytes left is damaged, and must not be walked.
+        counts[counts > self._ends[rows] - at] = -1
         self.is_broken[rows[counts < 0]] = True
         at, fewest = at.copy(), counts.min()
         for number in range(counts.max()):
-            own = slice(None) if number < fewest else counts > number
-            at[own] = self.over(item, (*path, number), rows[own], at[own])
+            having = slice(None) if number < fewest else counts > number
+            at[having] = self.over(item, (*path, number), rows[having], at[having])
         return at
 
     def _aligned(self, rows: Indices, at: Indices, size: int) -> Indices:
@@ -134,7 +140,7 @@ class _Walk:
         return counts, at
 
     def _values(
-        self, kind: str, dtype: np.dtype[Any], path: Path, rows: Indices, at: Indices, counts: Any
+        self, kind: str, dtype: np.dtype[Any], path: MemberPath, rows: Indices, at: Indices, counts: Any
     ) -> Indices:
         after: Indices = at + counts * dtype.itemsize
         if path[-1] == _FILLER or not self.wanted.includes(path):
@@ -173,12 +179,10 @@ def _types_of(schema: Schema) -> dict[str, Any]:
     except (TypesysError, RecursionError) as error:
         raise DatasetError(f"its schema of {schema.type} cannot be parsed as {schema.language}.") from error
     # ROS 1 has times built in, and its oldest bags keep the header in another package.
-    seconds = "uint32" if schema.encoding == "ros1" else "int32"
+    seconds, nanoseconds = ("uint32", "int32") if schema.encoding == "ros1" else ("int32", "uint32")
     implied = {
         **get_types_from_msg(f"{seconds} sec\nuint32 nanosec", _TIME),
-        **get_types_from_msg(
-            f"int32 sec\n{'int32' if schema.encoding == 'ros1' else 'uint32'} nanosec", _DURATION
-        ),
+        **get_types_from_msg(f"int32 sec\n{nanoseconds} nanosec", _DURATION),
     }
     return implied | ({_HEADER: types["roslib/msg/Header"]} if "roslib/msg/Header" in types else {}) | types
 

@@ -14,13 +14,20 @@ from numpy.typing import NDArray
 from dynexplore._base.pool import default_threads
 from dynexplore.data.slots import Indices
 from dynexplore.errors import DatasetError
-from dynexplore.formats.bags.files.index import BATCH_BYTES, MAX_CHUNK_BYTES, Batch, Bytes, Damage, Messages
+from dynexplore.formats.bags.files.index import (
+    BATCH_BYTES,
+    MAX_CHUNK_BYTES,
+    Bytes,
+    Damage,
+    MessageBatch,
+    Messages,
+)
 from dynexplore.io import files
 
 FRAMING_BYTES = 64  # More than either format puts before a message.
-# To read through a gap of fewer bytes than these is quicker than to begin another read.
+# Reading through a gap of fewer bytes than these is quicker than beginning another read.
 LOCAL_GAP, REMOTE_GAP = 8 << 10, 4 << 20
-THREADS_FROM = 8  # Compressed chunks.
+THREADS_FROM = 8  # Fewer compressed chunks than this are unpacked on the calling thread.
 
 _DECOMPRESS: dict[str, Callable[[bytes, int], bytes]] = {
     "": lambda stored, size: stored,
@@ -31,12 +38,13 @@ _DECOMPRESS: dict[str, Callable[[bytes, int], bytes]] = {
     "bz2": lambda stored, size: bz2.BZ2Decompressor().decompress(stored, size),
 }
 
-# From the records at these places, for these messages: where each message begins, its size, and whether it is the one.
+# Given a buffer, the places of records in it and the messages that the index expects there, this gives where each
+# message begins, its size, and whether the record matches the index.
 Unframe = Callable[[Bytes, Indices, Messages], tuple[Indices, Indices, NDArray[np.bool_]]]
 
 
 class Chunk(NamedTuple):
-    """``stored`` bytes from ``start`` on, which unpack to ``size``. A ``crc`` of 0 is none."""
+    """``stored`` bytes from ``start`` on, which unpack to ``size``. A ``crc`` of 0 means that it has no checksum."""
 
     start: int
     stored: int
@@ -67,13 +75,15 @@ class Chunk(NamedTuple):
 
 
 class ChunkedFile:
+    """A MessageFile. Each chunk's checksum is checked once, when the chunk is first unpacked."""
+
     def __init__(self, file: files.WatchedFile, chunks: Sequence[Chunk], unframe: Unframe) -> None:
         self.file, self._chunks, self._unframe = file, chunks, unframe
         self._is_verified = np.array([not chunk.crc for chunk in chunks], bool)
-        self._is_packed = np.array([bool(chunk.compression) for chunk in chunks], bool)
+        self._is_compressed = np.array([bool(chunk.compression) for chunk in chunks], bool)
 
-    def fetch(self, messages: Messages, limits: Indices) -> Iterator[Batch | Damage]:
-        order = np.argsort(messages["chunk"].astype(np.int64) << 32 | messages["offset"], kind="stable")
+    def fetch(self, messages: Messages, limits: Indices) -> Iterator[MessageBatch | Damage]:
+        order = file_order(messages)
         chunks, lows = messages["chunk"][order], messages["offset"][order]
         sizes = np.minimum(messages["size"], limits + FRAMING_BYTES)[order]
         # A span is one read: neighbours in a chunk, with the bytes between them.
@@ -81,14 +91,16 @@ class ChunkedFile:
         opens = np.append(True, (chunks[1:] != chunks[:-1]) | (lows[1:] > (lows + sizes)[:-1] + gap))
         firsts, span_of = np.flatnonzero(opens), np.cumsum(opens) - 1
         span_lows, span_highs = lows[firsts], np.maximum.reduceat(lows + sizes, firsts)
+        # Laid end to end, span n would begin at byte before[n], and message n at byte starts[n].
         before = np.cumsum(np.append(0, span_highs - span_lows))
         starts = before[span_of] + lows - span_lows[span_of]
         spans = list(zip(span_lows.tolist(), span_highs.tolist(), strict=True))
         used, bounds = np.unique(chunks[firsts], return_index=True)
-        bounds = np.append(bounds, len(firsts))  # The spans of chunk used[n] begin at bounds[n].
+        # The spans of chunk used[n] begin at bounds[n], and its messages at rows[n].
+        bounds = np.append(bounds, len(firsts))
         rows = np.append(firsts, len(order))[bounds]
         is_read = np.ones(len(order), bool)
-        is_parallel = np.count_nonzero(self._is_packed[used]) >= THREADS_FROM
+        is_parallel = np.count_nonzero(self._is_compressed[used]) >= THREADS_FROM
         with self.file.open() as stream, ThreadPoolExecutor(default_threads()) as pool:
 
             def read(n: int) -> list[bytes] | str:
@@ -101,11 +113,13 @@ class ChunkedFile:
                     if isinstance(found, str):
                         yield Damage(order[rows[n] : rows[n + 1]], found)
                         is_read[rows[n] : rows[n + 1]] = False
+                        # Zeros stand in for the lost bytes, so that the other messages keep their places.
                         found = [bytes(before[bounds[n + 1]] - before[bounds[n]])]
                     pieces += found
-                own = np.arange(rows[group[0]], rows[group[-1] + 1])
-                own, buffer = own[is_read[own]], np.frombuffer(b"".join(pieces), np.uint8)
-                records = Batch(order[own], buffer, starts[own] - before[bounds[group[0]]], sizes[own])
+                kept = np.arange(rows[group[0]], rows[group[-1] + 1])
+                kept, buffer = kept[is_read[kept]], np.frombuffer(b"".join(pieces), np.uint8)
+                places = starts[kept] - before[bounds[group[0]]]
+                records = MessageBatch(order[kept], buffer, places, sizes[kept])
                 yield from self._unframed(records, messages.take(records.rows))
 
     def verify(self, messages: Messages) -> None:
@@ -132,7 +146,7 @@ class ChunkedFile:
             return str(error)
         return [content[low:high] for low, high in spans]
 
-    def _unframed(self, records: Batch, messages: Messages) -> Iterator[Batch | Damage]:
+    def _unframed(self, records: MessageBatch, messages: Messages) -> Iterator[MessageBatch | Damage]:
         starts, sizes, is_sound = self._unframe(records.buffer, records.starts, messages)
         framing = starts - records.starts
         is_sound &= (sizes >= 0) & (sizes <= messages["size"] - framing)
@@ -142,38 +156,9 @@ class ChunkedFile:
             yield Damage(records.rows[~is_sound], said)
         if is_sound.any():
             fetched = np.minimum(sizes, records.sizes - framing)
-            yield Batch(records.rows, records.buffer, starts, fetched).only(is_sound)
+            yield MessageBatch(records.rows, records.buffer, starts, fetched).only(is_sound)
 
 
-def with_sizes(messages: Messages, chunks: Sequence[Chunk], file: files.WatchedFile) -> Messages:
-    """The messages in the order of the file, each reaching up to the next. ValueError if they cannot lie there."""
-    for chunk in chunks:
-        is_whole = chunk.compression or chunk.stored == chunk.size
-        if not is_whole or chunk.start + chunk.stored > file.size or chunk.size > MAX_CHUNK_BYTES:
-            raise ValueError(f"it has a chunk of {chunk.size:,} bytes at byte {chunk.start:,}")
-    key = messages["chunk"].astype(np.int64) << 32 | messages["offset"]
-    messages = messages.take(np.argsort(key, kind="stable"))
-    offsets, ends = (
-        messages["offset"],
-        np.array([chunk.size for chunk in chunks], np.int64)[messages["chunk"]],
-    )
-    if ((offsets < 0) | (offsets >= ends)).any():
-        raise ValueError("it puts a message outside its chunk")
-    is_followed = messages["chunk"][1:] == messages["chunk"][:-1]
-    ends[:-1][is_followed] = offsets[1:][is_followed]
-    messages["size"] = ends - offsets
-    return messages
-
-
-def read_exactly(stream: files.Stream, size: int, offset: int, file_size: int) -> bytes:
-    """EOFError if the file ends first, which is known before any memory is taken."""
-    if not 0 <= size <= min(file_size - offset, MAX_CHUNK_BYTES) or offset < 0:
-        raise EOFError(f"the file has no {size:,} bytes at byte {offset:,}")
-    return files.read_at(stream, size, offset)
-
-
-def cut_short(file: files.WatchedFile, kept: int, repair: str) -> str:
-    return (
-        f"{file.path} was cut short, and has no index. It is read up to byte {kept:,} of {file.size:,}, where its "
-        f"last whole chunk ends, and what followed is lost. `{repair}` makes a sound file of the rest."
-    )
+def file_order(messages: Messages) -> Indices:
+    """The indices that sort messages by their chunk, and by their place in it."""
+    return np.argsort(messages["chunk"].astype(np.int64) << 32 | messages["offset"], kind="stable")

@@ -11,15 +11,16 @@ from dynexplore._base.jsontext import Json
 from dynexplore.data.slots import Indices
 from dynexplore.io.files import WatchedFile
 
-MAX_CHUNK_BYTES = 2 << 30  # Also of a message, and of a file's own index.
+MAX_CHUNK_BYTES = 2 << 30  # It is also the limit for a message, and for a file's own index.
 BATCH_BYTES = 16 << 20
-WHOLE = MAX_CHUNK_BYTES  # As a limit on the bytes that are fetched of a message.
+WHOLE = MAX_CHUNK_BYTES  # The limit to give ``fetch`` for a message that is needed whole.
 
-# Times are in nanoseconds. ``size`` is at least that of the message. In SQLite, ``offset`` is its row.
+# Where one message lies. Its time is in nanoseconds, and its ``size`` may include the record around it. In SQLite,
+# ``offset`` is the ID of its row.
 MESSAGE = np.dtype(
     [("log_time", "i8"), ("channel", "u4"), ("file", "i4"), ("chunk", "i4"), ("size", "u4"), ("offset", "i8")]
 )
-Messages = NDArray[np.void]
+Messages = NDArray[np.void]  # Of the dtype MESSAGE.
 Bytes = NDArray[np.uint8]
 
 
@@ -33,11 +34,13 @@ class Schema(NamedTuple):
 
 
 class Channel(NamedTuple):
+    """MCAP's word for one publisher of a topic. ROS 1 calls it a connection."""
+
     topic: str
     schema: Schema
 
 
-class Batch(NamedTuple):
+class MessageBatch(NamedTuple):
     """Some of the messages that were asked for: number ``rows[n]`` has ``sizes[n]`` bytes from ``starts[n]`` on."""
 
     rows: Indices
@@ -46,12 +49,12 @@ class Batch(NamedTuple):
     sizes: Indices
 
     @classmethod
-    def of(cls, rows: Indices, contents: list[bytes]) -> "Batch":
+    def of(cls, rows: Indices, contents: list[bytes]) -> "MessageBatch":
         sizes = np.array([len(content) for content in contents], np.int64)
         return cls(rows, np.frombuffer(b"".join(contents), np.uint8), np.cumsum(sizes) - sizes, sizes)
 
-    def only(self, chosen: Any) -> "Batch":
-        return Batch(self.rows[chosen], self.buffer, self.starts[chosen], self.sizes[chosen])
+    def only(self, chosen: Any) -> "MessageBatch":
+        return MessageBatch(self.rows[chosen], self.buffer, self.starts[chosen], self.sizes[chosen])
 
     def contents(self) -> Iterator[bytes]:
         for start, size in zip(self.starts.tolist(), self.sizes.tolist(), strict=True):
@@ -68,8 +71,8 @@ class Damage(NamedTuple):
 class MessageFile(Protocol):
     file: WatchedFile
 
-    def fetch(self, messages: Messages, limits: Indices) -> Iterator[Batch | Damage]:
-        """Each message once, in any order. Of one that is longer than its limit, only the beginning may come."""
+    def fetch(self, messages: Messages, limits: Indices) -> Iterator[MessageBatch | Damage]:
+        """Each message once, in any order. One that is longer than its limit, in bytes, may be cut off after that."""
 
     def verify(self, messages: Messages) -> None:
         """Raise unless the file is unchanged, and the checksums that cover these messages hold."""

@@ -11,7 +11,6 @@ import zstandard
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from dynexplore._base import jsontext
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count
 from dynexplore.data.slots import Indices
@@ -19,13 +18,21 @@ from dynexplore.errors import DatasetChangedError, DatasetError
 from dynexplore.formats.assembly import dig
 from dynexplore.formats.bags import finding
 from dynexplore.formats.bags.files import mcap_file, ros1_file, sqlite_file
-from dynexplore.formats.bags.files.index import WHOLE, Batch, Damage, FileIndex, MessageFile, Messages, Schema
+from dynexplore.formats.bags.files.index import (
+    WHOLE,
+    Damage,
+    FileIndex,
+    MessageBatch,
+    MessageFile,
+    Messages,
+    Schema,
+)
 from dynexplore.io import files
 
 MAX_METADATA_BYTES = 16 << 20
 _FORMATS = {
-    finding.MCAP_MAGIC: mcap_file.read_index,
-    finding.ROS1_MAGIC: ros1_file.read_index,
+    finding.MCAP_MAGIC: mcap_file.McapIndexer.read_index,
+    finding.ROS1_MAGIC: ros1_file.Ros1Indexer.read_index,
     finding.SQLITE_MAGIC: sqlite_file.read_index,
 }
 
@@ -40,22 +47,25 @@ class Topic(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Storage:
-    """The files of a recording. With ``is_packed``, each message in them is compressed by itself."""
+    """The files of a recording. With ``compresses_messages``, each message in them is a zstd frame."""
 
     parts: Sequence[MessageFile]
-    is_packed: bool
+    compresses_messages: bool
 
     @property
     def identity(self) -> object:
         return [part.file.identity for part in self.parts]
 
-    def fetch(self, messages: Messages, limits: Indices | int = WHOLE) -> Iterator[Batch | Damage]:
+    def fetch(self, messages: Messages, limits: Indices | int = WHOLE) -> Iterator[MessageBatch | Damage]:
         """As ``MessageFile.fetch``."""
-        limits = np.broadcast_to(WHOLE if self.is_packed else limits, len(messages))
+        limits = np.broadcast_to(WHOLE if self.compresses_messages else limits, len(messages))
         for part, rows in self._by_part(messages):
             for found in part.fetch(messages.take(rows), limits[rows]):
                 found = found._replace(rows=rows[found.rows])
-                yield from _unpacked(found, part) if self.is_packed and isinstance(found, Batch) else [found]
+                if self.compresses_messages and isinstance(found, MessageBatch):
+                    yield from _unpacked(found, part)
+                else:
+                    yield found
 
     def verify(self, messages: Messages) -> None:
         for part, rows in self._by_part(messages):
@@ -66,9 +76,18 @@ class Storage:
             yield self.parts[number], np.flatnonzero(messages["file"] == number)
 
 
+class _FolderMetadata(NamedTuple):
+    """What we use of a ROS 2 folder's metadata.yaml."""
+
+    file_names: Sequence[str] = ()
+    message_count: int = 0
+    compresses_messages: bool = False
+    custom_data: Json | None = None
+
+
 @dataclass
 class Recording:
-    """``topics`` has those with a message. ``losses`` say what is missing."""
+    """``topics`` has only the topics that have a message. ``losses`` say what is missing from the files."""
 
     id: str
     storage: Storage
@@ -80,9 +99,9 @@ class Recording:
 def open_recording(found: finding.Found) -> Recording:
     """Reads the indexes, and no message. DatasetError if no file can be read."""
     losses: list[str] = []
-    said = _read_metadata(found.metadata, losses) if found.metadata else {}
+    declared = _read_metadata(found.metadata, losses) if found.metadata else _FolderMetadata()
     indexes = []
-    for path in _listed_files(found, said.get("relative_file_paths", ()), losses):
+    for path in _listed_files(found, declared.file_names, losses):
         try:
             indexes.append(_read_index(path))
             losses += indexes[-1].losses
@@ -92,25 +111,24 @@ def open_recording(found: finding.Found) -> Recording:
             losses.append(str(error))
     if not (total := sum(len(index.messages) for index in indexes)):
         raise DatasetError(" ".join(losses) or f"{found.metadata or found.files[0]} has no messages.")
-    if not losses and isinstance(declared := said.get("message_count"), int) and declared > total:
-        losses.append(f"{found.metadata} counts {count(declared, 'message')}, but its files have {total:,}.")
+    if not losses and declared.message_count > total:
+        counted = count(declared.message_count, "message")
+        losses.append(f"{found.metadata} counts {counted}, but its files have {total:,}.")
     metadata = {name: value for index in indexes for name, value in index.metadata.items()}
-    metadata |= custom if isinstance(custom := said.get("custom_data"), dict) else {}
-    storage = Storage(
-        [index.file for index in indexes], str(said.get("compression_mode")).lower() == "message"
-    )
+    metadata |= declared.custom_data or {}
+    storage = Storage([index.file for index in indexes], declared.compresses_messages)
     return Recording(found.id, storage, _topics(indexes, losses), losses, metadata)
 
 
-def _listed_files(found: finding.Found, written: Sequence[str], losses: list[str]) -> list[Path]:
-    """Any other file in the folder is a copy or a repair, and would give messages twice."""
+def _listed_files(found: finding.Found, names: Sequence[str], losses: list[str]) -> list[Path]:
+    """The files that the metadata lists. Any other in the folder is a copy or a repair, and would repeat messages."""
     present, listed, absent = {path.name: path for path in found.files}, [], []
-    for name in dict.fromkeys(PurePosixPath(own).name for own in written):
+    for name in dict.fromkeys(names):
         if path := present.get(name.removesuffix(".zstd")) or present.get(name):
             listed.append(path)
         else:
             absent.append(name)
-    if listed or not present:  # Otherwise the files were renamed.
+    if listed or not present:  # If there are files and it lists none of them, they were renamed.
         losses += [f"{found.metadata} lists {name}, which is missing." for name in absent]
     return listed or found.files
 
@@ -129,72 +147,81 @@ def _read_index(path: Path) -> FileIndex:
     raise DatasetError(f"{path} is damaged, or is no MCAP file or ROS bag. It starts with {head!r}.")
 
 
-def _read_metadata(path: Path, losses: list[str]) -> Json:
-    """What we use of a ROS 2 folder's metadata. Its messages can be read without."""
+def _read_metadata(path: Path, losses: list[str]) -> _FolderMetadata:
+    """Damage to it is a loss and no error, since the messages can be read without it."""
     try:
         if path.stat().st_size > MAX_METADATA_BYTES:
             raise ValueError(f"it is over the limit of {MAX_METADATA_BYTES:,} bytes")
-        whole = dig(_without_topics(path.read_bytes()), "rosbag2_bagfile_information")
-        said = {key: whole[key] for key in ("relative_file_paths", "message_count")}
-        said["relative_file_paths"] = [own for own in said["relative_file_paths"] if isinstance(own, str)]
-        custom = whole.get("custom_data") or {}
-        said["custom_data"] = jsontext.plain(
-            {str(k): v for k, v in custom.items() if isinstance(v, str)}, "it"
+        entries = dig(_parsed_without_topics(path.read_bytes()), "rosbag2_bagfile_information")
+        custom = entries.get("custom_data") or {}
+        return _FolderMetadata(
+            [PurePosixPath(name).name for name in entries["relative_file_paths"] if isinstance(name, str)],
+            entries["message_count"] if isinstance(entries["message_count"], int) else 0,
+            str(entries.get("compression_mode")).lower() == "message",
+            {str(key): value for key, value in custom.items() if isinstance(value, str)},
         )
-        return said | {"compression_mode": whole.get("compression_mode") or ""}
     except (YAMLError, AttributeError, KeyError, TypeError, ValueError, RecursionError) as error:
         losses.append(
             f"{path} is damaged ({type(error).__name__}), so a missing file would go unnoticed. "
             "`ros2 bag reindex` writes it again."
         )
-        return {}
+        return _FolderMetadata()
 
 
-def _without_topics(text: bytes) -> Any:
-    """The list of topics is nearly all of the file, and to parse it would take longer than to read the recording."""
+def _parsed_without_topics(text: bytes) -> Any:
+    """The list of topics is nearly all of the file, and parsing it would take longer than reading the recording."""
     lines, is_skipped = [], False
     for line in text.splitlines():
         if line[:2].isspace() and line[2:3].isalpha():  # A key of the second level.
             is_skipped = line[2:].startswith((b"topics_with_message_count", b"files:"))
-        lines += [] if is_skipped else [line]
+        if not is_skipped:
+            lines.append(line)
     return YAML(typ="safe").load(b"\n".join(lines))
 
 
 def _topics(indexes: Sequence[FileIndex], losses: list[str]) -> dict[str, Topic]:
-    """A topic has a channel for each publisher, and in each file."""
+    """Joins the channels of each topic, which has one for each publisher and each file."""
     parts: dict[str, dict[Schema, list[Messages]]] = defaultdict(lambda: defaultdict(list))
     for number, index in enumerate(indexes):
         index.messages["file"] = number
-        order = np.argsort(index.messages["channel"], kind="stable")
-        messages = index.messages.take(order)
-        for own in np.split(messages, np.flatnonzero(np.diff(messages["channel"])) + 1) if len(order) else ():
-            if (channel := index.channels.get(int(own["channel"][0]))) is None:
-                losses.append(
-                    f"{index.file.file.path} has {count(len(own), 'message')} of a topic that it lacks."
-                )
+        for messages in _by_channel(index.messages):
+            if (channel := index.channels.get(int(messages["channel"][0]))) is None:
+                lost = count(len(messages), "message")
+                losses.append(f"{index.file.file.path} has {lost} of a topic that it lacks.")
                 continue
-            # Publishers of one ROS 1 type can differ in the comments of its definition.
-            alike = (
-                own
-                for own in parts[channel.topic]
-                if own[:2] == channel.schema[:2] and own.encoding == "ros1"
+            by_schema = parts[channel.topic]
+            schema = next(
+                (known for known in by_schema if _is_one_ros1_type(known, channel.schema)), channel.schema
             )
-            parts[channel.topic][next(alike, channel.schema)].append(own)
-    topics = {}
-    for name, by_schema in sorted(parts.items()):
-        schema = max(by_schema, key=lambda own: sum(map(len, by_schema[own])))
-        if others := sum(len(part) for own in by_schema if own != schema for part in by_schema[own]):
-            losses.append(
-                f"{name} has {count(others, 'message')} of another schema than the rest, which are left out."
-            )
-        messages = np.concatenate(by_schema[schema]) if len(by_schema[schema]) > 1 else by_schema[schema][0]
-        if (np.diff(messages["log_time"]) < 0).any():
-            messages = messages.take(np.argsort(messages["log_time"], kind="stable"))
-        topics[name] = Topic(name, schema, messages)
-    return topics
+            by_schema[schema].append(messages)
+    return {name: _topic(name, by_schema, losses) for name, by_schema in sorted(parts.items())}
 
 
-def _unpacked(batch: Batch, part: MessageFile) -> Iterator[Batch | Damage]:
+def _by_channel(messages: Messages) -> list[Messages]:
+    messages = messages.take(np.argsort(messages["channel"], kind="stable"))
+    return np.split(messages, np.flatnonzero(np.diff(messages["channel"])) + 1) if len(messages) else []
+
+
+def _is_one_ros1_type(a: Schema, b: Schema) -> bool:
+    """Publishers of one ROS 1 type can differ in the comments of its definition."""
+    return a.type == b.type and a.encoding == b.encoding == "ros1"
+
+
+def _topic(name: str, by_schema: dict[Schema, list[Messages]], losses: list[str]) -> Topic:
+    """The messages of the schema that most of the topic's have."""
+    counts = {schema: sum(map(len, parts)) for schema, parts in by_schema.items()}
+    schema = max(counts, key=counts.__getitem__)
+    if others := sum(counts.values()) - counts[schema]:
+        losses.append(
+            f"{name} has {count(others, 'message')} of another schema than the rest, which are left out."
+        )
+    messages = np.concatenate(by_schema[schema]) if len(by_schema[schema]) > 1 else by_schema[schema][0]
+    if (np.diff(messages["log_time"]) < 0).any():
+        messages = messages.take(np.argsort(messages["log_time"], kind="stable"))
+    return Topic(name, schema, messages)
+
+
+def _unpacked(batch: MessageBatch, part: MessageFile) -> Iterator[MessageBatch | Damage]:
     contents, is_sound, decompressor = [], np.ones(len(batch.rows), bool), zstandard.ZstdDecompressor()
     for number, content in enumerate(batch.contents()):
         try:
@@ -204,7 +231,7 @@ def _unpacked(batch: Batch, part: MessageFile) -> Iterator[Batch | Damage]:
         except zstandard.ZstdError:
             is_sound[number] = False
     if contents:
-        yield Batch.of(batch.rows[is_sound], contents)
+        yield MessageBatch.of(batch.rows[is_sound], contents)
     if not is_sound.all():
         yield Damage(
             batch.rows[~is_sound], f"{part.file.path} has a message that cannot be unpacked as zstd."

@@ -12,28 +12,27 @@ from dynexplore.data.slots import Indices
 from dynexplore.errors import DatasetError
 from dynexplore.formats.bags.files.index import (
     BATCH_BYTES,
-    Batch,
     Channel,
     Damage,
     FileIndex,
+    MessageBatch,
     Messages,
     Schema,
     new_messages,
 )
 from dynexplore.io import files
 
-PAGE_SIZE_AT = 16
+PAGE_SIZE_AT = 16  # The place in the header of the two bytes that give the size of a page.
 ROWS_PER_QUERY = 20_000
-HEAD_FROM = (
-    16 << 10
-)  # Bytes of a message. A shorter one is fetched whole, even if only its beginning is needed.
+# A message of fewer bytes than this is fetched whole, even if only its beginning is needed.
+HEAD_FROM = 16 << 10
 
 
 def read_index(file: files.WatchedFile) -> FileIndex:
     rows, losses = list[Any](), []
     with _connected(file) as database:
         definitions = {}
-        if database.table_exists("main", "message_definitions"):  # Since Iron.
+        if database.table_exists("main", "message_definitions"):  # ROS 2 writes it since Iron.
             query = "SELECT topic_type, encoding, CAST(encoded_message_definition AS BLOB) FROM message_definitions"
             definitions = {type: (language, text) for type, language, text in database.execute(query) if text}
         topics = database.execute("SELECT id, name, type, serialization_format FROM topics")
@@ -65,23 +64,23 @@ class SqliteFile:
     def __init__(self, file: files.WatchedFile) -> None:
         self.file = file
 
-    def fetch(self, messages: Messages, limits: Indices) -> Iterator[Batch | Damage]:
+    def fetch(self, messages: Messages, limits: Indices) -> Iterator[MessageBatch | Damage]:
         is_cut = messages["size"] > np.maximum(limits, HEAD_FROM)
         sizes = np.where(is_cut, limits, messages["size"])
         with _connected(self.file) as database:
             for rows, read in ((np.flatnonzero(~is_cut), _whole), (np.flatnonzero(is_cut), _beginnings)):
                 rows = rows[np.argsort(messages["offset"][rows], kind="stable")]
-                turns = np.cumsum(sizes[rows]) // BATCH_BYTES + np.arange(len(rows)) // ROWS_PER_QUERY
-                for own in np.split(rows, np.flatnonzero(np.diff(turns)) + 1) if len(rows) else ():
-                    yield from self._fetched(database, read, own, messages["offset"], sizes)
+                queries = np.cumsum(sizes[rows]) // BATCH_BYTES + np.arange(len(rows)) // ROWS_PER_QUERY
+                for asked in np.split(rows, np.flatnonzero(np.diff(queries)) + 1) if len(rows) else ():
+                    yield from self._fetched(database, read, asked, messages["offset"], sizes)
 
     def verify(self, messages: Messages) -> None:
-        with self.file.open():  # It has no checksums.
+        with self.file.open():  # SQLite has no checksums, so this only checks that the file is unchanged.
             return
 
     def _fetched(
         self, database: apsw.Connection, read: Any, rows: Indices, ids: Indices, sizes: Indices
-    ) -> Iterator[Batch | Damage]:
+    ) -> Iterator[MessageBatch | Damage]:
         """After an error, each half is tried alone, so that only the damaged messages are lost."""
         try:
             contents = read(database, ids[rows].tolist(), sizes[rows].tolist())
@@ -92,7 +91,7 @@ class SqliteFile:
             for half in np.array_split(rows, 2):
                 yield from self._fetched(database, read, half, ids, sizes)
         else:
-            yield Batch.of(rows, contents)
+            yield MessageBatch.of(rows, contents)
 
 
 def _whole(database: apsw.Connection, ids: list[int], sizes: list[int]) -> list[bytes]:
@@ -116,9 +115,8 @@ def _connected(file: files.WatchedFile) -> Iterator[apsw.Connection]:
     with file.open() as stream, ExitStack() as stack:
         address, system = "file:stream", None
         page = int.from_bytes(files.read_at(stream, 2, PAGE_SIZE_AT))
-        size = file.size - file.size % (
-            page if page > 1 else 1 << 16
-        )  # SQLite would fill half a page with zeros.
+        # A last page that was cut short is hidden, since SQLite would fill it up with zeros. A size of 1 means 64 KiB.
+        size = file.size - file.size % (page if page > 1 else 1 << 16)
         if files.is_remote(file.path) or size < file.size:
             stack.callback(_StreamSystem(system := secrets.token_hex(8), stream, size).unregister)
         else:
@@ -127,14 +125,16 @@ def _connected(file: files.WatchedFile) -> Iterator[apsw.Connection]:
         try:
             with closing(apsw.Connection(f"{address}?immutable=1", flags, system)) as database:
                 database.config(apsw.SQLITE_DBCONFIG_ENABLE_VIEW, 0)  # A view could be a query without end.
-                database.pragma("writable_schema", True)  # Or a file that was cut short is refused whole.
+                database.pragma(
+                    "writable_schema", True
+                )  # Otherwise SQLite refuses a file that was cut short.
                 yield database
         except (apsw.Error, UnicodeDecodeError) as error:
             raise DatasetError(f"{file.path} is damaged, or is no ROS 2 recording ({error}).") from error
 
 
 class _StreamSystem(apsw.VFS):
-    """Has SQLite read from a stream of ours."""
+    """A file system for SQLite whose only file is the first ``size`` bytes of a stream."""
 
     def __init__(self, name: str, stream: files.Stream, size: int) -> None:
         super().__init__(name, "")
