@@ -6,12 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore.data.catalog import bare_name
-from dynexplore.data.meaning import Role
+from dynexplore.data.meaning import DONE_FLAGS, Role
 from dynexplore.data.step_columns import read_flag
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.sampling.plan.flags import StepFlags
-
-OVER = ("dones", "done", "next.done")  # These are set at a time limit too.
 
 
 class FlagNames(NamedTuple):
@@ -53,7 +51,7 @@ class Endings:
             runs = step_flags.runs()
             is_last = np.diff(runs.positions, append=-1) != 0
             self.terminated[(step_flags.starts[runs.positions] + runs.last)[is_last]] = True
-        elif names.terminated in OVER:
+        elif names.terminated in DONE_FLAGS:  # These are set at a time limit too, which is no termination.
             self.terminated &= ~self.truncated
         resets = just_cleared(self.truncated) & ~self.is_filler
         resets[1:] |= self.is_filler[:-1]
