@@ -64,8 +64,9 @@ def merge(
         if not files.is_remote(root) and destination.resolve().is_relative_to(root.resolve()):
             raise ValueError(f"{destination} is inside the source {root}, which must stay as it is.")
     stores, prefixes = [StoreReader(root) for root in roots], _prefixes(roots, prefix_ids)
-    manifest = _common_head(stores)
+    _refuse_differences(stores)
     _refuse_duplicates(stores, prefixes)
+    manifest = _empty_manifest(stores)
     with staged(destination) as draft:
         for store, prefix in zip(stores, prefixes, strict=True):
             _refuse_links(store)
@@ -113,7 +114,9 @@ def _prefixes(roots: list[Path], prefix_ids: bool | Sequence[str]) -> list[str]:
     return list(prefix_ids)
 
 
-def _common_head(stores: list[StoreReader]) -> Json:
+def _refuse_differences(stores: list[StoreReader]) -> None:
+    """The stores must have the same fields, unless one is still empty, and mean the same by them."""
+
     def settings(store: StoreReader) -> Json:
         return {
             f"metadata[{key!r}]": value for key, value in store.catalog.metadata.items() if key in MEANING
@@ -130,13 +133,28 @@ def _common_head(stores: list[StoreReader]) -> Json:
         for store in group[1:]:
             first, other = describe(group[0]), describe(store)
             for key in sorted(first.keys() | other.keys()):
-                values = [
-                    shorten(repr(side[key]), 60) if key in side else "absent" for side in (first, other)
-                ]
                 if key not in first or key not in other or first[key] != other[key]:
-                    raise ValueError(
-                        f"Cannot merge: {key} is {values[0]} in {group[0].root} and {values[1]} in {store.root}."
+                    ours, theirs = (
+                        shorten(repr(side[key]), 60) if key in side else "absent" for side in (first, other)
                     )
+                    raise ValueError(
+                        f"Cannot merge: {key} is {ours} in {group[0].root} and {theirs} in {store.root}."
+                    )
+
+
+def _empty_manifest(stores: list[StoreReader]) -> Json:
+    """The merged store's manifest, before any shard is added."""
+    return {
+        "schema_version": SCHEMA_VERSION,
+        "metadata": _merged_metadata(stores),
+        "split_seed": stores[0].manifest["split_seed"],
+        "fields": next((store.manifest["fields"] for store in stores if store.manifest["fields"]), None),
+        "shards": [],
+    }
+
+
+def _merged_metadata(stores: list[StoreReader]) -> Json:
+    """What all of the stores say, with the rest of each under ``merged_from``, and all of their origins."""
     each = [
         {key: value for key, value in store.catalog.metadata.items() if key != ORIGIN} for store in stores
     ]
@@ -148,18 +166,11 @@ def _common_head(stores: list[StoreReader]) -> Json:
             {"store": store.root.name, "metadata": {key: given[key] for key in given if key not in metadata}}
             for store, given in zip(stores, each, strict=True)
         ]
-    if origins := [
-        store.manifest["metadata"][ORIGIN] for store in stores if ORIGIN in store.manifest["metadata"]
-    ]:
-        metadata[ORIGIN] = [
-            part for origin in origins for part in (origin if isinstance(origin, list) else [origin])
-        ]
-    head = {
-        "schema_version": SCHEMA_VERSION,
-        "metadata": metadata,
-        "split_seed": stores[0].manifest["split_seed"],
-    }
-    return {**head, "fields": filled[0].manifest["fields"] if filled else None, "shards": []}
+    for store in stores:
+        if ORIGIN in store.manifest["metadata"]:
+            origin = store.manifest["metadata"][ORIGIN]  # It is a list in a store that was merged itself.
+            metadata.setdefault(ORIGIN, []).extend(origin if isinstance(origin, list) else [origin])
+    return metadata
 
 
 def _rejections(store: StoreReader) -> list[Json]:
@@ -212,12 +223,8 @@ def _joined_ledger(stores: list[StoreReader], prefixes: list[str]) -> Json:
         progress, entries, first = store.manifest.get(PROGRESS), _rejections(store), joined["next_candidate"]
         progress = progress if isinstance(progress, dict) else {}
         for entry in entries:
-            place = (
-                {"candidate": first + entry["candidate"]}
-                if type(entry.get("candidate")) is int
-                else {"candidate": None}
-            )
-            joined["rejections"].append({**entry, "id": prefix + entry["id"], **place})
+            candidate = first + entry["candidate"] if type(entry.get("candidate")) is int else None
+            joined["rejections"].append({**entry, "id": prefix + entry["id"], "candidate": candidate})
         joined["accepted"] += len(store.catalog.ids)
         joined["rejected"] += progress["rejected"] if type(progress.get("rejected")) is int else len(entries)
         joined["next_candidate"] = joined["accepted"] + joined["rejected"]

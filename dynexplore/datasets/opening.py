@@ -62,11 +62,8 @@ def open_dataset(
     given: Json = {"topics": topics, "clock": clock, "on_change": on_change, "steps_from": steps_from}
     given |= {"ends": ends, "starts": starts, "episode": episode, "sticky": sticky}
     options = {name: value for name, value in given.items() if value is not None}
-    data = (
-        path
-        if isinstance(path, TrajectorySet)
-        else _open_set(path, storage_options, scan, options | {"dt": dt})
-    )
+    with_rate = options | {"dt": dt}
+    data = path if isinstance(path, TrajectorySet) else _open_set(path, storage_options, scan, with_rate)
     if foreign := [name for name in options if name not in OPTIONS.get(data.format, ())]:
         owner = next(format for format, names in OPTIONS.items() if foreign[0] in names)
         raise ValueError(

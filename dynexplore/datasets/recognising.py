@@ -7,7 +7,7 @@ from dynexplore._base import extras
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count, some
 from dynexplore.data.catalog import Problem
-from dynexplore.data.decisions import file as curation_file
+from dynexplore.data.decisions import file as decisions_file
 from dynexplore.data.reader import Reader
 from dynexplore.errors import DatasetError
 from dynexplore.formats import minari, npz, protomotions
@@ -37,7 +37,10 @@ _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
 def readers_of(path: Path, scan: bool, options: Json) -> Iterator[Reader]:
-    """The dataset, and then what a scan makes of it, if that can be something else."""
+    """The dataset at ``path``. A LeRobot dataset then comes again as a scan finds it, which may differ.
+
+    Saved decisions take the first of these that fits them.
+    """
     if path.match(lerobot_meta.INFO) and path.is_file():
         path = path.parent.parent
     if path.is_dir() and (path / lerobot_meta.INFO).exists():
@@ -49,6 +52,7 @@ def readers_of(path: Path, scan: bool, options: Json) -> Iterator[Reader]:
 
 
 def belongs_to_a_dataset(path: Path) -> bool:
+    """Whether a JSON file is part of a dataset, and so is no file of decisions."""
     if (
         path.name in (MANIFEST, *rlds.MARKERS)
         or path.match(lerobot_meta.INFO)
@@ -56,7 +60,7 @@ def belongs_to_a_dataset(path: Path) -> bool:
     ):
         return True
     with path.open("rb") as stream:
-        return path.with_suffix(".h5").exists() and curation_file.MARKER.encode() not in stream.read(4096)
+        return path.with_suffix(".h5").exists() and decisions_file.MARKER.encode() not in stream.read(4096)
 
 
 def _open(path: Path, options: Json) -> Listing | Reader:
@@ -84,11 +88,9 @@ def _open_folder(folder: Path, options: Json) -> Listing | Reader:
     if _is_zarr(folder):
         return replay_buffer.read(folder)
     if data := minari.data_folder(folder):
-        return (
-            _open_file(data / minari.HDF5_FILE, options)
-            if (data / minari.HDF5_FILE).exists()
-            else minari.read_tables(data)
-        )
+        if (data / minari.HDF5_FILE).exists():
+            return _open_file(data / minari.HDF5_FILE, options)
+        return minari.read_tables(data)
     entries = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
     if any(path.match("shard-*.h5") for path in entries):
         raise DatasetError(f"{folder} has a store's shards but no {MANIFEST}, which says what they hold.")
@@ -96,64 +98,67 @@ def _open_folder(folder: Path, options: Json) -> Listing | Reader:
         raise DatasetError(
             f"{folder} has LeRobot's data but no {lerobot_meta.INFO}, which says what it holds."
         )
-    top = [
-        path
-        for path in entries
-        if path.suffix in SUFFIXES or _is_zarr(path) or (path.is_file() and _is_hdf5(path))
-    ]
     nested = _search(folder)
     recordings = bags.recordings(folder, [*(path for path in entries if not path.is_dir()), *nested])
     if recordings and _options_of("bag", options):  # Otherwise any other dataset in the folder comes first.
         return _open_bags(folder, recordings, options)
-    archives = [path for path in [*top, *nested] if path.suffix == ".npz"]
-    if (
-        archives
-        and all(path.suffix == ".npz" for path in top)
-        and not any(p.suffix in HDF5_SUFFIXES for p in nested)
-    ):
-        return npz.read(folder, archives, **_options_of("npz", options))
-    top = [path for path in top if path.suffix != ".npz"]
-    clips = [path for path in [*top, *nested] if path.suffix == ".motion"]
-    if clips and all(path.suffix == ".motion" for path in top):
-        return protomotions.read(folder, clips)
-    hdf5 = [path for path in top if path.is_file() and (path.suffix in HDF5_SUFFIXES or _is_hdf5(path))]
-    deeper = [path for path in nested if path.suffix in HDF5_SUFFIXES]
-    if len(hdf5 + deeper) == 1 and not _is_hdf5(only := (hdf5 + deeper)[0]):
-        return _open_file(only, options)  # It says what the file is instead.
-    if hdf5 or (deeper and not top):
-        try:
-            listing = hdf5_files.read_folder(folder, hdf5 + deeper)
-        except hdf5_files.MixedFolderError:
-            if len(top) != 1:
-                raise
-            listing = hdf5_files.read_folder(folder, top)
-        else:
-            deeper = []
-        opened = set(hdf5)
-        others = [str(path.relative_to(folder)) for path in [*top, *deeper] if path not in opened]
-        listing.problems += [Problem(name, "left out: it is another dataset") for name in others]
-        return listing
-    if {path.suffix for path in top} == {".pt"}:
-        return protomotions.read(folder, top)
-    if len(top) == 1:
-        return _open(top[0], options)
-    if top:
-        names = [path.name for path in top]
-        raise DatasetError(
-            f"{folder} holds {count(len(names), 'dataset')} ({some(names)}). Open one of them."
-        )
-    if homes := sorted({path.parent for path in nested if ".tfrecord" in path.name}):
-        if len(homes) > 1:
-            names = [str(home.relative_to(folder)) for home in homes]
-            raise DatasetError(
-                f"{folder} holds {count(len(names), 'RLDS dataset')} ({some(names)}). Open one of them."
-            )
-        return rlds.read(homes[0])
+    if (found := _open_loose_files(folder, entries, nested, options)) is not None:
+        if recordings and isinstance(found, Listing):
+            reason = f"left out: {count(len(recordings), 'recording')} (MCAP or ROS bags). Pass topics= to open those"
+            found.problems.append(Problem(folder.name, reason))
+        return found
     if recordings:
         return _open_bags(folder, recordings, options)
     raise DatasetError(
         f"{folder} holds no dataset of a known layout. Found: {some([p.name for p in entries])}. {WAYS_IN}"
     )
+
+
+def _open_loose_files(
+    folder: Path, entries: Sequence[Path], nested: Sequence[Path], options: Json
+) -> Listing | Reader | None:
+    """The dataset that a folder's ``entries`` and the files in its subfolders make, or None if they make none."""
+    top = [p for p in entries if p.suffix in SUFFIXES or _is_zarr(p) or (p.is_file() and _is_hdf5(p))]
+    nested_hdf5 = [path for path in nested if path.suffix in HDF5_SUFFIXES]
+    archives = [path for path in [*top, *nested] if path.suffix == ".npz"]
+    top = [path for path in top if path.suffix != ".npz"]
+    if archives and not top and not nested_hdf5:
+        return npz.read(folder, archives, **_options_of("npz", options))
+    clips = [path for path in [*top, *nested] if path.suffix == ".motion"]
+    if clips and all(path.suffix == ".motion" for path in top):
+        return protomotions.read(folder, clips)
+    top_hdf5 = [path for path in top if path.is_file() and (path.suffix in HDF5_SUFFIXES or _is_hdf5(path))]
+    if len(hdf5 := top_hdf5 + nested_hdf5) == 1 and not _is_hdf5(hdf5[0]):
+        return _open_file(hdf5[0], options)  # Its error says what the file is instead.
+    if top_hdf5 or (nested_hdf5 and not top):
+        return _open_hdf5_files(folder, hdf5, top)
+    if {path.suffix for path in top} == {".pt"}:
+        return protomotions.read(folder, top)
+    if top:
+        return _open(_only(folder, top, "dataset"), options)
+    if homes := sorted({path.parent for path in nested if ".tfrecord" in path.name}):
+        return rlds.read(_only(folder, homes, "RLDS dataset"))
+    return None
+
+
+def _open_hdf5_files(folder: Path, paths: Sequence[Path], top: Sequence[Path]) -> Listing:
+    """The files as one dataset. If they are not one, a single dataset at the ``top`` of the folder opens alone."""
+    try:
+        listing, opened = hdf5_files.read_folder(folder, paths), set(paths)
+    except hdf5_files.MixedFolderError:
+        if len(top) != 1:
+            raise
+        listing, opened = hdf5_files.read_folder(folder, top), set(top)
+    others = (str(path.relative_to(folder)) for path in [*top, *paths] if path not in opened)
+    listing.problems += [Problem(name, "left out: it is another dataset") for name in others]
+    return listing
+
+
+def _only(folder: Path, paths: Sequence[Path], noun: str) -> Path:
+    if len(paths) > 1:
+        names = [str(path.relative_to(folder)) for path in paths]
+        raise DatasetError(f"{folder} holds {count(len(names), noun)} ({some(names)}). Open one of them.")
+    return paths[0]
 
 
 def _search(folder: Path) -> list[Path]:
@@ -164,13 +169,13 @@ def _search(folder: Path) -> list[Path]:
         status = here.stat()
         if (seen := seen + len(names) + len(folders)) > MAX_SEARCHED:
             raise DatasetError(f"{folder} has over {MAX_SEARCHED:,} entries. Open the dataset's own folder.")
-        is_own = here != folder and (
+        is_another_dataset = here != folder and (
             MANIFEST in names
             or minari.HDF5_FILE in names
             or _is_zarr(here)
             or (here / lerobot_meta.INFO).exists()
         )
-        if is_own or (status.st_dev, status.st_ino) in visited:  # A link may lead in a circle.
+        if is_another_dataset or (status.st_dev, status.st_ino) in visited:  # A link may lead in a circle.
             folders.clear()
             continue
         visited.add((status.st_dev, status.st_ino))

@@ -114,12 +114,12 @@ def convert(
         copy.write(destination, losses, compression, reject_invalid=reject_invalid, progress=progress)
         kept, written, changes = copy.fields, copy.written, copy.changes
     else:
-        from dynexplore.export.lerobot.writing import (
-            write_lerobot,
-        )  # It needs pandas, which a store does not.
+        # It imports pandas, which writing a store does not need.
+        from dynexplore.export.lerobot.writing import write_lerobot
 
         is_v2 = format == "lerobot-v2"
-        view = AsLeRobot(data, keys, size=size, as_video=cameras != "png" if cameras or is_v2 else None)
+        as_video = cameras != "png" if cameras or is_v2 else None  # None lets the source decide.
+        view = AsLeRobot(data, keys, size=size, as_video=as_video)
         check_trainable(data, keys, named)
         with staged(destination) as draft:
             changes = write_lerobot(view, draft, cameras, is_v2=is_v2, progress=progress)
@@ -136,8 +136,8 @@ def _left_out(data: TrajectorySet, kept: Sequence[str]) -> Iterator[Problem]:
     if (stale := read_stale(data, kept)) is not None:
         positions = np.unique(np.cumsum(data.lengths).searchsorted(np.flatnonzero(stale), side="right"))
         ids = tuple(data.ids[position] for position in positions)
-        said = f"left out: {count(int(stale.sum()), 'step')} of {some(ids)}, where a message is too old"
-        yield Problem("stale", said, ids=ids)
+        reason = f"left out: {count(int(stale.sum()), 'step')} of {some(ids)}, where a message is too old"
+        yield Problem("stale", reason, ids=ids)
 
 
 def _is_of_another_field(loss: Problem, data: TrajectorySet, kept: list[str]) -> bool:

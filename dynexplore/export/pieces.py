@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from dynexplore.data.catalog import extra_rows
 from dynexplore.data.meaning import colour_axis
+from dynexplore.data.reader import Piece
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.errors import DatasetError
 from dynexplore.sampling.fetch.resized_field import fit_bytes, resize
@@ -23,12 +24,17 @@ def blocks_of(
     with_final_row: bool = False,
 ) -> Iterator[NDArray[Any]]:
     """A field's rows in blocks of bounded size. Only pictures take the ``size``."""
-    whole, field = stretch.piece(data, name), data.fields[name]
-    spans = field.blocks(stretch.length + (extra_rows(name) if with_final_row else 0))
-    blocks = data.read_pieces(
-        [whole._replace(start=whole.start + low, stop=whole.start + high) for low, high in spans]
-    )
+    piece, field = stretch.piece(data, name), data.fields[name]
+    if with_final_row:
+        piece = piece._replace(stop=piece.stop + extra_rows(name))
+    blocks = data.read_pieces(split_piece(piece, field.block_rows))
     return (resized(size, block) for block in blocks) if field.is_image else blocks
+
+
+def split_piece(piece: Piece, rows: int) -> list[Piece]:
+    """The piece in parts of at most so many rows."""
+    starts = range(piece.start, piece.stop, rows)
+    return [piece._replace(start=start, stop=min(start + rows, piece.stop)) for start in starts]
 
 
 def as_photos(size: tuple[int, int] | None, name: str, block: NDArray[Any]) -> NDArray[np.uint8]:

@@ -38,7 +38,7 @@ class StoreCopy:
     """The plan of a copy, which ``write`` carries out. Each stretch between excluded steps is a trajectory.
 
     Attributes:
-        fields: The source's that are written: those chosen, and those without which a step would mean something else.
+        fields: The source's fields that are written: those chosen, and those that say where samples stop.
         written: The stretches that ``write`` has copied.
         changes: What differs from what was asked for.
     """
@@ -126,6 +126,7 @@ class StoreCopy:
         return found
 
     def _part(self, numbers: NDArray[Any], stretch: Stretch) -> NDArray[Any]:
+        """A stretch's part of a column that has every step of the dataset."""
         return numbers[self._starts[self._data.index(stretch.id)] :][stretch.start : stretch.stop]
 
     def _form(self, name: str) -> Field:
@@ -162,16 +163,15 @@ class StoreCopy:
         if isinstance(unscored(data.reader), StoreReader):
             return metadata
         fields = {name: data.fields[name] for name in self.fields}
-        guessed = with_meaning({name: Field(own.shape, own.dtype) for name, own in fields.items()}, metadata)
-        said = {
-            "channel_names": {name: own.names for name, own in fields.items() if own.names},
-            "units": {name: own.unit for name, own in fields.items() if own.unit},
-            "kinds": {name: own.kind for name, own in fields.items() if own.kind != guessed[name].kind},
-            "roles": {
-                name: own.role for name, own in fields.items() if own.role not in (None, guessed[name].role)
-            },
+        guessed = with_meaning({name: Field(f.shape, f.dtype) for name, f in fields.items()}, metadata)
+        # A kind or a role is stored only if opening the store would guess another.
+        declared = {
+            "channel_names": {name: f.names for name, f in fields.items() if f.names},
+            "units": {name: f.unit for name, f in fields.items() if f.unit},
+            "kinds": {name: f.kind for name, f in fields.items() if f.kind != guessed[name].kind},
+            "roles": {name: f.role for name, f in fields.items() if f.role not in (None, guessed[name].role)},
         }
-        metadata |= {key: values for key, values in said.items() if values}
+        metadata |= {key: values for key, values in declared.items() if values}
         problems = [str(problem) for problem in data.problems]
         return metadata | {ORIGIN: {"format": data.format, "name": data.name, "problems": problems}}
 
@@ -194,7 +194,11 @@ def _check_room(destination: Path, size: int) -> None:
 
 
 def _ledger(data: TrajectorySet, rejected: dict[str, str], losses: list[Problem], draft: Path) -> Json | None:
-    """A whole store keeps its ledger and evidence. Otherwise there is one only if something was lost or rejected."""
+    """The new store's ledger.
+
+    A store that is copied whole keeps its own, with the evidence. Any other copy has one only if something was lost
+    or rejected.
+    """
     reader = unscored(data.reader)
     if (
         isinstance(reader, StoreReader)

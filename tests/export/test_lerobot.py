@@ -83,6 +83,22 @@ def test_an_untrimmed_video_is_copied_bit_for_bit_with_tasks_names_and_splits(tm
     assert copy.table()["task"].equals(source.table()["task"])
 
 
+def test_the_report_names_held_out_splits_and_the_excluded_frames_that_a_copied_video_keeps(tmp_path):
+    data = dx.open_dataset(ARM).select(["0", "1"])
+    whole = dx.convert(data.resplit(validation=[]), tmp_path / "whole", format="lerobot")
+    assert "splits" not in str(whole.left_out)
+    trimmed = data.resplit(validation=["1"]).trim({"0": (11, 41), "1": (5, 30)})
+    report = dx.convert(trimmed, tmp_path / "trimmed", format="lerobot")
+    assert (
+        'splits: LeRobot, openpi and GR00T train on all of them. For those, export data.select(split="train")'
+        in str(report)
+    )
+    [video] = (report.path / "videos" / CAMERA).rglob("*.mp4")
+    with av.open(str(video)) as container:
+        unused = sum(1 for _ in container.decode(video=0)) - 55
+    assert unused > 1 and f"{CAMERA}: its copied video keeps {unused} frames" in str(report)
+
+
 def test_a_trimmed_video_keeps_its_size_per_frame_and_a_resized_one_is_encoded(tmp_path):
     data = dx.open_dataset(ARM).trim({str(n): (11, 41) for n in range(24)})
     dx.convert(data, tmp_path / "trimmed", format="lerobot")

@@ -18,7 +18,7 @@ from dynexplore._base.jsontext import Json
 from dynexplore._base.pool import Pool, default_threads
 from dynexplore.data.parallel import PROCESSES_FROM
 from dynexplore.data.reader import Piece, Reader
-from dynexplore.export.pieces import as_photos, resized
+from dynexplore.export.pieces import as_photos, resized, split_piece
 from dynexplore.formats._shared.videos import Depth, depths_by_level
 from dynexplore.io.video import VideoFile
 
@@ -31,7 +31,7 @@ class Encoder:
 
     Attributes:
         settings: Those that LeRobot notes in ``info.json``.
-        options: The others. A colour encoder is kept to one thread, since there is a job for each core.
+        options: The library's other settings. A colour encoder gets one thread, since each core has a job.
         lead: By how many frames its decoding runs ahead of showing.
         depth: For a depth camera, how its values become the video's levels.
     """
@@ -44,13 +44,13 @@ class Encoder:
 
     @classmethod
     def of_depth(cls, depth: Depth) -> "Encoder":
-        """Lossless, with the headers of LeRobot's own, since it joins two videos under the first one's.
+        """A lossless encoder whose headers equal LeRobot's, since LeRobot joins videos under the first one's headers.
 
-        Unlike there, groups are closed. FFmpeg can lose a frame when it seeks to an open one at an episode's end.
+        Unlike LeRobot's, its groups of frames are closed. FFmpeg can lose a frame when it seeks to an open group at
+        an episode's end.
         """
-        return cls(
-            "libx265", {"g": 2, "crf": 30}, {"x265-params": "lossless=1:open-gop=0:log-level=error"}, 2, depth
-        )
+        options = {"x265-params": "lossless=1:open-gop=0:log-level=error"}
+        return cls("libx265", {"g": 2, "crf": 30}, options, lead=2, depth=depth)
 
     def frames(self, size: tuple[int, int] | None, name: str, block: NDArray[Any]) -> Iterator[Any]:
         av = extras.require("av", "formats")
@@ -64,9 +64,8 @@ class Encoder:
 
 
 ENCODERS = {
-    "av1": Encoder(
-        "libsvtav1", {"g": 2, "crf": 30, "preset": 12}, {"svtav1-params": "lp=1"}, 0
-    ),  # LeRobot's default.
+    # These are LeRobot's default settings, so the result merges with what it records.
+    "av1": Encoder("libsvtav1", {"g": 2, "crf": 30, "preset": 12}, {"svtav1-params": "lp=1"}, 0),
     "h264": Encoder("libx264", {"g": 2, "crf": 20, "preset": "superfast"}, {"threads": "1"}, 1),
 }
 
@@ -80,7 +79,7 @@ def encode(
     folder: Path,
 ) -> Generator[list[VideoFile]]:
     """For each episode in order, the videos in ``folder`` that hold its frames one after another."""
-    name, jobs = episodes[0].field, [_in_jobs(piece) for piece in episodes]
+    name, jobs = episodes[0].field, [split_piece(piece, FRAMES_PER_JOB) for piece in episodes]
     portable, frames = reader.for_processes(name), sum(piece.stop - piece.start for piece in episodes)
     pool = Pool(
         portable or reader,
@@ -98,22 +97,12 @@ def encode(
             yield [VideoFile(*next(tasks).join()) for _ in pieces]
 
 
-def _in_jobs(piece: Piece) -> list[Piece]:
-    starts = range(piece.start, piece.stop, FRAMES_PER_JOB)
-    return [piece._replace(start=start, stop=min(start + FRAMES_PER_JOB, piece.stop)) for start in starts]
-
-
 def _encode(
     piece: Piece, size: tuple[int, int] | None, encoder: Encoder, rate: Fraction, path: Path, reader: Reader
 ) -> Iterator[Path]:
     os.environ.setdefault("SVT_LOG", "1")  # Errors only. Otherwise each job would print the encoder's banner.
-    av, spans = (
-        extras.require("av", "formats"),
-        reader.catalog.fields[piece.field].blocks(piece.stop - piece.start),
-    )
-    blocks = reader.read(
-        [piece._replace(start=piece.start + low, stop=piece.start + high) for low, high in spans]
-    )
+    av = extras.require("av", "formats")
+    blocks = reader.read(split_piece(piece, reader.catalog.fields[piece.field].block_rows))
     options = {name: str(value) for name, value in encoder.settings.items()} | encoder.options
     frames = (frame for block in blocks for frame in encoder.frames(size, piece.field, block))
     first, form = next(frames), "gray12le" if encoder.depth else "yuv420p"

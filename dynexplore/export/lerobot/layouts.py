@@ -14,16 +14,17 @@ from dynexplore._base import extras
 from dynexplore._base.jsontext import Json
 from dynexplore.export.lerobot.modality import modality_of
 from dynexplore.export.lerobot.tables import as_lists
-from dynexplore.export.lerobot.videos import Written
+from dynexplore.export.lerobot.videos import CameraVideos
 from dynexplore.formats.lerobot import language, meta
 from dynexplore.sampling.as_lerobot import dataset
 from dynexplore.sampling.as_lerobot.dataset import FILES_PER_CHUNK, AsLeRobot
 from dynexplore.sampling.as_lerobot.statistics import Measured
 
-_OWN_NAMES = ("episode_index", "length", "dataset_from_index", "dataset_to_index", meta.OTHER_METADATA)
+# Metadata of these names would be taken for LeRobot's own members of an episode's entry.
+_RESERVED = ("episode_index", "length", "dataset_from_index", "dataset_to_index", meta.OTHER_METADATA)
 
 
-class Layout:
+class _VersionWriter:
     """What both versions share."""
 
     def __init__(self, view: AsLeRobot, root: Path) -> None:
@@ -37,32 +38,32 @@ class Layout:
     def _dump(self, name: str, content: Json) -> None:
         self._new(name).write_text(json.dumps(content, indent=4, default=np.ndarray.tolist))
 
-    def _info(self, videos: Mapping[str, Written]) -> Json:
-        features = self.features | {
-            key: self.features[key] | {"info": own.info} for key, own in videos.items()
-        }
-        for key, own in videos.items():
-            if own.why_encoded:
-                features[key].pop("video_info", None)  # An older place for the same, which is now untrue.
+    def _info(self, videos: Mapping[str, CameraVideos]) -> Json:
+        features = dict(self.features)
+        for key, camera in videos.items():
+            features[key] = features[key] | {"info": camera.info}
+            if camera.why_encoded:  # Older releases describe the video here, and that is no longer true.
+                features[key].pop("video_info", None)
         return self._view.info() | {"features": features}
 
     def _metadata(self, episode: int) -> Json:
-        """The source's own, with its labels and origin. Tasks are left to ``task_index``."""
+        """An episode's metadata, with its labels and origin. Tasks are left to ``task_index``."""
         stretch, metadata = self._view.episodes[episode], self._view.metadata(episode)
         origin = {"origin_id": stretch.id, "origin_start": stretch.start}
         return {name: value for name, value in metadata.items() if name not in ("task", "tasks")} | origin
 
 
-class Version3(Layout):
+class Version3Writer(_VersionWriter):
     """Many episodes share a file, and ``meta/episodes`` says where each is."""
 
     def video_path(self, key: str, number: int) -> Path:
         return self._new(dataset.VIDEO_PATH.format(video_key=key, **_indices(number)))
 
     def write_rows(self, tables: Iterable[Any]) -> None:
-        """A row group per episode."""
-        parquet, self._files, size = extras.require("pyarrow.parquet", "formats"), list[int](), np.inf
-        numbers = itertools.count()
+        """Write each episode as a row group, and start a new file whenever one is full."""
+        parquet = extras.require("pyarrow.parquet", "formats")
+        self._data_files: list[int] = []  # The number of each episode's file.
+        numbers, size = itertools.count(), np.inf
         with ExitStack() as stack:
             for table in tables:
                 if size >= dataset.DATA_FILE_MB << 20:
@@ -74,15 +75,15 @@ class Version3(Layout):
                     )
                 writer.write_table(table, row_group_size=len(table))
                 size += table.nbytes
-                self._files.append(number)
+                self._data_files.append(number)
 
-    def write_meta(self, videos: Mapping[str, Written], measured: Mapping[str, Measured]) -> None:
+    def write_meta(self, videos: Mapping[str, CameraVideos], measured: Mapping[str, Measured]) -> None:
         arrow, parquet = (extras.require(name, "formats") for name in ("pyarrow", "pyarrow.parquet"))
         view, entries = self._view, []
-        for episode, file in enumerate(self._files):
+        for episode, file in enumerate(self._data_files):
             entry = view.entry(episode) | _indices(file, "data/") | _indices(0, "meta/episodes/")
-            for key, own in videos.items():
-                number, frame = own.places[episode]
+            for key, camera in videos.items():
+                number, frame = camera.starts[episode]
                 entry |= _indices(number, f"videos/{key}/")
                 entry[f"videos/{key}/from_timestamp"] = frame / view.fps
                 entry[f"videos/{key}/to_timestamp"] = (frame + entry["length"]) / view.fps
@@ -100,13 +101,13 @@ class Version3(Layout):
         self._dump(meta.INFO, self._info(videos))
 
     def _metadata(self, episode: int) -> Json:
-        """Without what the language columns hold."""
+        """An episode's metadata, less what the language columns hold."""
         metadata = {k: v for k, v in super()._metadata(episode).items() if k not in language.COLUMNS}
         spans = [span for span in metadata.pop("spans", ()) if not language.is_language(span)]
         return metadata | ({"spans": spans} if spans else {})
 
 
-class Version2(Layout):
+class Version2Writer(_VersionWriter):
     """Each episode has files of its own. There are no language columns, so its entry holds the language."""
 
     DATA_PATH = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
@@ -130,7 +131,7 @@ class Version2(Layout):
         for episode, table in enumerate(tables):
             parquet.write_table(table, self._episode_file(self.DATA_PATH, episode), write_page_checksum=True)
 
-    def write_meta(self, videos: Mapping[str, Written], measured: Mapping[str, Measured]) -> None:
+    def write_meta(self, videos: Mapping[str, CameraVideos], measured: Mapping[str, Measured]) -> None:
         view, numbers = self._view, range(len(self._view.episodes))
         info = {name: value for name, value in self._info(videos).items() if not name.endswith("_in_mb")} | {
             "codebase_version": "v2.1",
@@ -140,38 +141,26 @@ class Version2(Layout):
             "video_path": self.VIDEO_PATH if videos else None,
         }
         summaries = {key: feature.episodes() for key, feature in measured.items()}
-        of_episodes = (
-            {
-                "episode_index": n,
-                "stats": {k: {s: v[n] for s, v in own.items()} for k, own in summaries.items()},
-            }
-            for n in numbers
-        )
         self._lines("meta/episodes.jsonl", map(self._entry, numbers))
-        self._lines("meta/episodes_stats.jsonl", of_episodes)
-        self._lines(
-            "meta/tasks.jsonl", ({"task_index": n, "task": task} for n, task in enumerate(view.tasks))
-        )
-        # This one is for GR00T, which slices every statistic by channel, and so fails on a count.
-        overall = {key: feature.overall() for key, feature in measured.items()}
-        self._dump(
-            "meta/stats.json",
-            {k: {s: v for s, v in own.items() if s != "count"} for k, own in overall.items()},
-        )
+        self._lines("meta/episodes_stats.jsonl", (_episode_statistics(summaries, n) for n in numbers))
+        tasks = ({"task_index": n, "task": task} for n, task in enumerate(view.tasks))
+        self._lines("meta/tasks.jsonl", tasks)
+        # Only GR00T reads stats.json. It slices every statistic by channel, and so would fail on a count.
+        overall = {
+            key: {name: values for name, values in feature.overall().items() if name != "count"}
+            for key, feature in measured.items()
+        }
+        self._dump("meta/stats.json", overall)
         self._dump(meta.MODALITY, modality_of(view))
         self._dump(meta.INFO, info)
 
     def _entry(self, episode: int) -> Json:
         entry, metadata = self._view.entry(episode), self._metadata(episode)
-        subtasks = [  # GR00T's form of them.
-            {"start": span["start"], "end": span["stop"], "text": span["value"]}
-            for span in metadata.get("spans", ())
-            if span["name"] == "subtask" and language.is_language(span)
-        ]
-        others = {name: metadata.pop(name) for name in _OWN_NAMES if name in metadata}
-        metadata |= {
-            name: own for name, own in {"sub_tasks": subtasks, meta.OTHER_METADATA: others}.items() if own
-        }
+        reserved = {name: metadata.pop(name) for name in _RESERVED if name in metadata}
+        if subtasks := language.as_sub_tasks(metadata.get("spans", ())):
+            metadata[language.SUB_TASKS] = subtasks
+        if reserved:
+            metadata[meta.OTHER_METADATA] = reserved
         return {name: entry[name] for name in ("episode_index", "tasks", "length")} | metadata
 
     def _episode_file(self, template: str, episode: int, **more: str) -> Path:
@@ -184,10 +173,18 @@ class Version2(Layout):
             stream.writelines(json.dumps(record, default=np.ndarray.tolist) + "\n" for record in records)
 
 
+def _episode_statistics(summaries: Mapping[str, Mapping[str, Any]], episode: int) -> Json:
+    """An episode's line in ``meta/episodes_stats.jsonl``."""
+    statistics = {
+        key: {name: values[episode] for name, values in summary.items()} for key, summary in summaries.items()
+    }
+    return {"episode_index": episode, "stats": statistics}
+
+
 def _indices(number: int, prefix: str = "") -> Json:
-    return dict(
-        zip((f"{prefix}chunk_index", f"{prefix}file_index"), divmod(number, FILES_PER_CHUNK), strict=True)
-    )
+    """Where the file of this number lies."""
+    chunk, file = divmod(number, FILES_PER_CHUNK)
+    return {f"{prefix}chunk_index": chunk, f"{prefix}file_index": file}
 
 
 def _in_columns(records: list[Json]) -> dict[str, list[Any]]:
@@ -195,7 +192,7 @@ def _in_columns(records: list[Json]) -> dict[str, list[Any]]:
     columns = {}
     for name in dict.fromkeys(name for record in records for name in record):
         kinds = {_plain_type(record[name]) for record in records if name in record}
-        if len(kinds) == 1 and None not in kinds and name not in _OWN_NAMES and "/" not in name:
+        if len(kinds) == 1 and None not in kinds and name not in _RESERVED and "/" not in name:
             columns[name] = [record.get(name) for record in records]
     others = [{name: value for name, value in record.items() if name not in columns} for record in records]
     return columns | ({meta.OTHER_METADATA: list(map(json.dumps, others))} if any(others) else {})

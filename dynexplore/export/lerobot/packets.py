@@ -13,7 +13,9 @@ from dynexplore.io import files
 from dynexplore.io.video import CONTAINERS, VideoFile, for_ffmpeg
 
 TOLERANCE = 5e-5  # Seconds. LeRobot allows twice that.
-LEAST_TICKS = 10_000  # Per second. FFmpeg doubles a frame rate until it has so many.
+LEAST_TICKS = (
+    10_000  # Per second. For an MP4's unit of time, FFmpeg doubles the frame rate until it has so many.
+)
 
 
 class Cuttable:
@@ -35,7 +37,7 @@ class Cuttable:
             and len(self.shown) == len(index.stamps)
             and bool((np.diff(index.keys[self.shown]) >= 0).all())
         )
-        # After so many packets, just so many frames have been shown.
+        # A clip may end only after n packets that hold just the first n frames.
         self._ends = np.flatnonzero(np.maximum.accumulate(self.shown) == numbers) + 1
         with video.open() as stream, _opened(stream) as container:
             context = container.streams.video[0].codec_context

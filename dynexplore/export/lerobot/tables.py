@@ -23,13 +23,13 @@ def episode_tables(view: AsLeRobot, features: Json) -> Generator[Any]:
     """A table for each episode, with a column for each of ``features`` but the videos."""
     arrow, data = extras.require("pyarrow", "formats"), view.data
     images = [key for key, kind in view.cameras.items() if kind == "image"]
-    # Hugging Face's datasets, through which LeRobot reads, knows a column of pictures by this.
+    # LeRobot reads through Hugging Face's datasets, which decodes a column as pictures only with this label.
     labels = {"huggingface": json.dumps({"info": {"features": {key: {"_type": "Image"} for key in images}}})}
     with ExitStack() as stack:
         pngs = {key: stack.enter_context(closing(_pngs(view, key))) for key in images}
         for episode, (stretch, numbers) in enumerate(zip(view.episodes, view.columns(), strict=True)):
             columns = {key: _numbers(rows) for key, rows in numbers.items()}
-            columns |= {key: _pictures(next(own)) for key, own in pngs.items()}
+            columns |= {key: _pictures(next(blocks)) for key, blocks in pngs.items()}
             columns |= {
                 key: arrow.array(texts, arrow.string()) for key, texts in view.strings(episode).items()
             }
@@ -81,7 +81,7 @@ def _pictures(blocks: Iterable[list[bytes]]) -> Any:
     return arrow.chunked_array([arrow.array([{"bytes": png} for png in block], kind) for block in blocks])
 
 
-def _language(said: language.Language, length: int) -> dict[str, Any]:
+def _language(rows: language.Language, length: int) -> dict[str, Any]:
     arrow = extras.require("pyarrow", "formats")
     types = {"timestamp": arrow.float32(), "tool_calls": arrow.list_(arrow.string())}
 
@@ -97,6 +97,6 @@ def _language(said: language.Language, length: int) -> dict[str, Any]:
         return arrow.array(as_text, arrow.list_(kind))
 
     return {
-        language.PERSISTENT: column(language.PERSISTENT, [said.persistent]).take(np.zeros(length, int)),
-        language.EVENTS: column(language.EVENTS, [said.events.get(frame, []) for frame in range(length)]),
+        language.PERSISTENT: column(language.PERSISTENT, [rows.persistent]).take(np.zeros(length, int)),
+        language.EVENTS: column(language.EVENTS, [rows.events.get(frame, []) for frame in range(length)]),
     }

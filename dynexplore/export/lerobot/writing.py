@@ -8,12 +8,12 @@ from pathlib import Path
 
 from tqdm.auto import tqdm
 
-from dynexplore._base.wording import count, some
+from dynexplore._base.wording import count, rounded, some
 from dynexplore.data.catalog import Problem, bare_name, extra_rows
 from dynexplore.data.step_columns import off_rate, read_ticks
-from dynexplore.export.lerobot.layouts import Version2, Version3
+from dynexplore.export.lerobot.layouts import Version2Writer, Version3Writer
 from dynexplore.export.lerobot.tables import episode_tables
-from dynexplore.export.lerobot.videos import CameraWriter, Written
+from dynexplore.export.lerobot.videos import CameraVideos, CameraWriter
 from dynexplore.io import files
 from dynexplore.sampling.as_lerobot.dataset import AsLeRobot
 from dynexplore.sampling.as_lerobot.keys import ENVIRONMENT, NEEDED
@@ -29,35 +29,34 @@ def write_lerobot(
     view: AsLeRobot, root: Path, codec: str | None, *, is_v2: bool, progress: bool
 ) -> list[Problem]:
     """Fill the empty folder ``root``, and return what differs from the source."""
-    layout = (Version2 if is_v2 else Version3)(view, root)
-    with closing(episode_tables(view, layout.features)) as tables:
-        layout.write_rows(
+    writer = (Version2Writer if is_v2 else Version3Writer)(view, root)
+    with closing(episode_tables(view, writer.features)) as tables:
+        writer.write_rows(
             tqdm(tables, "Exporting", len(view.episodes), unit=" episodes", disable=not progress, delay=0.5)
         )
     videos = {
         key: CameraWriter(view, key, codec, is_v2=is_v2).write(
-            root, partial(layout.video_path, key), progress=progress
+            root, partial(writer.video_path, key), progress=progress
         )
         for key, kind in view.cameras.items()
         if kind == "video"
     }
-    with ThreadPoolExecutor(
-        1
-    ) as pool:  # The few frames for the statistics are decoded while the disk catches up.
+    # The few frames for the statistics are decoded while the disk catches up.
+    with ThreadPoolExecutor(1) as pool:
         flushing = pool.submit(_flush, [*root.rglob("*")])
-        layout.write_meta(videos, measure(view, progress=progress))
+        writer.write_meta(videos, measure(view, progress=progress))
         flushing.result()
     _flush([root / "meta", *root.glob("meta/**/*")])
     return [*_changed_fields(view, videos), *_other_changes(view)]
 
 
 def _flush(paths: list[Path]) -> None:
-    """Each folder after what is in it."""
+    """Flush these to the disk, each folder after what is in it."""
     for path in sorted(paths, reverse=True):
         files.sync(path)
 
 
-def _changed_fields(view: AsLeRobot, videos: Mapping[str, Written]) -> Iterator[Problem]:
+def _changed_fields(view: AsLeRobot, videos: Mapping[str, CameraVideos]) -> Iterator[Problem]:
     for key, parts in view.keys.items():
         for name in parts:
             if key != bare_name(name):
@@ -72,12 +71,16 @@ def _changed_fields(view: AsLeRobot, videos: Mapping[str, Written]) -> Iterator[
             yield Problem(
                 parts[0], "its rows have several axes, on which LeRobot's delete and split tools fail"
             )
-        if (
-            key in videos and (why := videos[key].why_encoded) and not view.form(key).unit
-        ):  # Depth loses nothing.
-            yield Problem(
-                parts[0], f"it is encoded as {videos[key].info['video.codec']}, which is lossy, since {why}"
+        # A camera with a unit is depth, whose encoding loses nothing.
+        if key in videos and (why := videos[key].why_encoded) and not view.form(key).unit:
+            codec = videos[key].info["video.codec"]
+            yield Problem(parts[0], f"it is encoded as {codec}, which is lossy, since {why}")
+        if key in videos and (unused := videos[key].unused_frames):
+            reason = (
+                f"its copied video keeps {count(unused, 'frame')} of no exported step, so that the others can be "
+                "decoded. To drop them, pass another codec as cameras="
             )
+            yield Problem(parts[0], reason)
 
 
 def _other_changes(view: AsLeRobot) -> Iterator[Problem]:
@@ -85,10 +88,16 @@ def _other_changes(view: AsLeRobot) -> Iterator[Problem]:
     if (ticks := read_ticks(data)) is not None:
         positions, rate = off_rate(ticks, data.lengths, 1 / view.fps)
         if len(positions):
-            said = f"it runs at {rate} in {count(len(positions), 'trajectory')}, and is written at {view.fps:.3g} Hz"
-            yield Problem("timestamp", said)
+            trajectories = count(len(positions), "trajectory")
+            reason = f"it runs at {rate} in {trajectories}, and is written at {rounded(view.fps)} Hz"
+            yield Problem("timestamp", reason)
     if lost := sorted(data.reader.catalog.metadata.keys() - view.info().keys() - _RESTATED):
         yield Problem("metadata", f"info.json has no place for {some(lost, 10)}")
+    if "train" in (splits := view.info()["splits"]) and len(splits) > 1:
+        reason = (
+            'LeRobot, openpi and GR00T train on all of them. For those, export data.select(split="train")'
+        )
+        yield Problem("splits", reason)
     for key in NEEDED:
         if key not in view.keys:
             yield Problem(key, "there is none, and most of LeRobot's policies need it")

@@ -19,6 +19,7 @@ from dynexplore._base import jsontext
 from dynexplore._base.jsontext import Json
 
 PERSISTENT, EVENTS = COLUMNS = ("language_persistent", "language_events")
+SUB_TASKS = "sub_tasks"  # GR00T's name for the subtasks in an episode's entry.
 SPAN_STYLES = ("subtask", "plan", "memory", "motion")  # Those of which one row holds at a time.
 MEMBERS = {
     PERSISTENT: ("role", "content", "style", "timestamp", "camera", "tool_calls"),
@@ -34,7 +35,7 @@ class Language(NamedTuple):
 
 
 def persistent_rows(cell: Any, times: NDArray[Any]) -> list[Json]:
-    """The rows of the first frame, for an episode whose steps have these times."""
+    """The rows in the first frame's cell, each with the ``step`` that its timestamp has among these times."""
     rows = _rows(cell, PERSISTENT)
     for row in rows:
         if isinstance(time := row.get("timestamp"), int | float):
@@ -50,8 +51,8 @@ def spans_of(rows: Sequence[Json], length: int) -> list[Json]:
     """The spans of persistent rows. A row without a text only ends the one before it."""
     spans = []
     for style in SPAN_STYLES:
-        own = sorted((row for row in rows if row.get("style") == style and "step" in row), key=_start)
-        for row, stop in zip(own, [*(row["step"] for row in own[1:]), length], strict=False):
+        ordered = sorted((row for row in rows if row.get("style") == style and "step" in row), key=_start)
+        for row, stop in zip(ordered, [*map(_start, ordered[1:]), length], strict=False):
             if row.get("content") and row["step"] < stop:
                 spans.append({"start": row["step"], "stop": stop, "name": style, "value": row["content"]})
     return spans
@@ -64,11 +65,11 @@ def rows_within(metadata: Json, start: int, stop: int) -> Json:
         latest: dict[object, int] = defaultdict(int)
         for row in rows:
             if row.get("step", 0) <= start:
-                latest[_voice(row)] = max(latest[_voice(row)], row.get("step", 0))
+                latest[_track(row)] = max(latest[_track(row)], row.get("step", 0))
         found[PERSISTENT] = [
             row | ({"step": max(0, row["step"] - start)} if "step" in row else {})
             for row in rows
-            if latest[_voice(row)] <= row.get("step", 0) < stop
+            if latest[_track(row)] <= row.get("step", 0) < stop
         ]
     if isinstance(rows := metadata.get(EVENTS), list):
         found[EVENTS] = [row | {"step": row["step"] - start} for row in rows if start <= row["step"] < stop]
@@ -78,6 +79,20 @@ def rows_within(metadata: Json, start: int, stop: int) -> Json:
 def is_language(span: Json) -> bool:
     """Whether the persistent column can hold this span."""
     return span["name"] in SPAN_STYLES and isinstance(span["value"], str)
+
+
+def as_sub_tasks(spans: Iterable[Json]) -> list[Json]:
+    """The subtasks among these spans, in the form that GR00T keeps in an episode's entry."""
+    subtasks = (span for span in spans if span["name"] == "subtask" and is_language(span))
+    return [{"start": span["start"], "end": span["stop"], "text": span["value"]} for span in subtasks]
+
+
+def from_sub_tasks(listed: object) -> list[Json] | None:
+    """GR00T's subtasks as spans, or None if ``listed`` has another form."""
+    members = {"start", "end", "text"}
+    if not isinstance(listed, list) or not all(isinstance(s, dict) and s.keys() == members for s in listed):
+        return None
+    return [{"start": s["start"], "stop": s["end"], "name": "subtask", "value": s["text"]} for s in listed]
 
 
 def columns_of(metadata: Json, length: int, fps: float) -> Language:
@@ -110,24 +125,24 @@ def _as_rows(spans: Sequence[Json], length: int) -> list[Json]:
 
 def _time_of(row: Json, fps: float) -> float:
     """The row's own time if that still leads to its step, and otherwise the time of the step."""
-    before, at = (float(np.float32((row.get("step", 0) - back) / fps)) for back in (1, 0))
-    return float(own) if (own := row.get("timestamp")) is not None and before < own <= at else at
+    before, at = (float(np.float32(step / fps)) for step in (_start(row) - 1, _start(row)))
+    stored = row.get("timestamp")
+    return float(stored) if stored is not None and before < stored <= at else at
 
 
 def _start(row: Json) -> int:
     return int(row.get("step", 0))
 
 
-def _voice(row: Json) -> tuple[Any, ...]:
-    """A row is superseded by a later one that agrees in these."""
+def _track(row: Json) -> tuple[Any, ...]:
+    """A row holds until the next one of its track: that of the same style, role and camera."""
     return row.get("style"), row.get("role"), row.get("camera")
 
 
 def _rows(cell: Any, column: str) -> list[Json]:
     rows = [row for row in cell if isinstance(row, dict)] if isinstance(cell, list) else []
     for row in rows:
-        with suppress(
-            TypeError, ValueError
-        ):  # Some writers store each call as JSON text, and some as a struct.
+        # Some writers store each call as JSON text, and some as a struct.
+        with suppress(TypeError, ValueError):
             row["tool_calls"] = [json.loads(call) for call in row.get("tool_calls")]  # type: ignore[union-attr]
     return list(jsontext.plain(rows, column, accepting="anything"))

@@ -17,13 +17,13 @@ from dynexplore.formats.lerobot.unread import DataFile, ListedEpisode, UnreadRow
 from dynexplore.io import files
 
 ALWAYS_SCANNED = 256  # Up to this many local files take no time to speak of.
-PROBED = 32
+PROBED = 32  # Of more files, so many are compared with meta at opening.
 
 
 def entries_of(
     info: Json, listed: Mapping[int, Json], texts: Mapping[str, str], is_groot: bool
 ) -> list[ListedEpisode] | None:
-    """None unless each episode has a length and a file, and they add up to the declared totals."""
+    """The listed episodes, or None unless each has a length and a file, and they add up to the declared totals."""
     if not isinstance(template := info.get("data_path"), str):
         return None
     uses = Counter(texts.values())
@@ -51,7 +51,7 @@ def entries_of(
 def remote_episodes(
     root: Path, info: Json, entries: Sequence[ListedEpisode], tables: Tables
 ) -> dict[int, Rows] | None:
-    """The episodes on the word of ``meta`` alone, or None if it does not give every feature's form."""
+    """The episodes as ``meta`` alone gives them, or None if it does not give every feature's form."""
     try:
         columns = DeclaredColumns(info["features"])
     except DatasetError:
@@ -62,7 +62,7 @@ def remote_episodes(
 def local_episodes(
     root: Path, names: list[str], entries: Sequence[ListedEpisode], tables: Tables
 ) -> dict[int, Rows] | None:
-    """The episodes of many files with one each, or None if the files of these ``names`` have to be scanned.
+    """The episodes of a dataset with a file for each, or None if the files of these ``names`` have to be scanned.
 
     ``meta`` is believed if it agrees with the names, and with some files from all over the dataset.
     """
@@ -90,9 +90,9 @@ def _unread(
     for entry in entries:
         by_file[entry.path].append(entry)
     unread = []
-    for path, own in by_file.items():
-        data_file, start = DataFile(watch(path), columns, tables, own), 0
-        for entry in own:
+    for path, of_file in by_file.items():
+        data_file, start = DataFile(watch(path), columns, tables, of_file), 0
+        for entry in of_file:
             unread.append(UnreadRows(data_file, entry, start))
             start += entry.length
     return sorted(unread, key=lambda rows: rows.entry.number)

@@ -1,4 +1,4 @@
-"""The ``meta`` folder of a LeRobot dataset. Any of it can be wrong, so no row is read on its word alone."""
+"""The ``meta`` folder of a LeRobot dataset. Any of it can be wrong, so each row is checked against the data."""
 
 import json
 import math
@@ -16,6 +16,7 @@ from dynexplore.errors import DatasetError
 from dynexplore.formats._shared.locations import Blank
 from dynexplore.formats._shared.tables import TableFile
 from dynexplore.formats.assembly import apply_declared_splits, dig, left_out_if_damaged, positive
+from dynexplore.formats.lerobot.declared import CAMERA_TYPES
 from dynexplore.formats.listing import Episode
 from dynexplore.io import files
 
@@ -40,20 +41,22 @@ def load_info(root: Path) -> Json:
 
 
 def fill_template(template: str, key: str, chunk: int, file: int, episode: int) -> str:
-    """A path from the dataset's folder."""
-    return _for_numbers(template, key).format(chunk=chunk, file=file, episode=episode)
+    """A file's path from the dataset's folder, by one of the templates in ``info.json``."""
+    return _safe_format(template, key).format(chunk=chunk, file=file, episode=episode)
 
 
 def episode_file(info: Json, template: str, key: str, episode: int) -> str:
-    """The same, where each episode has a file of its own."""
-    return fill_template(template, key, episode // int(positive(info.get("chunks_size")) or 1000), 0, episode)
+    """The path of an episode's own file, as version 2 has one for each."""
+    chunk = episode // max(1, int(positive(info.get("chunks_size")) or 1000))
+    return fill_template(template, key, chunk, 0, episode)
 
 
 @lru_cache(64)
-def _for_numbers(template: str, key: str) -> str:
-    """A format string of our own. The template itself could reach into the objects that ``str.format`` is given.
+def _safe_format(template: str, key: str) -> str:
+    """The template as a format string that takes only ``chunk``, ``file`` and ``episode``.
 
-    Variables go by what their names contain, since datasets spell them differently.
+    A dataset's own template could reach into the objects that ``str.format`` is given. Its variables are known by
+    what their names contain, since datasets spell them differently.
     """
 
     def replaced(match: re.Match[str]) -> str:
@@ -62,7 +65,8 @@ def _for_numbers(template: str, key: str) -> str:
             return match[0] * 2
         if "key" in name:
             return key.replace("{", "{{").replace("}", "}}")
-        return f"{{{'chunk' if 'chunk' in name else 'file' if 'file' in name else 'episode'}:0{width or 1}d}}"
+        variable = next((word for word in ("chunk", "file") if word in name), "episode")
+        return f"{{{variable}:0{width or 1}d}}"
 
     pattern = re.sub(r"\{(\w+)(?::0?(\d)d)?\}|[{}]", replaced, template)
     _refuse_escape(pattern.format(chunk=0, file=0, episode=0))
@@ -95,7 +99,7 @@ def records(root: Path, name: str, key: str, problems: list[Problem]) -> dict[in
 
 
 def task_texts(root: Path, problems: list[Problem]) -> dict[str, dict[str, str]]:
-    """The dictionaries that ``resolve_language`` uses."""
+    """The texts of the tasks and of the subtasks by their numbers, as ``metadata["language"]`` has them."""
     language = {}
     for kind in ("task", "subtask"):
         entries = records(root, f"{kind}s", f"{kind}_index", problems)
@@ -118,12 +122,11 @@ def channel_names(features: Json) -> dict[str, list[str]]:
             return [name for part in names for name in flat(part)]
         return [] if names is None else [str(names)]
 
-    return {
-        key: flat(dig(f, "names")) for key, f in features.items() if dig(f, "dtype") not in ("video", "image")
-    }
+    return {key: flat(dig(f, "names")) for key, f in features.items() if dig(f, "dtype") not in CAMERA_TYPES}
 
 
 def compare_features(features: Json, episodes: Sequence[Episode], problems: list[Problem]) -> None:
+    """Report each declared feature that the data lacks, or stores in another shape or type."""
     arrays = {name: array for episode in reversed(episodes) for name, array in episode.arrays.items()}
     retyped = []
     for key, feature in features.items() if episodes else ():
@@ -137,7 +140,7 @@ def compare_features(features: Json, episodes: Sequence[Episode], problems: list
                 problems.append(
                     Problem(key, f"it is declared as {shape}, and stored as {list(array.shape[1:])}")
                 )
-            if dtype not in ("video", "image", array.dtype.name):
+            if dtype not in (*CAMERA_TYPES, array.dtype.name):
                 retyped.append(f"{key} ({dtype} as {array.dtype.name})")
     if retyped:
         problems.append(
@@ -145,11 +148,11 @@ def compare_features(features: Json, episodes: Sequence[Episode], problems: list
         )
 
 
-def apply_splits(declared: Any, episodes: Sequence[Episode], problems: list[Problem]) -> None:
+def apply_splits(splits: Any, episodes: Sequence[Episode], problems: list[Problem]) -> None:
     """Ranges such as ``"0:50"``. Nearly every dataset declares all as ``train``, which holds nothing out."""
     ranges: list[tuple[str, range]] = []
     end = max((int(episode.id) + 1 for episode in episodes), default=0)
-    for name, text in declared.items() if isinstance(declared, dict) else ():
+    for name, text in splits.items() if isinstance(splits, dict) else ():
         match = re.fullmatch(r"\s*(\d{1,18})\s*:\s*(\d{1,18})\s*", str(text))
         if match and int(match[2]) > end:
             problems.append(Problem(INFO, f"split {name} is {text}, but the episodes end at {end}"))

@@ -17,7 +17,7 @@ from dynexplore.formats._shared.locations import Encoded
 from dynexplore.formats._shared.tables import BLOBS, Tables
 from dynexplore.formats.assembly import check_declared, dig, parsed, positive, sidecar
 from dynexplore.formats.lerobot import declared, language, meta
-from dynexplore.formats.lerobot.cameras import Camera, depth_unit
+from dynexplore.formats.lerobot.cameras import Camera
 from dynexplore.formats.lerobot.listed import entries_of, local_episodes, remote_episodes
 from dynexplore.formats.lerobot.rows import Rows, data_files, find_episodes
 from dynexplore.formats.lerobot.unread import PictureBytes
@@ -25,7 +25,7 @@ from dynexplore.formats.listing import Array, Episode, Listing
 from dynexplore.io import files
 from dynexplore.io.video import Decoders
 
-_SUBTASK = {"start", "end", "text"}
+# The members of an entry in meta/episodes that only say where the episode is.
 _LOCATOR = re.compile(r"videos/|data[/_](chunk|file)_index|meta/|dataset_(from|to)_index")
 
 
@@ -37,42 +37,43 @@ def read(root: Path, *, scan: bool = False) -> Listing:
             f"{root} is a LeRobot dataset whose storage_format is {storage!r}. Only the default, Parquet with "
             "MP4, can be read."
         )
-    features = info["features"]
-    of_meta: list[Problem] = []
-    listed = meta.records(root, "episodes", "episode_index", of_meta)
-    texts = meta.task_texts(root, of_meta)
-    modality, tables, decoders = sidecar(root / meta.MODALITY, of_meta), Tables(), Decoders()
-    entries = None if scan or of_meta else entries_of(info, listed, texts.get("task", {}), bool(modality))
+    features, meta_problems = info["features"], list[Problem]()
+    listed = meta.records(root, "episodes", "episode_index", meta_problems)
+    texts = meta.task_texts(root, meta_problems)
+    modality = sidecar(root / meta.MODALITY, meta_problems)
+    tasks, is_groot, tables, decoders = texts.get("task", {}), bool(modality), Tables(), Decoders()
+
+    # The rows are taken from a sound meta where that saves time, and are otherwise found by a scan.
+    entries = None if scan or meta_problems else entries_of(info, listed, tasks, is_groot)
     found = remote_episodes(root, info, entries, tables) if entries and files.is_remote(root) else None
-    is_late = found is not None
+    trusts_meta = found is not None
     if found is None:
         names = data_files(root)
-        found = (entries and local_episodes(root, names, entries, tables)) or find_episodes(
-            root, names, problems
-        )
-    problems += of_meta
-    pictures = [key for key, feature in features.items() if dig(feature, "dtype") in ("image", "video")]
+        found = local_episodes(root, names, entries, tables) if entries else None
+        found = found or find_episodes(root, names, problems)
+    problems += meta_problems
+
+    cameras = declared.cameras(features)
+    text_columns = [*language.COLUMNS, *declared.string_features(features)]
     locators = {"length", "episode_index", *filter(_LOCATOR.match, set().union(*listed.values()))}
-    text_columns, fps = (
-        [*language.COLUMNS, *declared.string_features(features)],
-        positive(info.get("fps")) or 1,
-    )
+    fps = positive(info.get("fps")) or 1
     episodes, later = [], dict[str, Callable[[], Json]]()
     for number, rows in found.items():
         entry = listed.get(number, {})
         episode = Episode(
-            str(number), rows.length, _arrays(rows, tables, pictures), _metadata(entry, locators)
+            str(number), rows.length, _arrays(rows, tables, cameras), _metadata(entry, locators)
         )
         check_declared(episode.id, entry, "length", rows.length, problems, episode.id)
         if columns := [name for name in text_columns if name in episode.arrays]:
             episode.arrays = {name: array for name, array in episode.arrays.items() if name not in columns}
             later[episode.id] = partial(_texts_of, rows, tables, columns, fps, episode.metadata.get("spans"))
         episodes.append(episode)
-    _add_tasks(episodes, found, texts.get("task", {}), problems)
-    for key in pictures:
+    _add_tasks(episodes, found, tasks, problems)
+    for key in cameras:
         if episodes and dig(features[key], "dtype") == "video" and key not in episodes[0].arrays:
-            camera = Camera(root, info, key, decoders, by_index=bool(modality), is_late=is_late)
+            camera = Camera(root, info, key, decoders, by_index=is_groot, trusts_meta=trusts_meta)
             camera.attach(episodes, found, listed, problems)
+
     _compare(root, info, found, listed, problems)
     meta.compare_features({k: f for k, f in features.items() if k not in text_columns}, episodes, problems)
     meta.apply_splits(info.get("splits"), episodes, problems)
@@ -87,7 +88,7 @@ def read(root: Path, *, scan: bool = False) -> Listing:
         info | {name: value for name, value in {"language": texts, "modality": modality}.items() if value},
         problems,
         channel_names,
-        units={key: unit for key, feature in features.items() if (unit := depth_unit(feature))},
+        units={key: unit for key, feature in features.items() if (unit := declared.depth_unit(feature))},
         keeps=(tables, decoders),
         kinds=declared.kinds(features, texts),
         roles=declared.ROLES,
@@ -110,14 +111,9 @@ def _metadata(entry: Json, locators: Collection[str]) -> Json:
     if meta.OTHER_METADATA in metadata:
         other = parsed({meta.OTHER_METADATA: metadata.pop(meta.OTHER_METADATA)})
         metadata |= other[meta.OTHER_METADATA] if isinstance(other[meta.OTHER_METADATA], dict) else other
-    subtasks = metadata.get("sub_tasks")  # GR00T's form of spans.
-    if isinstance(subtasks, list) and all(
-        isinstance(own, dict) and own.keys() == _SUBTASK for own in subtasks
-    ):
-        spans = [
-            {"start": s["start"], "stop": s["end"], "name": "subtask", "value": s["text"]} for s in subtasks
-        ]
-        metadata = {"spans": spans} | {key: value for key, value in metadata.items() if key != "sub_tasks"}
+    if (spans := language.from_sub_tasks(metadata.get(language.SUB_TASKS))) is not None:
+        del metadata[language.SUB_TASKS]
+        metadata = {"spans": spans} | metadata
     return metadata
 
 
@@ -136,7 +132,8 @@ def _texts_of(rows: Rows, tables: Tables, columns: Collection[str], fps: float, 
             start = 0
             for text, steps in itertools.groupby(cells):
                 stop = start + len(list(steps))
-                spans += [{"start": start, "stop": stop, "name": name, "value": text}] if text else []
+                if text:
+                    spans.append({"start": start, "stop": stop, "name": name, "value": text})
                 start = stop
     return found | ({"spans": spans + (listed if isinstance(listed, list) else [])} if spans else {})
 
@@ -144,7 +141,7 @@ def _texts_of(rows: Rows, tables: Tables, columns: Collection[str], fps: float, 
 def _add_tasks(
     episodes: list[Episode], found: Mapping[int, Rows], texts: Mapping[str, str], problems: list[Problem]
 ) -> None:
-    """The rows' ``task_index`` wins over the episode's entry, as it does in LeRobot."""
+    """Put each episode's task in its metadata. The rows' ``task_index`` wins over its entry, as in LeRobot."""
     undefined: dict[str, str] = {}
     contradicted = []
     for episode, rows in zip(episodes, found.values(), strict=True):
@@ -167,16 +164,19 @@ def _add_tasks(
         )
     elif undefined:
         which = some(dict.fromkeys(undefined.values()))
-        said = f"it has no text for task_index {which}, used in {_episodes(undefined)}"
-        problems.append(Problem("meta/tasks", said, is_damage=True, ids=tuple(undefined)))
+        reason = f"it has no text for task_index {which}, used in {_episodes(undefined)}"
+        problems.append(Problem("meta/tasks", reason, is_damage=True, ids=tuple(undefined)))
     if contradicted:
-        said = f"it lists other tasks than task_index gives for {_episodes(contradicted)}. task_index is used"
-        problems.append(Problem("meta/episodes", said, ids=tuple(contradicted)))
+        reason = (
+            f"it lists other tasks than task_index gives for {_episodes(contradicted)}. task_index is used"
+        )
+        problems.append(Problem("meta/episodes", reason, ids=tuple(contradicted)))
 
 
 def _compare(
     root: Path, info: Json, found: Mapping[int, Rows], listed: Mapping[int, Json], problems: list[Problem]
 ) -> None:
+    """Report where ``meta`` disagrees with the episodes that were found."""
     dropped = {int(problem.place) for problem in problems if problem.episodes}
     if absent := sorted(listed.keys() - found.keys() - dropped):
         problems.append(
@@ -198,8 +198,10 @@ def _compare(
             if named != rows.segments[0].table.file.path:
                 misplaced.append(str(number))
     if misplaced:
-        said = f"its data/file_index names the wrong file for {_episodes(misplaced)}. The rows were found all the same"
-        problems.append(Problem("meta/episodes", said, ids=tuple(misplaced)))
+        reason = (
+            f"its data/file_index names the wrong file for {_episodes(misplaced)}. The rows were found anyway"
+        )
+        problems.append(Problem("meta/episodes", reason, ids=tuple(misplaced)))
 
 
 def _episodes(ids: Collection[object]) -> str:

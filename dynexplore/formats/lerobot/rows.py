@@ -15,10 +15,11 @@ from dynexplore._base.wording import some
 from dynexplore.data.catalog import Problem
 from dynexplore.errors import DatasetError
 from dynexplore.formats._shared.tables import Segment, TableFile
-from dynexplore.formats.assembly import left_out_if_damaged, natural_key
+from dynexplore.formats.assembly import first_damage, left_out_if_damaged, natural_key
 from dynexplore.io import files
 
-INDEX_COLUMNS = ("episode_index", "frame_index", "timestamp", "task_index")
+# What a scan reads of each data file.
+SCANNED_COLUMNS = ("episode_index", "frame_index", "timestamp", "task_index")
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Rows:
     """Where an episode's rows are, in order, with what opening knows of its index columns.
 
     Attributes:
-        read_timestamps: Gives them for an episode whose file has not been read yet.
+        read_timestamps: For an episode whose file has not been read yet, the function that reads its timestamps.
     """
 
     segments: list[Segment]
@@ -43,12 +44,12 @@ class Rows:
         return np.arange(self.length) / fps if stored is None else stored.astype(np.float64)
 
     def last_time(self, fps: float) -> float:
-        """The latest of them, which for rows that have not been read goes by the rate."""
+        """The latest step's time. For rows that have not been read, it goes by the rate."""
         return (self.length - 1) / fps if self.read_timestamps else float(self.times(fps).max())
 
 
 def data_files(root: Path) -> list[str]:
-    """Their paths from ``root``."""
+    """The paths of the data files, from ``root``."""
     pattern = "data/**/*.parquet"
     if files.is_remote(root):
         return [str(path.relative_to(root)) for path in root.glob(pattern) if not path.name.startswith(".")]
@@ -62,25 +63,25 @@ def find_episodes(root: Path, names: list[str], problems: list[Problem]) -> dict
     like = None
     for path in paths:
         with left_out_if_damaged(str(path.relative_to(root)), problems, episodes=0):
-            table = TableFile(files.open_whole(path), like, INDEX_COLUMNS)
+            table = TableFile(files.open_whole(path), like, SCANNED_COLUMNS)
             like = table.columns
             for number, rows in parts_of(table):
                 parts[number].append(rows)
     if problems and not parts:
-        raise DatasetError(problems[0].reason.removeprefix("left out: "))
+        raise first_damage(problems)
     found = {}
     for number, pieces in sorted(parts.items()):
         if len(pieces) == 1:
             found[number] = pieces[0]
             continue
         pieces.sort(key=lambda rows: rows.columns.get("frame_index", [0])[0])
-        shared = [name for name in INDEX_COLUMNS if all(name in rows.columns for rows in pieces)]
+        shared = [name for name in SCANNED_COLUMNS if all(name in rows.columns for rows in pieces)]
         columns = {name: np.concatenate([rows.columns[name] for rows in pieces]) for name in shared}
         segments = [rows.segments[0] for rows in pieces]
         if "frame_index" in columns and not (np.diff(columns["frame_index"].astype(float)) > 0).all():
             where = dict.fromkeys(str(segment.table.file.path.relative_to(root)) for segment in segments)
-            said = f"left out: its frame_index repeats in {some(where)}, as if two episodes had this episode_index"
-            problems.append(Problem(str(number), said, 1, is_damage=True))
+            reason = f"left out: its frame_index repeats in {some(where)}, as if two episodes had this episode_index"
+            problems.append(Problem(str(number), reason, 1, is_damage=True))
         else:
             found[number] = Rows(segments, columns)
     return found
@@ -101,13 +102,9 @@ def parts_of(
     frames = columns.get("frame_index", numbers)
     opens = np.ones(len(rows), bool)
     opens[1:] = (numbers[1:] != numbers[:-1]) | (frames[1:] < frames[:-1])
-    return [
-        (
-            int(numbers[start]),
-            Rows(
-                [Segment(table, rows.start + start, rows.start + stop)],
-                {n: c[start:stop] for n, c in columns.items()},
-            ),
-        )
-        for start, stop in itertools.pairwise([*np.flatnonzero(opens).tolist(), len(rows)])
-    ]
+    parts = []
+    for start, stop in itertools.pairwise([*np.flatnonzero(opens).tolist(), len(rows)]):
+        segment = Segment(table, rows.start + start, rows.start + stop)
+        values = {name: column[start:stop] for name, column in columns.items()}
+        parts.append((int(numbers[start]), Rows([segment], values)))
+    return parts

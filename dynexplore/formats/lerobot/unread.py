@@ -12,14 +12,19 @@ from dynexplore.errors import DatasetChangedError, DatasetError
 from dynexplore.formats._shared.arrow_columns import Column, Columns
 from dynexplore.formats._shared.tables import Segment, TableFile, TableLocation, Tables
 from dynexplore.formats.lerobot.declared import DeclaredColumns
-from dynexplore.formats.lerobot.rows import INDEX_COLUMNS, Rows, parts_of
+from dynexplore.formats.lerobot.rows import SCANNED_COLUMNS, Rows, parts_of
 from dynexplore.io import files
 
 WAY_OUT = "Exclude the episode, or open the dataset with scan=True, which goes by the files and not by meta."
 
 
 class ListedEpisode(NamedTuple):
-    """What ``meta`` says of an episode. ``task`` is the ``task_index`` of its first ``task_steps``, if that is told."""
+    """What ``meta`` says of an episode.
+
+    Attributes:
+        path: Its data file, from the dataset's folder.
+        task: The ``task_index`` of its first ``task_steps`` steps, or None if ``meta`` does not tell.
+    """
 
     number: int
     length: int
@@ -42,7 +47,7 @@ class DataFile:
         """The file, and the episodes that its rows ``start:stop`` really hold. No other episode's rows are read."""
         like = None if isinstance(self.columns, DeclaredColumns) else self.columns
         if not self._is_shared:
-            table = TableFile(self.file, like, INDEX_COLUMNS)
+            table = TableFile(self.file, like, SCANNED_COLUMNS)
             return table, parts_of(table)
         table = self._table = self._table or TableFile(self.file, like)
         if table.rows != self.rows:
@@ -50,15 +55,15 @@ class DataFile:
                 f"meta/episodes puts {count(self.rows, 'row')} in {self.file.path}, which has {table.rows:,}."
             )
         columns, segments = {}, (Segment(table, start, stop),)
-        for name in INDEX_COLUMNS:
+        for name in SCANNED_COLUMNS:
             if (form := table.columns.forms.get((name,))) and form.channels == 1:
-                place = TableLocation(self._tables, (name,), segments)
-                columns[name] = place.read(set(), 0, stop - start, form).reshape(-1)
+                location = TableLocation(self._tables, (name,), segments)
+                columns[name] = location.read(set(), 0, stop - start, form).reshape(-1)
         return table, parts_of(table, columns, range(start, stop))
 
 
 class UnreadRows:
-    """Stands for the TableFile of one episode, which begins at its row ``start``."""
+    """Stands in for the TableFile that holds one episode from its row ``start`` on, until that file is read."""
 
     def __init__(self, data_file: DataFile, entry: ListedEpisode, start: int) -> None:
         self.file, self.columns, self.rows = data_file.file, data_file.columns, data_file.rows
@@ -70,6 +75,7 @@ class UnreadRows:
         return self.file.identity
 
     def checked(self, column: Column) -> TableFile:
+        """The real file, once its rows and this column are found to be as expected."""
         table, _ = self._read()
         if table.columns is self.columns:
             return table
@@ -89,9 +95,10 @@ class UnreadRows:
 
     def is_usual(self) -> bool:
         """Whether its file has the usual columns and no others, each alike in all of its rows."""
-        own = self._read()[0].columns
-        return not own.uneven and all(
-            own.describe(column) == self.columns.describe(column) for column in own.types | self.columns.types
+        found = self._read()[0].columns
+        return not found.uneven and all(
+            found.describe(column) == self.columns.describe(column)
+            for column in found.types | self.columns.types
         )
 
     def _read(self) -> tuple[TableFile, NDArray[Any] | None]:
@@ -128,5 +135,5 @@ class PictureBytes(TableLocation):
     def read(self, handle: set[TableFile], start: int, stop: int, field: Field) -> NDArray[Any]:
         in_struct = (*self.column, "bytes")
         stored = self.segments[0].table.checked(self.column).columns.types
-        place = TableLocation(self.file, in_struct if in_struct in stored else self.column, self.segments)
-        return place.read(handle, start, stop, field)
+        location = TableLocation(self.file, in_struct if in_struct in stored else self.column, self.segments)
+        return location.read(handle, start, stop, field)
