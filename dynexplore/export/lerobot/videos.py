@@ -112,7 +112,7 @@ class CameraWriter:
         """Each episode in the source's own videos, or why they cannot be used."""
         data, name, excerpts = self._view.data, self._name, list[_Excerpt]()
         reader, cuttable = stored_reader(data.reader), cache(Cuttable)
-        locations = reader.places.get(name) if isinstance(reader, FormatReader) else None
+        locations = reader.locations.get(name) if isinstance(reader, FormatReader) else None
         for stretch in self._view.episodes:
             location = locations[stretch.piece(data, name).trajectory] if locations else None
             if not isinstance(location, VideoLocation):
