@@ -91,7 +91,7 @@ def write(root: Path, trajectories: int, steps: int, per_shard: int = 64) -> Pat
     return root
 
 
-def write_films(root: Path, episodes: int, length: int) -> Path:
+def write_videos(root: Path, episodes: int, length: int) -> Path:
     """Three 480 x 640 cameras as LeRobot video, in its writer's default codec. All episodes share their bytes."""
     steps = np.arange(length)
     features = {name: {"dtype": "video", "shape": [480, 640, 3]} for name in CAMERAS}
@@ -155,7 +155,7 @@ def signals(desk: Desk, folder: Path) -> Iterator[Row]:
 
 
 def playback(desk: Desk, folder: Path) -> Iterator[Row]:
-    page = open_review(desk, write_films(folder / "films", 2, 300))
+    page = open_review(desk, write_videos(folder / "videos", 2, 300))
     with desk.busy(folder):
         page.locator(".dx").evaluate("(root) => root.scrollIntoView()")
         rate, _ = page.locator(".dx").evaluate(PLAY)
@@ -172,7 +172,7 @@ def playback(desk: Desk, folder: Path) -> Iterator[Row]:
 
 
 def review(desk: Desk, folder: Path) -> Iterator[Row]:
-    page = open_review(desk, write_films(folder / "review", 1000, 60))
+    page = open_review(desk, write_videos(folder / "review", 1000, 60))
     kernel = psutil.Process(desk.ask("os.getpid()", "import os"))
 
     def memory() -> np.ndarray:

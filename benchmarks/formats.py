@@ -29,9 +29,9 @@ def run(folder: Path) -> Iterator[Row]:
         import time
         with tab.window.acting():
             tab.window.is_displayed = True
-        while "reel/1" not in tab.parts and not tab.window.sender.failure:
+        while "clip/1" not in tab.parts and not tab.window.sender.failure:
             time.sleep(0.005)
-        assert tab.parts["reel/1"]["stills"] and not tab.errors
+        assert tab.parts["clip/1"]["stills"] and not tab.errors
         tab.close()"""
     looked = in_fresh_process("from dynexplore import TrajectoriesTab", job)
     yield within("Opening it in the explorer, up to the first picture", looked["seconds"], 2)

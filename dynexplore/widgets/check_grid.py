@@ -1,4 +1,4 @@
-"""An EpisodeContext's rows by its checks."""
+"""A grid with the verdict of each check on each row of an EpisodeContext."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

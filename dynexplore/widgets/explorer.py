@@ -1,8 +1,9 @@
 """``explore``: every view of a dataset in one widget."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from dynexplore._base.wording import rounded
 from dynexplore.analysis.rejections import rejection_log
 from dynexplore.analysis.unwrapping import is_a
 from dynexplore.widgets import tabs
@@ -12,6 +13,20 @@ from dynexplore.widgets.core.commands import checked_labels
 from dynexplore.widgets.core.markup import Markup, tag
 from dynexplore.widgets.core.state import State
 from dynexplore.widgets.core.view import Tab, View
+
+# Each is a function, so that a tab's imports, PyTorch among them, wait until it is opened.
+TAB_CLASSES: dict[str, Callable[[], type[Tab]]] = {
+    "Compare": lambda: tabs.CompareTab,
+    "Overview": lambda: tabs.OverviewTab,
+    "Trajectories": lambda: tabs.TrajectoriesTab,
+    "Gallery": lambda: tabs.GalleryTab,
+    "Windows": lambda: tabs.WindowsTab,
+    "Masks": lambda: tabs.MasksTab,
+    "Splits": lambda: tabs.SplitsTab,
+    "Quotas": lambda: tabs.QuotasTab,
+    "Rejections": lambda: tabs.RejectionsTab,
+    "Audit": lambda: tabs.AuditTab,
+}
 
 
 def explore(
@@ -61,7 +76,7 @@ class Explorer(View):
         self.window = window = self._new_window(subject, spec, overlay, self._titles_of, self._make_tab)
         if labels is not None:
             window.given_labels = window.state.labels = checked_labels(labels)
-        window.headline, window.handlers["part"] = self._part_buttons, window.show_part
+        window.extra_header, window.handlers["part"] = self._part_buttons, window.show_part
         window.watchers.append(self._show_place)
         if moments is not None:
             window.tab("Gallery").show(moments)
@@ -99,13 +114,14 @@ class Explorer(View):
         return self.window.tab(title)
 
     def _make_tab(self, title: str) -> Tab:
-        tab: Tab = getattr(tabs, f"{title}Tab")(self.window)
-        return tab
+        return TAB_CLASSES[title]()(self.window)
 
     def _titles_of(self, state: State) -> tuple[tuple[str, ...], str]:
         """The tabs that apply, and the one to open first."""
         subject = state.subject
-        if subject.engine and subject.source is None:  # Its episodes ended with it.
+        if (
+            subject.engine and subject.source is None
+        ):  # The engine has stopped, so it has no episodes to show.
             return ("Rejections",), "Rejections"
         is_compared = len(self.window.subjects) > 1 and subject.mixture is None
         applies = {
@@ -138,9 +154,7 @@ class Explorer(View):
             if (mixture := subject.mixture) is not None:
                 share, size = mixture.weights[name], len(subject.samples)
                 words = f"{name} {share:.1%}"
-                tip = (
-                    f"{size:,} samples, each of which comes {share * len(mixture) / size:.3g} times per epoch"
-                )
+                tip = f"{size:,} samples, each of which comes {rounded(share * len(mixture) / size)} times per epoch"
             is_shown = str(name == window.part).lower()
             buttons.append(markup.sending(words, "part", name, title=tip, aria_pressed=is_shown))
         return tag("div", buttons, css="dx-chips dx-parts") if buttons else None

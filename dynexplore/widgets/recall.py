@@ -5,7 +5,8 @@ import weakref
 from collections import deque
 from typing import Any
 
-KEPT = 32  # By each explorer, so that a line still works for a while after its filter has changed.
+# Each explorer keeps so many objects alive, so that a line still works for a while after a filter has changed.
+KEPT = 32
 
 _objects: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 

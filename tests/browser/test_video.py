@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from tests.support.lab import axes_box, cursor, drag, eventually, press_at_once, title
+from tests.support.lab import axes_box, cursor, drag, eventually, open_tab, press_at_once, title
 from tests.support.numbered import AV1, H264_IN_LONG_GROUPS, number_in, write_numbered
 
 pytestmark = pytest.mark.xdist_group("desk")
@@ -15,10 +15,7 @@ SENT = "explorer.state.measuring.wait(); explorer.window.sender.wait()"
 
 
 def on_screen(page):
-    """What each camera shows once none is dimmed, read from the screen's own pixels.
-
-    The browser may paint a video's frame a little after it reports that the seek is done, so callers look again.
-    """
+    """What each camera shows once none is dimmed, read from the screen's own pixels."""
     step = cursor(page).get_attribute("data-step")
     expect(page.locator(f".dx-camera[data-step='{step}']:not(.dx-late)")).to_have_count(2)
     page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
@@ -37,19 +34,47 @@ def test_the_paused_frame_is_the_cursors_with_the_kernel_busy(desk, tmp_path, vi
         page.wait_for_function("Number(document.querySelector('.dx-camera').dataset.step) > 3")
         page.keyboard.press("Space")
         expect(page.locator(".dx-play")).to_have_text("Play")
-        eventually(lambda: on_screen(page), [(1, int(cursor(page).get_attribute("data-step")))] * 2)
+        assert on_screen(page) == [(1, int(cursor(page).get_attribute("data-step")))] * 2
         for keys, step in [(["End"], 69), (["ArrowLeft"] * 3, 66), (["Home"], 0), (["ArrowRight"], 1)]:
             press_at_once(page, *keys)
-            eventually(lambda: on_screen(page), [(1, step)] * 2)
+            assert on_screen(page) == [(1, step)] * 2
         drag(page, axes_box(page), 60, 33, 70)
-        eventually(lambda: on_screen(page), [(1, 33)] * 2)
+        assert on_screen(page) == [(1, 33)] * 2
         press_at_once(page, "2", " ", "End", "ArrowLeft")
-        eventually(lambda: on_screen(page), [(2, 43)] * 2)
+        assert on_screen(page) == [(2, 43)] * 2
         if page.evaluate(
             """document.createElement("video").canPlayType('video/mp4; codecs="avc1.64001f"')"""
         ):
             expect(page.locator("video.dx-frame")).to_have_count(1)
     eventually(lambda: desk.ask("(explorer.trajectory, explorer.step)"), ("2", 43))
+
+
+def test_a_video_is_dimmed_until_its_frame_is_presented_but_not_for_ever(desk, tmp_path):
+    root = write_numbered(tmp_path / "data", [37, 70], AV1)
+    page = desk.explore(repr(str(root)), after="explorer.open_tab('Trajectories')")
+    assert on_screen(page) == [(0, 0)] * 2
+    page.locator(".dx-facts > b").click()
+    # As in a hidden tab, the browser stops saying what it presents, after the one callback that is registered.
+    page.locator("video").evaluate("(video) => { video.requestVideoFrameCallback = () => 0; }")
+    press_at_once(page, "ArrowRight")
+    assert on_screen(page) == [(0, 1)] * 2
+    is_dimmed_after_seek = """(video) => new Promise((done) => {
+        video.addEventListener("seeked", () => done(Boolean(video.closest(".dx-late"))));
+        video.closest(".dx").dispatchEvent(new KeyboardEvent("keydown", {key: "End", bubbles: true}));
+    })"""
+    assert page.locator("video").evaluate(is_dimmed_after_seek)
+    assert on_screen(page) == [(0, 36)] * 2
+
+
+def test_the_first_trajectory_plays_when_its_tab_is_opened_and_a_chosen_step_stays(desk, tmp_path):
+    page = desk.explore(repr(str(write_numbered(tmp_path / "data", [37, 70], AV1))))
+    open_tab(page, "Trajectories")
+    expect(cursor(page)).to_have_attribute("data-step", "36")
+    press_at_once(page, "Home", "ArrowRight")
+    for tab in ("Overview", "Trajectories"):
+        open_tab(page, tab)
+    expect(page.locator(".dx-play")).to_have_text("Play")
+    assert on_screen(page) == [(0, 1)] * 2
 
 
 def test_a_picture_that_has_not_come_is_dimmed_and_keeps_its_own_step(desk, tmp_path):

@@ -17,7 +17,7 @@ from PIL import Image
 import dynexplore as dx
 from tests.support.data import Payload, assert_same, everything, problems
 from tests.support.lerobot import CAMERA, decode_in_order, picture, png, uneven_in_episode_1, write_lerobot
-from tests.support.page import click, films_of, text_of
+from tests.support.page import camera_pictures, click, text_of
 
 LENGTHS = [17, 5, 31]
 
@@ -217,7 +217,7 @@ def test_an_absent_video_is_a_problem_by_name_and_costs_only_its_own_frames(v2, 
     explorer = dx.explore(data.select(["0"]))
     assert "cannot be read" in text_of(explorer.tab)
     explorer.open_tab("Trajectories")
-    assert "trajectory '0'" in films_of(explorer, "0")[CAMERA] and not explorer.errors
+    assert "trajectory '0'" in camera_pictures(explorer, "0")[CAMERA] and not explorer.errors
     explorer.close()
     converted = dx.convert(data, tmp_path / "store", reject_invalid=True)
     assert dx.open_dataset(converted).ids == ("1", "2")

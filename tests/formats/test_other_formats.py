@@ -19,7 +19,7 @@ import dynexplore as dx
 from tests.support.data import Payload, assert_same, contents, everything, problems, run_python
 from tests.support.formats import ramp, write_hdf5
 from tests.support.lerobot import picture
-from tests.support.page import films_of
+from tests.support.page import camera_pictures
 
 
 @pytest.mark.parametrize("jpeg", [True, False])
@@ -290,14 +290,14 @@ def test_cameras_of_every_kind_follow_the_cursor_and_another_process_can_write(t
     before, explorer = contents(tmp_path), dx.explore(path)
     explorer.step = 17
     explorer.open_tab("Trajectories")
-    shown = [film[17] for film in films_of(explorer, explorer.trajectory).values()]
+    shown = [pictures[17] for pictures in camera_pictures(explorer, explorer.trajectory).values()]
     assert (
         explorer.step == 17
         and np.array_equal(shown[0], frames[17, ::-1])
         and np.array_equal(shown[1], shown[0])
     )
     assert "stored upside down, 0 to 2.52, 1 not finite" in explorer.parts[
-        explorer.parts["reels/transitions/obs.c_depth of demo_0"][0][2]
+        explorer.parts["clips/transitions/obs.c_depth of demo_0"][0][2]
     ]["remarks"][17] and shown[2][-1, 0].tolist() == [213, 94, 0]
     assert_same(np.asarray(dx.plots.frames(path, "demo_0", 17).axes[0].images[0].get_array()), shown[0])
     assert contents(tmp_path) == before and not explorer.errors

@@ -17,8 +17,8 @@ _numbers = itertools.count(1)
 def markup_of(view):
     """The header, and the tab that is on show."""
     window = view.window
-    frame, sheet = window.page.parts["frame"], window.page.parts[f"sheet/{window.title}"]
-    return frame["header"] + frame["notices"] + sheet["html"]
+    common, tab = window.page.parts["common"], window.page.parts[f"tab/{window.title}"]
+    return common["header"] + common["notices"] + tab["html"]
 
 
 def plain(markup):
@@ -67,26 +67,26 @@ def displayed(view, codecs=("av1", "h264")):
     return view.window.page.parts
 
 
-def films_of(view, id, codecs=("av1", "h264")):
+def camera_pictures(view, id, codecs=("av1", "h264")):
     """By camera, the pictures that the page would show at each step, or the error that it would show."""
-    parts, films = displayed(view, codecs), {}
+    parts, pictures = displayed(view, codecs), {}
     for camera in parts[f"scene/{id}"]["cameras"]:
-        reels = [parts[name] for *_, name in sorted(parts[f"reels/{camera['key']}"])]
-        error = next((reel["error"] for reel in reels if "error" in reel), None)
-        films[camera["name"]] = error or np.concatenate([_pictures_of(reel) for reel in reels])
-    return films
+        clips = [parts[name] for *_, name in sorted(parts[f"clips/{camera['key']}"])]
+        error = next((clip["error"] for clip in clips if "error" in clip), None)
+        pictures[camera["name"]] = error or np.concatenate([_pictures_of(clip) for clip in clips])
+    return pictures
 
 
-def _pictures_of(reel):
-    if "stills" in reel:
-        return np.stack([Image.open(io.BytesIO(still)) for still in reel["stills"]])
+def _pictures_of(clip):
+    if "stills" in clip:
+        return np.stack([Image.open(io.BytesIO(still)) for still in clip["stills"]])
     import av
 
-    with av.open(io.BytesIO(reel["data"])) as video:
+    with av.open(io.BytesIO(clip["data"])) as video:
         frames = {
-            round(own.time * reel["rate"]): own.to_ndarray(format="rgb24") for own in video.decode(video=0)
+            round(own.time * clip["rate"]): own.to_ndarray(format="rgb24") for own in video.decode(video=0)
         }
-    return np.stack([frames[number] for number in reel["frames"]])
+    return np.stack([frames[number] for number in clip["frames"]])
 
 
 def grid_row(view, name):

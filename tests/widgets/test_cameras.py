@@ -7,23 +7,23 @@ import pytest
 
 import dynexplore as dx
 from dynexplore.io.video import Decoder
-from dynexplore.widgets.core import reels
+from dynexplore.widgets.core import clips
 from tests.support.data import ARM
-from tests.support.page import decide, displayed, films_of, send
+from tests.support.page import camera_pictures, decide, displayed, send
 
 TOP = "observation.images.top"
 
 
 @pytest.mark.parametrize("codecs", [("av1", "h264"), ()], ids=["packets", "stills"])
-def test_each_step_has_its_own_picture_across_reels_and_after_a_shift(codecs, monkeypatch):
-    monkeypatch.setattr(reels, "VIDEO_ROWS", 25)
+def test_each_step_has_its_own_picture_across_clips_and_after_a_shift(codecs, monkeypatch):
+    monkeypatch.setattr(clips, "VIDEO_ROWS", 25)
     data = dx.open_dataset(ARM).select(["5", "6"]).exclude(fields=["action", "observation.state"])
     with closing(dx.TrajectoriesTab(data)) as tab:
-        assert np.array_equal(films_of(tab, "6", codecs)[TOP], data.read("6", TOP))
+        assert np.array_equal(camera_pictures(tab, "6", codecs)[TOP], data.read("6", TOP))
         decide(tab, "shift", id="6", field=f"transitions/{TOP}", by=-8)
-        assert np.array_equal(films_of(tab, "6", codecs)[TOP][:-8], data.read("6", TOP)[8:])
+        assert np.array_equal(camera_pictures(tab, "6", codecs)[TOP][:-8], data.read("6", TOP)[8:])
         kinds = {
-            "stills" in part for name, part in displayed(tab, codecs).items() if name.startswith("reel/")
+            "stills" in part for name, part in displayed(tab, codecs).items() if name.startswith("clip/")
         }
         assert kinds == {not codecs} and not tab.errors
 
@@ -32,7 +32,7 @@ def test_a_video_that_the_browser_can_play_is_not_decoded_here(monkeypatch):
     with closing(dx.TrajectoriesTab(dx.open_dataset(ARM).select(["3", "4"]))) as tab:
         tab.state.measuring.is_possible = False
         monkeypatch.setattr(Decoder, "frame", None)
-        assert sum(name.startswith("reel/") for name in displayed(tab)) == 4 and not tab.errors
+        assert sum(name.startswith("clip/") for name in displayed(tab)) == 4 and not tab.errors
 
 
 def test_the_page_holds_the_next_trajectories_within_a_budget_and_nothing_once_it_has_gone():
@@ -41,7 +41,7 @@ def test_the_page_holds_the_next_trajectories_within_a_budget_and_nothing_once_i
         tab.budget = 300_000
         for id in (0, 20, 39):
             tab.trajectory = str(id)
-            held = {int(name.split()[-1]) for name in displayed(tab) if name.startswith("reels/")}
+            held = {int(name.split()[-1]) for name in displayed(tab) if name.startswith("clips/")}
             assert set(range(max(0, id - 2), min(40, id + 5))) <= held and len(held) <= 11
         send(tab, "gone")
-        assert [name for name in tab.parts if name.startswith(("reel", "scene/"))] == ["scene/39"]
+        assert [name for name in tab.parts if name.startswith(("clip", "scene/"))] == ["scene/39"]

@@ -38,7 +38,7 @@ def decided(data):
 
 
 def saving(view):
-    return view.window.page.parts["frame"]["saving"]
+    return view.window.page.parts["common"]["saving"]
 
 
 def listed(view):
@@ -162,6 +162,22 @@ def test_running_the_cell_again_after_a_save_goes_on_in_that_file(tab, store, la
     assert decided(dx.open_dataset("mine.json")) == decided(tab.cleaned.label("e3", meanwhile=True))
     assert text_of(dx.TrajectoriesTab(store)).count("earlier explorer") == 1 and not again.errors
     assert "earlier explorer" not in text_of(dx.TrajectoriesTab("mine.json"))
+
+
+@pytest.mark.parametrize("from_file", [False, True])
+def test_a_draft_brings_back_the_undoing_of_a_saved_split(tab, store, tmp_path, from_file):
+    decide(tab, "exclude", id="e0", reason="")
+    decide(tab, "resplit", options={"seed": 1, "validation": 0.25, "exact": True})
+    decide(tab, "resplit", options={"seed": 3, "validation": 0.5, "exact": True})
+    send(tab, "save", path="mine.json")
+    decide(tab, "undo")
+    again = dx.TrajectoriesTab("mine.json" if from_file else store)
+    click(again, "Restore")
+    send(again, "save", path="mine.json")
+    expected = dx.open_dataset(store).exclude(["e0"]).resplit(1, validation=0.25, exact=True)
+    saved = dx.open_dataset("mine.json")
+    assert decided(saved) == decided(expected) and saved.split_seed == 1 and not again.errors
+    assert saved.decisions.split_rule == expected.decisions.split_rule
 
 
 def test_a_file_of_other_trajectories_is_not_gone_on_from(tab, store):
@@ -300,6 +316,11 @@ def test_new_trajectories_are_listed_and_stay_new_until_they_are_decided_on(tmp_
     assert (saved.ids, saved.new) == (("e0", "e1", "n1"), ("n0", "n2"))
     click(tab, "Take them all in")
     assert decided(tab.cleaned) == decided(saved.with_new()) and not tab.errors
+    send(tab, "save", path=str(path))
+    decide(tab, "undo")
+    again = dx.TrajectoriesTab(path)
+    click(again, "Restore")
+    assert decided(again.cleaned) == decided(saved)
 
 
 def test_an_explorer_of_one_split_says_what_a_saved_file_will_hold(store):

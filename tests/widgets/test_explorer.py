@@ -38,12 +38,12 @@ def test_tabs_share_one_selection_that_python_can_set_and_observe(explorer):
 
 
 def test_a_step_from_before_a_move_of_the_kernels_does_not_undo_that_move(explorer):
-    turn = explorer.parts["place"]["turn"]
-    send(explorer, "step", id="e0", step=2, zoom=None, turn=turn)
+    move = explorer.parts["place"]["moveId"]
+    send(explorer, "step", id="e0", step=2, zoom=None, moveId=move)
     assert explorer.step == 2
     explorer.trajectory = "e4"
-    send(explorer, "step", id="e0", step=3, zoom=None, turn=turn)
-    assert (explorer.trajectory, explorer.step) == ("e4", 2) and explorer.parts["place"]["turn"] != turn
+    send(explorer, "step", id="e0", step=3, zoom=None, moveId=move)
+    assert (explorer.trajectory, explorer.step) == ("e4", 2) and explorer.parts["place"]["moveId"] != move
 
 
 def test_a_comparison_ends_with_its_trajectory(explorer):

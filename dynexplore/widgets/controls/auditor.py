@@ -24,7 +24,7 @@ UNASKED_PICTURE_BYTES = 2 << 30  # Once decoded.
 def scope_note(state: State) -> Markup | None:
     """Says what was looked at. The filters do not apply, since a leak or an empty split concerns the whole dataset."""
     total = len(state.data.reader.catalog.ids)
-    if state.is_a_part:
+    if state.is_subset:
         return markup.warning(
             f"This is only about the {len(state.data):,} of {count(total, 'trajectory')} that were given."
         )
@@ -44,11 +44,16 @@ class Auditor:
 
     def report(self, data: TrajectorySet, group_by: str | None = None) -> AuditReport | None:
         """None until the button is pressed, for a large set. The tabs share the last result."""
-        memo, progress = self._tab.state.memo, progress_on(self._tab, "Auditing")
+        memo = self._tab.state.memo
         self._on_show = key = data, group_by
         if memo.has("audit", key) or key == self._allowed or _is_small(data):
-            return memo("audit", key, lambda: audit_dataset(data, group_by=group_by, progress=progress))
+            return memo("audit", key, lambda: self._audit(data, group_by))
         return None
+
+    def _audit(self, data: TrajectorySet, group_by: str | None) -> AuditReport:
+        progress = progress_on(self._tab, "Auditing")
+        shared = None if group_by else self._tab.state.measuring.audit_of(data, progress)
+        return audit_dataset(data, group_by=group_by, progress=progress) if shared is None else shared
 
     def _allow(self) -> None:
         self._allowed = self._on_show

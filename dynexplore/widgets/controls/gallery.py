@@ -13,8 +13,8 @@ from dynexplore.widgets.controls import sketches
 from dynexplore.widgets.controls.channels import camera_options
 from dynexplore.widgets.controls.inputs import Select
 from dynexplore.widgets.core import markup
+from dynexplore.widgets.core.clips import encode_picture
 from dynexplore.widgets.core.markup import Markup, tag
-from dynexplore.widgets.core.reels import encoded
 from dynexplore.widgets.core.view import Tab
 
 THUMBNAIL_PIXELS = 240
@@ -28,7 +28,7 @@ class Moment(NamedTuple):
 
 
 def image_tag(shown: Shown, side: int, **attributes: object) -> Markup:
-    kind, data = encoded(shown, side)
+    kind, data = encode_picture(shown, side)
     return tag(
         "img", css="dx-thumb", src=f"data:image/{kind};base64,{base64.b64encode(data).decode()}", **attributes
     )

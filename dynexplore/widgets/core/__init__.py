@@ -1,1 +1,1 @@
-"""What every tab stands on: the state, its decisions, and the line to the browser."""
+"""What every tab stands on: the state, its decisions, and the connection to the browser."""

@@ -13,17 +13,19 @@ from typing import Any
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count, shorten, some
 from dynexplore.data.catalog import bare_name
+from dynexplore.data.splits import SplitRule
 from dynexplore.data.trajectories import TrajectorySet
 
 
 @dataclass(frozen=True, eq=False)
-class Decided:
+class DecidedSet:
     """A dataset in which the excluded and the new trajectories can still be looked at.
 
     Attributes:
-        dropped: Why each of them is excluded.
-        new: Those that were collected after a save, and are left out until someone decides on them.
-        refusal: Why some of either kind cannot be listed, if so.
+        data: All trajectories, with the decisions about their steps, labels and shifts.
+        dropped: The reason for each excluded trajectory, by ID.
+        new: The trajectories that were collected after a save, and are left out until someone decides on them.
+        refusal: The error that kept some excluded or new trajectories out of ``data``, or else empty.
     """
 
     data: TrajectorySet
@@ -32,7 +34,7 @@ class Decided:
     refusal: str = ""
 
     @classmethod
-    def of(cls, cleaned: TrajectorySet) -> "Decided":
+    def of(cls, cleaned: TrajectorySet) -> "DecidedSet":
         decisions = cleaned.decisions
         if not decisions.dropped and not decisions.new:
             return cls(cleaned)
@@ -72,8 +74,8 @@ class Decided:
             "shifts": {name: shift.steps for name, shift in own.shifts.get(id, {}).items()},
         }
 
-    def changes_from(self, other: "Decided") -> dict[str, int]:
-        """For each trajectory that is decided otherwise there, in how many ways."""
+    def changes_from(self, other: "DecidedSet") -> dict[str, int]:
+        """For each trajectory whose decisions differ in ``other``, how many of them do."""
         own, theirs = self.data.decisions, other.data.decisions
         changes = dict.fromkeys({*self.new} ^ {*other.new}, 1)
         ways: dict[str, int] = {}
@@ -89,9 +91,29 @@ class Decided:
                     ways[id] = ways.get(id, 0) + differing
         return changes | ways
 
+    def is_split_like(self, other: "DecidedSet") -> bool:
+        return self.data.splits is other.data.splits or self.data.splits == other.data.splits
+
+    def restoring(self, other: "DecidedSet") -> Json:
+        """The arguments of a ``restore`` command that turns ``other`` into this set."""
+        data, rule, was_new = self.data, self.data.decisions.split_rule, set(other.new)
+        arguments: Json = {"records": [[id, self.record(id)] for id in other.changes_from(self)]}
+        if new := [id for id in self.new if id not in was_new]:
+            arguments["new"] = new
+        if not self.is_split_like(other) or rule != other.data.decisions.split_rule:
+            arguments["split"] = {
+                "splits": dict(zip(data.ids, data.splits, strict=True)),
+                "seed": data.split_seed,
+                "rule": rule and dataclasses.asdict(rule),
+            }
+        return arguments
+
 
 def parse_label(text: str) -> tuple[str, object]:
-    """``quality=2`` as a name and a value. Only a flag, or a number that prints as it was typed, is no text."""
+    """``quality=2`` as a name and a value.
+
+    The value is text, unless it is true, false, or a number that prints as it was typed: ``007`` stays text.
+    """
     name, equals, spelled = (part.strip() for part in text.partition("="))
     if not name or (equals and not spelled):
         raise ValueError(f"A label is written as quality=2, task=pick the cup or success; got {text!r}.")
@@ -119,14 +141,14 @@ def checked_labels(labels: Sequence[str]) -> tuple[str, ...]:
     return tuple(labels)
 
 
-def carry_out(decided: Decided, command: Json) -> tuple[Decided, str]:
+def carry_out(decided: DecidedSet, command: Json) -> tuple[DecidedSet, str]:
     """The result of any command but ``undo``, and what it did in a few words."""
     data, dropped, id = decided.data, decided.dropped, command.get("id")
     steps: Any = tuple(command["steps"]) if "steps" in command else None
     place = f"steps {steps[0]:,}–{steps[1] - 1:,} of {id}" if steps else id
     touched: Iterable[str] = [] if id is None else [id]
     if id is not None:
-        data.index(id)
+        data.index(id)  # Raises for an unknown ID.
     match command:
         case {"do": "exclude", "id": id, "reason": reason}:
             if steps:
@@ -158,17 +180,19 @@ def carry_out(decided: Decided, command: Json) -> tuple[Decided, str]:
                 data = data.shift({name: by}, ids=[id for id in by_id if by_id[id] == by])
             words = f"shifted {bare_name(name)} in {count(len(by_id), 'trajectory')}"
         case {"do": "resplit", "options": options}:
-            return Decided.of(resplit(decided.cleaned(), options)), f"split anew with seed {options['seed']}"
+            return DecidedSet.of(
+                resplit(decided.cleaned(), options)
+            ), f"split anew with seed {options['seed']}"
         case {"do": "restore", "records": records}:
-            for id, record in records:
-                data, dropped = _restored(data, id, record), _without(dropped, [id])
-                dropped |= {} if record["excluded"] is None else {id: record["excluded"]}
-            words = f"took back a decision on {some([id for id, _ in records], 3)}"
+            what = (
+                "the split" if "split" in command else f"a decision on {some([id for id, _ in records], 3)}"
+            )
+            return _restored(decided, command), f"took back {what}"
         case _:
             raise ValueError(f"{command!r} is no decision that this release knows.")
-    taken_in = set(touched)
+    taken_in = set(touched)  # A decision on a new trajectory takes it in.
     new = tuple(own for own in decided.new if own not in taken_in)
-    return Decided(data, dropped, new, decided.refusal), words
+    return DecidedSet(data, dropped, new, decided.refusal), words
 
 
 def resplit(data: TrajectorySet, options: Json) -> TrajectorySet:
@@ -198,7 +222,30 @@ def _labelled(data: TrajectorySet, id: str, name: str, value: object, steps: Any
     return data.label(id, steps=steps, **{name: value}) if steps else data.with_metadata({name: {id: value}})
 
 
-def _restored(data: TrajectorySet, id: str, record: Json) -> TrajectorySet:
+def _restored(decided: DecidedSet, command: Json) -> DecidedSet:
+    """Put back what ``DecidedSet.restoring`` wrote down."""
+    data, dropped = decided.data, decided.dropped
+    for id, record in command["records"]:
+        data, dropped = _with_record(data, id, record), _without(dropped, [id])
+        dropped |= {} if record["excluded"] is None else {id: record["excluded"]}
+    if "split" in command:
+        data = _with_split(data, command["split"])
+    new = {*decided.new, *command.get("new", ())}
+    return DecidedSet(data, dropped, tuple(id for id in data.ids if id in new), decided.refusal)
+
+
+def _with_split(data: TrajectorySet, split: Json) -> TrajectorySet:
+    """A trajectory that the dataset has gained since keeps its split."""
+    splits = {id: split["splits"].get(id, own) for id, own in zip(data.ids, data.splits, strict=True)}
+    decisions = dataclasses.replace(
+        data.decisions,
+        split_rule=split["rule"] and SplitRule(**split["rule"]),
+        known_splits={**data.decisions.known_splits, **splits},
+    )
+    return TrajectorySet(data.reader, data.rows.tolist(), list(splits.values()), split["seed"], decisions)
+
+
+def _with_record(data: TrajectorySet, id: str, record: Json) -> TrajectorySet:
     whole = 0, data.length_of(id)
     data = data.include(steps={id: [whole]}).unlabel(id).unlabel(id, steps=whole)
     for start, stop, reason in record["cuts"]:

@@ -4,17 +4,17 @@ import time
 from collections import Counter
 
 from dynexplore._base.jsontext import Json
-from dynexplore._base.wording import count, some
+from dynexplore._base.wording import count, rounded, some
 from dynexplore.data.catalog import extra_rows
 from dynexplore.data.splits import SPLITS
 from dynexplore.plots.style import REASON_LOOKS
 from dynexplore.widgets.core import markup
-from dynexplore.widgets.core.history import Offer
+from dynexplore.widgets.core.history import DraftOffer
 from dynexplore.widgets.core.markup import Markup, tag
 from dynexplore.widgets.core.state import State
 
 
-def frame(state: State) -> Json:
+def common_part(state: State) -> Json:
     """What the page needs to know of a dataset, whichever tab is on show."""
     history, engine = state.history, engine_state(state)
     key, is_in_memory = (history.now, engine), state.data.path is None
@@ -65,7 +65,7 @@ def _facts(state: State, engine: str | None) -> Markup:
         tag("b", "engine" if engine else data.name, title=data.path and data.format),
         tag("span", f"{count(sizes.total(), 'trajectory')}, {count(steps, 'step')}"),
         markup.chip(REASON_LOOKS["excluded"], f"{' and '.join(gone)} excluded") if gone else None,
-        tag("span", f"{1 / data.dt:.4g} Hz" if data.dt else "rate not stored"),
+        tag("span", f"{rounded(1 / data.dt, 4)} Hz" if data.dt else "rate not stored"),
         tag("span", " / ".join(f"{sizes[split]:,} {split}" for split in SPLITS), title=seed)
         if data.path
         else None,
@@ -94,7 +94,7 @@ def _notices(state: State, engine: str | None) -> Markup:
         take = markup.deciding("Take them all in", {"do": "include_all", "ids": list(new)})
         words = f"{count(len(new), 'trajectory')} came after the save: {some(new, 4)}. A decision on one takes it in."
         said.append(markup.warning(words, take))
-    if state.can_decide and data.path and state.is_a_part:
+    if state.can_decide and data.path and state.is_subset:
         total = len(data.reader.catalog.ids)
         words = f"This is a part of the dataset, which has {count(total, 'trajectory')}."
         said.append(markup.warning(f"{words} A saved file will hold only {_what_a_save_holds(state)}."))
@@ -104,7 +104,7 @@ def _notices(state: State, engine: str | None) -> Markup:
     return markup.join(said, _problems(state))
 
 
-def _offer(offer: Offer) -> Markup:
+def _offer(offer: DraftOffer) -> Markup:
     when = time.strftime("%b %d at %H:%M", time.localtime(offer.draft.time()))
     done = [
         f"saved its decisions in {offer.follows.name}" if offer.follows else None,

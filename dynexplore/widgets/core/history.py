@@ -13,7 +13,7 @@ from dynexplore._base.wording import count
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import open_dataset
 from dynexplore.io import files
-from dynexplore.widgets.core.commands import Decided, carry_out
+from dynexplore.widgets.core.commands import DecidedSet, carry_out
 from dynexplore.widgets.core.drafts import Draft
 from dynexplore.widgets.core.memo import Memo
 
@@ -21,15 +21,15 @@ UNDOABLE = 200  # Each keeps a copy of the index of all decisions.
 REFUSALS = (KeyError, TypeError, ValueError)
 
 
-class Done(NamedTuple):
-    """A decision, with all as it was ``before``. ``id`` is its trajectory, if it is about one."""
+class Undoable(NamedTuple):
+    """A decision that was made, with the set as it was ``before``. ``id`` is its trajectory, if it is about one."""
 
     words: str
-    before: Decided
+    before: DecidedSet
     id: str | None
 
 
-class Offer(NamedTuple):
+class DraftOffer(NamedTuple):
     """Another explorer's draft, how many decisions it would add, and the other file whose decisions it ``follows``."""
 
     draft: Draft
@@ -49,11 +49,11 @@ class History:
     """
 
     def __init__(self, given: TrajectorySet, path: Path | None, *, can_decide: bool = True) -> None:
-        self.now = self._saved = self._opened = Decided.of(given) if can_decide else Decided(given)
+        self.now = self._saved = self._opened = DecidedSet.of(given) if can_decide else DecidedSet(given)
         self._given = self._last_saved = given
-        self.done: deque[Done] = deque(maxlen=UNDOABLE)
+        self.done: deque[Undoable] = deque(maxlen=UNDOABLE)
         self.last, self.path, self._memo = "", path, Memo()
-        self.draft, self.offers = Draft.new(given), list[Offer]()
+        self.draft, self.offers = Draft.new(given), list[DraftOffer]()
         self.draft_failure: OSError | None = None
         self._unwritten: list[Json] = []
         if can_decide:
@@ -74,18 +74,22 @@ class History:
         return _differences(self.now, self._saved, self.changes)
 
     def decide(self, command: Json) -> None:
-        """A command that is refused raises, but still takes its turn, so the Undo that follows it undoes no other."""
+        """Carry out a command, and write it to the draft.
+
+        One that is refused raises, but still joins ``done``. The page may have sent an Undo for it already, which
+        must not undo the decision before it.
+        """
         before = self.now
         try:
             if command["do"] != "undo":
-                self.done.append(Done("a decision that was refused", before, command.get("id")))
+                self.done.append(Undoable("a decision that was refused", before, command.get("id")))
                 self.now, words = carry_out(before, command)
                 self.done[-1], self.last = self.done[-1]._replace(words=words), f"Last: {words}."
             elif self.done:
                 words, self.now, _ = self.done.pop()
                 self.last = f"Undone: {words}."
-                records = [[id, self.now.record(id)] for id in before.changes_from(self.now)]
-                command = command | {"records": records}
+                # A saved decision is in no draft, so the draft needs to be told what the Undo brought back.
+                command = command | self.now.restoring(before)
         finally:
             self._write(command)
 
@@ -95,7 +99,7 @@ class History:
         path = path if path.suffix or path.is_dir() else path.with_suffix(".json")
         try:
             data.save(path, overwrite=self._last_saved.may_replace(path))
-        except FileExistsError as error:  # Its last way out is one that only Python has.
+        except FileExistsError as error:  # The explorer has no overwrite=True to offer.
             raise FileExistsError(
                 str(error).replace(
                     ", choose another name, or pass overwrite=True", ", or choose another name"
@@ -104,10 +108,9 @@ class History:
         self.path, self._saved, self._last_saved = path, self.now, data
         self.last = f"Saved {count(len(data), 'trajectory')} ({data.split_counts()}) to {path.name}."
         self._restart_draft()
-        for draft in self.draft.siblings():  # One reminder of a file is enough.
-            if draft.commands() == self._first_lines():
+        for draft in self.draft.siblings():  # Those that only name this file would repeat our own draft.
+            if draft.commands() == self._header_lines():
                 draft.discard()
-        self._append([])
 
     def suggested_path(self) -> str:
         """The file to save to: ``path``, or else a name that is free."""
@@ -124,11 +127,10 @@ class History:
         draft, refused = self.draft.sibling(name), 0
         commands = [*_repeatable(draft.commands()), *_repeatable([*self.draft.commands(), *self._unwritten])]
         if path := self._other_file(draft.commands()):
-            self._go_on_from(path)
+            self._adopt_file(path)
         self.now = self._saved
         self.done.clear()
         self._restart_draft()
-        self._append([])
         # In the order in which they were made, so that the later of two decisions stands.
         for command in sorted(commands, key=lambda own: own.get("time", 0)):
             try:
@@ -152,68 +154,71 @@ class History:
             draft.append([{"time": time.time()} | command for command in commands])
             self._find_offers()
 
-    def _go_on_from(self, path: Path) -> None:
+    def _adopt_file(self, path: Path) -> None:
         """Take the file's decisions as the saved ones. Arrays and scores that are in memory stay."""
         saved, given = open_dataset(path), self._given
         decisions = dataclasses.replace(
             saved.decisions, scores={**saved.decisions.scores, **given.decisions.scores}
         )
         is_alike = list(saved.reader.catalog.ids) == list(given.reader.catalog.ids)
-        if not is_alike or set(Decided.of(saved).data.ids) != set(self.now.data.ids):
+        if not is_alike or set(DecidedSet.of(saved).data.ids) != set(self.now.data.ids):
             raise ValueError(
                 f"{path} has other trajectories than this explorer. Explore that file, and restore there."
             )
         self._given = TrajectorySet(
             given.reader, saved.rows.tolist(), saved.splits, saved.split_seed, decisions
         )
-        self.now = self._saved = self._opened = Decided.of(self._given)
+        self.now = self._saved = self._opened = DecidedSet.of(self._given)
         self.path, self._last_saved = path, saved
 
     def _write(self, command: Json) -> None:
         if not self.unsaved:
             self._restart_draft()
-            self._append([])
             return
         if (id := command.get("id", "")) in self.now.data:
             command = command | {"length": self.now.data.length_of(id)}
         self._append([{"time": time.time()} | command])
 
     def _append(self, commands: list[Json]) -> None:
+        """Write these, after any that could not be written before."""
         self._unwritten += commands
         try:
-            if lines := ([] if self.draft.path.exists() else self._first_lines()) + self._unwritten:
+            if lines := ([] if self.draft.path.exists() else self._header_lines()) + self._unwritten:
                 self.draft.append(lines)
             self._unwritten, self.draft_failure = [], None
         except OSError as error:
             self.draft_failure = error
 
-    def _first_lines(self) -> list[Json]:
+    def _header_lines(self) -> list[Json]:
         """A draft names the file that it follows, since its decisions are only half of the work without it."""
         return [{"do": "follow", "path": str(self.path)}] if self.path else []
 
     def _other_file(self, commands: list[Json]) -> Path | None:
+        """The file that a draft follows, unless it is this explorer's own or has gone."""
         path = next((Path(own["path"]) for own in commands if own.get("do") == "follow"), None)
         return path if path and path != self.path and path.exists() else None
 
     def _restart_draft(self) -> None:
+        """Leave only the name of the saved file in the draft."""
         self._unwritten, self.draft_failure = [], None
         if self.draft.path.exists():
             self.draft.discard()
+        self._append([])
 
     def _find_offers(self) -> None:
-        """A saved file alone is offered only to the plain dataset, as when the cell that made it is run again."""
+        """A draft that only names a saved file is offered only if this explorer was given no decisions at all."""
         is_plain, self.offers = self.path is None and self._given.is_whole, []
         for draft in self.draft.siblings():
             commands = draft.commands()
             follows = self._other_file(commands)
             # Without its file, a decision that takes one of the file's back would seem to change nothing.
-            decisions = len(_repeatable(commands)) if follows else _news(self.now, commands)
+            decisions = len(_repeatable(commands)) if follows else _count_changes(self.now, commands)
             if decisions or (follows and is_plain):
-                self.offers.append(Offer(draft, decisions, follows))
+                self.offers.append(DraftOffer(draft, decisions, follows))
 
 
 def _repeatable(commands: Iterable[Json]) -> list[Json]:
-    """Without each Undo and what it undid. An Undo of a saved decision puts that trajectory's record back."""
+    """The commands without each Undo and what it undid. An Undo of a saved decision becomes a ``restore``."""
     restored, standing = list[Json](), list[Json]()
     for command in commands:
         if command.get("do") == "follow":
@@ -222,7 +227,7 @@ def _repeatable(commands: Iterable[Json]) -> list[Json]:
             standing.append(command)
         elif standing:
             standing.pop()
-        elif command.get("records"):
+        elif command.get("records") or "split" in command:
             restored.append(command | {"do": "restore"})
     return restored + standing
 
@@ -234,7 +239,7 @@ def _checked(command: Json, data: TrajectorySet) -> Json:
     return command
 
 
-def _news(decided: Decided, commands: Iterable[Json]) -> int:
+def _count_changes(decided: DecidedSet, commands: Iterable[Json]) -> int:
     """How many decisions these commands would change."""
     after = decided
     for command in _repeatable(commands):
@@ -245,8 +250,6 @@ def _news(decided: Decided, commands: Iterable[Json]) -> int:
     return _differences(after, decided, after.changes_from(decided))
 
 
-def _differences(one: Decided, other: Decided, changes: dict[str, int]) -> int:
+def _differences(one: DecidedSet, other: DecidedSet, changes: dict[str, int]) -> int:
     """A new split counts as one decision."""
-    return sum(changes.values()) + (
-        one.data.splits is not other.data.splits and one.data.splits != other.data.splits
-    )
+    return sum(changes.values()) + (not one.is_split_like(other))

@@ -4,11 +4,12 @@ import functools
 import html
 import json
 from collections.abc import Iterable, Mapping
+from itertools import islice
 from typing import Any
 
 import pandas as pd
 
-from dynexplore._base.wording import shorten
+from dynexplore._base.wording import rounded, shorten
 from dynexplore.plots.style import Look
 
 MAX_ROWS = 200
@@ -77,7 +78,7 @@ def tiles(pairs: Iterable[tuple[object, object]]) -> Markup:
 
 
 def bullets(items: Iterable[object], total: int) -> Markup:
-    shown = [tag("li", item) for _, item in zip(range(MAX_ROWS), items, strict=False)]
+    shown = [tag("li", item) for item in islice(items, MAX_ROWS)]
     rest = tag("li", f"… and {total - len(shown):,} more") if total > len(shown) else None
     return tag("ul", shown, rest, css="dx-list")
 
@@ -110,7 +111,7 @@ def json_tree(value: Mapping[str, Any]) -> Markup:
     """Nested metadata as a table whose long parts fold away."""
     if not value:
         return note("None.")
-    rows = [(key, _json_value(item)) for _, (key, item) in zip(range(MAX_ROWS), value.items(), strict=False)]
+    rows = [(key, _json_value(item)) for key, item in islice(value.items(), MAX_ROWS)]
     if len(value) > len(rows):
         rows.append(("…", f"{len(value) - len(rows):,} more"))
     return table((), rows, "dx-json")
@@ -130,7 +131,7 @@ def brief(value: Any, limit: int = 24) -> str:
     if pd.isna(value):
         return "–"
     if isinstance(value, float):
-        return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:#.3g}".rstrip(".") if value else "0"
+        return rounded(value, keep_zeros=True)
     return shorten(str(value), limit)
 
 

@@ -21,8 +21,9 @@ NO_KERNEL = (
 
 
 class Page(anywidget.AnyWidget):
-    """Parts are the widget's state, so a page that opens while a cell runs, or is reloaded, has all of them.
+    """A widget whose state is a dict of named ``parts``, such as a tab's HTML or a clip of video.
 
+    Since they are state and not messages, a page that is reloaded, or opens while a cell runs, has all of them.
     All goes through one comm, so the parts of one change arrive together, and events arrive in order.
 
     Args:
@@ -46,7 +47,7 @@ class Page(anywidget.AnyWidget):
         self.open()
 
     def open(self) -> None:
-        if self._is_ready:
+        if self._is_ready:  # ipywidgets calls this from the constructor, before there are any parts.
             super().open()
 
     def put(self, parts: Mapping[str, Any]) -> None:

@@ -1,36 +1,41 @@
 """What the page needs to go on with a review by itself: the order of the list, and what is decided."""
 
 import itertools
-from typing import Any
+from collections.abc import Sequence
 
 import pandas as pd
 
 from dynexplore._base.jsontext import Json
 from dynexplore.analysis.quality.table import moving_steps
 from dynexplore.widgets.core import markup
+from dynexplore.widgets.core.measuring import Measurements
 from dynexplore.widgets.core.state import State
 
 REACH = 500  # The page knows at least this many trajectories on either side of the current one.
-UNDOS_AHEAD = 50  # So many it can undo without the kernel.
+UNDOS_AHEAD = 50  # The page can undo this many decisions without the kernel.
 
 
 def review_parts(state: State) -> Json:
+    """The page's parts ``order`` and ``records``. Each stays the same object until it changes."""
     first, _ = state.order.near(state.trajectory, REACH)
-    history, is_measured = state.history, state.measuring.share == 1 if state.measuring.is_possible else None
+    history, measuring = state.history, state.measuring
+    is_measured = measuring.has_finished_once if measuring.is_possible else None
     order = state.memo(
-        "order part", (state.order, first, is_measured), lambda: _order(state, first, is_measured)
+        "order part",
+        (state.order, first, is_measured, result := measuring.result),
+        lambda: _order(state, first, is_measured, result),
     )
     unlisted = None if state.trajectory in state.order.places else state.trajectory
     key = state.order, first, unlisted, history.now, len(history.done), history.changes, state.labels
     return {"order": order, "records": state.memo("records part", key, lambda: _records(state, order))}
 
 
-def _order(state: State, first: int, is_measured: bool | None) -> Json:
+def _order(state: State, first: int, is_measured: bool | None, result: Measurements | None) -> Json:
     order, new = state.order, set(state.order.new)
     _, ids = order.near(state.trajectory, REACH)
     is_sorted_by_column = order.sort not in ("", "id", "length")
     remarks = order.rows[order.sort][first : first + len(ids)].tolist() if is_sorted_by_column else None
-    measures = {} if order.measured is None else order.measured.reindex(list(ids)).to_dict("index")
+    measures = _reasons_and_trims(result, ids) if result else {}
     rows = [
         {
             "id": id,
@@ -38,20 +43,23 @@ def _order(state: State, first: int, is_measured: bool | None) -> Json:
             "split": order.data.split_of(id),
             "remark": markup.brief(remarks[place], 12) if remarks else f"{length:,}",
             "isNew": id in new,
-            **_from_measures(state, id, measures.get(id, {})),
+            **measures.get(id, {"why": "", "moving": None}),
         }
         for place, id in enumerate(ids)
     ]
     return {"first": first, "total": len(order.ids), "rows": rows, "isMeasured": is_measured}
 
 
-def _from_measures(state: State, id: str, measures: dict[Any, Any]) -> Json:
-    why, idle = measures.get("why"), (measures.get("idle_start"), measures.get("idle_end"))
-    is_idle = not any(map(pd.isna, idle)) and any(idle)
-    return {
-        "why": why if isinstance(why, str) else "",
-        "moving": moving_steps(state.measuring.data, id, *map(int, idle)) if is_idle else None,  # type: ignore[arg-type]
-    }
+def _reasons_and_trims(result: Measurements, ids: Sequence[str]) -> dict[str, Json]:
+    """For each trajectory, why it is suspicious, and the steps that a trim would keep if it has idle ends."""
+    table, found = result.table.reindex(index=list(ids), columns=["why", "idle_start", "idle_end"]), {}
+    for id, why, start, end in table.itertuples():
+        is_idle = pd.notna(start) and pd.notna(end) and (start or end)
+        found[id] = {
+            "why": why if isinstance(why, str) else "",
+            "moving": moving_steps(result.data, id, int(start), int(end)) if is_idle else None,
+        }
+    return found
 
 
 def _records(state: State, order: Json) -> Json:

@@ -20,10 +20,12 @@ from dynexplore.plots.signals import last_step, not_finite_steps, signal_title
 from dynexplore.plots.stack import LEFT, Area, Panel
 from dynexplore.plots.topics import message_panels
 from dynexplore.widgets.core import markup
-from dynexplore.widgets.core.reels import Footage
+from dynexplore.widgets.core.clips import Footage
 
-WHOLE_STEPS = 4000  # Up to so many, the page gets every value. Of more it gets an outline.
-PAGE_VALUES = 100_000  # Of each panel of a long trajectory, for the steps around the cursor.
+WHOLE_STEPS = (
+    4000  # The page gets every value of a trajectory of up to so many steps, and an outline of a longer one.
+)
+PAGE_VALUES = 100_000  # Of a longer one, each panel also gets so many exact values around the cursor.
 AROUND_AXES = 56 + 176  # The pixels of the ticks and the legend, as in style.css.
 LINE_PIXELS = 13
 
@@ -40,7 +42,7 @@ class Viewport:
 
 
 @dataclass(frozen=True)
-class Choices:
+class SceneContent:
     """What the user has chosen to see of each trajectory."""
 
     channels: Channels
@@ -54,18 +56,18 @@ class Choices:
         return [(Footage(own, field), shift) for field in self.cameras for own, shift in places]
 
 
-def trajectory_scene(data: TrajectorySet, id: str, choices: Choices, view: Viewport) -> Json:
-    """It holds nothing that a decision changes, but for a shift, so the page can keep it."""
+def trajectory_scene(data: TrajectorySet, id: str, content: SceneContent, view: Viewport) -> Json:
+    """All that the page draws of a trajectory. No decision but a shift changes it, so the page can keep it."""
     stored = data.with_decisions(Decisions(shifts=data.decisions.shifts))
     metadata, length = stored.metadata_of(id), data.length_of(id)
     scene = empty_scene(data, id) | {
         "task": task if isinstance(task := metadata.get("task"), str) else None,
-        "cameras": [_camera(data, footage, shift, choices) for footage, shift in choices.footage(id)],
+        "cameras": [_camera(data, footage, shift, content) for footage, shift in content.footage(id)],
         "metadata": markup.details("Metadata of this trajectory", markup.json_tree(metadata), open=True),
     }
     try:
-        signals = overlaid_signals(data, id, choices.channels, choices.overlay, choices.versus)
-        height = (104 if choices.cameras else 170) if len(signals) <= 2 else (84 if choices.cameras else 116)
+        signals = overlaid_signals(data, id, content.channels, content.overlay, content.versus)
+        height = (104 if content.cameras else 170) if len(signals) <= 2 else (84 if content.cameras else 116)
         panels = [signal_panel(signal, height, view) for signal in signals]
         panels += [picture_panel(panel, data, id, view) for panel in message_panels(data, id)]
         spans = [list(span) for span in stored.spans(id) if span[:3] != (0, length, "task")]
@@ -130,13 +132,13 @@ def picture_panel(panel: Panel, data: TrajectorySet, id: str, view: Viewport) ->
     }
 
 
-def page_of(step: int) -> int:
-    """A step near this one, which changes only as often as other values have to be sent."""
+def page_start(step: int) -> int:
+    """``step`` rounded down, so that a long trajectory's values are sent again only once the cursor has gone far."""
     return step // (WHOLE_STEPS // 4) * (WHOLE_STEPS // 4)
 
 
 def _values(values: NDArray[Any], step: int) -> Json:
-    """For the readouts. A short trajectory's are all there."""
+    """The exact values that the legend shows: those around ``step``, or all of a short trajectory."""
     rows = max(WHOLE_STEPS, PAGE_VALUES // max(1, values.shape[1]))
     first = 0 if len(values) <= rows else max(0, step - rows // 2)
     return {"first": first, "stop": first + rows, **_packed(values[first : first + rows])}
@@ -149,12 +151,12 @@ def _packed(array: NDArray[Any]) -> Json:
     return {"dtype": dtype, "data": np.ascontiguousarray(array, dtype).tobytes()}
 
 
-def _camera(data: TrajectorySet, footage: Footage, shift: int, choices: Choices) -> Json:
+def _camera(data: TrajectorySet, footage: Footage, shift: int, content: SceneContent) -> Json:
     shape = data.fields[footage.field].shape
     height, width = shape[1:] if colour_axis(shape) == 0 else shape[:2]
     return {
         "key": footage.key,
-        "name": bare_name(footage.field) + (f" of {footage.id}" if choices.versus else ""),
+        "name": bare_name(footage.field) + (f" of {footage.id}" if content.versus else ""),
         "size": f"{height}×{width}",
         "aspect": width / height,
         "shift": shift,

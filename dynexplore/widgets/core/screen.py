@@ -1,4 +1,4 @@
-"""What the browser says of itself."""
+"""The browser's width, theme and codecs."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ NARROW, SIDE = 720, 236
 
 @dataclass(frozen=True)
 class Screen:
-    """The defaults hold until it has spoken, which it cannot while a cell runs."""
+    """The defaults hold until the browser's first report, which the kernel cannot read while a cell runs."""
 
     width: int = 960
     theme: style.Theme = style.LIGHT

@@ -25,7 +25,10 @@ DEFAULT_LABELS = ("verdict=good", "verdict=bad")
 
 
 class State:
-    """``tell`` is called, from another thread, when the measuring has news.
+    """The state that all tabs of one dataset share.
+
+    Args:
+        notify: Called from another thread when the measuring has news.
 
     Attributes:
         source: The source whose episodes are on show. For an engine, a snapshot of it.
@@ -34,14 +37,16 @@ class State:
         moves: How often the kernel has changed the place, which the page then has to follow.
     """
 
-    def __init__(self, subject: Subject, overlay: Mapping[str, str] | None, tell: Callable[[], None]) -> None:
+    def __init__(
+        self, subject: Subject, overlay: Mapping[str, str] | None, notify: Callable[..., None]
+    ) -> None:
         self.subject, self.source, self.spec, self.memo = subject, subject.source, subject.spec, Memo()
         self.can_decide = subject.sampler is None  # A source's episodes are fixed when it is made.
         self.history = History(subject.data, subject.saved_in, can_decide=self.can_decide)
         data = subject.data
         self.overlay = checked_overlay(data, overlay)
         # Predictions exist only for the trajectories that were given.
-        self.measuring = Measuring(data if self.overlay else self.data, self.overlay, tell)
+        self.measuring = Measuring(data if self.overlay else self.data, self.overlay, notify)
         self.measuring.is_possible &= self.can_decide
         self.versus: Versus | None = None
         self.labels: Sequence[str] = DEFAULT_LABELS
@@ -50,6 +55,7 @@ class State:
         self.channels: Channels = moving_channels(data, list(self.overlay) or self._sampled_fields() or None)
         self.cameras = tuple(cameras(data)[:CAMERAS_AT_FIRST])
         windows = subject.windows
+        # The Windows tab starts with the given windows' history, or else one that most trajectories can fill.
         usual_history = max(1, min(10, int(np.median(data.lengths)) // 2)) if len(data) else 1
         self.history_length: int = usual_history if windows is None else windows.history_length
         self.include_prefix: bool = windows is not None and windows.include_prefix
@@ -83,7 +89,7 @@ class State:
         choices = self.filter, self.sort, self.descending, self.subject.data.decisions.new, names
         return self.memo(
             "listing",
-            (now, id(self.measuring.table), choices),
+            (now, self.measuring.result, choices),
             lambda: TrajectoryList(
                 now.data, lambda: self._table(now.data), now.dropped, self._measured(), *choices
             ),
@@ -93,17 +99,16 @@ class State:
     def order(self) -> TrajectoryList:
         """The table as it was when the filter or the sort was chosen.
 
-        A decision moves no trajectory in it and takes none out, so that going through it skips none.
+        A decision moves no trajectory in it and takes none out, so that going through it skips none. For the same
+        reason it takes up measured columns when they first come, but not when they are measured again.
         """
-        pinned = self._pinned
-        return self.memo(
-            "order",
-            (pinned, id(self.measuring.table)),
-            lambda: dataclasses.replace(pinned, measured=self._measured()),
-        )
+        pinned, measured = self._pinned.measured, self._measured()
+        if measured is not None and (pinned is None or len(measured.columns) > len(pinned.columns)):
+            self._pinned = dataclasses.replace(self._pinned, measured=measured)
+        return self._pinned
 
     @property
-    def is_a_part(self) -> bool:
+    def is_subset(self) -> bool:
         """Whether the dataset has further trajectories, of which the decisions say nothing."""
         data, own = self.data, self.data.decisions
         return len(data) + len(own.dropped) + len(own.new) < len(data.reader.catalog.ids)
@@ -126,7 +131,7 @@ class State:
         )
 
     def follow(self, trajectory: str | None, step: int, zoom: Sequence[int] | None) -> None:
-        """Be where the page is."""
+        """Take over the place that the page reports."""
         if trajectory != self.trajectory and trajectory in self.data:
             self.trajectory, self.versus = trajectory, None
         last = self.last_step
@@ -143,15 +148,15 @@ class State:
         self.moves += 1
 
     def decide(self, command: Json) -> None:
-        splits = self.data.splits
+        before = self.history.now
         self.history.decide(command)
-        if self.data.splits is not splits and self.data.splits != splits:
+        if not self.history.now.is_split_like(before):
             self.relist(filter=dataclasses.replace(self.filter, split=""))
         elif self.filter != Filter() or self.sort:
-            self._drop_what_no_longer_applies()
+            self._clear_invalid_sort_and_filter()
 
     def refilter(self, **changes: Any) -> None:
-        """ValueError for a condition that makes no sense, before any change."""
+        """Change the filter. A condition that makes no sense raises ValueError, and changes nothing."""
         filter = dataclasses.replace(self.filter, **changes)
         filter.keeps(self.listing)
         self.relist(filter=filter)
@@ -171,7 +176,7 @@ class State:
         self.history, self.versus = History(data, None, can_decide=False), None
         self.channels = {name: chosen for name, chosen in self.channels.items() if name in data.fields}
         self.cameras = tuple(name for name in self.cameras if name in data.fields)
-        self._drop_what_no_longer_applies()
+        self._clear_invalid_sort_and_filter()
         self._pinned = self.listing
         if self.trajectory not in data:
             self.trajectory = next(iter(data.ids), None)
@@ -182,8 +187,8 @@ class State:
         self.memo.clear()
         self.data.reader.release()
 
-    def _drop_what_no_longer_applies(self) -> None:
-        """A label may have brought a column, or changed what it holds, and can be taken back."""
+    def _clear_invalid_sort_and_filter(self) -> None:
+        """Clear a sort or a condition whose column has gone or changed its type, as when a label is taken back."""
         if not self.filter.key and not self.sort:
             return
         columns = self.listing.columns
@@ -200,7 +205,7 @@ class State:
 
     def _measured(self) -> pd.DataFrame | None:
         data, measuring = self.data, self.measuring
-        key = id(measuring.table), self.overlay and data.decisions.cuts
+        key = measuring.result, self.overlay and data.decisions.cuts
         return self.memo("measured", key, lambda: measuring.table_for(data))
 
     def _sampled_fields(self) -> list[str]:
@@ -210,6 +215,6 @@ class State:
             return []
         keys = sorted(sampler.pipeline.keys.values(), key=lambda key: -len(key.offsets))
         taken = dict.fromkeys(
-            [*self.data.score_fields[-1:], *(feed.field for key in keys for feed in key.feeds)]
+            [*self.data.score_fields[-1:], *(field.name for key in keys for field in key.fields)]
         )
         return [name for name in taken if name in plottable(self.data.fields)][: DEFAULT_FIELDS - 1]

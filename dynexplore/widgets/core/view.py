@@ -20,7 +20,7 @@ from dynexplore.widgets.core.memo import Memo
 from dynexplore.widgets.core.page import Page
 from dynexplore.widgets.core.state import State
 from dynexplore.widgets.core.subject import subjects_of
-from dynexplore.widgets.core.window import Sheet, Window
+from dynexplore.widgets.core.window import Window, WindowTab
 
 
 class View(Page):
@@ -74,7 +74,7 @@ class View(Page):
         spec: Any,
         overlay: Mapping[str, str] | None,
         titles_of: Callable[[State], tuple[Sequence[str], str]],
-        make_tab: Callable[[str], Sheet],
+        make_tab: Callable[[str], WindowTab],
     ) -> Window:
         subjects = {
             name: dataclasses.replace(own, spec=spec or own.spec)
@@ -125,7 +125,7 @@ class Tab(View):
         self._state, self.memo = self.window.state, Memo()
         self.handlers: dict[str, Callable[[Any], object]] = {}
         self._attached: Json = {}
-        self._sheet: Json = {}
+        self._page_facts: Json = {}
         self.build()
         self.window.watchers.append(self._show_place)
         if is_alone:
@@ -165,9 +165,9 @@ class Tab(View):
 
     def draw(self) -> Json:
         """The parts that make up the tab."""
-        self._attached, self._sheet = {}, {"isLive": self.is_drawn_ahead}
+        self._attached, self._page_facts = {}, {"isLive": self.is_drawn_ahead}
         html = self.guarded(self.render)
-        return self._attached | {f"sheet/{self.title}": self._sheet | {"html": html}}
+        return self._attached | {f"tab/{self.title}": self._page_facts | {"html": html}}
 
     def attach(self, name: str, part: object) -> None:
         """During ``render``: send a large part beside the HTML, which is then sent again only if it changes."""
@@ -175,7 +175,7 @@ class Tab(View):
 
     def tell_page(self, **facts: object) -> None:
         """During ``render``: add to what the page's scripts know of this tab."""
-        self._sheet |= facts
+        self._page_facts |= facts
 
     def guarded(self, render: Callable[[], Markup | None]) -> Markup | None:
         """A section, or its error in its place. The controls around it then still lead elsewhere."""

@@ -1,4 +1,4 @@
-"""One explorer on a page: its datasets and tabs, the events that come, and the parts that go."""
+"""One explorer: its datasets and tabs. It carries out the browser's events, and sends back what has changed."""
 
 import threading
 import traceback
@@ -23,10 +23,10 @@ from dynexplore.widgets.recall import CodeReferences
 
 MAY_BE_DRAWN_AHEAD = ("Trajectories", "Quotas", "Rejections")
 MAX_ERRORS = 100
-MAX_PAGES = 8  # Browser windows whose events are counted.
+MAX_PAGES = 8  # For so many browser windows, the number of the last answered event is kept.
 
 
-class Sheet(Protocol):
+class WindowTab(Protocol):
     """What a window needs of a tab. ``Tab`` says what each member means."""
 
     handlers: dict[str, Callable[[Any], object]]
@@ -54,7 +54,7 @@ class Window:
         part: The name of the dataset on show, among ``subjects``.
         handlers: What the header's controls do, by their names.
         watchers: Called after each change.
-        headline: Further HTML for the header.
+        extra_header: Further HTML for the header.
     """
 
     def __init__(
@@ -63,7 +63,7 @@ class Window:
         subjects: Mapping[str, Subject],
         overlay: Mapping[str, str] | None,
         titles_of: Callable[[State], tuple[Sequence[str], str]],
-        make_tab: Callable[[str], Sheet],
+        make_tab: Callable[[str], WindowTab],
     ) -> None:
         self.page, self.subjects, self._overlay = page, subjects, overlay
         self._titles_of, self._make_tab = titles_of, make_tab
@@ -73,19 +73,19 @@ class Window:
         self.is_displayed = False
         self.given_labels: Sequence[str] | None = None
         self.watchers: list[Callable[[], None]] = []
-        self.headline: Callable[[], Markup | None] = lambda: None
+        self.extra_header: Callable[[], Markup | None] = lambda: None
         self.handlers: dict[str, Callable[[Any], object]] = {
-            "restore": lambda name: self._restore(name),
+            "restore": self._restore,
             "discard": lambda name: self.state.history.discard(name),
         }
         self._states: dict[str, State] = {}
         self._titles: dict[str, tuple[Sequence[str], str]] = {}
-        self._tabs: dict[tuple[str, str], Sheet] = {}
-        self._answered: dict[str, int] = {}
-        self._viewers: set[str] = set()
-        self._place: Json = {"turn": None}
+        self._tabs: dict[tuple[str, str], WindowTab] = {}
+        self._answered: dict[str, int] = {}  # By browser page, the number of its last event.
+        self._viewers: set[str] = set()  # The browser pages that display the explorer.
+        self._place: Json = {"moveId": None}
         self._depth = self._tab_changes = 0
-        self._complaint: Markup | None = None
+        self._error_notice: Markup | None = None
         self._follower = threading.Thread(
             target=follow,
             args=(self._probe, self._refresh_from_thread, self._closing),
@@ -116,7 +116,7 @@ class Window:
         return self._tabs[self.part, title]
 
     def start(self) -> None:
-        """Draw the first page, and open the line to the browser."""
+        """Draw the first tab, and connect to the browser."""
         self.title = self._titles_for(self.part)[1]
         tab = self.tab(self.title)
         with self.acting():
@@ -146,31 +146,32 @@ class Window:
         if part != self.part:
             self.part = part
             self.sender.clear()
-            self.page.put({name: None for name in self.page.parts if name.startswith("sheet/")})
+            self.page.put({name: None for name in self.page.parts if name.startswith("tab/")})
             self._show(self.title if self.title in self.titles else self._titles_for(part)[1])
             if self.is_displayed:
                 self.state.measuring.start_if_small()
 
     @contextmanager
     def acting(self) -> Iterator[None]:
-        """A failure inside is shown and kept, never swallowed."""
+        """Hold the lock, and refresh the page at the end. An exception inside is shown and added to ``errors``."""
         with self.lock:
             if not self._depth:
-                self._complaint = None
+                self._error_notice = None
             self._depth += 1
             try:
                 yield
             except Exception as error:
-                self._complaint = self.report(error)
+                self._error_notice = self.report(error)
             finally:
                 self._depth -= 1
                 self.refresh()
 
     def show_work(self, progress: Markup) -> None:
-        """Say how far some long work has come, ahead of its result."""
+        """Show the progress of long work, until the next refresh."""
         self.page.put({"work": progress})
 
     def report(self, error: Exception) -> Markup:
+        """Add an exception to ``errors``, and return the HTML that shows it."""
         traceback.clear_frames(error.__traceback__)
         self.errors.append(error)
         del self.errors[:-MAX_ERRORS]
@@ -179,10 +180,15 @@ class Window:
     def receive(self, event: Json) -> None:
         """Carry out an event of the page, for the dataset that was on show when it was made."""
         with self.lock:
-            complaint = self._complaint
+            notice = self._error_notice
             with self.acting():
-                if event["type"] in ("step", "go", "screen"):  # A complaint stays until the user acts again.
-                    self._complaint = complaint
+                if event["type"] in (
+                    "step",
+                    "go",
+                    "screen",
+                ):  # Merely looking around leaves an error on show.
+                    self._error_notice = notice
+                # The page moves to the end, so that those which have been silent the longest are forgotten.
                 self._answered.pop(event["page"], None)
                 self._answered = dict(
                     [*self._answered.items(), (event["page"], event["number"])][-MAX_PAGES:]
@@ -190,22 +196,24 @@ class Window:
                 self._carry_out(event, self.state_of(event["part"]))
 
     def refresh(self) -> None:
+        """Send the page whatever has changed. Inside ``acting`` this is left to its end."""
         with self.lock:
             if self._depth or self._closing.is_set() or not self.title:
                 return
             self._depth += 1
             try:
                 self.state.catch_up()
+                # A review excludes steps all the time, so those count only once the Overview shows the numbers.
+                self.state.measuring.catch_up(self.state.data, with_cuts=self.title == "Overview")
                 if failure := self.sender.failure:
-                    self.sender.failure, self._complaint = None, self.report(failure)
+                    self.sender.failure, self._error_notice = None, self.report(failure)
                 self.page.put(self._parts())
-            except (
-                Exception
-            ) as error:  # The page must still hear that its events were read, and why it gets no more.
-                if "frame" not in self.page.parts:
+            except Exception as error:
+                # The page must still hear that its events were read, and why nothing else has changed.
+                if "common" not in self.page.parts:
                     raise
-                frame = self.page.parts["frame"] | {"notices": self.report(error)}
-                self.page.put({"frame": frame, "answered": self._answered.copy(), "work": None})
+                common = self.page.parts["common"] | {"notices": self.report(error)}
+                self.page.put({"common": common, "answered": self._answered.copy(), "work": None})
             finally:
                 self._depth -= 1
             for watcher in self.watchers:
@@ -232,7 +240,7 @@ class Window:
                 state.follow(event["id"], event["step"], event["zoom"])
                 if is_on_show and event["tab"] != self.title:
                     self._show(event["tab"])
-            case "step" if event["turn"] == self._turn():  # Otherwise the page has yet to follow a move.
+            case "step" if event["moveId"] == self._move_id():  # Otherwise the page has yet to follow a move.
                 state.follow(event["id"], event["step"], event["zoom"])
             case "control" if is_on_show or not event["tab"]:
                 (self.tab(event["tab"]) if event["tab"] else self).handlers[event["name"]](event["value"])
@@ -260,11 +268,11 @@ class Window:
 
     @contextmanager
     def _refusing(self, kinds: tuple[type[Exception], ...], consequence: str) -> Iterator[None]:
-        """For a slip in what was typed, which is no failure of the explorer."""
+        """Show these exceptions as a warning. They come from the user's input, so they are not added to ``errors``."""
         try:
             yield
         except kinds as error:
-            self._complaint = markup.warning(error.args[0] if len(error.args) == 1 else error, consequence)
+            self._error_notice = markup.warning(error.args[0] if len(error.args) == 1 else error, consequence)
 
     def _restore(self, name: str) -> None:
         with self._refusing((ValueError,), " Nothing was restored."):
@@ -287,7 +295,8 @@ class Window:
                 self.is_displayed = True
                 self.state.measuring.start_if_small()
 
-    def _turn(self) -> str:
+    def _move_id(self) -> str:
+        """A text that changes whenever the kernel moves to another place, which the page then has to follow."""
         return f"{self.part} {self.state.moves} {self._tab_changes}"
 
     def _probe(self) -> object:
@@ -296,32 +305,35 @@ class Window:
     def _parts(self) -> Json:
         state, parts = self.state, dict[str, Any]()
         for title in self.titles:
-            # These can then be opened while a cell runs.
+            # A hidden tab that is drawn ahead can be opened while a cell runs.
             is_early = self.is_displayed and title in MAY_BE_DRAWN_AHEAD and self.tab(title).is_drawn_ahead
             if title == self.title or is_early:
                 parts |= self.tab(title).draw()
-        if self._place["turn"] != self._turn():
-            self._place = {"turn": self._turn(), "part": self.part, "after": self._answered.copy()}
+        if self._place["moveId"] != self._move_id():
+            self._place = {"moveId": self._move_id(), "part": self.part, "after": self._answered.copy()}
         place = {"id": state.trajectory, "step": state.step, "zoom": state.zoom, "tab": self.title}
-        own = {"frame": self._frame(), "place": self._place | place, "answered": self._answered.copy()}
+        own = {"common": self._common(), "place": self._place | place, "answered": self._answered.copy()}
         return parts | review_parts(state) | own | {"work": None}
 
-    def _frame(self) -> Json:
-        own = header.frame(self.state)
+    def _common(self) -> Json:
+        own = header.common_part(self.state)
         return own | {
             "part": self.part,
             "titles": list(self.titles),
-            "header": markup.join(self.headline(), own["header"]),
-            "notices": markup.join(own["notices"], self._complaint),
+            "header": markup.join(self.extra_header(), own["header"]),
+            "notices": markup.join(own["notices"], self._error_notice),
             "areLabelsGiven": self.given_labels is not None,
         }
 
-    def _refresh_from_thread(self) -> None:
-        # Whoever closes the explorer may hold the lock while it waits for this thread.
+    def _refresh_from_thread(self, *, may_skip: bool = False) -> None:
+        """With ``may_skip``, give up if the lock is taken, since its holder may be waiting for this thread's work."""
+        # Whoever closes the explorer may hold the lock too while it waits for this thread.
         while not self._closing.is_set():
-            if self.lock.acquire(timeout=0.1):
+            if self.lock.acquire(timeout=0 if may_skip else 0.1):
                 try:
                     self.refresh()
                 finally:
                     self.lock.release()
+                return
+            if may_skip:
                 return

@@ -1,15 +1,15 @@
 // The cameras at the cursor. Each caption names the step that is really on show, and any other than the cursor's
-// is dimmed. The reels that come next are opened ahead, so that the next trajectory plays at once.
+// is dimmed. The clips that come next are opened ahead, so that the next trajectory plays at once.
 
 const PLAYING_SLACK_SECONDS = 0.2; // While it plays, a picture this near to the cursor counts as the cursor's.
 
 class Cameras {
   node = element("div", "dx-cameras");
   #tiles = [];
-  #opened = new Map(); // By the kernel's reel.
+  #opened = new Map(); // For each clip that the kernel sent and that is needed, its VideoClip or StillsClip.
 
-  constructor(store, onUnplayable) {
-    [this.store, this.onUnplayable] = [store, onUnplayable];
+  constructor(state, onUnplayable) {
+    [this.state, this.onUnplayable] = [state, onUnplayable];
   }
 
   get areReady() {
@@ -18,7 +18,7 @@ class Cameras {
 
   draw() {
     // While a scene is on its way, the empty tiles keep their places.
-    const cameras = this.store.scene?.cameras ?? this.#tiles.map(({ camera }) => ({ ...camera, key: null }));
+    const cameras = this.state.scene?.cameras ?? this.#tiles.map(({ camera }) => ({ ...camera, key: null }));
     while (this.#tiles.length > cameras.length) this.#tiles.pop().node.remove();
     cameras.forEach((camera, place) => {
       const tile = (this.#tiles[place] ??= this.#newTile());
@@ -31,26 +31,26 @@ class Cameras {
   }
 
   follow() {
-    const { store } = this,
-      { stepsPerSecond, position } = store.playback,
+    const { state } = this,
+      { stepsPerSecond, position } = state.playback,
       needed = new Set();
     for (const tile of this.#tiles) {
       const { camera } = tile;
-      const wanted = clamp((stepsPerSecond ? position : store.place.step) + camera.shift, ...camera.rows);
+      const wanted = clamp((stepsPerSecond ? position : state.place.step) + camera.shift, ...camera.rows);
       const row = Math.floor(wanted),
-        reel = this.#reelAt(camera, row);
-      if (reel && !reel.error) {
-        const opened = this.#open(reel);
+        clip = this.#clipAt(camera, row);
+      if (clip && !clip.error) {
+        const opened = this.#open(clip);
         opened.show(wanted, stepsPerSecond);
         if (opened.isReady || !tile.opened) this.#put(tile, opened);
-        needed.add(reel).add(this.#reelAt(camera, reel.stop));
+        needed.add(clip).add(this.#clipAt(camera, clip.stop));
       }
-      needed.add(tile.opened?.reel);
-      this.#caption(tile, reel, row, stepsPerSecond * PLAYING_SLACK_SECONDS);
+      needed.add(tile.opened?.clip);
+      this.#caption(tile, clip, row, stepsPerSecond * PLAYING_SLACK_SECONDS);
     }
-    // Opening the next would slow down the start of this one.
-    const next = this.areReady ? store.sceneOf(store.neighbour(1)) : null;
-    for (const camera of next?.cameras ?? []) needed.add(this.#reelAt(camera, camera.rows[0]));
+    // The next trajectory's clips wait until these are ready, since opening them would slow these down.
+    const next = this.areReady ? state.sceneOf(state.neighbour(1)) : null;
+    for (const camera of next?.cameras ?? []) needed.add(this.#clipAt(camera, camera.rows[0]));
     this.#keepOnly(needed);
   }
 
@@ -67,48 +67,50 @@ class Cameras {
 
   #put(tile, opened) {
     if (tile.opened === opened) return;
-    tile.opened?.rest();
+    tile.opened?.rewind();
     tile.screen.replaceChildren(...(opened ? [opened.node] : []));
     tile.opened = opened;
   }
 
-  #caption(tile, reel, row, slack) {
+  // `slack` is how many rows a playing picture may be off, and 0 on a pause.
+  #caption(tile, clip, row, slack) {
     const shown = tile.opened?.shownRow(row) ?? null;
-    const isOwn = shown !== null && Math.abs(shown - row) <= (slack && Math.max(1, slack));
-    const remark = shown === null ? "" : (tile.opened.reel.remarks?.[shown - tile.opened.reel.first] ?? "");
+    const isOwn =
+      shown !== null && (slack ? Math.abs(shown - row) <= Math.max(1, slack) : shown === row && tile.opened.isSettled);
+    const remark = shown === null ? "" : (tile.opened.clip.remarks?.[shown - tile.opened.clip.first] ?? "");
     const facts = [shown === null ? "" : `step ${grouped(shown)}`, tile.camera.size, remark].filter(Boolean).join(", ");
-    tile.isReady = isOwn || Boolean(reel?.error);
+    tile.isReady = isOwn || Boolean(clip?.error);
     tile.node.classList.toggle("dx-late", !isOwn);
     setText(tile.facts, facts);
     if (tile.facts.title !== remark) tile.facts.title = remark;
     if (tile.node.dataset.step !== String(shown)) tile.node.dataset.step = shown;
-    const message = reel?.error ?? (reel ? "" : "Waiting for the kernel to send these pictures");
+    const message = clip?.error ?? (clip ? "" : "Waiting for the kernel to send these pictures");
     if (tile.screen.dataset.message !== message) tile.screen.dataset.message = message;
   }
 
-  #reelAt(camera, row) {
-    const { link } = this.store;
-    const found = link.part(`reels/${camera.key}`)?.find(([first, stop]) => first <= row && row < stop);
+  #clipAt(camera, row) {
+    const { link } = this.state;
+    const found = link.part(`clips/${camera.key}`)?.find(([first, stop]) => first <= row && row < stop);
     return found ? link.part(found[2]) : null;
   }
 
-  #open(reel) {
-    if (!this.#opened.has(reel)) {
-      const onFrame = () => this.#opened.has(reel) && this.follow();
+  #open(clip) {
+    if (!this.#opened.has(clip)) {
+      const onFrame = () => this.#opened.has(clip) && this.follow();
       this.#opened.set(
-        reel,
-        reel.stills ? new StillsReel(reel, onFrame) : new VideoReel(reel, onFrame, this.onUnplayable),
+        clip,
+        clip.stills ? new StillsClip(clip, onFrame) : new VideoClip(clip, onFrame, this.onUnplayable),
       );
     }
-    return this.#opened.get(reel);
+    return this.#opened.get(clip);
   }
 
   #keepOnly(needed) {
-    for (const reel of needed) if (reel && !reel.error) this.#open(reel);
-    for (const [reel, opened] of this.#opened) {
-      if (needed.has(reel)) continue;
+    for (const clip of needed) if (clip && !clip.error) this.#open(clip);
+    for (const [clip, opened] of this.#opened) {
+      if (needed.has(clip)) continue;
       opened.close();
-      this.#opened.delete(reel);
+      this.#opened.delete(clip);
     }
   }
 }

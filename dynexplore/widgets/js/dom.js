@@ -30,6 +30,7 @@ function fill(target, content) {
   return true;
 }
 
+// Two nodes with the same identity count as the same node, before and after a change.
 function identity(node) {
   const { name, island, picture } = node.dataset ?? {};
   return `${node.nodeName} ${node.classList?.[0]} ${name} ${island} ${picture}`;

@@ -1,48 +1,48 @@
-// What stands above every tab: the dataset's facts, Undo and Save, the tabs, and what the kernel still owes.
+// What stands above every tab: the dataset's facts, Undo and Save, the tabs, and what waits for the kernel.
 
-const WAITING_FROM_MS = 500; // A kernel that answers sooner is not worth a word.
+const WAITING_FROM_MS = 500; // An event that is answered sooner is never shown as waiting.
 
 class Header {
   node = element("div", "dx-top");
   #isPathTyped = false;
   #timer = null;
 
-  constructor(store) {
-    this.store = store;
+  constructor(state) {
+    this.state = state;
     this.node.addEventListener("input", ({ target }) => (this.#isPathTyped ||= target.matches(".dx-path")));
     this.node.addEventListener("click", (event) => {
       const { tab, action } = event.target.closest("[data-tab], [data-action]")?.dataset ?? {};
-      if (tab) store.go({ tab });
+      if (tab) state.openTab(tab);
       if (action && event.detail <= 1) this[action]();
     });
   }
 
   // The pending events, once the first of them is overdue.
   get overdue() {
-    const { pending } = this.store.link,
+    const { pending } = this.state.link,
       age = pending.length ? performance.now() - pending[0].since : 0;
     clearTimeout(this.#timer);
     if (pending.length && age < WAITING_FROM_MS)
-      this.#timer = setTimeout(() => this.store.changed(), WAITING_FROM_MS - age + 1);
+      this.#timer = setTimeout(() => this.state.changed(), WAITING_FROM_MS - age + 1);
     return age < WAITING_FROM_MS ? [] : pending;
   }
 
   draw() {
-    const { store } = this,
-      { frame, place } = store,
-      { saving } = frame;
-    const tabs = frame.titles.map(
+    const { state } = this,
+      { common, place } = state,
+      { saving } = common;
+    const tabs = common.titles.map(
       (title) =>
         html`<button role="tab" data-tab="${title}" aria-selected="${String(title === place.tab)}">${title}</button>`,
     );
     fill(
       this.node,
       html`
-      <div class="dx-header">${new Html(frame.header)}
+      <div class="dx-header">${new Html(common.header)}
         ${
-          frame.canDecide &&
+          common.canDecide &&
           html`<div class="dx-saving">
-          <button data-action="undo" title="Take back the last decision (U)" ${!store.decided.undoable.length && "disabled"}>Undo</button>
+          <button data-action="undo" title="Take back the last decision (U)" ${!state.decided.undoable.length && "disabled"}>Undo</button>
           ${
             saving.path !== null &&
             html`<span class="dx-joined"><input class="dx-path" aria-label="The file to save to"
@@ -50,7 +50,7 @@ class Header {
           }</div>`
         }
       </div>
-      ${new Html(frame.notices)}
+      ${new Html(common.notices)}
       <div class="dx-tab-bar"><div class="dx-tabs" role="tablist">${tabs}</div>${this.#status()}</div>`,
     );
     const path = this.node.querySelector(".dx-path");
@@ -58,32 +58,32 @@ class Header {
   }
 
   undo() {
-    const { store } = this,
-      last = store.decided.undoable.at(-1);
-    if (!last) return store.say("There is nothing to undo.");
+    const { state } = this,
+      last = state.decided.undoable.at(-1);
+    if (!last) return state.say("There is nothing to undo.");
     // The record lets a draft repeat this, even where the decision itself was saved and so is in no draft.
-    store.decide({ do: "undo", ...(last.id !== null && { records: [[last.id, last.before]] }) });
-    if (last.id !== null && last.id !== store.place.id) store.go({ id: last.id, step: 0 });
-    store.playback.pause();
+    state.decide({ do: "undo", ...(last.id !== null && { records: [[last.id, last.before]] }) });
+    if (last.id !== null && last.id !== state.place.id) state.go({ id: last.id, step: 0 });
+    state.playback.pause();
   }
 
   save() {
     const path = this.node.querySelector(".dx-path").value;
-    this.store.link.send({ type: "save", path }, `save to ${path}`);
+    this.state.link.send({ type: "save", path }, `save to ${path}`);
   }
 
   #status() {
-    const { saving } = this.store.frame,
-      owed = this.overdue.map(({ words }) => words).filter(Boolean);
-    const line = (css, head, rest) =>
-      html`<div class="dx-status" title="${head} ${rest}">${head && html`<mark class="${css}">${head}</mark>`} ${rest}</div>`;
-    if (this.store.link.isKernelGone)
-      return line("", "The kernel has gone.", "Run this cell again, and it offers your decisions back.");
-    if (this.store.link.part("work"))
-      return html`<div class="dx-status">${new Html(this.store.link.part("work"))}</div>`;
-    if (owed.length)
-      return line("dx-owed", `Waiting for the kernel (${owed.length})`, owed.toReversed().slice(0, 20).join("; "));
-    if (saving.unsaved) return line("", counted(saving.unsaved, "unsaved decision"), saving.last);
-    return line("dx-saved", "", saving.last);
+    const { saving } = this.state.common,
+      waiting = this.overdue.map(({ words }) => words).filter(Boolean);
+    const line = (head, rest) =>
+      html`<div class="dx-status" title="${head} ${rest}">${head && html`<mark>${head}</mark>`} ${rest}</div>`;
+    if (this.state.link.isKernelGone)
+      return line("The kernel has gone.", "Run this cell again, and it offers your decisions back.");
+    if (this.state.link.part("work"))
+      return html`<div class="dx-status">${new Html(this.state.link.part("work"))}</div>`;
+    if (waiting.length)
+      return line(`Waiting for the kernel (${waiting.length})`, waiting.toReversed().slice(0, 20).join("; "));
+    if (saving.unsaved) return line(counted(saving.unsaved, "unsaved decision"), saving.last);
+    return line("", saving.last);
   }
 }

@@ -2,20 +2,20 @@
 
 const TYPING = "input:not([type=checkbox]), textarea";
 
-function keyActions({ store, review, header }) {
-  const { playback } = store,
-    { step } = store.place,
-    { mark, lastStep } = store;
+function keyActions({ state, review, header }) {
+  const { playback } = state,
+    { step } = state.place,
+    { mark, lastStep } = state;
   const stepBy = (by) => (event) => {
     playback.pause();
     playback.jump(step + by * (event.shiftKey ? 10 : 1));
   };
   const anywhere = {
-    ArrowUp: () => store.turn(-1),
-    ArrowDown: () => store.turn(1),
-    PageUp: () => store.turn(-LIST_ROWS),
-    PageDown: () => store.turn(LIST_ROWS),
-    u: () => store.frame.canDecide && header.undo(),
+    ArrowUp: () => state.goBy(-1),
+    ArrowDown: () => state.goBy(1),
+    PageUp: () => state.goBy(-LIST_ROWS),
+    PageDown: () => state.goBy(LIST_ROWS),
+    u: () => state.common.canDecide && header.undo(),
   };
   const onTimeline = {
     " ": () => playback.toggle(),
@@ -26,9 +26,9 @@ function keyActions({ store, review, header }) {
     "-": () => playback.changeSpeed(-1),
     "+": () => playback.changeSpeed(1),
     "=": () => playback.changeSpeed(1),
-    "[": () => store.markSteps(step, mark && step < mark[1] ? mark[1] - 1 : lastStep),
-    "]": () => store.markSteps(mark && mark[0] <= step ? mark[0] : 0, step),
-    ...((mark || store.place.zoom) && { Escape: () => (mark ? store.unmark() : store.zoomTo(null)) }),
+    "[": () => state.markSteps(step, mark && step < mark[1] ? mark[1] - 1 : lastStep),
+    "]": () => state.markSteps(mark && mark[0] <= step ? mark[0] : 0, step),
+    ...((mark || state.place.zoom) && { Escape: () => (mark ? state.unmark() : state.zoomTo(null)) }),
   };
   const deciding = {
     x: () => review.exclude(),
@@ -44,7 +44,7 @@ function keyActions({ store, review, header }) {
 
 // Returns whether the key was the explorer's.
 function handleKey(event, parts) {
-  const { root, store, review, header } = parts,
+  const { root, state, review, header } = parts,
     { target } = event;
   const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
   const isBracket = key === "[" || key === "]"; // Many keyboards need AltGr or Option for them.
@@ -67,16 +67,16 @@ function handleKey(event, parts) {
   const { anywhere, onTimeline, deciding } = keyActions(parts);
   const action = anywhere[key] ?? onTimeline[key] ?? deciding[key];
   if (!action) return false;
-  if (store.place.id === null || (event.repeat && !/^(Arrow|Page)/.test(key))) return true;
-  if (key in deciding && !store.frame.canDecide) return true;
+  if (state.place.id === null || (event.repeat && !/^(Arrow|Page)/.test(key))) return true;
+  if (key in deciding && !state.common.canDecide) return true;
   // A key that acts on a trajectory first brings it into view. None decides on one that was not on show.
   const wasOnShow = Boolean(root.querySelector(".dx-timeline"));
-  if (store.place.tab !== REVIEW_TAB && (key in deciding || (key in onTimeline && !wasOnShow))) {
-    if (!store.frame.titles.includes(REVIEW_TAB)) return true;
-    store.go({ tab: REVIEW_TAB });
+  if (state.place.tab !== REVIEW_TAB && (key in deciding || (key in onTimeline && !wasOnShow))) {
+    if (!state.common.titles.includes(REVIEW_TAB)) return true;
+    state.go({ tab: REVIEW_TAB });
     parts.draw();
     if (key in deciding && !wasOnShow) {
-      store.say("Nothing was decided, since this trajectory was not on show. Press the key again.");
+      state.say("Nothing was decided, since this trajectory was not on show. Press the key again.");
       return true;
     }
   }

@@ -1,10 +1,10 @@
-// The line to the kernel. The kernel sends named parts. The page sends numbered events, each complete in itself,
+// The connection to the kernel. The kernel sends named parts. The page sends numbered events, each complete in itself,
 // so an event means the same however late it is read. An event is pending until the kernel has answered its number.
 
 const STEP_INTERVAL_MS = 250; // During playback, the kernel hears of the cursor this often.
 
-// localStorage throws where the user has blocked it, or it is full. The kernel's own draft still stands then.
-const kept = {
+// localStorage throws where the user has blocked it, or it is full. The kernel still writes its draft then.
+const storage = {
   read(key) {
     try {
       return JSON.parse(localStorage.getItem(key));
@@ -29,13 +29,13 @@ const kept = {
   },
 };
 
-class Link {
+class KernelLink {
   page = Math.random().toString(36).slice(2); // Several windows can show one explorer.
   pending = [];
   isKernelGone = false;
   #count = 0;
-  #lazy = null;
-  #lazyTimer = null;
+  #deferred = null;
+  #deferredTimer = null;
 
   constructor(model, onChange) {
     [this.model, this.onChange] = [model, onChange];
@@ -49,10 +49,10 @@ class Link {
     return this.model.get(name) ?? null;
   }
 
-  // Returns the event's number. `words` say what is pending, if the user would wait for it.
+  // Returns the event's number. `words` describe it in the status line for as long as it is pending.
   send(event, words = "") {
-    this.#sendLazy();
-    const { part, draft } = this.part("frame");
+    this.#sendDeferred();
+    const { part, draft } = this.part("common");
     const numbered = { part, ...event, page: this.page, number: ++this.#count };
     this.pending.push({ ...numbered, words, draft, since: performance.now() });
     if (event.type === "decide") this.#keepDecisions(draft);
@@ -65,12 +65,13 @@ class Link {
     return this.#count;
   }
 
-  // For an event of which only the latest matters. It waits its turn, so a held key builds no queue.
+  // For an event of which only the latest matters. It waits until the last one is answered,
+  // so a held key builds no queue.
   sendLatest(event) {
-    this.#lazy = event;
+    this.#deferred = event;
     if (this.pending.some(({ type }) => type === event.type)) return;
-    if (event.isUrgent) this.#sendLazy();
-    else this.#lazyTimer ??= setTimeout(() => this.#sendLazy(), STEP_INTERVAL_MS);
+    if (event.isUrgent) this.#sendDeferred();
+    else this.#deferredTimer ??= setTimeout(() => this.#sendDeferred(), STEP_INTERVAL_MS);
   }
 
   // Returns whether some event was answered.
@@ -81,24 +82,24 @@ class Link {
     this.pending = this.pending.slice(done.length);
     for (const { type, draft, key } of done) {
       if (type === "decide") this.#keepDecisions(draft);
-      if (type === "leftovers") kept.write(key, null);
+      if (type === "leftovers") storage.write(key, null);
     }
-    if (this.#lazy && done.length) this.sendLatest(this.#lazy);
+    if (this.#deferred && done.length) this.sendLatest(this.#deferred);
     return done.length > 0;
   }
 
   // Hands the kernel the decisions that an earlier page made and no kernel confirmed.
   sendLeftovers() {
-    const { draft } = this.part("frame");
-    for (const key of kept.keys(`dynexplore/pending/${draft.dataset}/`)) {
-      if (!key.endsWith(this.page)) this.send({ type: "leftovers", key, ...kept.read(key) });
+    const { draft } = this.part("common");
+    for (const key of storage.keys(`dynexplore/pending/${draft.dataset}/`)) {
+      if (!key.endsWith(this.page)) this.send({ type: "leftovers", key, ...storage.read(key) });
     }
   }
 
-  #sendLazy() {
-    const event = this.#lazy;
-    clearTimeout(this.#lazyTimer);
-    this.#lazy = this.#lazyTimer = null;
+  #sendDeferred() {
+    const event = this.#deferred;
+    clearTimeout(this.#deferredTimer);
+    this.#deferred = this.#deferredTimer = null;
     if (event) this.send(event);
   }
 
@@ -110,6 +111,6 @@ class Link {
   #keepDecisions(draft) {
     const own = this.pending.filter((event) => event.type === "decide" && event.draft.name === draft.name);
     const commands = own.map(({ command }) => command);
-    kept.write(this.#storageKey(draft), commands.length ? { name: draft.name, commands } : null);
+    storage.write(this.#storageKey(draft), commands.length ? { name: draft.name, commands } : null);
   }
 }

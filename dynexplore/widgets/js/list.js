@@ -5,23 +5,23 @@ const LIST_ROWS = 12;
 class List {
   node = element("div", "dx-ids");
 
-  constructor(store) {
-    this.store = store;
+  constructor(state) {
+    this.state = state;
     this.node.addEventListener("click", ({ target }) => {
       const { id, by } = target.closest("[data-id], [data-by]")?.dataset ?? {};
-      if (id !== undefined) store.open(id);
-      if (by !== undefined) store.turn(Number(by));
+      if (id !== undefined) state.open(id);
+      if (by !== undefined) state.goBy(Number(by));
     });
   }
 
   draw() {
-    const { store } = this,
-      { first, total, rows } = store.order,
-      index = Math.max(0, store.indexOf(store.place.id));
+    const { state } = this,
+      { first, total, rows } = state.order,
+      index = Math.max(0, state.indexOf(state.place.id));
     const start = Math.max(0, index - ((first + index) % LIST_ROWS)),
       page = rows.slice(start, start + LIST_ROWS);
     const reviewed =
-      store.link.part("records").reviewedElsewhere + rows.filter(({ id }) => store.isReviewed(id)).length;
+      state.link.part("records").reviewedElsewhere + rows.filter(({ id }) => state.isReviewed(id)).length;
     fill(
       this.node,
       html`
@@ -31,12 +31,12 @@ class List {
         <span class="dx-count">${total ? `${grouped(first + index + 1)} of ${grouped(total)}` : "none"}</span>
         <button data-by="${LIST_ROWS}" title="Page Down" ${first + start + LIST_ROWS >= total && "disabled"}>›</button>
       </div>
-      ${store.frame.canDecide && html`<div class="dx-progress" style="--share:${(100 * reviewed) / (total || 1)}%">${grouped(reviewed)} of ${grouped(total)} reviewed</div>`}`,
+      ${state.common.canDecide && html`<div class="dx-progress" style="--share:${(100 * reviewed) / (total || 1)}%">${grouped(reviewed)} of ${grouped(total)} reviewed</div>`}`,
     );
   }
 
   #row({ id, length, remark, why, isNew }) {
-    const { excluded, cuts, labels, spans, isUnsaved } = this.store.recordOf(id);
+    const { excluded, cuts, labels, spans, isUnsaved } = this.state.recordOf(id);
     const values = Object.entries(labels).map(([name, value]) => (value === true ? name : String(value)));
     const decided =
       excluded === null
@@ -44,7 +44,7 @@ class List {
         : ["excluded"];
     const words = decided.filter(Boolean).join(", ");
     return html`<div class="dx-option ${excluded !== null && "dx-dropped"}" role="option" data-id="${id}"
-        aria-selected="${String(id === this.store.place.id)}" title="${id}: ${counted(length, "step")}${why && `, ${why}`}">
+        aria-selected="${String(id === this.state.place.id)}" title="${id}: ${counted(length, "step")}${why && `, ${why}`}">
       <span class="dx-id">${id}</span>${why && html`<span class="dx-flagged">⚑</span>`}${isNew && html`<span class="dx-tag dx-new">new</span>`}
       <span class="dx-decided">${words}${isUnsaved && html`<i title="Not saved">*</i>`}</span><span class="dx-faint">${remark}</span>
     </div>`;

@@ -1,7 +1,7 @@
-// The widget: one store for the explorer, and a view of it wherever it is displayed.
+// The widget: one PageState for the explorer, and a view of it wherever it is displayed.
 
 // Tells the kernel the width, the theme and what the browser can play, whenever one of them changes.
-function watchScreen(root, store) {
+function watchScreen(root, state) {
   let reported, timer;
   function report() {
     if (!root.clientWidth) return;
@@ -10,7 +10,7 @@ function watchScreen(root, store) {
     const screen = { width: root.clientWidth, dark, ratio: devicePixelRatio, codecs: [...playableCodecs] };
     if (JSON.stringify(screen) === reported) return;
     reported = JSON.stringify(screen);
-    store.link.send({ type: "screen", ...screen });
+    state.link.send({ type: "screen", ...screen });
   }
   function soon() {
     clearTimeout(timer);
@@ -29,35 +29,35 @@ function watchScreen(root, store) {
 
 // Whether what the kernel drew in this tab may be out of date. The page draws the review by itself,
 // and a live tab is kept current even while a cell runs.
-function isSheetWaiting(store, overdue) {
-  const { tab } = store.place,
-    isSelfReliant = tab === REVIEW_TAB || store.sheet?.isLive;
+function isTabWaiting(state, overdue) {
+  const { tab } = state.place,
+    isSelfReliant = tab === REVIEW_TAB || state.tabContent?.isLive;
   return overdue.some(
     (event) => event.type === "control" || (!isSelfReliant && ["go", "step", "decide"].includes(event.type)),
   );
 }
 
-function renderView(store, el) {
+function renderView(state, el) {
   const root = element("div", "dx mathjax_ignore tex2jax_ignore", el);
   root.tabIndex = 0;
   // A saved notebook has a hint in the widget's place, which is hidden for as long as the widget lives.
-  const hint = store.link.part("hint");
+  const hint = state.link.part("hint");
   element("style", "", el).textContent = `.${hint}, .jp-OutputArea-child:has(.${hint}) { display: none !important }`;
-  const screen = watchScreen(root, store);
-  const cameras = new Cameras(store, (codec) => playableCodecs.delete(codec) && screen.report());
-  const [header, review, timeline] = [new Header(store), new Review(store), new Timeline(store)];
-  const metadata = { node: element("div", ""), draw: () => fill(metadata.node, store.scene?.metadata ?? "") };
-  const sheet = new Sheet(store, { list: new List(store), review, cameras, timeline, metadata });
-  root.append(header.node, sheet.node);
+  const screen = watchScreen(root, state);
+  const cameras = new Cameras(state, (codec) => playableCodecs.delete(codec) && screen.report());
+  const [header, review, timeline] = [new Header(state), new Review(state), new Timeline(state)];
+  const metadata = { node: element("div", ""), draw: () => fill(metadata.node, state.scene?.metadata ?? "") };
+  const tabView = new TabView(state, { list: new List(state), review, cameras, timeline, metadata });
+  root.append(header.node, tabView.node);
 
   function draw() {
     const hadFocus = root.contains(document.activeElement),
       overdue = header.overdue;
     header.draw();
-    sheet.draw();
-    showControls(root, store);
-    sheet.node.classList.toggle("dx-waiting", isSheetWaiting(store, overdue));
-    root.classList.toggle("dx-busy", store.link.pending.length > 0 || !screen.isReported());
+    tabView.draw();
+    showControls(root, state);
+    tabView.node.classList.toggle("dx-waiting", isTabWaiting(state, overdue));
+    root.classList.toggle("dx-busy", state.link.pending.length > 0 || !screen.isReported());
     // Had the focus gone with its element, the next key would be the notebook's, and X would cut the cell.
     if (hadFocus && (!root.contains(document.activeElement) || document.activeElement.disabled))
       root.focus({ preventScroll: true });
@@ -68,27 +68,27 @@ function renderView(store, el) {
     if (cameras.node.isConnected) cameras.follow();
   }
 
-  store.playback.arePicturesReady = () => !cameras.node.isConnected || cameras.areReady;
-  store.listeners.add(draw);
-  store.cursorListeners.add(follow);
-  listenToControls(root, store);
-  const stopKeys = listenToKeys({ root, store, review, header, draw });
+  state.playback.arePicturesReady = () => !cameras.node.isConnected || cameras.areReady;
+  state.listeners.add(draw);
+  state.cursorListeners.add(follow);
+  listenToControls(root, state);
+  const stopKeys = listenToKeys({ root, state, review, header, draw });
   draw();
   return () => {
-    store.playback.pause(false);
-    store.listeners.delete(draw);
-    store.cursorListeners.delete(follow);
+    state.playback.pause(false);
+    state.listeners.delete(draw);
+    state.cursorListeners.delete(follow);
     [stopKeys, screen.stop, () => cameras.close()].forEach((stop) => stop());
-    if (!store.listeners.size) store.link.send({ type: "gone" });
+    if (!state.listeners.size) state.link.send({ type: "gone" });
   };
 }
 
 export default () => {
-  let store;
+  let state;
   return {
     initialize({ model }) {
-      store = new Store(model);
+      state = new PageState(model);
     },
-    render: ({ el }) => renderView(store, el),
+    render: ({ el }) => renderView(state, el),
   };
 };

@@ -10,10 +10,10 @@ class Playback {
   #clock = null;
   #request = null;
 
-  constructor(store) {
-    this.store = store;
-    this.speed = kept.read("dynexplore/speed") ?? 1;
-    this.playsOnOpening = kept.read("dynexplore/plays-on-opening") ?? true;
+  constructor(state) {
+    this.state = state;
+    this.speed = storage.read("dynexplore/speed") ?? 1;
+    this.playsOnOpening = storage.read("dynexplore/plays-on-opening") ?? true;
   }
 
   get isPlaying() {
@@ -22,23 +22,23 @@ class Playback {
 
   // 0 while the cursor stands still.
   get stepsPerSecond() {
-    return this.#clock?.hasStarted ? this.speed / (this.store.frame.dt ?? ASSUMED_DT) : 0;
+    return this.#clock?.hasStarted ? this.speed / (this.state.common.dt ?? ASSUMED_DT) : 0;
   }
 
   play() {
-    if (this.store.place.step >= this.store.lastStep) this.store.moveCursor(0);
+    if (this.state.place.step >= this.state.lastStep) this.state.moveCursor(0);
     this.#restart();
     cancelAnimationFrame(this.#request);
     this.#request = requestAnimationFrame(() => this.#tick());
-    this.store.changed();
+    this.state.changed();
   }
 
   pause(tellsKernel = true) {
     if (!this.#clock) return;
     cancelAnimationFrame(this.#request);
     this.#clock = null;
-    if (tellsKernel) this.store.moveCursor(this.store.place.step);
-    this.store.changed();
+    if (tellsKernel) this.state.moveCursor(this.state.place.step);
+    this.state.changed();
   }
 
   toggle() {
@@ -48,16 +48,16 @@ class Playback {
 
   jump(step) {
     if (this.#clock) this.#clock.hasStarted = false;
-    this.store.moveCursor(step);
+    this.state.moveCursor(step);
     if (this.#clock) this.#restart();
   }
 
   choose({ speed = this.speed, playsOnOpening = this.playsOnOpening }) {
     [this.speed, this.playsOnOpening] = [speed, playsOnOpening];
-    kept.write("dynexplore/speed", speed);
-    kept.write("dynexplore/plays-on-opening", playsOnOpening);
+    storage.write("dynexplore/speed", speed);
+    storage.write("dynexplore/plays-on-opening", playsOnOpening);
     if (this.#clock) this.#restart();
-    this.store.changed();
+    this.state.changed();
   }
 
   changeSpeed(by) {
@@ -65,21 +65,21 @@ class Playback {
   }
 
   #restart() {
-    this.position = this.store.place.step;
+    this.position = this.state.place.step;
     this.#clock = { from: this.position, since: performance.now(), hasStarted: false };
   }
 
   #tick() {
-    const { store } = this,
+    const { state } = this,
       clock = this.#clock,
       now = performance.now();
-    if (!clock.hasStarted && store.scene && (this.arePicturesReady() || now - clock.since > PICTURE_PATIENCE_MS)) {
+    if (!clock.hasStarted && state.scene && (this.arePicturesReady() || now - clock.since > PICTURE_PATIENCE_MS)) {
       Object.assign(clock, { since: now, hasStarted: true });
     }
-    this.position = Math.min(clock.from + ((now - clock.since) / 1000) * this.stepsPerSecond, store.lastStep);
-    if (Math.floor(this.position) !== store.place.step) store.moveCursor(Math.floor(this.position), false);
-    else store.cursorListeners.forEach((listener) => listener());
-    if (this.position >= store.lastStep) this.pause();
+    this.position = Math.min(clock.from + ((now - clock.since) / 1000) * this.stepsPerSecond, state.lastStep);
+    if (Math.floor(this.position) !== state.place.step) state.moveCursor(Math.floor(this.position), false);
+    else state.cursorListeners.forEach((listener) => listener());
+    if (this.position >= state.lastStep) this.pause();
     else this.#request = requestAnimationFrame(() => this.#tick());
   }
 }

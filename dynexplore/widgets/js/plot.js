@@ -1,4 +1,4 @@
-// Drawing one panel's lines on a canvas, and spelling its numbers.
+// Drawing one panel's lines on a canvas, and formatting its numbers.
 
 const ARRAYS = { float32: Float32Array, float64: Float64Array, int64: BigInt64Array, uint64: BigUint64Array };
 const DASHES = { solid: [], dashed: [6, 3], dotted: [1.5, 2.5] };
@@ -16,7 +16,7 @@ function numbers(packed) {
   return unpacked.get(packed);
 }
 
-function spell(value) {
+function numberText(value) {
   if (typeof value === "bigint") return grouped(value);
   if (!Number.isFinite(value)) return Number.isNaN(value) ? "nan" : value > 0 ? "inf" : "-inf";
   const size = Math.abs(value);
@@ -78,7 +78,7 @@ function scaleOf(panel, steps) {
   const short = (value) =>
     value && (Math.abs(value) >= 1e6 || Math.abs(value) < 1e-3)
       ? Number(value.toPrecision(3)).toExponential()
-      : spell(value);
+      : numberText(value);
   const label = (tick) => (base ? `+${short(Number((tick - base).toPrecision(3)))}` : short(tick));
   return { low, high, base, ticks: ticks.map((tick) => [(high - tick) / (high - low), label(tick)]) };
 }

@@ -1,5 +1,5 @@
 // What is decided about each trajectory: the kernel's records, with the pending decisions laid over them.
-// The kernel's answer replaces the forecast, so this has to be right only as far as the eye can tell.
+// The kernel's answer replaces each forecast, so a forecast only has to look right until then.
 
 const UNDECIDED = { excluded: null, cuts: [], labels: {}, spans: [], shifts: {} };
 
@@ -9,6 +9,7 @@ function splitLabel(text) {
   return place < 0 ? [text.trim(), true] : [text.slice(0, place).trim(), text.slice(place + 1).trim()];
 }
 
+// What is left of the stretches once start:stop is cut out of those to which it `applies`.
 function outside(stretches, [start, stop], applies = () => true) {
   return stretches.flatMap((stretch) => {
     const [first, end, ...rest] = stretch;
@@ -20,6 +21,7 @@ function outside(stretches, [start, stop], applies = () => true) {
   });
 }
 
+// The members of a record that a command will change.
 function forecast(record, command, length) {
   const { steps, reason } = command;
   const [name, value] = command.text === undefined ? [command.name] : splitLabel(command.text);

@@ -11,8 +11,8 @@ class Review {
   #hint = element("div", "dx-hint", this.node);
   #isNaming = false;
 
-  constructor(store) {
-    this.store = store;
+  constructor(state) {
+    this.state = state;
     this.node.addEventListener("click", (event) => {
       const { action, number } = event.target.closest("[data-action]")?.dataset ?? {};
       // The second half of a double click would decide about the next trajectory, unseen.
@@ -23,97 +23,86 @@ class Review {
   }
 
   draw() {
-    const { store } = this;
+    const { state } = this;
     fill(this.#title, this.#facts());
-    fill(this.#bar, store.frame.canDecide ? this.#buttons() : "");
+    fill(this.#bar, state.common.canDecide ? this.#buttons() : "");
     fill(
       this.#hint,
-      store.hint ? html`<mark>${store.hint}</mark>` : LOOKING_KEYS + (store.frame.canDecide ? DECIDING_KEYS : ""),
+      state.hint ? html`<mark>${state.hint}</mark>` : LOOKING_KEYS + (state.common.canDecide ? DECIDING_KEYS : ""),
     );
   }
 
   exclude() {
-    const { store } = this,
-      {
-        place: { id },
-        mark,
-        record,
-      } = store,
+    const { state } = this,
+      { mark, record } = state,
+      { id } = state.place,
       reason = this.#text(".dx-reason");
     // The mark stays, so a second X finds nothing left to exclude and cannot take the whole trajectory.
     if (mark && isWhollyCut(record, mark))
-      return store.say("These steps are excluded already. R takes them back, and Esc clears the mark.");
-    if (mark) return store.decide({ do: "exclude", id, steps: mark, reason });
-    if (record.excluded === null) store.decide({ do: "exclude", id, reason });
+      return state.say("These steps are excluded already. R takes them back, and Esc clears the mark.");
+    if (mark) return state.decide({ do: "exclude", id, steps: mark, reason });
+    if (record.excluded === null) state.decide({ do: "exclude", id, reason });
     this.#goOn();
   }
 
   // The marked steps, or else the trajectory's exclusion, or else the cut under the cursor.
   takeBack() {
-    const { store } = this,
-      {
-        place: { id, step },
-        mark,
-        record,
-      } = store;
+    const { state } = this,
+      { mark, record } = state,
+      { id, step } = state.place;
     const steps = mark ?? record.cuts.find(([start, stop]) => start <= step && step < stop)?.slice(0, 2);
-    if (!mark && record.excluded !== null) store.decide({ do: "include", id });
-    else if (steps) store.decide({ do: "include", id, steps });
-    else store.say("Nothing is excluded here. The ✕ of a label takes that back.");
+    if (!mark && record.excluded !== null) state.decide({ do: "include", id });
+    else if (steps) state.decide({ do: "include", id, steps });
+    else state.say("Nothing is excluded here. The ✕ of a label takes that back.");
   }
 
   trim() {
-    const { store } = this,
-      {
-        row,
-        record,
-        place: { id },
-      } = store;
-    if (store.order.isMeasured === false) {
-      store.link.send({ type: "measure" });
-      return store.say("Nothing was trimmed, since the idle ends are not measured yet.");
+    const { state } = this,
+      { row, record } = state,
+      { id } = state.place;
+    if (state.order.isMeasured === false) {
+      state.link.send({ type: "measure" });
+      return state.say("Nothing was trimmed, since the idle ends are not measured yet.");
     }
-    if (this.#canTrim(row, record)) store.decide({ do: "trim", id, steps: row.moving });
-    else store.say("There are no idle ends to trim.");
+    if (this.#canTrim(row, record)) state.decide({ do: "trim", id, steps: row.moving });
+    else state.say("There are no idle ends to trim.");
   }
 
   labelByKey(number) {
-    const { store } = this;
+    const { state } = this;
     // A mark that has just been excluded is done with, and the verdict is about the trajectory.
-    if (store.mark && isWhollyCut(store.record, store.mark)) store.unmark();
-    const { id } = store.place;
-    const { mark } = store;
-    const text = store.labelKeys[number - 1];
-    if (!text) return store.say(`Key ${number} has no label. Name it with ✎.`);
-    store.decide({ do: "label", id, text, ...(mark && { steps: mark }) });
-    if (mark) store.unmark();
+    if (state.mark && isWhollyCut(state.record, state.mark)) state.unmark();
+    const { id } = state.place;
+    const { mark } = state;
+    const text = state.labelKeys[number - 1];
+    if (!text) return state.say(`Key ${number} has no label. Name it with ✎.`);
+    state.decide({ do: "label", id, text, ...(mark && { steps: mark }) });
+    if (mark) state.unmark();
     else this.#goOn();
   }
 
   label() {
-    const { store } = this,
-      {
-        place: { id },
-        mark,
-      } = store,
+    const { state } = this,
+      { mark } = state,
+      { id } = state.place,
       typed = this.#text(".dx-label");
     if (splitLabel(typed).includes("")) {
       this.focus(".dx-label");
-      return store.say("Type a label, such as quality=2 or success. On marked steps, plain words are their task.");
+      return state.say("Type a label, such as quality=2 or success. On marked steps, plain words are their task.");
     }
-    store.decide({
+    state.decide({
       do: "label",
       id,
       text: mark && !/^[^\s=]+\s*=/.test(typed) ? `task=${typed}` : typed,
       ...(mark && { steps: mark }),
     });
-    store.unmark();
+    state.unmark();
   }
 
   nameKeys() {
     this.#isNaming = true;
     this.draw();
-    this.#bar.querySelector(".dx-key-names").value = this.store.labelKeys.join(", ");
+    this.#bar.querySelector(".dx-key-names").value = this.state.labelKeys.join(", ");
     this.focus(".dx-key-names");
   }
 
@@ -133,17 +122,17 @@ class Review {
         .filter((text) => !splitLabel(text).includes(""))
         .slice(0, 9);
       this.#isNaming = false;
-      kept.write(`dynexplore/labels/${this.store.frame.draft.dataset}`, labels);
-      this.store.link.send({ type: "labels", labels });
+      storage.write(`dynexplore/labels/${this.state.common.draft.dataset}`, labels);
+      this.state.link.send({ type: "labels", labels });
     }
   }
 
   #goOn() {
-    const { store } = this,
-      { first, rows, total } = store.order;
-    if (store.neighbour(1) !== store.place.id) store.turn(1);
+    const { state } = this,
+      { first, rows, total } = state.order;
+    if (state.neighbour(1) !== state.place.id) state.goBy(1);
     else
-      store.say(
+      state.say(
         first + rows.length < total
           ? "The next trajectories come when the kernel is free."
           : "That was the last of the list.",
@@ -159,15 +148,10 @@ class Review {
   }
 
   #facts() {
-    const { store } = this,
-      {
-        place: { id },
-        row,
-        record,
-        scene,
-        frame: { dt, canDecide },
-        length,
-      } = store;
+    const { state } = this,
+      { row, record, scene, length } = state,
+      { id } = state.place,
+      { dt, canDecide } = state.common;
     const chip = (css, words, command, title = words) =>
       html`<span class="dx-tag ${css}" title="${title}"><span>${words}</span>${
         canDecide && html`<button title="Take this back" data-decide="${JSON.stringify({ id, ...command })}">✕</button>`
@@ -197,12 +181,12 @@ class Review {
   }
 
   #buttons() {
-    const { store } = this,
-      { mark, record, row, order } = store;
+    const { state } = this,
+      { mark, record, row, order } = state;
     const button = (action, key, words, title = "", number = "") =>
       html`<button data-action="${action}" data-number="${number}" title="${title}"><kbd>${key}</kbd>${words}</button>`;
-    const names = new Set(store.labelKeys.map((text) => splitLabel(text)[0]));
-    const keys = store.labelKeys.map((text, place) => {
+    const names = new Set(state.labelKeys.map((text) => splitLabel(text)[0]));
+    const keys = state.labelKeys.map((text, place) => {
       const [name, value] = splitLabel(text);
       return button(
         "labelByKey",

@@ -22,16 +22,16 @@ class Timeline {
   #sizes = new ResizeObserver(([{ contentRect }]) => {
     if (contentRect.width === this.#width) return;
     [this.#width, this.#axesWidth] = [contentRect.width, 0];
-    this.store.changed(requestAnimationFrame);
+    this.state.changed(requestAnimationFrame);
   });
 
-  constructor(store) {
-    this.store = store;
-    const { playback } = store;
+  constructor(state) {
+    this.state = state;
+    const { playback } = state;
     this.#sizes.observe(this.node);
     this.#transport.addEventListener("click", ({ target }) => {
       if (target.closest(".dx-play")) playback.toggle();
-      if (target.closest(".dx-unzoom")) store.zoomTo(null);
+      if (target.closest(".dx-unzoom")) state.zoomTo(null);
     });
     this.#transport.addEventListener("change", ({ target }) => {
       if (target.matches(".dx-speed")) playback.choose({ speed: Number(target.value) });
@@ -42,12 +42,12 @@ class Timeline {
     this.#plot.addEventListener("pointermove", (event) => this.#dragTo(event));
     this.#plot.addEventListener("pointerup", (event) => this.#release(event));
     this.#plot.addEventListener("pointercancel", () => this.#release(null));
-    this.#plot.addEventListener("dblclick", () => store.zoomTo(null));
+    this.#plot.addEventListener("dblclick", () => state.zoomTo(null));
   }
 
   draw() {
-    const { store } = this,
-      { scene } = store;
+    const { state } = this,
+      { scene } = state;
     this.#drawTransport();
     // Lines of another trajectory must not pass for this one's, but their room is kept.
     this.#plot.classList.toggle("dx-absent", !scene);
@@ -56,13 +56,13 @@ class Timeline {
   }
 
   follow() {
-    const { place, frame, lastStep, scene } = this.store,
+    const { place, common, lastStep, scene } = this.state,
       box = this.#transport.querySelector(".dx-step");
     const total = Number.isFinite(lastStep) ? `of ${grouped(lastStep)}` : "";
     if (!box.isBeingTyped && box.value !== String(place.step)) box.value = place.step;
     setText(
       this.#transport.querySelector(".dx-time"),
-      total + (frame.dt ? `, at ${seconds(place.step, frame.dt)}` : ""),
+      total + (common.dt ? `, at ${seconds(place.step, common.dt)}` : ""),
     );
     if (this.#plot.dataset.step !== String(place.step)) this.#plot.dataset.step = place.step;
     for (const cursor of this.#plot.querySelectorAll(".dx-cursor"))
@@ -71,14 +71,14 @@ class Timeline {
       const isHere = values && values.first <= place.step && place.step < values.stop;
       this.#cells[panel]?.forEach((cell, line) => {
         const value = isHere ? numbers(values)[(place.step - values.first) * lines.length + line] : undefined;
-        setText(cell, value === undefined ? (isHere ? "–" : "…") : spell(value));
+        setText(cell, value === undefined ? (isHere ? "–" : "…") : numberText(value));
         cell.classList.toggle("dx-bad", typeof value === "number" && !Number.isFinite(value));
       });
     });
   }
 
   #drawTransport() {
-    const { playback, place } = this.store,
+    const { playback, place } = this.state,
       isReview = place.tab === REVIEW_TAB;
     fill(
       this.#transport,
@@ -96,8 +96,8 @@ class Timeline {
   }
 
   #drawPanels(scene) {
-    const { store } = this,
-      steps = store.shownSteps,
+    const { state } = this,
+      steps = state.shownSteps,
       width = this.#width;
     const inputs = [scene, ...steps, width],
       isOther = inputs.some((input, place) => input !== this.#painted[place]);
@@ -107,7 +107,7 @@ class Timeline {
       this.#plot,
       html`
       ${scene.error && html`<div class="dx-error" role="alert">${scene.error}</div>`}
-      ${store.place.tab === REVIEW_TAB && this.#track(scene, tints)}
+      ${state.place.tab === REVIEW_TAB && this.#track(scene, tints)}
       ${scene.panels.map((panel, place) => this.#panel(panel, this.#scales[place], tints))}
       ${scene.panels.length > 0 && this.#timeAxis(steps, width)}`,
     );
@@ -126,11 +126,11 @@ class Timeline {
   }
 
   #tints() {
-    const { record, mark, sheet } = this.store,
+    const { record, mark, tabContent } = this.state,
       zooming = this.#drag?.zooming;
     const tint = (css, steps, title = "") =>
       html`<div class="${css}" style="${this.#across(steps)}" title="${title}"></div>`;
-    const slots = (sheet.bands ?? []).map(
+    const slots = (tabContent.bands ?? []).map(
       ([start, stop, colour]) =>
         html`<div class="dx-band" style="${this.#across([start, stop])};--tint:${colour}"></div>`,
     );
@@ -148,7 +148,7 @@ class Timeline {
     );
     const isWordy = ticks.some(([, text]) => text.length > 10); // Such labels stand inside the panel.
     return html`<div class="dx-panel" style="--height:${panel.height}px">
-      <h6 title="${panel.title}">${panel.title}${Boolean(base) && html` <span>above ${spell(base)}</span>`}</h6>
+      <h6 title="${panel.title}">${panel.title}${Boolean(base) && html` <span>above ${numberText(base)}</span>`}</h6>
       <div class="dx-ticks ${isWordy && "dx-wordy"}">${ticks.map(([down, text]) => html`<span style="top:${100 * down}%">${text}</span>`)}</div>
       <div class="dx-axes">${content}<div class="dx-cursor"></div></div>
       <div class="dx-legend">${new Html(panel.chips ?? "")}${lines}</div>
@@ -157,7 +157,7 @@ class Timeline {
 
   // One lane for each name. The dataset's own spans lie under those that were labelled.
   #track(scene, tints) {
-    const all = [...scene.spans, ...this.store.record.spans],
+    const all = [...scene.spans, ...this.state.record.spans],
       names = [...new Set(all.map((span) => span[2]))];
     const spans = all.map(([start, stop, name, value]) => {
       const words = typeof value === "string" ? value : labelWords(name, value);
@@ -172,7 +172,7 @@ class Timeline {
   }
 
   #timeAxis([first, last], width) {
-    const { dt } = this.store.frame;
+    const { dt } = this.state.common;
     const ticks = roundNumbers(first, last, Math.max(2, width / 130), 1).map(
       (step) =>
         html`<span style="left:${this.#percent(step)}%">${grouped(step)}${dt && html`<small>${seconds(step, dt)}</small>`}</span>`,
@@ -181,7 +181,7 @@ class Timeline {
   }
 
   #percent(step) {
-    const [first, last] = this.store.shownSteps;
+    const [first, last] = this.state.shownSteps;
     return (100 * (step - first + 0.5)) / (last - first + 1);
   }
 
@@ -195,16 +195,16 @@ class Timeline {
 
   #stepAt({ clientX }) {
     const { left, width } = this.#plot.querySelector(".dx-axes").getBoundingClientRect(),
-      [first, last] = this.store.shownSteps;
+      [first, last] = this.state.shownSteps;
     return clamp(first + Math.floor(((clientX - left) / width) * (last - first + 1)), first, last);
   }
 
   #press(event) {
-    if (event.button !== 0 || !event.target.closest(".dx-axes") || !this.store.scene) return;
-    const marks = this.store.frame.canDecide && (event.ctrlKey || event.metaKey || event.target.closest(".dx-track"));
+    if (event.button !== 0 || !event.target.closest(".dx-axes") || !this.state.scene) return;
+    const marks = this.state.common.canDecide && (event.ctrlKey || event.metaKey || event.target.closest(".dx-track"));
     this.#plot.setPointerCapture(event.pointerId);
     this.#drag = { from: this.#stepAt(event), kind: event.shiftKey ? "zoom" : marks ? "mark" : "move" };
-    this.store.playback.pause();
+    this.state.playback.pause();
     this.node.dispatchEvent(new CustomEvent("dx-drag", { bubbles: true, detail: true }));
     this.#dragTo(event);
   }
@@ -215,18 +215,18 @@ class Timeline {
       here = this.#stepAt(event);
     if (kind === "mark" && (here !== from || this.#drag.hasMoved)) {
       this.#drag.hasMoved = true;
-      this.store.markSteps(from, here);
+      this.state.markSteps(from, here);
     }
-    if (kind !== "zoom") return this.store.moveCursor(here);
+    if (kind !== "zoom") return this.state.moveCursor(here);
     this.#drag.zooming = [Math.min(from, here), Math.max(from, here) + 1];
-    this.store.changed();
+    this.state.changed();
   }
 
   #release(event) {
     const zooming = event && this.#drag?.zooming;
     this.#drag = null;
-    if (zooming && zooming[1] - zooming[0] > 1) this.store.zoomTo([zooming[0], zooming[1] - 1]);
+    if (zooming && zooming[1] - zooming[0] > 1) this.state.zoomTo([zooming[0], zooming[1] - 1]);
     this.node.dispatchEvent(new CustomEvent("dx-drag", { bubbles: true, detail: false }));
-    this.store.changed();
+    this.state.changed();
   }
 }

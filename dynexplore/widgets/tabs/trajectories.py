@@ -15,8 +15,8 @@ from dynexplore.widgets.controls.inputs import Button, Check, Chips, Options, Se
 from dynexplore.widgets.controls.layout import body, group, island, row
 from dynexplore.widgets.core import markup
 from dynexplore.widgets.core.markup import Markup, tag
-from dynexplore.widgets.core.scenes import Choices, Viewport
-from dynexplore.widgets.core.sender import Wish
+from dynexplore.widgets.core.scenes import SceneContent, Viewport
+from dynexplore.widgets.core.sender import SendRequest
 from dynexplore.widgets.core.view import Tab
 
 EXACT_CHANNELS = 256
@@ -114,11 +114,11 @@ class TrajectoriesTab(Tab):
         ids, place = state.order.ids, state.order.places.get(id, -1)
         ahead = 1 if files.is_remote(state.data.path) else AHEAD
         following, preceding = ids[place + 1 : place + 1 + ahead], ids[max(0, place - BEHIND) : max(0, place)]
-        wish = Wish(
+        request = SendRequest(
             state.data,
             id,
             [*following[:2], *(preceding[::-1] if ahead > 1 else ()), *following[2:]],
-            Choices(state.channels, state.cameras, state.overlay, state.versus),
+            SceneContent(state.channels, state.cameras, state.overlay, state.versus),
             Viewport(
                 state.step // COARSE_STEPS * COARSE_STEPS,
                 state.zoom,
@@ -129,7 +129,7 @@ class TrajectoriesTab(Tab):
             window.screen.codecs,
             self.budget if self._was_opened else min(self.budget, BUDGET_UNTIL_OPENED),
         )
-        window.sender.send(wish, in_background=window.is_displayed)
+        window.sender.send(request, in_background=window.is_displayed)
 
     def _choose_cameras(self, names: tuple[str, ...]) -> None:
         self.state.cameras = tuple(name for name in cameras(self.state.data) if name in names)

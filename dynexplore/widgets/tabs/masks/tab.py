@@ -184,7 +184,7 @@ class MasksTab(Tab):
 
     def _scene(self, id: str, plan: TrajectoryPlan, key: str) -> Json:
         state = self.state
-        step = scenes.page_of(state.step) if plan.length > scenes.WHOLE_STEPS else 0
+        step = scenes.page_start(state.step) if plan.length > scenes.WHOLE_STEPS else 0
         view = scenes.Viewport(step, state.zoom, self.width, self.theme, self.window.screen.pixel_ratio)
 
         def scene() -> Json:

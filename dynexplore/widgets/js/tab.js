@@ -1,4 +1,4 @@
-// A tab's HTML, as the kernel wrote it, with the page's own islands in it.
+// A tab's HTML, as the kernel wrote it. An island is an empty element in it that a script fills, such as the cameras.
 // A control has `data-name`, and shows the kernel's `data-value` unless a change of it is pending.
 
 const SEARCH_DELAY_MS = 200;
@@ -9,8 +9,8 @@ function controlValue(control) {
   return control.matches("select") ? JSON.parse(control.value) : control.value;
 }
 
-// Python spells JSON in its own way.
-function isSpelled(text, value) {
+// Whether `text` is the JSON of `value`. Python writes other spaces, so the texts cannot be compared as they are.
+function isJsonOf(text, value) {
   return JSON.stringify(JSON.parse(text)) === JSON.stringify(value);
 }
 
@@ -19,31 +19,31 @@ function showValue(control, value) {
     control.checked = value;
   } else if (!control.matches("select")) {
     if (!control.isBeingTyped && control.value !== String(value ?? "")) control.value = value ?? "";
-  } else if (!control.value || !isSpelled(control.value, value)) {
-    control.selectedIndex = [...control.options].findIndex((own) => isSpelled(own.value, value));
+  } else if (!control.value || !isJsonOf(control.value, value)) {
+    control.selectedIndex = [...control.options].findIndex((own) => isJsonOf(own.value, value));
   }
 }
 
-function sendControl(store, control, value, shownTab = store.place.tab) {
+function sendControl(state, control, value, shownTab = state.place.tab) {
   const { name, label } = control.dataset;
   const shown = control.selectedOptions?.[0]?.text ?? (control.matches("input") ? String(value) : "");
-  const tab = control.closest(".dx-sheet") ? shownTab : "";
-  store.link.send({ type: "control", tab, name, value }, [label, shown].filter(Boolean).join(": ") || "a click");
+  const tab = control.closest(".dx-tab-view") ? shownTab : "";
+  state.link.send({ type: "control", tab, name, value }, [label, shown].filter(Boolean).join(": ") || "a click");
 }
 
-function listenToControls(root, store) {
+function listenToControls(root, state) {
   let searchTimer;
   root.addEventListener("input", ({ target }) => {
     target.isBeingTyped = target.matches("input");
     if (target.type !== "search") return;
     clearTimeout(searchTimer);
-    searchTimer = setTimeout(() => sendControl(store, target, target.value), SEARCH_DELAY_MS);
+    searchTimer = setTimeout(() => sendControl(state, target, target.value), SEARCH_DELAY_MS);
   });
   root.addEventListener("focusout", ({ target }) => (target.isBeingTyped = false));
   root.addEventListener("change", ({ target }) => {
     clearTimeout(searchTimer);
     target.isBeingTyped = false;
-    if (target.dataset.name) sendControl(store, target, controlValue(target));
+    if (target.dataset.name) sendControl(state, target, controlValue(target));
   });
   root.addEventListener("click", (event) => {
     const target = event.target.closest("[data-send], [data-open], [data-decide], img[data-name]");
@@ -53,33 +53,33 @@ function listenToControls(root, store) {
       return;
     }
     const { name, send, open, decide } = target.dataset,
-      { tab } = store.place;
-    if (open) store.open(...JSON.parse(open));
+      { tab } = state.place;
+    if (open) state.open(...JSON.parse(open));
     // After the first click of two, the same button may stand for another decision.
-    if (decide && event.detail <= 1) store.decide(JSON.parse(decide));
-    if (send) sendControl(store, target, JSON.parse(send), tab);
-    else if (name) sendControl(store, target, { x: event.offsetX / target.width, y: event.offsetY / target.height });
+    if (decide && event.detail <= 1) state.decide(JSON.parse(decide));
+    if (send) sendControl(state, target, JSON.parse(send), tab);
+    else if (name) sendControl(state, target, { x: event.offsetX / target.width, y: event.offsetY / target.height });
   });
 }
 
-function showControls(root, store) {
-  const pending = store.link.pending.filter(
-    ({ type, tab }) => type === "control" && [store.place.tab, ""].includes(tab),
+function showControls(root, state) {
+  const pending = state.link.pending.filter(
+    ({ type, tab }) => type === "control" && [state.place.tab, ""].includes(tab),
   );
   for (const control of root.querySelectorAll("[data-name]")) {
     const { name, value, send } = control.dataset;
-    const last = pending.findLast((event) => event.name === name && (!send || isSpelled(send, event.value)));
+    const last = pending.findLast((event) => event.name === name && (!send || isJsonOf(send, event.value)));
     control.toggleAttribute("data-pending", Boolean(last));
     if (value !== undefined) showValue(control, last ? last.value : JSON.parse(value));
   }
 }
 
-class Sheet {
-  node = element("div", "dx-sheet");
+class TabView {
+  node = element("div", "dx-tab-view");
   #tab = null;
 
-  constructor(store, islands) {
-    [this.store, this.islands] = [store, islands];
+  constructor(state, islands) {
+    [this.state, this.islands] = [state, islands];
     // What stands above the plot may not shrink during a drag, or the plot would jump under the pointer.
     this.node.addEventListener("dx-drag", ({ detail: isDragging }) => {
       const above = this.node.querySelector(".dx-above");
@@ -88,13 +88,13 @@ class Sheet {
   }
 
   draw() {
-    const { store, node } = this,
-      { tab } = store.place;
+    const { state, node } = this,
+      { tab } = state.place;
     if (tab !== this.#tab) fill(node, "");
     this.#tab = tab;
-    fill(node, store.sheet?.html ?? html`<div class="dx-empty">This tab is drawn when the kernel is free.</div>`);
+    fill(node, state.tabContent?.html ?? html`<div class="dx-empty">This tab is drawn when the kernel is free.</div>`);
     for (const image of node.querySelectorAll("img[data-picture]:not([data-picture=''])")) {
-      showPng(image, store.link.part(`picture/${tab}/${image.dataset.picture}`));
+      showPng(image, state.link.part(`picture/${tab}/${image.dataset.picture}`));
     }
     for (const [name, island] of Object.entries(this.islands)) {
       const place = node.querySelector(`[data-island="${name}"]`);

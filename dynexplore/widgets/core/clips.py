@@ -1,4 +1,7 @@
-"""A camera's pictures for the browser, in reels: the stored video's own packets where it can play them, else stills."""
+"""A camera's pictures for the browser.
+
+A clip holds a stretch of rows: the stored video's own packets if the browser can play them, and otherwise stills.
+"""
 
 import io
 import tempfile
@@ -20,10 +23,10 @@ from dynexplore.formats._shared.format_reader import FormatReader
 from dynexplore.formats._shared.videos import VideoLocation
 from dynexplore.plots.cameras import thumbnail
 
-VIDEO_ROWS = 1800  # Of one reel. Going from one to the next can cost a frame, so most trajectories have one.
-STILL_BYTES = 32 * 480 * 640 * 3  # Of one reel before it is encoded, which takes about a tenth of a second.
+VIDEO_ROWS = 1800  # In one clip. Going on to the next clip can drop a frame, so most trajectories fit in one.
+STILL_BYTES = 32 * 480 * 640 * 3  # The raw pixels of one clip of stills. They take about 0.1 s to encode.
 MAX_STILLS = 128
-KEPT_VIDEOS = 256
+KEPT_VIDEOS = 256  # The indexes of so many video files stay in memory.
 MAX_SIDE = 960
 LOSSLESS_PIXELS = 128 * 128
 
@@ -43,15 +46,15 @@ class Footage:
         return data.length_of(self.id) + extra_rows(self.field)
 
 
-class Reels:
-    """Makes the reels of one dataset, for a browser that can play ``codecs``."""
+class ClipMaker:
+    """Makes the clips of one dataset, for a browser that can play ``codecs``."""
 
     def __init__(self, data: TrajectorySet, codecs: Collection[str]) -> None:
         self._data, self._codecs = data, codecs
         self._videos: dict[object, Cuttable] = {}
 
     def stretches(self, footage: Footage) -> list[tuple[int, int]]:
-        """The rows of each reel."""
+        """The rows of each clip."""
         rows, row_bytes = footage.rows(self._data), self._data.fields[footage.field].row_bytes
         size = (
             max(1, min(STILL_BYTES // row_bytes, MAX_STILLS)) if self._video(footage) is None else VIDEO_ROWS
@@ -59,7 +62,7 @@ class Reels:
         return [(first, min(first + size, rows)) for first in range(0, rows, size)]
 
     def make(self, footage: Footage, first: int, stop: int) -> Json:
-        """One damaged video must not hide the rest, so its reel has the error."""
+        """The clip of rows ``first:stop``. If they are damaged it holds the error, so the other cameras still show."""
         try:
             video = self._video(footage)
             content = (
@@ -94,19 +97,24 @@ class Reels:
         data = self._data
         rows = np.arange(first, stop) - data.decisions.shift_of(footage.id, footage.field)
         frames = place.frame_numbers(rows.clip(0, footage.rows(data) - 1), data.fields[footage.field])
-        clip = video.around(int(frames.min()), int(frames.max()) + 1)
+        packets = video.around(int(frames.min()), int(frames.max()) + 1)
         rate = max(1, round(1 / video.index.period))
         with tempfile.TemporaryDirectory() as folder:
-            join([clip], Fraction(rate), path := Path(folder) / "reel.mp4")
+            join([packets], Fraction(rate), path := Path(folder) / "clip.mp4")
             content = path.read_bytes()
-        return {"data": content, "codec": video.codec, "rate": rate, "frames": (frames - clip.start).tolist()}
+        return {
+            "data": content,
+            "codec": video.codec,
+            "rate": rate,
+            "frames": (frames - packets.start).tolist(),
+        }
 
     def _stills(self, footage: Footage, first: int, stop: int) -> Json:
         shown = read_shown(self._data, footage.id, footage.field, range(first, stop))
-        return {"stills": [encoded(own)[1] for own in shown], "remarks": [own.remark for own in shown]}
+        return {"stills": [encode_picture(own)[1] for own in shown], "remarks": [own.remark for own in shown]}
 
 
-def encoded(shown: Shown, side: int = MAX_SIDE) -> tuple[str, bytes]:
+def encode_picture(shown: Shown, side: int = MAX_SIDE) -> tuple[str, bytes]:
     """The kind and the bytes of a picture's file. A small one stays exact."""
     picture, buffer = thumbnail(shown, side), io.BytesIO()
     kind = "png" if shown.pixels.shape[0] * shown.pixels.shape[1] <= LOSSLESS_PIXELS else "jpeg"

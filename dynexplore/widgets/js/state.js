@@ -1,33 +1,34 @@
 // What the page knows by itself: where the user is, what is marked, and what they have decided.
-// The kernel follows. It can ask for a move, which counts unless the user has gone elsewhere meanwhile.
+// The kernel is told of each change. It can ask for a move too, which is ignored if the user has moved since.
 
 const REVIEW_TAB = "Trajectories";
 
-class Store {
+class PageState {
   place = { id: null, step: 0, zoom: null, tab: "" };
   mark = null; // Steps [start, stop] of the trajectory on show.
   hint = ""; // Why the last key did nothing.
   listeners = new Set();
   cursorListeners = new Set();
-  #followed = { turn: null, part: null };
+  #followed = { moveId: null, part: null };
   #lastMove = 0;
   #decisionCount = 0;
   #plannedDraws = new Set();
   #memos = new Map();
 
   constructor(model) {
-    this.link = new Link(model, () => this.changed());
+    this.link = new KernelLink(model, () => this.changed());
     this.playback = new Playback(this);
     model.on("change", () => this.#receive());
     this.#receive();
   }
 
-  get frame() {
-    return this.link.part("frame");
+  // What all tabs share: the header, the dataset's rate, the labels of the keys and what is saved.
+  get common() {
+    return this.link.part("common");
   }
 
-  get sheet() {
-    return this.link.part(`sheet/${this.place.tab}`);
+  get tabContent() {
+    return this.link.part(`tab/${this.place.tab}`);
   }
 
   // The listed trajectories around the current one, in the order of the review.
@@ -53,7 +54,7 @@ class Store {
 
   // A state has one more row than there are steps.
   get lastStep() {
-    return this.length - 1 + this.frame.extraRows;
+    return this.length - 1 + this.common.extraRows;
   }
 
   get shownSteps() {
@@ -61,7 +62,7 @@ class Store {
   }
 
   get decided() {
-    const commands = this.link.pending.filter(({ type, part }) => type === "decide" && part === this.frame.part);
+    const commands = this.link.pending.filter(({ type, part }) => type === "decide" && part === this.common.part);
     const confirmed = this.link.part("records");
     return this.#memo("decided", [confirmed, commands.length, commands.at(-1)], () =>
       recordsNow(
@@ -75,7 +76,7 @@ class Store {
   // What the number keys give. Names that were typed into the page last until Python gives others.
   get labelKeys() {
     const typed = this.link.pending.findLast(({ type }) => type === "labels");
-    return typed?.labels ?? this.frame.labels;
+    return typed?.labels ?? this.common.labels;
   }
 
   sceneOf(id) {
@@ -107,7 +108,7 @@ class Store {
     return rows[index < 0 ? 0 : clamp(index + by, 0, rows.length - 1)]?.id ?? null;
   }
 
-  // A move that the user asked for.
+  // Makes a move that the user asked for, and tells the kernel.
   go(changes) {
     this.#moveTo(changes);
     this.#lastMove = this.link.send({ type: "go", ...this.place });
@@ -115,13 +116,21 @@ class Store {
 
   // Opens a trajectory in the Trajectories tab: at a step, or playing from its start.
   open(id, step = null) {
-    const tab = this.frame.titles.includes(REVIEW_TAB) ? REVIEW_TAB : this.place.tab;
+    const tab = this.common.titles.includes(REVIEW_TAB) ? REVIEW_TAB : this.place.tab;
     this.playback.pause(false);
     this.go({ id, step: step ?? 0, tab });
     if (step === null && tab === REVIEW_TAB && this.playback.playsOnOpening) this.playback.play();
   }
 
-  turn(by) {
+  // Like any other trajectory, the one in the Trajectories tab plays on opening, unless a step of it was chosen.
+  openTab(tab) {
+    const { id, step, tab: shown } = this.place;
+    if (tab === REVIEW_TAB && tab !== shown && id !== null && step === 0) this.open(id);
+    else this.go({ tab });
+  }
+
+  // Goes so many trajectories further in the list.
+  goBy(by) {
     const id = this.neighbour(by);
     if (id === null || id === this.place.id) return;
     if (this.place.tab === REVIEW_TAB) this.open(id);
@@ -139,7 +148,7 @@ class Store {
     }
     // The Masks tab is drawn by the kernel, so there it hears of each step that it has time for.
     const isUrgent = isAtRest || this.place.tab !== REVIEW_TAB;
-    this.link.sendLatest({ type: "step", ...this.place, turn: this.#followed.turn, isUrgent });
+    this.link.sendLatest({ type: "step", ...this.place, moveId: this.#followed.moveId, isUrgent });
     this.cursorListeners.forEach((listener) => listener());
   }
 
@@ -185,18 +194,18 @@ class Store {
 
   #receive() {
     const isAnswer = this.link.receive();
-    const { turn, part, after, id, step, zoom, tab } = this.link.part("place");
+    const { moveId, part, after, id, step, zoom, tab } = this.link.part("place");
     const isOtherPart = part !== this.#followed.part;
-    if (isOtherPart || (turn !== this.#followed.turn && this.#lastMove <= (after[this.link.page] ?? 0))) {
+    if (isOtherPart || (moveId !== this.#followed.moveId && this.#lastMove <= (after[this.link.page] ?? 0))) {
       this.playback.pause(false);
       this.#moveTo({ id, step, zoom, tab });
     }
-    this.#followed = { turn, part };
+    this.#followed = { moveId, part };
     if (isOtherPart) {
       this.mark = null;
       this.link.sendLeftovers();
-      const labels = kept.read(`dynexplore/labels/${this.frame.draft.dataset}`);
-      if (labels && !this.frame.areLabelsGiven) this.link.send({ type: "labels", labels });
+      const labels = storage.read(`dynexplore/labels/${this.common.draft.dataset}`);
+      if (labels && !this.common.areLabelsGiven) this.link.send({ type: "labels", labels });
     }
     this.changed(isAnswer && !this.link.pending.length ? queueMicrotask : requestAnimationFrame);
   }
