@@ -165,12 +165,11 @@ class FieldChooser:
             yield TopicMember(name, "picture")
         elif named := [path for path in filled if numbers.has_a_name_each(members, path)]:
             yield from (TopicMember(name, "joints", path) for path in named if _is_measured(filled[path]))
+            problems += _other_members(name, filled, named)
         elif long := _long_lists(filled):
             if _mostly_alike(topic.messages["size"].tolist(), 0.9):
                 yield TopicMember(name, "long", long[0])
-                if others := [spelled(path) for path in long[1:]]:
-                    said = f"only its {spelled(long[0])} is a field. topics= also reads {some(others)}"
-                    problems.append(Problem(name, said))
+                problems += _other_members(name, filled, long[:1])
         elif filled and _mostly_alike(lengths, 0.5):
             yield TopicMember(name, "numbers", next(iter(filled)) if len(filled) == 1 else ())
         elif list(members) == [pictures.DATA] and members[pictures.DATA].kind == "text" and _is_short(topic):
@@ -258,6 +257,12 @@ def _main_member(members: Members) -> MemberPath:
 
 def _long_lists(members: Members) -> list[MemberPath]:
     return [path for path, column in members.items() if column.counts.max() > numbers.MAX_KEPT]
+
+
+def _other_members(topic: str, members: Members, taken: Collection[MemberPath]) -> list[Problem]:
+    """Names the numbers that lie beside a topic's joints or long list, since those make no field by themselves."""
+    others = [spelled(path) for path in members if path not in taken]
+    return [Problem(topic, f"left out: its {some(others)}. topics= reads any member")] if others else []
 
 
 def _no_numbers(wanted: MemberPath, members: Members) -> DatasetError:

@@ -1,5 +1,6 @@
 """What becomes of each kind of message, in each encoding."""
 
+import json
 import struct
 from fractions import Fraction
 
@@ -118,12 +119,25 @@ def test_topics_that_are_no_signal_are_listed_and_left_out(tmp_path):
     assert len(data.fields) == 4 and ", ".join(others) in problems(data)
 
 
-def test_of_two_long_lists_the_one_that_is_left_out_is_named(tmp_path):
-    lists = {"ranges": np.arange(600), "intensities": np.ones(600)}
-    messages = stamped("/scan", "sensor_msgs/msg/LaserScan", lambda n: lists)
-    data = dx.open_dataset(write_mcap(tmp_path / "run", messages))
+def test_numbers_that_are_left_out_beside_joints_or_a_long_list_are_named(tmp_path):
+    contents = {
+        "/arm": {"name": ["pan"], "position": [0.5], "gripper": 1},
+        "/scan": {"ranges": list(range(600)), "intensities": [1] * 600},
+    }
+    messages = [
+        Message(topic, topic, time, json.dumps(content).encode())
+        for topic, content in contents.items()
+        for time in TIMES
+    ]
+    data = dx.open_dataset(
+        write_mcap(tmp_path / "run", messages, encoding=("json", "", None, bags.serialized))
+    )
     assert data.read("run", "scan").tolist() == [list(range(600))] * 10
-    assert problems(data) == "/scan: only its ranges is a field. topics= also reads intensities"
+    assert data.read("run", "arm.position").tolist() == [[0.5]] * 10
+    assert problems(data).splitlines() == [
+        "/arm: left out: its gripper. topics= reads any member",
+        "/scan: left out: its intensities. topics= reads any member",
+    ]
 
 
 def test_a_bare_list_of_changing_length_is_not_taken_for_a_text(tmp_path):

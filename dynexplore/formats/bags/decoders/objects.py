@@ -55,7 +55,7 @@ class _ObjectDecoder(ABC):
             for path, value, dtype in self._leaves(message, (), None, asked):
                 found[path][number] = value, dtype
                 check_members(len(found), len(batch.rows))
-        return DecodedBatch({path: _column(own, is_broken) for path, own in found.items()}, is_broken)
+        return DecodedBatch({path: _column(values, is_broken) for path, values in found.items()}, is_broken)
 
     def _leaves(self, value: Any, path: MemberPath, dtype: str | None, wanted: WantedPaths) -> Iterator[Any]:
         """The path, value and dtype of each wanted number, text or list of numbers within ``value``."""
@@ -66,7 +66,7 @@ class _ObjectDecoder(ABC):
             if wanted.includes(path):
                 yield path, value, dtype
         elif value is not None:
-            members = ((n, own, None) for n, own in enumerate(value)) if is_list else self.members(value)
+            members = ((n, item, None) for n, item in enumerate(value)) if is_list else self.members(value)
             for name, member, its_dtype in members:
                 if wanted.touches(inner := (*path, name)):
                     yield from self._leaves(member, inner, its_dtype, wanted)
@@ -80,7 +80,7 @@ class JsonDecoder(_ObjectDecoder):
         return message if isinstance(message, dict) else {"data": message}
 
     def members(self, value: Any) -> Iterator[Member]:
-        return ((name, own, None) for name, own in value.items())
+        return ((name, member, None) for name, member in value.items())
 
 
 class ProtobufDecoder(_ObjectDecoder):
@@ -104,14 +104,14 @@ class ProtobufDecoder(_ObjectDecoder):
             return
         for field in value.DESCRIPTOR.fields:
             if not field.has_presence or value.HasField(field.name):
-                own = getattr(value, field.name)
-                is_list = hasattr(own, "append")
-                yield field.name, list(own) if is_list else own, _DTYPES.get(field.cpp_type)
+                member = getattr(value, field.name)
+                is_list = hasattr(member, "append")
+                yield field.name, list(member) if is_list else member, _DTYPES.get(field.cpp_type)
 
 
 def _are_numbers(values: list[Any]) -> bool:
     """None counts as a number, since JSON writes null for a NaN."""
-    return all(own is None or isinstance(own, int | float) for own in values)
+    return all(value is None or isinstance(value, int | float) for value in values)
 
 
 def _column(found: dict[int, tuple[Any, str | None]], is_broken: Any) -> MemberColumn:
@@ -129,7 +129,7 @@ def _column(found: dict[int, tuple[Any, str | None]], is_broken: Any) -> MemberC
     if isinstance(values[0], bytes):
         flat = np.frombuffer(b"".join(values), np.uint8)
     else:
-        numbers = [number for own in values for number in own]
+        numbers = [number for row in values for number in row]
         flat = np.array(numbers, dtype or _json_dtype(numbers))
     return MemberColumn(
         kind, flat.dtype, flat.view(np.uint8), (np.cumsum(counts) - counts) * flat.itemsize, counts

@@ -171,7 +171,7 @@ def _types_of(schema: Schema) -> dict[str, Any]:
     try:
         if schema.language == "ros2idl":
             parts = [part.partition("\n")[2] for part in text.split("=" * 80 + "\nIDL: ")[1:]] or [text]
-            types = {name: own for part in parts for name, own in get_types_from_idl(part).items()}
+            types = {name: type for part in parts for name, type in get_types_from_idl(part).items()}
         elif schema.language in ("ros1msg", "ros2msg"):
             types = get_types_from_msg(text, schema.type)
         else:
