@@ -1,5 +1,6 @@
 """The splits side by side."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -80,11 +81,8 @@ def draw_histograms(
         style.say(ax, "no finite values", theme)
         return
     low, high = min(v.min() for v in samples.values()), max(v.max() for v in samples.values())
-    # The bins need a width that a float can resolve, even if all values are equal.
-    margin = max(0.5 if high == low else 0, 1e-9 * abs(high))
-    edges = np.linspace(low - margin, high + margin, bins + 1)
-    if all(values.dtype.kind in "iu" for values in samples.values()) and high - low < bins:
-        edges = np.arange(low - 1, high + 3) - 0.5  # A bin for each whole number.
+    is_whole = all(values.dtype.kind in "iu" for values in samples.values())
+    edges = _whole_edges(int(low), int(high), bins) if is_whole else _float_edges(low, high, bins)
     entries: Legend = []
     for name, values in samples.items():
         look, shares = looks[name], np.histogram(values, edges)[0] / len(values)
@@ -92,8 +90,20 @@ def draw_histograms(
         outline = ax.stairs(shares, edges, color=look.colour, linestyle=look.dash, linewidth=1.5)
         entries.append((outline, f"{name} ({len(values):,})"))
     ax.margins(y=0.35)  # Room for the legend.
-    ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=bool(edges[1] - edges[0] == 1)))
+    ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=is_whole))
     ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     style.legend(
         ax, entries, theme, loc="upper right", ncols=2, columnspacing=0.8, handletextpad=0.4, borderaxespad=0
     )
+
+
+def _whole_edges(low: int, high: int, bins: int) -> NDArray[np.float64]:
+    """Every bin holds equally many whole numbers, or some would stand out for no reason. The outer two are empty."""
+    width = math.ceil((high - low + 1) / bins)
+    return np.arange(low - width, high + 2 * width + 1, width) - 0.5
+
+
+def _float_edges(low: float, high: float, bins: int) -> NDArray[np.float64]:
+    """The bins are wide enough for a float to tell their edges apart, even if all values are equal."""
+    margin = max(0.5 if high == low else 0, 1e-9 * abs(high))
+    return np.linspace(low - margin, high + margin, bins + 1)

@@ -127,3 +127,9 @@ def test_excluded_steps_are_shaded_and_a_rejections_bound_is_drawn(store):
     ax = dx.plots.rejected_episode(ARM.with_name("hopper"), "seed_6").axes[0]
     assert [line.get_ydata()[0] for line in ax.lines if line.get_gid() == "bound"] == [-3.9]
     assert [line.get_linewidth() for line in ax.lines[:6]] == [1] * 5 + [2]
+
+
+def test_lengths_that_are_equally_common_are_drawn_equally_high():
+    data = dx.from_episodes([{"u": np.zeros(length)} for length in range(10, 22)])
+    shares, _, _ = dx.plots.split_lengths(data).axes[0].patches[0].get_data()
+    assert shares.tolist() == [0, *[1 / 6] * 6, 0]

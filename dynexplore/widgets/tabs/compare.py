@@ -78,10 +78,11 @@ class CompareTab(Tab):
             tag("div", self._evidence(table.iloc[chosen], names), css="dx-drawn-together"),
             section(
                 "What differs, from 0 for no more than chance to 1 for no overlap. Click a row to draw it."
-                if table["difference"].any()
+                if table["difference"].round(2).any()
                 else "Nothing differs by more than chance. Click a row to draw it."
             ),
             scrolling_table(head, rows, "dx-differences"),
+            markup.note("Numbers are given as mean ± standard deviation."),
             markup.code(self.code),
         )
 

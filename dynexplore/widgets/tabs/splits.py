@@ -95,20 +95,20 @@ class SplitsTab(Tab):
         state, data = self.state, self.compared
         if not len(data):
             return markup.warning("The dataset has no trajectories.")
-        key, report = (data, state.history_length, state.include_prefix), self.auditor.report(data)
+        key = data, state.history_length, state.include_prefix
         return markup.join(
             self._describe(data),
             scope_note(state),
             tag("div", self.memo("table", key, lambda: self._summarise(data)), css="dx-scroll dx-summary"),
-            tag(
-                "div",
-                _leaks(report, self._is_previewing),
-                self.auditor.run.show() if report is None else None,
-                css="dx-leaks",
-            ),
+            self._leaks(data) if len(set(data.splits)) > 1 else None,
             self._canvas.show((key, self.field.value, self.channel.value), lambda: self._figure(data)),
             markup.code(self.code),
         )
+
+    def _leaks(self, data: TrajectorySet) -> Markup:
+        report = self.auditor.report(data)
+        button = self.auditor.run.show() if report is None else None
+        return tag("div", _leak_summary(report, self._is_previewing), button, css="dx-leaks")
 
     def _describe(self, data: TrajectorySet) -> Markup:
         if self._is_previewing:
@@ -187,7 +187,7 @@ class SplitsTab(Tab):
             say(ax, "A trajectory cannot be read.\nThe Audit tab names it, and can exclude it.", theme)
 
 
-def _leaks(report: AuditReport | None, is_preview: bool) -> Markup:
+def _leak_summary(report: AuditReport | None, is_preview: bool) -> Markup:
     if report is None:
         return markup.note("This dataset is large or remote, so it is searched for leaks on request.")
     if leaks := [finding.message for finding in report.findings if finding.code == "split_leak"]:
