@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import dynexplore as dx
-from dynexplore._base.wording import count, some
+from dynexplore._base.wording import count, rounded, some
 from dynexplore.data.splits import SPLITS
 from dynexplore.data.staleness import has_arrivals
 from dynexplore.data.trajectories import TrajectorySet
@@ -50,9 +50,8 @@ class _Commands(click.Group):
             raise
         except (ValueError, OSError, KeyError, ImportError) as error:
             message = str(error.args[0]) if isinstance(error, KeyError) else str(error)
-            if (
-                isinstance(error, KeyError) and " " not in message
-            ):  # A bare key explains nothing without its traceback.
+            # A KeyError with a bare key is not one of ours, and explains nothing without its traceback.
+            if isinstance(error, KeyError) and " " not in message:
                 raise
             raise _Refusal(_printable(message)) from error
 
@@ -136,7 +135,8 @@ def verify(path: str, fingerprint: str | None, accept: bool) -> None:
         raise ValueError(f"{root} has a missing shard or a checksum mismatch in {shards_hit}.")
     if fingerprint not in (None, data.fingerprint):
         raise ValueError(f"{root} has the fingerprint {data.fingerprint}, not {fingerprint}.")
-    for _ in data.stream(list(data.fields)):  # The checksums do not cover an older manifest's own account.
+    # Read every array too, since no checksum says whether a manifest without a seal describes them rightly.
+    for _ in data.stream(list(data.fields)):
         pass
     _say(
         [
@@ -257,7 +257,7 @@ def _topics(data: TrajectorySet) -> list[str]:
         return []
     from dynexplore.analysis.topics import topic_table
 
-    table = topic_table(data).to_string(index=False, float_format="{:.3g}".format, na_rep="")
+    table = topic_table(data).to_string(index=False, float_format=rounded, na_rep="")
     return [f"Steps: {data.metadata['steps']}", "Topics:", *(f"  {line}" for line in table.split("\n"))]
 
 

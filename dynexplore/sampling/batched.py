@@ -18,10 +18,10 @@ from dynexplore.sampling.fetch.decoding import DecodedField
 from dynexplore.sampling.fetch.fetcher import Asked, Fetcher
 from dynexplore.sampling.fetch.prefetcher import Need, Prefetcher
 from dynexplore.sampling.loading.blocks import Blocks
+from dynexplore.sampling.loading.given_weights import as_numbers, in_order_of, is_by_step
 from dynexplore.sampling.loading.loader import Loader
 from dynexplore.sampling.loading.nesting import split_batch
 from dynexplore.sampling.loading.order import WindowSampler
-from dynexplore.sampling.loading.weighting import as_numbers, in_order_of, is_by_step
 from dynexplore.sampling.loading.weights import Weights
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class BatchedDataset(Dataset[Any]):
 
     noun = "Sample"
     transform: Transform | None = None
-    augment: Transform | None = None  # None also where it was given, but these are not the training samples.
+    augment: Transform | None = None  # Outside the train split it is None, even if one was given.
 
     def __len__(self) -> int:
         raise NotImplementedError
@@ -76,7 +76,7 @@ class BatchedDataset(Dataset[Any]):
         raise NotImplementedError
 
     def places(self) -> "pd.MultiIndex":
-        """Where each sample is."""
+        """The trajectory and the step of each sample, as the index of a table."""
         raise NotImplementedError
 
     @property
@@ -99,7 +99,7 @@ class BatchedDataset(Dataset[Any]):
 
     @property
     def readable(self) -> Self | None:
-        """None for a subclass with its own ``get_batch``, which need not be safe in threads or for many batches."""
+        """This dataset, if a loader may call ``read_batch``. A subclass's own ``get_batch`` must not be bypassed."""
         return None if self._overrides("get_batch") else self
 
     def release(self) -> None:
@@ -129,16 +129,14 @@ class BatchedDataset(Dataset[Any]):
     ) -> "pd.Series[float]":
         """``function(batch)``, a number for each sample, over all samples in order.
 
-        The result is indexed by trajectory and step.
-        It runs without gradients or augmentation, and every rank scores all samples.
+        The result is indexed by trajectory and step. The function runs without gradients or augmentation, and every
+        rank scores all samples.
         """
         import pandas as pd
 
         plain, scores = copy.copy(self), list[NDArray[np.float64]]()
-        plain.augment, in_order = (
-            None,
-            WindowSampler(len(self), batch_size, shuffle=False, rank=0, world_size=1),
-        )
+        plain.augment = None
+        in_order = WindowSampler(len(self), batch_size, shuffle=False, rank=0, world_size=1)
         with torch.no_grad():
             for batch in Loader(plain, in_order, device=device):
                 size, found = min(batch_size, len(self) - batch_size * len(scores)), as_array(function(batch))
@@ -228,7 +226,7 @@ class BatchedDataset(Dataset[Any]):
         raise NotImplementedError
 
     def _weights(self, given: Any, balance: str | None) -> list[Weights]:
-        """Those of each part."""
+        """The weights of each part, from what ``loader`` was given."""
         parts = self._parts()
         each: Sequence[Any] = [given] * len(parts)
         if given is not None and not isinstance(given, str):

@@ -37,8 +37,8 @@ class Key:
         stored, form: One slot before the operations, and after them.
         recipe: The operations and the resize, without statistics.
         anchor_fields: What the operations need at the anchor, by the names that they use.
-        inner_offsets, outer_shares: Where times fall between steps, ``offsets`` has the step on each one's far
-            side, and these have the other step and the far one's share.
+        inner_offsets, outer_shares: A time between two steps is a blend of them. ``offsets`` then has the step that
+            is further from the anchor, and these have the nearer step and the further one's share of the blend.
         rotations: The stored channels and the form of each rotation that the operations read.
         origin: The offset, among its own slots, of the step that its operations refer to. By default that is the
             sample's anchor.
@@ -83,7 +83,7 @@ class Key:
 
     @property
     def holds_stored_rows(self) -> bool:
-        """Whether every slot is a row as stored, or stretched, so that the fields' own statistics are its."""
+        """Whether every slot is a row as stored, or stretched. The key then has the statistics of its fields."""
         take = self.take
         return not (take.ops or take.per_slot or self.inner_offsets or take.fit != "stretch")
 
@@ -120,7 +120,7 @@ class Key:
 
 
 def resolve(data: TrajectorySet, take: Take, group: str) -> Key:
-    """The take on ``data``. Whatever would make it fail in mid-epoch is an error now."""
+    """The key that a take gives on ``data``. Whatever would make it fail in mid-epoch is an error now."""
     names = _readable(data, take.field)
     for name in names:
         if take.size and len(row := data.fields[name].shape) != 2 and colour_axis(row) is None:
@@ -189,19 +189,18 @@ def fields_of(keys: Mapping[str, Key]) -> list[str]:
 def as_stored(data: TrajectorySet, name: str, offsets: range, group: str, pad: str | float = "edge") -> Key:
     """A key that is one field as it is stored. Damage is reported only by the batch that meets it."""
     form = Form.of(data.fields[name])
-    parts, picture = (form.shape,), form.is_image
     return Key(
-        Take(name, pad=pad),
-        offsets,
-        (ResizedField(name),),
-        parts,
-        0,
-        group,
-        form,
-        form,
-        picture,
-        Recipe(),
-        {},
+        take=Take(name, pad=pad),
+        offsets=offsets,
+        fields=(ResizedField(name),),
+        parts=(form.shape,),
+        join_axis=0,
+        group=group,
+        stored=form,
+        form=form,
+        is_picture=form.is_image,
+        recipe=Recipe(),
+        anchor_fields={},
     )
 
 
@@ -231,6 +230,7 @@ def _bound(
 
 
 def _stored_rotations(ops: Sequence[Op], stages: Sequence[Form]) -> tuple[tuple[tuple[int, ...], str], ...]:
+    """``Key.rotations``, from the operations and the form of a slot before each."""
     found: dict[tuple[int, ...], str] = {}
     are_as_stored = True
     for op, before in zip(ops, stages, strict=False):
@@ -271,6 +271,7 @@ def _readable(data: TrajectorySet, fields: str | Sequence[str]) -> list[str]:
 def _joined_pictures(
     names: Sequence[str], forms: Sequence[Field], stored: Sequence[Field], are_pictures: Sequence[bool]
 ) -> tuple[list[tuple[int, ...]], int]:
+    """The ``parts`` and the ``join_axis`` of a key whose pictures are stacked along their colours."""
     axes = {colour_axis(field.shape) for field in stored} - {None} or {2}
     sizes = {
         picture_size(form.shape, colour_axis(field.shape)) for form, field in zip(forms, stored, strict=True)

@@ -27,7 +27,7 @@ from dynexplore.sampling.samples import Samples
 if TYPE_CHECKING:
     import pandas as pd
 
-Path = tuple[str, ...]  # Where something stands in a batch.
+BatchPath = tuple[str, ...]  # The nested names under which a batch holds something.
 
 
 def mix(
@@ -74,16 +74,16 @@ class Mixture(BatchedDataset):
         arguments.optional_function("transform", transform)
         arguments.optional_function("augment", augment)
         _check_parts(parts)
-        self.transform, self._has_own_weights = transform, weights is not None
+        self.transform, self._has_given_weights = transform, weights is not None
         self.augment = augment if all(part.is_for_training for part in parts.values()) else None
         self._paths = {key: path for part in parts.values() for key, path in (part.paths or {}).items()}
-        self._keys = {
+        self._alignments = {
             key: Alignment(
                 key, {name: part.keys[key] for name, part in parts.items() if key in (part.paths or {})}
             )
             for key in self._paths
         }
-        self._take(dict(parts), weights)
+        self._set_parts(dict(parts), weights)
         self._others = self._other_leaves()
 
     def __len__(self) -> int:
@@ -131,7 +131,9 @@ class Mixture(BatchedDataset):
             name: self.parts[name].select(own) for name, _, own in self._by_part(self._selected(indices))
         }
         selected = copy.copy(self)
-        selected._take(parts, {name: self.weights[name] for name in parts} if self._has_own_weights else None)
+        selected._set_parts(
+            parts, {name: self.weights[name] for name in parts} if self._has_given_weights else None
+        )
         return selected
 
     def places(self) -> "pd.MultiIndex":
@@ -168,9 +170,9 @@ class Mixture(BatchedDataset):
         def zeros(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
             return torch.zeros(size, *shape, dtype=dtype, device=device)
 
-        wide = {key: zeros(own.shape, own.dtype) for key, own in self._keys.items()}
-        masks = {key: zeros(own.slot_shape, torch.bool) for key, own in self._keys.items()}
-        others: dict[Path, Any] = {
+        wide = {key: zeros(own.shape, own.dtype) for key, own in self._alignments.items()}
+        masks = {key: zeros(own.slot_shape, torch.bool) for key, own in self._alignments.items()}
+        others: dict[BatchPath, Any] = {
             path: np.full(size, "", object) if like is None else zeros(like.shape[1:], like.dtype)
             for path, like in self._others.items()
         }
@@ -180,7 +182,7 @@ class Mixture(BatchedDataset):
             for key, path in (part.paths or {}).items():
                 mask = part.pipeline.mask(plan, key)
                 mask = mask if part.keys[key].has_slot_axis else mask[:, 0]
-                self._keys[key].place(name, leaves[path], mask, wide[key], masks[key], members)
+                self._alignments[key].place(name, leaves[path], mask, wide[key], masks[key], members)
             for path in others.keys() & leaves.keys():
                 if isinstance(leaves[path], list):
                     others[path][members] = leaves[path]
@@ -194,27 +196,27 @@ class Mixture(BatchedDataset):
             "channel_mask": {key: on_device(own[owners], device) for key, own in self._channel_masks.items()},
         }
 
-    def _take(self, parts: dict[str, Samples], weights: Mapping[str, float] | None) -> None:
+    def _set_parts(self, parts: dict[str, Samples], weights: Mapping[str, float] | None) -> None:
         """Set all that depends on which samples there are."""
         self.parts, self._shares = parts, _shares(parts, weights)
         self.weights = {name: float(share) for name, share in zip(parts, self._shares, strict=True)}
         self._names, self._starts = np.array(list(parts), object), np.cumsum([0, *map(len, parts.values())])
         self._channel_masks = {
             key: np.array([np.isin(np.arange(len(own.names)), own.channels.get(name, ())) for name in parts])
-            for key, own in self._keys.items()
+            for key, own in self._alignments.items()
             if own.channels
         }
 
     def _alignment(self, key: str) -> Alignment:
-        if key not in self._keys:
+        if key not in self._alignments:
             raise KeyError(
-                f"There is no key {key!r}. The keys are {some([repr(key) for key in self._keys])}."
+                f"There is no key {key!r}. The keys are {some([repr(key) for key in self._alignments])}."
             )
-        return self._keys[key]
+        return self._alignments[key]
 
-    def _other_leaves(self) -> dict[Path, torch.Tensor | None]:
+    def _other_leaves(self) -> dict[BatchPath, torch.Tensor | None]:
         """What the parts' batches hold besides their keys and masks: each as an example, or None for texts."""
-        found: dict[Path, torch.Tensor | None] = {}
+        found: dict[BatchPath, torch.Tensor | None] = {}
         for part in self.parts.values():
             blank = {
                 name: torch.zeros(
@@ -228,15 +230,12 @@ class Mixture(BatchedDataset):
             }
             for path, leaf in _leaves(part.arrange(blank, part.plan([0]))).items():
                 if path[0] not in ("mask", "sample") and path not in self._paths.values():
-                    before = found.get(path)
-                    is_text = isinstance(leaf, list)
-                    found[path] = (
-                        None
-                        if is_text
-                        else leaf
-                        if before is None
-                        else leaf.to(torch.result_type(leaf, before))
-                    )
+                    if isinstance(leaf, list):
+                        found[path] = None
+                    elif (before := found.get(path)) is None:
+                        found[path] = leaf
+                    else:
+                        found[path] = leaf.to(torch.result_type(leaf, before))
         return found
 
     def _by_part(self, indices: Indices) -> Iterator[tuple[str, Indices, Indices]]:
@@ -255,14 +254,14 @@ class Mixture(BatchedDataset):
         )
 
 
-def _leaves(batch: Mapping[str, Any], path: Path = ()) -> dict[Path, Any]:
-    found: dict[Path, Any] = {}
+def _leaves(batch: Mapping[str, Any], path: BatchPath = ()) -> dict[BatchPath, Any]:
+    found: dict[BatchPath, Any] = {}
     for name, member in batch.items():
         found |= _leaves(member, (*path, name)) if isinstance(member, Mapping) else {(*path, name): member}
     return found
 
 
-def _nested(leaves: Mapping[Path, Any]) -> dict[str, Any]:
+def _nested(leaves: Mapping[BatchPath, Any]) -> dict[str, Any]:
     batch: dict[str, Any] = {}
     for (*outer, name), leaf in leaves.items():
         functools.reduce(lambda nest, key: nest.setdefault(key, {}), outer, batch)[name] = leaf
@@ -283,7 +282,7 @@ def _check_parts(parts: Any) -> None:
         for argument in ("transform", "augment"):
             if getattr(part, argument) is not None:
                 raise ValueError(
-                    f"part {name!r} has a {argument}, which could change its keys. Pass {argument}= to mix."
+                    f"part {name!r} has {argument}=, which could change its keys. Pass {argument}= to mix."
                 )
     (first_name, first), *others = parts.items()
     for name, part in others:

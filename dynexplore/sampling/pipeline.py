@@ -56,6 +56,7 @@ class Pipeline:
         arguments.one_of("nan", nan, ("error", "keep"))
         self.data, self.keys, self.nan = data, keys, nan
         self.normalizer = Normalizer({name: key.recipe for name, key in keys.items()})
+        # The fields that operations read at the sample's anchor. Each is read once, however many keys refer to it.
         self._shared_anchor_fields = {
             name: field
             for key in keys.values()
@@ -66,16 +67,14 @@ class Pipeline:
         self.fetcher = Fetcher(data, fields, cache, used=used, page_steps=page_steps)
 
     def asked(self, plan: Plan) -> Asked:
-        """Each field that a plan reads, with its slots."""
+        """Each field that a plan reads, with its slots, in the order in which ``_padded`` takes them."""
         asked = []
         for key in self.keys.values():
             slots = plan.slots[key.group]
-            both = (
-                (slots, dataclasses.replace(slots, offsets=key.inner_offsets))
-                if key.inner_offsets
-                else (slots,)
-            )
-            asked += [(field, own) for own in both for field in key.fields]
+            asked += [(field, slots) for field in key.fields]
+            if key.inner_offsets:
+                inner = dataclasses.replace(slots, offsets=key.inner_offsets)
+                asked += [(field, inner) for field in key.fields]
             if key.origin is not None:
                 asked += [
                     (field, self._at_origin(field, key.origin, slots, plan))
@@ -114,7 +113,7 @@ class Pipeline:
         }
 
     def mask(self, plan: Plan, group: str) -> torch.Tensor:
-        """bool ``[B, W]``, owned and where the values are: which slots are real."""
+        """A new bool ``[B, W]``, on the values' device, that says which slots are real."""
         return self.fetcher.mask(plan.anchors.positions, plan.slots[group])
 
     def _at_origin(self, field: ResizedField, origin: int, slots: Slots, plan: Plan) -> Slots:
@@ -153,7 +152,7 @@ class Pipeline:
     ) -> None:
         if not values.is_floating_point() or self.fetcher.is_known_finite(field, plan.anchors.positions):
             return
-        if math.isfinite(values.sum()):  # This settles nearly every batch.
+        if math.isfinite(values.sum()):  # The sum is finite only if every value is, and is cheap.
             return
         bad = ~values.isfinite().reshape(*values.shape[:2], -1).numpy(force=True)
         if only_real:

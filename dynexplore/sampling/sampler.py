@@ -14,7 +14,7 @@ from dynexplore.sampling.batched import BatchedDataset
 from dynexplore.sampling.fetch.fetcher import Asked, Fetcher
 from dynexplore.sampling.fetch.prefetcher import Need, Prefetcher
 from dynexplore.sampling.loading.blocks import Blocks
-from dynexplore.sampling.loading.weighting import as_numbers, at_anchors, balanced, check_weights
+from dynexplore.sampling.loading.given_weights import as_numbers, at_anchors, balanced, check_weights
 from dynexplore.sampling.pipeline import Pipeline, Tensors
 from dynexplore.sampling.plan.flags import StepFlags
 from dynexplore.sampling.plan.index import Chosen, Plan, SampleIndex
@@ -59,7 +59,7 @@ class Sampler(BatchedDataset):
 
     def needs(self, indices: Any) -> list[Need]:
         plan = self.plan(indices)
-        return self.pipeline.fetcher.needs(plan.anchors.positions, self.pipeline.asked(plan))
+        return self.fetcher.needs(plan.anchors.positions, self.pipeline.asked(plan))
 
     def index_of(self, id: str, step: int) -> int:
         """The item anchored at ``step`` of trajectory ``id``. If there is none, an IndexError says why."""
@@ -91,7 +91,7 @@ class Sampler(BatchedDataset):
 
     @property
     def anchors(self) -> Anchors:
-        """Those of all items."""
+        """The anchors of all items."""
         return self.numbering.anchors(np.arange(len(self)))
 
     def places(self) -> "pd.MultiIndex":
@@ -147,7 +147,7 @@ class Sampler(BatchedDataset):
         return slot_reasons(self.runs, plan.anchors, plan.slots[group])
 
     def repeats(self, plan: Plan, group: str) -> NDArray[np.bool_]:
-        """A preset that stops short of the run's end fills the rest with a number."""
+        """Only padding at an end of the run repeats a row. A preset that stops sooner fills the rest with a number."""
         slots, last = plan.slots[group], self.runs.last[plan.anchors.runs, None]
         is_at_an_end: NDArray[np.bool_] = (slots.wanted < slots.steps) | (slots.steps >= last)
         return is_at_an_end & (self.pipeline.keys[group].take.pad == "edge")

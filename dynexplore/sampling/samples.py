@@ -19,8 +19,8 @@ from dynexplore.sampling.damage import warn_of_losses
 from dynexplore.sampling.fetch.cache import DEFAULT_CACHE, Cache
 from dynexplore.sampling.fetch.uploads import on_device, uploaded
 from dynexplore.sampling.keys import Key, fields_of, resolve
-from dynexplore.sampling.loading.weighting import at_anchors
-from dynexplore.sampling.normalize.fitting import Measurer, fit_normalizer, reuse_normalizer
+from dynexplore.sampling.loading.given_weights import at_anchors
+from dynexplore.sampling.normalize.fitting import KeyStatistics, fit_normalizer, reuse_normalizer
 from dynexplore.sampling.normalize.normalizer import Normalizer
 from dynexplore.sampling.normalize.statistics import Statistics, channel_labels
 from dynexplore.sampling.pipeline import Pipeline, Tensors
@@ -103,7 +103,7 @@ class Samples(Sampler):
         self.numbering = SampleIndex(self.runs, *self._anchor_range())
         if not len(self):
             raise ValueError(f"There are no samples: {self._why_empty()}")
-        if where is not None or arguments.integer("stride", stride, 1) > 1:
+        if arguments.integer("stride", stride, 1) > 1 or where is not None:
             self.numbering = Chosen(self.numbering, self._kept_by(where, stride))
         self.is_for_training = set(self.trajectories.splits) == {"train"}
         self.augment = augment if self.is_for_training else None
@@ -143,20 +143,19 @@ class Samples(Sampler):
 
     @property
     def paths(self) -> dict[str, tuple[str, ...]] | None:
-        """Where each key that is delivered as it is stands in a batch. None for another tool's items."""
+        """The nested names under which a batch holds each key. None if a preset arranges it as another tool does."""
         return {name: (name,) for name in self.keys} if type(self)._arrange is Samples._arrange else None
 
     def statistics_of_keys(self, split: str | None, names: Iterable[str] | None) -> Statistics:
         """What ``dx.statistics(samples)`` gives."""
         if split != "train":
             raise ValueError("The statistics of samples are those of the train split. Leave split out.")
-        for name in (
-            names := list(self.keys if names is None else [names] if isinstance(names, str) else names)
-        ):
+        names = list(self.keys) if names is None else arguments.names("fields", names)
+        for name in names:
             arguments.one_of("Each of fields", name, self.keys)
         keys = {name: self.keys[name] for name in names}
-        measurer = Measurer(self.data, keys, self.breaks, for_scaling=False)
-        described = {name: measurer.statistics(key) for name, key in keys.items()}
+        in_train = KeyStatistics(self.data, keys, self.breaks, for_scaling=False)
+        described = {name: in_train.of(key) for name, key in keys.items()}
 
         def labels(name: str) -> list[str]:
             key, size = keys[name], described[name].count.size
@@ -164,7 +163,7 @@ class Samples(Sampler):
             own = channel_labels(key.form, size // len(slots), by_colour=key.is_picture)
             return [slot + label for slot in slots for label in own]
 
-        return Statistics(measurer.train, split, described, labels, fields_of(keys))
+        return Statistics(in_train.train, split, described, labels, fields_of(keys))
 
     def explain(self, index: int) -> "pd.DataFrame":
         """A row per key and slot: ``key``, ``slot``, ``offset``, ``step``, ``valid``, ``reason``, ``blocked_at``.
@@ -179,7 +178,7 @@ class Samples(Sampler):
         return self._arrange(*self.without_bare_axes(values, plan), plan)
 
     def without_bare_axes(self, values: Tensors, plan: Plan) -> tuple[Tensors, Tensors]:
-        """Each key's values and its mask. A bare offset gives neither an axis of slots."""
+        """Each key's values and its mask. With a bare offset, both lose their axis of slots."""
         kept, masks = {}, {}
         for name, tensor in values.items():
             mask, has_slot_axis = self.pipeline.mask(plan, name), self.keys[name].has_slot_axis
@@ -212,8 +211,11 @@ class Samples(Sampler):
         return self.runs.first + self.margin[0], self.runs.last - self.margin[1]
 
     def _slots(self, anchors: Anchors) -> dict[str, Slots]:
-        alike = {(key.offsets, key.is_state) for key in self.keys.values()}
-        slots = {own: self.runs.slots(anchors, own[0], of_state=own[1]) for own in alike}
+        """Keys with the same offsets share one ``Slots``, so that its rows and mask are worked out once."""
+        slots = {
+            (offsets, is_state): self.runs.slots(anchors, offsets, of_state=is_state)
+            for offsets, is_state in {(key.offsets, key.is_state) for key in self.keys.values()}
+        }
         return {name: slots[key.offsets, key.is_state] for name, key in self.keys.items()}
 
     def _fitted(self) -> Normalizer:
@@ -226,19 +228,20 @@ class Samples(Sampler):
             **values,
             "mask": masks,
             "trajectory_id": self._ids[positions].tolist(),
-            "step": torch.from_numpy(steps) if self.device.type == "cpu" else self._anchors_there(plan),
+            "step": torch.from_numpy(steps) if self.device.type == "cpu" else self._anchors_on_device(plan),
             "sample": on_device(np.asarray(plan.indices), self.device),
         }
         return batch | {"task": self.tasks.at(positions, steps)} if self.tasks.exist else batch
 
-    def _anchors_there(self, plan: Plan) -> torch.Tensor:
+    def _anchors_on_device(self, plan: Plan) -> torch.Tensor:
+        """They were uploaded with the slots, so this needs no further copy from the CPU."""
         slots = next(iter(plan.slots.values()))
         return uploaded(plan.anchors.positions, slots, self.device).anchors.clone()
 
     def _kept_by(self, where: str | None, stride: int) -> Indices:
         anchors = self.anchors
         firsts = anchors.runs.searchsorted(anchors.runs)
-        is_kept = (np.arange(len(anchors)) - firsts) % arguments.integer("stride", stride, 1) == 0
+        is_kept = (np.arange(len(anchors)) - firsts) % stride == 0
         if where is not None:
             flags = at_anchors(self.trajectories, where, anchors, "where")
             if not np.isin(flags, (0, 1)).all():

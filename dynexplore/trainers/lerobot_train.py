@@ -1,6 +1,6 @@
 """LeRobot's own trainer, on our loader. All that reaches into LeRobot is in this file.
 
-LeRobot's public seam for other storage, ``BaseDatasetReader``, serves single items to its own DataLoader and sampler,
+LeRobot's public hook for other storage, ``BaseDatasetReader``, serves single items to its own DataLoader and sampler,
 and needs a ``meta/`` folder on disk. It cannot carry our loader, weights or splits. So three functions that its
 trainer calls are replaced while it runs.
 """
@@ -26,12 +26,13 @@ from dynexplore.trainers.lerobot_data import Options, TrainingData, chosen_episo
 TESTED = ("0.7.0", "0.7.1")
 INSTALL = f"Run, under Python 3.12 or later: pip install 'lerobot[training]=={TESTED[-1]}'"
 # The functions that are replaced, with the parameters that their replacements rely on.
-SEAMS = {
+REPLACED = {
     "make_train_eval_datasets": ["cfg"],
     "make_dataloaders": ["cfg", "dataset", "eval_dataset", "step", "parallel_dims"],
     "save_checkpoint": ["checkpoint_dir"],
 }
-STATE = "training_state/dynexplore.json"  # In a checkpoint. LeRobot reads neither this nor the next.
+# What is added to a checkpoint. LeRobot reads neither.
+LOADER_STATE = "training_state/dynexplore.json"
 RANDOM_STATE = "training_state/rank-{rank}"
 
 
@@ -46,7 +47,7 @@ def train(data: TrajectorySet, arguments: Sequence[str], options: Options) -> No
         script.train(cfg)
 
     start.__annotations__["cfg"] = script.TrainPipelineConfig  # What LeRobot's parser is to make.
-    replaced = {name: getattr(run, name) for name in SEAMS}
+    replaced = {name: getattr(run, name) for name in REPLACED}
     command = ["lerobot-train", *_defaults(arguments), *arguments]  # LeRobot reads these in several places.
     with mock.patch.multiple(script, **replaced), mock.patch.object(sys, "argv", command):
         script.register_third_party_plugins()
@@ -74,10 +75,8 @@ class _Run:
 
         self._saved = _saved_state(cfg)
         self._options = Options(**self._saved.get("options", {}) | self._options.given())
-        policy, data = (
-            cfg.trainable_config,
-            TrainingData(self._data, self._options, has_rename_map=bool(cfg.rename_map)),
-        )
+        policy = cfg.trainable_config
+        data = TrainingData(self._data, self._options, has_rename_map=bool(cfg.rename_map))
         described = SimpleNamespace(features=data.keys, fps=data.fps)
         times = resolve_delta_timestamps(policy, described, cfg.rename_map) or {}
         margin = getattr(policy, "drop_n_first_frames", 0), getattr(policy, "drop_n_last_frames", 0)
@@ -125,21 +124,20 @@ class _Run:
                 load_rng_state(own)
         if eval_dataset is None:
             return _TrainerLoader(loader), None
-        return _TrainerLoader(loader), _TrainerLoader(
-            eval_dataset.loader(batch_size, shuffle=False, **shared)
-        )
+        eval_loader = eval_dataset.loader(batch_size, shuffle=False, **shared)
+        return _TrainerLoader(loader), _TrainerLoader(eval_loader)
 
     def save_checkpoint(self, checkpoint_dir: Path, **parts: Any) -> None:
         """LeRobot saves the first rank's random state only. The others' differ after a batch that divides unevenly."""
         from lerobot.utils.random_utils import save_rng_state
 
-        (checkpoint_dir / STATE).parent.mkdir(parents=True, exist_ok=True)
+        (checkpoint_dir / LOADER_STATE).parent.mkdir(parents=True, exist_ok=True)
         if self._rank:
             (own := checkpoint_dir / RANDOM_STATE.format(rank=self._rank)).mkdir(exist_ok=True)
             save_rng_state(own)
         else:
             state = {"options": self._options.given(), "loader": self._loader.state_dict()}
-            (checkpoint_dir / STATE).write_text(json.dumps(state, indent=4))
+            (checkpoint_dir / LOADER_STATE).write_text(json.dumps(state, indent=4))
         self._save(checkpoint_dir=checkpoint_dir, **parts)
 
 
@@ -157,7 +155,7 @@ class _TrainerLoader:
 
 
 def _script() -> Any:
-    """LeRobot's training script, once it has been seen to have our seams."""
+    """LeRobot's training script, once it is seen to call the functions that are replaced."""
     try:
         version = importlib.import_module("lerobot").__version__
     except ImportError as error:
@@ -170,7 +168,7 @@ def _script() -> Any:
             f"The trainer of LeRobot {version} cannot be imported: {error}. {INSTALL}"
         ) from error
     called = inspect.unwrap(script.train).__code__.co_names if hasattr(script, "train") else ()
-    for name, parameters in SEAMS.items():
+    for name, parameters in REPLACED.items():
         found = list(inspect.signature(getattr(script, name)).parameters) if name in called else []
         if (found[:1] if name == "save_checkpoint" else found) != parameters:
             raise ImportError(
@@ -223,7 +221,7 @@ def _augmentation(config: Any, keys: Sequence[str]) -> Callable[[Any], Any] | No
 
 def _saved_state(cfg: Any) -> Mapping[str, Any]:
     """Empty for a new run, and for a checkpoint of plain ``lerobot-train``."""
-    path = cfg.checkpoint_path / STATE if cfg.resume and cfg.checkpoint_path else None
+    path = cfg.checkpoint_path / LOADER_STATE if cfg.resume and cfg.checkpoint_path else None
     return json.loads(path.read_text()) if path and path.exists() else {}
 
 

@@ -118,10 +118,8 @@ class AsLeRobot:
 
     def info(self) -> Json:
         """``info.json`` of version 3."""
-        metadata, splits = (
-            self.data.reader.catalog.metadata,
-            [self.data.split_of(own.id) for own in self.episodes],
-        )
+        metadata = self.data.reader.catalog.metadata
+        splits = [self.data.split_of(own.id) for own in self.episodes]
         return {
             "codebase_version": "v3.0",
             "robot_type": metadata.get("robot_type"),
@@ -211,9 +209,8 @@ class AsLeRobot:
     def _is_annotation(self, name: str) -> bool:
         """Whether a text field is one of GR00T's, whose numbers stand for texts among the tasks."""
         tables = self.data.reader.catalog.metadata.get("language")
-        return dig(tables, bare_name(name)) is not None and dig(tables, bare_name(name)) == dig(
-            tables, "task"
-        )
+        texts = dig(tables, bare_name(name))
+        return texts is not None and texts == dig(tables, "task")
 
     @cached_property
     def _numbered_texts(self) -> tuple[list[str], Columns]:
@@ -221,9 +218,8 @@ class AsLeRobot:
         data, numbers, columns = self.data, dict[str, int](), Columns()
         firsts = np.cumsum(data.lengths) - data.lengths
         offsets = [firsts[data.index(own.id)] + own.start for own in self.episodes] - self.starts[:-1]
-        steps = np.arange(self.starts[-1]) + np.repeat(
-            offsets, np.diff(self.starts)
-        )  # Among all of the source's.
+        # The number of each frame among all steps of the source.
+        steps = np.arange(self.starts[-1]) + np.repeat(offsets, np.diff(self.starts))
         annotations = {
             key: parts[0] for key, parts in self.keys.items() if data.fields[parts[0]].kind == "text"
         }

@@ -35,20 +35,22 @@ def joined_form(data: TrajectorySet, parts: Sequence[str]) -> Field:
     return Field((len(names),), dtype, tuple(names), kind="numbers")
 
 
-def numbers_feature(form: Field, said: Json) -> Json:
+def numbers_feature(form: Field, stated: Json) -> Json:
     shape = list(form.shape or (1,))
     ours = {"dtype": form.dtype.name, "shape": shape, "names": form.names and list(form.names)}
-    is_same = said.get("shape") == shape and (said.get("names") or not form.names)
-    return ours | said | {"dtype": ours["dtype"]} if is_same and said.get("dtype") not in PICTURES else ours
+    is_same = stated.get("shape") == shape and (stated.get("names") or not form.names)
+    return (
+        ours | stated | {"dtype": ours["dtype"]} if is_same and stated.get("dtype") not in PICTURES else ours
+    )
 
 
-def camera_feature(form: Field, kind: str, said: Json) -> Json:
+def camera_feature(form: Field, kind: str, stated: Json) -> Json:
     shape = list(form.shape if colour_axis(form.shape) == 2 else (*form.shape[1:], form.shape[0]))
     ours = {"dtype": kind, "shape": shape, "names": ["height", "width", "channels"]}
-    if said.get("dtype") != kind:
+    if stated.get("dtype") != kind:
         return ours
-    is_alike = said.get("names") == ["height", "width", "channel"]
-    return said | ours | ({"names": said["names"]} if is_alike else {})
+    is_alike = stated.get("names") == ["height", "width", "channel"]
+    return stated | ours | ({"names": stated["names"]} if is_alike else {})
 
 
 def camera_kind(data: TrajectorySet, name: str, first: Stretch, as_video: bool | None) -> str | None:

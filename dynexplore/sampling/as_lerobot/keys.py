@@ -12,7 +12,7 @@ from dynexplore.data.trajectories import TrajectorySet
 
 ACTION, STATE, ENVIRONMENT = "action", "observation.state", "observation.environment_state"
 CAMERAS = "observation.images."
-OWN = "source."  # Before the name of a field that is called like one of the index columns.
+OWN = "source."  # The prefix for a field of the source whose name LeRobot uses for something else.
 INDEX_COLUMNS = {
     "timestamp": "float32",
     **dict.fromkeys(("frame_index", "episode_index", "index", "task_index"), "int64"),

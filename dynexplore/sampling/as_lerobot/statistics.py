@@ -33,7 +33,7 @@ class Measured:
 
     Args:
         values: About how many will be added in all.
-        scale, shape: Each statistic is divided by the one, and given the other.
+        scale, shape: Each statistic is divided by ``scale``, and reshaped to ``shape``.
     """
 
     def __init__(self, values: int, scale: float = 1, shape: tuple[int, ...] = (-1,)) -> None:
@@ -120,9 +120,8 @@ def _table(rows: NDArray[Any]) -> tuple[NDArray[np.float64], NDArray[Any]]:
     lines, below = np.arange(len(ordered))[:, None], ranks.astype(int)
     low, high = (ordered[lines, at].astype(np.float64) for at in (below, np.ceil(ranks).astype(int)))
     marks = low + (high - low) * (ranks - below)
-    above_least = np.where(
-        is_finite, ordered - marks[:, :1], 0
-    )  # So that a constant's deviation is exactly 0.
+    # Measured from the least value, so that a constant's deviation is exactly 0.
+    above_least = np.where(is_finite, ordered - marks[:, :1], 0)
     offset = above_least.sum(axis=1, keepdims=True) / np.maximum(finite, 1)
     squares = np.square(above_least - offset).sum(axis=1, keepdims=True, where=is_finite)
     table = np.hstack(

@@ -26,7 +26,7 @@ class ArrayCache:
 
     Args:
         sizes: int64 ``[N]``, the rows of each trajectory, or 0 for one that will not be asked for.
-        memory: Keep the rows there.
+        memory: A mapped file to keep the rows in, instead of new memory.
 
     Attributes:
         starts: int64 ``[N + 1]``, the number of each trajectory's first row.
@@ -42,26 +42,26 @@ class ArrayCache:
         self.starts: Indices = np.cumsum(np.append(0, sizes))
         self.is_damaged, self.is_finite, self.filling = np.zeros(len(sizes), bool), True, threading.Lock()
         rows, width = int(self.starts[-1]), form.row_bytes
-        self._is_kept, self._lacking, self._all_lacking = np.zeros(rows, bool), sizes.copy(), rows
+        self._is_kept = np.zeros(rows, bool)
+        self._lacking, self._all_lacking = sizes.copy(), rows  # Rows not kept, of each trajectory and in all.
         if device.type == "cpu":  # NumPy asks for huge pages, which random reads profit from.
             flat = np.empty(rows * width, np.uint8) if memory is None else np.frombuffer(memory, np.uint8)
             self._bytes = flat.reshape(rows, width)
         else:  # A GPU moves wide words faster than bytes.
             word = next(size for size in _WORDS if width % size == 0)
             self._words = torch.empty(rows, width // word, dtype=_WORDS[word], device=device)
-            self._starts_there = torch.from_numpy(self.starts).to(device)
+            self._starts_on_device = torch.from_numpy(self.starts).to(device)
 
     @classmethod
     def in_temporary_file(cls, form: Field, sizes: Indices) -> "ArrayCache | None":
-        """One that the system pages as it does a store. None if the disk is short."""
+        """One whose rows the system may move out to a temporary file. None if the disk has too little room."""
         size = int(sizes.sum()) * form.row_bytes
         try:
             if 2 * size > shutil.disk_usage(tempfile.gettempdir()).free:
                 return None
             with tempfile.TemporaryFile() as file:
-                os.posix_fallocate(
-                    file.fileno(), 0, size
-                )  # A write to a mapping has no way to fail but SIGBUS.
+                # Reserve the space now. On a full disk, a write to the mapping would kill the process.
+                os.posix_fallocate(file.fileno(), 0, size)
                 return cls(form, sizes, torch.device("cpu"), mmap.mmap(file.fileno(), size))
         except OSError:
             return None
@@ -79,9 +79,10 @@ class ArrayCache:
         return is_missing if is_missing.any() else None
 
     def keep(self, position: int, first: int, rows: NDArray[Any]) -> None:
-        """Rows of one trajectory from step ``first`` on. The caller holds ``filling``."""
+        """Keep rows of one trajectory, from step ``first`` on. The caller holds ``filling``."""
         raw = np.ascontiguousarray(rows).reshape(len(rows), -1).view(np.uint8)
-        places = slice(start := int(self.starts[position]) + first, start + len(rows))
+        start = int(self.starts[position]) + first
+        places = slice(start, start + len(rows))
         self.is_finite = self.is_finite and first_nonfinite(rows) is None
         if self.device.type == "cpu":
             self._bytes[places] = raw
@@ -96,10 +97,9 @@ class ArrayCache:
         """An owned tensor ``[B, W, ...]`` on the cache's device, of rows that are kept."""
         shape = len(slots), slots.width, *self.form.shape
         if self.device.type == "cpu":
-            copy_rows(
-                self._bytes, self.starts.take(positions), slots, out := buffers.empty(shape, self.form.dtype)
-            )
+            out = buffers.empty(shape, self.form.dtype)
+            copy_rows(self._bytes, self.starts.take(positions), slots, out)
             return torch.from_numpy(out)
-        there = uploaded(positions, slots, self.device)
-        places = (self._starts_there[there.positions, None] + there.steps).reshape(-1)
+        sent = uploaded(positions, slots, self.device)
+        places = (self._starts_on_device[sent.positions, None] + sent.steps).reshape(-1)
         return self._words.index_select(0, places).view(buffers.torch_dtype(self.form.dtype)).view(shape)

@@ -13,7 +13,7 @@ KEPT_FREE = 1 / 10  # Of the machine's memory. A cache in memory stops growing w
 
 
 class Budget:
-    """Counts the files of a ``folder``, or else whatever was added and is still in use."""
+    """Counts the cache's files in a ``folder``. Without one, it counts the arrays and files that are in use."""
 
     def __init__(self, max_bytes: int, folder: Path | None = None, *, is_in_memory: bool) -> None:
         self.max_bytes, self.folder, self._is_in_memory = max_bytes, folder, is_in_memory
@@ -30,7 +30,9 @@ class Budget:
         weakref.finalize(owner, self._files.pop, token).atexit = False
 
     def room(self) -> int:
-        paths = self.folder.glob(f"*{SUFFIX}") if self.folder else dict(self._files.copy().values()).values()
+        """The bytes that are left. It reads copies of its tables, since the garbage collector may change them."""
+        path_by_name = dict(self._files.copy().values())
+        paths = self.folder.glob(f"*{SUFFIX}") if self.folder else path_by_name.values()
         room = self.max_bytes - sum(self._arrays.copy().values())
         for path in paths:
             with suppress(OSError):  # It has just been deleted.

@@ -44,7 +44,7 @@ class Cache:
         *,
         jpeg_quality: int | None = None,
     ) -> None:
-        self.device, self.folder = _place(where)
+        self.device, self.folder = _device_and_folder(where)
         if isinstance(max_bytes, float) and math.isfinite(max_bytes):  # As in max_bytes=2e9.
             max_bytes = int(max_bytes)
         elif max_bytes is None:
@@ -88,8 +88,8 @@ def _memory_of(device: torch.device) -> int:
     )
 
 
-def _place(where: Any) -> tuple[torch.device, Path | None]:
-    """A bare word that is no device is more likely a slip, such as "gpu", than a folder."""
+def _device_and_folder(where: Any) -> tuple[torch.device, Path | None]:
+    """The device and the folder that ``where`` names. A bare word such as "gpu" is refused, as a likely slip."""
     if not isinstance(where, str | os.PathLike | torch.device):
         raise TypeError(f"where must be a device or a folder, as in dx.Cache('cpu', 2e9); got {where!r}.")
     if isinstance(where, os.PathLike) or (isinstance(where, str) and re.search(r"[/~.]", where)):
@@ -102,7 +102,8 @@ def _place(where: Any) -> tuple[torch.device, Path | None]:
         )
     if torch.device(where).type == "cuda" and not torch.cuda.is_available():
         raise ValueError("The cache cannot go on cuda: this PyTorch sees no CUDA device.")
-    return torch.empty(0, device=own_device(where)).device, None  # "cuda" means this rank's, as of now.
+    # A tensor's device has an index, so the cache stays on this GPU if another later becomes the current one.
+    return torch.empty(0, device=own_device(where)).device, None
 
 
 def reserving() -> AbstractContextManager[object]:
@@ -110,12 +111,13 @@ def reserving() -> AbstractContextManager[object]:
     return _reserving
 
 
-def _unlock() -> None:
+def _renew_lock() -> None:
+    """A fork could otherwise inherit it from a thread that holds it, and that does not exist there."""
     global _reserving
     _reserving = threading.RLock()
 
 
 _reserving = threading.RLock()
-os.register_at_fork(after_in_child=_unlock)
+os.register_at_fork(after_in_child=_renew_lock)
 
 DEFAULT_CACHE = Cache()  # One budget for the whole process, however many datasets it samples from.

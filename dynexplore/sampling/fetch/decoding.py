@@ -24,13 +24,18 @@ from dynexplore.sampling.fetch.budget import Budget
 from dynexplore.sampling.fetch.file_cache import FileCache
 from dynexplore.sampling.fetch.resized_field import ResizedField, delivered_form, is_photo, resize
 
-PATIENCE_SECONDS = 5  # With another process that has claimed a group. It may have been suspended.
+# How long to wait for a group that another process has claimed. That process may have been suspended.
+PATIENCE_SECONDS = 5
 PROBED_STEPS = 1024
-NO_ROOM, NOT_DECODED = -1, -2  # What a job yields in place of a number of rows.
+# In place of a number of decoded rows, a job yields these when the cache is full, and when it decoded nothing.
+NO_ROOM, NOT_DECODED = -1, -2
 
 
 class DecodedField:
     """A field of large rows, with its cache. Its rows are numbered through the whole dataset, so splits share them.
+
+    A *group* is some rows that are compressed together, such as the frames from one key frame to the next. The
+    methods that decode are generators, as ``DecodeJob`` describes, so that a pool can stop them between two rows.
 
     Args:
         longest: The trajectory from which to learn how the rows are compressed.
@@ -62,20 +67,20 @@ class DecodedField:
                 self.cache = FileCache(budget, int(self.first_rows[-1]), *self._digests())
 
     @property
-    def ready_cache(self) -> FileCache | None:
+    def plain_cache(self) -> FileCache | None:
         """The cache, if it holds rows just as they are delivered."""
         return None if self.jpeg_quality else self.cache
 
     @cached_property
     def group_steps(self) -> int:
-        """How many steps are compressed together, such as those from one key frame to the next."""
+        """The most steps in a group, going by the start of the longest trajectory."""
         steps = np.arange(min(PROBED_STEPS, self.reader.catalog.lengths[self._longest]))
         with suppress(DatasetError):  # Damage is reported by the batch that needs the rows.
             return max(map(len, self.reader.groups(self._longest, self.resized.name, steps)), default=1)
         return 1
 
     def fill(self, rows: Indices) -> Iterator[int]:
-        """Keep the rising rows, and the rest of their groups, while there is room. It yields as a job does."""
+        """Put the sorted ``rows`` into the cache, with the rest of their groups, while there is room."""
         if self.cache is None:
             yield NO_ROOM
             return
@@ -106,7 +111,11 @@ class DecodedField:
                     cache.end_claim(first + group.start)
 
     def read(self, outs: Mapping[int, NDArray[Any]], will_go_on: bool) -> Iterator[int]:
-        """Write each of the rising rows to its array, from the cache or else decoded. It yields as a job does."""
+        """Write each row of ``outs``, which are sorted, to its array. Those that the cache lacks are decoded.
+
+        Args:
+            will_go_on: Whether a later job will read the rows that follow, so that the decoder is worth keeping.
+        """
         rows = np.array(list(outs))
         kept = self.cache.get(rows) if self.cache else [None] * len(rows)
         for out, packed in zip(outs.values(), kept, strict=True):
@@ -128,10 +137,10 @@ class DecodedField:
             yield trajectory, rows[trajectories == trajectory] - self.first_rows[trajectory]
 
     def _decode(self, trajectory: int, steps: Indices, will_go_on: bool = False) -> Iterator[Picture]:
+        if not len(steps):
+            return
         wanted, passed = set(steps.tolist()), 0
-        for step, pixels, decoded in (
-            self.reader.pictures(trajectory, self.resized.name, steps, will_go_on) if wanted else ()
-        ):
+        for step, pixels, decoded in self.reader.pictures(trajectory, self.resized.name, steps, will_go_on):
             passed += decoded
             if step in wanted:
                 if size := self.resized.size:
@@ -154,6 +163,7 @@ class DecodedField:
             out[...] = _jpeg().decode_jpeg(packed).transpose(2, 0, 1)
 
     def _digests(self) -> tuple[str, str]:
+        """The ``place`` and the ``content`` of a ``FileCache``."""
         catalog = self.reader.catalog
         content = self.reader.identity(self.resized.name), catalog.lengths.tolist(), self.form.shape
         return (
@@ -162,8 +172,8 @@ class DecodedField:
         )
 
 
-class Decodable(NamedTuple):
-    """A pool's context: the fields, and the shared memory into which rows go that no cache takes."""
+class DecodeContext(NamedTuple):
+    """What every job of a pool is given: the fields, and the shared memory into which rows go that no cache takes."""
 
     fields: Sequence[DecodedField]
     scratch: SharedFile
@@ -171,7 +181,7 @@ class Decodable(NamedTuple):
 
 @dataclass(frozen=True)
 class DecodeJob:
-    """Some rising rows of one field. For each it yields how many rows were decoded to get it.
+    """Gets some sorted rows of one field. For each it yields how many rows were decoded to reach it.
 
     Attributes:
         field: Its place among the context's fields.
@@ -185,12 +195,11 @@ class DecodeJob:
     cells: list[int] | None
     will_go_on: bool
 
-    def __call__(self, context: Decodable) -> Iterator[int]:
+    def __call__(self, context: DecodeContext) -> Iterator[int]:
         field = context.fields[self.field]
         if self.fills:
-            with suppress(
-                DatasetError
-            ):  # Perhaps a neighbour's. A row that is needed and missing reports it.
+            # The damage may be in a row that nobody needs. A needed row is then read again alone, which reports it.
+            with suppress(DatasetError):
                 yield from field.fill(np.array(self.rows))
         if self.cells:
             form, cells = field.form, zip(self.rows, self.cells, strict=True)

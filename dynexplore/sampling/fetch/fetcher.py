@@ -28,7 +28,7 @@ MAX_BATCH_BYTES = 4 * MAX_READ_BYTES
 SMALL_ROW_BYTES = 4096  # A whole trajectory of such rows costs little more to read than one.
 CPU = torch.device("cpu")
 
-Asked = Sequence[tuple[ResizedField, Slots]]
+Asked = Sequence[tuple[ResizedField, Slots]]  # What a batch reads: some fields, each with its slots.
 
 
 class Fetcher:
@@ -60,9 +60,8 @@ class Fetcher:
         self._forms = {field: delivered_form(data.fields[field.name], field.size) for field in fields}
         self._row_bytes = {field: form.row_bytes for field, form in self._forms.items()}
         self._arrays: dict[int, dict[ResizedField, ArrayCache]] = {}  # By process.
-        self._together: dict[
-            ResizedField, Indices
-        ] = {}  # Each trajectory's group, as `read_together` gives it.
+        # A number for each trajectory. The format decodes those with the same number together.
+        self._together: dict[ResizedField, Indices] = {}
         self._preloaded: Cache | None = None
         self._pid = os.getpid()
         # Now, and not at the first read, so that a DataLoader's workers all get the same file.
@@ -128,8 +127,9 @@ class Fetcher:
         if (size := self.nbytes_of(asked)) > MAX_BATCH_BYTES:
             raise ValueError(f"This batch would take {size:,} bytes; the limit is {MAX_BATCH_BYTES:,}.")
         if prefetcher is None and self.decoded and (needs := self.needs(positions, asked)):
-            is_alone = get_worker_info() or len(positions) == 1  # Workers are as many as the cores already.
-            with closing(Prefetcher(self.decoded.values(), 0 if is_alone else default_threads())) as own:
+            # A DataLoader's workers use the cores already, and one sample is not worth starting threads for.
+            threads = 0 if get_worker_info() or len(positions) == 1 else default_threads()
+            with closing(Prefetcher(self.decoded.values(), threads)) as own:
                 own.request(needs, 0)
                 return self.fetch(positions, asked, own)
         if (device := self.device) != CPU:
@@ -138,13 +138,8 @@ class Fetcher:
         batch, plain = list[torch.Tensor | NDArray[Any]](), []
         for field, slots in asked:
             array, form = arrays.get(field), self._forms[field]
-            if (
-                array
-                and (is_missing := array.missing(positions, slots)) is not None
-                and field not in self.decoded
-            ):
-                self._keep_whole(field, array, np.unique(positions[is_missing.any(axis=1)]))
-            if array and (is_missing is None or (is_missing := array.missing(positions, slots)) is None):
+            is_missing = self._still_missing(field, array, positions, slots) if array else None
+            if array and is_missing is None:
                 batch.append(array.copy(positions, slots))
                 continue
             batch.append(out := buffers.empty((len(positions), slots.width, *form.shape), form.dtype))
@@ -168,10 +163,20 @@ class Fetcher:
         return self._data.reader.is_known_finite(self._data.rows.take(positions), field.name)
 
     def mask(self, positions: Indices, slots: Slots) -> torch.Tensor:
-        """bool ``[B, W]``, owned and where batches are delivered: which slots are real."""
+        """A new bool ``[B, W]``, on the batches' device, that says which slots are real."""
         if (device := self.device) == CPU:
             return torch.from_numpy(slots.real.copy())
         return uploaded(positions, slots, device).real.clone()
+
+    def _still_missing(
+        self, field: ResizedField, array: ArrayCache, positions: Indices, slots: Slots
+    ) -> NDArray[np.bool_] | None:
+        """``array.missing``, once the trajectories that lacked small rows have been read into it."""
+        is_missing = array.missing(positions, slots)
+        if is_missing is None or field in self.decoded:
+            return is_missing
+        self._keep_whole(field, array, np.unique(positions[is_missing.any(axis=1)]))
+        return array.missing(positions, slots)
 
     def _sizes(self, field: ResizedField) -> Indices:
         return self._lengths + extra_rows(field.name) * (self._lengths > 0)
@@ -189,38 +194,38 @@ class Fetcher:
 
     def _decoded_field(self, field: ResizedField) -> DecodedField | None:
         stored, cache = self._data.fields[field.name], self._cache
-        if (
-            not (field.size or stored.row_bytes > SMALL_ROW_BYTES or stored.is_image)
-            or not self._lengths.any()
-        ):
+        is_large = field.size or stored.row_bytes > SMALL_ROW_BYTES or stored.is_image
+        if not is_large or not self._lengths.any():
             return None
         quality = cache.jpeg_quality if cache and is_photo(stored) else None
         if self._is_mapped(field) and not quality:
             return None
-        # No later run could tell that data in memory is the same, so a folder is of no use for it.
+        # Decoders cannot write to a GPU. A folder is of no use for data in memory, which no later run can recognise.
         if cache and (cache.device != CPU or (cache.folder and self._data.path is None)):
             cache = DEFAULT_CACHE
         return DecodedField(self._data.reader, field, self._longest, cache.budget if cache else None, quality)
 
     def _own_arrays(self) -> dict[ResizedField, ArrayCache]:
-        """Room is reserved at the first read, so that samples that are never read take none. Small rows come first."""
-        if (arrays := self._arrays.get(os.getpid())) is not None:
-            return arrays
-        with reserving():
-            arrays, cache = {}, DEFAULT_CACHE if self._cache and self._cache.folder else self._cache
-            if (
-                cache
-                and cache.device == self.device
-                and self._lengths.any()
-                and os.getpid() not in self._arrays
-            ):
-                for field in sorted(
-                    filter(self._row_bytes.get, self._forms), key=self._row_bytes.__getitem__
-                ):
-                    is_worth_it = cache.device != CPU or not (field in self.decoded or self._is_mapped(field))
-                    if is_worth_it and (array := cache.array(self._forms[field], self._sizes(field))):
-                        arrays[field] = array
-            return self._arrays.setdefault(os.getpid(), arrays)
+        """This process's. They are made at the first read, so that samples that are never read take no room."""
+        if (pid := os.getpid()) not in self._arrays:
+            with reserving():
+                if pid not in self._arrays:
+                    self._arrays[pid] = self._new_arrays()
+        return self._arrays[pid]
+
+    def _new_arrays(self) -> dict[ResizedField, ArrayCache]:
+        """One for each field that profits from it and fits. Those with small rows get room first."""
+        cache = DEFAULT_CACHE if self._cache and self._cache.folder else self._cache
+        if not cache or cache.device != self.device or not self._lengths.any():
+            return {}
+        arrays = {}
+        for field in sorted(self._forms, key=self._row_bytes.__getitem__):
+            if not self._row_bytes[field]:
+                continue
+            is_worth_it = cache.device != CPU or not (field in self.decoded or self._is_mapped(field))
+            if is_worth_it and (array := cache.array(self._forms[field], self._sizes(field))):
+                arrays[field] = array
+        return arrays
 
     def _keep_whole(
         self, field: ResizedField, array: ArrayCache, positions: Indices, *, is_strict: bool = False
@@ -242,7 +247,8 @@ class Fetcher:
                 for piece in pieces:
                     try:
                         array.keep(owners[piece.trajectory], piece.start, next(blocks))
-                    except DatasetError:  # Reported by a read of the very rows that are damaged.
+                    except DatasetError:
+                        # Its rows are then read batch by batch, so only those that need damaged ones fail.
                         if is_strict:
                             raise
                         array.is_damaged[owners[piece.trajectory]] = True

@@ -12,15 +12,15 @@ from numpy.typing import NDArray
 from dynexplore._base.pool import Pool, Task
 from dynexplore.data.slots import Indices
 from dynexplore.errors import DatasetError
-from dynexplore.sampling.fetch.decoding import NO_ROOM, Decodable, DecodedField, DecodeJob
+from dynexplore.sampling.fetch.decoding import NO_ROOM, DecodeContext, DecodedField, DecodeJob
 from dynexplore.sampling.fetch.scratch import Scratch
 
-# For each thread, so that none is ever idle. Past either, only the batches that come next are decoded.
+# So much work is queued for each thread, so that none is ever idle. Past either limit, only the batches that come
+# next are requested.
 ROWS_AHEAD, SCRATCH_BYTES = 128, 32 << 20
 ROWS_PER_JOB = 16
-LONG_GROUP = (
-    8  # Steps. From here on, a job is worth sending to the decoder that has the group's earlier frames.
-)
+# With groups of so many steps, a job is worth sending to the decoder that has the group's earlier frames.
+LONG_GROUP = 8
 
 
 class Need(NamedTuple):
@@ -41,7 +41,7 @@ class Counts:
 
 
 @dataclass(slots=True)
-class _Ordered:
+class _Requested:
     """A row that the pool was asked for. Its ``cell`` in the scratch memory is 0 if it goes to the cache."""
 
     task: Task
@@ -50,7 +50,7 @@ class _Ordered:
 
 
 class _Portion(NamedTuple):
-    """The rows of one job. The first is needed when ``due`` of the turn has passed."""
+    """The rows of one job. ``due`` says how far into the turn the first is needed, from 0 to 1."""
 
     due: float
     field: DecodedField
@@ -77,19 +77,20 @@ class Prefetcher:
         self._numbers = {field: number for number, field in enumerate(dict.fromkeys(fields))}
         self._scratch, self._reads_on, self.counts = Scratch(), reads_on, Counts()
         self._pool = Pool(
-            Decodable(list(self._numbers), self._scratch.file),
+            DecodeContext(list(self._numbers), self._scratch.file),
             threads,
             in_processes=in_processes and all(field.can_leave_process for field in self._numbers),
             imports=["torch"] if any(field.resized.size for field in self._numbers) else [],
         )
         self._turn = 0
-        self._ordered: dict[DecodedField, dict[int, _Ordered]] = defaultdict(dict)
-        self._of_turns: dict[int, list[Need]] = defaultdict(list)
+        self._requested: dict[DecodedField, dict[int, _Requested]] = defaultdict(dict)
+        self._needs_by_turn: dict[int, list[Need]] = defaultdict(list)
         self._uncounted: dict[Task, DecodedField] = {}
+        # The fields whose rows go to the scratch memory, since they have no cache or it is full.
         self._full = {field for field in self._numbers if field.cache is None}
 
     @property
-    def has_time(self) -> bool:
+    def wants_more(self) -> bool:
         """Whether a thread might soon be idle, and there is memory for more rows."""
         waiting, threads = max(self._pool.backlog, self._scratch.cells), self._pool.threads
         return waiting < ROWS_AHEAD * threads and self._scratch.nbytes < SCRATCH_BYTES * threads
@@ -101,24 +102,25 @@ class Prefetcher:
             by_field[field].append(rows)
         portions = [own for field, parts in by_field.items() for own in self._missing(field, parts, turn)]
         for portion in sorted(portions, key=lambda portion: portion.due):
-            self._order(portion, turn, is_urgent=False)
+            self._submit(portion, turn, is_urgent=False)
 
     def take(self, need: Need, out: NDArray[Any]) -> None:
         """Fill the contiguous ``out`` with rows of the current turn.
 
-        What a request did not bring, for lack of room or because of damage nearby, is ordered again, alone.
+        What a request did not bring, for lack of room or because of damage nearby, is requested again, alone.
         So an error belongs to the batch that has the damaged row.
         """
         field, rows = need.field, need.rows.reshape(-1)
         for attempt in itertools.count():
             cells = self._wait(field, rows, is_strict=attempt > 0)
+            # Each place is some memory, and where each row starts in it, or 0 for a row that is not there.
             places = [(self._scratch.file.mapped(self._scratch.end), cells)] if cells.any() else []
-            if field.ready_cache and not cells.all():
-                places.append(field.ready_cache.locate(rows))
+            if field.plain_cache and not cells.all():
+                places.append(field.plain_cache.locate(rows))
             if places and np.any([starts for _, starts in places], axis=0).all():
                 break
             for portion in self._missing(field, [rows], self._turn):
-                self._order(portion, self._turn, is_urgent=True)
+                self._submit(portion, self._turn, is_urgent=True)
         flat = out.reshape(len(rows), -1).view(np.uint8)
         for memory, starts in places:
             _copy_out(memory, starts, flat)
@@ -127,10 +129,10 @@ class Prefetcher:
 
     def end_turn(self) -> None:
         """Free the scratch memory of the rows that no later turn has requested."""
-        for field, rows in self._of_turns.pop(self._turn, ()):
-            ordered = self._ordered[field]
+        for field, rows in self._needs_by_turn.pop(self._turn, ()):
+            requested = self._requested[field]
             for row in rows.tolist():
-                if (own := ordered.get(row)) and own.last_turn == self._turn:
+                if (own := requested.get(row)) and own.last_turn == self._turn:
                     self._join(own.task, is_strict=False)  # It may still write to the cell.
                     self._forget(field, row)
         self._turn += 1
@@ -147,18 +149,23 @@ class Prefetcher:
         rows = np.concatenate([part.reshape(-1) for part in parts])
         dues = np.concatenate([np.arange(part.size) / part.size for part in parts])
         rows, firsts = np.unique(rows, return_index=True)
-        if field.ready_cache and not len(rows := rows[is_missing := field.ready_cache.missing(rows)]):
-            return []
-        dues, ordered = dues[firsts[is_missing] if field.ready_cache else firsts], self._ordered[field]
+        dues, requested = dues[firsts], self._requested[field]
+        if field.plain_cache:
+            is_missing = field.plain_cache.missing(rows)
+            rows, dues = rows[is_missing], dues[is_missing]
+            if not len(rows):
+                return []
         if field not in self._full and field.cache and not field.cache.has_room(field.form.row_bytes):
             self._full.add(field)
-        self._of_turns[turn].append(Need(field, rows))
+        self._needs_by_turn[turn].append(Need(field, rows))
         is_new = np.ones(len(rows), bool)
         for place, row in enumerate(rows.tolist()):
-            if own := ordered.get(row):
+            if own := requested.get(row):
                 own.last_turn, is_new[place] = max(own.last_turn, turn), False
-        rows, dues = rows[is_new], dues[is_new]
-        # Rows that may share a group stay together. Short stretches are joined, in the order of need.
+        return self._in_portions(field, rows[is_new], dues[is_new])
+
+    def _in_portions(self, field: DecodedField, rows: Indices, dues: NDArray[np.float64]) -> list[_Portion]:
+        """Sorted rows as jobs. Those that may share a group stay together, and short stretches are joined."""
         is_first = np.diff(field.trajectories_of(rows), prepend=-1) != 0
         edges = np.flatnonzero(is_first | (np.diff(rows, prepend=0) > field.group_steps))
         listed, dues = rows.tolist(), np.minimum.reduceat(dues, edges)
@@ -172,24 +179,24 @@ class Prefetcher:
             joined[-1].rows.extend(listed[start:stop])
         return joined
 
-    def _order(self, portion: _Portion, turn: int, *, is_urgent: bool) -> None:
+    def _submit(self, portion: _Portion, turn: int, *, is_urgent: bool) -> None:
         field, rows = portion.field, sorted(portion.rows)
-        ordered, fills = self._ordered[field], field not in self._full and not is_urgent
-        cells = None if fills and field.ready_cache else self._scratch.lend(len(rows), field.form.row_bytes)
+        requested, fills = self._requested[field], field not in self._full and not is_urgent
+        cells = None if fills and field.plain_cache else self._scratch.lend(len(rows), field.form.row_bytes)
         reads_on = self._reads_on and not fills and field.group_steps >= LONG_GROUP
-        before = ordered.get(rows[0] - 1) if reads_on and not is_urgent else None
+        before = requested.get(rows[0] - 1) if reads_on and not is_urgent else None
         job = DecodeJob(self._numbers[field], rows, fills, cells, reads_on)
         task = self._pool.submit(job, len(rows), after=before.task if before else None, is_urgent=is_urgent)
         self._uncounted[task] = field
         self.counts.is_cache_short |= field in self._full
         for row, cell in zip(rows, cells or [0] * len(rows), strict=True):
-            ordered[row] = _Ordered(task, cell, turn)
+            requested[row] = _Requested(task, cell, turn)
 
     def _wait(self, field: DecodedField, rows: Indices, *, is_strict: bool) -> Indices:
-        """Wait for whatever was ordered of the rows. Returns the cell of each, or 0."""
-        cells, ordered = np.zeros(len(rows), np.int64), self._ordered[field]
-        for place, row in enumerate(rows.tolist() if ordered else ()):
-            if own := ordered.get(row):
+        """Wait for whatever was requested of the rows. Returns the cell of each, or 0."""
+        cells, requested = np.zeros(len(rows), np.int64), self._requested[field]
+        for place, row in enumerate(rows.tolist() if requested else ()):
+            if own := requested.get(row):
                 if self._join(own.task, is_strict=is_strict) and own.cell:
                     cells[place] = own.cell
                 else:
@@ -197,7 +204,7 @@ class Prefetcher:
         return cells
 
     def _join(self, task: Task, *, is_strict: bool) -> bool:
-        """Whether it went well."""
+        """Wait for a task, and count what it decoded. If it met damage, raise that when strict, or return False."""
         field = self._uncounted.pop(task, None)
         try:
             results = task.join()
@@ -214,15 +221,19 @@ class Prefetcher:
         return True
 
     def _forget(self, field: DecodedField, row: int) -> None:
-        if cell := self._ordered[field].pop(row).cell:
+        if cell := self._requested[field].pop(row).cell:
             self._scratch.take_back(cell, field.form.row_bytes)
 
 
 def _copy_out(memory: NDArray[np.uint8], starts: Indices, out: NDArray[np.uint8]) -> None:
-    """Fill each row of ``out`` whose start is not 0. PyTorch's threads would spin on the cores that decode."""
+    """Fill each row of ``out`` whose start is not 0.
+
+    NumPy copies them, because PyTorch's threads would spin on the cores that decode.
+    """
     size = out.shape[1]
     numbers, shifts = np.divmod(starts, size)
-    for shift in np.unique(shifts[starts > 0]).tolist():  # There is one, unless a write was once cut short.
+    # The rows lie on one grid, so that the memory is a table of them. A write that was cut short starts another.
+    for shift in np.unique(shifts[starts > 0]).tolist():
         table = memory[shift : len(memory) - (len(memory) - shift) % size].reshape(-1, size)
         if (chosen := (shifts == shift) & (starts > 0)).all():
             table.take(numbers, axis=0, out=out, mode="clip")

@@ -60,10 +60,8 @@ def resize(pictures: NDArray[Any], size: tuple[int, int], fit: str, colours: int
         if is_by_height
         else (max(1, height * size[1] // width), size[1])
     )
-    pictures, extras = (
-        _stretched(pictures, scaled, colours),
-        [abs(new - old) for new, old in zip(size, scaled, strict=True)],
-    )
+    pictures = _stretched(pictures, scaled, colours)
+    extras = [abs(new - old) for new, old in zip(size, scaled, strict=True)]
     if fit == "crop":
         window = [slice(extra // 2, extra // 2 + side) for extra, side in zip(extras, size, strict=True)]
         return pictures[(*[slice(None)] * first, *window)]
@@ -79,9 +77,8 @@ def _stretched(pictures: NDArray[Any], size: tuple[int, int], axis: int | None) 
     dtype = pictures.dtype
     is_exact = dtype in (np.uint8, np.float32, np.float64)
     planes = torch.from_numpy(pictures if is_exact else pictures.astype(np.float64))
-    if (
-        len(planes) == 1
-    ):  # PyTorch goes by the strides, and takes twice as long with those of NumPy's new axis.
+    if len(planes) == 1:
+        # NumPy gives a new axis a stride for which PyTorch picks a kernel that takes twice as long.
         planes = planes[0].unsqueeze(0)
     planes = planes[:, None] if axis is None else planes.movedim(axis + 1, 1)
     planes = torch.nn.functional.interpolate(planes, size, mode="bilinear", antialias=True)

@@ -8,7 +8,7 @@ from dynexplore._base.shared_files import SharedFile
 
 
 class Scratch:
-    """Lends out cells, each known by where it starts in ``file``. That is a multiple of its size, and never 0.
+    """Lends out cells of one row each. A cell is named by its start in ``file``: a multiple of its size, never 0.
 
     Attributes:
         cells, nbytes: What is lent out now.

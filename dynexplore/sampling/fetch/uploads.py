@@ -14,7 +14,7 @@ from dynexplore.data.slots import Indices, Offsets, Slots
 
 
 @dataclass(frozen=True)
-class Uploaded:
+class DeviceSlots:
     """The tensors of a ``Slots``, with the ``positions`` of its samples' trajectories."""
 
     positions: torch.Tensor
@@ -25,7 +25,7 @@ class Uploaded:
     real: torch.Tensor
 
 
-_uploads: weakref.WeakKeyDictionary[Slots, Uploaded] = weakref.WeakKeyDictionary()
+_uploads: weakref.WeakKeyDictionary[Slots, DeviceSlots] = weakref.WeakKeyDictionary()
 
 
 def on_device(array: NDArray[Any], device: torch.device) -> torch.Tensor:
@@ -36,9 +36,9 @@ def on_device(array: NDArray[Any], device: torch.device) -> torch.Tensor:
     return (values.pin_memory() if device.type == "cuda" else values).to(device, non_blocking=True)
 
 
-def upload(positions: Indices, every: Iterable[Slots], device: torch.device) -> None:
-    """Send all that are not there yet in one copy."""
-    if not (new := [slots for slots in dict.fromkeys(every) if slots not in _uploads]):
+def upload(positions: Indices, all_slots: Iterable[Slots], device: torch.device) -> None:
+    """Send those of the slots that are not on the device yet, all in one copy."""
+    if not (new := [slots for slots in dict.fromkeys(all_slots) if slots not in _uploads]):
         return
     table = on_device(
         np.stack([positions, *(row for s in new for row in (s.anchors, s.first, s.last))]), device
@@ -46,10 +46,10 @@ def upload(positions: Indices, every: Iterable[Slots], device: torch.device) -> 
     for slots, (anchors, first, last) in zip(new, table[1:].unflatten(0, (len(new), 3)), strict=True):
         wanted = anchors[:, None] + _distances(slots.offsets, device)
         steps = wanted.clamp(first[:, None], last[:, None])
-        _uploads[slots] = Uploaded(table[0], anchors, first, last, steps, steps == wanted)
+        _uploads[slots] = DeviceSlots(table[0], anchors, first, last, steps, steps == wanted)
 
 
-def uploaded(positions: Indices, slots: Slots, device: torch.device) -> Uploaded:
+def uploaded(positions: Indices, slots: Slots, device: torch.device) -> DeviceSlots:
     upload(positions, [slots], device)
     return _uploads[slots]
 

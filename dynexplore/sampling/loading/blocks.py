@@ -57,11 +57,12 @@ def default_pool_size(step_bytes: int, batch_size: int) -> int:
 
 
 class Lanes:
-    """Steps 1 and 2, for batches of ``batch_size``."""
+    """Shuffles the blocks and deals them into lanes, for batches of ``batch_size``. These are steps 1 and 2 above."""
 
     def __init__(self, blocks: Blocks, batch_size: int, pool_size: int) -> None:
         self.blocks = blocks
-        # As many as have a whole block in the pool. Each costs a seek, so small data has fewer than a batch.
+        # There are as many lanes as can each have a whole block in the pool. Every lane costs a seek, so a small
+        # dataset gets fewer lanes than a batch has positions, and neighbouring positions then share one.
         per_position = max(1, min(pool_size, blocks.count // 2) // (batch_size * blocks.size))
         lanes = max(1, min(batch_size * per_position, blocks.count // blocks.size))
         # The pattern of lanes repeats after so many places.
@@ -74,16 +75,12 @@ class Lanes:
         self._line: tuple[str, Indices, Indices] | None = None
 
     def samples(self, places: Indices, key: str, weights: Weights | None) -> Indices:
-        """The sample at each place of the pass that ``key`` stands for. With weights, its place on their line."""
+        """The sample at each place of the pass that ``key`` stands for. With weights, its place for ``Weights``."""
         if (line := self._line) is None or line[0] != key:
             edges = weights.first_places(self.blocks.starts, key) if weights else self.blocks.starts
             sizes = np.diff(edges)
             shuffled = permute(np.arange(len(sizes)), len(sizes), key)
-            line = self._line = (
-                key,
-                edges[shuffled],
-                np.cumsum(sizes[shuffled]) - sizes[shuffled],
-            )
+            line = self._line = key, edges[shuffled], np.cumsum(sizes[shuffled]) - sizes[shuffled]
         _, starts, starts_in_line = line
         periods, within = np.divmod(places, self._period)
         lanes = self._lane_at[within]

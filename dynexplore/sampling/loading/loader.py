@@ -68,7 +68,7 @@ class _Batches(Dataset[Any]):
         return len(self.samples)
 
     def __getitem__(self, job: tuple[Any, str]) -> Any:
-        """The batch of some indices up to its augmentation, and with the random numbers of a key."""
+        """The batch of some indices, transformed but not yet augmented. The key seeds its random numbers."""
         (indices, key), samples = job, self.samples
         if not samples.readable:
             return seeded_call(samples.get_batch, indices, key)
@@ -130,8 +130,8 @@ class Loader(DataLoader[Any]):
         if generator is not None and generator.device.type != "cpu":  # DataLoader draws its seeds on the CPU.
             options["generator"] = torch.Generator().manual_seed(generator.initial_seed())
         super().__init__(_Batches(samples), batch_size=None, sampler=sampler, **options)
-        # In its hooks Lightning records a loader's arguments, but those of the base class if this one is imported
-        # there. Without the record it goes by the attributes, which is always right.
+        # Lightning records the arguments of a loader that is made in one of its hooks, to make it anew. If this class
+        # is first imported there, it records DataLoader's instead. Without a record it reads the attributes.
         vars(self).pop("__pl_saved_args", None)
         self.samples = samples
         self.device = None if device is None else torch.device(device)
@@ -173,7 +173,7 @@ class Loader(DataLoader[Any]):
 
     @_is_accelerate_prepared.setter
     def _is_accelerate_prepared(self, _: bool) -> None:
-        """It then sets it, and from there on its user expects batches on the accelerator's device."""
+        """``Accelerator.prepare`` sets this last. Its user then expects batches on the accelerator's device."""
         from accelerate import PartialState
 
         self.device = self.device or PartialState().device
@@ -218,7 +218,8 @@ class Loader(DataLoader[Any]):
         """A generator, so that nothing moves until the first batch is asked for."""
         self._hash_in_group()
         self._choose_epoch()
-        epoch, start = self.sampler.epoch, self.sampler.start = self._consumed
+        epoch, start = self._consumed
+        self.sampler.epoch, self.sampler.start = epoch, start
         if self._seeds_workers and self.generator:  # So that a resumed run repeats no earlier augmentations.
             self.generator.manual_seed(hash((self.sampler.seed, self.sampler.rank, epoch, start)) % 2**32)
         self._timings.append(timing := self._new_timing())
@@ -232,16 +233,18 @@ class Loader(DataLoader[Any]):
                 timing.ended = time.perf_counter()
                 timing.waited += timing.ended - asked
                 timing.samples += size
-                if timing.waited > PATIENCE_SECONDS and not self._has_advised and timing.needs_blocks:
-                    self._has_advised = True
-                    said = (
-                        f"Training waits for data {timing.waiting_share:.0%} of the time. {timing.advice()}"
-                    )
-                    warnings.warn(said, RuntimeWarning, stacklevel=2)
+                self._advise_once(timing)
                 yield batch
                 asked = time.perf_counter()
 
+    def _advise_once(self, timing: Timing) -> None:
+        if timing.waited > PATIENCE_SECONDS and not self._has_advised and timing.needs_blocks:
+            self._has_advised = True
+            said = f"Training waits for data {timing.waiting_share:.0%} of the time. {timing.advice()}"
+            warnings.warn(said, RuntimeWarning, stacklevel=3)
+
     def _choose_epoch(self) -> None:
+        """Start the epoch that ``set_epoch`` asked for, or else the next. An unfinished resumed epoch goes on."""
         asked, self.sampler.asked_epoch = self.sampler.asked_epoch, None
         if asked is not None:
             if self._next_epoch is None:  # Fabric, for one, counts from 0 again in a resumed run.
@@ -252,7 +255,7 @@ class Loader(DataLoader[Any]):
             self._consumed, self._next_epoch = (self._next_epoch, 0), self._next_epoch + 1
 
     def _hash_in_group(self) -> None:
-        """The first state hashes the data. Later, on the one rank that saves, that would keep all others waiting."""
+        """Hash the data now, on every rank. The first ``state_dict`` would do it on one, while the others wait."""
         if placement(None, None)[1] > 1:
             self.samples.settings()
 
@@ -266,12 +269,8 @@ class Loader(DataLoader[Any]):
         """Each batch as it is delivered, with its number of samples."""
         stream = torch.cuda.Stream(self.device) if self.device and self.device.type == "cuda" else None
         is_pinning = self.pin_memory and torch.cuda.is_available()
-
-        readable, keys, device = (
-            self.samples.readable,
-            self.sampler.random_keys(),
-            self.device or self.samples.device,
-        )
+        readable, keys = self.samples.readable, self.sampler.random_keys()
+        device = self.device or self.samples.device
         transform, augment = self.samples.transform, self.samples.augment if readable else None
 
         def timed(function: Callable[[Any], Any], batch: Any, key: str) -> Any:
@@ -295,30 +294,28 @@ class Loader(DataLoader[Any]):
         if stream or is_pinning:
             finish = functools.partial(_pinned_for, stream.device if stream else torch.cuda.current_device())
         with closing(Reading(readable, self.sampler, timing.threads, finish)) as reading:
-            timing.counts, is_as_read = reading.counts, transform is None and self.collate_fn is _unchanged
+            timing.counts = reading.counts
             for bundle, sizes in reading:
-                batches_of_bundle = zip(
-                    cut_batch(moved(bundle) if is_as_read else bundle, sizes), sizes, strict=True
-                )
-                if is_as_read and augment is None:
-                    yield from batches_of_bundle
+                if transform is None and self.collate_fn is _unchanged:  # All its batches move in one copy.
+                    pieces = zip(cut_batch(moved(bundle), sizes), sizes, strict=True)
+                    if augment is None:
+                        yield from pieces
+                    else:
+                        yield from ((augmented(batch, next(keys)), size) for batch, size in pieces)
                     continue
-                for (batch, size), key in zip(batches_of_bundle, keys, strict=False):
-                    if not is_as_read:
-                        batch = moved(
-                            self.collate_fn(batch if transform is None else timed(transform, batch, key))
-                        )
-                    yield augmented(batch, key), size
+                for batch, size, key in zip(cut_batch(bundle, sizes), sizes, keys, strict=False):
+                    batch = batch if transform is None else timed(transform, batch, key)
+                    yield augmented(moved(self.collate_fn(batch)), key), size
 
     def _whole_batches(self) -> Generator[Any]:
-        """From ``get_batch``, in workers or here."""
+        """Batches that are each read by themselves, in a DataLoader's workers or in this thread."""
         if not self.num_workers:
             yield from (self.collate_fn(self.dataset[job]) for job in self._index_sampler)
             return
         was_busy, self._are_workers_busy = self._are_workers_busy, True
         try:
-            with torch.device("cpu"):  # Whatever the default device is. A forked worker keeps this one.
-                # Persistent workers serve one iterator, which a look at one batch would otherwise start anew.
+            with torch.device("cpu"):  # A forked worker keeps the default device, and cannot use a GPU.
+                # Persistent workers serve one iterator. A second one gets its own, or it would restart the first.
                 batches = self._get_iterator() if was_busy else super().__iter__()
             yield from batches
         finally:
@@ -342,7 +339,7 @@ class Loader(DataLoader[Any]):
 
 
 def _pinned_for(device: torch.device | int, batch: Any) -> Any:
-    """A new thread starts out on the first GPU, which may be another rank's."""
+    """Pin with ``device`` as the current GPU. A new thread starts on the first, which may be another rank's."""
     with torch.cuda.device(device):
         return pinned(batch)
 

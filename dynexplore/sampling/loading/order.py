@@ -105,7 +105,7 @@ class WindowSampler(Order, BatchSampler):
 
     Args:
         blocks, pool_size: For ``shuffle="blocks"``. A dataset's ``loader`` supplies the blocks of each of its parts.
-        weights: It supplies these too, if there are any.
+        weights: Those of each part, if there are any, which ``loader`` also supplies.
     """
 
     def __init__(
@@ -186,7 +186,10 @@ class WindowSampler(Order, BatchSampler):
         return [1]
 
     def _stream(self, epoch: int, edges: Sequence[int]) -> Iterator[tuple[Indices, Indices | int]]:
-        """The samples at the places between each two edges, with how often each one's part was gone through before."""
+        """For each two neighbouring edges, the samples at the places between them, and their laps.
+
+        A sample's lap is the number of complete passes through its part that came before it.
+        """
         for first, stop in itertools.pairwise(edges):
             yield self._shuffled(0, np.arange(first, stop), self.count, f"{self.seed}:{epoch}"), 0
 
@@ -200,10 +203,8 @@ class WindowSampler(Order, BatchSampler):
         return weights.samples(places, key) if weights else places
 
     def _plan_blocks(self, parts: Sequence[Blocks], pool_size: int | None) -> None:
-        size, usual = (
-            self.batch_size,
-            default_pool_size(max(part.step_bytes for part in parts), self.batch_size),
-        )
+        size = self.batch_size
+        usual = default_pool_size(max(part.step_bytes for part in parts), size)
         self.pool_size = usual if pool_size is None else arguments.integer("pool_size", pool_size, size)
         for part, share in zip(parts, self._shares(), strict=True):
             in_batch = min(size, math.ceil(share * size) + 1)  # A part is never a whole sample off its share.
@@ -236,12 +237,12 @@ class WindowSampler(Order, BatchSampler):
             yield shuffle_within(samples, blocks, f"{self.seed}:{epoch}:{edge}")[max(0, first - edge) :]
 
     def _batches(self, epoch: int, start: int, rank: int, world_size: int) -> Iterator[Indices]:
-        # Fewer ranks may have saved a state with less left than these ranks need. A few then come twice.
+        # A state that fewer ranks saved may have fewer samples left than there now are ranks. A few then come twice.
         first = min(start * self.batch_size, self.delivered - world_size) if start else 0
         stretches, left, ready = self._stretches(epoch, first), self.delivered - first, np.empty(0, np.int64)
         while left >= world_size:
             size = left if left < self.batch_size + world_size else self.batch_size
             while len(ready) < size:
                 ready = np.concatenate([ready, next(stretches)])
-            yield ready[-(-size * rank // world_size) : -(-size * (rank + 1) // world_size)]
+            yield ready[math.ceil(size * rank / world_size) : math.ceil(size * (rank + 1) / world_size)]
             ready, left = ready[size:], left - size

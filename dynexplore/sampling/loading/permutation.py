@@ -1,4 +1,4 @@
-"""A shuffle that any place of can be looked up, without the others."""
+"""A shuffle in which any place can be looked up without working out the others."""
 
 import hashlib
 

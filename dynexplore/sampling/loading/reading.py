@@ -1,4 +1,8 @@
-"""One pass through a dataset: small batches are read many at a time, and pictures ahead of the consumer."""
+"""One pass through a dataset: small batches are read many at a time, and pictures ahead of the consumer.
+
+A *bundle* is some batches that are read as one. A *turn* is some bundles whose pictures are requested together.
+It is one bundle, except under ``shuffle="blocks"``, where it is a whole round of ``blocks.py``.
+"""
 
 import atexit
 import os
@@ -58,16 +62,17 @@ class Reading:
 
     Args:
         threads: How many decode. With any, a further thread has the next bundles ready.
-        finish: What that thread also does to each bundle's batch.
+        finish: That thread calls it on each bundle's batch, such as to pin it.
     """
 
     def __init__(self, dataset: Readable, order: Order, threads: int, finish: Callable[[Any], Any]) -> None:
         self._dataset, self._finish, self._has_thread = dataset, finish, threads > 0
         most = DECODED_AT_ONCE if dataset.decoded_fields else BYTES_AT_ONCE.get(dataset.device.type, 0)
-        self._room = most // max(1, dataset.sample_bytes)
+        self._bundle_samples = most // max(1, dataset.sample_bytes)
         self._turns = self._in_turns(order, enumerate(iter(order), order.start))
         self._ahead: deque[list[list[Indices]]] = deque()  # The turn that is being read, and those requested.
-        self._least_ahead, self._requested = 2 if threads or order.shuffle == "blocks" else 1, 0
+        self._least_ahead = 2 if threads or order.shuffle == "blocks" else 1
+        self._turns_requested = 0
         self._prefetcher = None
         if fields := dataset.decoded_fields:
             self._prefetcher = Prefetcher(
@@ -84,9 +89,8 @@ class Reading:
             return
         _running.add(self)
         device = self._dataset.device
-        self._thread = start_thread(
-            "loader", self._work, torch.cuda.current_stream(device) if device.type == "cuda" else None
-        )
+        stream = torch.cuda.current_stream(device) if device.type == "cuda" else None
+        self._thread = start_thread("loader", self._work, stream)
         while True:
             try:
                 ready = self._ready.get(timeout=WAKE_SECONDS)
@@ -101,9 +105,8 @@ class Reading:
     def close(self) -> None:
         if os.getpid() != self._pid:
             return
-        if threading.current_thread().name.startswith(
-            "dynexplore-"
-        ):  # The garbage collector may run anywhere.
+        # The garbage collector may call this on one of the threads that it has to wait for.
+        if threading.current_thread().name.startswith("dynexplore-"):
             threading.Thread(target=self.close).start()
             return
         self._is_closed = True
@@ -115,9 +118,8 @@ class Reading:
             self._thread.join()
         if self._prefetcher:
             self._prefetcher.free()
-        self._turns = iter(
-            ()
-        )  # It refers back to this object, which would then wait for the garbage collector.
+        # The generator refers back to this object, which would then live until the garbage collector runs.
+        self._turns = iter(())
 
     def _in_turns(
         self, order: Order, batches: Iterator[tuple[int, Indices]]
@@ -131,7 +133,7 @@ class Reading:
                 turn = []
             if is_full or not turn:
                 turn.append([])
-                size, room = 0, min(4 * room or len(indices), self._room, SAMPLES_AT_ONCE)
+                size, room = 0, min(4 * room or len(indices), self._bundle_samples, SAMPLES_AT_ONCE)
             turn[-1].append(indices)
             size += len(indices)
         if turn:
@@ -140,16 +142,15 @@ class Reading:
     def _look_ahead(self) -> None:
         """Request the next turn, and further ones while the decoders have time."""
         for _ in range(TURNS_AT_ONCE):
-            has_time = self._prefetcher and self._prefetcher.has_time and len(self._ahead) < MAX_TURNS_AHEAD
-            if not (has_time or len(self._ahead) < self._least_ahead) or not (
-                turn := next(self._turns, None)
-            ):
+            has_time = self._prefetcher and self._prefetcher.wants_more
+            wanted = MAX_TURNS_AHEAD if has_time else self._least_ahead
+            if len(self._ahead) >= wanted or (turn := next(self._turns, None)) is None:
                 return
             self._ahead.append(turn)
             if self._prefetcher:
                 indices = np.concatenate([indices for bundle in turn for indices in bundle])
-                self._prefetcher.request(self._dataset.needs(indices), self._requested)
-                self._requested += 1
+                self._prefetcher.request(self._dataset.needs(indices), self._turns_requested)
+                self._turns_requested += 1
 
     def _bundles(self) -> Iterator[Bundle]:
         while True:
@@ -162,9 +163,8 @@ class Reading:
                 except (DatasetError, ValueError):
                     if len(batches) == 1:
                         raise
-                    yield from (
-                        self._read([indices]) for indices in batches
-                    )  # Those before the fault are sound.
+                    # Read them one by one, so that the batches before the faulty one are still delivered.
+                    yield from (self._read([indices]) for indices in batches)
             self._ahead.popleft()
             if self._prefetcher:
                 self._prefetcher.end_turn()
@@ -184,9 +184,7 @@ class Reading:
                     self._look_ahead()
                 if self._is_closed:
                     return
-        except (
-            BaseException
-        ) as error:  # Also a SystemExit from an Apply, or the consumer would wait for ever.
+        except BaseException as error:  # Even a SystemExit, or the consumer would wait for ever.
             outcome = None if self._is_closed else error
         finally:
             if self._prefetcher:  # A trainer that knows the length never asks for the end of the iterator.

@@ -14,15 +14,10 @@ def seeded_call(
     generators = [torch.default_generator]
     if device and device.type == "cuda":
         torch.cuda.init()
-        generators.append(
-            torch.cuda.default_generators[
-                torch.cuda.current_device() if device.index is None else device.index
-            ]
-        )
-    states, seed = (
-        [generator.get_state() for generator in generators],
-        xxhash.xxh3_64_intdigest(key.encode()) >> 1,
-    )
+        index = torch.cuda.current_device() if device.index is None else device.index
+        generators.append(torch.cuda.default_generators[index])
+    states = [generator.get_state() for generator in generators]
+    seed = xxhash.xxh3_64_intdigest(key.encode()) >> 1
     try:
         for generator in generators:
             generator.manual_seed(seed)

@@ -15,8 +15,8 @@ from dynexplore.sampling.loading.order import WindowSampler
 SMALLEST_SHARE = 1e-6
 
 
-class Turns:
-    """Says whose turn each place of the stream is, from ``place`` on.
+class ShareSchedule:
+    """Says which part supplies each place of the stream, from ``place`` on.
 
     A part may take a turn while it is below its share, and of those the one whose next turn is due soonest
     does. No part is then ever a whole turn ahead or behind.
@@ -68,12 +68,13 @@ class MixedOrder(WindowSampler):
         return list(map(float, self._exact_shares))
 
     def _stream(self, epoch: int, edges: Sequence[int]) -> Iterator[tuple[Indices, Indices]]:
-        turns = Turns(self._exact_shares, epoch * self.delivered + edges[0])
+        schedule = ShareSchedule(self._exact_shares, epoch * self.delivered + edges[0])
         for first, stop in itertools.pairwise(edges):
-            before, parts, start = list(turns.taken), turns.next(stop - first), 0
+            before, start = list(schedule.taken), 0
+            parts = schedule.next(stop - first)
             samples, laps = np.empty((2, stop - first), np.int64)
             for part, (name, count) in enumerate(self._sizes.items()):
-                own_laps, places = np.divmod(np.arange(before[part], turns.taken[part]), count)
+                own_laps, places = np.divmod(np.arange(before[part], schedule.taken[part]), count)
                 for lap in np.unique(own_laps).tolist():  # Each lap through a part has its own order.
                     in_lap = slice(*own_laps.searchsorted([lap, lap + 1]))
                     places[in_lap] = self._shuffled(part, places[in_lap], count, f"{self.seed}:{name}:{lap}")

@@ -15,11 +15,11 @@ from dynexplore.sampling.plan.index import Plan, SampleIndex
 from dynexplore.sampling.plan.runs import Runs
 
 VALUES_AT_ONCE = 1 << 21
-PICTURES = 512  # From all over the dataset. Their colours' statistics have settled long before.
+PICTURES = 512  # So many are measured, from all over the dataset. That is plenty for a mean colour.
 
 
-class Delivered:
-    """Every usable step counts as an anchor, so that a margin or a choice of anchors moves no statistics."""
+class DeliveredValues:
+    """Measures one key. Every usable step counts as an anchor, so that no margin or selection moves the statistics."""
 
     def __init__(self, data: TrajectorySet, runs: Runs, key: Key) -> None:
         self._data, self._runs, self._key = data, runs, key

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from dynexplore.data.catalog import extra_rows
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.sampling.keys import Key, fields_of
-from dynexplore.sampling.normalize.delivered import Delivered
+from dynexplore.sampling.normalize.delivered import DeliveredValues
 from dynexplore.sampling.normalize.normalizer import Normalizer
 from dynexplore.sampling.normalize.recipe import Recipe, Scaling, op_state
 from dynexplore.sampling.normalize.statistics import FieldStatistics, describe, rounding_noise
@@ -22,7 +22,7 @@ MAX_NORMALISED = 100
 Adjust = Callable[[FieldStatistics], FieldStatistics]
 
 
-class Measurer:
+class KeyStatistics:
     """The statistics of keys in the train split. Each field is read once, however many keys it serves.
 
     A key whose slots hold stored rows has the statistics of the usable steps, each counted once. Any other has those
@@ -42,7 +42,7 @@ class Measurer:
         }
 
     def parts(self, key: Key) -> list[tuple[FieldStatistics, np.dtype[Any]]]:
-        """Its statistics with the type that was measured: in one piece, or in one for each of its fields."""
+        """A key's statistics, each with the type that was measured. A key of stored rows has one for each field."""
         if not key.holds_stored_rows:
             return [(self.delivered(key).statistics(), key.form.dtype)]
         return [
@@ -50,19 +50,20 @@ class Measurer:
             for field in key.fields
         ]
 
-    def statistics(self, key: Key) -> FieldStatistics:
+    def of(self, key: Key) -> FieldStatistics:
         return _joined([measured for measured, _ in self.parts(key)], key)
 
-    def delivered(self, key: Key) -> Delivered:
-        return Delivered(self.train, self._step_flags.runs(), key)
+    def delivered(self, key: Key) -> DeliveredValues:
+        return DeliveredValues(self.train, self._step_flags.runs(), key)
 
     @cached_property
     def _step_flags(self) -> StepFlags:
         breaks, keys = self._breaks, self._keys.values()
+        # A gap in time makes only a state's final row unusable. Without a state, the timestamps need not be read.
         if all(
             key.holds_stored_rows and not any(extra_rows(field.name) for field in key.fields) for key in keys
         ):
-            breaks = [name for name in breaks if name != "timestamp"]  # A gap in time costs these no row.
+            breaks = [name for name in breaks if name != "timestamp"]
         step_flags = read_step_flags(self.train, breaks, fields=fields_of(self._keys))
         if not len(step_flags.runs()):
             raise ValueError(
@@ -90,18 +91,18 @@ def fit_normalizer(
     *,
     adjust: Adjust = lambda same: same,
 ) -> Normalizer:
-    """A preset can ``adjust`` its statistics."""
+    """The normalizer of ``keys``, from the train split of ``data``. A preset can ``adjust`` the statistics first."""
     recipes = {name: key.recipe for name, key in keys.items()}
     if not (scaled := {name: key for name, key in keys.items() if key.take.normalize}):
         return Normalizer(recipes)
-    measurer = Measurer(data, scaled, breaks, for_scaling=True)
+    in_train = KeyStatistics(data, scaled, breaks, for_scaling=True)
     for name, key in scaled.items():
-        measured = _joined([adjust(_without_noise(*part)) for part in measurer.parts(key)], key)
+        measured = _joined([adjust(_without_noise(*part)) for part in in_train.parts(key)], key)
         shift, scale = _shift_and_scale(measured, method := str(key.take.normalize))
         sizes = np.fmax(measured.max - shift, shift - measured.min) / scale
         shift, scale = _for_broadcasting(shift, key), _for_broadcasting(scale, key)
         is_far = method == "quantile" and (sizes > MAX_NORMALISED).any()
-        if is_far and (found := measurer.delivered(key).first_beyond(shift, scale, MAX_NORMALISED)):
+        if is_far and (found := in_train.delivered(key).first_beyond(shift, scale, MAX_NORMALISED)):
             raise ValueError(
                 f"key {name!r}: normalize='quantile' would give values up to {np.nanmax(sizes):,.0f}, and first "
                 f"{found[1]:,.0f} for {found[0]}. That channel is nearly always at rest, or the value is a fault. "
@@ -143,7 +144,7 @@ def reuse_normalizer(normalizer: Normalizer, keys: Mapping[str, Key]) -> Normali
 
 
 def _meaning(recipe: Recipe) -> str:
-    """What the values mean that a recipe normalises. Another dataset may keep the same things elsewhere."""
+    """A recipe's operations in words, less the fields and channels that they read, which another dataset may change."""
     places = ("op", "to", "to_channels", "to_form", "which", "width", "channels", "source")
     ops = [
         f"{state['op']}({', '.join(f'{name}={value!r}' for name, value in state.items() if name not in places)})"

@@ -58,8 +58,9 @@ class Normalizer:
             values = _resized(values, recipe)
         self._check_shape(key, values, recipe.shapes[0] if recipe.ops else None)
         rows = self._anchor(key, anchor, values)
-        for op_count, (_, values) in enumerate(recipe.stages(values, rows), 1):  # noqa: B020
-            if op_count == len(recipe.ops):
+        for number, (_, stage) in enumerate(recipe.stages(values, rows), 1):
+            values = stage
+            if number == len(recipe.ops):  # The next stage applies the statistics.
                 self._check_shape(key, values, None)
         return values if isinstance(x, torch.Tensor) else values.numpy()
 
@@ -85,7 +86,7 @@ class Normalizer:
         }
 
     def digest(self) -> str:
-        """Tells other statistics from these, but not the last digits in which two machines may differ."""
+        """A digest of the statistics to four digits, since two machines may differ in the last ones."""
         return jsontext.digest(
             {
                 key: scaling and [f"{x:.4g}" for x in np.append(scaling.shift, scaling.scale)]
@@ -133,7 +134,7 @@ class Normalizer:
         return self.recipes[key]
 
     def _check_shape(self, key: str, values: torch.Tensor, slot: tuple[int, ...] | None) -> None:
-        """Against the shape of a ``slot``, or else against the statistics."""
+        """Check the last axes against the shape of a ``slot`` or, without one, against the statistics."""
         shape, scaling = tuple(values.shape), self.recipes[key].scaling
         if slot is not None and shape[len(shape) - len(slot) :] != slot:
             said = f"A slot of {key!r} is {list(slot)} here"

@@ -40,7 +40,7 @@ class Scaling:
         )
 
     def like(self, values: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        """The shift and scale beside ``values``, in float64 if float32 would round those."""
+        """The shift and the scale on the device of ``values``. They are float64 if float32 would round the values."""
         is_wide = values.element_size() > 2 and values.dtype != torch.float32
         key = values.device, is_wide
         if key not in self._tensors:
@@ -64,7 +64,7 @@ class Recipe:
         ops: They are bound, so their channels are numbers.
         anchor_shapes: The shape of a row of each field that they need at the anchor.
         shapes: That of a slot before the operations and after them, if there are any.
-        colours, colour_axis: How many a picture that is to be resized has, and where: 0, 2, or None for no such axis.
+        colours, colour_axis: How many colours a picture to be resized has, and their axis: 0, 2 or None.
         per_slot: The offsets or seconds that have statistics of their own, if any do.
         is_wide: Whether the stored values are float64, in which they then come back.
     """
@@ -100,6 +100,7 @@ class Recipe:
         if self.scaling:
             shift, scale = self.scaling.like(values)
             values = values.to(shift.dtype) * scale + shift
+        # Channels that were dropped at the start cannot be brought back, so the result has only the picked ones.
         keeps_its_pick = self.ops and isinstance(self.ops[0], Channels) and self.ops[0].drops_some
         leading = values.ndim - len(self.shapes[1]) if self.ops else 0
         for op in reversed(self.ops[1:] if keeps_its_pick else self.ops):
@@ -107,13 +108,18 @@ class Recipe:
         return values
 
     def _run(
-        self, op: Op, way: Callable[..., torch.Tensor], values: torch.Tensor, anchor: Anchor, leading: int
+        self,
+        op: Op,
+        direction: Callable[..., torch.Tensor],
+        values: torch.Tensor,
+        anchor: Anchor,
+        leading: int,
     ) -> torch.Tensor:
-        """``leading`` axes come before a slot's own. The user's function gets two, also on a robot."""
+        """Run an operation on values with ``leading`` axes before a slot's own. An ``Apply`` always gets ``[B, W]``."""
         if not isinstance(op, Apply):
-            return way(values, _anchor_for(op, anchor, values))
+            return direction(values, _anchor_for(op, anchor, values))
         slots = values.shape[leading - 1] if leading and self.has_slot_axis else 1
-        result = way(values.reshape(-1, slots, *values.shape[leading:]), None)
+        result = direction(values.reshape(-1, slots, *values.shape[leading:]), None)
         return result.reshape((*values.shape[:leading], *result.shape[2:]))
 
     def state(self) -> Json | None:

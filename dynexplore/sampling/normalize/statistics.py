@@ -233,7 +233,7 @@ def summarise(
             )
     quantiles = _quantiles(kept)
     sampled = max(1, share * number[number > 0].min(initial=math.inf))
-    # The bound of Dvoretzky, Kiefer and Wolfowitz.
+    # The Dvoretzky-Kiefer-Wolfowitz inequality bounds how far a sample's quantiles are off.
     error = 0 if share == 1 else math.sqrt(math.log(2 / 1e-9) / (2 * sampled))
     mean, std = (
         np.where(number > 0, value, np.nan) for value in (mean, np.sqrt(squares / np.maximum(number, 1)))
@@ -255,9 +255,8 @@ def _extremes(extreme: np.ufunc, rows: NDArray[Any]) -> Any:
     wide = extreme.reduce(rows[:joined].reshape(-1, SIDE_BY_SIDE * width), initial=np.nan)
     found = extreme.reduce(np.concatenate([wide.reshape(-1, width), rows[joined:]]))
     at_zero = rows[:, found == 0]
-    if np.signbit(
-        at_zero[at_zero == 0]
-    ).any():  # Between 0.0 and -0.0 the order decides, and a digest can tell.
+    # Whether 0.0 or -0.0 wins depends on the order, and a saved loader state has a digest that tells them apart.
+    if np.signbit(at_zero[at_zero == 0]).any():
         return extreme.reduce(rows.astype(np.float64))
     return found
 

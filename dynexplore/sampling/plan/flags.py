@@ -30,14 +30,14 @@ class RunRule(Protocol):
 
 
 class StepFlags:
-    """The steps of N trajectories, back to back. It never changes.
+    """The flags of the steps of N trajectories, which lie back to back. They never change.
 
     Attributes:
         lengths: int64 ``[N]``.
         starts: int64 ``[N + 1]``: step t of trajectory n is at ``starts[n] + t`` in each column.
         columns: The flags and IDs that the data has, such as ``valid`` and ``continuity_id``, and ``TIME_GAP``.
         final_rows: bool ``[N]``, whether a state's final row follows the last step without a break.
-        fields: Those that the column ``stale`` is about, or None for all.
+        fields: The fields whose staleness the column ``stale`` holds, or None for all.
         is_padded: Whether the trajectories are rows of one length, filled up with invalid steps.
     """
 

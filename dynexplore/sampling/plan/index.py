@@ -36,7 +36,7 @@ class SampleIndex:
         self._before_trajectory = self._before_run[
             runs.positions.searchsorted(np.arange(len(runs.counts) + 1))
         ]
-        self._run_of, self._step_less_index = Intervals(self._before_run), first - self._before_run[:-1]
+        self._run_of, self._index_to_step = Intervals(self._before_run), first - self._before_run[:-1]
         self.counts: Indices = np.diff(self._before_trajectory)
 
     def __len__(self) -> int:
@@ -45,7 +45,7 @@ class SampleIndex:
     def anchors(self, indices: Indices) -> Anchors:
         """The anchors with these numbers, which must be in range."""
         runs = self._run_of.find(indices)
-        return Anchors(self.runs.positions.take(runs), indices + self._step_less_index.take(runs), runs)
+        return Anchors(self.runs.positions.take(runs), indices + self._index_to_step.take(runs), runs)
 
     def indices_of(self, position: int) -> Indices:
         """The numbers of one trajectory's anchors."""
@@ -87,7 +87,7 @@ class Chosen(SampleIndex):
         return int(indices[best]), int(steps[best])
 
     def digest(self) -> str:
-        """Tells this choice from another."""
+        """A digest of the chosen anchors, by which a loader's state knows them again."""
         return hashlib.sha256(
             np.stack([self._anchors.positions, self._anchors.steps]).astype("<i8").tobytes()
         ).hexdigest()[:16]

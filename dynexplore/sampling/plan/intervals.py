@@ -14,9 +14,9 @@ class Intervals:
 
     def __init__(self, edges: Indices) -> None:
         self._edges, self._ends = edges, edges[1:]
-        self._shift = max(
-            0, (int(edges[-1]) // len(edges)).bit_length() - 2
-        )  # Two to four cells an interval.
+        # The numbers are cut into cells of 2**shift, two to four for each interval. A table then gives the first
+        # interval of a number's cell, which is nearly always the right one or the one before it.
+        self._shift = max(0, (int(edges[-1]) // len(edges)).bit_length() - 2)
 
     def find(self, numbers: Indices) -> Indices:
         """The interval of each number, which must lie in one."""

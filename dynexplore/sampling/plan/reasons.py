@@ -14,7 +14,8 @@ from dynexplore.sampling.view import SamplerView
 if TYPE_CHECKING:
     import pandas as pd
 
-# left_out is a step of the run that a preset's own rule does not use. The last three are for steps, not slots.
+# The reasons besides those of a run. left_out is a step of the run that a preset's own rule does not use. The last
+# three say why a step is in no sample, and not why a slot is masked.
 _OTHERS = ("real", "left_out", "prefix_padding", "no_anchor", "not_chosen", "out_of_reach")
 NAMES = np.array([*(reason.name for reason in Reason), *_OTHERS])
 REAL, LEFT_OUT, PREFIX_PADDING, NO_ANCHOR, NOT_CHOSEN, OUT_OF_REACH = map(

@@ -20,7 +20,7 @@ TIME_GAP = "time_gap"  # The column that says how far the timestamp jumps before
 
 
 class Reason(IntEnum):
-    """What a slot is. Of the reasons to be masked, the first that applies counts."""
+    """A real slot is ``history`` or, from the anchor on, ``target``. A masked one has the first other that applies."""
 
     history = 0
     target = 1
