@@ -46,7 +46,8 @@ class Chunks:
             if (anchor := int(self.slots.anchors[chunk])) >= free or anchor == wanted:
                 steps = self.slots.steps[chunk, self.counts[chunk]]
                 rows[anchor:free] = np.nan
-                rows[steps], free = self.predicted[chunk, self.counts[chunk]], int(steps[-1]) + 1
+                rows[steps] = self.predicted[chunk, self.counts[chunk]]
+                free = int(steps[-1]) + 1
                 starts.append(int(steps[0]))
         return rows, tuple(starts)
 
@@ -58,7 +59,8 @@ def is_chunked(data: TrajectorySet, truth: str, other: str) -> bool:
 
 
 def read_chunks(data: TrajectorySet, id: str, truth: str, other: str) -> Chunks:
-    runs, horizon = read_step_flags(data.select([id])).runs(), data.fields[other].shape[0]
+    runs = read_step_flags(data.select([id])).runs()
+    horizon = data.fields[other].shape[0]
     slots = runs.slots(runs.every(), range(horizon), of_state=bool(extra_rows(truth)))
     channels = data.fields[truth].channels
     predicted = data.read(id, other)[slots.anchors].reshape(-1, horizon, channels).astype(np.float64)

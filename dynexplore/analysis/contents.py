@@ -33,7 +33,7 @@ class Stage:
 
 @dataclass(frozen=True)
 class Numbers:
-    """A key in the slots of ``group``, from its stored ``fields`` to the last stage that has those slots.
+    """A key's numbers at each stage, from its stored ``fields`` to the last stage that keeps the slots of ``group``.
 
     Attributes:
         key, path: Its name in the pipeline, and its place in the batch.
@@ -63,7 +63,7 @@ class Pictures:
 
 @dataclass(frozen=True)
 class SampleContents:
-    """``batch`` has this item alone."""
+    """The keys of one item. ``batch`` is a batch of only that item, as the model gets it."""
 
     numbers: list[Numbers] = field(default_factory=list)
     pictures: list[Pictures] = field(default_factory=list)
@@ -84,7 +84,7 @@ def read_contents(view: SamplerView, index: int) -> SampleContents:
         if key.is_picture:
             contents.pictures.extend(_pictures(data, name, key, title, own[-1][1]))
         else:
-            fields = [feed.field for feed in key.feeds]
+            fields = [source.name for source in key.fields]
             numbers = Numbers(key.group, title, fields, list(_stages(data, key, own)), name)
             contents.numbers.append(_as_in_batch(numbers, contents.batch, stages[name][-1][1]))
     return contents
@@ -102,7 +102,7 @@ def skipped_functions(dataset: object) -> str:
 
 
 def _as_in_batch(numbers: Numbers, batch: Any, values: torch.Tensor) -> Numbers:
-    """A preset may still change a key as it arranges its batch."""
+    """Add the key's place in the batch, and a last stage if a preset changed the key while arranging the batch."""
     path = path_in(batch, numbers.key, values)
     if path is None or is_same(found := dict(tensors_of(batch))[path], values):
         return dataclasses.replace(numbers, path=path)
@@ -117,7 +117,7 @@ def _stages(data: TrajectorySet, key: Key, stages: list[tuple[str, NDArray[Any]]
     take = key.take
     for done, (name, values) in enumerate(stages):
         form = key.form if done >= len(take.ops) else key.stored
-        if 0 < done < len(take.ops):  # A key keeps only its first form and its last.
+        if 0 < done < len(take.ops):  # A key knows only its first and last form, so work out those between.
             form = resolve(data, dataclasses.replace(take, ops=take.ops[:done]), key.group).form
         if done:
             name = f"after {name}" if done <= len(take.ops) else f"{name} ({take.normalize})"
@@ -131,10 +131,10 @@ def _pictures(
     """Joined cameras are shown one by one."""
     parts = key.parts if key.form == key.stored else ()  # An operation may have mixed them.
     ends = np.cumsum([part[key.join_axis] for part in parts], dtype=np.int64)[:-1]
-    for feed, part in zip(key.feeds, np.split(delivered, ends, 1 + key.join_axis), strict=False):
-        shape, fitting = data.fields[feed.field].shape, ""
-        if feed.size and (stored := picture_size(shape, colour_axis(shape))) != feed.size:
-            fitting = f"{stored[0]}×{stored[1]} {FITTED[feed.fit]} to {feed.size[0]}×{feed.size[1]}"
+    for camera, part in zip(key.fields, np.split(delivered, ends, 1 + key.join_axis), strict=False):
+        shape, fitting = data.fields[camera.name].shape, ""
+        if camera.size and (stored := picture_size(shape, colour_axis(shape))) != camera.size:
+            fitting = f"{stored[0]}×{stored[1]} {FITTED[camera.fit]} to {camera.size[0]}×{camera.size[1]}"
         yield Pictures(
-            key.group, bare_name(feed.field) if len(ends) else title, part, fitting, name, feed.field
+            key.group, bare_name(camera.name) if len(ends) else title, part, fitting, name, camera.name
         )

@@ -16,14 +16,14 @@ CAMERAS = 2
 
 @dataclass(frozen=True)
 class Call:
-    """``dx.<function>(data, *arguments, **options)``. Running it and writing it out cannot disagree."""
+    """``dx.<function>(data, *arguments, **options)``. It is both run and shown as code, so the two agree."""
 
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
     options: dict[str, Any]
 
     def run(self, data: TrajectorySet) -> Any:
-        """Without a cache, since a view reads few samples."""
+        """Make the samples, without a cache, since a view reads only a few."""
         return self.function(data, *self.arguments, **self.options, cache=None)
 
     def code(self, data: str) -> str:
@@ -34,7 +34,7 @@ class Call:
 
 
 def conventions(data: TrajectorySet, split: str | None, history: int, horizon: int) -> dict[str, Call]:
-    """Those that fit the dataset, by name, for ``history`` observed steps and a chunk of ``horizon`` actions."""
+    """The calls that suit the dataset, by name, for ``history`` observed steps and a chunk of ``horizon`` actions."""
     plotted = list(choose_channels(data))
     if not plotted:
         return {}
@@ -46,7 +46,7 @@ def conventions(data: TrajectorySet, split: str | None, history: int, horizon: i
     if dt := data.dt:
         seconds = {name: [round(offset * dt, 6) for offset in steps] for name, steps in offsets.items()}
         calls["LeRobot"] = Call(presets.lerobot, (seconds,), options)
-    sizes = history + horizon - 1, history - 1, horizon // 2  # It carries out about half of each chunk.
+    sizes = history + horizon - 1, history - 1, horizon // 2  # Diffusion Policy executes half of each chunk.
     calls["Diffusion Policy"] = Call(presets.diffusion_policy, sizes, {"keys": list(offsets), **options})
     if data.format == "robomimic" and (
         obs := [n.removeprefix("obs.") for n in observed if n.startswith("obs.")]

@@ -34,8 +34,8 @@ ITEMS_AT_ONCE = 1 << 18
 def coverage(source: Any, spec: SequenceSpecCfg | None = None) -> "Coverage":
     """How often training sees each step, how much of a batch is padding and why, and what is never seen.
 
-    It takes samples, windows or a loader of either alone, or a source or a dataset with a spec. A loader's
-    weights count. It reads no data.
+    It takes samples, windows or a loader of either alone, or a source or a dataset with a spec. The weights of a
+    ``Loader`` count, but the sampler of a PyTorch ``DataLoader`` does not. It reads no data.
     """
     given, weights = unwrapped(source)
     if (spec is None) != isinstance(given, Sampler):
@@ -63,7 +63,8 @@ class Coverage:
 
     def __init__(self, view: SamplerView, weights: Weights | None = None) -> None:
         self._view, self.weights = view, weights
-        groups, widths = list(view.slot_offsets), np.array(list(map(len, view.slot_offsets.values())))
+        groups = list(view.slot_offsets)
+        widths = np.array(list(map(len, view.slot_offsets.values())))
         masked = np.zeros((len(groups), len(NAMES)))
         for plan, times in self._plans():
             masked += [_masked_slots(view, plan, group, times) for group in groups]
@@ -119,7 +120,8 @@ class Coverage:
         The reason is why the steps are not usable, or ``out_of_reach`` if they are. In a TensorDict, what follows
         an episode's last valid step only fills up its row, and is not counted.
         """
-        step_flags, ids = self._view.step_flags, np.array(self._view.trajectories.ids, object)
+        step_flags = self._view.step_flags
+        ids = np.array(self._view.trajectories.ids, object)
         positions = np.repeat(np.arange(len(step_flags)), step_flags.lengths)
         steps = np.arange(len(positions)) - step_flags.starts[positions]
         reasons = self._view.runs.why(positions, steps, steps)
@@ -127,8 +129,10 @@ class Coverage:
         is_filling = step_flags.is_padded & (reasons == Reason.after_end) & (step_flags.ends[positions] > 0)
         reasons[reasons == Reason.after_end] = Reason.invalid_frame
         reasons[is_filling] = Reason.target
+        # A stretch opens wherever the reason changes, and at the start of every trajectory.
         opens = np.union1d(np.flatnonzero(np.diff(reasons)) + 1, step_flags.starts[:-1])
-        sizes, is_listed = np.diff(opens, append=len(reasons)), reasons[opens] != Reason.target
+        sizes = np.diff(opens, append=len(reasons))
+        is_listed = reasons[opens] != Reason.target
         opens, sizes = opens[is_listed], sizes[is_listed]
         places = {
             "trajectory": ids[positions[opens]],
@@ -168,10 +172,8 @@ class Coverage:
         step_flags = self._view.step_flags
         edges = np.zeros(step_flags.starts[-1] + 1, np.int64)
         for plan, times in self._plans():
-            starts, lengths = (
-                step_flags.starts[plan.anchors.positions],
-                step_flags.lengths[plan.anchors.positions],
-            )
+            starts = step_flags.starts[plan.anchors.positions]
+            lengths = step_flags.lengths[plan.anchors.positions]
             for slots in {plan.slots[group] for group in self._view.slot_offsets}:
                 for first, last in held_stretches(slots, lengths):
                     held = (first <= last) & (times > 0)
@@ -182,8 +184,8 @@ class Coverage:
 def _masked_slots(view: SamplerView, plan: Plan, group: str, times: Weights) -> NDArray[Any]:
     """For each of ``NAMES``, how many of the group's slots it masks, if the items come so many times.
 
-    A reason changes only at the bounds of the slots and of the run. So one slot speaks for each of the five zones
-    that those make, and the cost does not grow with the number of slots.
+    A reason changes only at the bounds of the slots and of the run. Those four bounds make five zones, and one
+    slot of each zone is asked for its reason. So the cost does not grow with the number of slots.
     """
     padded, whole = plan.slots[group].padded, plan.anchors
     anchors = Anchors(whole.positions[padded], whole.steps[padded], whole.runs[padded])

@@ -9,18 +9,18 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from dynexplore._base.progress import ticking
-from dynexplore._base.wording import shorten, some
-from dynexplore.analysis.examination.columns import Rows, evenly, quietly
+from dynexplore._base.wording import rounded, shorten, some
+from dynexplore.analysis.examination.columns import Rows, allowing_nan, evenly_spaced
 from dynexplore.analysis.examination.motion import channel_label, read_rows
 from dynexplore.analysis.examination.neighbours import squared_distances
-from dynexplore.analysis.examination.thumbnails import greyed, sharpness, thumbnails
+from dynexplore.analysis.examination.thumbnails import sharpness, thumbnails, to_grey
+from dynexplore.analysis.reading import skipping_damage, usable_steps
 from dynexplore.analysis.similarity import pattern
 from dynexplore.data.catalog import bare_name
 from dynexplore.data.meaning import MAX_CHANNELS
-from dynexplore.data.step_columns import RATE_SLACK, read_usable
+from dynexplore.data.step_columns import RATE_SLACK
 from dynexplore.data.texts import StepTexts
 from dynexplore.data.trajectories import TrajectorySet
-from dynexplore.errors import DatasetChangedError, DatasetError
 
 TRAJECTORIES, STEPS = 200, 100  # Of each dataset, and of each trajectory, at most.
 # What is measured of a picture, and the difference in it that does not count.
@@ -28,7 +28,7 @@ LOOKS = {"brightness": 0.01, "redness": 0.02, "sharpness": 0.01}
 
 
 class Difference(NamedTuple):
-    """A row of the table. ``gap``, between the means and in deviations, orders those that do not overlap."""
+    """A row of the table. ``gap`` is the distance between the means, in deviations, and only breaks ties."""
 
     kind: str
     what: str
@@ -40,40 +40,38 @@ class Difference(NamedTuple):
     gap: float = 0
 
 
-class Side:
+class DatasetSample:
     """A sample of one dataset. Trajectories that cannot be read are passed over; the audit names them.
 
     Attributes:
-        values, speeds: By field, an array ``[step, channel]`` for each trajectory. A camera has its ``LOOKS`` and
-            then its ``pattern``, in the middle of each.
+        values: By field, an array ``[step, channel]`` for each trajectory. For a camera it is one row, with the
+            ``LOOKS`` and then the ``pattern`` of the picture in the middle.
+        speeds: The size of the change at each of those steps, for the fields of numbers.
     """
 
     def __init__(self, whole: TrajectorySet, names: list[str], tick: Callable[[], object]) -> None:
-        self.whole, self.data = whole, whole.select(whole.ids[p] for p in evenly(len(whole), TRAJECTORIES))
+        self.whole = whole
+        self.data = whole.select(whole.ids[p] for p in evenly_spaced(len(whole), TRAJECTORIES))
         self.values: dict[str, list[Rows]] = defaultdict(list)
         self.speeds: dict[str, list[Rows]] = defaultdict(list)
         for id in self.data.ids:
             for name in names:
-                try:
+                with skipping_damage():
                     self._add(id, name)
-                except DatasetChangedError:
-                    raise
-                except DatasetError:
-                    continue
             tick()
         whole.reader.release()
 
     def _add(self, id: str, name: str) -> None:
         data = self.data
-        usable = read_usable(data.select([id]))
-        usable = np.ones(data.length_of(id), bool) if usable is None else usable
+        usable = usable_steps(data, id)
         if not len(steps := np.flatnonzero(usable)):
             return
         if data.fields[name].is_image:
             middle = int(steps[len(steps) // 2])
             self.values[name].append(_looks(data.read(id, name, middle, middle + 1)))
             return
-        rows, steps = read_rows(data, id, name, usable), steps[evenly(len(steps), STEPS)]
+        rows = read_rows(data, id, name, usable)
+        steps = steps[evenly_spaced(len(steps), STEPS)]
         self.values[name].append(rows[steps])
         self.speeds[name].append(np.abs(np.diff(rows, axis=0, append=np.nan))[steps])
 
@@ -85,8 +83,9 @@ def differences(
         raise ValueError(f"compare needs trajectories on both sides, but {'b' if len(a) else 'a'} has none.")
     matched = matched_fields(a, b)
     total = min(len(a), TRAJECTORIES) + min(len(b), TRAJECTORIES)
-    with ticking(progress, "Comparing", total) as tick, quietly():
-        first, second = Side(a, list(matched), tick), Side(b, list(matched.values()), tick)
+    with ticking(progress, "Comparing", total) as tick, allowing_nan():
+        first = DatasetSample(a, list(matched), tick)
+        second = DatasetSample(b, list(matched.values()), tick)
         rows = [*_of_whole(first, second), *_unmatched(a, b, matched)]
         for name, other in matched.items():
             if first.values[name] and second.values[other]:
@@ -137,27 +136,32 @@ def _unmatched(a: TrajectorySet, b: TrajectorySet, matched: dict[str, str]) -> I
 
 
 def _misplaced(ones: tuple[str, ...], others: tuple[str, ...]) -> list[tuple[str, str]]:
-    """A policy takes channels by their place. If no name is in common, they may only be spelled otherwise."""
+    """The pairs of names that differ at the same place, which matters since a policy takes channels by their place.
+
+    There are none if no name is in common, since the same channels may then just be spelled differently.
+    """
     if not set(ones) & set(others):
         return []
     return [(one, other) for one, other in zip(ones, others, strict=True) if one != other]
 
 
-def _of_whole(first: Side, second: Side) -> Iterator[Difference]:
+def _of_whole(first: DatasetSample, second: DatasetSample) -> Iterator[Difference]:
     a, b = first.whole, second.whole
     if a.dt and b.dt:
         is_other = abs(a.dt - b.dt) > RATE_SLACK * a.dt
-        rates = f"{1 / a.dt:.3g} Hz", f"{1 / b.dt:.3g} Hz"
+        rates = f"{rounded(1 / a.dt)} Hz", f"{rounded(1 / b.dt)} Hz"
         yield Difference("rate", "rate", is_other, *rates, gap=np.inf if is_other else 0)
     yield _compared("length", "length in steps", a.lengths, b.lengths, 0, _chance(len(a), len(b)))
     texts = [StepTexts(side.data) for side in (first, second)]
     if all(own.exist for own in texts):
-        shares = [_task_shares(own, side.data) for own, side in zip(texts, (first, second), strict=True)]
-        gaps = {task: abs(shares[0][task] - shares[1][task]) for task in (*shares[0], *shares[1])}
+        in_a = _task_shares(texts[0], first.data)
+        in_b = _task_shares(texts[1], second.data)
+        gaps = {task: abs(in_a[task] - in_b[task]) for task in (*in_a, *in_b)}
         task = max(gaps, key=gaps.__getitem__)
-        difference = _beyond(sum(gaps.values()) / 2, _chance(len(first.data), len(second.data)) / 2)
-        said = [f"{own[task]:.0%}" for own in shares]
-        yield Difference("task", f"task {shorten(task, 60)!r}", difference, said[0], said[1])
+        difference = _beyond_chance(sum(gaps.values()) / 2, _chance(len(first.data), len(second.data)) / 2)
+        yield Difference(
+            "task", f"task {shorten(task, 60)!r}", difference, f"{in_a[task]:.0%}", f"{in_b[task]:.0%}"
+        )
 
 
 def _task_shares(texts: StepTexts, data: TrajectorySet) -> dict[str, float]:
@@ -165,14 +169,14 @@ def _task_shares(texts: StepTexts, data: TrajectorySet) -> dict[str, float]:
     return defaultdict(float, {task: times / len(data) for task, times in tasks.items()})
 
 
-def _of_numbers(first: Side, second: Side, name: str, other: str) -> Iterator[Difference]:
+def _of_numbers(first: DatasetSample, second: DatasetSample, name: str, other: str) -> Iterator[Difference]:
     a, b = first.whole, second.whole
     ones, others = a.fields[name], b.fields[other]
     if ones.names and others.names and set(ones.names) & set(others.names):
         channels = {c: others.names.index(own) for c, own in enumerate(ones.names) if own in others.names}
     else:
         channels = {c: c for c in range(ones.channels) if ones.channels == others.channels}
-    # Steps are many, but those of one trajectory are alike.
+    # Chance goes by the number of trajectories, since the steps of one are much alike.
     chance = _chance(len(first.values[name]), len(second.values[other])) / 2
     values = np.concatenate(first.values[name]), np.concatenate(second.values[other])
     seconds = (a.dt, b.dt) if a.dt and b.dt else (1, 1)
@@ -180,27 +184,31 @@ def _of_numbers(first: Side, second: Side, name: str, other: str) -> Iterator[Di
         np.concatenate(first.speeds[name]) / seconds[0],
         np.concatenate(second.speeds[other]) / seconds[1],
     )
-    trifle = np.nan_to_num(np.fmax.reduce(values[0]) - np.fmin.reduce(values[0])).max() / 2000
+    negligible = np.nan_to_num(np.fmax.reduce(values[0]) - np.fmin.reduce(values[0])).max() / 2000
     for channel, its in channels.items():
         label = channel_label(a, name, channel)
-        value = _compared("channel", label, values[0][:, channel], values[1][:, its], trifle, chance)
+        value = _compared("channel", label, values[0][:, channel], values[1][:, its], negligible, chance)
         speed = _compared(
             "channel",
             f"{label}, speed",
             speeds[0][:, channel],
             speeds[1][:, its],
-            trifle / 10 / seconds[0],
+            negligible / 10 / seconds[0],
             chance,
         )
-        told = (value, speed) if speed.difference > value.difference + 0.1 else (value,)
-        yield from (row._replace(field=name, channel=channel) for row in told)
+        # A speed gets a row only if it shows more than the values do.
+        reported = (value, speed) if speed.difference > value.difference + 0.1 else (value,)
+        yield from (row._replace(field=name, channel=channel) for row in reported)
 
 
-def _of_camera(first: Side, second: Side, name: str, other: str) -> Iterator[Difference]:
-    a, b = np.concatenate(first.values[name]), np.concatenate(second.values[other])
+def _of_camera(first: DatasetSample, second: DatasetSample, name: str, other: str) -> Iterator[Difference]:
+    a = np.concatenate(first.values[name])
+    b = np.concatenate(second.values[other])
     chance = _chance(len(a), len(b))
-    for column, (look, trifle) in enumerate(LOOKS.items()):
-        row = _compared("camera", f"{bare_name(name)}, {look}", a[:, column], b[:, column], trifle, chance)
+    for column, (look, negligible) in enumerate(LOOKS.items()):
+        row = _compared(
+            "camera", f"{bare_name(name)}, {look}", a[:, column], b[:, column], negligible, chance
+        )
         yield row._replace(field=name)
     if min(len(a), len(b)) > 1 and a.shape[1] == b.shape[1]:
         # How far each picture is from the nearest of a's. Where the view is the same, b's are no farther than a's own.
@@ -218,26 +226,31 @@ def _of_camera(first: Side, second: Side, name: str, other: str) -> Iterator[Dif
 def _looks(picture: NDArray[Any]) -> Rows:
     """``[1, values]``. Bytes count from 0 to 1, as floats usually do."""
     colours = thumbnails(picture).mean(axis=(1, 2)) / (255 if picture.dtype == np.uint8 else 1)
-    redness = (colours[0, 0] - colours[0, min(2, colours.shape[1] - 1)]) / greyed(colours)[0]
-    return np.append([greyed(colours)[0], redness, sharpness(picture)], pattern(picture))[None]
+    redness = (colours[0, 0] - colours[0, min(2, colours.shape[1] - 1)]) / to_grey(colours)[0]
+    return np.append([to_grey(colours)[0], redness, sharpness(picture)], pattern(picture))[None]
 
 
 def _compared(
-    kind: str, what: str, a: NDArray[Any], b: NDArray[Any], trifle: float, chance: float
+    kind: str, what: str, a: NDArray[Any], b: NDArray[Any], negligible: float, chance: float
 ) -> Difference:
-    """The widest gap between the two distribution functions, where values within ``trifle`` count as equal."""
+    """The widest gap between the two distribution functions, where values within ``negligible`` count as equal."""
     a, b = (np.sort(values[np.isfinite(values)]) for values in (a, b))
-    said = [f"{values.mean():.3g} ± {values.std():.2g}" if len(values) else "unknown" for values in (a, b)]
+    texts = _described(a), _described(b)
     if not len(a) or not len(b):
-        return Difference(kind, what, len(a) != len(b), said[0], said[1])
-    widest = max(
-        (
-            one.searchsorted(one, "right") / len(one) - other.searchsorted(one + trifle, "right") / len(other)
-        ).max()
-        for one, other in ((a, b), (b, a))
-    )
-    gap = abs(a.mean() - b.mean()) / (a.std() + b.std() + trifle + 1e-12)
-    return Difference(kind, what, _beyond(widest, chance), said[0], said[1], gap=gap)
+        return Difference(kind, what, len(a) != len(b), *texts)
+    widest = max(_lead(a, b, negligible), _lead(b, a, negligible))
+    gap = abs(a.mean() - b.mean()) / (a.std() + b.std() + negligible + 1e-12)
+    return Difference(kind, what, _beyond_chance(widest, chance), *texts, gap=gap)
+
+
+def _lead(one: NDArray[Any], other: NDArray[Any], negligible: float) -> float:
+    """By how much the distribution function of ``one`` is at most above that of ``other``. Both are sorted."""
+    below = one.searchsorted(one, "right") / len(one)
+    return float((below - other.searchsorted(one + negligible, "right") / len(other)).max())
+
+
+def _described(values: NDArray[Any]) -> str:
+    return f"{rounded(values.mean())} ± {rounded(values.std(), 2)}" if len(values) else "unknown"
 
 
 def _chance(first: int, second: int) -> float:
@@ -245,5 +258,6 @@ def _chance(first: int, second: int) -> float:
     return min(0.8, 0.87 * (1 / first + 1 / second) ** 0.5)
 
 
-def _beyond(gap: float, chance: float) -> float:
+def _beyond_chance(gap: float, chance: float) -> float:
+    """The gap on a scale on which chance gives 0, and no overlap gives 1."""
     return max(0, float(gap - chance) / (1 - chance))

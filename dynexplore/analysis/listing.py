@@ -110,12 +110,12 @@ class TrajectoryList:
         """The rows that pass the filter, as sorted. The suspicious come worst first, unless a sort is chosen."""
         rows = self.columns if self.filter == Filter() else self.columns[self.filter.keeps(self)]
         if self.filter.show == "suspicious" and not self.sort and "suspicion" in rows:
-            return sort_rows(rows, "suspicion", descending=True)
-        return sort_rows(rows, self.sort or None, descending=self.descending)
+            return _sorted_rows(rows, "suspicion", descending=True)
+        return _sorted_rows(rows, self.sort or None, descending=self.descending)
 
     @cached_property
     def ids(self) -> Sequence[str]:
-        """Those of ``rows``."""
+        """The IDs in ``rows``. The table is not read while nothing is filtered or sorted."""
         is_as_stored = self.filter == Filter() and not self.sort and not self.descending
         return self.data.ids if is_as_stored else self.rows["id"].tolist()
 
@@ -164,7 +164,10 @@ class TrajectoryList:
         return first, self.ids[first : first + size]
 
     def near(self, id: str | None, reach: int) -> tuple[int, Sequence[str]]:
-        """At least ``reach`` IDs on either side of one, with the place of the first. They seldom change as it does."""
+        """At least ``reach`` IDs on either side of one, after the place of the first.
+
+        The stretch moves in steps of ``reach``, so that it seldom changes as the user goes through the list.
+        """
         first = max(0, self.places.get(id or "", 0) // reach * reach - reach)
         return first, self.ids[first : first + 3 * reach]
 
@@ -175,8 +178,8 @@ class TrajectoryList:
         return cleaned.select(filter(self.places.__contains__, cleaned.ids))
 
 
-def sort_rows(table: pd.DataFrame, column: str | None, *, descending: bool = False) -> pd.DataFrame:
-    """By ``column``, or in stored order for None. Text sorts as people count, and gaps come last."""
+def _sorted_rows(table: pd.DataFrame, column: str | None, *, descending: bool = False) -> pd.DataFrame:
+    """By ``column``, or in stored order for None. Numbers within text sort by value, and missing values come last."""
     if column is None:
         return table[::-1] if descending else table
     if pd.api.types.is_numeric_dtype(table[column]):

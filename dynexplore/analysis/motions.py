@@ -16,44 +16,41 @@ def motion_index_table(index: MotionIndex, saved: Any = None) -> pd.DataFrame:
     """
     rows = [
         {
-            "shard": Path(s.path).name,
-            "offset": s.offset,
-            "count": s.count,
-            "ranks": tuple(index.ranks.get(s.path, ())),
-            "path": s.path,
+            "shard": Path(shard.path).name,
+            "offset": shard.offset,
+            "count": shard.count,
+            "ranks": tuple(index.ranks.get(shard.path, ())),
+            "path": shard.path,
         }
-        for s in index.shards
+        for shard in index.shards
     ]
     if saved is None:
         return pd.DataFrame(rows)
     before = saved if isinstance(saved, MotionIndex) else MotionIndex.from_state_dict(saved)
     matches = [before.find(shard.path, shard.names_digest) for shard in index.shards]
     for row, shard, old in zip(rows, index.shards, matches, strict=True):
-        row["change"] = "new"
-        if old:
-            differences = {
-                "changed": old.names_digest != shard.names_digest,
-                "shifted": old.offset != shard.offset,
-                "moved": old.path != shard.path,
-            }
-            row |= {
-                "saved_offset": old.offset,
-                "saved_count": old.count,
-                "change": next((k for k, v in differences.items() if v), "same"),
-            }
+        if not old:
+            row["change"] = "new"
+            continue
+        row |= {"saved_offset": old.offset, "saved_count": old.count}
+        if old.names_digest != shard.names_digest:
+            row["change"] = "changed"
+        elif old.offset != shard.offset:
+            row["change"] = "shifted"
+        else:
+            row["change"] = "same" if old.path == shard.path else "moved"
     rows += [
         {
-            "shard": Path(s.path).name,
+            "shard": Path(shard.path).name,
             "ranks": (),
-            "path": s.path,
-            "saved_offset": s.offset,
-            "saved_count": s.count,
+            "path": shard.path,
+            "saved_offset": shard.offset,
+            "saved_count": shard.count,
             "change": "removed",
         }
-        for s in before.shards
-        if s not in matches
+        for shard in before.shards
+        if shard not in matches
     ]
     numbers = ["offset", "count", "saved_offset", "saved_count"]
-    return pd.DataFrame(rows, columns=["shard", *numbers, "change", "ranks", "path"]).astype(
-        dict.fromkeys(numbers, "Int64")
-    )
+    table = pd.DataFrame(rows, columns=["shard", *numbers, "change", "ranks", "path"])
+    return table.astype(dict.fromkeys(numbers, "Int64"))

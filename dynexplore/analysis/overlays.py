@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from dynexplore._base.progress import ticking
 from dynexplore.analysis.chunks import is_chunked, read_chunks
+from dynexplore.analysis.reading import usable_rows, usable_steps
 from dynexplore.analysis.signals import DEFAULT_CHANNELS, Channels, Signal, read_signals
 from dynexplore.data.catalog import bare_name, extra_rows
-from dynexplore.data.step_columns import read_usable
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 
@@ -118,8 +118,7 @@ def _squared_errors(data: TrajectorySet, id: str, pairs: Mapping[str, str]) -> N
     squares: NDArray[np.float64] = np.concatenate(by_pair, axis=1).mean(axis=1)
     if final := [own[-1] for own in by_pair if not np.isnan(own[-1]).all()]:
         squares[-1] = np.concatenate(final).mean()
-    if (usable := read_usable(data.select([id]))) is not None:
-        squares[~np.append(usable, usable[-1])] = np.nan
+    squares[~usable_rows(usable_steps(data, id), 0, len(squares))] = np.nan
     return squares
 
 

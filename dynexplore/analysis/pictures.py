@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore._base.wording import some
+from dynexplore._base.wording import rounded, some
 from dynexplore.data.catalog import extra_rows
 from dynexplore.data.meaning import colour_axis
 from dynexplore.data.trajectories import TrajectorySet
@@ -15,7 +15,12 @@ from dynexplore.data.trajectories import TrajectorySet
 
 @dataclass(frozen=True)
 class Shown:
-    """``pixels`` is uint8 ``[H, W, 3]``, or for one channel floats from 0 to 1 with NaN for no value."""
+    """A picture that is ready to be drawn.
+
+    Attributes:
+        pixels: uint8 ``[H, W, 3]``. A depth or a label is floats ``[H, W]`` from 0 to 1, with NaN for no value.
+        remark: What was done to the stored values.
+    """
 
     pixels: NDArray[Any]
     remark: str
@@ -42,7 +47,7 @@ def moment(data: TrajectorySet, id: str, progress: float) -> int:
 
 
 def as_shown(frame: NDArray[Any], *, flip: bool = False) -> Shown:
-    """The remark says whatever was done to the stored values."""
+    """One frame of any dtype and layout. ``flip`` is for a frame that is stored upside down."""
     if colour_axis(frame.shape) == 0:
         frame = np.moveaxis(frame, 0, 2)
     remarks = []
@@ -57,7 +62,7 @@ def as_shown(frame: NDArray[Any], *, flip: bool = False) -> Shown:
     low, high = (values[finite].min(), values[finite].max()) if finite.any() else (0, 1)
     if colour and low >= 0 and high <= 255:
         low, high = 0, 1 if high <= 1 else 255
-    remarks.append(f"{low:.4g} to {high:.4g}")
+    remarks.append(f"{rounded(low, 4)} to {rounded(high, 4)}")
     if not finite.all():
         remarks.append(f"{np.count_nonzero(~finite):,} not finite")
     scaled = np.where(finite, (values - low) / ((high - low) or 1), np.nan)

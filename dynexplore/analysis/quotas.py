@@ -39,7 +39,8 @@ class QuotaPlan:
     possible: int | None = None
 
     def summary(self) -> str:
-        batches, unspent = count(self.batches, "batch"), sum(self.table["remaining"].tolist())
+        batches = count(self.batches, "batch")
+        unspent = sum(self.table["remaining"].tolist())
         if self.possible is not None:
             return (
                 f"The credit pays for {count(self.possible, 'batch')}. Only the first {self.batches:,} were run, "
@@ -94,7 +95,7 @@ def plan_quota(
     marks = np.unique(np.linspace(0, total, CHECKPOINTS + 1).astype(int))
     still_open = []
     for step in np.diff(marks, prepend=0).tolist():
-        if step:  # Draws are one by one, so many batches at once are the same process.
+        if step:  # A quota draws one context at a time, so one large batch stands for many small ones.
             quota.charge(quota.draw(runs, step * batch_size, spec, generator).positions)
         still_open.append(np.count_nonzero(quota.remaining[runs.usable]))
     history = pd.DataFrame({"open_episodes": still_open}, index=pd.Index(marks, name="batch"))
@@ -132,7 +133,7 @@ def _accounts(source: Any, step_flags: SourceFlags, quota: Quota, spec: Sequence
 def _even_shares(chances: NDArray[Any], total: float, cap: float) -> NDArray[Any]:
     """``min(cap, level * chance)``, at the level where the shares add up to ``total``."""
     falling = np.sort(chances[chances > 0])[::-1]
-    # With 0, 1, ... capped.
+    # The level if the likeliest 0, 1, 2, ... episodes are at their cap. The highest of these is the true one.
     levels = (total - cap * np.arange(len(falling))) / np.cumsum(falling[::-1])[::-1]
     shares: NDArray[Any] = np.minimum(cap, levels.max(initial=0) * chances)
     return shares

@@ -21,6 +21,7 @@ from dynexplore.store.reader import StoreReader
 COLUMNS = ["id", "source", "reason", "step"]
 EXCLUDED = "excluded"
 UNKNOWN_SOURCE = "not recorded"
+RATE_BINS = 24
 
 
 def rejection_log(subject: Any) -> ledger.RejectionLog | None:
@@ -67,20 +68,22 @@ def reason_counts(table: pd.DataFrame) -> pd.Series:
     return table.groupby(["source", "reason"]).size().sort_values(ascending=False, kind="stable")
 
 
-def rejection_rate(subject: Any, bins: int = 24) -> pd.Series:
-    """The share rejected in equal stretches of candidates, by the stretch's interval. Empty if unknown.
+def rejection_rate(subject: Any) -> pd.Series:
+    """The share of the candidates that were rejected, in equal intervals of their numbers. Empty if unknown.
 
-    A ledger without candidate numbers is placed by the number that ends each ID.
+    If a ledger has no candidate numbers, the number at the end of each ID stands in.
     """
-    table = rejections(log) if (log := rejection_log(subject)) else rejections(subject)
-    total = log.ledger.get("next_candidate") if log else None
+    unknown = pd.Series([], index=pd.IntervalIndex.from_breaks([0]), dtype=float)
+    if not (log := rejection_log(subject)):
+        return unknown
+    table, total = rejections(log), log.ledger.get("next_candidate")
     numbers = table["candidate"] if "candidate" in table else table["id"].str.extract(r"(\d{1,18})$")[0]
     numbers = pd.to_numeric(numbers, errors="coerce")
-    if not log or type(total) is not int or total < 1 or not numbers.between(0, total - 1).all():
-        return pd.Series([], index=pd.IntervalIndex.from_breaks([0]), dtype=float)
-    # The oldest were dropped.
+    if type(total) is not int or total < 1 or not numbers.between(0, total - 1).all():
+        return unknown
+    # A ledger that is full has dropped its oldest entries, so nothing is known of the candidates before the rest.
     first = int(numbers.min()) if 0 < len(table) < log.ledger.get("rejected", 0) else 0
-    edges = np.unique(np.linspace(first, total, max(1, min(bins, (total - first) // 8)) + 1).astype(int))
+    edges = np.unique(np.linspace(first, total, max(1, min(RATE_BINS, (total - first) // 8)) + 1).astype(int))
     return pd.Series(
         np.histogram(numbers, edges)[0] / np.diff(edges), pd.IntervalIndex.from_breaks(edges, closed="left")
     )

@@ -1,6 +1,7 @@
 """Channels over time, ready to be drawn."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +19,7 @@ FieldChoice = str | Iterable[str] | Mapping[str, Sequence[int | str]] | None
 
 DEFAULT_FIELDS = 3
 DEFAULT_CHANNELS = 8
-LOOKED_AT, LOOKED_AT_STEPS = 3, 2000  # To tell which channels move.
+SAMPLED_TRAJECTORIES, SAMPLED_STEPS = 3, 2000  # What is read to see which channels move.
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def choose_channels(data: TrajectorySet, choice: FieldChoice = None) -> Channels
     names = data.full_names(choice)
     if choice is None:  # Whoever attached a score wants to see it.
         scores = data.score_fields[-1:]
-        names = [*scores, *_first_look({name: data.fields[name] for name in names})][:DEFAULT_FIELDS]
+        names = [*scores, *_default_fields({name: data.fields[name] for name in names})][:DEFAULT_FIELDS]
     return {name: tuple(range(min(data.fields[name].channels, DEFAULT_CHANNELS))) for name in names}
 
 
@@ -85,15 +86,13 @@ def moving_channels(data: TrajectorySet, choice: Iterable[str] | None = None) ->
 def _moving(data: TrajectorySet, name: str) -> tuple[int, ...]:
     field = data.fields[name]
     moves = np.full(field.channels, name in data.score_fields)
-    for id in data.ids[:: max(1, len(data) // LOOKED_AT)][:LOOKED_AT]:
-        try:
-            rows = data.read(id, name, 0, min(field.block_rows, LOOKED_AT_STEPS))
-        except DatasetError:  # Whoever draws it names the damage.
-            continue
-        with np.errstate(invalid="ignore", over="ignore"):
+    for id in data.ids[:: max(1, len(data) // SAMPLED_TRAJECTORIES)][:SAMPLED_TRAJECTORIES]:
+        # Whoever draws the field reports any damage.
+        with suppress(DatasetError), np.errstate(invalid="ignore", over="ignore"):
+            rows = data.read(id, name, 0, min(field.block_rows, SAMPLED_STEPS))
             changes = np.diff(rows.reshape(len(rows), field.channels).astype(np.float64), axis=0)
-            is_steady = np.isclose(changes, changes[:1], rtol=0.01, atol=0).all(axis=0)
-        moves |= ~is_steady  # A constant and a clock both change by the same amount at every step.
+            # A constant and a clock both change by the same amount at every step.
+            moves |= ~np.isclose(changes, changes[:1], rtol=0.01, atol=0).all(axis=0)
     return tuple(np.flatnonzero(moves).tolist())
 
 
@@ -139,10 +138,10 @@ def envelope(values: NDArray[Any], buckets: int) -> tuple[NDArray[Any], NDArray[
     return np.repeat(middles, 2), extremes.reshape(-1, values.shape[1])
 
 
-def _first_look(fields: Mapping[str, Field]) -> list[str]:
+def _default_fields(fields: Mapping[str, Field]) -> list[str]:
+    """The fields to draw by default: a state, an action, and then other measurements, floats first."""
     names = plottable(fields)
-    sensed, done = (next((n for n in names if fields[n].role == role), None) for role in ("state", "action"))
-    usual = [sensed, done]
+    usual = [next((n for n in names if fields[n].role == role), None) for role in ("state", "action")]
     rest = sorted(
         (name for name in names if fields[name].is_measured), key=lambda n: fields[n].dtype.kind != "f"
     )

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from dynexplore._base import arguments
 from dynexplore._base.progress import ticking
-from dynexplore.analysis.examination.columns import bin_means, by_column, evenly, quietly
-from dynexplore.analysis.examination.motion import without_clocks
-from dynexplore.analysis.examination.thumbnails import greyed, shrunk, thumbnails
+from dynexplore.analysis.examination.columns import allowing_nan, bin_means, by_column, evenly_spaced
+from dynexplore.analysis.examination.motion import non_clock_channels
+from dynexplore.analysis.examination.thumbnails import thumbnails, to_grey, to_grid
 from dynexplore.data.catalog import Field
 from dynexplore.data.parallel import map_pictures
 from dynexplore.data.reader import Piece, Reader
@@ -43,7 +43,7 @@ class MomentIndex(NamedTuple):
     weights: Vectors
 
 
-# By reader, which a label or an exclusion leaves as it is. An index goes when its dataset does.
+# Indexes are kept by reader, since a label or an exclusion keeps the reader. They are freed with their dataset.
 _INDEXES: weakref.WeakKeyDictionary[Reader, list[tuple[object, MomentIndex]]] = weakref.WeakKeyDictionary()
 
 
@@ -75,9 +75,12 @@ def similar(
         every: Index only every so many steps, which saves a slow ``embed`` most of its work.
     """
     data = open_dataset(data)
-    count, every = arguments.integer("count", count, 1), arguments.integer("every", every, 1)
+    count = arguments.integer("count", count, 1)
+    every = arguments.integer("every", every, 1)
     source, data = data, data if among is None else open_dataset(among)
-    asked, names, length = _fields(source, by, embed), _fields(data, by, embed), source.length_of(id)
+    asked = _fields(source, by, embed)
+    names = _fields(data, by, embed)
+    length = source.length_of(id)
     shapes = [[own.fields[name].shape for name in each] for own, each in ((source, asked), (data, names))]
     if not len(data) or (shapes[0] != shapes[1] and not data.fields[names[0]].is_image):
         raise ValueError(
@@ -86,7 +89,7 @@ def similar(
     if not -length <= (step := operator.index(step)) < length:
         raise IndexError(f"{id!r} has steps 0 to {length - 1:,}; got {step:,}.")
     step %= length
-    with quietly():
+    with allowing_nan():
         index = _index(data, names, embed, every, progress)
         rows = [
             _in_order_of(data.fields[name], source.fields[own], source.read(id, own, step, step + 1))
@@ -119,8 +122,8 @@ def similar(
 
 def pattern(pictures: NDArray[Any]) -> Vectors:
     """``[B, D]``: the light in 8 by 8 cells and the colour in 4 by 4, over the picture's mean brightness."""
-    cells = shrunk(thumbnails(pictures), first_axis=1)
-    grey = greyed(cells)
+    cells = to_grid(thumbnails(pictures), first_axis=1)
+    grey = to_grey(cells)
     tints = bin_means(bin_means(cells[..., :3:2] - grey[..., None], 4, 1), 4, 2)
     values = np.hstack([grey.reshape(len(cells), -1), 3 * tints.reshape(len(cells), -1)])
     brightness = np.abs(grey).mean(axis=(1, 2))[:, None]
@@ -144,7 +147,7 @@ def _fields(data: TrajectorySet, by: str | Sequence[str] | None, embed: Embed | 
 
 
 def _in_order_of(wanted: Field, own: Field, rows: NDArray[Any]) -> NDArray[Any]:
-    """Two datasets may list the same joints in two orders."""
+    """Rows of the field ``own`` in the channel order of ``wanted``, if the two list the same names."""
     if own.is_image or own.names == wanted.names or sorted(own.names or ()) != sorted(wanted.names or ()):
         return rows
     assert own.names and wanted.names
@@ -158,31 +161,35 @@ def _index(
     every: int,
     progress: bool | Callable[[float], object],
 ) -> MomentIndex:
-    key, kept = (names, embed, every, data.ids), _INDEXES.setdefault(data.reader, [])
+    key = (names, embed, every, data.ids)
+    kept = _INDEXES.setdefault(data.reader, [])
     if found := next((index for own, index in kept if own == key), None):
         return found
-    starts, vectors = np.append(0, np.cumsum(-(-data.lengths // every))), np.empty((0, 0), np.float32)
+    starts = np.append(0, np.cumsum(-(-data.lengths // every)))
+    vectors = np.empty((0, 0), np.float32)
     is_camera = data.fields[names[0]].is_image
     each = _of_camera(data, names[0], embed, every) if is_camera else _of_numbers(data, names, every)
     with ticking(progress, "Indexing", len(data)) as tick:
         for start, own in zip(starts, each, strict=False):
-            vectors = vectors if start else np.empty((starts[-1], own.shape[1]), np.float32)
+            if not start:  # The width of a vector is known only now.
+                vectors = np.empty((starts[-1], own.shape[1]), np.float32)
             vectors[start : start + len(own)] = own
             tick()
     weights = np.ones(vectors.shape[1], np.float32) if is_camera else _weights(data, names, vectors)
-    kept[:] = [(key, index := MomentIndex(vectors, starts, weights)), *kept][:KEPT_INDEXES]
+    index = MomentIndex(vectors, starts, weights)
+    kept[:] = [(key, index), *kept][:KEPT_INDEXES]
     return index
 
 
 def _weights(data: TrajectorySet, names: list[str], vectors: Vectors) -> Vectors:
-    """One over each channel's deviation. A clock counts for nothing, and nor does a channel that only has noise."""
-    sample = vectors[evenly(len(vectors), 100_000)].astype(np.float64)
+    """One over each channel's deviation. A clock gets 0, and the weight of a nearly constant channel is capped."""
+    sample = vectors[evenly_spaced(len(vectors), 100_000)].astype(np.float64)
     deviations = by_column(np.nanstd, np.where(np.isfinite(sample), sample, np.nan))
     weights, first = np.zeros(len(deviations), np.float32), 0
     for name in names:
         own = first + np.arange(data.fields[name].channels)
         first += len(own)
-        if (signals := without_clocks(data, name)) is not None:
+        if (signals := non_clock_channels(data, name)) is not None:
             own = own[signals]
             weights[own] = 1 / np.maximum(deviations[own], np.fmax.reduce(deviations[own]) / 100)
     return np.nan_to_num(weights, posinf=0)
@@ -198,7 +205,7 @@ def _joined(fields: list[NDArray[Any]]) -> Vectors:
 
 
 def _of_camera(data: TrajectorySet, camera: str, embed: Embed | None, every: int) -> Iterator[Vectors]:
-    """Every core decodes. The user's function runs here, since it may hold a GPU."""
+    """Each trajectory's vectors. All cores decode, but ``embed`` runs in this process, since it may hold a GPU."""
     items = [
         [Piece(row, camera, 0, length)]
         if every == 1

@@ -7,9 +7,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from dynexplore._base import arguments
+from dynexplore.analysis.reading import skipping_damage, usable_rows, usable_steps
 from dynexplore.data.splits import SPLITS
 from dynexplore.datasets.opening import DatasetLike, open_dataset
-from dynexplore.errors import DatasetChangedError, DatasetError
 from dynexplore.sampling.plan.flags import StepFlags, read_step_flags
 from dynexplore.sampling.presets.windows import number_windows
 
@@ -23,12 +23,9 @@ def split_summary(
     """A row per split: its ``trajectories``, ``steps`` and ``windows``, and how many are ``too_short``."""
     data = open_dataset(data)
     history_length = arguments.integer("history_length", history_length, 1)
-    try:
+    step_flags = StepFlags(data.lengths, {})
+    with skipping_damage():  # Damaged flags must not hide the sizes of the splits.
         step_flags = read_step_flags(data)
-    except DatasetChangedError:
-        raise
-    except DatasetError:  # The audit names the damage, which must not hide the sizes of the splits.
-        step_flags = StepFlags(data.lengths, {})
     counts = number_windows(data, step_flags.runs(), history_length, include_prefix).counts
     splits = np.array(data.splits, str)
     rows = []
@@ -40,7 +37,7 @@ def split_summary(
 
 
 def channel_values(data: DatasetLike, field: str, channel: int = 0) -> dict[str, NDArray[Any]]:
-    """Each split's finite values of one channel, without excluded steps. A large split is thinned evenly."""
+    """Each split's finite values of one channel, at the usable steps. A large split is thinned evenly."""
     data = open_dataset(data)
     values = {}
     for split in SPLITS:
@@ -52,8 +49,8 @@ def channel_values(data: DatasetLike, field: str, channel: int = 0) -> dict[str,
         blocks = []
         for piece, block in part.stream([field]):
             column = block.reshape(len(block), -1)[:, channel].astype(float)
-            for cut in data.decisions.cuts.get(data.reader.catalog.ids[piece.trajectory], ()):
-                column[max(0, cut.start - piece.start) : max(0, cut.stop - piece.start)] = np.nan
+            usable = usable_steps(data, data.reader.catalog.ids[piece.trajectory])
+            column[~usable_rows(usable, piece.start, piece.stop)] = np.nan
             blocks.append(column[::stride].copy())
         joined = np.concatenate([np.empty(0), *blocks])
         values[split] = joined[np.isfinite(joined)]

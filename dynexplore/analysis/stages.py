@@ -16,7 +16,9 @@ from dynexplore.sampling.pipeline import Pipeline
 from dynexplore.sampling.view import SamplerView
 
 FUNCTIONS = ("transform", "augment")
-SAMPLES, SAMPLES_WITH_PICTURES, AT_ONCE = 1024, 48, 16
+SAMPLES, SAMPLES_WITH_PICTURES = 1024, 48  # How many a distribution is taken from.
+AT_ONCE = 16  # Samples with pictures.
+PIXEL_STRIDE = 61  # A prime, so that the pixels that are kept do not line up in columns.
 
 Path = tuple[Any, ...]
 
@@ -60,7 +62,9 @@ def functions_of(dataset: object) -> list[str]:
 
 def drawn_batches(dataset: Any, indices: Any, draw: int) -> dict[str, Any]:
     """The batch after each of the user's functions. ``draw`` seeds them, and no generator is advanced."""
-    batch, after, states = dataset.read_batch(indices), {}, (random.getstate(), np.random.get_state())
+    batch = dataset.read_batch(indices)
+    after = {}
+    states = (random.getstate(), np.random.get_state())
     try:
         random.seed(draw)
         np.random.seed(draw)
@@ -74,7 +78,7 @@ def drawn_batches(dataset: Any, indices: Any, draw: int) -> dict[str, Any]:
 
 
 def pipeline_of_key(view: SamplerView, name: Any) -> Pipeline:
-    """One that reads no other key, so that numbers need no picture to be decoded."""
+    """A pipeline that reads only this key, so that showing numbers decodes no picture."""
     pipeline = Pipeline(view.trajectories, {name: view.pipeline.keys[name]}, None, nan="keep")
     pipeline.normalizer = view.pipeline.normalizer
     return pipeline
@@ -102,9 +106,9 @@ def distribution(
         if path is None:
             values = pipeline.run(plan)[name]
         elif drawn:
-            values = dict(tensors_of([*drawn_batches(drawn[0], some + drawn[1], drawn[2]).values()][-1]))[
-                path
-            ]
+            dataset, first_index, draw = drawn
+            *_, batch = drawn_batches(dataset, some + first_index, draw).values()
+            values = dict(tensors_of(batch))[path]
         else:
             values = dict(tensors_of(view.arrange(view.pipeline.run(plan), plan)))[path]
         blocks.append(
@@ -118,5 +122,5 @@ def _real_rows(values: NDArray[np.float64], real: NDArray[np.bool_], is_picture:
     if not is_picture:
         return rows.reshape(len(rows), -1)
     if (axis := colour_axis(rows.shape[-3:])) is None:
-        return rows.reshape(-1, 1)[::61]
-    return np.moveaxis(rows, axis - 3, -1).reshape(-1, rows.shape[axis - 3])[::61]  # Some pixels are plenty.
+        return rows.reshape(-1, 1)[::PIXEL_STRIDE]
+    return np.moveaxis(rows, axis - 3, -1).reshape(-1, rows.shape[axis - 3])[::PIXEL_STRIDE]

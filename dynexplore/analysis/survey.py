@@ -7,18 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore._base.wording import count
+from dynexplore.analysis.examination.columns import evenly_spaced
+from dynexplore.analysis.reading import skipping_damage, usable_steps
 from dynexplore.analysis.signals import read_signals
 from dynexplore.data.slots import Indices
-from dynexplore.data.step_columns import read_usable
 from dynexplore.data.trajectories import TrajectorySet
-from dynexplore.errors import DatasetChangedError, DatasetError
 from dynexplore.io import files
 
 MAX_TRAJECTORIES = 200
 MAX_FETCHED = 16  # Of a dataset at a URL.
 MAX_STEPS = 5_000_000  # Read in all. Fewer trajectories are taken if they are long.
-NEIGHBOURS, VAST = 8, 10_000
-POINTS = 300
+VAST = 10_000  # Of more trajectories than this, groups of neighbours are taken.
+NEIGHBOURS = 8
+POINTS = 300  # Of one line.
 OUTLIERS = 5
 
 
@@ -66,29 +67,25 @@ def survey(data: TrajectorySet, field: str, channels: Sequence[int], limit: int 
     limit = min(limit, MAX_FETCHED) if files.is_remote(data.path) else limit
     limit = max(1, min(limit, len(data) * MAX_STEPS // max(1, int(data.lengths.sum()))))
     lines = []
-    for position in _spread(len(data), limit):
-        id, length = data.ids[position], int(data.lengths[position])
-        try:
-            [signal] = read_signals(data, id, {field: tuple(channels)})
-            usable = read_usable(data.select([id]))
-        except DatasetChangedError:
-            raise
-        except DatasetError:
-            continue
-        steps = np.linspace(0, length - 1, min(length, POINTS)).round().astype(np.int64)
-        values = signal.values[steps].astype(np.float64)
-        if signal.is_sparse and len(known := np.flatnonzero(np.isfinite(signal.values[:, 0]))):
-            values[:, 0] = np.interp(
-                steps, known, signal.values[known, 0], np.nan, np.nan
-            )  # A score with a stride.
-        values[~np.isfinite(values)] = np.nan
-        if usable is not None:
-            values[~usable[steps]] = np.nan
-        lines.append(Line(id, steps, values))
+    for position in _positions(len(data), limit):
+        with skipping_damage():
+            lines.append(_line(data, data.ids[position], field, tuple(channels)))
     return Survey(lines, len(data))
 
 
-def _spread(total: int, limit: int) -> Indices:
+def _line(data: TrajectorySet, id: str, field: str, channels: tuple[int, ...]) -> Line:
+    [signal] = read_signals(data, id, {field: channels})
+    steps = evenly_spaced(data.length_of(id), POINTS)
+    values = signal.values[steps].astype(np.float64)
+    if signal.is_sparse and len(known := np.flatnonzero(np.isfinite(signal.values[:, 0]))):
+        # A score may have a value only every few steps, and thinning could miss them all.
+        values[:, 0] = np.interp(steps, known, signal.values[known, 0], np.nan, np.nan)
+    values[~np.isfinite(values)] = np.nan
+    values[~usable_steps(data, id)[steps]] = np.nan
+    return Line(id, steps, values)
+
+
+def _positions(total: int, limit: int) -> Indices:
     """Positions from all over a set. In a vast one they come in groups, so that fewer files are opened."""
     size = min(NEIGHBOURS, limit) if total > VAST else 1
     firsts = np.linspace(0, total - size, min(limit // size, total)).astype(np.int64)

@@ -20,8 +20,8 @@ class TrajectoryPlan:
     """The trajectory at ``position`` of a view.
 
     Attributes:
-        indices: Those of its items, by rising step.
-        weights: Theirs, or None if each comes once.
+        indices: The sampler's index of each item that is anchored in it, by rising step.
+        weights: How often each of those is expected, or None if each comes once.
     """
 
     def __init__(self, view: SamplerView, position: int, weights: Weights | None = None) -> None:
@@ -66,13 +66,15 @@ class TrajectoryPlan:
     def holders(self, group: str, *, from_anchor: bool = False) -> NDArray[Any]:
         """``[T]``: how often each step is in a real slot of the group, or in one from the anchor on."""
         weights = np.ones(len(self), np.int64) if self.weights is None else self.weights
-        counts, sums = np.zeros(self.length + 1, np.int64), np.zeros(self.length + 1, weights.dtype)
+        counts = np.zeros(self.length + 1, np.int64)
+        sums = np.zeros(self.length + 1, weights.dtype)
         for first, last in held_stretches(self._whole.slots[group], self.length) if len(self) else ():
             first = np.maximum(first, self.anchors) if from_anchor else first
             held = (first <= last) & (weights > 0)
             mark_edges(counts, first[held], last[held], 1)
             mark_edges(sums, first[held], last[held], weights[held])
-        return np.where(counts.cumsum() > 0, sums.cumsum(), 0)[:-1]  # Rounding must not hide a zero.
+        # A running sum of weights may not return to exactly 0, so the counts say which steps are held.
+        return np.where(counts.cumsum() > 0, sums.cumsum(), 0)[:-1]
 
     @cached_property
     def _whole(self) -> Plan:

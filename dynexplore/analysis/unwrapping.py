@@ -17,7 +17,7 @@ def is_a(subject: object, path: str) -> bool:
 
 
 def unwrapped(given: Any) -> tuple[Any, NDArray[np.float64] | None]:
-    """What a loader, ours or PyTorch's, reads from, and its weights if it has any. Anything else as it is."""
+    """What a loader or a Subset reads from, with the weights of our own loader. Anything else is returned as it is."""
     if is_a(given, "sampling.loading.loader.Loader"):
         return getattr(given.samples, "stream", given.samples), given.weights  # Contexts come from a stream.
     if not hasattr(given, "dataset"):

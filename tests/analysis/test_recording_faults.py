@@ -441,6 +441,6 @@ def test_past_the_budget_each_trajectory_gets_a_stretch_and_a_delay_is_still_fou
 
 
 def test_other_processes_find_the_same(troubled, monkeypatch):
-    monkeypatch.setattr("dynexplore.analysis.examination.examine.PROCESSES_FROM", 0)
+    monkeypatch.setattr("dynexplore.analysis.examination.every_core.PROCESSES_FROM", 0)
     data, report = troubled
     assert dx.audit_dataset(data, progress=False).findings == report.findings

@@ -63,18 +63,21 @@ def audit_batch(
     arguments.one_of("split", split, (*SPLITS, None))
     field = data.full_name(field)
     hashes = _hashes(as_array(values), field, data.fields[field])
-    judge = _Judge(data, field, split)
+    checker = _BatchChecker(data, field, split)
     marked = _marked(mask, mask_means == "real", hashes.shape, field)
-    origins, findings = judge.run(hashes, marked)
+    origins, findings = checker.run(hashes, marked)
     if mask is not None and (faults := sum(finding.code in MASK_CODES for finding in findings)):
         flipped = _marked(mask, mask_means != "real", hashes.shape, field)
-        other_origins, other_findings = judge.run(hashes, flipped)
+        other_origins, other_findings = checker.run(hashes, flipped)
+        # The mask is taken to be inverted if reading it the other way ends most of its faults.
         if 4 * sum(finding.code in MASK_CODES for finding in other_findings) < faults:
             meaning = "padding" if mask_means == "real" else "real slots"
             inverted = Finding(
                 "mask_inverted", f"The mask is true for {meaning}, but mask_means is {mask_means!r}."
             )
-            origins, findings, marked = other_origins, [inverted, *other_findings], flipped
+            origins = other_origins
+            findings = [inverted, *other_findings]
+            marked = flipped
     rows, notes = np.stack([origin.rows for origin in origins]), []
     if ambiguous := sum(origin.ambiguous for origin in origins):
         notes.append(
@@ -94,7 +97,7 @@ def audit_batch(
         subject,
         tuple(findings),
         tuple(notes),
-        slots=judge.table(rows, marked, findings),
+        slots=checker.table(rows, marked, findings),
         data=data,
         field=field,
     )
@@ -117,6 +120,7 @@ def _hashes(values: NDArray[Any], name: str, field: Field) -> Hashes:
 
 
 def _marked(mask: Any, true_is_real: bool, shape: tuple[int, ...], field: str) -> NDArray[np.bool_]:
+    """``[B, W]``: the slots that the mask says are real."""
     if mask is None:
         return np.ones(shape, bool)
     given = as_array(mask)
@@ -132,7 +136,9 @@ def _marked(mask: Any, true_is_real: bool, shape: tuple[int, ...], field: str) -
     return marked
 
 
-class _Judge:
+class _BatchChecker:
+    """Finds where each sample of a batch came from, and what is wrong with it."""
+
     def __init__(self, data: TrajectorySet, field: str, split: str | None) -> None:
         self._data, self._field, self._split = data, field, split
         self._index = RowIndex(data, field, split)
@@ -140,18 +146,17 @@ class _Judge:
     def run(self, hashes: Hashes, marked: NDArray[np.bool_]) -> tuple[list[Origins], list[Finding]]:
         origins = [self._index.explain(*sample) for sample in zip(hashes, marked, strict=True)]
         # A sample with one real slot shows no stride, so it is read again with that of the others.
-        telling = [
+        strides = [
             origin.stride
             for origin, real in zip(origins, marked, strict=True)
             if real.sum() > 1 and not origin.ambiguous
         ]
-        if usual := statistics.mode(telling or [None]):
+        if usual := statistics.mode(strides or [None]):
             for n, origin in enumerate(origins):
                 if origin.stride != usual or not marked[n].all():
                     origins[n] = self._index.explain(hashes[n], marked[n], usual)
-        return origins, [
-            f for n, origin in enumerate(origins) for f in self._findings(n, origin.rows, marked[n])
-        ]
+        findings = [f for n, origin in enumerate(origins) for f in self._findings(n, origin.rows, marked[n])]
+        return origins, findings
 
     def table(self, rows: NDArray[Any], marked: NDArray[np.bool_], findings: list[Finding]) -> pd.DataFrame:
         faults = np.full(rows.shape, "", object)
@@ -176,14 +181,12 @@ class _Judge:
 
     def _findings(self, sample: int, rows: NDArray[Any], marked: NDArray[np.bool_]) -> Iterator[Finding]:
         index, located = self._index, np.flatnonzero(rows >= 0)
-        used = located[marked[located]]
+        real = located[marked[located]]
 
         def finding(code: str, slots: Any, text: str, pair: Any = ()) -> Finding:
-            shown = [
-                self._place(rows[slot])
-                for slot in (pair if len(pair) else [*slots, *located])
-                if rows[slot] >= 0
-            ]
+            """``pair`` has the two slots on either side of a break, for a fault that is one."""
+            candidates = pair if len(pair) else [*slots, *located]
+            shown = [self._place(rows[slot]) for slot in candidates if rows[slot] >= 0]
             place: dict[str, Any] = {"trajectory": shown[0][0], "steps": (shown[0][1],) * 2} if shown else {}
             place |= {"other": shown[1][0], "other_steps": (shown[1][1],) * 2} if len(pair) else {}
             message = f"Sample {sample}, {'slots' if len(slots) > 1 else 'slot'} {some(slots, 6)}: {text}."
@@ -191,32 +194,33 @@ class _Judge:
                 code, message, field=self._field, sample=sample, slots=tuple(map(int, slots)), **place
             )
 
-        episodes = index.episodes[rows[used]]
-        crossings, strides = np.diff(episodes) != 0, np.diff(rows[used]) / np.diff(used)
+        episodes = index.episodes[rows[real]]
+        crossings = np.diff(episodes) != 0
+        strides = np.diff(rows[real]) / np.diff(real)
         if crossings.any():
-            pair = used[crossings.argmax() :][:2]
+            pair = real[crossings.argmax() :][:2]
             (id, step), (other, other_step) = (self._place(rows[slot]) for slot in pair)
             text = f"after step {step} of {id!r} it goes on with step {other_step} of {other!r}"
-            yield finding("crosses_episode", used[crossings.argmax() + 1 :], text, pair)
+            yield finding("crosses_episode", real[crossings.argmax() + 1 :], text, pair)
         forward = strides[~crossings & (strides > 0)]
         if (uneven := ~crossings & (strides != (forward.min() if len(forward) else 1))).any():
-            pair = used[uneven.argmax() :][:2]
+            pair = real[uneven.argmax() :][:2]
             (id, step), (_, other_step) = (self._place(rows[slot]) for slot in pair)
             yield finding(
-                "skips_steps", used[1:][uneven], f"step {other_step} of {id!r} follows step {step}", pair
+                "skips_steps", real[1:][uneven], f"step {other_step} of {id!r} follows step {step}", pair
             )
         if len(slots := np.flatnonzero(marked & (rows == PADDING))):
             yield finding("padding_marked_real", slots, "zeros or a repeated edge, but counted as real")
-        neighbour = rows[used[0] if len(used) else located[0]] if len(located) else 0
+        neighbour = rows[real[0] if len(real) else located[0]] if len(located) else 0
         lost = [
             s
             for s in located[~marked[located]]
             if index.episodes[rows[s]] == index.episodes[neighbour]
-            and not index.is_excused(rows[s], neighbour)
+            and not index.may_be_masked(rows[s], neighbour)
         ]
         if lost:
             yield finding("real_marked_padding", lost, "real steps, but masked as padding")
-        if len(slots := used[~index.wanted[episodes]]):
+        if len(slots := real[~index.wanted[episodes]]):
             id = self._place(rows[slots[0]])[0]
             yield finding(
                 "wrong_split", slots, f"from {id!r}, which is in {self._data.split_of(id)}, not {self._split}"

@@ -23,7 +23,12 @@ class Series:
 
 @dataclass(frozen=True, eq=False)
 class Chart:
-    """``mark`` is a place on the x axis at which to draw a line. ``ids`` name its places, if they are trajectories."""
+    """One panel of a finding's evidence.
+
+    Attributes:
+        mark: Where on the x axis to draw a vertical line.
+        ids: The name of each place on the x axis, if the places are trajectories.
+    """
 
     title: str
     x_label: str

@@ -1,8 +1,7 @@
 """Finding steps that stand in two trajectories: renamed, trimmed or spliced copies."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,15 +9,28 @@ from numpy.typing import NDArray
 from dynexplore._base.wording import count
 from dynexplore.analysis.audits.hashing import Hashes, scramble
 from dynexplore.analysis.audits.report import Finding
+from dynexplore.analysis.reading import skipping_damage
 from dynexplore.data.splits import SPLITS
 from dynexplore.data.trajectories import TrajectorySet
-from dynexplore.errors import DatasetError
 
 COPY_STEPS = 8
 DISCRETE_COPY_STEPS = 48  # Where no channel is continuous, short stretches recur by chance.
-MANY_FRACTIONS, MANY_WHOLE_NUMBERS = 32, 256
+MANY_FRACTIONS, MANY_WHOLE_NUMBERS = 32, 256  # So many distinct values make a channel continuous.
 SAMPLED_TRAJECTORIES, SAMPLED_ROWS, SAMPLED_BYTES = 16, 256, 1 << 20
 MAX_KEPT_STRETCHES = 8_000_000
+
+
+class Stretches(NamedTuple):
+    """The stretches of one trajectory.
+
+    Attributes:
+        places: A row for each: the trajectory's position, the stretch's number, and its first and last step.
+        is_short: Whether the trajectory has too few changing steps for a whole stretch.
+    """
+
+    hashes: Hashes
+    places: NDArray[np.int64]
+    is_short: bool
 
 
 def copy_steps(data: TrajectorySet, content: Mapping[str, Any]) -> int:
@@ -33,7 +45,7 @@ def _is_continuous(data: TrajectorySet, name: str, channels: Any) -> bool:
     size = max(1, min(SAMPLED_ROWS, SAMPLED_BYTES // field.row_bytes))
     for id in data.ids[:: 1 + len(data) // SAMPLED_TRAJECTORIES] if field.dtype.kind == "f" else ():
         start = max(0, data.length_of(id) - size) // 2
-        with suppress(DatasetError):  # The scan reports it.
+        with skipping_damage():
             blocks.append(data.read(id, name, start, start + size).reshape(-1, field.channels)[:, channels])
     if not blocks:
         return False
@@ -51,58 +63,56 @@ class CopyFinder:
     """
 
     def __init__(self, data: TrajectorySet, length: int, kept_stretches: int = MAX_KEPT_STRETCHES) -> None:
-        self._data, self.length = data, length
+        self._data, self._length = data, length
         self._thinning = 1 + int(data.lengths.sum()) // kept_stretches
-        self._hashes: list[Hashes] = []
-        # Columns: trajectory, number of the stretch, first and last step.
-        self._places: list[NDArray[np.int64]] = []
-        self._too_short = 0
+        self._added: list[Stretches] = []
 
-    def add(self, position: int, rows: Hashes) -> None:
-        opens = np.flatnonzero(np.append(True, rows[1:] != rows[:-1]))
-        moving, closes = scramble(rows[opens]), np.append(opens[1:], len(rows)) - 1
-        size = min(self.length, len(moving))  # A shorter trajectory can only match another as a whole.
-        self._too_short += size < self.length
+    def stretches_of(self, position: int, steps: Hashes) -> Stretches:
+        """From the hash of each of a trajectory's steps. It changes nothing, so it can run in any process."""
+        firsts = np.flatnonzero(np.append(True, steps[1:] != steps[:-1]))  # Of each series of equal steps.
+        lasts = np.append(firsts[1:], len(steps)) - 1
+        size = min(self._length, len(firsts))  # A shorter trajectory can only match another as a whole.
+        is_short = size < self._length
         if size < 2:
-            return
-        windows = np.lib.stride_tricks.sliding_window_view(moving, size)
+            return Stretches(np.empty(0, np.uint64), np.empty((0, 4), np.int64), is_short)
+        windows = np.lib.stride_tricks.sliding_window_view(scramble(steps[firsts]), size)
         hashes = scramble(windows @ (np.uint64(0x9E3779B97F4A7C15) ** np.arange(size, dtype=np.uint64)))
-        keep = (hashes % np.uint64(self._thinning) == 0) | (size < self.length)
-        if size > 2:  # Flickering between two steps is rest too.
+        keep = (hashes % np.uint64(self._thinning) == 0) | is_short
+        if size > 2:  # Flickering between two values counts as rest too.
             keep &= (windows[:, 2:] != windows[:, :-2]).any(axis=1)
         numbers = np.flatnonzero(keep)
-        self._hashes.append(hashes[numbers])
-        self._places.append(
-            np.stack(
-                [np.full(len(numbers), position), numbers, opens[numbers], closes[numbers + size - 1]], axis=1
-            )
-        )
+        places = np.full(len(numbers), position), numbers, firsts[numbers], lasts[numbers + size - 1]
+        return Stretches(hashes[numbers], np.stack(places, axis=1), is_short)
+
+    def add(self, stretches: Stretches) -> None:
+        self._added.append(stretches)
 
     def findings(self) -> Iterator[Finding]:
-        if not self._hashes:
+        if not self._added:
             return
-        hashes = np.concatenate(self._hashes)
+        hashes = np.concatenate([part.hashes for part in self._added])
         ordered = np.sort(hashes)
         recurring = np.unique(ordered[1:][ordered[1:] == ordered[:-1]])
         if not len(recurring):
             return
         shared = recurring[np.minimum(recurring.searchsorted(hashes), len(recurring) - 1)] == hashes
-        masks = np.split(shared, np.cumsum([len(part) for part in self._hashes])[:-1])
-        places = np.concatenate([part[mask] for part, mask in zip(self._places, masks, strict=True)])
+        masks = np.split(shared, np.cumsum([len(part.hashes) for part in self._added])[:-1])
+        places = np.concatenate([part.places[mask] for part, mask in zip(self._added, masks, strict=True)])
         splits = np.array([SPLITS.index(split) for split in self._data.splits])[places[:, 0]]
         order = np.lexsort((splits, hashes[shared]))  # The original is the first, with train before the rest.
         hashes, places, splits = hashes[shared][order], places[order], splits[order]
         new_hash = np.append(True, hashes[1:] != hashes[:-1])
-        original = _leaders(new_hash)
-        first_in_split = _leaders(new_hash | np.append(True, splits[1:] != splits[:-1]))
-        leaks, twins = splits != splits[original], places[:, 0] != places[first_in_split, 0]
+        original = _group_starts(new_hash)
+        first_in_split = _group_starts(new_hash | np.append(True, splits[1:] != splits[:-1]))
+        leaks = splits != splits[original]
+        duplicates = places[:, 0] != places[first_in_split, 0]
         yield from self._pairs("split_leak", places[leaks], places[original[leaks]])
-        yield from self._pairs("duplicate", places[twins], places[first_in_split[twins]])
+        yield from self._pairs("duplicate", places[duplicates], places[first_in_split[duplicates]])
 
     def notes(self) -> Iterator[str]:
-        if self._too_short:
+        if short := sum(part.is_short for part in self._added):
             yield (
-                f"{count(self._too_short, 'trajectory')} with under {self.length} changing steps could be compared "
+                f"{count(short, 'trajectory')} with under {self._length} changing steps could be compared "
                 "only as a whole."
             )
         if self._thinning > 1:
@@ -112,6 +122,7 @@ class CopyFinder:
         """For each pair of trajectories, their longest common stretch."""
         if not len(copies):
             return
+        # The stretches of one copy have the same two trajectories, and the same offset between them.
         keys = np.stack([copies[:, 0], originals[:, 0], copies[:, 1] - originals[:, 1]])
         order = np.lexsort((copies[:, 1], *keys[::-1]))
         copies, originals, keys = copies[order], originals[order], keys[:, order]
@@ -134,10 +145,17 @@ class CopyFinder:
                 f"Steps {first} to {last} of {ids[copy]!r} ({splits[copy]}) are the same as steps "
                 f"{other_first} to {other_last} of {ids[source]!r} ({splits[source]})."
             )
-            other = {"other": ids[source], "other_steps": (other_first, other_last)}
-            yield Finding(code, message, ids[copy], (first, last), offenders=(ids[copy],), **other)  # type: ignore[arg-type]
+            yield Finding(
+                code,
+                message,
+                ids[copy],
+                (first, last),
+                other=ids[source],
+                other_steps=(other_first, other_last),
+                offenders=(ids[copy],),
+            )
 
 
-def _leaders(opens: NDArray[np.bool_]) -> NDArray[np.int64]:
-    """For each entry, the index of the one that opens its group."""
+def _group_starts(opens: NDArray[np.bool_]) -> NDArray[np.int64]:
+    """For each entry, the index of its group's first. ``opens`` is true where a new group begins."""
     return np.flatnonzero(opens).take(np.cumsum(opens, dtype=np.int64) - 1)

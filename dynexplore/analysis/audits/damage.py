@@ -1,4 +1,4 @@
-"""What a dataset has lost: what opening met, what checksums and video indexes show, and pictures that do not decode."""
+"""Lost data: damage found at opening, damage that checksums and video indexes show, and pictures that do not decode."""
 
 from collections.abc import Collection, Iterator
 
@@ -31,6 +31,6 @@ def _finding(data: TrajectorySet, problem: Problem) -> Finding:
 
 def undecodable(exam: Examination, known: Collection[str]) -> Iterator[Finding]:
     """A finding for each camera of a trajectory that did not decode, unless its loss is ``known``."""
-    for id, examined in zip(exam.data.ids, exam.each, strict=True):
+    for id, examined in zip(exam.data.ids, exam.trajectories, strict=True):
         for name, error in examined.damage.items() if id not in known else ():
             yield Finding("unreadable", f"{id!r} cannot be read: {error}", field=name, offenders=(id,))

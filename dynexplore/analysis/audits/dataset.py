@@ -10,17 +10,16 @@ from dynexplore._base.wording import some
 from dynexplore.analysis.audits.clocks import dropouts, time_gaps
 from dynexplore.analysis.audits.damage import lost_data, undecodable
 from dynexplore.analysis.audits.recording.faults import recording_faults
-from dynexplore.analysis.audits.recording.remarks import remarks
+from dynexplore.analysis.audits.recording.notes import recording_notes
 from dynexplore.analysis.audits.report import AuditReport, Finding
 from dynexplore.analysis.audits.scan import Scan, audited_fields
-from dynexplore.analysis.examination.columns import quietly
-from dynexplore.analysis.examination.examine import Examination, Examiner, Measure
+from dynexplore.analysis.examination.columns import allowing_nan
+from dynexplore.analysis.examination.examine import Examination, Measure
 from dynexplore.analysis.examination.motion import Motion
-from dynexplore.analysis.pictures import cameras
 from dynexplore.data.splits import SPLITS
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
-from dynexplore.errors import DatasetError
+from dynexplore.errors import DatasetChangedError, DatasetError
 
 NOTED_PROBLEMS = 8
 CODEC_ERROR = 3  # The mean difference in levels that encoding a picture again can make.
@@ -37,7 +36,7 @@ def audit_dataset(
 
     It looks for lost data, copies, leaks, gaps in time, NaNs and dead cameras, and for the faults of recording:
     a changed convention, a late camera, flipping rotations, repeated steps, opposed actions and missing tasks.
-    Steps that are excluded or not ``valid`` are passed over.
+    Steps that are excluded, stale or not ``valid`` are passed over.
 
     Args:
         group_by: A metadata key, such as a scene or an operator, whose values must not span two splits.
@@ -55,55 +54,61 @@ def audit(
     all_frames: bool,
     measures: Callable[[Motion], Measure] | None = None,
 ) -> tuple[AuditReport, Examination]:
-    """The report, and the examination of the readable trajectories, with any ``measures`` that the caller needs."""
+    """The report, and the examination of the readable trajectories.
+
+    Args:
+        measures: Makes a function that is called with each trajectory's rows, for a caller that measures more.
+    """
     grouped = list(_group_leaks(whole, group_by)) if group_by else []
     lost, fields = lost_data(whole), audited_fields(whole)
     # What is known to be unreadable is not reported again. A lost camera leaves the signals to be audited.
     unreadable = {id for f in lost if f.code == "unreadable" and f.field in fields for id in f.offenders}
     data = whole.select(id for id in whole.ids if id not in unreadable) if unreadable else whole
-    scan = Scan(data)
     with ticking(progress, "Auditing", 2 * len(data)) as tick:
-        for _ in scan.run():
-            tick()
-        readable = scan.readable()
-        with quietly():
+        scan = Scan(data, tick)
+        readable = scan.readable
+        with allowing_nan():
             motion = Motion(readable, data.fields_of("action"), data.fields_of("state"))
-            examiner = Examiner(motion, all_frames=all_frames, measure=measures(motion) if measures else None)
-            exam = Examination(examiner, tick)
+            measure = measures(motion) if measures else None
+            exam = Examination(motion, tick, all_frames=all_frames, measure=measure)
         for _ in range(len(data) - len(readable)):
             tick()
-    notes = [*scan.notes(), *scan.finder.notes()]
+    notes = list(scan.notes())
     blamed = {id for finding in lost if finding.code == "unreadable" for id in finding.offenders}
-    copies = list(scan.finder.findings())
+    copies = scan.copies()
     findings = [
         *lost,
-        *_seen_alike(data, copies, notes),
+        *_confirmed_by_cameras(data, copies, notes),
         *grouped,
         *time_gaps(readable, notes),
         *dropouts(readable),
         *(fault for fault in scan.faults if fault.code != "unreadable" or fault.offenders[0] not in blamed),
         *undecodable(exam, blamed),
-        *scan.constants(notes),
+        *scan.constant_channels(notes),
         *_without_exact_copies(recording_faults(exam, notes), copies),
     ]
-    notes += remarks(exam)
+    notes += recording_notes(exam)
     if "train" not in whole.splits:
         findings.append(Finding("empty_split", "No trajectory is in train."))
     if absent := [split for split in SPLITS[1:] if split not in whole.splits]:
         shares = "validation=0.1" if len(absent) == 2 else "validation=0.1, test=0.1"
         notes.append(f"No trajectory is in {' or '.join(absent)}. data.resplit({shares}) holds some out.")
-    return AuditReport(whole.name, tuple(findings), (*notes, *_from_opening(whole)), _accounting(whole)), exam
+    return AuditReport(
+        whole.name, tuple(findings), (*notes, *_notes_from_opening(whole)), _accounting(whole)
+    ), exam
 
 
 def _without_exact_copies(faults: list[Finding], copies: list[Finding]) -> list[Finding]:
-    """The search for exact copies also weighs the other fields, so its word stands."""
-    told = {id for copy in copies for id in (copy.trajectory, copy.other)}
+    """Leave exact copies to the scan, which also compares the fields that are neither actions nor states."""
+    reported = {id for copy in copies for id in (copy.trajectory, copy.other)}
     return [
-        f for f in faults if f.code != "near_duplicate" or (f.size and not {f.trajectory, f.other} <= told)
+        f
+        for f in faults
+        if f.code != "near_duplicate" or (f.size and not {f.trajectory, f.other} <= reported)
     ]
 
 
-def _from_opening(data: TrajectorySet) -> list[str]:
+def _notes_from_opening(data: TrajectorySet) -> list[str]:
     notes = []
     if data.split_seed is not None:
         notes.append(
@@ -121,9 +126,9 @@ def _accounting(data: TrajectorySet) -> dict[str, int]:
     return {"found": found, "left_out": found - len(data), **{s: data.splits.count(s) for s in SPLITS}}
 
 
-def _seen_alike(data: TrajectorySet, findings: list[Finding], notes: list[str]) -> list[Finding]:
-    """The copies that the cameras bear out. The same motion in another scene is a different episode."""
-    unread = [name for name in cameras(data) if name not in audited_fields(data)]
+def _confirmed_by_cameras(data: TrajectorySet, findings: list[Finding], notes: list[str]) -> list[Finding]:
+    """The copies whose pictures match too. The same motion in another scene is a different episode."""
+    unread = [name for name in data.fields_of("picture") if name not in audited_fields(data)]
     confirmed, restaged, unseen = [], [], []
     for finding in findings:
         assert finding.trajectory and finding.other and finding.steps and finding.other_steps
@@ -133,6 +138,8 @@ def _seen_alike(data: TrajectorySet, findings: list[Finding], notes: list[str]) 
             try:
                 picture, other = (data.read(id, name, step, step + 1).astype(float) for id, step in places)
                 differences.append(np.abs(picture - other).mean())
+            except DatasetChangedError:
+                raise
             except DatasetError:
                 unseen.append(f"{name} of {pair}")
         if max(differences, default=0) <= CODEC_ERROR:

@@ -29,7 +29,6 @@ def scramble(hashes: Hashes) -> Hashes:
 
 @lru_cache(256)
 def _weights(salt: str, channels: int) -> Hashes:
-    weights: Hashes = np.frombuffer(hashlib.shake_128(salt.encode()).digest(8 * channels), "<u8") | np.uint64(
-        1
-    )
+    digest = hashlib.shake_128(salt.encode()).digest(8 * channels)
+    weights: Hashes = np.frombuffer(digest, "<u8") | np.uint64(1)  # An odd factor loses no bit of a value.
     return weights

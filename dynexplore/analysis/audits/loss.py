@@ -41,10 +41,12 @@ def audit_loss(
 def _audit(loss_fn: Loss, shape: Sequence[int], mask_means: str, device: torch.device) -> AuditReport:
     samples, slots, channels = (arguments.integer("Each size of shape", size, 1) for size in shape)
     probe = _Probe(loss_fn, mask_means == "real", device)
+    # Every sample has at least one real slot and one of padding, and their numbers vary.
     real = torch.arange(slots) <= (torch.arange(samples) % (slots - 1)).roll(1)[:, None]
     findings: list[Finding] = []
     notes: list[str] = []
-    by_padding, by_real = probe.reacts(real, ~real, channels), probe.reacts(real, real, channels)
+    by_padding = probe.reacts(real, ~real, channels)
+    by_real = probe.reacts(real, real, channels)
     if by_padding and not by_real:
         findings.append(
             Finding(
@@ -84,6 +86,13 @@ def _audit(loss_fn: Loss, shape: Sequence[int], mask_means: str, device: torch.d
 
 
 class _Probe:
+    """Calls the user's loss with made-up values.
+
+    Attributes:
+        has_gradient: Whether any call so far gave a gradient.
+        uneven: Use an error that differs between channels, for a loss that is 0 at an error of 1 in all.
+    """
+
     def __init__(self, loss_fn: Loss, true_is_real: bool, device: torch.device) -> None:
         self._loss_fn, self.true_is_real, self._device = loss_fn, true_is_real, device
         self.has_gradient = self.uneven = False
@@ -130,17 +139,14 @@ class _Probe:
             raise ValueError(
                 "loss_fn is not finite for ordinary values between 0 and 1, so it cannot be probed."
             )
-        moved = (
-            torch.where(changed, new, old) for new, old in zip(others, (prediction, target), strict=True)
-        )
-        new_value, new_gradient = self(*moved, real)  # type: ignore[call-arg]
+        new_prediction = torch.where(changed, others[0], prediction)
+        new_target = torch.where(changed, others[1], target)
+        new_value, new_gradient = self(new_prediction, new_target, real)
         if not math.isclose(value, new_value, rel_tol=1e-6):
             return f"the loss, from {value:.6g} to {new_value:.6g}"
-        return (
-            "the gradient"
-            if gradient[changed].any() or not torch.allclose(gradient, new_gradient, atol=0)
-            else None
-        )
+        if gradient[changed].any() or not torch.allclose(gradient, new_gradient, atol=0):
+            return "the gradient"
+        return None
 
     def with_unit_error(self, real: torch.Tensor, channels: int) -> float:
         """The loss with the same error in every slot: 1, or a fixed random one if the loss is blind to that."""
@@ -150,16 +156,19 @@ class _Probe:
         return self(rows[0].expand(*real.shape, channels), rows[1].expand(*real.shape, channels), real)[0]
 
     def resized(self, real: torch.Tensor, channels: int) -> float | None:
-        """Like ``with_unit_error``, at a shape that the loss need not accept."""
+        """Like ``with_unit_error``, at another shape than the user's. None if the loss refuses that shape."""
         try:
             return self.with_unit_error(real, channels)
         except (RuntimeError, ValueError, IndexError, AssertionError):
             return None
 
     def survives(self, values: torch.Tensor, real: torch.Tensor) -> bool:
+        """Like ``is_finite``, for values that the loss may refuse."""
+        if self._device.type != "cpu":  # On a GPU such a refusal would end the process, so it is not tried.
+            return True
         try:
-            return self.is_finite(values, real) if self._device.type == "cpu" else True
-        except (RuntimeError, ValueError, AssertionError):  # On a GPU such a refusal would end the process.
+            return self.is_finite(values, real)
+        except (RuntimeError, ValueError, AssertionError):
             return False
 
     def is_finite(self, values: torch.Tensor, real: torch.Tensor) -> bool:
@@ -183,11 +192,11 @@ def _denominator(probe: _Probe, real: torch.Tensor, channels: int, notes: list[s
         if longer is not None and math.isclose(longer, partial, rel_tol=TOLERANCE):
             notes.append("The loss is a sum over real slots, not a mean, so its scale follows their number.")
             return []
-        said = (
+        message = (
             f"With {error} everywhere, the loss is {partial:.4g} with padding and {full:.4g} without. "
             "Divide by the number of real values."
         )
-        return [Finding("padding_in_denominator", said)]
+        return [Finding("padding_in_denominator", message)]
     if (
         channels == 1
         or probe.uneven
@@ -202,11 +211,11 @@ def _denominator(probe: _Probe, real: torch.Tensor, channels: int, notes: list[s
     elif narrow >= min(UNIT_LOSSES) - TOLERANCE and math.isclose(
         partial, channels * narrow, rel_tol=TOLERANCE
     ):
-        said = (
+        message = (
             f"With an error of 1 everywhere, the loss is {partial:.4g}, not {narrow:.4g}: the denominator "
             f"counts the mask's slots, and not the {channels} channels of each."
         )
-        return [Finding("padding_in_denominator", said)]
+        return [Finding("padding_in_denominator", message)]
     return []
 
 
@@ -225,24 +234,27 @@ def _channel_parameter(loss_fn: Loss) -> str | None:
 
 
 def _channel_faults(probe: _Probe, real: torch.Tensor, channels: int, notes: list[str]) -> list[Finding]:
-    """As for slots: widened channels must neither reach the loss nor count in its denominator."""
+    """Like padded slots, the channels that a mixture adds must neither reach the loss nor count in its denominator."""
     if channels == 1:
         notes.append("With one channel, the use of the channel mask could not be decided.")
         return []
     full = probe.with_unit_error(real, channels)
     narrow = torch.arange(channels) <= (torch.arange(len(real)) % (channels - 1))[:, None]
     probe.real_channels = narrow
-    moved, partial = probe.reacts(real, ~narrow[:, None], channels), probe.with_unit_error(real, channels)
+    moved = probe.reacts(real, ~narrow[:, None], channels)
+    partial = probe.with_unit_error(real, channels)
     probe.real_channels = None
     if moved:
-        said = f"Changing only the channels that channel_mask leaves out changes {moved}. Apply both masks."
-        return [Finding("padding_affects_loss", said)]
+        message = (
+            f"Changing only the channels that channel_mask leaves out changes {moved}. Apply both masks."
+        )
+        return [Finding("padding_affects_loss", message)]
     longer = probe.resized(torch.cat([real, real]), channels)
     is_mean = longer is not None and math.isclose(longer, full, rel_tol=TOLERANCE)
     if is_mean and not probe.uneven and not math.isclose(partial, full, rel_tol=TOLERANCE):
-        said = (
+        message = (
             f"With an error of 1 everywhere, the loss is {partial:.4g} with widened channels and {full:.4g} "
             "without. Divide by the number of values that both masks keep."
         )
-        return [Finding("padding_in_denominator", said)]
+        return [Finding("padding_in_denominator", message)]
     return []

@@ -85,7 +85,7 @@ _COLUMNS = [field.name for field in dataclasses.fields(Finding) if field.compare
 
 @dataclass(frozen=True, repr=False, eq=False)
 class AuditReport:
-    """``findings`` are faults. ``notes`` are remarks that are none, and what could not be decided.
+    """``findings`` are faults. ``notes`` are remarks that are not faults, and say what could not be decided.
 
     Attributes:
         accounting: For a dataset, the episodes ``found``, ``left_out`` and in each split.
@@ -146,18 +146,17 @@ class AuditReport:
 
     def __repr__(self) -> str:
         lines = [f"  {finding.code}: {finding}" for finding in self.findings[:SHOWN]]
-        return "\n".join(
-            [self.headline(), *lines, *(f"  {line}" for line in [*self._rest(), *self.remarks()])]
-        )
+        return "\n".join([self.headline(), *lines, *(f"  {line}" for line in self._remarks_shown())])
 
     def _repr_html_(self) -> str:
         found = "".join(
             f"<li><code>{f.code}</code> {html.escape(str(f))}</li>" for f in self.findings[:SHOWN]
         )
-        remarks = "".join(f"<li>{html.escape(line)}</li>" for line in [*self._rest(), *self.remarks()])
+        remarks = "".join(f"<li>{html.escape(line)}</li>" for line in self._remarks_shown())
         body = f'<b>{html.escape(self.headline())}</b><ul>{found}</ul><ul style="opacity:0.7">{remarks}</ul>'
         return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
 
-    def _rest(self) -> list[str]:
+    def _remarks_shown(self) -> list[str]:
         hidden = len(self.findings) - SHOWN
-        return [f"{hidden:,} more findings are not listed here."] if hidden > 0 else []
+        more = [f"{hidden:,} more findings are not listed here."] if hidden > 0 else []
+        return [*more, *self.remarks()]

@@ -1,167 +1,203 @@
-"""The audit's pass over every number: copies, NaNs and dead channels."""
+"""The audit's pass over every number, which finds copies, NaNs and channels that never change in train."""
 
 import itertools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore._base.arrays import first_nonfinite
 from dynexplore._base.wording import count, some
+from dynexplore.analysis.audits.copies import Stretches
 from dynexplore.analysis.audits.hashing import hash_rows
 from dynexplore.analysis.audits.near_copies import NearCopyFinder
 from dynexplore.analysis.audits.report import Finding
-from dynexplore.analysis.examination.columns import quietly
-from dynexplore.analysis.examination.motion import without_clocks
+from dynexplore.analysis.examination.columns import allowing_nan
+from dynexplore.analysis.examination.every_core import on_every_core
+from dynexplore.analysis.examination.motion import non_clock_channels
+from dynexplore.analysis.reading import usable_rows, usable_steps
 from dynexplore.data.catalog import Field, extra_rows
+from dynexplore.data.pieces import TRAJECTORIES_AT_ONCE
 from dynexplore.data.reader import Piece
-from dynexplore.data.step_columns import read_usable
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.errors import DatasetChangedError, DatasetError
 from dynexplore.sampling.normalize.statistics import rounding_noise
 
+JOB_BYTES = 32 << 20  # About how much one job reads, at most.
+
+Extremes = tuple[NDArray[Any], NDArray[Any]]  # The lowest and the highest value of each channel.
+
 
 def audited_fields(data: TrajectorySet) -> dict[str, Field]:
-    """Cameras of whole numbers cannot hold a NaN, and are read only if there is nothing else to compare."""
+    """The fields that the scan reads.
+
+    Cameras of whole numbers cannot hold a NaN, so they are read only if there is nothing else to find copies by.
+    """
     fields = {name: data.fields[name] for name in data.full_names(None) if data.fields[name].channels}
-    has_signal = any(not field.is_image and _is_content(field) for name, field in fields.items())
+    has_signal = any(not field.is_image and _tells_copies(field) for field in fields.values())
     return {n: f for n, f in fields.items() if not has_signal or not f.is_image or f.dtype.kind == "f"}
 
 
-def _is_content(field: Field) -> bool:
+def _tells_copies(field: Field) -> bool:
+    """Indexes, clocks and flags do not: a copy may be numbered anew, and many trajectories have the same flags."""
     return field.dtype.kind != "b" and field.is_measured
 
 
+class ScannedTrajectory(NamedTuple):
+    """What the scan keeps of one trajectory. One that is damaged has nothing but its faults."""
+
+    faults: list[Finding]
+    extremes: Sequence[tuple[str, Extremes]] = ()
+    stretches: Sequence[Stretches] = ()
+
+    @property
+    def is_damaged(self) -> bool:
+        return any(fault.code == "unreadable" for fault in self.faults)
+
+
 class Scan:
-    """What is kept from one trajectory to the next: the hashes of stretches, and each channel's range in each split."""
+    """Reads every trajectory, and calls ``tick`` after each.
 
-    def __init__(self, data: TrajectorySet) -> None:
-        self._data, self.fields, self.position = data, audited_fields(data), 0
-        content = {name: without_clocks(data, name) for name, f in self.fields.items() if _is_content(f)}
-        self._content = {
-            name: channels for name, channels in content.items() if channels is not None
-        } or dict.fromkeys(content, slice(None))
-        self._measured = {
-            name for name, field in self.fields.items() if field.is_measured and not field.is_image
+    Attributes:
+        faults: The NaNs and infinities, and the trajectories that cannot be read.
+        readable: The trajectories that could be read whole.
+    """
+
+    def __init__(self, data: TrajectorySet, tick: Callable[[], object]) -> None:
+        self._data, self._fields = data, audited_fields(data)
+        channels = {
+            name: non_clock_channels(data, name) for name, f in self._fields.items() if _tells_copies(f)
         }
-        self.finder = NearCopyFinder(data, self._content)
+        signals = {name: chosen for name, chosen in channels.items() if chosen is not None}
+        # By field, the channels that must match in a copy. If all look like clocks, they are all that there is.
+        self._compared = signals or dict.fromkeys(channels, slice(None))
+        self._copy_finder = NearCopyFinder(data, self._compared)
+        self._in_train: dict[str, Extremes] = {}
+        self._held_out: dict[str, Extremes] = {}
         self.faults: list[Finding] = []
-        self._ranges: dict[tuple[str, bool], tuple[NDArray[Any], NDArray[Any]]] = {}
+        readable = []
+        for position, scanned in enumerate(self._on_every_core()):
+            self.faults += scanned.faults
+            if not scanned.is_damaged:
+                readable.append(data.ids[position])
+                self._add(scanned, self._in_train if data.splits[position] == "train" else self._held_out)
+            tick()
+        self.readable = data.select(readable)
 
-    def run(self) -> Iterator[None]:
-        """Scan a trajectory per step. One that cannot be read is a finding, and the rest are still scanned."""
-        data = self._data
-        while self.position < len(data) and self.fields:
-            stream = data.select(data.ids[self.position :]).stream(list(self.fields))
+    def copies(self) -> list[Finding]:
+        return list(self._copy_finder.findings())
+
+    def notes(self) -> Iterator[str]:
+        if unread := [name for name in self._data.fields_of("picture") if name not in self._fields]:
+            yield f"In the search for copies, cameras were compared only where all else matched: {some(unread, 4)}."
+        if len(self._data) and not self._compared:
+            yield "It has only index, clock and flag columns, so leaks and duplicates could not be decided."
+        yield from self._copy_finder.notes()
+
+    def constant_channels(self, notes: list[str]) -> Iterator[Finding]:
+        """The channels that change only outside train. Those that change nowhere are added to ``notes``."""
+        everywhere = []
+        for name, field in self._fields.items():
+            if name not in self._in_train:
+                continue
+            low, high = self._in_train[name]
+            other_low, other_high = self._held_out.get(name, (low, high))
+            is_constant = low == high
+            if field.dtype.kind == "f":
+                noise = rounding_noise(low, high, field.dtype)
+                with allowing_nan():
+                    is_constant |= high - low <= noise
+                low, high = low - noise, high + noise
+            moves = (other_low < low) | (other_high > high)
+            everywhere += [f"{name} {field.label(c)}" for c in np.flatnonzero(is_constant & ~moves).tolist()]
+            if len(channels := np.flatnonzero(is_constant & moves)):
+                yield self._first_change(name, channels, low[channels], high[channels])
+        if everywhere:
+            channel_count = count(len(everywhere), "channel")
+            notes.append(f"{channel_count} constant in every split: {some(everywhere, 6)}.")
+
+    def _on_every_core(self) -> Iterator[ScannedTrajectory]:
+        data, fields = self._data, self._fields.values()
+        pictures = data.lengths * sum(field.row_bytes for field in fields if field.is_image)
+        numbers = data.lengths * sum(field.row_bytes for field in fields if not field.is_image)
+        starts_job = np.arange(len(data)) % TRAJECTORIES_AT_ONCE == 0
+        starts_job[1:] |= np.diff(np.cumsum(pictures + numbers) // JOB_BYTES) > 0
+        return on_every_core(
+            self._scan, data, starts_job, picture_bytes=int(pictures.sum()), number_bytes=int(numbers.sum())
+        )
+
+    def _scan(self, positions: range) -> Iterator[ScannedTrajectory]:
+        """This runs in any process, so it changes nothing."""
+        data, blocks = self._data, None
+        for position in positions:
+            if blocks is None:
+                blocks = data.select(data.ids[position : positions.stop]).stream(list(self._fields))
+            id, length = data.ids[position], int(data.lengths[position])
+            # The blocks are counted, since peeking at the next would blame this trajectory for its damage.
+            size = sum(len(list(f.blocks(length + extra_rows(name)))) for name, f in self._fields.items())
+            faults: list[Finding] = []
             try:
-                for length in data.lengths[self.position :].tolist():
-                    # Counted, not grouped: looking ahead would blame this one for the next one's damage.
-                    blocks = sum(len(list(f.blocks(length + extra_rows(n)))) for n, f in self.fields.items())
-                    self._add(itertools.islice(stream, blocks))
-                    yield
+                scanned = self._scan_one(position, itertools.islice(blocks, size), faults)
             except DatasetChangedError:
                 raise
             except DatasetError as error:
-                id = data.ids[self.position]
-                self.faults.append(Finding("unreadable", f"{id!r} cannot be read: {error}", offenders=(id,)))
-                self.position += 1
-                yield
+                faults.append(Finding("unreadable", f"{id!r} cannot be read: {error}", offenders=(id,)))
+                scanned, blocks = ScannedTrajectory(faults), None  # The error has ended the stream.
+            yield scanned
 
-    def readable(self) -> TrajectorySet:
-        """The trajectories that the scan could read whole."""
-        damaged = {fault.offenders[0] for fault in self.faults if fault.code == "unreadable"}
-        return self._data.select([id for id in self._data.ids if id not in damaged])
+    def _scan_one(
+        self, position: int, blocks: Iterator[tuple[Piece, NDArray[Any]]], faults: list[Finding]
+    ) -> ScannedTrajectory:
+        """``faults`` is the caller's, so that those found before any damage are not lost."""
+        id = self._data.ids[position]
+        usable = usable_steps(self._data, id)
+        is_all_usable = usable.all()
+        hashes = {name: np.zeros(len(usable) + 1, np.uint64) for name in self._compared}
+        extremes = []
+        for (_, name, start, stop), block in blocks:
+            field = self._fields[name]
+            rows = real = block.reshape(len(block), -1)
+            if not is_all_usable:
+                is_real = usable_rows(usable, start, stop)
+                rows, real = np.where(is_real[:, None], rows, 0), rows[is_real]
+            if (found := first_nonfinite(rows)) and not any(fault.field == name for fault in faults):
+                row, channel, value = found
+                step = start + row
+                message = f"{name} of {id!r} is {value} at step {step}, channel {field.label(channel)}."
+                fault = Finding("nonfinite", message, id, (step, step), name, (channel,), offenders=(id,))
+                faults.append(fault)
+            if name in self._compared:
+                hashes[name][start:stop] = hash_rows(rows[:, self._compared[name]], name)
+            if field.is_measured and not field.is_image and len(real):
+                extremes.append((name, (np.fmin.reduce(real), np.fmax.reduce(real))))
+        of_steps = {name: column[:-1] for name, column in hashes.items()}  # A state's final row is no step.
+        return ScannedTrajectory(faults, extremes, self._copy_finder.stretches_of(position, of_steps))
 
-    def _add(self, pieces: Iterator[tuple[Piece, NDArray[Any]]]) -> None:
-        id, length = self._data.ids[self.position], int(self._data.lengths[self.position])
-        hashes = {name: np.zeros(length + 1, np.uint64) for name in self._content}
-        valid, faulty = self._valid(id), set()
-        ranges = []  # They count only once the whole trajectory has been read.
-        for (_, name, start, stop), block in pieces:
-            rows = _masked(block, valid, start)
-            if name not in faulty and (
-                found := first_nonfinite(rows.filled(0) if np.ma.isMA(rows) else rows)
-            ):
-                faulty.add(name)
-                step, label = start + found[0], self.fields[name].label(found[1])
-                message = f"{name} of {id!r} is {found[2]} at step {step}, channel {label}."
-                self.faults.append(
-                    Finding("nonfinite", message, id, (step, step), name, (found[1],), offenders=(id,))
-                )
-            if name in self._content:
-                hashes[name][start:stop] = hash_rows(np.ma.filled(rows, 0)[:, self._content[name]], name)
-            if name in self._measured:
-                real = rows.data[~np.ma.getmaskarray(rows)[:, 0]] if np.ma.isMA(rows) else rows
-                if len(real):
-                    ranges.append((name, np.fmin.reduce(real), np.fmax.reduce(real)))
-        for name, low, high in ranges:
-            key = name, self._data.splits[self.position] == "train"
-            old_low, old_high = self._ranges.get(key, (low, high))
-            self._ranges[key] = np.fmin(low, old_low), np.fmax(high, old_high)
-        self.finder.add(self.position, {name: column[:length] for name, column in hashes.items()})
-        self.position += 1
-
-    def notes(self) -> Iterator[str]:
-        if unread := [
-            name for name, field in self._data.fields.items() if field.is_image and name not in self.fields
-        ]:
-            yield f"In the search for copies, cameras were compared only where all else matched: {some(unread, 4)}."
-        if len(self._data) and not self._content:
-            yield "It has only index, clock and flag columns, so leaks and duplicates could not be decided."
-
-    def constants(self, notes: list[str]) -> Iterator[Finding]:
-        everywhere = []
-        for name in self.fields:
-            if (name, True) in self._ranges:
-                low, high = self._ranges[name, True]
-                other_low, other_high = self._ranges.get((name, False), (low, high))
-                if (dtype := self.fields[name].dtype).kind == "f":
-                    noise = rounding_noise(low, high, dtype)
-                    with quietly():
-                        is_still = (low == high) | (high - low <= noise)
-                    low, high = low - noise, high + noise
-                else:
-                    is_still = low == high
-                moves = (other_low < low) | (other_high > high)
-                everywhere += [
-                    f"{name} {self.fields[name].label(c)}" for c in np.flatnonzero(is_still & ~moves).tolist()
-                ]
-                if len(channels := np.flatnonzero(is_still & moves)):
-                    yield self._first_change(name, channels, low[channels], high[channels])
-        if everywhere:
-            notes.append(
-                f"{count(len(everywhere), 'channel')} constant in every split: {some(everywhere, 6)}."
-            )
-
-    def _valid(self, id: str) -> NDArray[Any] | None:
-        return read_usable(self._data.select([id]))
+    def _add(self, scanned: ScannedTrajectory, extremes: dict[str, Extremes]) -> None:
+        for name, (low, high) in scanned.extremes:
+            old_low, old_high = extremes.get(name, (low, high))
+            extremes[name] = np.fmin(low, old_low), np.fmax(high, old_high)
+        self._copy_finder.add(scanned.stretches)
 
     def _first_change(
         self, name: str, channels: NDArray[Any], low: NDArray[Any], high: NDArray[Any]
     ) -> Finding:
-        data = self.readable()
+        data = self.readable
         held_out = data.select(
-            [id for id, split in zip(data.ids, data.splits, strict=True) if split != "train"]
+            id for id, split in zip(data.ids, data.splits, strict=True) if split != "train"
         )
         for piece, block in held_out.stream([name]):
             id = data.reader.catalog.ids[piece.trajectory]
-            rows = _masked(block, self._valid(id), piece.start)[:, channels]
-            if (moved := np.ma.filled((rows < low) | (rows > high), False).any(axis=1)).any():
+            rows = block.reshape(len(block), -1)[:, channels]
+            moved = ((rows < low) | (rows > high)).any(axis=1)
+            moved &= usable_rows(usable_steps(data, id), piece.start, piece.stop)
+            if moved.any():
                 break
         step = piece.start + int(moved.argmax())
-        labels = [self.fields[name].label(c) for c in channels.tolist()]
+        labels = [self._fields[name].label(c) for c in channels.tolist()]
         message = (
             f"{name} {some(labels)} never changes in train, but does in {data.split_of(id)}, from step "
             f"{step} of {id!r}. A model cannot learn what that means, and train gives no scale for it."
         )
         return Finding("constant_channel", message, id, (step, step), name, tuple(channels.tolist()))
-
-
-def _masked(block: NDArray[Any], valid: NDArray[Any] | None, start: int) -> Any:
-    """The block as ``[row, channel]``, masked where the trajectory's steps are not valid."""
-    rows = block.reshape(len(block), -1)
-    if valid is None:
-        return rows
-    invalid = valid.take(np.arange(start, start + len(rows)), mode="clip") == 0
-    return np.ma.array(rows, mask=np.broadcast_to(invalid[:, None], rows.shape)) if invalid.any() else rows

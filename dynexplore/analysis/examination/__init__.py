@@ -1,1 +1,1 @@
-"""One pass over the trajectories, which keeps the few numbers of each that audits and `quality` judge by."""
+"""One pass over the trajectories. It keeps the few numbers of each that the audit and `quality` need."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dynexplore.analysis.examination.columns import Rows, evenly
+from dynexplore.analysis.examination.columns import Rows, evenly_spaced
 from dynexplore.data.slots import Indices
 from dynexplore.data.trajectories import TrajectorySet
 
@@ -17,7 +17,8 @@ def examined_steps(data: TrajectorySet, *, all_frames: bool = False) -> Indices:
     If there are too many pictures, every trajectory gets a stretch of the same length. If those stretches would be
     too short, only some trajectories get one.
     """
-    cameras, steps = len(data.fields_of("picture")), np.zeros(len(data), np.int64)
+    cameras = len(data.fields_of("picture"))
+    steps = np.zeros(len(data), np.int64)
     if not cameras or not len(data):
         return steps
     if all_frames:
@@ -29,7 +30,7 @@ def examined_steps(data: TrajectorySet, *, all_frames: bool = False) -> Indices:
     if wanted.sum() <= budget:
         return wanted
     # Neighbours are taken in pairs, since finding stale frames needs the trajectory before.
-    firsts = evenly(len(data) - 1, max(1, len(data) * budget // int(wanted.sum()) // 2))
+    firsts = evenly_spaced(len(data) - 1, max(1, len(data) * budget // int(wanted.sum()) // 2))
     steps[firsts], steps[firsts + 1] = wanted[firsts], wanted[firsts + 1]
     return steps
 
@@ -40,7 +41,7 @@ def examined_bytes(data: TrajectorySet, *, all_frames: bool = False) -> int:
     return int(examined_steps(data, all_frames=all_frames).sum()) * step_bytes
 
 
-def liveliest(posture: Rows, steps: int) -> range:
+def liveliest_stretch(posture: Rows, steps: int) -> range:
     """The stretch of so many steps in which the robot moves most."""
     speeds = np.nan_to_num(np.abs(np.diff(posture, axis=0))).sum(axis=1)
     travelled = np.append(0, speeds.cumsum())

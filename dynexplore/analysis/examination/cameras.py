@@ -1,6 +1,5 @@
 """A camera over one trajectory. It is decoded once, into thumbnails that every check shares."""
 
-import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 
 from dynexplore.analysis.examination.columns import Mask, Rows
 from dynexplore.analysis.examination.motion import Motion
-from dynexplore.analysis.examination.thumbnails import Thumbnails, greyed, sharpness, shrunk, thumbnails
+from dynexplore.analysis.examination.thumbnails import Thumbnails, sharpness, thumbnails, to_grey, to_grid
 from dynexplore.analysis.examination.timing import delay_fits, frame_repeats
 from dynexplore.data.catalog import extra_rows
 
@@ -25,12 +24,15 @@ class CameraSummary:
     """What is kept of the examined ``steps`` of one camera.
 
     Attributes:
-        blank, frozen: For each of the steps, whether it has one colour, or repeats a picture while the robot travels.
-        look, activity: The mean picture ``[LOOK, LOOK, colour]``, and how much each cell varies, ``[LOOK, LOOK]``.
+        blank: For each of the steps, whether it shows one colour.
+        frozen: For each of the steps, whether it repeats a picture while the robot travels.
+        is_blank_throughout: Whether all of them show the same colour.
+        mean_picture: The mean picture, ``[GRID_CELLS, GRID_CELLS, colour]``.
+        activity: How much each cell of that picture varies over time.
         change: How much the picture changes after each step but the last.
-        repeats: How many times each picture is written, or NaN if that cannot be told.
+        repeats: How many times each picture is written, or NaN if that is unknown.
         delays: ``[window, delay]``, from ``delay_fits``.
-        opening: How many steps show the first picture before a leap to another scene, and that picture. Or None.
+        opening: If the first picture is shown briefly and then another scene, for how many steps, and that picture.
         last: The trajectory's last picture.
     """
 
@@ -38,7 +40,7 @@ class CameraSummary:
     blank: Mask
     frozen: Mask
     is_blank_throughout: bool
-    look: Rows
+    mean_picture: Rows
     activity: Rows
     sharpness: float
     change: NDArray[np.float32]
@@ -48,8 +50,10 @@ class CameraSummary:
     last: NDArray[Any]
 
 
-def read_film(motion: Motion, id: str, camera: str, steps: range, rows: Rows, usable: Mask) -> CameraSummary:
-    """``rows`` and ``usable`` are of the whole trajectory."""
+def summarise_camera(
+    motion: Motion, id: str, camera: str, steps: range, rows: Rows, usable: Mask
+) -> CameraSummary:
+    """Decode ``steps`` of a camera. ``rows`` and ``usable`` are those of the whole trajectory."""
     data, length = motion.data, len(usable)
     tolerance = CODEC_LEVELS if data.fields[camera].dtype == np.uint8 else 0
 
@@ -58,46 +62,46 @@ def read_film(motion: Motion, id: str, camera: str, steps: range, rows: Rows, us
         for first, end in data.fields[camera].blocks(stop - start):
             yield data.read(id, camera, start + first, start + end)
 
-    parts = [
-        (thumbnails(block), sharpness(block[:: 1 + len(block) // 8]))
-        for block in read(steps.start, steps.stop)
-    ]
-    frames = np.concatenate([part for part, _ in parts])[: len(steps)]
-    head = (
-        frames if steps.start == 0 else np.concatenate([*map(thumbnails, read(0, min(HEAD_STEPS, length)))])
-    )
-    tail = (
-        frames if steps.stop == length else np.concatenate([*map(thumbnails, read(length - 1, length))])[:1]
-    )
-    rows, counts = rows[steps.start : steps.stop], usable[steps.start : steps.stop]
+    small, sharpnesses = [], []
+    for block in read(steps.start, steps.stop):
+        small.append(thumbnails(block))
+        sharpnesses.append(sharpness(block[:: 1 + len(block) // 8]))
+    frames = np.concatenate(small)[: len(steps)]
+    # Stale frames are found at the trajectory's ends, which the examined steps may not reach.
+    head, last = frames[:HEAD_STEPS], frames[-1]
+    if steps.start > 0:
+        head = np.concatenate([*map(thumbnails, read(0, min(HEAD_STEPS, length)))])[:HEAD_STEPS]
+    if steps.stop < length:
+        last = np.concatenate([*map(thumbnails, read(length - 1, length))])[0]
+    rows = rows[steps.start : steps.stop]
+    is_usable = usable[steps.start : steps.stop]
     cells = frames.reshape(len(frames), -1, frames.shape[3])
-    blank = np.logical_and.reduce(
-        [np.ptp(colour, axis=1) <= tolerance for colour in np.moveaxis(cells, 2, 0)]
+    grey = to_grey(frames)
+    is_even = [np.ptp(colour, axis=1) <= tolerance for colour in np.moveaxis(cells, 2, 0)]
+    blank = np.logical_and.reduce(is_even)
+    keeps_colour = (np.ptp(cells[:, 0], axis=0) <= tolerance).all()
+    frozen = _frozen(frames, blank, tolerance, motion, rows) & is_usable
+    is_dead = frozen.any() or (blank & is_usable).any()  # Such steps would pass for a delay.
+    shown = is_usable if is_usable.any() else slice(None)
+    return CameraSummary(
+        steps=steps,
+        blank=blank & is_usable,
+        frozen=frozen,
+        is_blank_throughout=len(frames) >= MIN_FROZEN_STEPS and blank.all() and keeps_colour,
+        mean_picture=to_grid(frames[shown].mean(axis=0)),
+        activity=to_grid(grey[shown].std(axis=0)),
+        sharpness=float(np.median(sharpnesses)),
+        change=np.sqrt(np.square(np.diff(grey, axis=0)).mean(axis=(1, 2))),
+        repeats=frame_repeats(grey, is_usable, tolerance),
+        delays=np.empty((0, 0)) if is_dead else delay_fits(motion.posture(rows), grey),
+        opening=_opening(head, tolerance) if usable[0] else None,
+        last=last.astype(np.float16 if tolerance else np.float32),
     )
-    grey = greyed(frames)
-    shown = counts if counts.any() else slice(None)
-    film = CameraSummary(
-        steps,
-        blank & counts,
-        _frozen(frames, blank, tolerance, motion, rows) & counts,
-        len(frames) >= MIN_FROZEN_STEPS and blank.all() and (np.ptp(cells[:, 0], axis=0) <= tolerance).all(),
-        shrunk(frames[shown].mean(axis=0)),
-        shrunk(grey[shown].std(axis=0)),
-        float(np.median([value for _, value in parts])),
-        np.sqrt(np.square(np.diff(grey, axis=0)).mean(axis=(1, 2))),
-        frame_repeats(grey, counts, tolerance),
-        np.empty((0, 0)),
-        _opening(head[:HEAD_STEPS], tolerance) if usable[0] else None,
-        tail[-1].astype(np.float16 if tolerance else np.float32),
-    )
-    if film.frozen.any() or film.blank.any():  # Such steps would pass for a delay.
-        return film
-    return dataclasses.replace(film, delays=delay_fits(motion.posture(rows), grey))
 
 
-def stale_steps(film: CameraSummary, before: CameraSummary, is_bytes: bool) -> int:
-    """How many first frames are the last of the trajectory before."""
-    steps, first = film.opening or (0, film.last)
+def stale_steps(summary: CameraSummary, before: CameraSummary, is_bytes: bool) -> int:
+    """For how many steps a trajectory starts with the last picture of the one before."""
+    steps, first = summary.opening or (0, summary.last)
     return steps if _distance(first, before.last) <= CODEC_LEVELS * is_bytes else 0
 
 

@@ -12,14 +12,15 @@ Mask = NDArray[np.bool_]
 MAD_TO_DEVIATION = 1.4826
 
 
-def quietly() -> np.errstate:
-    """A result that is NaN or infinite is an ordinary one here: it means that nothing could be measured."""
+def allowing_nan() -> np.errstate:
+    """Silence NumPy's warnings. Here a result that is NaN or infinite only means that nothing could be measured."""
     return np.errstate(all="ignore")
 
 
 def by_column(reduce: Callable[..., Any], values: Rows) -> Rows:
     """One of NumPy's ``nan`` functions down each column. A column that is all NaN gives NaN, with no warning."""
-    is_known, result = ~np.isnan(values).all(axis=0), np.full(values.shape[1:], np.nan)
+    is_known = ~np.isnan(values).all(axis=0)
+    result = np.full(values.shape[1:], np.nan)
     if is_known.any():
         result[is_known] = reduce(values[:, is_known], axis=0)
     return result
@@ -32,7 +33,8 @@ def quantile(values: NDArray[Any], share: float) -> Any:
     ordered = np.sort(values.reshape(len(values), -1), axis=0)  # NaNs come last.
     place = np.maximum(len(values) - 1 - np.isnan(ordered).sum(axis=0), 0) * share
     below, columns = place.astype(int), np.arange(ordered.shape[1])
-    low, high = ordered[below, columns], ordered[np.ceil(place).astype(int), columns]
+    low = ordered[below, columns]
+    high = ordered[np.ceil(place).astype(int), columns]
     return (low + (high - low) * (place - below)).reshape(values.shape[1:])[()]
 
 
@@ -40,12 +42,12 @@ def median(values: NDArray[Any]) -> Any:
     return quantile(values, 0.5)
 
 
-def deviation(values: NDArray[Any]) -> Any:
-    """The standard deviation as the middle half of the values tells it, so that a few wild ones do not count."""
+def robust_deviation(values: NDArray[Any]) -> Any:
+    """The standard deviation, estimated from the median absolute deviation so that outliers do not count."""
     return MAD_TO_DEVIATION * median(np.abs(values - median(values)))
 
 
-def complete(rows: Rows) -> Rows:
+def complete_rows(rows: Rows) -> Rows:
     """The rows in which every value is known."""
     return rows.compress(~np.isnan(rows).any(axis=1), axis=0)
 
@@ -65,6 +67,6 @@ def bin_means(values: NDArray[Any], bins: int, axis: int = 0) -> Rows:
     return np.asarray(sums / sizes.reshape(-1, *[1] * (values.ndim - 1 - axis)))
 
 
-def evenly(total: int, limit: int) -> NDArray[np.int64]:
+def evenly_spaced(total: int, limit: int) -> NDArray[np.int64]:
     """At most ``limit`` rising places from all over ``range(total)``."""
     return np.linspace(0, total - 1, min(total, limit)).round().astype(np.int64)

@@ -4,25 +4,25 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dynexplore.analysis.examination.columns import (
     MAD_TO_DEVIATION,
     Mask,
     Rows,
     by_column,
-    complete,
-    evenly,
+    complete_rows,
+    evenly_spaced,
     median,
     quantile,
 )
+from dynexplore.analysis.reading import skipping_damage, usable_steps
 from dynexplore.data.catalog import bare_name
-from dynexplore.data.step_columns import read_usable
 from dynexplore.data.trajectories import TrajectorySet
-from dynexplore.errors import DatasetChangedError, DatasetError
 
 LIVE_RANGE = 12  # In deviations of its noise. A channel that covers less is only noise.
-USUAL_TRAJECTORIES = 200  # So many, from all over the dataset, tell what is usual.
-CLOCK_SAMPLE = 16
+USUAL_TRAJECTORIES = 200  # So many, from all over the dataset, are read to learn what is usual.
+CLOCK_TRAJECTORIES, CLOCK_STEPS = 16, 32  # What is read to recognise a clock.
 
 
 class Summary(NamedTuple):
@@ -49,22 +49,24 @@ class Summary(NamedTuple):
 
     @classmethod
     def stacked(cls, summaries: Sequence[Rows], channels: int) -> "Summary":
-        """From each trajectory's ``summarise``."""
+        """The summary of many trajectories, from what ``summarise`` gave for each."""
         return cls(*np.reshape(summaries, (len(summaries), len(cls._fields), channels)).swapaxes(0, 1))
 
 
 class Motion:
-    """The actions' and states' channels side by side, and what is usual for each.
+    """The channels of all actions and states as the columns of one table, and what is usual for each column.
 
     Attributes:
-        channels: The numbers of each field's channels, without its clocks.
-        places, fields, labels: Each column's field and channel, its field alone, and both in words. The first
-            ``actions`` are the actions'.
-        sampled: The summaries of the trajectories that tell what is usual.
+        channels: By field, the numbers of the channels that have a column. Clocks have none.
+        columns_of: By field, where those columns are.
+        places, labels: For each column, its field and channel, and the same in words.
+        action_columns: How many columns are actions. They come first, and ``is_state`` marks the rest.
+        sampled: The summaries of the trajectories that were read to learn what is usual.
         scale, noise: Each column's usual range within a trajectory, and the deviation of its noise.
-        extent: The range that it covers in all trajectories together, less the wildest.
-        trifle, is_trifling: What is next to nothing beside its field's other channels, and whether its extent is.
-        is_live: Whether it usually moves by much more than its noise.
+        is_live: Whether a column usually moves by much more than its noise.
+        extent: The range that a column covers in all trajectories together, without the most extreme ones.
+        negligible: An amount that is next to nothing beside the extents of the field's widest channels.
+        is_negligible: Whether a column's whole extent is less than that.
     """
 
     def __init__(self, data: TrajectorySet, action: Sequence[str], state: Sequence[str]) -> None:
@@ -72,42 +74,37 @@ class Motion:
         self.channels = {
             name: np.arange(data.fields[name].channels)[signals]
             for name in (*action, *state)
-            if (signals := without_clocks(data, name)) is not None
+            if (signals := non_clock_channels(data, name)) is not None
         }
         self.places = [(name, c) for name, numbers in self.channels.items() for c in numbers.tolist()]
+        self.columns_of: dict[str, slice] = {}
+        first = 0
+        for name, numbers in self.channels.items():
+            self.columns_of[name] = slice(first, first + len(numbers))
+            first += len(numbers)
         self.labels = [channel_label(data, *place) for place in self.places]
-        self.actions = sum(len(self.channels.get(name, ())) for name in action)
+        self.action_columns = sum(len(self.channels.get(name, ())) for name in action)
         self.sampled = Summary.stacked([summarise(rows) for rows in self.sample()], len(self.places))
         self.scale: Rows = median(self.sampled.range)
         self.noise: Rows = median(self.sampled.noise)
         self.is_live: Mask = self.scale > LIVE_RANGE * self.noise
         self.extent: Rows = quantile(self.sampled.high, 0.9) - quantile(self.sampled.low, 0.1)
-        self.fields = np.array([name for name, _ in self.places], object)
-        widest = {name: quantile(self.extent[self.fields == name], 0.9) for name in self.channels}
-        self.trifle: Rows = np.array([widest[name] for name in self.fields]) / 200
-        self.is_trifling: Mask = self.extent < self.trifle
-        self.is_state: Mask = np.arange(len(self.places)) >= self.actions
+        widest = {name: quantile(self.extent[columns], 0.9) for name, columns in self.columns_of.items()}
+        self.negligible: Rows = np.array([widest[name] for name, _ in self.places]) / 200
+        self.is_negligible: Mask = self.extent < self.negligible
+        self.is_state: Mask = np.arange(len(self.places)) >= self.action_columns
 
     def sample(self, limit: int = USUAL_TRAJECTORIES) -> Iterator[Rows]:
         """The rows of trajectories from all over the dataset, less those that cannot be read."""
-        for position in evenly(len(self.data), limit).tolist():
-            try:
+        for position in evenly_spaced(len(self.data), limit).tolist():
+            with skipping_damage():
                 yield self.rows(position)
-            except DatasetChangedError:
-                raise
-            except DatasetError:
-                continue
-
-    def usable(self, position: int) -> Mask:
-        """Which steps are valid and not excluded."""
-        usable = read_usable(self.data.select([self.data.ids[position]]))
-        return np.ones(self.data.lengths[position], bool) if usable is None else usable
 
     def rows(self, position: int, usable: Mask | None = None) -> Rows:
         """``[T, column]``, with NaN for a value that is not finite, and at a step that is not usable."""
-        usable = self.usable(position) if usable is None else usable
         id = self.data.ids[position]
-        parts = [read_rows(self.data, id, name, usable)[:, own] for name, own in self.channels.items()]
+        usable = usable_steps(self.data, id) if usable is None else usable
+        parts = [read_rows(self.data, id, name, usable)[:, kept] for name, kept in self.channels.items()]
         return np.concatenate([np.empty((len(usable), 0)), *parts], axis=1)
 
     def travels(self, rows: Rows) -> bool:
@@ -123,12 +120,10 @@ class Motion:
         chosen = chosen if chosen.any() else self.is_state & (self.scale > 0)
         states = rows[:, chosen]
         changes = np.diff(states, axis=0, prepend=states[:1])
-        is_wrap = (np.abs(changes) > 1.8 * np.pi) & (
-            np.fmax.reduce(np.abs(states), initial=0) <= 2.001 * np.pi
-        )
-        return np.asarray(
-            (states - 2 * np.pi * np.cumsum(np.where(is_wrap, np.sign(changes), 0), 0)) / self.scale[chosen]
-        )
+        is_angle = np.fmax.reduce(np.abs(states), initial=0) <= 2.001 * np.pi
+        is_wrap = is_angle & (np.abs(changes) > 1.8 * np.pi)
+        turns = np.cumsum(np.where(is_wrap, np.sign(changes), 0), axis=0)
+        return np.asarray((states - 2 * np.pi * turns) / self.scale[chosen])
 
 
 def channel_label(data: TrajectorySet, name: str, channel: int) -> str:
@@ -136,6 +131,7 @@ def channel_label(data: TrajectorySet, name: str, channel: int) -> str:
 
 
 def read_rows(data: TrajectorySet, id: str, name: str, usable: Mask) -> Rows:
+    """``[T, channel]`` of one field, with NaN for a value that is not finite, and at a step that is not usable."""
     rows = data.read(id, name, 0, len(usable)).reshape(len(usable), -1).astype(np.float64)
     rows[~np.isfinite(rows) | ~usable[:, None]] = np.nan
     return rows
@@ -145,34 +141,37 @@ def summarise(rows: Rows) -> Rows:
     """``[statistic, channel]``, in the order of ``Summary``. NaN if there are too few rows."""
     if len(rows) < 3:
         return np.full((len(Summary._fields), rows.shape[1]), np.nan)
-    known, changes = complete(rows), np.diff(rows, axis=0)
+    known, changes = complete_rows(rows), np.diff(rows, axis=0)
     if len(known) == len(rows):
         mean, std = rows.mean(axis=0), rows.std(axis=0)
     else:
         mean, std = by_column(np.nanmean, rows), by_column(np.nanstd, rows)
     start, end = (known if len(known) else rows)[[0, -1]]
-    # A smooth path hardly bends within a step.
+    # A smooth path hardly bends within a step, so its second differences are noise, with six times its variance.
     noise = MAD_TO_DEVIATION * median(np.abs(np.diff(changes, axis=0))) / np.sqrt(6)
     fastest = quantile(np.abs(changes), 0.95), np.fmax.reduce(np.abs(changes))
     return np.array([start, np.fmin.reduce(rows), mean, np.fmax.reduce(rows), end, std, noise, *fastest])
 
 
-def without_clocks(data: TrajectorySet, name: str) -> Any:
-    """The field's channels, less any that ticks evenly like a counter or a simulator's time. None if all do."""
+def non_clock_channels(data: TrajectorySet, name: str) -> Any:
+    """An index of the field's channels that are not clocks, such as a simulator's time. None if all are clocks."""
     if data.fields[name].is_image:
         return slice(None)
     votes = []
-    for position in np.flatnonzero(data.lengths >= 4)[:CLOCK_SAMPLE]:
-        try:
-            rows = data.read(data.ids[position], name, 0, 32)
-        except DatasetError:
-            continue  # The scan reports it.
-        values = np.nan_to_num(rows.reshape(len(rows), -1).astype(np.float64), posinf=0, neginf=0)
-        ticks = np.diff(values, axis=0)
-        votes.append(
-            (ticks[0] > 0)
-            & (np.ptp(ticks, axis=0) <= 1e-3 * ticks[0])
-            & ((np.abs(values[0]) <= 1.5 * ticks[0]) | (rows.dtype.kind != "f" and rows.ndim == 1))
-        )
+    for position in np.flatnonzero(data.lengths >= 4)[:CLOCK_TRAJECTORIES]:
+        with skipping_damage():
+            votes.append(_is_clock(data.read(data.ids[position], name, 0, CLOCK_STEPS)))
     clocks = np.mean(votes, axis=0) > 0.6 if len(votes) > 1 else np.zeros(1, bool)
-    return None if clocks.all() else np.flatnonzero(~clocks) if clocks.any() else slice(None)
+    if clocks.all():
+        return None
+    return np.flatnonzero(~clocks) if clocks.any() else slice(None)
+
+
+def _is_clock(rows: NDArray[Any]) -> Mask:
+    """For each channel, whether it rises evenly from about 0. A lone whole number may start anywhere."""
+    values = np.nan_to_num(rows.reshape(len(rows), -1).astype(np.float64), posinf=0, neginf=0)
+    ticks = np.diff(values, axis=0)
+    rises_evenly = (ticks[0] > 0) & (np.ptp(ticks, axis=0) <= 1e-3 * ticks[0])
+    starts_at_zero = np.abs(values[0]) <= 1.5 * ticks[0]
+    is_counter = rows.dtype.kind != "f" and rows.ndim == 1
+    return np.asarray(rises_evenly & (starts_at_zero | is_counter))

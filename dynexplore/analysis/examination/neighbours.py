@@ -22,10 +22,11 @@ def squared_distances(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]
 def neighbours(vectors: NDArray[Any], count: int) -> tuple[NDArray[np.int64], NDArray[Any]]:
     """``[N, count]`` twice: each row's nearest other rows in order, and their distances. N must exceed ``count``.
 
-    It is exact up to 512 rows. More are halved along random directions, several times over, which rarely parts
-    rows that are close.
+    It is exact up to 512 rows. More are split by several random trees, and searched within each leaf. Rows that are
+    close are rarely separated in every tree.
     """
-    random, trees = np.random.default_rng(0), 1 if len(vectors) <= LEAF else TREES
+    random = np.random.default_rng(0)
+    trees = 1 if len(vectors) <= LEAF else TREES
     found = np.empty((len(vectors), trees, count), np.int64)
     distances = np.empty(found.shape)
     for tree in range(trees):
@@ -33,7 +34,8 @@ def neighbours(vectors: NDArray[Any], count: int) -> tuple[NDArray[np.int64], ND
             within = squared_distances(vectors[leaf], vectors[leaf])
             np.fill_diagonal(within, np.inf)
             nearest = np.argpartition(within, count - 1, axis=1)[:, :count]
-            found[leaf, tree], distances[leaf, tree] = leaf[nearest], np.take_along_axis(within, nearest, 1)
+            found[leaf, tree] = leaf[nearest]
+            distances[leaf, tree] = np.take_along_axis(within, nearest, 1)
     rows, squares = _sorted_by(found.reshape(len(vectors), -1), distances.reshape(len(vectors), -1))
     squares[:, 1:][rows[:, 1:] == rows[:, :-1]] = np.inf  # Several trees found it.
     squares, rows = _sorted_by(squares, rows)

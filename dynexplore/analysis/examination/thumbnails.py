@@ -26,12 +26,13 @@ def thumbnails(block: NDArray[Any]) -> Thumbnails:
     return np.asarray(np.nan_to_num(total, posinf=0, neginf=0) / np.float32(len(offsets) ** 2))
 
 
-def greyed(frames: NDArray[Any]) -> NDArray[Any]:
+def to_grey(frames: NDArray[Any]) -> NDArray[Any]:
     colours = min(3, frames.shape[-1])
     return np.asarray(frames[..., :colours] @ np.full(colours, 1 / colours, np.float32))
 
 
-def shrunk(picture: NDArray[Any], first_axis: int = 0) -> Rows:
+def to_grid(picture: NDArray[Any], first_axis: int = 0) -> Rows:
+    """The means of ``GRID_CELLS`` by ``GRID_CELLS`` cells. ``first_axis`` is that of the height."""
     return bin_means(bin_means(picture, GRID_CELLS, first_axis), GRID_CELLS, first_axis + 1)
 
 

@@ -5,17 +5,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore.analysis.examination.columns import Mask, Rows, evenly, quantile
+from dynexplore.analysis.examination.columns import Mask, Rows, evenly_spaced, quantile
 
 MAX_REPEATS = 8  # A longer standstill is a rest.
 MIN_CHANGES = 8
 MAX_DELAY = 30
 DELAYS = np.arange(-MAX_DELAY, MAX_DELAY + 1)
-WINDOW, MIN_WINDOW, MAX_WINDOWS = 140, 30, 8  # A window has from 140 to 280 steps, where there are so many.
-SPANS = (
-    1,
-    4,
-)  # A change over one step is sharp in time, and one over four rises above a slow motion's noise.
+WINDOW = 140  # A delay is fitted to windows of this many steps, or up to twice as many.
+MIN_WINDOW = 30  # A shorter trajectory is one window, if it has this many steps.
+MAX_WINDOWS = 8
+# A change over one step is sharp in time, and one over four steps rises above the noise of a slow motion.
+SPANS = (1, 4)
 MAX_SPEEDS = 32
 FIT_ROUNDS = 30
 
@@ -28,7 +28,10 @@ def row_repeats(rows: Rows) -> float:
 
 
 def frame_repeats(grey: NDArray[Any], usable: Mask, tolerance: float) -> float:
-    """Likewise for thumbnails ``[T, height, width]``. A codec makes a repeated frame differ a little."""
+    """How many times each of the thumbnails ``[T, height, width]`` is written, or NaN if too little moves.
+
+    A codec makes a repeated frame differ a little, so a frame is new only if it changes about as much as those nearby.
+    """
     if len(grey) <= MIN_CHANGES:
         return np.nan
     differences = np.abs(np.diff(grey, axis=0)).reshape(len(grey) - 1, -1)
@@ -40,15 +43,16 @@ def frame_repeats(grey: NDArray[Any], usable: Mask, tolerance: float) -> float:
 
 
 def _repeats(changes: Rows) -> float:
-    """The mean steps from one change to the next, before the large ones. ``changes`` are multiples of the least.
+    """The mean number of steps between two large changes. ``changes`` are in units of the smallest that occurs.
 
-    A coarse sensor, or a coarse picture, also stands still during a slow motion. But it then moves on by its
-    least step, while a repeated row makes up for the steps that it missed.
+    Small changes are left out because a coarse sensor, or a coarse picture, also stands still during a slow motion.
+    It then moves on by one unit, while a repeated row catches up with all the steps that it missed.
     """
     steps = np.flatnonzero(changes != 0)
-    waits, sizes = np.diff(steps), np.minimum(changes[steps[1:]], changes[steps[:-1]])
-    counts = (waits <= MAX_REPEATS) & (sizes >= 1.8)
-    return float(waits[counts].mean()) if counts.sum() >= MIN_CHANGES else np.nan
+    waits = np.diff(steps)
+    sizes = np.minimum(changes[steps[1:]], changes[steps[:-1]])
+    is_counted = (waits <= MAX_REPEATS) & (sizes >= 1.8)
+    return float(waits[is_counted].mean()) if is_counted.sum() >= MIN_CHANGES else np.nan
 
 
 def delay_fits(posture: Rows, grey: NDArray[Any]) -> Rows:
@@ -59,7 +63,7 @@ def delay_fits(posture: Rows, grey: NDArray[Any]) -> Rows:
     """
     fits, windows = [], max(1, len(grey) // WINDOW)
     edges = np.linspace(0, len(grey), windows + 1).astype(int)
-    for number in evenly(windows, MAX_WINDOWS).tolist():
+    for number in evenly_spaced(windows, MAX_WINDOWS).tolist():
         joints, pictures = (part[edges[number] : edges[number + 1]] for part in (posture, grey))
         if (~np.isnan(joints).any(axis=1)).sum() < MIN_WINDOW:
             continue
@@ -71,6 +75,7 @@ def delay_fits(posture: Rows, grey: NDArray[Any]) -> Rows:
 
 
 def _fits(joints: Rows, pictures: NDArray[Any], span: int) -> Rows:
+    """``[delay]``: the fits of one window, for changes over ``span`` steps."""
     # Square roots keep the few fastest steps from deciding alone.
     speeds = np.sqrt(np.abs(joints[span:] - joints[:-span]))
     change = np.square(pictures[span:] - pictures[:-span]).mean(axis=(1, 2)).astype(np.float64) ** 0.25
@@ -82,6 +87,7 @@ def _fits(joints: Rows, pictures: NDArray[Any], span: int) -> Rows:
         [np.broadcast_to(speeds, (len(DELAYS), *speeds.shape)), change[later.clip(0, size - 1), None]], axis=2
     )
     columns[~is_paired] = 0
+    # The correlations among the speeds and the picture's change, at all delays at once.
     sums = columns.sum(axis=1, keepdims=True)
     products = columns.transpose(0, 2, 1) @ columns - sums.transpose(0, 2, 1) * sums / np.maximum(pairs, 1)
     sizes = np.sqrt(np.maximum(np.einsum("dcc->dc", products), 1e-9))

@@ -1,4 +1,4 @@
-"""Steps at which a rotation's numbers leap to another spelling of nearly the same rotation."""
+"""Steps at which a rotation's numbers leap to other numbers for nearly the same rotation."""
 
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
@@ -16,34 +16,33 @@ class Flip(NamedTuple):
     """``channels`` of a field leap ``times`` times, first from ``step`` to the next.
 
     Attributes:
-        nearness: The mean cosine of an angle's distance from where it wraps. It is 1 for the other forms.
+        nearness: How near an angle stays to where it wraps, as the mean cosine of the distance. 1 for other forms.
     """
 
     form: Form
     channels: tuple[int, ...]
     step: int
     times: int
-    leap: float
     nearness: float = 1
 
 
 def flips(rows: Rows) -> Iterator[Flip]:
-    """Each rotation among a field's ``[T, channel]`` that flips. They are told by their values, not their names."""
+    """The rotations that flip in a field's ``[T, channel]``. They are recognised by value, and not by name."""
     changes = np.abs(np.diff(rows, axis=0))
     largest = np.fmax.reduce(changes, initial=0)
     if len(rows) < 4 or largest.max() < MIN_LEAP:
         return
-    is_free, leaps = np.ones(rows.shape[1], bool), largest > np.maximum(MIN_LEAP, 8 * median(changes))
+    is_free = np.ones(rows.shape[1], bool)
+    leaps = largest > np.maximum(MIN_LEAP, 8 * median(changes))
     for size, find in ((4, _of_quaternion), (3, _of_vector), (1, _of_angle)):
         firsts = np.flatnonzero(np.convolve(leaps, np.ones(size), "valid")) if size <= len(leaps) else ()
         for first in firsts:
-            own = slice(first, first + size)
-            if is_free[own].all() and (found := find(rows[:, own])):
+            channels = slice(first, first + size)
+            if is_free[channels].all() and (found := find(rows[:, channels])):
                 form, steps, nearness = found
-                is_free[own] = False
-                leap = float(changes[steps, own].max())
+                is_free[channels] = False
                 yield Flip(
-                    form, tuple(range(first, own.stop)), int(steps.argmax()), int(steps.sum()), leap, nearness
+                    form, tuple(range(first, channels.stop)), int(steps.argmax()), int(steps.sum()), nearness
                 )
 
 
@@ -60,7 +59,7 @@ def _of_vector(rows: Rows) -> tuple[Form, Mask, float] | None:
     if (angles > 1.01 * np.pi).any():
         return None
     steps = _is_smooth_as(rows, (rows * (1 - 2 * np.pi / angles))[1:])
-    leaping = (np.abs(np.diff(rows, axis=0))[steps] > 0.5).sum(axis=1)  # One alone is as well an angle.
+    leaping = (np.abs(np.diff(rows, axis=0))[steps] > 0.5).sum(axis=1)  # One alone may be an angle.
     return ("rotation vector", steps, 1) if (leaping > 1).any() else None
 
 
@@ -75,12 +74,12 @@ def _of_angle(rows: Rows) -> tuple[Form, Mask, float] | None:
     return None
 
 
-def _is_smooth_as(rows: Rows, respelled: Rows) -> Mask:
-    """The steps that leap, but go on at the pace of their neighbours once the next row is ``respelled``.
+def _is_smooth_as(rows: Rows, equivalent: Rows) -> Mask:
+    """The steps that leap, but go on at the pace of their neighbours if the next row is replaced by its equivalent.
 
     A command that switches between two values stands still on both sides, so it does not pass for a wrap.
     """
-    stored, mended = (np.linalg.norm(after - rows[:-1], axis=1) for after in (rows[1:], respelled))
+    stored, mended = (np.linalg.norm(after - rows[:-1], axis=1) for after in (rows[1:], equivalent))
     is_leap = mended < stored / 8
     others = np.pad(np.where(is_leap, 0, np.nan_to_num(stored)), 4)
     pace = np.lib.stride_tricks.sliding_window_view(others, 9).max(axis=1)

@@ -1,1 +1,1 @@
-"""What is a matter of degree in a demonstration, and how suspicious that makes it."""
+"""Measures of how good each demonstration is, and the suspicion that sums them up."""

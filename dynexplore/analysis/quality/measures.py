@@ -4,36 +4,36 @@ from typing import Any
 
 import numpy as np
 
-from dynexplore.analysis.examination.columns import Rows, by_column, complete, evenly, median
+from dynexplore.analysis.examination.columns import Rows, by_column, complete_rows, evenly_spaced, median
 from dynexplore.analysis.examination.motion import Motion
 
 JUMP = 10  # Times the usual largest change.
 MAX_LAG = 30
 MAX_PAIRED_STEPS = 2000
-UNEXPLAINED = 0.1  # Of an action's variance, at most, for a state to count as following it.
+UNEXPLAINED = 0.1  # A state follows an action if it leaves at most this share of its variance unexplained.
 MOMENTS = 32  # Rows of each trajectory that are kept, to compare its actions with its neighbours'.
 SPECTRUM_FLOOR = 0.05  # The arc ends where the spectrum stays under this share of its peak.
 
 
 class Measures:
-    """Call it with a trajectory's rows."""
+    """Called with a trajectory's rows, it gives the measures that need no other trajectory."""
 
     def __init__(self, motion: Motion) -> None:
-        self._motion, self.scale, self.noise = motion, motion.scale, motion.noise
-        self.is_live, self.actions = motion.is_live, motion.actions
-        change, largest = median(motion.sampled.change), median(motion.sampled.largest)
+        self._motion = motion
+        change = median(motion.sampled.change)
+        largest = median(motion.sampled.largest)
         usual = np.maximum(change, largest) if len(motion.data) > 2 else change
-        self._jump = np.where(change > 0, np.maximum(JUMP * usual, self.scale / 4), np.inf)
+        self._jump = np.where(change > 0, np.maximum(JUMP * usual, motion.scale / 4), np.inf)
 
     def __call__(self, rows: Rows) -> dict[str, Any]:
         usable = rows[~np.isnan(rows).all(axis=1)]
-        start, end = max(self._at_rest(usable), self._settling(usable)), self._at_rest(usable[::-1])
+        start = max(self._at_rest(usable), self._settling(usable))
+        end = self._at_rest(usable[::-1])
         moving = usable[start : max(start, len(usable) - end)]
-        posture = complete(self._motion.posture(moving))
+        posture = complete_rows(self._motion.posture(moving))
         speeds = np.linalg.norm(np.diff(posture, axis=0), axis=1)
-        changes = np.diff(rows, axis=0)
-        bends, changes = (np.nansum(np.square(part), axis=0) for part in (np.diff(changes, axis=0), changes))
-        known = complete(moving)
+        changes, bends = (np.nansum(np.square(np.diff(rows, order, axis=0)), axis=0) for order in (1, 2))
+        known = complete_rows(moving)
         return {
             "idle_start": start,
             "idle_end": end,
@@ -43,46 +43,59 @@ class Measures:
             "smoothness": 1 / spectral_arc_length(speeds),
             "steps": len(usable),
             "roughness": np.sqrt(bends / changes),
-            "moments": known[evenly(len(known), MOMENTS)].astype(np.float32),
+            "moments": known[evenly_spaced(len(known), MOMENTS)].astype(np.float32),
         }
 
     def _settling(self, rows: Rows) -> int:
-        """A simulated arm settles after a reset, while its relative actions are zero and its gripper's is held."""
-        actions = rows[:, : self.actions]
-        if self.actions < 4 or actions[0, :-1].any():
+        """The first steps in which a simulated arm only settles after a reset.
+
+        Its relative actions are then zero, and the last one, the gripper's, is held.
+        """
+        motion = self._motion
+        actions = rows[:, : motion.action_columns]
+        if motion.action_columns < 4 or actions[0, :-1].any():
             return 0
         steps = int((actions != actions[0]).any(axis=1).argmax())
-        if steps < 2 or self._motion.travels(rows[:steps]):
+        if steps < 2 or motion.travels(rows[:steps]):
             return 0
-        changes = np.abs(np.diff(rows[:steps, self.is_live], axis=0)) / self.scale[self.is_live]
+        changes = np.abs(np.diff(rows[:steps, motion.is_live], axis=0)) / motion.scale[motion.is_live]
         speeds = np.fmax.reduce(changes, axis=1, initial=0)
         return steps if speeds[-1] <= speeds.max() / 10 else 0
 
     def _at_rest(self, rows: Rows) -> int:
         """The steps before the one that starts the first motion."""
-        live = self.is_live if self.is_live.any() else np.ones(len(self.scale), bool)
-        noise = self.noise[live] * self.is_live[live]
+        motion = self._motion
+        if motion.is_live.any():
+            live = motion.is_live
+            noise, scale = motion.noise[live], motion.scale[live]
+            far = np.maximum(8 * noise, scale / 50)
+        else:  # No channel stands out from its noise, so any change counts as motion.
+            live = np.ones_like(motion.is_live)
+            noise, scale = 0 * motion.noise, motion.scale
+            far = noise
         away = np.abs(rows[:, live] - rows[:1, live])
-        is_far = away > np.maximum(8 * noise, self.scale[live] / 50 * self.is_live[live])
+        is_far = away > far
         if not is_far.any():
             return len(rows)
         first = int(is_far.any(axis=1).argmax())
-        is_near = ~(away[:first] > np.maximum(5 * noise, self.scale[live] / 1000))[:, is_far[first]].any(
-            axis=1
-        )
         # A motion starts slowly, so go back to where it left the noise.
-        return int(np.flatnonzero(is_near)[-1])
+        has_left = (away[:first] > np.maximum(5 * noise, scale / 1000))[:, is_far[first]].any(axis=1)
+        return int(np.flatnonzero(~has_left)[-1])
 
     def _lag(self, rows: Rows) -> int | None:
-        """Each action is paired with the state that is nearest to it at any lag, if one is near."""
+        """By how many steps the states follow their targets, or None if no action is a target.
+
+        Each action is paired with the state that is nearest to it at any lag, if one is near.
+        """
+        motion = self._motion
         is_usable = np.isfinite(rows).sum(axis=1) > 0
         steps = slice(first := is_usable.argmax(), first + MAX_PAIRED_STEPS)
         rows, is_usable = rows[steps], is_usable[steps]
         rows = np.where(np.isnan(rows), by_column(np.nanmean, rows), rows)
-        actions, states = rows[:, : self.actions], np.nan_to_num(rows[:, self.actions :])
-        actions = actions[
-            :, actions.std(axis=0) > np.maximum(3 * self.noise, self.scale / 50)[: self.actions]
-        ]
+        actions = rows[:, ~motion.is_state]
+        states = np.nan_to_num(rows[:, motion.is_state])
+        least_motion = np.maximum(3 * motion.noise, motion.scale / 50)[~motion.is_state]
+        actions = actions[:, actions.std(axis=0) > least_motion]
         if not actions.size or not states.size or is_usable.sum() < 8:
             return None
         errors = []
@@ -93,25 +106,22 @@ class Measures:
                 np.square(asked).sum(axis=0)[:, None] + np.square(reached).sum(axis=0) - 2 * asked.T @ reached
             )
             errors.append(squares / len(asked) / actions.var(axis=0)[:, None])
-        errors = list(np.nan_to_num(errors, nan=np.inf))  # No two usable steps are so far apart.
+        errors = list(np.nan_to_num(errors, nan=np.inf))  # NaN is a lag that no two usable steps have.
         nearest = np.min(errors, axis=0)
         paired = np.flatnonzero(nearest.min(axis=1) < UNEXPLAINED)
         errors_of_pairs = np.array(errors)[:, paired, nearest.argmin(axis=1)[paired]]
         return int(errors_of_pairs.sum(axis=1).argmin()) if len(paired) else None
 
     def _jumps(self, rows: Rows) -> int:
-        """An angle that wraps makes none, and neither does a motion that is fast for several steps."""
+        """How many steps leap. An angle that wraps does not count, nor does a motion that is fast for several steps."""
         changes = np.abs(np.diff(rows, axis=0))
         is_angle = np.fmax.reduce(rows) - np.fmin.reduce(rows) <= 2.001 * np.pi
         changes = np.where(is_angle & (changes > 1.8 * np.pi), 2 * np.pi - changes, changes)
-        return sum(
-            bool(
-                (
-                    changes[step] > np.fmax(self._jump, JUMP * median(changes[max(0, step - 3) : step + 4]))
-                ).any()
-            )
-            for step in np.flatnonzero((changes > self._jump).any(axis=1))
-        )
+        jumps = 0
+        for step in np.flatnonzero((changes > self._jump).any(axis=1)):
+            nearby = median(changes[max(0, step - 3) : step + 4])
+            jumps += bool((changes[step] > np.fmax(self._jump, JUMP * nearby)).any())
+        return jumps
 
 
 def spectral_arc_length(speeds: Rows) -> float:

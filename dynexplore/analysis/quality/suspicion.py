@@ -7,33 +7,34 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from dynexplore.analysis.audits.recording.groups import Positions
-from dynexplore.analysis.examination.columns import Rows, deviation, median, quantile
+from dynexplore._base.wording import rounded
+from dynexplore.analysis.examination.columns import Rows, median, quantile, robust_deviation
 from dynexplore.analysis.examination.examine import Examination
 from dynexplore.analysis.quality.among_peers import within_tasks
+from dynexplore.data.slots import Indices
 
 FLAGGED = 0.5  # The suspicion from which a trajectory stands out.
-DEVIATIONS = 4.0  # From its task's median, in the measure that is farthest, for that suspicion.
+DEVIATIONS = 4.0  # A trajectory has that suspicion if its worst measure is so far from its task's median.
 CERTAIN = 19 * DEVIATIONS  # A fault that the audit names has a suspicion of 0.95.
 SHOWN_REASONS = 3
 
 
 class Rule(NamedTuple):
-    """How a column is judged.
+    """How a column is suspicion_columns.
 
     Attributes:
         high, low: The words for a value that stands out on that side, or "" if that side is no fault.
-        spacing: Makes equal differences equally telling. A logarithm does so for ratios.
-        least_spread: Of the spaced values, so that a trifle does not stand out where all the others agree.
+        transform: Maps the values to a scale on which equal differences matter equally, as a logarithm does for ratios.
+        least_spread: On that scale. It keeps a tiny difference from standing out where all the others agree.
     """
 
     high: str
     low: str = ""
-    spacing: Callable[[Rows], Rows] = np.log
+    transform: Callable[[Rows], Rows] = np.log
     least_spread: float = 0.12
 
     def words(self, value: float, deviations: float) -> str:
-        return (self.high if deviations > 0 else self.low).format(value)
+        return (self.high if deviations > 0 else self.low).format(value=value, rounded=rounded(value, 2))
 
 
 def _of_steps(steps: Rows) -> Rows:
@@ -46,15 +47,17 @@ def _of_deviations(deviations: Rows) -> Rows:
 
 
 RULES = {
-    "idle_start": Rule("idle for {:.0f} steps at the start", "", _of_steps, 0.25),
-    "idle_end": Rule("idle for {:.0f} steps at the end", "", _of_steps, 0.3),
-    "pause": Rule("pauses for {:.0f} steps", "", _of_steps, 0.25),
-    "lag": Rule("the state lags by {:.0f} steps", "the state lags by only {:.0f} steps", np.asarray, 0.7),
+    "idle_start": Rule("idle for {value:.0f} steps at the start", "", _of_steps, 0.25),
+    "idle_end": Rule("idle for {value:.0f} steps at the end", "", _of_steps, 0.3),
+    "pause": Rule("pauses for {value:.0f} steps", "", _of_steps, 0.25),
+    "lag": Rule(
+        "the state lags by {value:.0f} steps", "the state lags by only {value:.0f} steps", np.asarray, 0.7
+    ),
     "jumps": Rule("jumps", "", np.log1p),
     "tracking_error": Rule("the state strays from its command"),
     "jitter": Rule("jittery"),
     "smoothness": Rule("", "not smooth"),
-    "duration": Rule("{:.2g} times the usual length", "{:.2g} times the usual length"),
+    "duration": Rule("{rounded} times the usual length", "{rounded} times the usual length"),
     "end_state": Rule("ends in an unusual state", "", _of_deviations, 0.2),
     "unusual_actions": Rule("acts unlike the others"),
     "outlier": Rule("unusual values", "", _of_deviations),
@@ -63,7 +66,8 @@ RULES = {
     "brightness": Rule("too bright", "too dark", np.log, 0.08),
     "sharpness": Rule("noisy pictures", "blurred pictures", np.log, 0.08),
 }
-# Any of these is wrong, unless more than this share of the dataset has it. Some tasks leave a joint still.
+# Measures in which any amount is a fault: the words for it, and the share of the dataset above which it is
+# taken for normal. Some tasks leave a joint still, for example.
 ABSOLUTE = {
     "stuck_channels": ("a channel is stuck", 0.1),
     "frozen_frames": ("frozen camera", 0.5),
@@ -71,14 +75,14 @@ ABSOLUTE = {
 }
 
 
-def judged(exam: Examination, table: pd.DataFrame) -> pd.DataFrame:
+def suspicion_columns(exam: Examination, table: pd.DataFrame) -> pd.DataFrame:
     """``suspicion``, ``why`` and ``stands_out``, for a table that has the columns of the rules and ``faults``."""
     values = {name: table[name].to_numpy(float, na_value=np.nan) for name in RULES}
     signed = {
-        name: within_tasks(exam, partial(_deviations, RULES[name].spacing(values[name]), RULES[name]))
+        name: within_tasks(exam, partial(_deviations, RULES[name].transform(values[name]), RULES[name]))
         for name in RULES
     }
-    # What most of the dataset has is for the audit to tell. It singles out none.
+    # A fault that most of the dataset has makes no trajectory stand out. The audit reports it.
     codes = pd.Series([code for own in table["faults"] for code in own], dtype=object).value_counts()
     faults = [[code for code in own if 2 * codes[code] <= max(2, len(table))] for own in table["faults"]]
     scores = {"faults": CERTAIN * np.array([bool(own) for own in faults], float)}
@@ -87,7 +91,8 @@ def judged(exam: Examination, table: pd.DataFrame) -> pd.DataFrame:
         scores[name] = DEVIATIONS * has * (2 if has.sum() <= max(1, most * len(table)) else 0.5)
     for name, rule in RULES.items():
         scores[name] = np.nan_to_num(np.fmax(signed[name] * bool(rule.high), -signed[name] * bool(rule.low)))
-    names, matrix = list(scores), np.minimum(np.column_stack(list(scores.values())), CERTAIN)
+    names = list(scores)
+    matrix = np.minimum(np.column_stack(list(scores.values())), CERTAIN)
     columns: dict[str, Any] = {"why": [""] * len(table), "stands_out": [()] * len(table)}
     worst = matrix.max(axis=1)
     for row in np.flatnonzero(worst >= DEVIATIONS).tolist():
@@ -97,14 +102,18 @@ def judged(exam: Examination, table: pd.DataFrame) -> pd.DataFrame:
             ABSOLUTE[name][0] if name in ABSOLUTE else RULES[name].words(values[name][row], signed[name][row])
             for name in found
         ]
-        columns["why"][row], columns["stands_out"][row] = "; ".join(words[:SHOWN_REASONS]), tuple(found)
+        columns["why"][row] = "; ".join(words[:SHOWN_REASONS])
+        columns["stands_out"][row] = tuple(found)
     return pd.DataFrame({"suspicion": worst / (worst + DEVIATIONS), **columns}, table.index)
 
 
-def _deviations(spaced: Rows, rule: Rule, group: Positions) -> Rows:
-    """From the group's median. Where only one side is bad, the other side tells the spread, as no fault widens it."""
-    values = spaced[group].clip(-1e6, 1e6)
-    middle, spread = median(values), deviation(values)
+def _deviations(transformed: Rows, rule: Rule, group: Indices) -> Rows:
+    """Each value's signed distance from the group's median, in robust deviations.
+
+    If only one side is bad, the good side has a say in the spread, since no fault widens that side.
+    """
+    values = transformed[group].clip(-1e6, 1e6)
+    middle, spread = median(values), robust_deviation(values)
     if not (rule.high and rule.low):
         good_side = abs(quantile(values, 0.16 if rule.high else 0.84) - middle)
         spread = (spread + good_side) / 2

@@ -11,13 +11,13 @@ from dynexplore._base.progress import ticking
 from dynexplore.analysis.audits.dataset import audit
 from dynexplore.analysis.audits.recording.faults import recording_faults
 from dynexplore.analysis.audits.report import AuditReport, Finding
-from dynexplore.analysis.examination.columns import quietly
-from dynexplore.analysis.examination.examine import Examination, Examined, Examiner
+from dynexplore.analysis.examination.columns import allowing_nan
+from dynexplore.analysis.examination.examine import Examination, ExaminedTrajectory
 from dynexplore.analysis.examination.motion import Motion
 from dynexplore.analysis.quality import among_peers as peers
 from dynexplore.analysis.quality.measures import Measures
-from dynexplore.analysis.quality.suspicion import judged
-from dynexplore.data.step_columns import read_usable
+from dynexplore.analysis.quality.suspicion import suspicion_columns
+from dynexplore.analysis.reading import usable_steps
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
 
@@ -50,9 +50,9 @@ def quality(
         raise ValueError(
             f"No field of {data.name} has a usual name. Pass action= or state=, from {list(data.fields)}."
         )
-    with ticking(progress, "Measuring", len(data)) as tick, quietly():
+    with ticking(progress, "Measuring", len(data)) as tick, allowing_nan():
         motion = Motion(data, action, state)
-        exam = Examination(Examiner(motion, all_frames=all_frames, measure=Measures(motion)), tick)
+        exam = Examination(motion, tick, all_frames=all_frames, measure=Measures(motion))
     return _table(exam, recording_faults(exam, []))
 
 
@@ -74,27 +74,29 @@ def audit_and_quality(
 
 
 def _table(exam: Examination, findings: Sequence[Finding]) -> pd.DataFrame:
-    with quietly():
+    with allowing_nan():
         table = _measured(exam, findings)
-        summed_up = judged(exam, table)
+        summed_up = suspicion_columns(exam, table)
     return pd.concat([summed_up[["suspicion", "why"]], table, summed_up["stands_out"]], axis=1)
 
 
 def moving_steps(data: TrajectorySet, id: str, idle_start: int, idle_end: int) -> tuple[int, int] | None:
     """The steps ``start:stop`` between the idle ends, which count usable steps only. None if nothing moves."""
-    usable = read_usable(data.select([id]))
-    steps = np.arange(data.length_of(id)) if usable is None else np.flatnonzero(usable)
+    steps = np.flatnonzero(usable_steps(data, id))
     moving = steps[idle_start : max(0, len(steps) - idle_end)]
     return (int(moving[0]), int(moving[-1]) + 1) if len(moving) else None
 
 
 def _measured(exam: Examination, findings: Sequence[Finding]) -> pd.DataFrame:
-    own = [{**examined.measures, **_dead_frames(examined, len(exam.cameras))} for examined in exam.each]
-    alone = pd.DataFrame(own, pd.Index(exam.data.ids, name="id"), [*COUNTS, "smoothness", "steps"]).astype(
-        float
-    )
+    each = [
+        {**examined.measures, **_dead_frames(examined, len(exam.cameras))} for examined in exam.trajectories
+    ]
+    ids = pd.Index(exam.data.ids, name="id")
+    alone = pd.DataFrame(each, ids, [*COUNTS, "smoothness", "steps"]).astype(float)
     unknown = np.full(len(exam.motion.places), np.nan)
-    roughness = np.reshape([measures.get("roughness", unknown) for measures in own], (len(own), len(unknown)))
+    roughness = np.reshape(
+        [measures.get("roughness", unknown) for measures in each], (len(each), len(unknown))
+    )
     brightness, sharpness = peers.of_cameras(exam)
     compared = {
         "tracking_error": partial(peers.relative, peers.tracking_errors(exam)),
@@ -121,17 +123,17 @@ def _measured(exam: Examination, findings: Sequence[Finding]) -> pd.DataFrame:
 def _faults(exam: Examination, findings: Sequence[Finding]) -> list[tuple[str, ...]]:
     codes = {
         id: ["unreadable"] * bool(examined.damage) + ["nonfinite"] * examined.has_nonfinite
-        for id, examined in zip(exam.data.ids, exam.each, strict=True)
+        for id, examined in zip(exam.data.ids, exam.trajectories, strict=True)
     }
     for finding in findings:
         for id in filter(codes.__contains__, finding.affected or finding.offenders):
             codes[id].append(finding.code)
-    return [tuple(dict.fromkeys(own)) for own in codes.values()]
+    return [tuple(dict.fromkeys(each)) for each in codes.values()]
 
 
-def _dead_frames(examined: Examined, cameras: int) -> dict[str, int]:
+def _dead_frames(examined: ExaminedTrajectory, cameras: int) -> dict[str, int]:
     """The steps at which any camera is frozen, or blank."""
-    if not (films := examined.films.values()) or len(films) < cameras:
+    if not (summaries := examined.cameras.values()) or len(summaries) < cameras:
         return {}
-    frozen, blank = np.any([(film.frozen, film.blank) for film in films], axis=0).sum(axis=1)
+    frozen, blank = np.any([(summary.frozen, summary.blank) for summary in summaries], axis=0).sum(axis=1)
     return {"frozen_frames": int(frozen), "blank_frames": int(blank)}

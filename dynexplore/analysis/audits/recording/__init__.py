@@ -1,1 +1,1 @@
-"""The faults of recording: data that reads well and is wrong. Each check judges one `Examination`."""
+"""The faults of recording, in data that is readable but wrong. Every check works from one `Examination`."""

@@ -10,7 +10,7 @@ from dynexplore.analysis.audits.recording.responses import changed_responses, op
 from dynexplore.analysis.audits.recording.rotations import rotation_flips
 from dynexplore.analysis.audits.recording.tasks import missing_tasks
 from dynexplore.analysis.audits.report import Finding
-from dynexplore.analysis.examination.columns import quietly
+from dynexplore.analysis.examination.columns import allowing_nan
 from dynexplore.analysis.examination.examine import Examination
 
 
@@ -18,7 +18,7 @@ def recording_faults(exam: Examination, notes: list[str]) -> list[Finding]:
     """What is only suspected, or could not be decided, is added to ``notes``."""
     if not len(exam.data):
         return []
-    with quietly():
+    with allowing_nan():
         channels = list(changed_channels(exam, notes))
         return [
             *dead_cameras(exam),

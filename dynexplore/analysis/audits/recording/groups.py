@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,36 +12,36 @@ from dynexplore._base.wording import count, shorten, some
 from dynexplore.analysis.audits.charts import Series
 from dynexplore.analysis.audits.report import Finding
 from dynexplore.analysis.examination.columns import Mask, Rows
+from dynexplore.data.slots import Indices
 from dynexplore.data.trajectories import TrajectorySet
 
-Positions = NDArray[np.int64]
-MIN_TRAJECTORIES = 5  # To tell two groups in.
-ORDER = "trajectory, in the dataset's order"
+MIN_TRAJECTORIES = 5  # Fewer cannot be divided into two groups.
+DATASET_ORDER = "trajectory, in the dataset's order"
 
 
 def group_finding(
     data: TrajectorySet,
     code: str,
-    positions: Positions,
-    said: str,
+    positions: Indices,
+    message: str,
     *,
     size: float,
     example: int | None = None,
     **evidence: Any,
 ) -> Finding:
-    """One finding for all that have a fault. ``said`` is its sentence, which goes on with who they are.
+    """One finding for all the trajectories that have a fault. Their names are added to the end of ``message``.
 
     They are its offenders unless a shift mends them, or excluding them would leave less than half of the dataset.
     """
     ids = tuple(data.ids[position] for position in positions.tolist())
     is_excludable = 2 * len(ids) <= len(data) and "shift" not in evidence
     charts = [
-        replace(chart, ids=data.ids) if chart.x_label == ORDER else chart
+        replace(chart, ids=data.ids) if chart.x_label == DATASET_ORDER else chart
         for chart in evidence.pop("charts", ())
     ]
     return Finding(
         code,
-        f"{said}, in {_who(data, positions)}.",
+        f"{message}, in {_name_group(data, positions)}.",
         ids[0] if example is None else data.ids[example],
         offenders=ids if is_excludable else (),
         affected=ids,
@@ -51,32 +51,31 @@ def group_finding(
     )
 
 
-def two_groups(values: NDArray[Any], positions: Positions) -> tuple[Series, Series]:
+def affected_and_others(values: NDArray[Any], positions: Indices) -> tuple[Series, Series]:
     """A dot, or with ``[3, N]`` values a range, for each trajectory, with the affected ones marked."""
-    others, form = (
-        np.setdiff1d(np.arange(values.shape[-1]), positions),
-        "dots" if values.ndim == 1 else "ranges",
-    )
+    others = np.setdiff1d(np.arange(values.shape[-1]), positions)
+    form: Literal["dots", "ranges"] = "dots" if values.ndim == 1 else "ranges"
     return (
-        Series("the others", others, values[..., others], form),  # type: ignore[arg-type]
-        Series("affected", positions, values[..., positions], form, is_faulty=True),  # type: ignore[arg-type]
+        Series("the others", others, values[..., others], form),
+        Series("affected", positions, values[..., positions], form, is_faulty=True),
     )
 
 
-def lesser_side(side: Mask) -> Mask:
+def smaller_group(side: Mask) -> Mask:
     """Of two groups, the one that is taken to be wrong: the smaller, or of two equal ones that which began later."""
-    return ~side if (2 * side.sum(), side[0]) > (len(side), False) else side
+    inside, outside = side.sum(), (~side).sum()
+    return ~side if inside > outside or (inside == outside and side[0]) else side
 
 
-def differ_in_task(tasks: Sequence[str] | None, first: Positions, second: Positions) -> bool:
-    """Whether no task is in both groups. Texts that are each written for one trajectory say nothing of that."""
+def differ_in_task(tasks: Sequence[str] | None, first: Indices, second: Indices) -> bool:
+    """Whether no task is in both groups. False if most trajectories have a text of their own, as wording varies."""
     if not tasks:
         return False
     ones, others = (Counter(tasks[position] for position in group.tolist()) for group in (first, second))
     return not ones.keys() & others.keys() and 2 * len(ones + others) <= len(first) + len(second)
 
 
-def _who(data: TrajectorySet, positions: Positions) -> str:
+def _name_group(data: TrajectorySet, positions: Indices) -> str:
     ids = [repr(data.ids[position]) for position in positions.tolist()]
     if len(ids) == 1:
         return ids[0]
@@ -89,7 +88,7 @@ def _who(data: TrajectorySet, positions: Positions) -> str:
     return f"{len(ids):,} of {count(len(data), 'trajectory')} ({which}{_shared_metadata(data, positions)})"
 
 
-def _shared_metadata(data: TrajectorySet, positions: Positions) -> str:
+def _shared_metadata(data: TrajectorySet, positions: Indices) -> str:
     """A value that these trajectories have and no others, such as their rig's name."""
     table = data.table().drop(columns=["id", "length"]).astype(str)
     for key, column in table.items() if len(positions) > 2 else ():
@@ -98,22 +97,28 @@ def _shared_metadata(data: TrajectorySet, positions: Positions) -> str:
     return ""
 
 
-def two_apart(values: Rows, least_spread: float, strictness: float) -> Mask | None:
-    """The lesser of two groups, if the values fall into two with a wide gap between them."""
+def outlying_group(values: Rows, least_spread: float, strictness: float) -> Mask | None:
+    """The smaller of two groups, if the values fall into two with a wide gap between them.
+
+    Args:
+        least_spread: The spread within a group counts as at least this.
+        strictness: A factor on how many spreads apart the two means must be.
+    """
     ordered = np.sort(values[np.isfinite(values)])
     if (total := len(ordered)) < max(MIN_TRAJECTORIES, 0.9 * len(values)):
         return None
-    ordered = ordered.clip(ordered[1], ordered[-2])  # One wild value makes no group, and hides none.
-    sizes, sums = np.arange(2, total - 1), np.cumsum(ordered - ordered.mean())[1:-2]
+    ordered = ordered.clip(ordered[1], ordered[-2])  # One outlier must not make or hide a group.
+    sizes = np.arange(2, total - 1)
+    sums = np.cumsum(ordered - ordered.mean())[1:-2]
     cut = sizes[(sums**2 / sizes / (total - sizes)).argmax()]  # It leaves the least variance within the two.
     low, high = ordered[:cut], ordered[cut:]
     spread = max(least_spread, np.sqrt((low.var() * len(low) + high.var() * len(high)) / (total - 2)))
     # A few values fall into groups by chance more easily than many.
     if high.mean() - low.mean() < strictness * (4 + 90 / total) * spread or high[0] - low[-1] < spread:
         return None
-    return lesser_side(values > (low[-1] + high[0]) / 2) & np.isfinite(values)
+    return smaller_group(values > (low[-1] + high[0]) / 2) & np.isfinite(values)
 
 
-def is_one_stretch(places: Positions) -> bool:
-    """Whether several were recorded one after the other, as after a change to the rig."""
+def is_one_stretch(places: Indices) -> bool:
+    """Whether three or more were recorded one after the other, as after a change to the rig."""
     return bool(len(places) > 2 and np.ptp(places) < len(places))

@@ -1,7 +1,7 @@
 """Trajectories that are another one with noise added.
 
 Two demonstrations of one motion drift apart and together again. A copy differs from its original by noise alone,
-which has no memory from one step to the next.
+which is not correlated from one step to the next.
 """
 
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ import numpy as np
 
 from dynexplore.analysis.audits.charts import Chart, Series
 from dynexplore.analysis.audits.report import Finding
-from dynexplore.analysis.examination.columns import Rows, complete, median
+from dynexplore.analysis.examination.columns import Rows, complete_rows, median
 from dynexplore.analysis.examination.examine import PROFILE_BINS, Examination
 from dynexplore.analysis.examination.neighbours import neighbours
 from dynexplore.data.splits import SPLITS
@@ -28,8 +28,8 @@ def noisy_copies(exam: Examination) -> Iterator[Finding]:
     positions = np.flatnonzero((data.lengths >= MIN_STEPS) & (exam.summary.range > 0).any(axis=1))
     if len(positions) < 2:
         return
-    # Any noise drowns an idle joint's drift, so that does not count.
-    profiles = exam.profiles[positions] * np.tile(~exam.motion.is_trifling, PROFILE_BINS)
+    # Idle joints are left out, since any added noise is far larger than their drift.
+    profiles = exam.profiles[positions] * np.tile(~exam.motion.is_negligible, PROFILE_BINS)
     nearest, distances = neighbours(profiles, min(NEIGHBOURS, len(positions) - 1))
     # Only a pair that is far closer than neighbours usually are is read again.
     is_close = distances[:, 0] < (median(distances[:, -1]) / 2 if len(positions) > 2 else np.inf)
@@ -48,37 +48,43 @@ def noisy_copies(exam: Examination) -> Iterator[Finding]:
 
 
 def _is_same_scene(exam: Examination, original: int, copy: int) -> bool:
-    films, others = exam.each[original].films, exam.each[copy].films
-    looks = [(films[camera].look, others[camera].look) for camera in films.keys() & others.keys()]
+    summaries = exam.trajectories[original].cameras
+    others = exam.trajectories[copy].cameras
+    looks = [
+        (summaries[camera].mean_picture, others[camera].mean_picture)
+        for camera in summaries.keys() & others.keys()
+    ]
     return all(np.abs(look - other).max() <= SAME_SCENE * np.abs(look).mean() for look, other in looks)
 
 
 def _compared(exam: Examination, original: int, copy: int) -> Finding | None:
     first, second = exam.motion.rows(original), exam.motion.rows(copy)
-    if min(len(complete(first)), len(complete(second))) < MIN_STEPS:
+    if min(len(complete_rows(first)), len(complete_rows(second))) < MIN_STEPS:
         return None
-    spread = complete(first).std(axis=0)
+    spread = complete_rows(first).std(axis=0)
     moves = (spread > 0) & (spread > 2 * exam.summary.noise[original] if exam.motion.is_live.any() else True)
-    moves &= ~exam.motion.is_trifling
+    moves &= ~exam.motion.is_negligible
     if not moves.any():
         return None
-    start = _alignment(
-        *((rows - complete(first).mean(axis=0))[:, moves] / spread[moves] for rows in (first, second))
-    )
+    centre = complete_rows(first).mean(axis=0)
+    start = _alignment(*((rows - centre)[:, moves] / spread[moves] for rows in (first, second)))
     steps = np.arange(max(0, -start), min(len(second), len(first) - start))
-    if len(differences := complete(second[steps] - first[steps + start])) < MIN_STEPS:
+    if len(differences := complete_rows(second[steps] - first[steps + start])) < MIN_STEPS:
         return None
     energy = np.square(differences).mean(axis=0)
-    memory = (differences[1:] * differences[:-1]).mean(axis=0) / energy
+    autocorrelation = (differences[1:] * differences[:-1]).mean(axis=0) / energy
     noise = float(median(np.sqrt(energy[moves]) / spread[moves]))
-    is_rounding = np.sqrt(energy) <= 1e-6 * np.abs(complete(first)).max(axis=0)
-    if noise > MAX_NOISE or (memory[~is_rounding] > min(0.8, 0.2 + 3.5 / np.sqrt(len(differences)))).any():
+    is_rounding = np.sqrt(energy) <= 1e-6 * np.abs(complete_rows(first)).max(axis=0)
+    if (
+        noise > MAX_NOISE
+        or (autocorrelation[~is_rounding] > min(0.8, 0.2 + 3.5 / np.sqrt(len(differences)))).any()
+    ):
         return None
     data, column = exam.data, int(moves.argmax())
     id, other = data.ids[copy], data.ids[original]
     lines = (
         Series(other, steps, first[steps + start, column]),
-        Series(id, steps, second[steps, column], "dots", True),
+        Series(id, steps, second[steps, column], "dots", is_faulty=True),
     )
     is_leak = data.splits[copy] != data.splits[original]
     return Finding(

@@ -5,39 +5,43 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from dynexplore._base.wording import rounded
 from dynexplore.analysis.audits.charts import Chart
 from dynexplore.analysis.audits.recording.groups import (
-    ORDER,
-    Positions,
+    DATASET_ORDER,
+    affected_and_others,
     group_finding,
     is_one_stretch,
-    two_apart,
-    two_groups,
+    outlying_group,
 )
 from dynexplore.analysis.audits.report import Finding
 from dynexplore.analysis.examination.columns import median, quantile
 from dynexplore.analysis.examination.examine import Examination
 from dynexplore.data.catalog import bare_name
+from dynexplore.data.slots import Indices
 
-UNIT_FACTOR = 20  # So much is another unit, whatever the task.
+UNIT_FACTOR = 20  # No difference in task explains a factor this large.
 ADVICE = (
     "A model gets two meanings for one number. Convert the group to the others' convention, or exclude it."
 )
 
 
-def other_units(exam: Examination, positions: Positions) -> Iterator[Finding]:
+def other_units(exam: Examination, positions: Indices) -> Iterator[Finding]:
     """Whole fields that are many times as large in a group, as degrees are beside radians."""
-    summary, owners = exam.summary, exam.motion.fields
+    summary = exam.summary
+    field_names = np.array([name for name, _ in exam.motion.places], object)
     sizes = np.log(np.hypot(summary.mean, summary.std))[positions]
+    sizes[~np.isfinite(sizes)] = np.nan
     roughness = np.log(summary.change / summary.range)[positions]
+    moves = quantile(summary.range[positions], 0.5) > 0
     groups, channels = defaultdict(list), Counter[tuple[int, ...]]()
     for name in exam.motion.channels:
-        columns = (owners == name) & (quantile(summary.range[positions], 0.5) > 0)
-        own = np.where(np.isfinite(sizes), sizes, np.nan)[:, columns]
-        if (
-            not columns.any()
-            or (side := two_apart(size := median((own - quantile(own, 0.2)).T), 0.1, 0.35)) is None
-        ):
+        if not (columns := (field_names == name) & moves).any():
+            continue
+        own = sizes[:, columns]
+        # One logarithm for each trajectory: how large the field's channels are, beside their small end.
+        size = median((own - quantile(own, 0.2)).T)
+        if (side := outlying_group(size, 0.1, 0.35)) is None:
             continue
         factors, shapes = (median(v[side]) - median(v[~side]) for v in (own, roughness[:, columns]))
         factor = median(factors)
@@ -50,26 +54,30 @@ def other_units(exam: Examination, positions: Positions) -> Iterator[Finding]:
             channels[tuple(positions[side].tolist())] += columns.sum()
             groups[tuple(positions[side].tolist())].append((name, float(np.exp(factor)), size))
     for group, found in groups.items():
-        others = summary.range[:, ~np.isin(owners, [name for name, *_ in found])]
+        others = summary.range[:, ~np.isin(field_names, [name for name, *_ in found])]
         activity = median(others[list(group)]) / median(others[np.setdiff1d(positions, group)])
         if abs(np.log(median(activity))) > np.log(4):  # The robot really does that much less in one group.
             continue
         # A few channels of a few trajectories may be small by chance.
         if channels[group] < 5 and (len(group) < 5 or not is_one_stretch(positions.searchsorted(group))):
             continue
-        (name, factor, size), shown = found[0], np.full(len(exam.data), np.nan)
+        name, factor, size = found[0]
+        shown = np.full(len(exam.data), np.nan)
         shown[positions] = size / np.log(10)
         chart = Chart(
-            f"The size of {bare_name(name)}", ORDER, "powers of ten", two_groups(shown, np.array(group))
+            f"The size of {bare_name(name)}",
+            DATASET_ORDER,
+            "powers of ten",
+            affected_and_others(shown, np.array(group)),
         )
-        said = "; ".join(
-            f"{bare_name(name)} is about {factor:.2g} times as large" for name, factor, _ in found
+        message = "; ".join(
+            f"{bare_name(name)} is about {rounded(factor, 2)} times as large" for name, factor, _ in found
         )
         yield group_finding(
             exam.data,
             "convention_change",
             np.array(group),
-            said,
+            message,
             field=name,
             size=factor,
             advice=ADVICE,
