@@ -42,9 +42,8 @@ def stuck_channels(exam: Examination) -> list[tuple[str, ...]]:
     expected = np.zeros(ranges.shape, bool)
     for group in exam.task_groups(MIN_PEERS):
         expected[group] = (quantile(ranges[group], 0.25) > scale / 4) & motion.is_live & (len(group) > 3)
-    if (
-        len(scale) == 2 * size
-    ):  # A state with about the values of the action in its place is commanded by that action.
+    # A state that has about the values of the action in its place is commanded by that action.
+    if len(scale) == 2 * size:
         centre = median(exam.summary.mean)
         is_alike = (np.abs(centre[:size] - centre[size:]) < scale[:size] / 2) & motion.is_live[:size]
         expected[:, size:] |= is_alike & (ranges[:, :size] > scale[:size] / 4)
