@@ -62,10 +62,6 @@ class Key:
     origin: int | None = None
 
     @property
-    def feeds(self) -> tuple[ResizedField, ...]:
-        return self.fields
-
-    @property
     def has_slot_axis(self) -> bool:
         return self.recipe.has_slot_axis
 

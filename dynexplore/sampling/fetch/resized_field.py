@@ -19,10 +19,6 @@ class ResizedField(NamedTuple):
     size: tuple[int, int] | None = None
     fit: str = "stretch"
 
-    @property
-    def field(self) -> str:
-        return self.name
-
 
 def picture_size(shape: tuple[int, ...], colours: int | None) -> tuple[int, ...]:
     """The height and width of a picture that has its colours on the given axis."""
