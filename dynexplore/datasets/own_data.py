@@ -28,7 +28,8 @@ def from_episodes(
     Each is a buffer of one or more episodes, with as many steps as actions. It is cut by the fields that you name,
     or else by the usual ones, such as ``done``, ``is_first`` and ``episode_index``. An array with one more row is a
     state. Single values and small constant arrays become metadata, and nested keys get dotted names. NaNs are
-    allowed. No array is copied, unless a buffer is a list with a dict per step or its rows must be sorted.
+    allowed. No array is copied, unless a buffer is a list with a dict per step or its rows must be sorted. A replay
+    buffer's ``size``, ``ptr``, ``not_done`` and ``next_state`` are obeyed.
 
     Args:
         dt: The seconds per step.

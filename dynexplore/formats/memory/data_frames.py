@@ -53,9 +53,8 @@ def list_frame(
     if len(frame):
         listing.episodes = [Episode("", 0, {name: Array.of(values) for name, values in columns.items()})]
     cut_buffers(listing, markers, is_alone=True)
-    if (
-        time and frame[time].dtype.kind in "Mm"
-    ):  # Dates and durations become seconds from each episode's start.
+    # Dates and durations become seconds from each episode's start.
+    if time and frame[time].dtype.kind in "Mm":
         for episode in listing.episodes:
             times = episode.arrays[CLOCK].where.array
             episode.arrays[CLOCK] = Array.of((times - times[0]) / np.timedelta64(1, "s"))

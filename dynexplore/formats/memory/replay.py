@@ -68,21 +68,16 @@ def stop_at_jumps(buffer: Episode, stops: Indices, problems: list[Problem]) -> I
         if role != "state" or (following := buffer.arrays.get(f"next_{name}")) is None:
             continue
         states = buffer.arrays[name]
-        if (
-            states.shape != following.shape
-            or not _is_signal(buffer, states)
-            or not _is_signal(buffer, following)
-        ):
+        if states.shape != following.shape or not all(_is_signal(buffer, a) for a in (states, following)):
             continue
-        with (
-            left_out_if_damaged(name, []),
-            states.where.file.open() as handle,
-        ):  # Damage shows when it is read.
-            unflagged = np.setdiff1d(np.flatnonzero(find_jumps(handle, states, following)) + 1, stops)
-            if 0 < len(unflagged) < (buffer.length - len(stops)) / 2:
+        # Damage is passed over here, and shows when the array is read.
+        with left_out_if_damaged(name, []), states.where.file.open() as handle:
+            jumps = find_jumps(handle, states, following)
+            jumps[stops - 1] = False
+            if 0 < np.count_nonzero(jumps) < (buffer.length - len(stops)) / 2:
                 reason = f"an episode also ends, without a flag, wherever it is not the next row of {name}"
                 problems.append(Problem(f"next_{name}", reason))
-                return np.union1d(stops, unflagged)
+                return np.union1d(stops, np.flatnonzero(jumps) + 1)
     return stops
 
 
