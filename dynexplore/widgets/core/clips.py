@@ -77,9 +77,9 @@ class ClipMaker:
     def _video(self, footage: Footage) -> tuple[VideoLocation, Cuttable] | None:
         """None unless the browser would show the very pictures that a sample holds."""
         data, reader = self._data, stored_reader(self._data.reader)
-        if not isinstance(reader, FormatReader) or footage.field not in reader.places:
+        if not isinstance(reader, FormatReader) or footage.field not in reader.locations:
             return None
-        place = reader.places[footage.field][data.rows[data.index(footage.id)]]
+        place = reader.locations[footage.field][data.rows[data.index(footage.id)]]
         if not isinstance(place, VideoLocation) or place.depth:
             return None
         try:
