@@ -18,6 +18,7 @@ def rounded(value: float, digits: int = 3, *, keep_zeros: bool = False) -> str:
 
     ``keep_zeros`` writes 0.5 as ``0.500``, so that a table's column lines up.
     """
+    value += 0.0  # This turns -0.0 into 0.0.
     if 10 ** (digits - 1) <= abs(value) < 1e15:
         return f"{value:,.0f}"
     return f"{value:#.{digits}g}".rstrip(".") if keep_zeros and value else f"{value:.{digits}g}"
