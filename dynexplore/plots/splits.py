@@ -60,7 +60,7 @@ def split_lengths(data: DatasetLike, *, ax: Axes | None = None, theme: Theme = L
 def split_channel(
     data: DatasetLike, field: str, channel: int | str = 0, *, ax: Axes | None = None, theme: Theme = LIGHT
 ) -> Figure:
-    """The distribution of one channel in each split, from up to 300 evenly spaced trajectories of each."""
+    """The distribution of one channel in each split, over the usable steps of up to 300 trajectories."""
     data = open_dataset(data)
     name = data.full_name(field)
     form = data.fields[name]
@@ -97,13 +97,13 @@ def draw_histograms(
     )
 
 
-def _whole_edges(low: int, high: int, bins: int) -> NDArray[np.float64]:
+def _whole_edges(low: int, high: int, bins: int) -> NDArray[Any]:
     """Every bin holds equally many whole numbers, or some would stand out for no reason. The outer two are empty."""
     width = math.ceil((high - low + 1) / bins)
     return np.arange(low - width, high + 2 * width + 1, width) - 0.5
 
 
-def _float_edges(low: float, high: float, bins: int) -> NDArray[np.float64]:
+def _float_edges(low: float, high: float, bins: int) -> NDArray[Any]:
     """The bins are wide enough for a float to tell their edges apart, even if all values are equal."""
     margin = max(0.5 if high == low else 0, 1e-9 * abs(high))
     return np.linspace(low - margin, high + margin, bins + 1)

@@ -135,7 +135,7 @@ def test_a_field_with_another_name_in_the_other_dataset_is_drawn_with_it():
     tab = dx.explore({"sim": sim, "real": real}).tab
     course = tab._canvas.figure.axes[0]
     assert [line.get_ydata().mean() for line in course.lines] == pytest.approx([0, 900], abs=15)
-    assert not tab.errors
+    assert "908 ± 139" in text_of(tab) and not tab.errors
 
 
 def test_a_damaged_camera_leaves_the_comparison_and_the_other_frames(tmp_path):
