@@ -55,10 +55,6 @@ class FormatReader(Reader):
         self._plain: _PlainArrays | None = None
         self._mapping: MappedFiles | None = None
 
-    @property
-    def places(self) -> dict[str, list[ArrayLocation]]:
-        return self.locations
-
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_mapping": None}  # A mapping belongs to its process.
 

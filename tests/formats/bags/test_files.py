@@ -114,6 +114,7 @@ def test_another_dataset_in_the_folder_comes_first_unless_topics_are_given(tmp_p
     write_mcap(tmp_path / "run", teleoperation())
     np.savez(tmp_path / "calibration.npz", matrix=np.eye(3))
     assert (dx.open_dataset(tmp_path).format, opened(tmp_path).format) == ("npz", "bag")
+    assert "left out: 1 recording (MCAP or ROS bags). Pass topics=" in problems(dx.open_dataset(tmp_path))
     with pytest.raises(ValueError, match="topics= is for the format 'bag', and arm is 'lerobot'"):
         dx.open_dataset(ARM, topics=TOPICS)
 
