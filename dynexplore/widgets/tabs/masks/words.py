@@ -52,7 +52,7 @@ def _cause(plan: TrajectoryPlan, cuts: tuple[Cut, ...], reason: str, step: int, 
             why = next((cut.reason for cut in cuts if cut.start <= step < cut.stop), "")
             return f"step {step:,} was excluded" + (f" ({shorten(why, 60)})" if why else "")
         case "prefix_padding":
-            return f"the window ends at step {anchor:,}, whose row is repeated"
+            return f"the window ends at step {anchor:,}, and repeats its last row"
         case "no_anchor":
             return f"step {step:,} is too near an end of its run"
         case "not_chosen":
