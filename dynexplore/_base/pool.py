@@ -26,7 +26,7 @@ class Task(Future[list[Any]]):
         self.thread: int | None = None
 
     def join(self) -> list[Any]:
-        """It wakes now and then, since a signal that the system gives to another thread does not end a wait."""
+        """Wait for the result, in short naps: a Ctrl-C that the system gives to another thread does not end a wait."""
         while not self.done():
             wait([self], WAKE_SECONDS)
         return self.result()
@@ -91,9 +91,8 @@ class Pool:
     def close(self) -> None:
         if os.getpid() != self._pid:  # A fork's copy owns neither the threads nor the processes.
             return
-        if (
-            threading.current_thread() in self._threads
-        ):  # Called by the garbage collector. No thread can join itself.
+        if threading.current_thread() in self._threads:
+            # The garbage collector has called this on one of our threads, which cannot join itself.
             threading.Thread(target=self.close).start()
             return
         with self._changed:
@@ -165,7 +164,10 @@ class Pool:
         return []
 
     def _surplus(self) -> list[Task]:
-        """A task of a thread that has too many. It costs a seek, once, since its followers move with it."""
+        """The last task of a thread for which too many wait, for an idle thread to take over.
+
+        Its decoder then has to seek, but only once, since the tasks that go on from it follow it to the new thread.
+        """
         queues = defaultdict(list)
         for task in self._waiting:
             if task.after and task.after.thread is not None:

@@ -41,18 +41,17 @@ class Addresses:
     def __init__(self, size: int) -> None:
         reserved = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE, prot=mmap.PROT_READ)
         self.start: int = np.frombuffer(reserved, np.uint8).ctypes.data
-        claim: Any = _Claim(reserved, self.start, size)  # torch wraps only buffers that claim to be writable.
-        self.bytes: NDArray[np.uint8] = np.asarray(claim)
+        self.bytes: NDArray[np.uint8] = np.asarray(_DeclaredWritable(reserved, self.start, size))
 
     def map(self, descriptor: int, size: int, at: int = 0, *, writable: bool = False) -> bool:
-        protection, flags = (
-            mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0),
-            mmap.MAP_SHARED | _MAP_FIXED,
-        )
+        protection = mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0)
+        flags = mmap.MAP_SHARED | _MAP_FIXED
         return bool(_libc.mmap(self.start + at, size, protection, flags, descriptor, 0) == self.start + at)
 
 
-class _Claim:
+class _DeclaredWritable:
+    """A mapping as NumPy sees an array. It is declared writable, since PyTorch wraps no read-only one."""
+
     def __init__(self, owner: mmap.mmap, address: int, size: int) -> None:
         self.owner = owner
         self.__array_interface__ = {

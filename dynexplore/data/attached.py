@@ -1,78 +1,20 @@
-"""A dataset with further fields in memory, such as a model's outputs."""
+"""The fields that ``with_fields`` attaches in memory, such as a model's outputs."""
 
 import dataclasses
 import hashlib
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dynexplore.data.arrivals import Arrivals
-from dynexplore.data.catalog import Field, Problem, bare_name
-from dynexplore.data.reader import PAGE_STEPS, Picture, Piece, Reader, Request, take_by_reading
-from dynexplore.data.slots import Indices
+from dynexplore._base.arrays import as_array
+from dynexplore._base.wording import some
+from dynexplore.data.catalog import Field, bare_name
+from dynexplore.data.layered import LayeredReader
+from dynexplore.data.reader import Piece, Reader
+from dynexplore.data.selection import Selection
 from dynexplore.errors import DatasetError
-
-
-class LayeredReader(Reader):
-    """``base`` with ``own_fields`` added, which lie in memory. A subclass says what they hold."""
-
-    base: Reader
-    own_fields: tuple[str, ...]
-
-    def read_own(self, pieces: Sequence[Piece]) -> Iterator[NDArray[Any]]:
-        raise NotImplementedError
-
-    def own_identity(self, field: str) -> str:
-        raise NotImplementedError
-
-    def read(self, pieces: Sequence[Piece]) -> Iterator[NDArray[Any]]:
-        for is_own, group in itertools.groupby(pieces, lambda piece: piece.field in self.own_fields):
-            yield from (self.read_own if is_own else self.base.read)(list(group))
-
-    def take(self, requests: Sequence[Request], page_steps: int = PAGE_STEPS) -> None:
-        take_by_reading(
-            self, [request for request in requests if request.field in self.own_fields], page_steps
-        )
-        self.base.take([request for request in requests if request.field not in self.own_fields], page_steps)
-
-    def pictures(
-        self, trajectory: int, field: str, steps: Indices, will_go_on: bool = False
-    ) -> Iterator[Picture]:
-        if field in self.own_fields:
-            return super().pictures(trajectory, field, steps)
-        return self.base.pictures(trajectory, field, steps, will_go_on)
-
-    def groups(self, trajectory: int, field: str, steps: Indices) -> list[range]:
-        if field in self.own_fields:
-            return super().groups(trajectory, field, steps)
-        return self.base.groups(trajectory, field, steps)
-
-    def for_processes(self, field: str) -> Reader | None:
-        return None if field in self.own_fields else self.base.for_processes(field)
-
-    def read_together(self, field: str) -> Indices:
-        return super().read_together(field) if field in self.own_fields else self.base.read_together(field)
-
-    def identity(self, field: str) -> str:
-        return self.own_identity(field) if field in self.own_fields else self.base.identity(field)
-
-    def find_losses(self, trajectories: Sequence[int]) -> Iterator[Problem]:
-        return self.base.find_losses(trajectories)
-
-    def arrivals(self, trajectory: int) -> Sequence[Arrivals]:
-        return self.base.arrivals(trajectory)
-
-    def is_mapped(self, trajectory: int, field: str) -> bool:
-        return field not in self.own_fields and self.base.is_mapped(trajectory, field)
-
-    def is_known_finite(self, trajectories: Indices, field: str) -> bool:
-        return field not in self.own_fields and self.base.is_known_finite(trajectories, field)
-
-    def release(self) -> None:
-        self.base.release()
 
 
 class AttachedReader(LayeredReader):
@@ -82,21 +24,23 @@ class AttachedReader(LayeredReader):
         catalog = base.catalog
         if not isinstance(name, str) or not name or "/" in name or name in map(bare_name, catalog.fields):
             raise ValueError(f"A new field needs a name of its own, without '/'; got {name!r}.")
-        rule = None
+        if not arrays:
+            raise ValueError(f"There is no trajectory to attach {name} to.")
+        forms = set()
         for trajectory, array in arrays.items():
-            found = len(array) - int(catalog.lengths[trajectory]) if array.ndim else -1, array.shape[1:]
-            if array.dtype.kind not in "biuf" or found[0] not in (0, 1) or found != (rule := rule or found):
+            extra_rows = len(array) - int(catalog.lengths[trajectory]) if array.ndim else -1
+            forms.add((extra_rows, array.shape[1:]))
+            if array.dtype.kind not in "biuf" or extra_rows not in (0, 1) or len(forms) > 1:
                 raise ValueError(
                     f"trajectory {catalog.ids[trajectory]!r} has {catalog.lengths[trajectory]:,} steps, and "
                     f"its {name} is {array.dtype} {array.shape}. Each needs numbers of one shape, in a row per "
                     "step or per state. If its first row is that of step 1, as with next states, pass start=1."
                 )
-        if rule is None:
-            raise ValueError(f"There is no trajectory to attach {name} to.")
+        [(extra_rows, shape)] = forms
         self.base, self._arrays = base, arrays
-        self._name = f"{'states' if rule[0] else 'transitions'}/{name}"
+        self._name = f"{'states' if extra_rows else 'transitions'}/{name}"
         self.own_fields = (self._name,)
-        self._field = Field(rule[1], np.result_type(*{array.dtype for array in arrays.values()}))
+        self._field = Field(shape, np.result_type(*{array.dtype for array in arrays.values()}))
         # Saved states hold this digest, so its spelling is fixed.
         form = f"Field(shape={self._field.shape}, dtype={self._field.dtype!r}, names=None, unit=None)"
         hasher = hashlib.sha256(f"{catalog.checksum} {self._name} {form} {list(arrays)}".encode())
@@ -115,6 +59,27 @@ class AttachedReader(LayeredReader):
             yield self._arrays[trajectory][start:stop].astype(self._field.dtype)
 
 
-def stored_reader(reader: Reader) -> Reader:
-    """The format's own reader, under whatever was attached."""
-    return stored_reader(reader.base) if isinstance(reader, LayeredReader) else reader
+def attach(
+    reader: Reader,
+    data: Selection,
+    fields: Mapping[str, Mapping[str, Any] | Callable[[str], Any]],
+    start: int,
+) -> Reader:
+    """``reader`` with these fields, which are given for the trajectories of ``data``."""
+    for name, given in fields.items():
+        if name in data.decisions.scores:
+            raise ValueError(f"A new field needs a name of its own, and {name!r} is that of a score.")
+        if given is None:
+            raise TypeError(f"{name} needs arrays. To leave a field out, use exclude(fields=[{name!r}]).")
+        if not callable(given) and (absent := [id for id in data.ids if id not in given]):
+            raise KeyError(f"{name} has no array for {some(absent)}. Select the others first.")
+        arrays = [as_array(given(id) if callable(given) else given[id]) for id in data.ids]
+        if start:
+            arrays = [_after_nans(array, min(start, int(data.lengths.max()) + 2)) for array in arrays]
+        reader = AttachedReader(reader, name, dict(zip(data.rows.tolist(), arrays, strict=True)))
+    return reader
+
+
+def _after_nans(array: NDArray[Any], rows: int) -> NDArray[Any]:
+    nans = np.full((rows, *array.shape[1:]), np.nan, np.float32)
+    return np.concatenate([nans, np.atleast_1d(array)])

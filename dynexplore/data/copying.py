@@ -8,11 +8,10 @@ from numpy.typing import NDArray
 
 from dynexplore.data.slots import Indices, Slots
 
-SMALL_SLOTS = 5000  # NumPy copies so few short rows before PyTorch's threads have started.
+SMALL_SLOTS = 5000  # NumPy copies this many short rows in less time than PyTorch takes to wake its threads.
 SMALL_ROW_BYTES = 128
-GRAIN = (
-    1 << 15
-)  # PyTorch would wake its threads anew for each block of so many bytes, so larger ones are cut up.
+# PyTorch would wake its threads anew for each block of so many bytes, so larger ones are cut up.
+GRAIN = 1 << 15
 
 
 def copy_rows(memory: NDArray[np.uint8], bases: Indices, slots: Slots, out: NDArray[Any]) -> None:

@@ -30,7 +30,7 @@ class MappedFiles:
         self._root, self._files = root, watched
         self._names = [os.fsencode(file.path.relative_to(root)) for file in watched]
         sizes = [file.size for file in watched]
-        # So that huge pages map as such.
+        # Each file starts at a multiple of the largest page that it can use, so that huge pages stay whole.
         grain = HUGE_PAGE if max(sizes, default=0) >= HUGE_PAGE else mmap.PAGESIZE
         self._bases = np.cumsum([0, *(-(-size // grain) * grain for size in sizes)])
         self._stamps: list[files.Stamp | None] = [None] * len(sizes)

@@ -1,6 +1,5 @@
 """The trajectories' metadata as the columns of a table."""
 
-import math
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -34,11 +33,6 @@ def metadata_table(leading: Json, flat: Iterable[Json]) -> "pd.DataFrame":
     # pd.array keeps a 64-bit seed exact in a column with gaps, where floats would round it.
     extra = {key + CLASH if key in table else key: _column(values) for key, values in columns.items()}
     return pd.concat([table, pd.DataFrame(extra, index=table.index)], axis=1)
-
-
-def is_missing(value: object) -> bool:
-    """Whether a value is one of pandas' marks for a gap."""
-    return type(value).__name__ == "NAType" or (isinstance(value, float | np.floating) and math.isnan(value))
 
 
 def flatten(metadata: Json, prefix: str = "") -> Json:

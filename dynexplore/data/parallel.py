@@ -11,10 +11,8 @@ from numpy.typing import NDArray
 from dynexplore._base.pool import Pool, default_threads
 from dynexplore.data.reader import Piece, Reader
 
-THREADS_FROM, PROCESSES_FROM = (
-    16 << 20,
-    256 << 20,
-)  # Bytes of pictures. Less is done before either would start.
+# The bytes of pictures from which threads, and processes, save more time than they take to start.
+THREADS_FROM, PROCESSES_FROM = 16 << 20, 256 << 20
 ROWS_PER_JOB = 512
 JOB_BYTES = 32 << 20  # Of one job's results.
 

@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore.data.arrivals import Arrivals
-from dynexplore.data.catalog import Catalog, Problem
+from dynexplore.data.catalog import Catalog, Problem, extra_rows
 from dynexplore.data.slots import Indices, Slots
 
 PAGE_STEPS = 256
+TRAJECTORIES_AT_ONCE = 256
 
 
 class Piece(NamedTuple):
@@ -103,8 +104,26 @@ class Reader(Protocol):
         return
 
 
+def whole_pieces(
+    catalog: Catalog, trajectories: Sequence[int], fields: Sequence[str]
+) -> Iterator[list[Piece]]:
+    """Every row of the fields, trajectory by trajectory. Each list is for one call of ``Reader.read``."""
+    forms = [(name, extra_rows(name), catalog.fields[name].block_rows) for name in fields]
+    for first in range(0, len(trajectories), TRAJECTORIES_AT_ONCE):
+        some = trajectories[first : first + TRAJECTORIES_AT_ONCE]
+        yield [
+            Piece(trajectory, name, start, min(start + size, length + extra))
+            for trajectory, length in zip(some, catalog.lengths.take(some).tolist(), strict=True)
+            for name, extra, size in forms
+            for start in range(0, length + extra, size)
+        ]
+
+
 def stand_ins(is_held: NDArray[np.bool_]) -> Indices:
-    """For each sample itself if it is held, and otherwise one that is, so that a single copy can fill a batch."""
+    """The index of each sample whose rows are at hand, and for any other that of one whose rows are.
+
+    A single copy can then fill the whole batch, and ``take_rest`` overwrites the samples that got a stand-in.
+    """
     return np.where(is_held, np.arange(len(is_held)), is_held.argmax())
 
 

@@ -18,21 +18,13 @@ from numpy.typing import NDArray
 from dynexplore._base import arguments, jsontext
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count, some
-from dynexplore.data.catalog import (
-    MAX_READ_BYTES,
-    Field,
-    Problem,
-    bare_name,
-    extra_rows,
-    step_seconds,
-)
+from dynexplore.data.catalog import MAX_READ_BYTES, Field, Problem, bare_name, extra_rows, step_seconds
 from dynexplore.data.decisions import scores
 from dynexplore.data.decisions.layers import decided
 from dynexplore.data.decisions.record import Decisions
 from dynexplore.data.meaning import Kind, Role
 from dynexplore.data.metadata_table import CLASH, flatten, metadata_table
-from dynexplore.data.pieces import whole_pieces
-from dynexplore.data.reader import Piece, Reader
+from dynexplore.data.reader import Piece, Reader, whole_pieces
 from dynexplore.data.splits import SPLITS
 
 if TYPE_CHECKING:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from dynexplore._base.wording import rounded
 from dynexplore.data.arrivals import Arrivals
 from dynexplore.data.selection import Selection
 
@@ -19,7 +20,7 @@ class Staleness(NamedTuple):
     def __str__(self) -> str:
         if np.isinf(self.age):
             return f"{self.topic} has sent nothing yet"
-        return f"the latest message of {self.topic} is {self.age:.3g} s old"
+        return f"the latest message of {self.topic} is {rounded(self.age)} s old"
 
 
 def has_arrivals(data: Selection) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dynexplore._base.wording import rounded
 from dynexplore.data.catalog import extra_rows
 from dynexplore.data.reader import Piece
 from dynexplore.data.selection import Selection
@@ -12,7 +13,7 @@ from dynexplore.data.slots import Indices
 from dynexplore.data.staleness import read_stale
 
 GAP_PERIODS = 1.5  # A longer step between two timestamps is a gap.
-ENOUGH_TICKS = 8  # To tell a usual one.
+ENOUGH_TICKS = 8  # A tick is the time from one timestamp to the next. Fewer have no reliable median.
 RATE_SLACK = 0.05  # A usual tick within this share of the declared step agrees with it.
 OTHER_UNIT = 100  # Timestamps that are this many times off the declared step are not in seconds.
 
@@ -76,9 +77,8 @@ def read_ticks(data: Selection) -> NDArray[np.float64] | None:
 def ticks_of(times: NDArray[Any], sizes: Indices) -> NDArray[np.float64]:
     """Each time less the one before, for trajectories of ``sizes`` rows. NaN at the first row of each."""
     ticks = np.empty(len(times))
-    exact = (
-        np.float64 if times.dtype.kind == "f" else np.int64
-    )  # A float cannot tell nanoseconds since 1970 apart.
+    # Whole numbers are subtracted as such, since a float cannot tell nanoseconds since 1970 apart.
+    exact = np.float64 if times.dtype.kind == "f" else np.int64
     np.subtract(times[1:], times[:-1], out=ticks[1:], dtype=exact, casting="unsafe")
     ticks[np.cumsum(sizes) - sizes] = np.nan
     return ticks
@@ -110,8 +110,9 @@ def usual_ticks(ticks: NDArray[np.float64], sizes: Indices) -> NDArray[np.float6
 def periods_of(ticks: NDArray[np.float64], sizes: Indices, dt: float | None) -> NDArray[np.float64] | None:
     """``[N]``: the step by which each trajectory's gaps are judged, or None if nothing tells.
 
-    It is the trajectory's own usual tick. One that is too short for that takes ``dt``, unless that is unknown or
-    would make the whole set's usual tick a gap. ``dt`` also stands for a tick that agrees with it, as it has no jitter.
+    It is the trajectory's own usual tick, or ``dt`` if the two agree, since ``dt`` has no jitter. A trajectory that is
+    too short to have a usual tick takes ``dt``. It takes the whole set's usual tick instead if ``dt`` is unknown, or
+    is so short that this tick would count as a gap.
     """
     periods = usual_ticks(ticks, sizes)
     if (is_short := np.isnan(periods)).any():
@@ -148,5 +149,5 @@ def off_rate(ticks: NDArray[np.float64], sizes: Indices, dt: float) -> tuple[Ind
     is_off = (np.abs(usual - dt) > RATE_SLACK * dt) & (usual < OTHER_UNIT * dt) & (usual > dt / OTHER_UNIT)
     if not is_off.any():
         return np.flatnonzero(is_off), ""
-    ends = dict.fromkeys(f"{1 / tick:.3g}" for tick in (usual[is_off].max(), usual[is_off].min()))
+    ends = dict.fromkeys(rounded(1 / tick) for tick in (usual[is_off].max(), usual[is_off].min()))
     return np.flatnonzero(is_off), f"{' to '.join(ends)} Hz"

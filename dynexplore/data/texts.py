@@ -1,68 +1,69 @@
 """What is said of each step: stored texts such as the task, with the labels of trajectories and spans on top."""
 
 import itertools
+from collections.abc import Collection
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from dynexplore._base.jsontext import Json
 from dynexplore.data.catalog import bare_name
-from dynexplore.data.decisions.record import Span, with_spans
+from dynexplore.data.decisions.record import Decisions, Span, with_spans
 from dynexplore.data.selection import Selection
 from dynexplore.data.slots import Indices
 
 
 def spans_of(data: Selection, id: str) -> tuple[Span, ...]:
-    """From the bottom: text fields, the spans in the metadata, the trajectory's labels and those of its spans."""
+    """The stretches of a trajectory's text fields, with the spans of its metadata and its labels on top."""
     length = data.length_of(id)
-    spans = []
+    in_fields = []
     for name, field in _text_fields(data).items():
         numbers, table = data.read(id, field, 0, length).reshape(-1), _table(data, name)
         edges = [0, *(np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist(), length]
         stretches = ((*edge, numbers[edge[0]].item()) for edge in itertools.pairwise(edges))
-        spans += [
+        in_fields += [
             Span(start, stop, name, table[number]) for start, stop, number in stretches if number in table
         ]
-    stored = with_spans(tuple(spans), _listed_spans(data.metadata_of(id).get("spans"), length))
-    names = {span.name for span in stored}
-    whole = [
-        Span(0, length, *label) for label in data.decisions.labels.get(id, {}).items() if label[0] in names
-    ]
-    return with_spans(stored, [*whole, *data.decisions.spans.get(id, ())])
+    listed = _listed_spans(data.metadata_of(id), length)
+    names = {span.name for span in (*in_fields, *listed)}
+    return with_spans(tuple(in_fields), _on_top(listed, data.decisions, id, length, names))
 
 
 class StepTexts:
-    """The text of one ``name`` at every step: that of its span, or else its trajectory's, or else none."""
+    """The text of one ``name`` at every step, as in ``spans_of``, or else its trajectory's, or else none.
+
+    Attributes:
+        is_labelled: Whether a label or a span lies over any stored text of the whole dataset.
+    """
 
     def __init__(self, data: Selection, name: str = "task") -> None:
-        self._data, self._name, decisions = data, name, data.decisions
-        self._starts = np.cumsum(data.lengths) - data.lengths
-        field = _text_fields(data).get(name)
-        self._stored = None if field is None else data.column(field)
+        self._data, self._starts = data, np.cumsum(data.lengths) - data.lengths
+        field, layers = _text_fields(data).get(name), _layers(data, name)
         self._table = {} if field is None else _table(data, name)
+        self.is_labelled, stored_numbers = bool(layers), list(self._table)
 
         # Texts are numbered over the whole dataset, so that all its selections agree.
         own = [_text(metadata.get(name)) for metadata in data.reader.catalog.trajectory_metadata]
-        labels = {id: _text(labels[name]) for id, labels in decisions.labels.items() if name in labels}
-        spans = {id: [span for span in spans if span.name == name] for id, spans in decisions.spans.items()}
-        labelled = {*labels.values(), *(_text(span.value) for each in spans.values() for span in each)}
+        labelled = {_text(span.value) for spans in layers.values() for span in spans}
         numbers = self._numbers_of([*own, *sorted(text for text in labelled if text is not None)])
-        usual = (labels.get(id, own[row]) for id, row in zip(data.ids, data.rows.tolist(), strict=True))
-        self._of_trajectories = np.array([numbers[text] for text in usual], np.int64)
+        self._of_trajectories = np.array([numbers[own[row]] for row in data.rows.tolist()], np.int64)
 
+        # A number for each step takes memory, so there is one only where a text can change within a trajectory.
         self._of_steps: Indices | None = None
-        if self._stored is not None or any(spans.values()):
-            self._of_steps = self._of_trajectories.repeat(data.lengths)
-            if self._stored is not None:
-                is_known = np.isin(self._stored, list(_table(data, name)))
-                self._of_steps[is_known] = self._stored[is_known]
-            for id in filter(data.__contains__, labels.keys() | spans.keys()):
-                steps = self._of_steps[self._starts[data.index(id)] :][: data.length_of(id)]
-                if id in labels:
-                    steps[:] = numbers[labels[id]]
-                for span in spans.get(id, ()):
-                    steps[span.start : span.stop] = numbers[_text(span.value)]
-        self.is_labelled = bool(labelled)
+        layers = {id: spans for id, spans in layers.items() if id in data}
+        if field is None and all(spans[-1][:2] == (0, data.length_of(id)) for id, spans in layers.items()):
+            for id, spans in layers.items():
+                self._of_trajectories[data.index(id)] = numbers[_text(spans[-1].value)]
+            return
+        self._of_steps = self._of_trajectories.repeat(data.lengths)
+        if field is not None:
+            is_known = np.isin(stored := data.column(field), stored_numbers)
+            self._of_steps[is_known] = stored[is_known]
+        for id, spans in layers.items():
+            steps = self._of_steps[self._starts[data.index(id)] :]
+            for span in spans:
+                steps[span.start : span.stop] = numbers[_text(span.value)]
 
     @property
     def exist(self) -> bool:
@@ -105,6 +106,27 @@ class StepTexts:
         return numbers
 
 
+def _on_top(
+    listed: list[Span], decisions: Decisions, id: str, length: int, names: Collection[str]
+) -> list[Span]:
+    """Lowest first: the metadata's spans, the whole trajectory's labels of these names, and its labelled spans."""
+    whole = [Span(0, length, *label) for label in decisions.labels.get(id, {}).items() if label[0] in names]
+    return [*listed, *whole, *decisions.spans.get(id, ())]
+
+
+def _layers(data: Selection, name: str) -> dict[str, list[Span]]:
+    """What lies on top of the stored texts of one name, for each trajectory of the whole dataset that has any."""
+    catalog, decisions, layers = data.reader.catalog, data.decisions, {}
+    decided = decisions.labels.keys() | decisions.spans.keys()
+    for row, (id, metadata) in enumerate(zip(catalog.ids, catalog.trajectory_metadata, strict=True)):
+        if id in decided or "spans" in metadata:
+            length = int(catalog.lengths[row])
+            spans = _on_top(_listed_spans(metadata, length), decisions, id, length, [name])
+            if named := [span for span in spans if span.name == name]:
+                layers[id] = named
+    return layers
+
+
 def _text(value: Any) -> str | None:
     return value if isinstance(value, str) else None
 
@@ -124,8 +146,9 @@ def _table(data: Selection, name: str) -> dict[int, str]:
     }
 
 
-def _listed_spans(listed: Any, length: int) -> list[Span]:
+def _listed_spans(metadata: Json, length: int) -> list[Span]:
     """Another tool may use the key ``spans`` for something else, which is passed over."""
+    listed = metadata.get("spans")
     entries = [entry for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else []
     spans = [Span(**entry) for entry in entries if entry.keys() == set(Span._fields)]
     return [

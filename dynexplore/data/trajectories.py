@@ -13,15 +13,13 @@ import numpy as np
 
 from dynexplore._base import arguments
 from dynexplore.data import fingerprints, texts
-from dynexplore.data.attached import AttachedReader, stored_reader
-from dynexplore.data.attaching import attach
-from dynexplore.data.catalog import (
-    bare_name,
-)
+from dynexplore.data.attached import AttachedReader, attach
+from dynexplore.data.catalog import bare_name
 from dynexplore.data.decisions import file, scores, splitting
 from dynexplore.data.decisions.layers import decided, undecided
 from dynexplore.data.decisions.pairing import with_shifts
 from dynexplore.data.decisions.record import Decisions, Span, Stretches, checked_stretch
+from dynexplore.data.layered import stored_reader
 from dynexplore.data.reader import Reader
 from dynexplore.data.selection import Selection
 from dynexplore.data.splits import SPLITS

@@ -116,6 +116,33 @@ def test_a_shift_takes_no_row_from_across_a_gap_in_time():
     assert (batch["state"] - batch["action"]).tolist() == pytest.approx([0.2] * 16)
 
 
+def test_a_shift_takes_no_row_from_steps_without_continuity():
+    steps, continuity = np.arange(9.0), np.array([0, 0, 0, -1, -1, -1, 0, 0, 0])
+    data = dx.from_episodes([{"action": steps, "state": steps, "continuity_id": continuity}]).shift(
+        {"state": -1}
+    )
+    batch = dx.Samples(data, {"action": 0, "state": 0}).get_batch(range(4))
+    assert (batch["action"].tolist(), batch["state"].tolist()) == ([0, 1, 6, 7], [1, 2, 7, 8])
+    assert [cut[:2] for cut in data.decisions.cuts["0"]] == [(2, 3), (8, 9)]
+
+
+def test_a_sample_has_the_task_that_a_stored_span_gives_its_step(tmp_path):
+    spans = [{"start": 1, "stop": 3, "name": "task", "value": "reach"}]
+    with dx.DynamicsShardWriter(tmp_path, {}) as writer:
+        rows = {"q": np.zeros((5, 1))}, {"action": np.zeros((4, 1))}
+        writer.add_trajectory("0", *rows, split="train", metadata={"task": "stack", "spans": spans})
+    data = dx.open_dataset(tmp_path)
+    assert data.spans("0") == ((1, 3, "task", "reach"),)
+    for subject, tasks in [
+        (data, ["stack", "reach", "reach", "stack"]),
+        (
+            data.label("0", task="pour").label("0", steps=(2, 4), task="tilt"),
+            ["pour", "pour", "tilt", "tilt"],
+        ),
+    ]:
+        assert dx.Samples(subject, {"action": 0}).get_batch(range(4))["task"] == tasks
+
+
 def test_a_shift_and_a_cut_are_taken_back_apart(store):
     data = dx.open_dataset(store).shift({"q": 2}, ["e4"]).exclude(steps={"e4": [(0, 3)]}, reason="idle")
     assert data.read("e4", "q")[2:].tolist() == dx.open_dataset(store).read("e4", "q")[:-2].tolist()

@@ -130,4 +130,6 @@ if __name__ == "__main__":
         key: outcome(rank, *job) for key, job in json.loads((folder / "jobs.json").read_text()).items()
     }
     (folder / f"rank-{rank}.json").write_text(json.dumps(results))
+    # PyTorch 2.7 ends gloo's threads with the GIL held, and hangs if one still has a collective's tensors to free.
+    dist.barrier()
     dist.destroy_process_group()

@@ -13,8 +13,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from dynexplore.data.pieces import whole_pieces
-from dynexplore.data.reader import Piece, Reader
+from dynexplore.data.reader import Piece, Reader, whole_pieces
 from dynexplore.errors import DatasetError
 
 UNREAD = "...."  # In place of the digest of a field that could not be read.
@@ -24,7 +23,8 @@ def checks_of(reader: Reader, trajectories: Sequence[int], fields: Sequence[str]
     """Four characters for each trajectory's length, and four for each of the fields."""
     present = [field for field in fields if field in reader.catalog.fields]
     digests: dict[tuple[int, str], str] = {}
-    for array, blocks in itertools.groupby(_blocks(reader, trajectories, present), lambda pair: pair[0][:2]):
+    all_blocks = readable_blocks(reader, trajectories, present)
+    for array, blocks in itertools.groupby(all_blocks, lambda pair: pair[0][:2]):
         hasher, is_read = xxhash.xxh3_64(), True
         for _, block in blocks:
             if is_read := is_read and block is not None:
@@ -37,8 +37,8 @@ def checks_of(reader: Reader, trajectories: Sequence[int], fields: Sequence[str]
     }
 
 
-def respelled(check: str, fields: Sequence[str], other_fields: Sequence[str]) -> str:
-    """A check that covers ``fields``, as one that covers others."""
+def for_fields(check: str, fields: Sequence[str], other_fields: Sequence[str]) -> str:
+    """A check of ``fields``, rearranged into one of ``other_fields``. Those that it lacks count as unread."""
     if fields == other_fields:
         return check
     length, *digests = _parts(check)
@@ -63,12 +63,12 @@ def what_changed(saved: str, found: str, fields: Sequence[str]) -> str | None:
     return next((name for name, *digests in pairs if len({*digests} - {UNREAD}) > 1), None)
 
 
-def version_1_checks(reader: Reader, trajectories: Sequence[int], fields: Sequence[str]) -> dict[int, str]:
-    """One digest of the length and the bytes of all the fields."""
-    hashers = {index: xxhash.xxh3_64(b"%d" % reader.catalog.lengths[index]) for index in trajectories}
-    for piece, block in _blocks(reader, trajectories, fields):
-        hashers[piece.trajectory].update(b"unreadable" if block is None else block.tobytes())
-    return {index: hasher.hexdigest() for index, hasher in hashers.items()}
+def readable_blocks(
+    reader: Reader, trajectories: Sequence[int], fields: Sequence[str]
+) -> Iterator[tuple[Piece, NDArray[Any] | None]]:
+    """Every row of the fields, block by block. An array that cannot be read ends with a block of None."""
+    for pieces in whole_pieces(reader.catalog, sorted(trajectories), fields):
+        yield from _read(reader, pieces)
 
 
 def _parts(check: str) -> list[str]:
@@ -79,13 +79,6 @@ def _short(digest: bytes) -> str:
     return base64.urlsafe_b64encode(digest[:3]).decode()
 
 
-def _blocks(
-    reader: Reader, trajectories: Sequence[int], fields: Sequence[str]
-) -> Iterator[tuple[Piece, NDArray[Any] | None]]:
-    for pieces in whole_pieces(reader.catalog, sorted(trajectories), fields):
-        yield from _read(reader, pieces)
-
-
 def _read(reader: Reader, pieces: list[Piece]) -> Iterator[tuple[Piece, NDArray[Any] | None]]:
     """Each piece's rows, or None. After an error, the rest is read array by array, to tell which are lost."""
     done = 0
@@ -93,10 +86,8 @@ def _read(reader: Reader, pieces: list[Piece]) -> Iterator[tuple[Piece, NDArray[
         for piece, block in zip(pieces, reader.read(pieces), strict=True):
             yield piece, block
             done += 1
-    except (
-        DatasetError,
-        FileNotFoundError,
-    ):  # Also a file that the collector has added to since it was opened.
+    except (DatasetError, FileNotFoundError):
+        # This includes a file that the collector has added to since it was opened.
         if pieces[0][:2] == pieces[-1][:2]:
             yield pieces[0], None
             return

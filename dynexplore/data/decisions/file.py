@@ -13,7 +13,7 @@ from dynexplore._base.wording import some
 from dynexplore.data.attached import AttachedReader
 from dynexplore.data.catalog import Catalog, bare_name
 from dynexplore.data.decisions import scores
-from dynexplore.data.decisions.checks import UNREAD, checks_of, completed, respelled
+from dynexplore.data.decisions.checks import UNREAD, checks_of, completed, for_fields
 from dynexplore.data.decisions.layers import undecided
 from dynexplore.data.decisions.record import Saved
 from dynexplore.data.reader import Reader
@@ -21,7 +21,8 @@ from dynexplore.data.selection import Selection
 from dynexplore.io import files
 
 MARKER, VERSION = "dynexplore_curation", 2
-# With these, the user's own settings choose the server, and no file does.
+# The only URLs that a file may name. The user's own settings choose their server, so a file from someone else
+# cannot make us contact a host of its choice.
 SAVED_URLS = ("hf://", "s3://", "gs://")
 
 
@@ -57,7 +58,7 @@ def save(data: Selection, path: Path, seen: Collection[SeenFile], overwrite: boo
         raise FileNotFoundError(f"There is no folder {path.parent} to save {path.name} in.")
     if path.exists() and not holds_decisions(path):
         raise FileExistsError(f"{path} exists, and holds no saved decisions. Choose another name.")
-    content = _text(data, _way_to(data.path, path)).encode("utf-8", "backslashreplace")
+    content = _text(data, _path_from(path, data.path)).encode("utf-8", "backslashreplace")
     written = SeenFile.of(path, content)
     with files.locked(written.path.parent):  # So that no other save comes between the look and the write.
         if not (overwrite or may_replace(path, [*seen, written])):
@@ -91,7 +92,7 @@ def _text(data: Selection, dataset: str) -> str:
     for id, entry in decisions.saved.missing.items():
         entries[id] = entry | ({"excluded": decisions.dropped[id]} if id in decisions.dropped else {})
         if "check" in entry:
-            entries[id]["check"] = respelled(entry["check"], decisions.saved.fields, fields)
+            entries[id]["check"] = for_fields(entry["check"], decisions.saved.fields, fields)
     optional = {
         "options": reader.catalog.options,
         "split_rule": decisions.split_rule and dataclasses.asdict(decisions.split_rule),
@@ -103,8 +104,8 @@ def _text(data: Selection, dataset: str) -> str:
         "dt": decisions.dt,
     }
     head = {MARKER: VERSION, "dataset": dataset, "fields": fields, "split_seed": data.split_seed}
-    parts = {key: _spelled(value) for key, value in (head | _without_empty(optional)).items()}
-    parts["trajectories"] = _in_lines({id: _spelled(entry) for id, entry in entries.items()}, 1)
+    parts = {key: _as_json(value) for key, value in (head | _without_empty(optional)).items()}
+    parts["trajectories"] = _in_lines({id: _as_json(entry) for id, entry in entries.items()}, 1)
     if decisions.scores:  # They come last and apart, so that the lines above stay short enough to edit.
         texts = {
             name: _in_lines({id: f'"{scores.as_text(own[id])}"' for id in entries if id in own}, 2)
@@ -116,7 +117,7 @@ def _text(data: Selection, dataset: str) -> str:
 
 def _checks(reader: Reader, saved: Saved, ids: Collection[str], fields: Sequence[str]) -> dict[str, str]:
     """Only what the opened file did not have a check of is read."""
-    known = {id: respelled(saved.checks[id], saved.fields, fields) for id in ids if id in saved.checks}
+    known = {id: for_fields(saved.checks[id], saved.fields, fields) for id in ids if id in saved.checks}
     rows = {
         row: id for row, id in enumerate(reader.catalog.ids) if id in ids and UNREAD in known.get(id, UNREAD)
     }
@@ -147,7 +148,8 @@ def _without_empty(values: Json) -> Json:
     return {key: value for key, value in values.items() if value}
 
 
-def _way_to(dataset: Path, file: Path) -> str:
+def _path_from(file: Path, dataset: Path) -> str:
+    """The dataset's path relative to the file's folder, or its URL."""
     if not files.is_remote(dataset):
         return os.path.relpath(dataset.parent.resolve() / dataset.name, file.parent.resolve())
     if not str(dataset).startswith(SAVED_URLS):
@@ -157,12 +159,12 @@ def _way_to(dataset: Path, file: Path) -> str:
     return str(dataset)
 
 
-def _in_lines(spelled: Mapping[str, str], depth: int) -> str:
+def _in_lines(texts: Mapping[str, str], depth: int) -> str:
     """A JSON object with a line for each value, which is JSON already."""
     indent = "  " * depth
-    lines = ",\n".join(f"{indent}  {_spelled(key)}: {value}" for key, value in spelled.items())
+    lines = ",\n".join(f"{indent}  {_as_json(key)}: {value}" for key, value in texts.items())
     return f"{{\n{lines}\n{indent}}}"
 
 
-def _spelled(value: object) -> str:
+def _as_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)

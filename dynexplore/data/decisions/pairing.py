@@ -37,12 +37,13 @@ def with_shifts(reader: Reader, decisions: Decisions, steps: Mapping[str, Mappin
 
 def _unbroken_stretches(data: Selection) -> list[NDArray[np.int64]]:
     """For each trajectory's steps, the number of their stretch of unbroken time, or -1 where they are invalid."""
-    is_break, is_valid = np.zeros(data.lengths.sum(), bool), True
+    is_break, is_valid = np.zeros(data.lengths.sum(), bool), np.ones(data.lengths.sum(), bool)
     with suppress(DatasetError):  # Whatever samples these flags reports their damage.
         if (valid := read_flag(data, "valid")) is not None:
-            is_valid = valid != 0
+            is_valid &= valid != 0
         if (continuity := read_flag(data, "continuity_id")) is not None:
             is_break[1:] |= continuity[1:] != continuity[:-1]
+            is_valid &= continuity >= 0
         if len(data) and (gaps := find_gaps(data, data.dt)) is not None:
             is_break |= gaps[0]
     return np.split(np.where(is_valid, is_break.cumsum(), -1), np.cumsum(data.lengths))[:-1]

@@ -13,7 +13,6 @@ from dynexplore._base import arguments, jsontext
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count, some
 from dynexplore.data.catalog import Problem, bare_name, step_seconds
-from dynexplore.data.metadata_table import is_missing
 from dynexplore.data.splits import SplitRule
 
 Scores = Mapping[str, NDArray[np.float32]]  # By trajectory ID, a number or NaN for each of its steps.
@@ -111,7 +110,10 @@ class Decisions:
         return {**self.chosen_cuts, **more} if more else self.chosen_cuts
 
     def unpaired(self, id: str) -> list[Cut]:
-        """The steps that a shift leaves without a row. That of an excluded step may be why it was excluded."""
+        """The steps that a shift leaves without a usable row.
+
+        They include those that would get the row of an excluded step, since that row may be what was wrong.
+        """
         cuts = []
         for name, (by, length, unpaired) in self.shifts.get(id, {}).items():
             moved = [
@@ -161,17 +163,13 @@ class Decisions:
         return any(map(problem.concerns, self.dropped_fields))
 
     def shift_of(self, id: str, field: str) -> int:
-        """By how many steps the field of this full name is shifted. Step t has the stored row t less that."""
+        """By how many steps the field of this full name is shifted. With k, step t has the stored row t - k."""
         shift = self.shifts.get(id, {}).get(field)
         return shift.steps if shift else 0
 
     def kept(self, id: str, length: int) -> list[tuple[int, int]]:
         """The stretches ``start:stop`` that no cut takes."""
-        return self.kept_of(id, 0, length)
-
-    def kept_of(self, id: str, start: int, stop: int) -> list[tuple[int, int]]:
-        """The same, within some steps."""
-        return _between(self.cuts.get(id, ()), start, stop)
+        return _between(self.cuts.get(id, ()), 0, length)
 
     def excluding(
         self, ids: Collection[str], steps: Mapping[str, Stretches], fields: Collection[str], reason: str
@@ -216,9 +214,11 @@ class Decisions:
 
     def labelling(self, labels: Iterable[tuple[str, str, Any]]) -> "Decisions":
         """These decisions, and each ``(id, name, value)``. A gap in a table is no label."""
+        import pandas as pd
+
         known = dict(self.labels)
         for id, name, value in labels:
-            if not is_missing(value):
+            if value is None or not (pd.api.types.is_scalar(value) and pd.isna(value)):
                 known[id] = known.get(id, {}) | jsontext.plain({name: value}, f"a label of {id!r}")
         return replace(self, labels=known)
 

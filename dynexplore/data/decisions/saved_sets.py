@@ -1,6 +1,7 @@
 """Opening a file of decisions, of version 1 or 2, as people may have edited it."""
 
 import functools
+import itertools
 import os
 import warnings
 from collections import Counter
@@ -13,7 +14,7 @@ from dynexplore._base import jsontext
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import count, some
 from dynexplore.data.catalog import Catalog, Problem
-from dynexplore.data.decisions import checks, record, scores
+from dynexplore.data.decisions import checks, record, scores, version_1
 from dynexplore.data.decisions.file import MARKER, SAVED_URLS, VERSION, SeenFile, fields_named
 from dynexplore.data.decisions.pairing import with_shifts
 from dynexplore.data.decisions.record import Cut, Decisions, Saved, Scores, Span
@@ -99,42 +100,25 @@ def _followed(written: str, file: Path, storage_options: Mapping[str, Any] | Non
 
 def _first_fit(open_readers: Callable[[Json], Iterator[Reader]], saved: Json, dataset: Path) -> TrajectorySet:
     """The decisions on the first reading of their dataset that they fit, such as a quick opening or a scan."""
-    misfits: list[ValueError] = []
-    for options in _ways_to_open(saved, dataset):
-        with _noting(misfits):
+    is_version_1, misfits = saved[MARKER] == 1, list[ValueError]()
+    for options in [saved.get("options", {}), *(version_1.options_to_try(dataset) if is_version_1 else ())]:
+        with _collecting(misfits):
             for reader in open_readers(options):
-                for spelling in _spellings(saved, reader.catalog):
-                    with _noting(misfits):
-                        return _applied(reader, spelling)
+                renamed = version_1.with_todays_ids(saved, reader.catalog) if is_version_1 else ()
+                for candidate in itertools.chain([saved], renamed):
+                    with _collecting(misfits):
+                        return _applied(reader, candidate)
     raise misfits[0]
 
 
 @contextmanager
-def _noting(misfits: list[ValueError]) -> Iterator[None]:
+def _collecting(misfits: list[ValueError]) -> Iterator[None]:
     try:
         yield
     except DatasetChangedError:
         raise
     except ValueError as error:
         misfits.append(error)
-
-
-def _ways_to_open(saved: Json, dataset: Path) -> Iterator[Json]:
-    yield saved.get("options", {})
-    if saved[MARKER] == 1 and (dataset.suffix == ".npz" or any(dataset.rglob("*.npz"))):
-        # Release 0.2.0 cut a single file by flags that may stay set, and several files not at all.
-        yield from ({"sticky": True}, {"ends": False})
-
-
-def _spellings(saved: Json, catalog: Catalog) -> Iterator[Json]:
-    yield saved
-    if (
-        saved[MARKER] == 1 and catalog.format == "npz"
-    ):  # Release 0.2.0 left a folder's only file out of the IDs.
-        for stem in dict.fromkeys(id.rpartition("/")[0] for id in catalog.ids if "/" in id):
-            yield saved | {
-                "trajectories": {f"{stem}/{id}": entry for id, entry in saved["trajectories"].items()}
-            }
 
 
 def _applied(reader: Reader, saved: Json) -> TrajectorySet:
@@ -186,7 +170,7 @@ def _applied(reader: Reader, saved: Json) -> TrajectorySet:
 
 
 def _missing(saved: Json, rows: Mapping[str, int]) -> Json:
-    """The lines of the trajectories that the dataset lacks. One that we did not write may be a slip of the hand."""
+    """The lines of the trajectories that the dataset lacks. One without a check is refused, as it may be a typo."""
     lines = saved["trajectories"]
     missing = {
         id: entry for id, entry in lines.items() if id not in rows and entry not in ({}, {"new": True})
@@ -196,7 +180,7 @@ def _missing(saved: Json, rows: Mapping[str, int]) -> Json:
         raise ValueError(
             f"its dataset has no trajectory {unknown[0]!r}. The IDs are {some(list(map(repr, rows)))}."
         )
-    if saved[MARKER] == 1:  # Its checks are of another kind, so they give way to ones that anything passes.
+    if saved[MARKER] == 1:  # Its checks cannot be written as version 2's, so every field counts as unread.
         return {
             id: entry | {"check": checks.UNREAD * (1 + len(saved["fields"]))} for id, entry in missing.items()
         }
@@ -213,21 +197,18 @@ def _is_selected(entry: Json) -> bool:
 def _verified(reader: Reader, saved: Json, saved_checks: Mapping[int, str]) -> dict[str, str]:
     """The checks to carry on, by ID, once no trajectory has changed."""
     fields, rows, ids = saved["fields"], list(saved_checks), reader.catalog.ids
-    if saved[MARKER] > 1:
+    if saved[MARKER] == 1:
+        found, changes = {}, version_1.changes(reader, saved_checks, fields)
+    else:
         found = checks.checks_of(reader, rows, fields)
         changes = {row: checks.what_changed(saved_checks[row], found[row], fields) for row in rows}
-    elif absent := [field for field in fields if field not in reader.catalog.fields]:
-        raise ValueError(f"its dataset no longer has the fields {some(absent)}.")
-    else:
-        found = checks.version_1_checks(reader, rows, fields)
-        changes = {row: "length or numbers" for row in rows if found[row] != saved_checks[row]}
     if changed := [f"{ids[row]!r} in its {what}" for row, what in changes.items() if what]:
         raise ValueError(
             f"{count(len(changed), 'trajectory')} changed since it was saved: {some(changed)}. If episodes were "
             "deleted or renumbered, these IDs now mean others, and the decisions fit only the dataset as it was. "
             'If a trajectory was only corrected, delete its "check".'
         )
-    return {ids[row]: checks.completed(found[row], saved_checks[row]) for row in rows if saved[MARKER] > 1}
+    return {ids[row]: checks.completed(check, saved_checks[row]) for row, check in found.items()}
 
 
 def _in_order(saved: Json, selected: Collection[str]) -> list[str]:

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore._base.wording import count, some
-from dynexplore.data.attached import LayeredReader
 from dynexplore.data.catalog import Catalog, Field, bare_name
 from dynexplore.data.decisions.record import Decisions, Scores
+from dynexplore.data.layered import LayeredReader
 from dynexplore.data.meaning import TERMINATED, TRUNCATED
 from dynexplore.data.reader import Piece, Reader
 
@@ -111,10 +111,8 @@ def summaries(ids: Sequence[str], decisions: Decisions) -> dict[str, NDArray[np.
         for position, id in enumerate(ids):
             if id in scores and len(values := scores[id][_counted(scores[id], id, decisions)]):
                 with np.errstate(invalid="ignore"):  # Infinities of both signs have no mean.
-                    means[position], maxima[position] = (
-                        values.sum(dtype=np.float64) / len(values),
-                        values.max(),
-                    )
+                    means[position] = values.sum(dtype=np.float64) / len(values)
+                maxima[position] = values.max()
         columns |= {f"{name}_mean": means, f"{name}_max": maxima}
     return columns
 

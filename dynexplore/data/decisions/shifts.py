@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from dynexplore._base import jsontext
 from dynexplore.data.arrivals import Arrivals, shifted
-from dynexplore.data.attached import LayeredReader
 from dynexplore.data.catalog import extra_rows
 from dynexplore.data.decisions.record import Shift
+from dynexplore.data.layered import LayeredReader
 from dynexplore.data.reader import PAGE_STEPS, Picture, Piece, Reader, Request
 from dynexplore.data.slots import Indices, Slots
 
