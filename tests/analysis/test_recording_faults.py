@@ -101,7 +101,7 @@ def test_the_sample_has_each_planted_fault_and_no_other(troubled):
     for finding in report.findings:
         axes = dx.plots.finding(data, finding).axes
         assert axes and all(ax.lines or ax.images for ax in axes)
-    assert report.to_dict()["findings"][2]["evidence"]["shift"] == -sample.DELAY
+    assert set(report.to_dict()["findings"][2]["evidence"]["shifts"]) == {-sample.DELAY}
 
 
 def test_mending_every_finding_leaves_none_and_a_shift_builds_on_an_earlier_one(troubled):
@@ -111,7 +111,18 @@ def test_mending_every_finding_leaves_none_and_a_shift_builds_on_an_earlier_one(
     assert len(data) == sample.EPISODES - 14 and dx.audit_dataset(data, progress=False).ok
     late = data.select(map(str, sample.LATE)).shift({sample.TOP: -2})
     [finding] = dx.audit_dataset(late, progress=False).findings
-    assert (finding.size, finding.shift, finding.offenders) == (4, -sample.DELAY, ())
+    assert (finding.size, set(finding.shifts), finding.offenders) == (4, {-sample.DELAY}, ())
+
+
+def test_trajectories_that_were_shifted_differently_each_get_the_shift_that_mends_them(troubled):
+    late = [str(id) for id in sample.LATE]
+    sound = [id for id in troubled[0].ids if id not in late][: len(late)]
+    data = troubled[0].select([*late, *sound]).shift({sample.TOP: sample.DELAY}, ids=sound)
+    [finding] = [f for f in dx.audit_dataset(data, progress=False).findings if f.code == "camera_delay"]
+    assert set(finding.affected) == {*late, *sound} and finding.advice == "finding.mend(data) lines them up."
+    mended, camera = finding.mend(finding.mend(data)), data.full_name(sample.TOP)
+    shifts = {id: mended.decisions.shift_of(id, camera) for id in data.ids}
+    assert shifts == dict.fromkeys(late, -sample.DELAY) | dict.fromkeys(sound, 0)
 
 
 @pytest.mark.parametrize("affected", [range(8, 16), (1, 4, 9, 14)], ids=["half", "scattered"])

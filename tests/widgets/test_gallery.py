@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import dynexplore as dx
+from data_samples import make_troubled
 from tests.support.data import ARM, HOPPER
 from tests.support.page import click, displayed, markup_of, measured, text_of
 
@@ -68,8 +69,10 @@ def test_the_most_suspicious_lead_the_overview_and_the_review():
     explorer.close()
 
 
-def test_a_delay_has_its_picture_and_one_click_mends_it():
-    explorer = dx.explore(TROUBLED)
+@pytest.mark.parametrize("earlier", [0, -2])
+def test_a_delay_has_its_picture_and_one_click_mends_it(earlier):
+    data = dx.open_dataset(TROUBLED).shift({make_troubled.TOP: earlier}, ids=map(str, make_troubled.LATE))
+    explorer = dx.explore(data)
     tab = explorer.open_tab("Audit")
     tab.finding.value = [finding.code for finding in tab.report.findings].index("camera_delay")
     finding = tab.report.findings[tab.finding.value]
@@ -77,7 +80,7 @@ def test_a_delay_has_its_picture_and_one_click_mends_it():
         id for id, _ in finding.moments
     ]
     click(tab, "Shift")
-    assert explorer.cleaned.decisions.shifts == finding.mend(dx.open_dataset(TROUBLED)).decisions.shifts
+    assert explorer.cleaned.decisions.shifts == finding.mend(data).decisions.shifts
     assert "camera_delay" not in text_of(tab) and not explorer.errors
 
 

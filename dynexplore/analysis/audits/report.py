@@ -30,7 +30,7 @@ class Finding:
         affected: All that have a fault of recording. If they are most of the dataset, there are no offenders.
         size, confidence: How large the fault is, in the message's terms, and how sure a delay is, from 0 to 1.
         advice: What to do about it.
-        shift: The steps by which ``mend`` shifts ``field`` in the affected trajectories.
+        shifts: For each affected trajectory, the shift of ``field`` that mends it. It replaces any earlier one.
         charts, frames: What ``plots.finding`` draws. A frame is a trajectory, a camera and a step.
     """
 
@@ -49,7 +49,7 @@ class Finding:
     size: float | None = None
     confidence: float | None = None
     advice: str = ""
-    shift: int | None = None
+    shifts: tuple[int, ...] = ()
     charts: tuple[Chart, ...] = dataclasses.field(default=(), compare=False, repr=False)
     frames: tuple[tuple[str, str, int], ...] = dataclasses.field(default=(), compare=False, repr=False)
 
@@ -69,9 +69,12 @@ class Finding:
         )
 
     def mend(self, data: TrajectorySet) -> TrajectorySet:
-        """``data`` with the finding's ``shift``, or else without its offenders. ValueError if it has neither."""
-        if self.shift is not None and self.field:
-            return data.shift({self.field: self.shift}, ids=[id for id in self.affected if id in data])
+        """``data`` with the finding's ``shifts``, or else without its offenders. ValueError if it has neither."""
+        if self.shifts and self.field:
+            present = [(id, by) for id, by in zip(self.affected, self.shifts, strict=True) if id in data]
+            for steps in dict.fromkeys(self.shifts):
+                data = data.shift({self.field: steps}, ids=[id for id, by in present if by == steps])
+            return data
         if not self.offenders:
             raise ValueError(f"No exclusion or shift mends this {self.code}. {self}")
         return data.exclude([id for id in self.offenders if id in data], reason=self.code)

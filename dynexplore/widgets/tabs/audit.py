@@ -130,12 +130,10 @@ class AuditTab(Tab):
         return markup.join(heading, self._gallery.show(moments[:SHOWN_MOMENTS], camera, "dx-six"))
 
     def _shifting(self, finding: Finding) -> Markup | None:
-        """The delay was measured with any earlier shift in place, so the two add up."""
-        if finding.shift is None or finding.field is None:
+        if not (finding.shifts and finding.field and finding.size):
             return None
-        shift_of = self.state.data.decisions.shift_of
-        steps = {id: shift_of(id, finding.field) + finding.shift for id in finding.affected}
-        words = f"Shift {bare_name(finding.field)} by {finding.shift:+} steps in {count(len(steps), 'trajectory')}"
+        steps = dict(zip(finding.affected, finding.shifts, strict=True))
+        words = f"Shift {bare_name(finding.field)} by {-finding.size:+} steps in {count(len(steps), 'trajectory')}"
         return markup.deciding(words, {"do": "shift_all", "field": finding.field, "by": steps}, "dx-shift")
 
     def _excluding(self, findings: Iterable[Finding], name: str, words: str) -> Markup | None:

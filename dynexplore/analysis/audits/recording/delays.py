@@ -150,10 +150,12 @@ def _finding(
     exam: Examination, camera: str, delay: Delay, affected: Indices, example: int, others: Rows | None
 ) -> Finding:
     data = exam.data
-    shift = data.decisions.shift_of(data.ids[example], camera) - delay.steps
+    # The delay was measured with any earlier shift in place, so the two add up.
+    shifts = tuple(data.decisions.shift_of(data.ids[position], camera) - delay.steps for position in affected)
     fits = [Series("affected", DELAYS, -np.expm1(-delay.fit), is_faulty=True)]
     fits += [] if others is None else [Series("the others", DELAYS, -np.expm1(-others))]
     ids = "" if len(affected) == len(data) else ", ids=finding.affected"
+    call = f"data.shift({{{bare_name(camera)!r}: {shifts[0]}}}{ids})" if len(set(shifts)) == 1 else "finding.mend(data)"
     return group_finding(
         data,
         "camera_delay",
@@ -163,8 +165,8 @@ def _finding(
         field=camera,
         size=delay.steps,
         confidence=delay.confidence,
-        shift=shift,
-        advice=f"data.shift({{{bare_name(camera)!r}: {shift}}}{ids}) lines them up.",
+        shifts=shifts,
+        advice=f"{call} lines them up.",
         charts=(
             Chart(
                 "How well the joints explain the picture's change",

@@ -34,7 +34,7 @@ def group_finding(
     They are its offenders unless a shift mends them, or excluding them would leave less than half of the dataset.
     """
     ids = tuple(data.ids[position] for position in positions.tolist())
-    is_excludable = 2 * len(ids) <= len(data) and "shift" not in evidence
+    is_excludable = 2 * len(ids) <= len(data) and "shifts" not in evidence
     charts = [
         replace(chart, ids=data.ids) if chart.x_label == DATASET_ORDER else chart
         for chart in evidence.pop("charts", ())
