@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from dynexplore.analysis.signals import plottable
-from dynexplore.data.attached import stored_reader
 from dynexplore.data.catalog import Catalog, Field, bare_name, extra_rows
+from dynexplore.data.layered import stored_reader
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import open_dataset
 from dynexplore.formats.memory.reader import MemoryReader

@@ -18,8 +18,7 @@ from dynexplore.analysis.examination.every_core import on_every_core
 from dynexplore.analysis.examination.motion import non_clock_channels
 from dynexplore.analysis.reading import usable_rows, usable_steps
 from dynexplore.data.catalog import Field, extra_rows
-from dynexplore.data.pieces import TRAJECTORIES_AT_ONCE
-from dynexplore.data.reader import Piece
+from dynexplore.data.reader import TRAJECTORIES_AT_ONCE, Piece
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.errors import DatasetChangedError, DatasetError
 from dynexplore.sampling.normalize.statistics import rounding_noise

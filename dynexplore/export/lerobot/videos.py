@@ -15,7 +15,7 @@ from tqdm.auto import tqdm
 
 from dynexplore._base.jsontext import Json
 from dynexplore._base.pool import default_threads
-from dynexplore.data.attached import stored_reader
+from dynexplore.data.layered import stored_reader
 from dynexplore.export.lerobot.encoding import ENCODERS, Encoder, encode
 from dynexplore.export.lerobot.packets import Cuttable, PacketRange, join
 from dynexplore.formats._shared.format_reader import FormatReader

@@ -14,8 +14,8 @@ import numpy as np
 
 from dynexplore._base.jsontext import Json
 from dynexplore.analysis.pictures import Shown, read_shown
-from dynexplore.data.attached import stored_reader
 from dynexplore.data.catalog import extra_rows
+from dynexplore.data.layered import stored_reader
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.errors import DatasetError
 from dynexplore.export.lerobot.packets import Cuttable, join

@@ -155,7 +155,11 @@ def _finding(
     fits = [Series("affected", DELAYS, -np.expm1(-delay.fit), is_faulty=True)]
     fits += [] if others is None else [Series("the others", DELAYS, -np.expm1(-others))]
     ids = "" if len(affected) == len(data) else ", ids=finding.affected"
-    call = f"data.shift({{{bare_name(camera)!r}: {shifts[0]}}}{ids})" if len(set(shifts)) == 1 else "finding.mend(data)"
+    call = (
+        f"data.shift({{{bare_name(camera)!r}: {shifts[0]}}}{ids})"
+        if len(set(shifts)) == 1
+        else "finding.mend(data)"
+    )
     return group_finding(
         data,
         "camera_delay",
