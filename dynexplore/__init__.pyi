@@ -64,7 +64,7 @@ from .sampling.fetch.cache import Cache as Cache
 from .sampling.loading.collectives import failing_together as failing_together
 from .sampling.loading.loader import Loader as Loader
 from .sampling.loading.order import WindowSampler as WindowSampler
-from .sampling.losses import masked_mean as masked_mean
+from .sampling.masking import masked_mean as masked_mean
 from .sampling.mixtures import Mixture as Mixture
 from .sampling.mixtures import mix as mix
 from .sampling.normalize.normalizer import Normalizer as Normalizer

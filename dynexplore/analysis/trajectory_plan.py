@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dynexplore.data.slots import Indices, Slots
-from dynexplore.sampling.plan.index import Chosen, Plan
+from dynexplore.sampling.plan.index import ChosenIndex, Plan
 from dynexplore.sampling.plan.reasons import NO_ANCHOR, NOT_CHOSEN
 from dynexplore.sampling.plan.runs import Reason
 from dynexplore.sampling.view import SamplerView
@@ -49,7 +49,7 @@ class TrajectoryPlan:
     def refusals(self, steps: Indices) -> NDArray[np.int8]:
         """Why each of these steps is no anchor, as its place in ``reasons.NAMES``."""
         why = self.view.runs.why(np.full(len(steps), self.position), steps, steps)
-        if_usable = NOT_CHOSEN if isinstance(self.view.numbering, Chosen) else NO_ANCHOR
+        if_usable = NOT_CHOSEN if isinstance(self.view.numbering, ChosenIndex) else NO_ANCHOR
         return np.where(why == Reason.target, if_usable, why)
 
     def masked_counts(self, group: str) -> Indices:

@@ -37,6 +37,8 @@ ROW_LISTS = ("episode_ends", "episode_starts")
 NOT_DONE = ("not_done", "not_dones")  # The opposite of ``done``, as TD3's replay buffer has it.
 # The single numbers with which a replay buffer counts its rows in use, and points at the row to write next.
 BUFFER_SIZE, BUFFER_POINTER = "size", "ptr"
+# Stable-Baselines3 and DrQ have a flag in place of the size, and other names for the pointer.
+BUFFER_IS_FULL, POINTERS_BESIDE_FULL = "full", ("pos", "idx")
 INSTRUCTION = re.compile(r"(.*\.)?((natural_)?language_)?instruction(_\d+)?")  # A text that is the task.
 OBSERVATIONS = ("obs", "observation", "observations")  # All that an agent sees, in one field.
 MAX_CHANNELS = 512  # Of an action or a state. A wider field is a scan or an embedding.

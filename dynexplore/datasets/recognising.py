@@ -103,15 +103,22 @@ def _open_folder(folder: Path, options: Json) -> Listing | Reader:
     if recordings and _options_of("bag", options):  # Otherwise any other dataset in the folder comes first.
         return _open_bags(folder, recordings, options)
     if (found := _open_loose_files(folder, entries, nested, options)) is not None:
-        if recordings and isinstance(found, Listing):
-            reason = f"left out: {count(len(recordings), 'recording')} (MCAP or ROS bags). Pass topics= to open those"
-            found.problems.append(Problem(folder.name, reason))
+        if isinstance(found, Listing):
+            archives = [] if found.format == "npz" else [p for p in {*entries, *nested} if p.suffix == ".npz"]
+            found.problems += [Problem(folder.name, reason) for reason in _passed_over(recordings, archives)]
         return found
     if recordings:
         return _open_bags(folder, recordings, options)
     raise DatasetError(
         f"{folder} holds no dataset of a known layout. Found: {some([p.name for p in entries])}. {WAYS_IN}"
     )
+
+
+def _passed_over(recordings: Sequence[bags.Found], archives: Sequence[Path]) -> Iterator[str]:
+    if recordings:
+        yield f"left out: {count(len(recordings), 'recording')} (MCAP or ROS bags). Pass topics= to open those"
+    if archives:
+        yield f"left out: {some(sorted(path.name for path in archives), 3)}, which open as a dataset of their own"
 
 
 def _open_loose_files(

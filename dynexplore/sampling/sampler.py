@@ -17,7 +17,7 @@ from dynexplore.sampling.loading.blocks import Blocks
 from dynexplore.sampling.loading.given_weights import as_numbers, at_anchors, balanced, check_weights
 from dynexplore.sampling.pipeline import Pipeline, Tensors
 from dynexplore.sampling.plan.flags import StepFlags
-from dynexplore.sampling.plan.index import Chosen, Plan, SampleIndex
+from dynexplore.sampling.plan.index import ChosenIndex, Plan, SampleIndex
 from dynexplore.sampling.plan.reasons import slot_reasons
 from dynexplore.sampling.plan.runs import Anchors, Runs
 
@@ -86,7 +86,7 @@ class Sampler(BatchedDataset):
             indices: Numbers, a bool for each sample, or some of what ``score`` gave, such as its ``nlargest(50)``.
         """
         selected = copy.copy(self)
-        selected.numbering = Chosen(self.numbering, self._selected(indices))
+        selected.numbering = ChosenIndex(self.numbering, self._selected(indices))
         return selected
 
     @property

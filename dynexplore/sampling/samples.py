@@ -25,7 +25,7 @@ from dynexplore.sampling.normalize.normalizer import Normalizer
 from dynexplore.sampling.normalize.statistics import Statistics, channel_labels
 from dynexplore.sampling.pipeline import Pipeline, Tensors
 from dynexplore.sampling.plan.flags import BREAKS, StepFlags, read_step_flags
-from dynexplore.sampling.plan.index import Chosen, Plan, SampleIndex
+from dynexplore.sampling.plan.index import ChosenIndex, Plan, SampleIndex
 from dynexplore.sampling.plan.reasons import explain, stale_at
 from dynexplore.sampling.plan.runs import Anchors
 from dynexplore.sampling.sampler import Sampler
@@ -104,7 +104,7 @@ class Samples(Sampler):
         if not len(self):
             raise ValueError(f"There are no samples: {self._why_empty()}")
         if arguments.integer("stride", stride, 1) > 1 or where is not None:
-            self.numbering = Chosen(self.numbering, self._kept_by(where, stride))
+            self.numbering = ChosenIndex(self.numbering, self._kept_by(where, stride))
         self.is_for_training = set(self.trajectories.splits) == {"train"}
         self.augment = augment if self.is_for_training else None
         self.pipeline = Pipeline(self.trajectories, self.keys, cache, used=self.numbering.counts > 0, nan=nan)
@@ -193,7 +193,7 @@ class Samples(Sampler):
             "takes": {name: key.settings() for name, key in self.keys.items()},
             "margin": list(self.margin),
             "samples": len(self),
-            **({"anchors": self.numbering.digest()} if isinstance(self.numbering, Chosen) else {}),
+            **({"anchors": self.numbering.digest()} if isinstance(self.numbering, ChosenIndex) else {}),
             "kind": type(self).__name__,
             "statistics": self.normalizer.digest(),
         }

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dynexplore as dx
-from tests.support.data import assert_same, everything, problems
+from tests.support.data import assert_same, everything, problems, write_robomimic
 from tests.support.formats import minari, noise
 
 WRITTEN_BY_PEERS = Path(__file__).with_name("written_by_peers")
@@ -372,6 +372,25 @@ def test_a_buffer_that_has_wrapped_around_does_not_join_its_newest_row_to_its_ol
 def test_unused_rows_may_hold_anything_if_size_and_ptr_agree_and_another_size_is_only_metadata():
     assert dx.from_episodes({"action": np.ones(9), "size": 4, "ptr": 4}).lengths.tolist() == [4]
     assert dx.from_episodes({"action": np.ones(9), "size": 4}).lengths.tolist() == [9]
+
+
+@pytest.mark.parametrize("pointer", ["pos", "idx"])
+@pytest.mark.parametrize(("full", "lengths"), [(False, [4]), (True, [4, 5])])
+def test_a_pointer_beside_the_flag_full_gives_the_rows_in_use_or_where_they_wrap(pointer, full, lengths):
+    assert dx.from_episodes({"action": np.ones(9), pointer: 4, "full": full}).lengths.tolist() == lengths
+    assert dx.from_episodes({"action": np.ones(9), pointer: 4}).lengths.tolist() == [9]
+
+
+def test_not_done_is_refused_as_a_flag_of_ends():
+    with pytest.raises(ValueError, match="not_done is set everywhere else"):
+        dx.from_episodes(td3_buffer(50), ends="not_done")
+
+
+def test_a_buffer_that_is_passed_over_for_another_dataset_in_its_folder_is_named(tmp_path):
+    write_robomimic(tmp_path / "demo.hdf5", [4, 2])
+    np.savez(tmp_path / "more.npz", action=np.ones(9))
+    data = dx.open_dataset(tmp_path)
+    assert len(data) == 2 and "left out: more.npz" in problems(data)[tmp_path.name]
 
 
 def test_next_states_that_are_not_in_order_cut_nothing():

@@ -19,8 +19,8 @@ CERTAIN = 19 * DEVIATIONS  # A fault that the audit names has a suspicion of 0.9
 SHOWN_REASONS = 3
 
 
-class Rule(NamedTuple):
-    """How a column is suspicion_columns.
+class ColumnRule(NamedTuple):
+    """How a column of ``quality`` counts towards ``suspicion``.
 
     Attributes:
         high, low: The words for a value that stands out on that side, or "" if that side is no fault.
@@ -47,24 +47,24 @@ def _of_deviations(deviations: Rows) -> Rows:
 
 
 RULES = {
-    "idle_start": Rule("idle for {value:.0f} steps at the start", "", _of_steps, 0.25),
-    "idle_end": Rule("idle for {value:.0f} steps at the end", "", _of_steps, 0.3),
-    "pause": Rule("pauses for {value:.0f} steps", "", _of_steps, 0.25),
-    "lag": Rule(
+    "idle_start": ColumnRule("idle for {value:.0f} steps at the start", "", _of_steps, 0.25),
+    "idle_end": ColumnRule("idle for {value:.0f} steps at the end", "", _of_steps, 0.3),
+    "pause": ColumnRule("pauses for {value:.0f} steps", "", _of_steps, 0.25),
+    "lag": ColumnRule(
         "the state lags by {value:.0f} steps", "the state lags by only {value:.0f} steps", np.asarray, 0.7
     ),
-    "jumps": Rule("jumps", "", np.log1p),
-    "tracking_error": Rule("the state strays from its command"),
-    "jitter": Rule("jittery"),
-    "smoothness": Rule("", "not smooth"),
-    "duration": Rule("{rounded} times the usual length", "{rounded} times the usual length"),
-    "end_state": Rule("ends in an unusual state", "", _of_deviations, 0.2),
-    "unusual_actions": Rule("acts unlike the others"),
-    "outlier": Rule("unusual values", "", _of_deviations),
-    "other_task": Rule("looks like another task", "", np.asarray, 0.18),
-    "camera_misfit": Rule("a camera may be out of step", "", np.asarray, 0.15),
-    "brightness": Rule("too bright", "too dark", np.log, 0.08),
-    "sharpness": Rule("noisy pictures", "blurred pictures", np.log, 0.08),
+    "jumps": ColumnRule("jumps", "", np.log1p),
+    "tracking_error": ColumnRule("the state strays from its command"),
+    "jitter": ColumnRule("jittery"),
+    "smoothness": ColumnRule("", "not smooth"),
+    "duration": ColumnRule("{rounded} times the usual length", "{rounded} times the usual length"),
+    "end_state": ColumnRule("ends in an unusual state", "", _of_deviations, 0.2),
+    "unusual_actions": ColumnRule("acts unlike the others"),
+    "outlier": ColumnRule("unusual values", "", _of_deviations),
+    "other_task": ColumnRule("looks like another task", "", np.asarray, 0.18),
+    "camera_misfit": ColumnRule("a camera may be out of step", "", np.asarray, 0.15),
+    "brightness": ColumnRule("too bright", "too dark", np.log, 0.08),
+    "sharpness": ColumnRule("noisy pictures", "blurred pictures", np.log, 0.08),
 }
 # Measures in which any amount is a fault: the words for it, and the share of the dataset above which it is
 # taken for normal. Some tasks leave a joint still, for example.
@@ -107,7 +107,7 @@ def suspicion_columns(exam: Examination, table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame({"suspicion": worst / (worst + DEVIATIONS), **columns}, table.index)
 
 
-def _deviations(transformed: Rows, rule: Rule, group: Indices) -> Rows:
+def _deviations(transformed: Rows, rule: ColumnRule, group: Indices) -> Rows:
     """Each value's signed distance from the group's median, in robust deviations.
 
     If only one side is bad, the good side has a say in the spread, since no fault widens that side.

@@ -8,7 +8,7 @@ from typing import Literal
 
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import some
-from dynexplore.data.meaning import END_MARKERS, ID_MARKERS, START_MARKERS, Role, guess_roles
+from dynexplore.data.meaning import END_MARKERS, ID_MARKERS, NOT_DONE, START_MARKERS, Role, guess_roles
 from dynexplore.formats._shared.locations import Lost
 from dynexplore.formats.listing import Array, Episode
 
@@ -47,6 +47,11 @@ class Markers:
     ) -> "Markers":
         are_named = any(given is not None for given in (ends, starts, episode))
         names = _names("ends", ends), _names("starts", starts), _names("episode", episode)
+        if inverted := [name for name in names[0] if name in NOT_DONE]:
+            raise ValueError(
+                f"ends= takes a flag that is set at an episode's end, and {inverted[0]} is set everywhere else. Leave "
+                "ends= out, and the episodes end where it is 0."
+            )
         return cls(call, are_named, *names, clock, bool(sticky))
 
     @property

@@ -8,7 +8,15 @@ import numpy as np
 
 from dynexplore._base.wording import count
 from dynexplore.data.catalog import Problem
-from dynexplore.data.meaning import BUFFER_POINTER, BUFFER_SIZE, MAX_CHANNELS, NOT_DONE, TERMINATED
+from dynexplore.data.meaning import (
+    BUFFER_IS_FULL,
+    BUFFER_POINTER,
+    BUFFER_SIZE,
+    MAX_CHANNELS,
+    NOT_DONE,
+    POINTERS_BESIDE_FULL,
+    TERMINATED,
+)
 from dynexplore.data.slots import Indices
 from dynexplore.errors import DatasetError
 from dynexplore.formats.assembly import find_jumps, flat_rows, is_numeric, left_out_if_damaged, split_rows
@@ -21,8 +29,13 @@ def drop_unused_rows(buffer: Episode, problems: list[Problem]) -> None:
 
     Either name alone may mean something else, so it counts only if the other agrees or the rows after it are zeros.
     """
-    size, pointer = _row_number(buffer, BUFFER_SIZE), _row_number(buffer, BUFFER_POINTER)
-    name, used = (BUFFER_POINTER, pointer) if size is None else (BUFFER_SIZE, size)
+    pointer = _row_number(buffer, pointer_name := _pointer_name(buffer))
+    if pointer_name == BUFFER_POINTER:
+        size = _row_number(buffer, BUFFER_SIZE)
+        name, used = (pointer_name, pointer) if size is None else (BUFFER_SIZE, size)
+    else:
+        size = buffer.length if buffer.metadata[BUFFER_IS_FULL] else pointer
+        name, used = pointer_name, size
     if used is None or used == buffer.length:
         return
     if size != pointer and not _is_zero_from(buffer, used):
@@ -53,9 +66,9 @@ def add_done(buffer: Episode, problems: list[Problem]) -> None:
 
 def stop_at_pointer(buffer: Episode, stops: Indices, problems: list[Problem]) -> Indices:
     """Add a stop where a full buffer has wrapped around, and its oldest row follows its newest."""
-    if not (pointer := _row_number(buffer, BUFFER_POINTER)) or pointer in stops:
+    if not (pointer := _row_number(buffer, name := _pointer_name(buffer))) or pointer in stops:
         return stops
-    problems.append(Problem(BUFFER_POINTER, "the buffer has wrapped around, so an episode also ends there"))
+    problems.append(Problem(name, "the buffer has wrapped around, so an episode also ends there"))
     return np.union1d(stops, [pointer])
 
 
@@ -79,6 +92,12 @@ def stop_at_jumps(buffer: Episode, stops: Indices, problems: list[Problem]) -> I
                 problems.append(Problem(f"next_{name}", reason))
                 return np.union1d(stops, np.flatnonzero(jumps) + 1)
     return stops
+
+
+def _pointer_name(buffer: Episode) -> str:
+    """``pos`` and ``idx`` can mean anything, so they count only beside the flag ``full``."""
+    names = POINTERS_BESIDE_FULL if isinstance(buffer.metadata.get(BUFFER_IS_FULL), bool) else ()
+    return next((name for name in names if name in buffer.metadata), BUFFER_POINTER)
 
 
 def _row_number(buffer: Episode, name: str) -> int | None:

@@ -61,7 +61,7 @@ class SampleIndex:
         return int(self._before_run[runs[best]] + steps[best] - self._first[runs[best]]), int(steps[best])
 
 
-class Chosen(SampleIndex):
+class ChosenIndex(SampleIndex):
     """Some anchors of another numbering, in the order of ``indices``."""
 
     def __init__(self, whole: SampleIndex, indices: Indices) -> None:

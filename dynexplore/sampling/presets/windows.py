@@ -23,7 +23,7 @@ from dynexplore.sampling.keys import as_stored
 from dynexplore.sampling.loading.loader import Loader
 from dynexplore.sampling.pipeline import Pipeline, Tensors
 from dynexplore.sampling.plan.flags import read_step_flags
-from dynexplore.sampling.plan.index import Chosen, Plan, SampleIndex
+from dynexplore.sampling.plan.index import ChosenIndex, Plan, SampleIndex
 from dynexplore.sampling.plan.reasons import PREFIX_PADDING, REAL
 from dynexplore.sampling.plan.runs import Runs
 from dynexplore.sampling.sampler import Sampler
@@ -138,7 +138,7 @@ class DynamicsWindowDataset(Sampler):
         text += f" from {count(len(self.trajectories), f'{self.split} trajectory' if self.split else 'trajectory')}"
         if short := int(np.count_nonzero(self.counts == 0)):
             text += (
-                f", {short:,} of them {'not chosen' if isinstance(self.numbering, Chosen) else 'too short'}"
+                f", {short:,} of them {'not chosen' if isinstance(self.numbering, ChosenIndex) else 'too short'}"
             )
         if self.breaks:
             text += f", skipping breaks in {self.breaks:,}"
@@ -149,7 +149,9 @@ class DynamicsWindowDataset(Sampler):
         names = ("fingerprint", "split", "history_length", "include_prefix")
         # Breaks change which window an index stands for. Data without any has no such entry.
         settings = {name: getattr(self, name) for name in names} | {"breaks": self.breaks or None}
-        return settings | ({"anchors": self.numbering.digest()} if isinstance(self.numbering, Chosen) else {})
+        return settings | (
+            {"anchors": self.numbering.digest()} if isinstance(self.numbering, ChosenIndex) else {}
+        )
 
     def plan(self, indices: Any) -> Plan:
         """The last step of each window, and the rows in the slots of its ``transitions`` and ``states``."""

@@ -6,7 +6,7 @@ from typing import Any
 from dynexplore.analysis.comparison import compare
 from dynexplore.analysis.conventions import Call, conventions
 from dynexplore.analysis.trajectory_plan import TrajectoryPlan
-from dynexplore.sampling.plan.index import Chosen
+from dynexplore.sampling.plan.index import ChosenIndex
 from dynexplore.sampling.plan.reasons import SlotRow, slot_rows
 from dynexplore.sampling.presets.windows import DynamicsWindowDataset
 from dynexplore.sources.contexts import Contexts
@@ -158,7 +158,7 @@ class Conventions:
         state, windows = self._state, self._state.subject.windows
         return (
             windows is not None
-            and (state.subject.weights is not None or isinstance(windows.numbering, Chosen))
+            and (state.subject.weights is not None or isinstance(windows.numbering, ChosenIndex))
             and (windows.history_length, windows.include_prefix)
             == (state.history_length, state.include_prefix)
         )

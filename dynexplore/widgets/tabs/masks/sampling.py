@@ -12,7 +12,7 @@ from dynexplore.analysis.coverage import Coverage
 from dynexplore.analysis.trajectory_plan import TrajectoryPlan, Weights
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.errors import DataLossWarning, DatasetChangedError
-from dynexplore.sampling.plan.index import Chosen
+from dynexplore.sampling.plan.index import ChosenIndex
 from dynexplore.sampling.view import SamplerView
 from dynexplore.sources.contexts import Contexts
 from dynexplore.widgets.core import markup
@@ -73,7 +73,7 @@ class Sampling:
         if not len(view.numbering) and not counted:
             return markup.warning(f"No step {self.scope} can be an anchor.")
         coverage = Coverage(view, self.chances if self.weights is None else self.weights)
-        short = coverage.too_short if counted and not isinstance(view.numbering, Chosen) else ()
+        short = coverage.too_short if counted and not isinstance(view.numbering, ChosenIndex) else ()
         never_trained = int(coverage.never_trained["steps"].sum())
         return markup.join(
             counted,

@@ -14,7 +14,7 @@ from dynexplore.analysis.trajectory_plan import TrajectoryPlan, main_group
 from dynexplore.data.splits import SPLITS
 from dynexplore.plots.mask_panels import coverage_panel, flags_panel, has_flags, map_panel, weights_panel
 from dynexplore.plots.style import REASON_LOOKS
-from dynexplore.sampling.plan.index import Chosen
+from dynexplore.sampling.plan.index import ChosenIndex
 from dynexplore.sampling.plan.reasons import SlotRow, slot_rows
 from dynexplore.sources.spec import SequenceSpecCfg
 from dynexplore.widgets.controls.channels import ChannelPicker
@@ -206,7 +206,7 @@ class MasksTab(Tab):
         if index is not None and sampling.first_index is not None:
             name = f"Sample {sampling.first_index + index:,}"
             place = f"at step {sampling.view.plan([index]).anchors.steps[0]:,} {place}"
-        if index is not None and isinstance(numbering, Chosen):
+        if index is not None and isinstance(numbering, ChosenIndex):
             marks.append(tag("mark", f"{index + 1:,} of {len(numbering):,} chosen"))
         if index is not None and sampling.weights is not None:
             marks.append(tag("mark", f"drawn {rounded(sampling.weights[index])} times per epoch"))
