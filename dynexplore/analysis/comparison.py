@@ -42,7 +42,7 @@ def _of_samples(a: Samples, b: Samples) -> pd.DataFrame:
         raise ValueError(
             f"compare needs samples of one dataset, but {a.data.name} and {b.data.name} have other trajectories."
         )
-    anchors = [samples.numbering.anchors(np.arange(len(samples))) for samples in (a, b)]
+    anchors = [samples.sample_index.anchors(np.arange(len(samples))) for samples in (a, b)]
     stride = max(int(its_anchors.steps.max()) for its_anchors in anchors) + 1
     places: list[Indices] = [
         samples.trajectories.rows[its_anchors.positions] * stride + its_anchors.steps

@@ -68,7 +68,7 @@ class Coverage:
         masked = np.zeros((len(groups), len(NAMES)))
         for plan, times in self._plans():
             masked += [_masked_slots(view, plan, group, times) for group in groups]
-        masked /= (len(view.numbering) if weights is None else weights.sum()) or 1
+        masked /= (len(view.sample_index) if weights is None else weights.sum()) or 1
         occurs = masked.any(axis=0)
         reasons = pd.Index(NAMES[occurs], name="reason")
         self.padding = pd.DataFrame(
@@ -104,14 +104,14 @@ class Coverage:
         drawn = np.zeros(len(data))
         for plan, times in self._plans():
             drawn += np.bincount(plan.anchors.positions, times, len(data))
-        counts = {f"{view.noun.lower()}s": view.numbering.counts, "share": drawn / (drawn.sum() or 1)}
+        counts = {f"{view.noun.lower()}s": view.sample_index.counts, "share": drawn / (drawn.sum() or 1)}
         return pd.DataFrame({"id": data.ids, "length": data.lengths, **counts})
 
     @property
     def too_short(self) -> tuple[str, ...]:
         """The IDs of the trajectories that have no anchor."""
         ids = self._view.trajectories.ids
-        return tuple(ids[position] for position in np.flatnonzero(self._view.numbering.counts == 0))
+        return tuple(ids[position] for position in np.flatnonzero(self._view.sample_index.counts == 0))
 
     @cached_property
     def never_trained(self) -> pd.DataFrame:
@@ -142,7 +142,7 @@ class Coverage:
         return pd.DataFrame({**places, "steps": sizes, "reason": NAMES[reasons[opens]]})
 
     def __repr__(self) -> str:
-        if not len(self._view.numbering):
+        if not len(self._view.sample_index):
             return "<Coverage: no step can be an anchor>"
         causes = ", ".join(
             f"{name} {share:.1%}" for name, share in self.padding_by_reason.nlargest(8).items()
@@ -161,7 +161,7 @@ class Coverage:
 
     def _plans(self) -> Iterator[tuple[Plan, Weights]]:
         """All items, some at a time, with how often each comes."""
-        size = len(self._view.numbering)
+        size = len(self._view.sample_index)
         for first in range(0, size, ITEMS_AT_ONCE):
             indices = np.arange(first, min(first + ITEMS_AT_ONCE, size))
             times = np.ones(len(indices)) if self.weights is None else self.weights[indices]

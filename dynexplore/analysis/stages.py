@@ -93,7 +93,7 @@ def distribution(
         path: Where the key is in a batch, if arranging the batch or the user's functions change it.
         drawn: The dataset whose functions to run, its index of the view's first sample, and the seed.
     """
-    key, total = view.pipeline.keys[name], len(view.numbering)
+    key, total = view.pipeline.keys[name], len(view.sample_index)
     reads_pictures = key.is_picture or (
         path is not None and any(own.is_picture for own in view.pipeline.keys.values())
     )

@@ -27,7 +27,7 @@ class TrajectoryPlan:
     def __init__(self, view: SamplerView, position: int, weights: Weights | None = None) -> None:
         self.view, self.position, self.noun = view, position, view.noun.lower()
         self.length = int(view.step_flags.lengths[position])
-        self.indices = view.numbering.indices_of(position)
+        self.indices = view.sample_index.indices_of(position)
         self.weights = None if weights is None else weights[self.indices]
 
     def __len__(self) -> int:
@@ -49,7 +49,7 @@ class TrajectoryPlan:
     def refusals(self, steps: Indices) -> NDArray[np.int8]:
         """Why each of these steps is no anchor, as its place in ``reasons.NAMES``."""
         why = self.view.runs.why(np.full(len(steps), self.position), steps, steps)
-        if_usable = NOT_CHOSEN if isinstance(self.view.numbering, ChosenIndex) else NO_ANCHOR
+        if_usable = NOT_CHOSEN if isinstance(self.view.sample_index, ChosenIndex) else NO_ANCHOR
         return np.where(why == Reason.target, if_usable, why)
 
     def masked_counts(self, group: str) -> Indices:

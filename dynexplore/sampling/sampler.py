@@ -39,11 +39,11 @@ class Sampler(BatchedDataset):
     split: str | None
     step_flags: StepFlags
     runs: Runs
-    numbering: SampleIndex
+    sample_index: SampleIndex
     pipeline: Pipeline
 
     def __len__(self) -> int:
-        return len(self.numbering)
+        return len(self.sample_index)
 
     def plan(self, indices: Any) -> Plan:
         """The anchors at ``indices``, and the rows in their slots. It reads no data."""
@@ -69,9 +69,9 @@ class Sampler(BatchedDataset):
                 f"trajectory {id!r} is in {self.data.split_of(id)}; these {noun}s are of {self.split}."
             )
         position, step = self.trajectories.index(id), arguments.integer("step", step)
-        if not self.numbering.counts[position]:
+        if not self.sample_index.counts[position]:
             raise IndexError(f"trajectory {id!r} gives no {noun}: each of its steps {self.unsampled}.")
-        index, nearest = self.numbering.nearest(position, step)
+        index, nearest = self.sample_index.nearest(position, step)
         if nearest != step:
             raise IndexError(
                 f"trajectory {id!r} has no {noun} at step {step:,}, which {self.unsampled}. "
@@ -86,13 +86,13 @@ class Sampler(BatchedDataset):
             indices: Numbers, a bool for each sample, or some of what ``score`` gave, such as its ``nlargest(50)``.
         """
         selected = copy.copy(self)
-        selected.numbering = ChosenIndex(self.numbering, self._selected(indices))
+        selected.sample_index = ChosenIndex(self.sample_index, self._selected(indices))
         return selected
 
     @property
     def anchors(self) -> Anchors:
         """The anchors of all items."""
-        return self.numbering.anchors(np.arange(len(self)))
+        return self.sample_index.anchors(np.arange(len(self)))
 
     def places(self) -> "pd.MultiIndex":
         """The trajectory and the step of each item."""
@@ -131,7 +131,7 @@ class Sampler(BatchedDataset):
             for field, slots in self.first_asked
             if field in decoded
         ]
-        return Blocks.of(self.numbering.counts, max(lead_ins, default=0), self.fetcher.step_bytes)
+        return Blocks.of(self.sample_index.counts, max(lead_ins, default=0), self.fetcher.step_bytes)
 
     # ``SamplerView`` says what these four mean.
 

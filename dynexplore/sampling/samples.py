@@ -100,14 +100,16 @@ class Samples(Sampler):
         warn_of_losses(self.data)
         self.step_flags = self._step_flags()
         self.runs = self.step_flags.runs()
-        self.numbering = SampleIndex(self.runs, *self._anchor_range())
+        self.sample_index = SampleIndex(self.runs, *self._anchor_range())
         if not len(self):
             raise ValueError(f"There are no samples: {self._why_empty()}")
         if arguments.integer("stride", stride, 1) > 1 or where is not None:
-            self.numbering = ChosenIndex(self.numbering, self._kept_by(where, stride))
+            self.sample_index = ChosenIndex(self.sample_index, self._kept_by(where, stride))
         self.is_for_training = set(self.trajectories.splits) == {"train"}
         self.augment = augment if self.is_for_training else None
-        self.pipeline = Pipeline(self.trajectories, self.keys, cache, used=self.numbering.counts > 0, nan=nan)
+        self.pipeline = Pipeline(
+            self.trajectories, self.keys, cache, used=self.sample_index.counts > 0, nan=nan
+        )
         self.pipeline.normalizer = (
             self._fitted() if normalizer is None else reuse_normalizer(normalizer, self.keys)
         )
@@ -126,7 +128,7 @@ class Samples(Sampler):
         """How many samples there are, from how many trajectories."""
         noun = f"{self.split} trajectory" if self.split else "trajectory"
         text = f"{count(len(self), 'sample')} from {count(len(self.trajectories), noun)}"
-        unused = np.count_nonzero(self.numbering.counts == 0)
+        unused = np.count_nonzero(self.sample_index.counts == 0)
         return f"{text}, {unused:,} of which give none" if unused else text
 
     def shape_of(self, key: str) -> tuple[int, ...]:
@@ -138,7 +140,7 @@ class Samples(Sampler):
 
     def plan(self, indices: Any) -> Plan:
         """The anchors at ``indices``, and the rows in each key's slots. It reads no data."""
-        anchors = self.numbering.anchors(indices := self._checked(indices))
+        anchors = self.sample_index.anchors(indices := self._checked(indices))
         return Plan(anchors, self._slots(anchors), indices)
 
     @property
@@ -193,7 +195,7 @@ class Samples(Sampler):
             "takes": {name: key.settings() for name, key in self.keys.items()},
             "margin": list(self.margin),
             "samples": len(self),
-            **({"anchors": self.numbering.digest()} if isinstance(self.numbering, ChosenIndex) else {}),
+            **({"anchors": self.sample_index.digest()} if isinstance(self.sample_index, ChosenIndex) else {}),
             "kind": type(self).__name__,
             "statistics": self.normalizer.digest(),
         }

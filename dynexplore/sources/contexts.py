@@ -40,7 +40,7 @@ class Contexts:
         return self.step_flags.runs(self.spec)
 
     @cached_property
-    def numbering(self) -> SampleIndex:
+    def sample_index(self) -> SampleIndex:
         return SampleIndex(self.runs, self.runs.first, self.runs.last)
 
     @cached_property
@@ -57,10 +57,10 @@ class Contexts:
     def index_of(self, row: int, step: int) -> int:
         """The number of the context anchored at ``step`` of ``row``. If there is none, a ValueError says why."""
         anchors = eligible_anchors(self.step_flags, self.spec, [row], [step])
-        return self.numbering.nearest(int(anchors.positions[0]), int(anchors.steps[0]))[0]
+        return self.sample_index.nearest(int(anchors.positions[0]), int(anchors.steps[0]))[0]
 
     def plan(self, indices: Any) -> Plan:
-        anchors = self.numbering.anchors(np.asarray(indices, np.int64))
+        anchors = self.sample_index.anchors(np.asarray(indices, np.int64))
         return Plan(anchors, {GROUP: self.runs.slots(anchors, self.spec.offsets)})
 
     def reasons(self, plan: Plan, group: str) -> NDArray[np.int8]:

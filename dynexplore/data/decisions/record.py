@@ -171,6 +171,10 @@ class Decisions:
         """The stretches ``start:stop`` that no cut takes."""
         return _between(self.cuts.get(id, ()), 0, length)
 
+    def excluded_steps(self, id: str) -> int:
+        """How many of a trajectory's steps are excluded."""
+        return sum(cut.stop - cut.start for cut in self.cuts.get(id, ()))
+
     def excluding(
         self, ids: Collection[str], steps: Mapping[str, Stretches], fields: Collection[str], reason: str
     ) -> "Decisions":

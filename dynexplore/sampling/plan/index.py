@@ -62,7 +62,7 @@ class SampleIndex:
 
 
 class ChosenIndex(SampleIndex):
-    """Some anchors of another numbering, in the order of ``indices``."""
+    """Some anchors of another index, in the order of ``indices``."""
 
     def __init__(self, whole: SampleIndex, indices: Indices) -> None:
         self.runs, self._anchors = whole.runs, whole.anchors(indices)

@@ -98,7 +98,7 @@ class DynamicsWindowDataset(Sampler):
         warn_of_losses(self.data)
         self.step_flags = read_step_flags(self.trajectories, fields=self.fields)
         self.runs = self.step_flags.runs()
-        self.numbering = number_windows(self.data, self.runs, self.history_length, self.include_prefix)
+        self.sample_index = number_windows(self.data, self.runs, self.history_length, self.include_prefix)
         self._ids = np.array(self.trajectories.ids, object)
         self._cache, self._nan = cache, nan
         self.pipeline = self._new_pipeline()
@@ -106,7 +106,7 @@ class DynamicsWindowDataset(Sampler):
     @property
     def counts(self) -> Indices:
         """How many windows each of ``trajectories`` has."""
-        return self.numbering.counts
+        return self.sample_index.counts
 
     @property
     def manifest(self) -> Json | None:
@@ -137,9 +137,7 @@ class DynamicsWindowDataset(Sampler):
             return f"{text}, because {self.split or 'it'} has 0 trajectories (the dataset has {splits})"
         text += f" from {count(len(self.trajectories), f'{self.split} trajectory' if self.split else 'trajectory')}"
         if short := int(np.count_nonzero(self.counts == 0)):
-            text += (
-                f", {short:,} of them {'not chosen' if isinstance(self.numbering, ChosenIndex) else 'too short'}"
-            )
+            text += f", {short:,} of them {'not chosen' if isinstance(self.sample_index, ChosenIndex) else 'too short'}"
         if self.breaks:
             text += f", skipping breaks in {self.breaks:,}"
         longest = int((self.runs.last - self.runs.first + 1).max(initial=0))
@@ -150,12 +148,12 @@ class DynamicsWindowDataset(Sampler):
         # Breaks change which window an index stands for. Data without any has no such entry.
         settings = {name: getattr(self, name) for name in names} | {"breaks": self.breaks or None}
         return settings | (
-            {"anchors": self.numbering.digest()} if isinstance(self.numbering, ChosenIndex) else {}
+            {"anchors": self.sample_index.digest()} if isinstance(self.sample_index, ChosenIndex) else {}
         )
 
     def plan(self, indices: Any) -> Plan:
         """The last step of each window, and the rows in the slots of its ``transitions`` and ``states``."""
-        anchors, steps = self.numbering.anchors(self._checked(indices)), self.history_length
+        anchors, steps = self.sample_index.anchors(self._checked(indices)), self.history_length
         # A short window is left-aligned: it starts at slot 0, and is clipped at its last step.
         start = np.maximum(anchors.steps + (1 - steps), self.runs.first[anchors.runs])
         slots = {

@@ -54,10 +54,10 @@ def _facts(state: State, engine: str | None) -> Markup:
     now, sizes = state.history.now, _kept_splits(state)
     data, left_out = now.data, {*now.dropped, *now.new}
     steps = int(data.lengths.sum()) - sum(map(data.length_of, left_out))
-    cuts = (
-        cut for id, own in data.decisions.cuts.items() if id in data and id not in left_out for cut in own
+    decisions = data.decisions
+    cut_steps = sum(
+        decisions.excluded_steps(id) for id in decisions.cuts if id in data and id not in left_out
     )
-    cut_steps = sum(cut.stop - cut.start for cut in cuts)
     gone = [count(n, noun) for n, noun in ((len(now.dropped), "trajectory"), (cut_steps, "step")) if n]
     seed = None if data.split_seed is None else f"Assigned with seed {data.split_seed}"
     return tag(

@@ -96,7 +96,8 @@ class GalleryTab(Tab):
         if not moments:
             return markup.note("There are no such moments.")
         stop = min(first + PAGE, len(moments))
-        said = f"{first + 1:,}–{stop:,} of {count(len(moments), 'moment')}. Click one to open it."
+        listed = f"{'the first ' if len(moments) == MAX_MOMENTS else ''}{count(len(moments), 'moment')}"
+        said = f"{first + 1:,}–{stop:,} of {listed}. Click one to open it."
         pager = self.pager.show(
             tag("span", said, css="dx-faint"), is_first=not first, is_last=stop == len(moments)
         )

@@ -135,9 +135,9 @@ class SplitsTab(Tab):
         total = ["all", *(f"{number:,}" for number in table.sum())]
         header = ["split", "trajectories", "steps", "windows", "too short"]
         excluded = dict.fromkeys(SPLIT_LOOKS, 0)
-        for id, cuts in data.decisions.cuts.items():
+        for id in data.decisions.cuts:
             if id in data:
-                excluded[data.split_of(id)] += sum(cut.stop - cut.start for cut in cuts)
+                excluded[data.split_of(id)] += data.decisions.excluded_steps(id)
         if any(excluded.values()):
             header.append(markup.chip(REASON_LOOKS["excluded"], "excluded steps"))
             for line, steps in zip([*rows, total], [*excluded.values(), sum(excluded.values())], strict=True):

@@ -158,7 +158,7 @@ class Conventions:
         state, windows = self._state, self._state.subject.windows
         return (
             windows is not None
-            and (state.subject.weights is not None or isinstance(windows.numbering, ChosenIndex))
+            and (state.subject.weights is not None or isinstance(windows.sample_index, ChosenIndex))
             and (windows.history_length, windows.include_prefix)
             == (state.history_length, state.include_prefix)
         )

@@ -68,19 +68,19 @@ class Sampling:
     def summary(self) -> markup.Markup:
         view, counted = self.view, markup.note(self.counted, ".") if self.counted else None
         weights = None if self.weights is None else weights_table(self.weights, view.noun.lower())
-        if len(view.numbering) > COUNTED_ITEMS:
+        if len(view.sample_index) > COUNTED_ITEMS:
             return markup.join(counted, weights, markup.note("dx.coverage counts their padding."))
-        if not len(view.numbering) and not counted:
+        if not len(view.sample_index) and not counted:
             return markup.warning(f"No step {self.scope} can be an anchor.")
         coverage = Coverage(view, self.chances if self.weights is None else self.weights)
-        short = coverage.too_short if counted and not isinstance(view.numbering, ChosenIndex) else ()
+        short = coverage.too_short if counted and not isinstance(view.sample_index, ChosenIndex) else ()
         never_trained = int(coverage.never_trained["steps"].sum())
         return markup.join(
             counted,
             markup.warning(f"Too short for a {view.noun.lower()}: {some(short, 12)}") if short else None,
             weights,
             padding_table(self.scope, coverage.padding_by_reason, never_trained)
-            if len(view.numbering)
+            if len(view.sample_index)
             else None,
         )
 

@@ -201,13 +201,13 @@ class MasksTab(Tab):
         return self.memo("scene", (plan, key, view, state.data.reader, state.channels, state.versus), scene)
 
     def _title(self, sampling: Sampling, id: str, index: int | None) -> Markup:
-        state, numbering, marks = self.state, sampling.view.numbering, []
+        state, sample_index, marks = self.state, sampling.view.sample_index, []
         name, place = f"{'Step' if index is None else 'Anchor at step'} {state.step:,}", f"of trajectory {id}"
         if index is not None and sampling.first_index is not None:
             name = f"Sample {sampling.first_index + index:,}"
             place = f"at step {sampling.view.plan([index]).anchors.steps[0]:,} {place}"
-        if index is not None and isinstance(numbering, ChosenIndex):
-            marks.append(tag("mark", f"{index + 1:,} of {len(numbering):,} chosen"))
+        if index is not None and isinstance(sample_index, ChosenIndex):
+            marks.append(tag("mark", f"{index + 1:,} of {len(sample_index):,} chosen"))
         if index is not None and sampling.weights is not None:
             marks.append(tag("mark", f"drawn {rounded(sampling.weights[index])} times per epoch"))
         if self._choice.involves_given and state.cleaned is not state.subject.data:
@@ -236,7 +236,7 @@ class MasksTab(Tab):
         given = state.subject.samples if self._choice.shows_given else None
         _, ids = state.order.near(id, NEARBY)
         if given is not None:
-            sampled, counts = given.trajectories, given.numbering.counts
+            sampled, counts = given.trajectories, given.sample_index.counts
             ids = [own for own in ids if own == id or (own in sampled and counts[sampled.index(own)])]
         return plain_options(dict.fromkeys([*ids, id]))
 
@@ -249,7 +249,7 @@ class MasksTab(Tab):
     def _go_to(self, number: int) -> None:
         """Go to the sample of this index. In a mixture, that may be in another part."""
         sampling = self._on_show().sampling
-        if sampling is None or sampling.first_index is None or not len(sampling.view.numbering):
+        if sampling is None or sampling.first_index is None or not len(sampling.view.sample_index):
             return
         if (mixture := sampling.mixture) is not None:
             part = next(
@@ -260,7 +260,7 @@ class MasksTab(Tab):
                 self.window.tab(self.title).sample.value = number
                 return
         view = sampling.view
-        index = int(np.clip(number - sampling.first_index, 0, len(view.numbering) - 1))
+        index = int(np.clip(number - sampling.first_index, 0, len(view.sample_index) - 1))
         anchors = view.plan([index]).anchors
         id, step = view.trajectories.ids[anchors.positions[0]], int(anchors.steps[0])
         plan = self._plan_of(sampling, id)

@@ -148,7 +148,7 @@ def _cell(name: str, value: Any, why: str | None) -> Markup:
 
 
 def _exclusion(listing: TrajectoryList, id: str) -> Markup | None:
-    steps = sum(cut.stop - cut.start for cut in listing.data.decisions.cuts.get(id, ()))
+    steps = listing.data.decisions.excluded_steps(id)
     words = "all" if id in listing.dropped else count(steps, "step") if steps else ""
     return markup.chip(REASON_LOOKS["excluded"], words) if words else None
 
