@@ -203,6 +203,12 @@ def test_decisions_of_version_1_open_whole():
     assert data.metadata_of("e3") == {"grade": 2, "task": "stack"}
 
 
+def test_decisions_on_a_replay_buffer_keep_the_episodes_that_the_release_cut():
+    data = dx.open_dataset(SECOND / "replay/decisions.json")
+    assert (data.ids, data.lengths.tolist(), data.decisions.dropped) == (("0",), [8], {"1": "slipped"})
+    assert dx.open_dataset(SECOND / "replay/buffer.npz").lengths.tolist() == [4, 4, 4]
+
+
 def test_decisions_of_version_2_open_whole():
     data = dx.open_dataset(THIRD / "decisions.json")
     assert (data.ids, data.splits) == (("e0", "e2", "e3", "e4"), ("train", "train", "train", "validation"))

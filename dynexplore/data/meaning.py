@@ -34,7 +34,8 @@ START_MARKERS = ("is_first", "is_init", "episode_start", "episode_starts")
 ID_MARKERS = ("episode_index", "episode_id", "episode", "traj_id", "trajectory_id", "collector.traj_ids")
 # These markers may list rows, in place of a flag for each step.
 ROW_LISTS = ("episode_ends", "episode_starts")
-NOT_DONE = ("not_done", "not_dones")  # The opposite of ``done``, as TD3's replay buffer has it.
+# The flags that the buffers of TD3 and DrQ store the opposite of. DrQ's second one stays set at a time limit.
+OPPOSITES = {"not_done": "done", "not_dones": "done", "not_dones_no_max": "terminated"}
 # The single numbers with which a replay buffer counts its rows in use, and points at the row to write next.
 BUFFER_SIZE, BUFFER_POINTER = "size", "ptr"
 # Stable-Baselines3 and DrQ have a flag in place of the size, and other names for the pointer.

@@ -1,6 +1,7 @@
 """One rule cuts the user's buffers into episodes, whichever way they come in."""
 
 import json
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -354,10 +355,10 @@ def test_a_td3_buffer_gives_the_episodes_that_were_played_and_no_unused_row(open
     replay.pop(without, None)
     data = open_it(replay, tmp_path)
     assert flat_actions(data) == rows_of([5, 8, 4, 3]) and not data.losses
-    assert problems(data).keys() >= {"not_done", "next_state", "ptr" if without == "size" else "size"}
+    assert problems(data).keys() >= {"not_done", "next_state", "size" if without == "ptr" else "ptr"}
     batch = dx.presets.transitions(data, obs="state", gamma=0.5).get_batch(range(20))
     assert batch["discount"].tolist() == [0 if step in (4, 16) else 0.5 for step in range(20)]
-    assert open_it(replay, tmp_path, ends=False).lengths.tolist() == [20]
+    assert open_it(replay, tmp_path, ends=False).lengths.tolist() == [50]
 
 
 def test_a_buffer_that_has_wrapped_around_does_not_join_its_newest_row_to_its_oldest():
@@ -367,6 +368,39 @@ def test_a_buffer_that_has_wrapped_around_does_not_join_its_newest_row_to_its_ol
     del replay["size"]
     with pytest.raises(dx.DatasetError, match="ptr is 2, .* not all zeros.* Set size to 18"):
         dx.from_episodes(replay)
+    replay["over"] = replay.pop("not_done") == 0
+    assert dx.from_episodes(replay, ends="over").lengths.tolist() == [2, 3, 12, 1]
+
+
+def test_a_size_that_is_the_capacity_or_a_pictures_side_says_nothing_of_the_rows_in_use():
+    assert dx.from_episodes(td3_buffer(50) | {"size": 50}).lengths.sum() == 20
+    pictures = {"image": np.ones((40, 16, 16, 3), np.uint8), "reward": np.zeros(40), "size": 16}
+    assert dx.from_episodes(pictures).lengths.tolist() == [40]
+
+
+def test_a_time_limit_in_a_drq_buffer_bootstraps():
+    steps = np.arange(6.0)
+    replay = {"obs": steps, "next_obs": steps + 1, "action": steps, "reward": steps}
+    data = dx.from_episodes(replay | {"not_dones": steps % 3 != 2, "not_dones_no_max": steps != 5})
+    assert data.lengths.tolist() == [3, 3]
+    assert dx.presets.transitions(data, gamma=0.5).get_batch(range(6))["discount"].tolist() == [0.5] * 5 + [0]
+
+
+def test_markers_that_are_known_to_be_complete_get_no_further_ends():
+    replay = {name: rows[:20] for name, rows in td3_buffer(50).items() if np.ndim(rows)}
+    replay["not_done"][-1], goals = 0, np.arange(6).reshape(3, 2)
+    assert dx.from_episodes(replay | {"goal": goals}).metadata_of("1") == {"goal": [2, 3]}
+    assert dx.from_episodes(replay | {"episode_id": np.arange(20) // 10}).lengths.tolist() == [10, 10]
+
+
+def test_a_compressed_buffer_is_unpacked_once_to_find_its_jumps(tmp_path, monkeypatch):
+    states = np.arange(4001.0)[:, None] + np.zeros(8)
+    np.savez_compressed(tmp_path / "a", state=states[:-1] % 1000, next_state=states[:-1] % 1000 + 1)
+    opened, open_member = [], zipfile.ZipFile.open
+    monkeypatch.setattr("dynexplore.data.catalog.BLOCK_BYTES", 6400)
+    monkeypatch.setattr(zipfile.ZipFile, "open", lambda *given: opened.append(given) or open_member(*given))
+    assert dx.open_dataset(tmp_path / "a.npz").lengths.tolist() == [1000] * 4
+    assert len(opened) == 4  # The header and the rows of each array.
 
 
 def test_unused_rows_may_hold_anything_if_size_and_ptr_agree_and_another_size_is_only_metadata():

@@ -59,3 +59,18 @@ def test_excluded_steps_are_measured_again_when_the_overview_is_opened(data):
         assert explorer.state.measuring.share == 1
         assert measured(explorer)["idle_start"]["3"] == idle - 5
         assert columns(measured(explorer)) == columns(dx.quality(explorer.cleaned, progress=False))
+
+
+def test_idle_steps_that_are_taken_back_can_be_trimmed_again(data):
+    def moving():
+        explorer.state.measuring.wait()
+        return displayed(explorer)["order"]["rows"][0]["moving"]
+
+    with closing(dx.explore(data.exclude(fields=data.fields_of("picture")))) as explorer:
+        measured(explorer)
+        send(explorer, "go", id="3", step=0, zoom=None, tab="Trajectories")
+        decide(explorer, "trim", id="3", steps=(before := moving()))
+        measured(explorer)
+        send(explorer, "go", id="3", step=0, zoom=None, tab="Trajectories")
+        decide(explorer, "undo")
+        assert moving() == before and before[0] > 0

@@ -78,9 +78,10 @@ def _changed_fields(view: AsLeRobot, videos: Mapping[str, CameraVideos]) -> Iter
         if key in videos and (unused := videos[key].unused_frames):
             reason = (
                 f"its copied video keeps {count(unused, 'frame')} of no exported step, so that the others can be "
-                "decoded. To drop them, pass another codec as cameras="
+                "decoded"
             )
-            yield Problem(parts[0], reason)
+            advice = "" if view.form(key).unit else ". To drop them, pass another codec as cameras="
+            yield Problem(parts[0], reason + advice)
 
 
 def _other_changes(view: AsLeRobot) -> Iterator[Problem]:

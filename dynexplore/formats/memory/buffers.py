@@ -82,11 +82,16 @@ def cut_buffers(listing: Listing, markers: Markers, *, is_alone: bool) -> Listin
 def _mark(buffer: Episode, given: Markers, problems: list[Problem]) -> _MarkedBuffer | None:
     """A buffer with its markers and the episodes that they give, or None if a marker is damaged."""
     buffer.length = _count_steps(buffer)
-    replay.drop_unused_rows(buffer, problems)
+    if given.allow_replay_rules:
+        replay.drop_unused_rows(buffer, given, problems)
     columns = None
     with left_out_if_damaged(buffer.id, problems, episodes=1):
-        replay.add_done(buffer, problems)
         markers = given.of(buffer)
+        if given.allow_replay_rules:
+            replay.add_flags(buffer, problems)
+            # IDs, starts and a list of ends mark every episode, so the added flags are then only fields.
+            if not (markers.ids or markers.starts or set(markers.ends) & set(ROW_LISTS)):
+                markers = given.of(buffer)
         columns = _read(buffer, [*markers.names, *([markers.clock] if markers.clock else [])])
     if columns is None:
         return None
@@ -95,9 +100,14 @@ def _mark(buffer: Episode, given: Markers, problems: list[Problem]) -> _MarkedBu
 
 
 def _with_unflagged_ends(marked: _MarkedBuffer, problems: list[Problem]) -> _MarkedBuffer:
-    """Add the ends that a replay buffer shows in other ways. IDs, a clock and ``ends=False`` leave none to add."""
+    """Add the ends that a replay buffer shows in other ways, unless its episodes are known to be all marked."""
     buffer, markers, boundaries = marked
-    if markers.ids or markers.clock or (markers.are_named and not markers.names):
+    total = len(boundaries.stops)
+    # An array with a row for each episode, or with each one's final state, agrees with the markers on their number.
+    is_confirmed = total > 1 and any(
+        array.shape[0] in (total, buffer.length + total) for array in buffer.arrays.values()
+    )
+    if markers.ids or markers.clock or is_confirmed or not markers.allow_replay_rules:
         return marked
     stops = replay.stop_at_pointer(buffer, boundaries.stops, problems)
     if not markers.are_named and not boundaries.is_complete:

@@ -8,7 +8,7 @@ from typing import Literal
 
 from dynexplore._base.jsontext import Json
 from dynexplore._base.wording import some
-from dynexplore.data.meaning import END_MARKERS, ID_MARKERS, NOT_DONE, START_MARKERS, Role, guess_roles
+from dynexplore.data.meaning import END_MARKERS, ID_MARKERS, OPPOSITES, START_MARKERS, Role, guess_roles
 from dynexplore.formats._shared.locations import Lost
 from dynexplore.formats.listing import Array, Episode
 
@@ -47,7 +47,7 @@ class Markers:
     ) -> "Markers":
         are_named = any(given is not None for given in (ends, starts, episode))
         names = _names("ends", ends), _names("starts", starts), _names("episode", episode)
-        if inverted := [name for name in names[0] if name in NOT_DONE]:
+        if inverted := [name for name in names[0] if name in OPPOSITES]:
             raise ValueError(
                 f"ends= takes a flag that is set at an episode's end, and {inverted[0]} is set everywhere else. Leave "
                 "ends= out, and the episodes end where it is 0."
@@ -57,6 +57,11 @@ class Markers:
     @property
     def names(self) -> tuple[str, ...]:
         return *self.ids, *self.starts, *self.ends
+
+    @property
+    def allow_replay_rules(self) -> bool:
+        """Whether a buffer's size, pointer and the like may count. ``ends=False`` and ``sticky`` take it as it is."""
+        return not (self.sticky or (self.are_named and not self.names))
 
     def of(self, buffer: Episode) -> "Markers":
         """The markers of one buffer, spelled as its arrays are."""

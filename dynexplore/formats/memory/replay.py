@@ -7,45 +7,50 @@ nothing but ``next_state`` to show where an episode ran out of time.
 import numpy as np
 
 from dynexplore._base.wording import count
-from dynexplore.data.catalog import Problem
+from dynexplore.data.catalog import MAX_READ_BYTES, Problem
 from dynexplore.data.meaning import (
     BUFFER_IS_FULL,
     BUFFER_POINTER,
     BUFFER_SIZE,
     MAX_CHANNELS,
-    NOT_DONE,
+    OPPOSITES,
     POINTERS_BESIDE_FULL,
     TERMINATED,
 )
 from dynexplore.data.slots import Indices
 from dynexplore.errors import DatasetError
+from dynexplore.formats._shared.locations import chunking
 from dynexplore.formats.assembly import find_jumps, flat_rows, is_numeric, left_out_if_damaged, split_rows
 from dynexplore.formats.listing import Array, Episode
-from dynexplore.formats.memory.markers import place_of, roles_in
+from dynexplore.formats.memory.markers import Markers, place_of, roles_in
 
 
-def drop_unused_rows(buffer: Episode, problems: list[Problem]) -> None:
+def drop_unused_rows(buffer: Episode, markers: Markers, problems: list[Problem]) -> None:
     """Cut a buffer that is not full down to the rows that were written.
 
-    Either name alone may mean something else, so it counts only if the other agrees or the rows after it are zeros.
+    A size or a pointer may mean something else, so it counts only if the two agree or the rows after it are zeros.
     """
     pointer = _row_number(buffer, pointer_name := _pointer_name(buffer))
     if pointer_name == BUFFER_POINTER:
         size = _row_number(buffer, BUFFER_SIZE)
-        name, used = (pointer_name, pointer) if size is None else (BUFFER_SIZE, size)
     else:
         size = buffer.length if buffer.metadata[BUFFER_IS_FULL] else pointer
-        name, used = pointer_name, size
-    if used is None or used == buffer.length:
+    counts = [(pointer_name, pointer), (BUFFER_SIZE, size)]
+    fitting = [
+        (name, rows)
+        for name, rows in counts
+        if rows is not None and rows < buffer.length and (size == pointer or _is_zero_from(buffer, rows))
+    ]
+    if not fitting:
+        if pointer and pointer < buffer.length != size and not markers.are_named:
+            raise DatasetError(
+                f"{place_of(buffer)}: {pointer_name} is {pointer:,}, but the {count(buffer.length - pointer, 'row')} "
+                f"from there on are not all zeros, so they may or may not be steps. Set {BUFFER_SIZE} to "
+                f"{buffer.length:,} or name the markers with ends= if the buffer is full. If it is not, set both "
+                f"{BUFFER_SIZE} and {BUFFER_POINTER} to the rows in use."
+            )
         return
-    if size != pointer and not _is_zero_from(buffer, used):
-        if not pointer:
-            return
-        raise DatasetError(
-            f"{place_of(buffer)}: {name} is {used:,}, but the {count(buffer.length - used, 'row')} from there on "
-            f"are not all zeros, so they may or may not be steps. Set {BUFFER_SIZE} to {buffer.length:,} if the "
-            f"buffer is full. If it is not, set both {BUFFER_SIZE} and {BUFFER_POINTER} to the rows in use."
-        )
+    name, used = fitting[0]
     for key, array in buffer.arrays.items():
         if (extra := array.shape[0] - buffer.length) in (0, 1):
             [buffer.arrays[key]] = split_rows(array, np.array([0]), np.array([used + extra]))
@@ -53,15 +58,15 @@ def drop_unused_rows(buffer: Episode, problems: list[Problem]) -> None:
     buffer.length = used
 
 
-def add_done(buffer: Episode, problems: list[Problem]) -> None:
-    """Give a buffer that has only ``not_done`` the usual ``done``, which ends episodes and stops a bootstrap."""
-    name = next((name for name in NOT_DONE if name in buffer.arrays), None)
-    if name is None or not buffer.arrays.keys().isdisjoint(TERMINATED):
+def add_flags(buffer: Episode, problems: list[Problem]) -> None:
+    """Give a buffer that has only flags like ``not_done`` the usual ones, which end episodes and stop a bootstrap."""
+    if not buffer.arrays.keys().isdisjoint(TERMINATED):
         return
-    if is_numeric((array := buffer.arrays[name]).dtype):
-        with array.where.file.open() as handle:
-            buffer.arrays["done"] = Array.of(array.read(handle) == 0)
-        problems.append(Problem(name, "the field done is added, which is set where this is 0"))
+    for name, flag in OPPOSITES.items():
+        if (array := buffer.arrays.get(name)) is not None and is_numeric(array.dtype):
+            with array.where.file.open() as handle:
+                buffer.arrays[flag] = Array.of(array.read(handle) == 0)
+            problems.append(Problem(name, f"the field {flag} is added, which is set where this is 0"))
 
 
 def stop_at_pointer(buffer: Episode, stops: Indices, problems: list[Problem]) -> Indices:
@@ -85,6 +90,13 @@ def stop_at_jumps(buffer: Episode, stops: Indices, problems: list[Problem]) -> I
             continue
         # Damage is passed over here, and shows when the array is read.
         with left_out_if_damaged(name, []), states.where.file.open() as handle:
+            if chunking(states.where)[0] > 1:  # Each read of a compressed array would start at its first row.
+                if states.shape[0] * states.form.row_bytes > MAX_READ_BYTES:
+                    problems.append(
+                        Problem(f"next_{name}", "it is too large to look for ends without a flag")
+                    )
+                    continue
+                states, following = Array.of(states.read(handle)), Array.of(following.read(handle))
             jumps = find_jumps(handle, states, following)
             jumps[stops - 1] = False
             if 0 < np.count_nonzero(jumps) < (buffer.length - len(stops)) / 2:
@@ -111,11 +123,12 @@ def _is_signal(buffer: Episode, array: Array) -> bool:
 
 
 def _is_zero_from(buffer: Episode, first: int) -> bool:
-    """Whether the rows from ``first`` on are all zeros. A damaged array is passed over, and fails when it is read."""
+    """Whether row ``first`` and the last row are zeros in every array. A damaged one fails only when it is read."""
+    are_zero = []
     for name, array in buffer.arrays.items():
-        if _is_signal(buffer, array):
+        if array.shape[0] == buffer.length and is_numeric(array.dtype):
             with left_out_if_damaged(name, []), array.where.file.open() as handle:
-                blocks = array.form.blocks(buffer.length - first)
-                if any(flat_rows(handle, array, first + low, first + high).any() for low, high in blocks):
-                    return False
-    return True
+                are_zero += [
+                    not flat_rows(handle, array, row, row + 1).any() for row in (first, buffer.length - 1)
+                ]
+    return bool(are_zero) and all(are_zero)

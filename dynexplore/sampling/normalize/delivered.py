@@ -23,8 +23,8 @@ class DeliveredValues:
 
     def __init__(self, data: TrajectorySet, runs: Runs, key: Key) -> None:
         self._data, self._runs, self._key = data, runs, key
-        self._numbering = SampleIndex(runs, runs.first, runs.last)
-        count = len(self._numbering)
+        self._sample_index = SampleIndex(runs, runs.first, runs.last)
+        count = len(self._sample_index)
         self._indices = np.arange(count)
         if key.is_picture and count * len(key.offsets) > PICTURES:
             self._indices = np.linspace(0, count - 1, -(-PICTURES // len(key.offsets))).astype(np.int64)
@@ -60,7 +60,7 @@ class DeliveredValues:
         pipeline = Pipeline(self._data, {key.group: key}, None, nan="keep")
         at_once = max(1, VALUES_AT_ONCE // max(1, len(key.offsets) * key.stored.channels))
         for first in range(0, len(self._indices), at_once):
-            anchors = self._numbering.anchors(self._indices[first : first + at_once])
+            anchors = self._sample_index.anchors(self._indices[first : first + at_once])
             plan = Plan(anchors, {key.group: self._runs.slots(anchors, key.offsets, of_state=key.is_state)})
             yield plan, pipeline.run(plan)[key.group].numpy()
 

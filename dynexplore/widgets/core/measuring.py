@@ -12,6 +12,7 @@ from dynexplore.analysis.audits.scan import audited_fields
 from dynexplore.analysis.examination.budget import examined_bytes
 from dynexplore.analysis.overlays import prediction_errors
 from dynexplore.analysis.quality.table import audit_and_quality, quality
+from dynexplore.data.decisions.record import Cut
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.io import files
 
@@ -73,9 +74,15 @@ class Measuring:
             self.start()
 
     def catch_up(self, data: TrajectorySet, *, with_cuts: bool) -> None:
-        """Measure again if ``data`` has other shifts than were measured or, ``with_cuts``, other excluded steps."""
+        """Measure again if ``data`` has other shifts than were measured, or steps that were excluded then.
+
+        Args:
+            with_cuts: Whether steps that have been excluded since are a reason too.
+        """
         now, then = data.decisions, self._data.decisions
-        is_stale = _differ(now.shifts, then.shifts) or (with_cuts and _differ(now.cuts, then.cuts))
+        is_stale = _differ(now.shifts, then.shifts) or (
+            _differ(now.cuts, then.cuts) and (with_cuts or _takes_back(now.cuts, then.cuts))
+        )
         if is_stale and self.is_possible:
             data = data if data.ids == self._data.ids else data.select(self._data.ids)
             if self.share is None:
@@ -164,6 +171,10 @@ class Measuring:
 
 def _differ(one: object, other: object) -> bool:
     return one is not other and one != other
+
+
+def _takes_back(now: Mapping[str, tuple[Cut, ...]], then: Mapping[str, tuple[Cut, ...]]) -> bool:
+    return any(now.get(id) is not cuts and not {*cuts} <= {*now.get(id, ())} for id, cuts in then.items())
 
 
 def _is_mostly_pictures(data: TrajectorySet) -> bool:

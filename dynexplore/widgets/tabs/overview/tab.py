@@ -93,7 +93,7 @@ class OverviewTab(Tab):
         """Once the measuring has begun, this keeps its height, so that its result moves nothing under the pointer."""
         listing, measuring = self.state.listing, self.state.measuring
         if failure := measuring.failure:
-            return self.memo("failure", None, lambda: self.window.report(failure))
+            return self.memo("failure", failure, lambda: self.window.report(failure))
         if measuring.share is None:
             return section("The most suspicious", self.measure.show()) if measuring.is_possible else None
         if measuring.share < 1:
