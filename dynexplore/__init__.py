@@ -6,4 +6,6 @@ loads no plotting library and the command line loads no PyTorch.
 
 import lazy_loader
 
+__version__ = "0.3.0"
+
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

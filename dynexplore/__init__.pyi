@@ -97,3 +97,5 @@ from .widgets.tabs.quotas import QuotasTab as QuotasTab
 from .widgets.tabs.rejections import RejectionsTab as RejectionsTab
 from .widgets.tabs.splits import SplitsTab as SplitsTab
 from .widgets.tabs.trajectories import TrajectoriesTab as TrajectoriesTab
+
+__version__: str

@@ -16,7 +16,7 @@ from dynexplore.analysis.examination.neighbours import squared_distances
 from dynexplore.analysis.examination.thumbnails import sharpness, thumbnails, to_grey
 from dynexplore.analysis.reading import skipping_damage, usable_steps
 from dynexplore.analysis.similarity import pattern
-from dynexplore.data.catalog import bare_name
+from dynexplore.data.catalog import Field, bare_name
 from dynexplore.data.meaning import MAX_CHANNELS
 from dynexplore.data.step_columns import RATE_SLACK
 from dynexplore.data.texts import StepTexts
@@ -90,6 +90,7 @@ def differences(
         for name, other in matched.items():
             if first.values[name] and second.values[other]:
                 rows += (_of_camera if a.fields[name].is_image else _of_numbers)(first, second, name, other)
+        rows += _of_following(first, second, matched, rows)
     rows.sort(key=lambda row: (-row.difference, -row.gap))
     types: dict[str, Any] = {"channel": "Int64", "difference": float}
     return pd.DataFrame(rows, dtype=object).drop(columns="gap").astype(types)
@@ -169,13 +170,61 @@ def _task_shares(texts: StepTexts, data: TrajectorySet) -> dict[str, float]:
     return defaultdict(float, {task: times / len(data) for task, times in tasks.items()})
 
 
+def _paired_channels(ones: Field, others: Field) -> dict[int, int]:
+    """By name, or else by place if the two are equally wide."""
+    if ones.names and others.names and set(ones.names) & set(others.names):
+        return {c: others.names.index(own) for c, own in enumerate(ones.names) if own in others.names}
+    return {c: c for c in range(ones.channels) if ones.channels == others.channels}
+
+
+def _of_following(
+    first: DatasetSample, second: DatasetSample, matched: dict[str, str], rows: list[Difference]
+) -> list[Difference]:
+    """How far the state is from its command. A moved zero or a lag shows there, though each covers its usual range.
+
+    A channel gets a row only if that shows more than the ``rows`` of its state and its action do.
+    """
+    a, b = first.whole, second.whole
+    states, actions = (
+        [name for name in a.fields_of(role) if name in matched] for role in ("state", "action")
+    )
+    if len(states) != 1 or len(actions) != 1:
+        return []
+    [state], [action] = states, actions
+    sides = (first, state, action), (second, matched[state], matched[action])
+    if any(len(side.values[name]) != len(side.data) for side, *names in sides for name in names):
+        return []  # Some trajectory is unreadable, so the rows of the two fields do not line up.
+    (state_a, action_a), (state_b, action_b) = (
+        [np.concatenate(side.values[name]) for name in names] for side, *names in sides
+    )
+    in_state = _paired_channels(a.fields[state], b.fields[matched[state]])
+    in_action = _paired_channels(a.fields[action], b.fields[matched[action]])
+    # Without names, the state's leading channels are taken to be those that are commanded.
+    leading = {c: c for c in range(min(a.fields[state].channels, a.fields[action].channels))}
+    negligible = np.nan_to_num(np.fmax.reduce(state_a) - np.fmin.reduce(state_a)).max() / 2000
+    chance, found = _chance(len(first.data), len(second.data)) / 2, []
+    for channel, command in (_paired_channels(a.fields[state], a.fields[action]) or leading).items():
+        if channel in in_state and command in in_action:
+            row = _compared(
+                "channel",
+                f"{channel_label(a, state, channel)}, less its action",
+                state_a[:, channel] - action_a[:, command],
+                state_b[:, in_state[channel]] - action_b[:, in_action[command]],
+                negligible,
+                chance,
+            )
+            places = (state, channel), (action, command)
+            if all(
+                row.difference > own.difference + 0.1 for own in rows if (own.field, own.channel) in places
+            ):
+                found.append(row._replace(field=state, channel=channel))
+    return found
+
+
 def _of_numbers(first: DatasetSample, second: DatasetSample, name: str, other: str) -> Iterator[Difference]:
     a, b = first.whole, second.whole
     ones, others = a.fields[name], b.fields[other]
-    if ones.names and others.names and set(ones.names) & set(others.names):
-        channels = {c: others.names.index(own) for c, own in enumerate(ones.names) if own in others.names}
-    else:
-        channels = {c: c for c in range(ones.channels) if ones.channels == others.channels}
+    channels = _paired_channels(ones, others)
     # Chance goes by the number of trajectories, since the steps of one are much alike.
     chance = _chance(len(first.values[name]), len(second.values[other])) / 2
     values = np.concatenate(first.values[name]), np.concatenate(second.values[other])

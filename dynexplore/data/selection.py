@@ -135,6 +135,10 @@ class Selection:
     def index(self, id: str) -> int:
         """The position of a trajectory in ``ids``. KeyError if the set does not have it."""
         if id not in self._positions:
+            if id in self.decisions.new:
+                raise KeyError(
+                    f"The trajectory {id!r} is new, and not in the set yet. Call with_new() first."
+                )
             raise KeyError(f"There is no trajectory {id!r}. The IDs are {some([repr(i) for i in self.ids])}.")
         return self._positions[id]
 

@@ -229,10 +229,8 @@ class Decoder:
         context = self._context
         context.extradata, (context.height, context.width) = codec.extradata, codec.stored_size
         context.colorspace, context.color_range = codec.colorspace, codec.color_range
-        context.thread_count, context.options = (
-            1,
-            {"err_detect": "explode"},
-        )  # Damage raises, and is not hidden.
+        # Damage raises, and is not hidden.
+        context.thread_count, context.options = 1, {"err_detect": "explode"}
         self._converter = PixelConverter()
         self._index: VideoIndex | None = None
         self._next_packet = self.next_stamp = 0

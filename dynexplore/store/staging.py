@@ -13,12 +13,8 @@ from dynexplore.store.manifest import MANIFEST
 
 INNER_STAGE = ".partial"
 LAST = (MANIFEST, "meta")  # These move last, since without them a folder is no dataset.
-MOVED = (
-    JOURNAL,
-    FOLDER,
-    "data",
-    "videos",
-)  # With the shards, all else that a store or a LeRobot dataset has.
+# With the shards, all else that a store or a LeRobot dataset has.
+MOVED = (JOURNAL, FOLDER, "data", "videos")
 MOVING = "moving"  # A marker in the stage, which says that its files may have begun to move out.
 
 

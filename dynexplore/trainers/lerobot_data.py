@@ -138,7 +138,7 @@ def _read_by_policies(data: TrajectorySet, keys: Keys, pictures: Iterable[str]) 
         others = [bare_name(n) for n in data.fields_of("numbers") if data.fields[n].role in (None, "state")]
         raise ValueError(
             f"LeRobot's policies need a colour camera or the state of the environment, and {data.name} has no such "
-            f"camera. Name the field that describes the scene, with --environment-state FIELD. "
-            f"There are: {some(others, 20)}."
+            f"camera. Name the field that describes the scene, with --environment-state FIELD. If that "
+            f"is the robot's state too, also pass --state FIELD. There are: {some(others, 20)}."
         )
     return {key: parts for key, parts in keys.items() if key in READ or key in cameras}

@@ -119,9 +119,8 @@ class Explorer(View):
     def _titles_of(self, state: State) -> tuple[tuple[str, ...], str]:
         """The tabs that apply, and the one to open first."""
         subject = state.subject
-        if (
-            subject.engine and subject.source is None
-        ):  # The engine has stopped, so it has no episodes to show.
+        # The engine has stopped, so it has no episodes to show.
+        if subject.engine and subject.source is None:
             return ("Rejections",), "Rejections"
         is_compared = len(self.window.subjects) > 1 and subject.mixture is None
         applies = {

@@ -198,6 +198,19 @@ def test_compare_ranks_what_was_changed_above_all_else():
     ]
 
 
+def test_compare_sees_a_moved_zero_that_stays_within_the_usual_range():
+    rng = np.random.default_rng(0)
+    actions = rng.uniform(0, 100, (40, 50, 2))
+    states = actions + rng.normal(size=actions.shape)
+    a, b, same = (
+        dx.from_episodes([{"state": states[n] + [moved, 0], "action": actions[n]} for n in numbers])
+        for numbers, moved in ((range(20), 0), (range(20, 40), 6), (range(20, 40), 0))
+    )
+    table = dx.compare(a, b)
+    assert table["what"][0] == "state [0], less its action" and table["difference"][0] > 0.95
+    assert table["difference"][1] < 0.05 and dx.compare(a, same)["difference"].max() < 0.05
+
+
 def test_compare_matches_fields_by_role_and_measures_as_scipy_does():
     a, b = np.random.default_rng(0).normal([[[[0]]], [[[1]]]], size=(2, 200, 20, 1))
     table = dx.compare(

@@ -111,6 +111,24 @@ def test_decisions_are_saved_although_the_collector_has_written_meanwhile(tmp_pa
         dx.open_dataset(saved)
 
 
+def test_an_excluded_episode_that_is_recorded_again_stays_out_until_it_is_included(tmp_path):
+    folder, path = collect(tmp_path / "data", range(3)), tmp_path / "clean.json"
+    dx.open_dataset(folder).exclude(["e1"], reason="slipped").save(path)
+    np.savez(folder / "e1.npz", action=np.ones((6, 2), "f4"))
+    with pytest.warns(UserWarning, match="changed since they were excluded, and stay excluded: e1"):
+        data = dx.open_dataset(path)
+    assert data.ids == ("e0", "e2")
+    away = (folder / "e2.npz").rename(tmp_path / "e2.npz")
+    with pytest.raises(dx.DatasetError, match="deleted or renumbered"):
+        dx.open_dataset(path)
+    away.rename(folder / "e2.npz")
+    data.include(["e1"]).save(path)
+    assert dx.open_dataset(path).lengths.tolist() == [4, 6, 4]
+    collect(folder, [3])
+    with pytest.raises(KeyError, match=r"'e3' is new.* with_new\(\)"):
+        reopened(path).select(["e3"])
+
+
 def test_decisions_outlast_the_absence_of_their_episodes(tmp_path):
     folder, path = collect(tmp_path / "data", range(3)), tmp_path / "clean.json"
     data = dx.open_dataset(folder).exclude(["e0"], reason="bad").resplit(test=["e1"]).label("e1", grade=1)

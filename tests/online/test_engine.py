@@ -143,6 +143,23 @@ def test_a_batch_can_be_drawn_for_show_after_a_refill():
         explorer.close()
 
 
+def test_rejections_that_arrive_while_the_tab_is_drawn_wait_for_the_next_drawing(monkeypatch):
+    def producer():
+        for number in itertools.count():
+            (data := episode(number))["obs"][2] /= number % 2
+            yield data
+
+    def stats_after_a_refill():
+        engine.wait_for_generation(engine.request_refill(), 60)
+        return get_stats()
+
+    with engine_of(producer, slots=1) as engine:
+        explorer, get_stats = dx.explore(engine, SPEC), engine.get_stats
+        monkeypatch.setattr(engine, "get_stats", stats_after_a_refill)
+        assert "all reasons" in text_of(explorer.open_tab("Rejections")) and not explorer.errors
+        explorer.close()
+
+
 def test_quotas_renew_rejections_are_kept_and_the_tabs_work():
     def producer():
         context = dx.EpisodeContext(1)

@@ -125,7 +125,7 @@ def _applied(reader: Reader, saved: Json) -> TrajectorySet:
     catalog, rows = reader.catalog, {id: row for row, id in enumerate(reader.catalog.ids)}
     missing = _missing(saved, rows)
     entries = {id: saved["trajectories"].get(id, {"new": True}) for id in rows}
-    found = _verified(
+    found, recorded_again = _verified(
         reader, saved, {rows[id]: entry["check"] for id, entry in entries.items() if "check" in entry}
     )
     splits = {id: _split(id, entry.get("split")) for id, entry in entries.items() if _is_selected(entry)}
@@ -154,9 +154,7 @@ def _applied(reader: Reader, saved: Json) -> TrajectorySet:
             for id, entry in entries.items()
             if entry.get("new") and id not in splits and "excluded" not in entry
         ),
-        notes=(Problem("the decisions", f"the dataset no longer has the fields {some(absent)}"),)
-        if absent
-        else (),
+        notes=tuple(Problem("the decisions", note) for note in _notes(absent, recorded_again)),
         saved=Saved(saved["fields"], found, missing),
         scores=_scores(saved.get("scores", {}), catalog, saved["trajectories"]),
     )
@@ -167,6 +165,16 @@ def _applied(reader: Reader, saved: Json) -> TrajectorySet:
     return TrajectorySet(
         reader, [rows[id] for id in ids], [splits[id] for id in ids], saved["split_seed"], decisions
     )
+
+
+def _notes(absent_fields: list[str], recorded_again: list[str]) -> Iterator[str]:
+    if absent_fields:
+        yield f"the dataset no longer has the fields {some(absent_fields)}"
+    if recorded_again:
+        yield (
+            f"these have changed since they were excluded, and stay excluded: {some(recorded_again)}. If they were "
+            "recorded again, data.include(ids) takes them back"
+        )
 
 
 def _missing(saved: Json, rows: Mapping[str, int]) -> Json:
@@ -194,21 +202,32 @@ def _is_selected(entry: Json) -> bool:
     return "split" in entry or (bool(entry) and not entry.get("new"))
 
 
-def _verified(reader: Reader, saved: Json, saved_checks: Mapping[int, str]) -> dict[str, str]:
-    """The checks to carry on, by ID, once no trajectory has changed."""
+def _verified(
+    reader: Reader, saved: Json, saved_checks: Mapping[int, str]
+) -> tuple[dict[str, str], list[str]]:
+    """The checks to carry on, by ID, and the excluded trajectories that have changed. Any other change is refused."""
     fields, rows, ids = saved["fields"], list(saved_checks), reader.catalog.ids
     if saved[MARKER] == 1:
         found, changes = {}, version_1.changes(reader, saved_checks, fields)
     else:
         found = checks.checks_of(reader, rows, fields)
         changes = {row: checks.what_changed(saved_checks[row], found[row], fields) for row in rows}
-    if changed := [f"{ids[row]!r} in its {what}" for row, what in changes.items() if what]:
+    changed = {ids[row]: what for row, what in changes.items() if what}
+    # Labels and steps would not fit another recording, so only a line without any may have changed.
+    lines = (saved["trajectories"][id] for id in changed)
+    are_excluded = all(
+        "excluded" in line and line.keys() <= {"excluded", "former_split", "check"} for line in lines
+    )
+    # If one is also gone, the episodes were probably renumbered.
+    if changed and not (are_excluded and saved["trajectories"].keys() <= set(ids)):
+        places = [f"{id!r} in its {what}" for id, what in changed.items()]
         raise ValueError(
-            f"{count(len(changed), 'trajectory')} changed since it was saved: {some(changed)}. If episodes were "
+            f"{count(len(changed), 'trajectory')} changed since it was saved: {some(places)}. If episodes were "
             "deleted or renumbered, these IDs now mean others, and the decisions fit only the dataset as it was. "
             'If a trajectory was only corrected, delete its "check".'
         )
-    return {ids[row]: checks.completed(check, saved_checks[row]) for row, check in found.items()}
+    carried = {ids[row]: checks.completed(check, saved_checks[row]) for row, check in found.items()}
+    return carried, list(changed)
 
 
 def _in_order(saved: Json, selected: Collection[str]) -> list[str]:

@@ -30,9 +30,8 @@ from dynexplore.formats.bags.timing import (
 from dynexplore.formats.listing import Array, Episode
 
 OFTEN_STALE, OFTEN_SKIPPED = 0.25, 0.1  # Shares of the steps, past which the user is told.
-SHORT_SPAN = (
-    0.9  # If the steps cover a smaller share of the time in which any topic runs, the user is told why.
-)
+# If the steps cover a smaller share of the time in which any topic runs, the user is told why.
+SHORT_SPAN = 0.9
 CLOCKS_DISAGREE = "clocks_disagree"  # The one kind of note that is also a finding of the audit.
 _NAME_IN_ON_CHANGE = "If it publishes only on change, name it in on_change="
 
@@ -45,9 +44,8 @@ class AlignedRecording:
 
     def __init__(self, streams: RecordingStreams, rule: StepRule) -> None:
         self._streams, self._rule, self._recording = streams, rule, streams.contents.recording
-        self._filling: dict[
-            str, list[list[ChannelStream]]
-        ] = {}  # For each field, the streams of each source.
+        # For each field, the streams of each source.
+        self._filling: dict[str, list[list[ChannelStream]]] = {}
         lost = {}
         for name, sources in rule.fields.items():
             try:
@@ -175,12 +173,14 @@ class AlignedRecording:
         """Name the topic that costs the most time, if the steps cover much less than was recorded."""
         first = min((stream.start for stream in lasting), default=start)
         last = max((stream.end for stream in lasting), default=end)
-        lost = max(start - first, last - end)
-        if end - start >= SHORT_SPAN * (last - first) or lost <= SECOND:
+        lost, latest = max(start - first, last - end), next(own for own in streams if own.start == start)
+        # Drivers start a moment apart, but a topic such as the task can come at any time, so less of a loss counts.
+        is_waited_for = not self._keeps_sending(latest) and lost == start - first > 2 * self._rule.dt * SECOND
+        if not is_waited_for and (end - start >= SHORT_SPAN * (last - first) or lost <= SECOND):
             return
         seconds, why = rounded(lost / SECOND), "steps span only the time in which all chosen topics run"
         if lost == start - first:
-            cause = next(stream for stream in streams if stream.start == start)
+            cause = latest
             text = f"it begins {seconds} s late, and {why}"
         else:
             cause = next(stream for stream in streams if stream.end == end)

@@ -51,9 +51,8 @@ class TopicMember(NamedTuple):
         return self.kind in ("joints", "frame")
 
 
-Fields = dict[
-    str, tuple[TopicMember, ...]
-]  # For each field, the members that are joined into it: its sources.
+# For each field, the members that are joined into it: its sources.
+Fields = dict[str, tuple[TopicMember, ...]]
 
 
 class Choice(NamedTuple):

@@ -118,9 +118,8 @@ def video_frames(codec: str, packets: Sequence[bytes], wanted: Collection[int]) 
     context, converter = av.CodecContext.create(codec, "r"), PixelConverter()
     context.thread_count, context.options = 1, {"err_detect": "explode"}
     try:
-        for number, content in enumerate(
-            [*packets, None]
-        ):  # None makes the decoder give what it still holds.
+        # None makes the decoder give what it still holds.
+        for number, content in enumerate([*packets, None]):
             if packet := content and av.Packet(content):
                 packet.pts = number
             for frame in context.decode(packet or None):

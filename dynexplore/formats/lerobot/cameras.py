@@ -27,9 +27,8 @@ from dynexplore.io.video import Decoders, VideoFile
 LONG_SPAN = 1.5
 SIZES_COMPARED = 3  # Videos whose headers are read, so that one odd video cannot set the size of all.
 
-_Extents = dict[
-    str, tuple[float, float]
-]  # By a video's path, where its first episode starts and its last stops.
+# By a video's path, where its first episode starts and its last stops.
+_Extents = dict[str, tuple[float, float]]
 
 
 class _VideoSpan(NamedTuple):

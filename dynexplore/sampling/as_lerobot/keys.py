@@ -85,11 +85,18 @@ def check_trainable(data: TrajectorySet, keys: Keys, given: Collection[str]) -> 
     if not missing:
         return
     absent = [key for key, role in NEEDED.items() if role in missing]
-    call = ", ".join(f"{name}={json.dumps(found)}" for name, found in missing.items())
-    flags = " ".join(f"--{name} {shlex.quote(field)}" for name, found in missing.items() for field in found)
+    # Fields without the role are only listed. Pasted into a call, they could put the command into the state.
+    roles = {bare_name(name): str(field.role) for name, field in data.fields.items()}
+    likely = {name: own for name, own in missing.items() if roles[own[0]] == name}
+    call = ", ".join(f"{name}={json.dumps(likely.get(name, ['FIELD']))}" for name in missing)
+    flags = " ".join(
+        f"--{name} {shlex.quote(own)}" for name in missing for own in likely.get(name, ["FIELD"])
+    )
+    others = dict.fromkeys(own for name in missing if name not in likely for own in missing[name])
+    choice = f" FIELD may be {some(others, 20)}." if others else ""
     raise ValueError(
         f"LeRobot's policies read {' and '.join(absent)}, and it is not clear which fields of {data.name} that is. "
-        f"Name one, or several to join, as in {call} ({flags}). To go without, pass "
+        f"Name one, or several to join, as in {call} ({flags}).{choice} To go without, pass "
         f"{', '.join(f'{name}=[]' for name in missing)}."
     )
 

@@ -182,11 +182,8 @@ class Window:
         with self.lock:
             notice = self._error_notice
             with self.acting():
-                if event["type"] in (
-                    "step",
-                    "go",
-                    "screen",
-                ):  # Merely looking around leaves an error on show.
+                # Merely looking around leaves an error on show.
+                if event["type"] in ("step", "go", "screen"):
                     self._error_notice = notice
                 # The page moves to the end, so that those which have been silent the longest are forgotten.
                 self._answered.pop(event["page"], None)

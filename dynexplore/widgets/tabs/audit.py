@@ -44,9 +44,8 @@ class AuditTab(Tab):
         self.group_by = group_by_control(self)
         self.open_place = Button(self, "open", "Open this place", self._open)
         self._evidence, self._grid = Canvas(self, "evidence"), Canvas(self, "batch", self._click)
-        self._codes: set[str] = (
-            set()
-        )  # Of every finding so far. An exclusion has its finding's code as its reason.
+        # The codes of all findings so far. An exclusion has its finding's code as its reason.
+        self._codes: set[str] = set()
 
     @property
     def report(self) -> AuditReport | None:

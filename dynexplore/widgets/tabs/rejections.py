@@ -37,6 +37,7 @@ class RejectionsTab(Tab):
         self.reason = Select(self, "reason-list", options=self._reasons)
         self.episode = Select(self, "episode", options=lambda: plain_options(self._rows().index))
         self.page = Number(self, "page", "Page", 1, low=1)
+        self._read_at = self.probe()
         self._overview, self._signal = Canvas(self, "rejections"), Canvas(self, "rejected")
 
     @property
@@ -56,6 +57,8 @@ class RejectionsTab(Tab):
         return stats.get("accepted_episodes"), stats.get("rejected_episodes")
 
     def render(self) -> Markup:
+        # An engine rejects episodes at any moment, so its ledger is read once here, and all lists show that reading.
+        self._read_at = self.probe()
         excluded, log = self._exclusions(), self._log()
         if log is None:
             nothing = None if excluded else "Nothing is excluded. The Trajectories tab can exclude and trim. "
@@ -120,7 +123,7 @@ class RejectionsTab(Tab):
 
     def _log(self) -> RejectionLog | None:
         return self.memo(
-            "log", self.probe(), lambda: rejection_log(self.state.subject.engine or self.state.data)
+            "log", self._read_at, lambda: rejection_log(self.state.subject.engine or self.state.data)
         )
 
     def _table(self) -> pd.DataFrame:

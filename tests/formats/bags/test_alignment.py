@@ -303,3 +303,12 @@ def test_a_topic_that_only_later_recordings_have_is_named(tmp_path):
     [problem] = dx.open_dataset(tmp_path).problems
     assert (problem.place, problem.ids) == ("/force", ("run_8", "run_9")) and "left out" in problem.reason
     assert not dx.open_dataset(tmp_path, topics={"arm": "/arm"}).problems
+
+
+@pytest.mark.parametrize(("late", "steps"), [(0.1, 39), (0.5, 35)])
+def test_steps_that_are_lost_to_a_late_task_are_reported(tmp_path, late, steps):
+    task = bags.Message("/task", "std_msgs/msg/String", START + int(late * SECOND), {"data": "pick"})
+    path = write_mcap(tmp_path / "run", [task, *(number("/arm", t, 1.0) for t in ticks(10, 4))])
+    data = dx.open_dataset(path, topics={"arm": "/arm", "task": "/task"})
+    assert data.lengths.tolist() == [steps] and ("it begins 0.5 s late" in problems(data)) == (steps == 35)
+    assert len(data.problems) == (steps == 35)

@@ -125,9 +125,8 @@ def _connected(file: files.WatchedFile) -> Iterator[apsw.Connection]:
         try:
             with closing(apsw.Connection(f"{address}?immutable=1", flags, system)) as database:
                 database.config(apsw.SQLITE_DBCONFIG_ENABLE_VIEW, 0)  # A view could be a query without end.
-                database.pragma(
-                    "writable_schema", True
-                )  # Otherwise SQLite refuses a file that was cut short.
+                # Otherwise SQLite refuses a file that was cut short.
+                database.pragma("writable_schema", True)
                 yield database
         except (apsw.Error, UnicodeDecodeError) as error:
             raise DatasetError(f"{file.path} is damaged, or is no ROS 2 recording ({error}).") from error
