@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from dynexplore.analysis.pictures import cameras
 from dynexplore.analysis.signals import choose_channels
 from dynexplore.data.catalog import bare_name
 from dynexplore.data.trajectories import TrajectorySet
@@ -39,7 +38,9 @@ def conventions(data: TrajectorySet, split: str | None, history: int, horizon: i
     if not plotted:
         return {}
     actions = _short_names(data, data.fields_of("action") or plotted[-1:])
-    observed = _short_names(data, [*cameras(data)[:CAMERAS], *(data.fields_of("state") or plotted[:1])])
+    observed = _short_names(
+        data, [*data.fields_of("picture")[:CAMERAS], *(data.fields_of("state") or plotted[:1])]
+    )
     offsets = dict.fromkeys(observed, range(1 - history, 1)) | dict.fromkeys(actions, range(horizon))
     options = {"split": split}
     calls = {"Samples": Call(Samples, (offsets,), options)}
@@ -53,7 +54,7 @@ def conventions(data: TrajectorySet, split: str | None, history: int, horizon: i
     ):
         lengths = {"frame_stack": history, "seq_length": horizon, "get_pad_mask": True}
         calls["robomimic"] = Call(presets.robomimic, (obs, actions), lengths | options)
-    if data.has_field("observations.qpos") and cameras(data):
+    if data.has_field("observations.qpos") and data.fields_of("picture"):
         calls["ACT"] = Call(presets.act, (horizon,), options)
     return calls
 

@@ -26,10 +26,6 @@ class Shown:
     remark: str
 
 
-def cameras(data: TrajectorySet) -> list[str]:
-    return [name for name, field in data.fields.items() if field.is_image]
-
-
 def read_shown(data: TrajectorySet, id: str, field: str, steps: Sequence[int]) -> list[Shown]:
     """A camera's frames at the rising ``steps``, the right way up. Call ``data.reader.release()`` when done."""
     last = data.length_of(id) + extra_rows(field) - 1

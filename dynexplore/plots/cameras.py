@@ -13,7 +13,7 @@ from PIL import Image
 
 from dynexplore._base import arguments
 from dynexplore._base.wording import count, shorten
-from dynexplore.analysis.pictures import Shown, cameras, moment, read_shown
+from dynexplore.analysis.pictures import Shown, moment, read_shown
 from dynexplore.data.catalog import bare_name, extra_rows
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.datasets.opening import DatasetLike, open_dataset
@@ -101,9 +101,9 @@ def thumbnail(shown: Shown, side: int) -> Image.Image:
 
 
 def _checked_cameras(data: TrajectorySet, fields: Sequence[str] | None) -> list[str]:
-    names = cameras(data) if fields is None else data.full_names(fields)
+    names = data.fields_of("picture") if fields is None else data.full_names(fields)
     if not names or not all(data.fields[name].is_image for name in names):
-        raise ValueError(f"The fields must be pictures. This dataset's are {cameras(data)}.")
+        raise ValueError(f"The fields must be pictures. This dataset's are {data.fields_of('picture')}.")
     return names
 
 

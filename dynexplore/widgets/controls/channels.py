@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from dynexplore._base.wording import shorten
-from dynexplore.analysis.pictures import cameras
 from dynexplore.analysis.signals import moving_channels, plottable
 from dynexplore.data.catalog import bare_name
 from dynexplore.data.trajectories import TrajectorySet
@@ -25,7 +24,7 @@ def field_options(data: TrajectorySet) -> Options:
 
 
 def camera_options(data: TrajectorySet) -> Options:
-    return [(bare_name(name), name) for name in cameras(data)]
+    return [(bare_name(name), name) for name in data.fields_of("picture")]
 
 
 def channel_options(data: TrajectorySet, name: str | None, also: Sequence[int] = ()) -> Options:

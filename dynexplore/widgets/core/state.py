@@ -10,7 +10,6 @@ import pandas as pd
 from dynexplore._base.jsontext import Json
 from dynexplore.analysis.listing import Filter, TrajectoryList
 from dynexplore.analysis.overlays import Versus, checked_overlay, overlaid_signals
-from dynexplore.analysis.pictures import cameras
 from dynexplore.analysis.signals import DEFAULT_FIELDS, Channels, Signal, moving_channels, plottable
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.plots.signals import last_step
@@ -53,7 +52,7 @@ class State:
         self.filter, self.sort, self.descending = Filter(), "", False
         self._pinned = self.listing
         self.channels: Channels = moving_channels(data, list(self.overlay) or self._sampled_fields() or None)
-        self.cameras = tuple(cameras(data)[:CAMERAS_AT_FIRST])
+        self.cameras = tuple(data.fields_of("picture")[:CAMERAS_AT_FIRST])
         windows = subject.windows
         # The Windows tab starts with the given windows' history, or else one that most trajectories can fill.
         usual_history = max(1, min(10, int(np.median(data.lengths)) // 2)) if len(data) else 1

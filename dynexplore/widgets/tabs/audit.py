@@ -7,7 +7,7 @@ from dynexplore._base.wording import count, shorten, some
 from dynexplore.analysis.audits.report import AuditReport, Finding
 from dynexplore.analysis.listing import Filter
 from dynexplore.analysis.overlays import Versus
-from dynexplore.analysis.pictures import cameras, moment
+from dynexplore.analysis.pictures import moment
 from dynexplore.analysis.signals import DEFAULT_CHANNELS, moving_channels, plottable
 from dynexplore.data.catalog import bare_name
 from dynexplore.data.splits import SPLITS
@@ -121,7 +121,7 @@ class AuditTab(Tab):
         ]
         if len(moments) < 2:
             return None
-        camera = finding.field if finding.field in cameras(data) else None
+        camera = finding.field if finding.field in data.fields_of("picture") else None
         scope = f"{SHOWN_MOMENTS} of its " if len(moments) > SHOWN_MOMENTS else "Its "
         heading = section(
             scope + count(len(moments), "trajectory"), None if camera else self._gallery.controls()
@@ -185,7 +185,7 @@ class AuditTab(Tab):
             )
             others = {name: own for name, own in state.channels.items() if name != finding.field}
             state.channels = {finding.field: channels} | others
-        elif finding.field in cameras(state.data) and finding.field not in state.cameras:
+        elif finding.field in state.data.fields_of("picture") and finding.field not in state.cameras:
             state.cameras = (finding.field, *state.cameras)
         id, step = finding.trajectory or "", finding.steps[0] if finding.steps else 0
         if id not in state.order.places:

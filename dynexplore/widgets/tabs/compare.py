@@ -7,7 +7,7 @@ import pandas as pd
 from dynexplore._base.wording import count
 from dynexplore.analysis.comparison import compare
 from dynexplore.analysis.differences import matched_fields
-from dynexplore.analysis.pictures import cameras, moment
+from dynexplore.analysis.pictures import moment
 from dynexplore.data.trajectories import TrajectorySet
 from dynexplore.plots.comparison import compared_channel, compared_lengths
 from dynexplore.plots.style import DATASET_LOOKS
@@ -96,7 +96,7 @@ class CompareTab(Tab):
             )
         other_field = matched_fields(*both).get(chosen["field"])
         fields = chosen["field"], other_field or ""
-        if other_field and fields[0] in cameras(both[0]):
+        if other_field and fields[0] in both[0].fields_of("picture"):
             frames = map(_frames, names, both, fields)
             return self.memo("frames", (both, names, fields), lambda: markup.join(frames))
         if chosen["kind"] == "channel":

@@ -6,7 +6,6 @@ them, and says which trajectories to send ahead.
 
 from dynexplore._base.wording import count
 from dynexplore.analysis.overlays import Versus
-from dynexplore.analysis.pictures import cameras
 from dynexplore.data.catalog import bare_name
 from dynexplore.io import files
 from dynexplore.widgets.controls.channels import ChannelPicker, camera_options
@@ -132,7 +131,7 @@ class TrajectoriesTab(Tab):
         window.sender.send(request, in_background=window.is_displayed)
 
     def _choose_cameras(self, names: tuple[str, ...]) -> None:
-        self.state.cameras = tuple(name for name in cameras(self.state.data) if name in names)
+        self.state.cameras = tuple(name for name in self.state.data.fields_of("picture") if name in names)
 
     def _others(self) -> Options:
         state = self.state

@@ -4,7 +4,7 @@ import pandas as pd
 
 from dynexplore._base.wording import count
 from dynexplore.analysis.overlays import worst_place
-from dynexplore.analysis.pictures import cameras, moment
+from dynexplore.analysis.pictures import moment
 from dynexplore.analysis.topics import topic_table
 from dynexplore.data.decisions.scores import peak_step
 from dynexplore.data.staleness import has_arrivals
@@ -128,7 +128,7 @@ class OverviewTab(Tab):
 
     def _contact_sheet(self, ids: list[str]) -> Markup | None:
         data = self.state.data
-        if not cameras(data):
+        if not data.fields_of("picture"):
             return None
         moments = [Moment(id, moment(data, id, self.frame.value)) for id in ids]
         heading = section(
