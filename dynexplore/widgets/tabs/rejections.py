@@ -155,7 +155,8 @@ class RejectionsTab(Tab):
         table, chosen = self._table(), self.reason.value
         rows = table[(table["source"] == chosen[0]) & (table["reason"] == chosen[1])] if chosen else table
         first = min(self.page.value - 1, (len(rows) - 1) // PAGE) * PAGE
-        return rows[first : first + PAGE].drop_duplicates("id", keep="last").set_index("id", drop=False)
+        page: pd.DataFrame = rows[first : first + PAGE]
+        return page.drop_duplicates("id", keep="last").set_index("id", drop=False)
 
     def _entry(self, log: RejectionLog, entry: Any) -> Markup:
         id, subject = entry["id"], log if self.state.subject.engine else self.state.data
