@@ -14,7 +14,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from dynexplore._base import jsontext
-from dynexplore.data.catalog import Field
+from dynexplore.data.catalog import BLOCK_BYTES, Field
 from dynexplore.errors import DatasetError
 from dynexplore.formats._shared.locations import Lost
 from dynexplore.formats.assembly import first_damage, is_numeric, left_out_if_damaged, named_files
@@ -57,8 +57,8 @@ class _Member:
 
     def read(self, handle: zipfile.ZipFile, start: int, stop: int, field: Field) -> NDArray[Any]:
         entry, size = handle.getinfo(self.member), field.channels * self.dtype.itemsize
-        # To seek, zipfile reads all that lies before, so an uncompressed member is read directly. Only a read that
-        # reaches the last row goes through zipfile, which then checks the member's CRC.
+        # An uncompressed member is read directly, which is fast. Only a read that reaches the last row goes through
+        # zipfile, which then checks the member's CRC.
         if self.start is not None and not entry.compress_type and self.start + stop * size < entry.file_size:
             archive: Any = handle.fp
             offset = data_offset(archive, entry) + self.start + start * size
@@ -66,7 +66,10 @@ class _Member:
         with handle.open(self.member) as stream:
             if self.start is None:
                 return np.ascontiguousarray(npy.read_array(stream, allow_pickle=False)[start:stop])
-            stream.seek(self.start + start * size)
+            # From Python 3.12 on, a seek would turn the check off, so what lies before is read and dropped.
+            before = self.start + start * size
+            for done in range(0, before, BLOCK_BYTES):
+                stream.read(min(BLOCK_BYTES, before - done))
             values = np.frombuffer(stream.read((stop - start) * size), self.dtype)
             return values.reshape(stop - start, *field.shape).copy()
 
